@@ -1,0 +1,33 @@
+cmake_minimum_required(VERSION 3.22)
+project(torch_tile C CXX)
+
+option(TILE_BUILD_EXTENSION "Build the Python extension, which needs PyTorch and nanobind" ON)
+option(TILE_BUILD_TESTS "Build the GoogleTest programs" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+add_compile_options(-Wall -ffunction-sections -fdata-sections)
+
+find_program(CCACHE ccache)
+if(CCACHE)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+endif()
+find_program(MOLD mold)
+if(MOLD AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 12.1)
+  add_link_options(-fuse-ld=mold)
+endif()
+
+include(cmake/embed.cmake)
+
+add_subdirectory(codegen)
+if(TILE_BUILD_EXTENSION)
+  add_subdirectory(csrc)
+endif()
+if(TILE_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,12 @@
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+# What includes LLVM's headers is slow to compile and link, so it is a library of its own.
+list(FILTER sources EXCLUDE REGEX "/targets/llvm/")
+add_library(tile_codegen STATIC ${sources})
+target_include_directories(tile_codegen PUBLIC ${PROJECT_SOURCE_DIR})
+
+file(GLOB prelude CONFIGURE_DEPENDS targets/cuda/prelude/*.cuh)
+embed_text(tile_codegen ${prelude})
+
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/targets/llvm/CMakeLists.txt)
+  add_subdirectory(targets/llvm)
+endif()

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <string>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "codegen/ir/ir.h"
+
+namespace tile {
+
+// Gives each value a unique identifier that keeps the user's name where it has one.
+class Names {
+ public:
+  // `prefix` starts the names of values that have none.
+  explicit Names(std::string prefix = "") : prefix_(std::move(prefix)) {}
+
+  void reserve(const std::string& name) { taken_.insert(name); }
+
+  std::string fresh(std::string wanted) {
+    std::erase_if(wanted,
+                  [](unsigned char c) { return c > 127 || (!std::isalnum(c) && c != '_'); });
+    std::string name = wanted;
+    while (name.empty() || !taken_.insert(name).second) {
+      name = wanted.empty() ? cat(prefix_, counts_[wanted]++) : cat(wanted, "_", ++counts_[wanted]);
+    }
+    return name;
+  }
+
+  const std::string& of(const Value* value) {
+    auto [entry, is_new] = names_.try_emplace(value);
+    if (is_new) entry->second = fresh(value->name);
+    return entry->second;
+  }
+
+ private:
+  std::string prefix_;
+  std::unordered_map<const Value*, std::string> names_;
+  std::unordered_map<std::string, int> counts_;
+  std::unordered_set<std::string> taken_;
+};
+
+}  // namespace tile

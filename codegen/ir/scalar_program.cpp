@@ -1,0 +1,74 @@
+#include "codegen/ir/scalar_program.h"
+
+#include <algorithm>
+
+#include "codegen/ir/ir.h"
+
+namespace tile {
+namespace {
+
+// Equal steps share a slot.
+ScalarProgram::Slot intern(std::vector<ScalarProgram::Step>& steps,
+                           const ScalarProgram::Step& step) {
+  const auto found = std::ranges::find_if(steps, [&](const ScalarProgram::Step& other) {
+    return other.kind == step.kind && other.to == step.to && other.operands == step.operands &&
+           other.immediate == step.immediate;
+  });
+  const auto slot = static_cast<ScalarProgram::Slot>(found - steps.begin());
+  if (found == steps.end()) steps.push_back(step);
+  return slot;
+}
+
+}  // namespace
+
+ScalarProgram::Slot ScalarProgram::input(int number, DType dtype) {
+  return intern(steps, {OpKind::Param, dtype, dtype, {}, Scalar::of_int(number)});
+}
+
+ScalarProgram::Slot ScalarProgram::constant(Scalar value, DType dtype) {
+  return intern(steps, {OpKind::Constant, dtype, dtype, {}, value});
+}
+
+ScalarProgram::Slot ScalarProgram::apply(OpKind kind, DType to, std::span<const Slot> operands) {
+  Step step{kind, steps.at(operands.back()).to, to, {}, {}};
+  step.operands.fill(operands.back());
+  std::ranges::copy(operands, step.operands.begin());
+  return intern(steps, step);
+}
+
+ScalarProgram::Slot ScalarProgram::add(const Value* value, std::span<Op* const> params) {
+  TILE_CHECK(is_host_scalar(value), "the host cannot compute %", value->name);
+  const Op* op = value->op;
+  if (op->is(OpKind::Param)) {
+    return input(static_cast<int>(std::ranges::find(params, op) - params.begin()), value->dtype());
+  }
+  if (op->is(OpKind::Constant)) {
+    return constant(to_scalar(op->attributes.get("value"), value->dtype()), value->dtype());
+  }
+  std::vector<Slot> operands;
+  for (const Value* operand : op->operands) operands.push_back(add(operand, params));
+  return apply(op->kind, value->dtype(), operands);
+}
+
+void ScalarProgram::run(std::span<const Scalar> inputs, std::span<Scalar> slots) const {
+  for (size_t i = 0; i < steps.size(); ++i) {
+    const Step& step = steps[i];
+    if (step.kind == OpKind::Param) {
+      slots[i] = inputs[step.immediate.as_int()];
+    } else if (step.kind == OpKind::Constant) {
+      slots[i] = step.immediate;
+    } else {
+      const auto [a, b, c] = step.operands;
+      slots[i] = evaluate(step.kind, step.from, step.to, std::array{slots[a], slots[b], slots[c]});
+    }
+  }
+}
+
+bool is_host_scalar(const Value* value) {
+  const Op* op = value->op;
+  if (!op || !value->type.is_scalar() || op->is(OpKind::Bitcast)) return false;
+  if (op->is(OpKind::Param) || op->is(OpKind::Constant)) return true;
+  return is_elementwise(op->kind) && std::ranges::all_of(op->operands, is_host_scalar);
+}
+
+}  // namespace tile

@@ -1,0 +1,49 @@
+// PyTorch's arithmetic, in terms of the primitives.
+template <class To, class From>
+DEVICE To bit_cast(From from) {
+  To to;
+  memcpy(&to, &from, sizeof(To));
+  return to;
+}
+
+DEVICE float to_float(bf16 x) { return bit_cast<float>(u32(x.bits) << 16); }
+template <class T>
+DEVICE T round_to(float x) {
+  alignas(4) T pair[2];
+  round_pair(pair, x, x);
+  return pair[0];
+}
+
+template <class T>
+DEVICE T minimum(T a, T b) {
+  return a < b || a != a ? a : b;
+}
+template <class T>
+DEVICE T maximum(T a, T b) {
+  return a > b || a != a ? a : b;
+}
+template <class T>
+DEVICE T quotient(T a, T b) {
+  return b == 0 ? 0 : T(-1) < 0 && b == T(-1) ? T(0 - u64(a)) : a / b;
+}
+template <class T>
+DEVICE T rest(T a, T b) {
+  return b == 0 || (T(-1) < 0 && b == T(-1)) ? 0 : a % b;
+}
+template <class T>
+DEVICE T floor_divide(T a, T b) {
+  return quotient(a, b) - (rest(a, b) != 0 && (a < 0) != (b < 0));
+}
+template <class T>
+DEVICE T modulo(T a, T b) {
+  return rest(a, b) != 0 && (a < 0) != (b < 0) ? rest(a, b) + b : rest(a, b);
+}
+
+template <class T>
+DEVICE T shuffle_xor(T value, int lanes) {
+  u32 words[(sizeof(T) + 3) / 4] = {};
+  memcpy(words, &value, sizeof(T));
+  UNROLL for (u32& word : words) word = shuffle_word_xor(word, lanes);
+  memcpy(&value, words, sizeof(T));
+  return value;
+}

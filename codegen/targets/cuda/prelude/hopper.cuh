@@ -1,0 +1,94 @@
+// What sm_90a adds. The simulator brings its own definition of each.
+template <int Registers>
+DEVICE void give_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Registers));
+}
+template <int Registers>
+DEVICE void take_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Registers));
+}
+
+DEVICE void barrier_init(u64* barrier, int arrivals) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;"
+               ::"r"(shared_address(barrier)), "r"(arrivals) : "memory");
+}
+DEVICE void barrier_init_fence() {
+  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+}
+// Returns once the phase of this parity has ended.
+DEVICE void barrier_wait(u64* barrier, int parity) {
+  asm volatile("{ .reg .pred p; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1;"
+               " @!p bra AGAIN; }" ::"r"(shared_address(barrier)), "r"(parity) : "memory");
+}
+DEVICE void barrier_arrive(u64* barrier) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(barrier)) : "memory");
+}
+// Arrives, and makes the phase wait for this many bytes of bulk loads too.
+DEVICE void barrier_expect(u64* barrier, int bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+               ::"r"(shared_address(barrier)), "r"(bytes) : "memory");
+}
+
+// A thread runs this between its stores to shared memory and the barrier after which wgmma or a
+// bulk store reads them.
+DEVICE void async_proxy_fence() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+// Copies one box of a tensor map. There is one coordinate for each of its 1 to 5 dimensions.
+#define BULK_COPY(rank, list, parameters, operands)                                             \
+  DEVICE void bulk_load(void* to, const TensorMap* map, u64* barrier, UNWRAP parameters) {      \
+    asm volatile("cp.async.bulk.tensor." rank ".shared::cluster.global.tile"                    \
+                 ".mbarrier::complete_tx::bytes [%0], [%1, {" list "}], [%2];"                  \
+                 ::"r"(shared_address(to)), "l"(map), "r"(shared_address(barrier)),             \
+                 UNWRAP operands : "memory");                                                   \
+  }                                                                                             \
+  DEVICE void bulk_store(const void* from, const TensorMap* map, UNWRAP parameters) {           \
+    asm volatile("cp.async.bulk.tensor." rank ".global.shared::cta.tile.bulk_group"             \
+                 " [%1, {" list "}], [%0];"                                                     \
+                 ::"r"(shared_address(from)), "l"(map), "n"(0), UNWRAP operands : "memory");    \
+  }
+#define UNWRAP(...) __VA_ARGS__
+BULK_COPY("1d", "%3", (int a), ("r"(a)))
+BULK_COPY("2d", "%3, %4", (int a, int b), ("r"(a), "r"(b)))
+BULK_COPY("3d", "%3, %4, %5", (int a, int b, int c), ("r"(a), "r"(b), "r"(c)))
+BULK_COPY("4d", "%3, %4, %5, %6", (int a, int b, int c, int d), ("r"(a), "r"(b), "r"(c), "r"(d)))
+BULK_COPY("5d", "%3, %4, %5, %6, %7", (int a, int b, int c, int d, int e),
+          ("r"(a), "r"(b), "r"(c), "r"(d), "r"(e)))
+DEVICE void bulk_commit() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
+// Waits until only this thread's newest `Leave` groups of stores still read shared memory.
+template <int Leave>
+DEVICE void bulk_wait() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Leave) : "memory");
+}
+
+// stmatrix: four 8 x 8 matrices of 16-bit elements, from four registers.
+DEVICE void store_matrices(void* row, const void* registers) {
+  const u32* r = (const u32*)registers;
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
+               ::"r"(shared_address(row)), "r"(r[0]), "r"(r[1]), "r"(r[2]), "r"(r[3]) : "memory");
+}
+
+// `fields` is all of a wgmma descriptor but its start address.
+DEVICE u64 matrix_descriptor(const void* start, u64 fields) {
+  return fields | (shared_address(start) & 0x3FFFF) >> 4;
+}
+DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+template <int Leave>
+DEVICE void wgmma_wait() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Leave) : "memory");
+}
+// Stops the compiler from moving a use of these registers across a fence or a wait.
+template <int N, class T>
+DEVICE void pin(T* registers) {
+  UNROLL for (int i = 0; i < N * sizeof(T) / 4; ++i) {
+    if constexpr (sizeof(T) == 4) asm volatile("" : "+f"(registers[i])::"memory");
+    else asm volatile("" : "+r"(((u32*)registers)[i])::"memory");
+  }
+}
+
+// d (64 x N) = a @ b, plus d if `accumulate`. K is 32 bytes of T: f16, bf16, or float as tf32.
+// `a` is a descriptor or four registers. The printer defines the forms that a kernel uses.
+template <class T, int N, int TransposeA, int TransposeB>
+DEVICE void wgmma(float* d, u64 a, u64 b, bool accumulate);
+template <class T, int N, int TransposeA, int TransposeB>
+DEVICE void wgmma(float* d, const T* a, u64 b, bool accumulate);

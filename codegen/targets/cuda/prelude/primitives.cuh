@@ -1,0 +1,109 @@
+// What the hardware provides. The simulator brings its own definition of each.
+#define DEVICE static __device__ __forceinline__
+#define KERNEL(threads, blocks) extern "C" __global__ void __launch_bounds__(threads, blocks)
+#define BY_VALUE const __grid_constant__
+#define UNROLL _Pragma("unroll")
+#define NO_UNROLL _Pragma("unroll 1")
+
+DEVICE int thread_index() { return threadIdx.x; }
+DEVICE int block_index() { return blockIdx.x; }
+DEVICE int block_count() { return gridDim.x; }
+
+// Aligned to 1024 bytes.
+DEVICE u8* shared_memory() {
+  extern __shared__ __align__(1024) u8 shared[];
+  return shared;
+}
+DEVICE u32 shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
+
+DEVICE void sync_warp() { __syncwarp(); }
+DEVICE void sync_threads(int id, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
+}
+DEVICE u32 shuffle_word_xor(u32 word, int lanes) { return __shfl_xor_sync(~0u, word, lanes); }
+// Tells ptxas that the value is the same in all lanes, so that it may use a uniform register.
+DEVICE int from_first_lane(int value) { return __shfl_sync(~0u, value, 0); }
+
+template <class T>
+DEVICE T read_global(const T* from) {
+  return *from;
+}
+template <class T>
+DEVICE void write_global(T* to, T value) {
+  *to = value;
+}
+
+// 4, 8 or 16 bytes between registers and memory, aligned to as many.
+#define VECTOR_ACCESS(space, address, kind)                                                       \
+  template <int Bytes>                                                                            \
+  DEVICE void load_##space(void* registers, const void* from) {                                   \
+    u32* r = (u32*)registers;                                                                     \
+    if constexpr (Bytes == 4)                                                                     \
+      asm volatile("ld." #space ".b32 %0, [%1];" : "=r"(r[0]) : kind(address(from)) : "memory");  \
+    else if constexpr (Bytes == 8)                                                                \
+      asm volatile("ld." #space ".v2.b32 {%0, %1}, [%2];"                                         \
+                   : "=r"(r[0]), "=r"(r[1]) : kind(address(from)) : "memory");                    \
+    else                                                                                          \
+      asm volatile("ld." #space ".v4.b32 {%0, %1, %2, %3}, [%4];"                                 \
+                   : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])                               \
+                   : kind(address(from)) : "memory");                                             \
+  }                                                                                               \
+  template <int Bytes>                                                                            \
+  DEVICE void store_##space(void* to, const void* registers) {                                    \
+    const u32* r = (const u32*)registers;                                                         \
+    if constexpr (Bytes == 4)                                                                     \
+      asm volatile("st." #space ".b32 [%0], %1;" ::kind(address(to)), "r"(r[0]) : "memory");      \
+    else if constexpr (Bytes == 8)                                                                \
+      asm volatile("st." #space ".v2.b32 [%0], {%1, %2};"                                         \
+                   ::kind(address(to)), "r"(r[0]), "r"(r[1]) : "memory");                         \
+    else                                                                                          \
+      asm volatile("st." #space ".v4.b32 [%0], {%1, %2, %3, %4};"                                 \
+                   ::kind(address(to)), "r"(r[0]), "r"(r[1]), "r"(r[2]), "r"(r[3]) : "memory");   \
+  }
+VECTOR_ACCESS(global, __cvta_generic_to_global, "l")
+VECTOR_ACCESS(shared, shared_address, "r")
+
+// For u16, u32 and u64.
+template <class T>
+DEVICE T compare_and_swap(T* at, T expected, T desired) {
+  return atomicCAS(at, expected, desired);
+}
+// For u32, u64, float and double.
+template <class T>
+DEVICE T fetch_add(T* at, T value) {
+  return atomicAdd(at, value);
+}
+DEVICE void memory_fence() { __threadfence(); }
+
+DEVICE float to_float(f16 x) {
+  float y;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x.bits));
+  return y;
+}
+// Rounds two floats to nearest even, into an aligned pair.
+DEVICE void round_pair(f16* to, float low, float high) {
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(*(u32*)to) : "f"(high), "f"(low));
+}
+DEVICE void round_pair(bf16* to, float low, float high) {
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(*(u32*)to) : "f"(high), "f"(low));
+}
+
+// NaN wins.
+DEVICE float minimum(float a, float b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+DEVICE float maximum(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+// Results under 2^-126 become 0. Volatile, so that it stays above the wait that it should overlap.
+DEVICE float fast_exp2(float x) {
+  asm volatile("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+// Within 2 ulp, over the whole range.
+DEVICE float fast_divide(float a, float b) {
+  asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}

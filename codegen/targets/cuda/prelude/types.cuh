@@ -1,0 +1,12 @@
+typedef signed char i8;
+typedef short i16;
+typedef long long i64;
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+struct f8e4m3 { u8 bits; };
+struct f8e5m2 { u8 bits; };
+struct f16 { u16 bits; };
+struct bf16 { u16 bits; };
+struct alignas(64) TensorMap { u64 opaque[16]; };

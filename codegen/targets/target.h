@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace tile {
+
+// What a machine can do. Passes read the capabilities, never the name.
+struct Target {
+  std::string name;
+  bool is_gpu = false;
+  int64_t processors = 1;     // Multiprocessors or threads, for choosing a config.
+  int64_t vector_bytes = 16;  // A CPU's vector register, or a GPU thread's widest access.
+  int64_t registers = 16;     // A CPU's vector registers, or a multiprocessor's 32-bit ones.
+
+  int64_t warp_size = 1;
+  int64_t max_threads = 1;
+  int64_t shared_bytes = 0;    // The most for one block.
+  bool has_bulk_copy = false;  // TMA and mbarriers.
+  bool has_group_mma = false;  // wgmma.
+};
+
+// "sm_90a", "sm_86" and so on. Throws UserError for a name that is not an architecture.
+Target gpu_target(std::string_view arch);
+
+}  // namespace tile

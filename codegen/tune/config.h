@@ -1,0 +1,32 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "codegen/ir/ir.h"
+#include "codegen/targets/target.h"
+
+namespace tile {
+
+// The choices that turn one trace into one binary. What is empty or 0 is the compiler's to pick.
+struct Config {
+  Ints block_sizes;      // By an axis's {slot}.
+  Ints reduction_loops;  // By an axis's {reduction_slot}: a chunk length, or kWhole.
+  Ints loop_order;       // The grid's dimensions, fastest first.
+  int64_t l2_grouping = 0;
+  int64_t num_warps = 0;  // That compute; a producer comes on top.
+  int64_t num_stages = 0;
+  std::optional<bool> persistent;
+  std::optional<bool> lag;  // Delay a dependent dot by one iteration.
+
+  static constexpr int64_t kWhole = -1;
+  bool operator==(const Config&) const = default;
+};
+
+// Fills every entry of block_sizes and reduction_loops that an axis of these functions refers to
+// and `given` leaves open. The functions are the top-level loops of one spec.
+Config complete_config(std::span<const Function* const> functions, Config given,
+                       const Target& target);
+
+}  // namespace tile

@@ -1,0 +1,17 @@
+find_package(GTest REQUIRED)
+
+# add_gtest(<folder> <libraries>...): one program, <folder>_tests, from the folder's sources.
+function(add_gtest folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  if(sources)
+    add_executable(${folder}_tests ${sources})
+    target_compile_options(${folder}_tests PRIVATE -O0)
+    target_link_libraries(${folder}_tests PRIVATE ${ARGN} GTest::gmock GTest::gtest_main)
+    add_test(NAME ${folder} COMMAND ${folder}_tests)
+  endif()
+endfunction()
+
+add_gtest(codegen tile_codegen)
+add_gtest(llvm tile_llvm)
+add_gtest(simulator tile_simulator)
+add_gtest(runtime tile_runtime)

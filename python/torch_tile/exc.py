@@ -1,0 +1,208 @@
+"""The errors and warnings of torch-tile. Where Helion has the same one, the name is the same."""
+
+from __future__ import annotations
+
+import linecache
+from typing import TypeVar
+
+_Error = TypeVar("_Error", bound="Base")
+
+
+class Base(RuntimeError):
+    """Any error of torch-tile. Once its place in the user's source is known, it shows that line."""
+
+    file: str | None = None
+    line: int | None = None
+
+    def at(self: _Error, file: str, line: int) -> _Error:
+        """Records the user's line, unless one nearer to the cause is already known."""
+        if self.file is None:
+            self.file, self.line = file, line
+        return self
+
+    def __str__(self) -> str:
+        message = super().__str__()
+        if self.file is None or self.line is None:
+            return message
+        text = linecache.getline(self.file, self.line).strip()
+        return f'{message}\n  File "{self.file}", line {self.line}\n    {text}'.rstrip()
+
+
+class InternalError(Base):
+    """A bug in torch-tile, not in the kernel."""
+
+
+class BackendUnsupported(Base):
+    """A valid kernel that the backend cannot serve. It is the one error that may fall back."""
+
+
+class InvalidConfig(Base):
+    """A config that is malformed, or that does not suit the kernel or the target."""
+
+
+class InvalidAPIUsage(Base):
+    """A function was given arguments that it does not take."""
+
+
+class NotInsideKernel(Base):
+    """A function of the language was called outside a kernel."""
+
+
+class NoTensorArgs(Base):
+    """No argument names a device."""
+
+
+class DeviceMismatch(Base):
+    """The tensors of one kernel are on different devices."""
+
+
+class SourceUnavailable(Base):
+    """The source of a kernel or of a function that it calls cannot be read."""
+
+
+class StatementNotSupported(Base):
+    """Python syntax that a kernel may not use at that place."""
+
+
+class UndefinedVariable(Base):
+    """A name has no value where it is read."""
+
+
+class NoDeviceLoopsInKernel(Base):
+    """The kernel has no top-level `tile` or `grid` loop."""
+
+
+class NestedGridLoop(Base):
+    """A top-level loop stands under `if`, `for` or `with`."""
+
+
+class TopLevelStatementBetweenLoops(Base):
+    """Something other than `barrier()` stands between two top-level loops."""
+
+
+class LoopDependencyError(Base):
+    """A top-level loop uses what an earlier one wrote, with no `barrier()` between them."""
+
+
+class LoopFunctionNotInFor(Base):
+    """A loop function is used other than as the iterable of a `for`."""
+
+
+class DeviceLoopElseBlock(Base):
+    """A device loop has an `else`."""
+
+
+class InvalidDeviceForLoop(Base):
+    """A `for` on the device runs over something that is neither a range nor a container."""
+
+
+class NestedDeviceLoopsConflict(Base):
+    """Two nested loops use the same registered block size."""
+
+
+class NestedKernelCallsNotSupported(Base):
+    """A kernel calls another kernel."""
+
+
+class InvalidTileRange(Base):
+    """A constant range ends before it begins."""
+
+
+class IncorrectTileUsage(Base):
+    """A tile is used where only a number or a tensor can be."""
+
+
+class TileOfTile(Base):
+    """A tile is the bound of a loop; its `.begin` and `.end` are meant."""
+
+
+class FailedToUnpackTupleAssign(Base):
+    """The targets of an assignment or loop do not match the values."""
+
+
+class DeviceAPIOnHost(Base):
+    """A device function is called in host code."""
+
+
+class NotAllowedOnDevice(Base):
+    """A host function is called in device code."""
+
+
+class NotAllowedInHelperFunction(Base):
+    """A function called from device code does what only the kernel's own body may."""
+
+
+class HostTensorDirectUsage(Base):
+    """Device code computes with a host tensor that it has not subscripted."""
+
+
+class CannotModifyHostVariableOnDevice(Base):
+    """Device code assigns to a name of the host code."""
+
+
+class CannotReadDeviceVariableOnHost(Base):
+    """Host code reads a name of the device code."""
+
+
+class RankMismatch(Base):
+    """A subscript or a stored value has the wrong number of dimensions."""
+
+
+class ShapeMismatch(Base):
+    """The axes of two values do not line up."""
+
+
+class InvalidIndexingType(Base):
+    """Something that is not an index stands in a subscript."""
+
+
+class IndexOutOfBounds(Base):
+    """An access reaches outside its tensor."""
+
+
+class DataDependentOutputShapeNotSupported(Base):
+    """The shape of a result would depend on the data."""
+
+
+class DeviceTensorSubscriptAssignmentNotAllowed(Base):
+    """Device code assigns into a device value, which is immutable."""
+
+
+class ShapeSpecializingAllocation(Base):
+    """The shape of a device value has a size that is known only at run time."""
+
+
+class ControlFlowTensorMismatch(Base):
+    """A variable changes its shape or dtype across a loop or an `if`."""
+
+
+class AtomicOnDeviceTensor(Base):
+    """The target of an atomic is not a host tensor."""
+
+
+class InvalidJaggedTileUsage(Base):
+    """A value has a jagged axis without the axes that it depends on."""
+
+
+class TypeInferenceError(Base):
+    """An operation does not take operands of these types."""
+
+
+class UnsupportedOperation(Base):
+    """A function, method or form of subscript that device code cannot use."""
+
+
+class DeviceAssertionError(Base):
+    """A `device_assert` failed."""
+
+
+class BaseWarning(UserWarning):
+    """Any warning of torch-tile. The `ignore_warnings` setting silences them by class."""
+
+
+class TensorOperationInWrapper(BaseWarning):
+    """Host code computes on tensors, which runs in PyTorch and not in the kernel."""
+
+
+class EagerFallback(BaseWarning):
+    """No backend can serve the kernel, so it runs as ordinary PyTorch."""

@@ -1,0 +1,1 @@
+"""Traces the host code of a kernel into launch plans."""

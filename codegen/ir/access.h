@@ -22,7 +22,7 @@ struct TensorOp {
   DType offset_dtype() const { return op->attributes.flag("wide") ? DType::I64 : DType::I32; }
 };
 
-// A load, store, fetch or fill.
+// A load, store, fill or bulk store.
 struct BoxAccess {
   Op* op;
 
@@ -56,7 +56,7 @@ struct IndexedAccess {
 };
 
 inline bool is_box_access(const Op* op) {
-  return op->is(OpKind::Load) || op->is(OpKind::Store) || op->is(OpKind::Fetch) ||
+  return op->is(OpKind::Load) || op->is(OpKind::Store) || op->is(OpKind::BulkStore) ||
          op->is(OpKind::Fill);
 }
 

@@ -104,7 +104,7 @@ void check_dot(const Op& op) {
   b[row] = acc.shape[row];
   require(a == acc.shape && b == acc.shape, "outer dimensions differ");
   require(op.operand(0)->dtype() == op.operand(1)->dtype(), "operand dtypes differ");
-  require(op.result()->type == acc, "the result differs from the accumulator");
+  require(op.result()->type.with(acc.kind) == acc, "the result differs from the accumulator");
 }
 
 void check_box(BoxAccess box) {

@@ -1,9 +1,24 @@
-// PyTorch's arithmetic, in terms of the primitives.
+// PyTorch's arithmetic and other small things, in terms of the primitives.
 template <class To, class From>
 DEVICE To bit_cast(From from) {
   To to;
   memcpy(&to, &from, sizeof(To));
   return to;
+}
+
+template <class T>
+DEVICE T* shared_at(int bytes) {
+  return (T*)(shared_memory() + bytes);
+}
+
+// By whole registers where it can, so that narrow elements stay packed.
+template <int N, class T>
+DEVICE void copy(T* to, const T* from) {
+  if constexpr (sizeof(T) < 4 && N * sizeof(T) % 4 == 0) {
+    copy<N * sizeof(T) / 4>((u32*)to, (const u32*)from);
+  } else {
+    UNROLL for (int i = 0; i < N; ++i) to[i] = from[i];
+  }
 }
 
 DEVICE float to_float(bf16 x) { return bit_cast<float>(u32(x.bits) << 16); }

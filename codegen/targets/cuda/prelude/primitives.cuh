@@ -33,21 +33,25 @@ DEVICE void write_global(T* to, T value) {
   *to = value;
 }
 
-// 4, 8 or 16 bytes between registers and memory, aligned to as many.
-#define VECTOR_ACCESS(space, address, kind)                                                       \
-  template <int Bytes>                                                                            \
-  DEVICE void load_##space(void* registers, const void* from) {                                   \
-    u32* r = (u32*)registers;                                                                     \
-    if constexpr (Bytes == 4)                                                                     \
-      asm volatile("ld." #space ".b32 %0, [%1];" : "=r"(r[0]) : kind(address(from)) : "memory");  \
-    else if constexpr (Bytes == 8)                                                                \
-      asm volatile("ld." #space ".v2.b32 {%0, %1}, [%2];"                                         \
-                   : "=r"(r[0]), "=r"(r[1]) : kind(address(from)) : "memory");                    \
-    else                                                                                          \
-      asm volatile("ld." #space ".v4.b32 {%0, %1, %2, %3}, [%4];"                                 \
-                   : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])                               \
-                   : kind(address(from)) : "memory");                                             \
-  }                                                                                               \
+// These move 4, 8 or 16 bytes between registers and memory, aligned to as many. A load that is not
+// live gives 0; it is predicated here because a branch would keep loads from overlapping.
+template <int Bytes>
+DEVICE void load_global(void* registers, const void* from, bool live = true) {
+  u32* r = (u32*)registers;
+  const u64 address = __cvta_generic_to_global(from);
+  UNROLL for (int i = 0; i < Bytes / 4; ++i) r[i] = 0;
+  if constexpr (Bytes == 4)
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global.b32 %0, [%1]; }"
+                 : "+r"(r[0]) : "l"(address), "r"(int(live)) : "memory");
+  else if constexpr (Bytes == 8)
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %3, 0; @p ld.global.v2.b32 {%0, %1}, [%2]; }"
+                 : "+r"(r[0]), "+r"(r[1]) : "l"(address), "r"(int(live)) : "memory");
+  else
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global.v4.b32 {%0, %1, %2, %3}, [%4]; }"
+                 : "+r"(r[0]), "+r"(r[1]), "+r"(r[2]), "+r"(r[3])
+                 : "l"(address), "r"(int(live)) : "memory");
+}
+#define VECTOR_STORE(space, address, kind)                                                        \
   template <int Bytes>                                                                            \
   DEVICE void store_##space(void* to, const void* registers) {                                    \
     const u32* r = (const u32*)registers;                                                         \
@@ -60,8 +64,8 @@ DEVICE void write_global(T* to, T value) {
       asm volatile("st." #space ".v4.b32 [%0], {%1, %2, %3, %4};"                                 \
                    ::kind(address(to)), "r"(r[0]), "r"(r[1]), "r"(r[2]), "r"(r[3]) : "memory");   \
   }
-VECTOR_ACCESS(global, __cvta_generic_to_global, "l")
-VECTOR_ACCESS(shared, shared_address, "r")
+VECTOR_STORE(global, __cvta_generic_to_global, "l")
+VECTOR_STORE(shared, shared_address, "r")
 
 // For u16, u32 and u64.
 template <class T>

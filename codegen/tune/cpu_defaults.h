@@ -1,0 +1,10 @@
+#pragma once
+
+#include "codegen/tune/config.h"
+
+namespace tile {
+
+// Fills the open block sizes and reduction loops of the function's axes, for which there is room.
+void choose_cpu_defaults(const Function& function, Config& config, const Target& target);
+
+}  // namespace tile

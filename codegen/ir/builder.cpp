@@ -3,9 +3,7 @@
 #include <utility>
 
 namespace tile {
-namespace {
 
-// The operand that an integer op leaves unchanged or is decided by; else null.
 Value* fold_identity(OpKind kind, const Values& operands) {
   if (kind == OpKind::Select) {
     const auto test = constant_int(operands[0]);
@@ -31,8 +29,6 @@ Value* fold_identity(OpKind kind, const Values& operands) {
     default: return nullptr;
   }
 }
-
-}  // namespace
 
 Builder Builder::at_start(Block& block, Location location) {
   Builder builder(block, location);

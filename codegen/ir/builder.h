@@ -7,6 +7,9 @@
 
 namespace tile {
 
+// The operand that an integer op leaves unchanged or is decided by; else null.
+Value* fold_identity(OpKind kind, const Values& operands);
+
 // Inserts ops at a point. It folds constants and integer identities, and converts nothing.
 class Builder {
  public:

@@ -46,7 +46,8 @@ void simplify(Function& function);
 
 // Splits each innermost `for` that masks computed tiles (ragged tails, and comparisons of indices
 // such as a causal mask) into a range that needs no mask and the ranges around it. It takes
-// scheduled IR too. Run `simplify` afterwards.
-void split_loops(Function& function);
+// scheduled IR too. With `also_for_accesses`, a ragged load or store is reason enough. Run
+// `simplify` afterwards.
+void split_loops(Function& function, bool also_for_accesses = false);
 
 }  // namespace tile

@@ -1,0 +1,23 @@
+#include "codegen/ir/rewrite.h"
+#include "codegen/pass_runner.h"
+#include "codegen/passes/passes.h"
+#include "codegen/pipeline.h"
+#include "codegen/tune/lanes.h"
+
+namespace tile {
+
+Function specialize(const Function& traced, const Config& config, const Target& target,
+                    const PassObserver& observer) {
+  Function function = clone(traced);
+  const PassRunner run(function, observer);
+  run("bind_config", bind_config, config,
+      [&](const AxisUse& use) { return lanes_for(use, target); });
+  // Decides the counts, so that the next pass knows which unit dimensions are live.
+  run("simplify", simplify);
+  run("drop_unit_dims", drop_unit_dims);
+  run("widen_arithmetic", widen_arithmetic);
+  run("simplify", simplify);
+  return function;
+}
+
+}  // namespace tile

@@ -15,3 +15,5 @@ add_gtest(codegen tile_codegen)
 add_gtest(llvm tile_llvm)
 add_gtest(simulator tile_simulator)
 add_gtest(runtime tile_runtime)
+# For the prelude, which tile_codegen embeds.
+target_include_directories(simulator_tests PRIVATE ${PROJECT_BINARY_DIR})

@@ -78,7 +78,6 @@ class Prover {
         const char* fact = lower ? "min" : "max";
         return op.attributes.has(fact) ? Bounds{{op.attributes.integer(fact)}} : Bounds{};
       }
-      case OpKind::BlockIndex: return lower ? Bounds{{0}} : Bounds{};
       case OpKind::BlockCount: return lower ? Bounds{{1}} : Bounds{};
       case OpKind::Min: return {{of(op.operand(0)), of(op.operand(1))}, lower};
       case OpKind::Max: return {{of(op.operand(0)), of(op.operand(1))}, !lower};

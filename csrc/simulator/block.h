@@ -1,0 +1,27 @@
+#pragma once
+
+#include <functional>
+#include <random>
+
+#include "codegen/targets/gpu_kernel.h"
+#include "csrc/simulator/memory.h"
+#include "csrc/simulator/shim/tile_machine.h"
+
+namespace tile::sim {
+
+// What the blocks of one launch have in common.
+struct Launch {
+  const GpuKernel& kernel;
+  int blocks;
+  GlobalMemory memory;
+  std::mt19937_64 random;
+  std::function<void()> run_thread;
+};
+
+// The table through which a kernel reaches the block that is running.
+const Machine& machine();
+
+// Only one block can run at a time, in the whole process.
+void run_block(Launch& launch, int index);
+
+}  // namespace tile::sim

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstddef>
+
+#ifndef __x86_64__
+#include <ucontext.h>
+#endif
+
+namespace tile::sim {
+
+// A suspended flow of control. One that is abandoned runs no destructors.
+class Fiber {
+ public:
+  // `entry` must not return. Both ends of the stack are aligned to 16 bytes.
+  void start(std::byte* stack, size_t bytes, void (*entry)());
+
+  // Saves the caller in this fiber, and continues `next`.
+  void switch_to(Fiber& next);
+
+ private:
+#ifdef __x86_64__
+  void* stack_pointer_ = nullptr;
+#else
+  ucontext_t context_{};
+#endif
+};
+
+// The most that a kernel's frame may take, as on the device.
+constexpr size_t kMaxFrameBytes = size_t{512} * 1024;
+constexpr int kMaxThreads = 1024;
+// No multiple of a page, so that the threads' frames fall in different cache sets.
+constexpr size_t kStackBytes = kMaxFrameBytes + size_t{128} * 1024 + 320;
+
+// The stack of one thread. They adjoin, and serve every launch.
+std::byte* stack_of(int thread);
+
+}  // namespace tile::sim

@@ -1,0 +1,89 @@
+#include "csrc/simulator/memory.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "codegen/support/numbers.h"
+#include "csrc/simulator/fault.h"
+
+namespace tile::sim {
+namespace {
+
+// Says where an access lies with respect to the nearest tensor.
+std::string locate(uintptr_t address, std::span<const MemoryRange> ranges) {
+  if (ranges.empty()) return cat("address ", address);
+  const auto offset = [&](const MemoryRange& range) {
+    return static_cast<int64_t>(address - range.start);
+  };
+  const auto nearest = std::ranges::min_element(ranges, {}, [&](const MemoryRange& range) {
+    const auto size = static_cast<int64_t>(range.bytes);
+    return std::max(-offset(range), offset(range) - size);
+  });
+  return cat("offset ", offset(*nearest), " of tensor ", nearest - ranges.begin(), " (",
+             nearest->bytes, " bytes)");
+}
+
+}  // namespace
+
+void GlobalMemory::check(const void* at, size_t bytes, size_t alignment, const char* verb) const {
+  const auto address = reinterpret_cast<uintptr_t>(at);
+  const auto holds = [&](const MemoryRange& range) {
+    return bytes <= range.bytes && address - range.start <= range.bytes - bytes;
+  };
+  if (!ranges_.empty() && std::ranges::none_of(ranges_, holds)) {
+    fault(verb, " ", bytes, " bytes out of bounds, at ", locate(address, ranges_));
+  }
+  if ((address & (alignment - 1)) != 0) {
+    fault(verb, " ", bytes, " misaligned bytes at ", locate(address, ranges_));
+  }
+}
+
+SharedMemory::SharedMemory(int64_t bytes, int threads)
+    : bytes_(bytes),
+      storage_(bytes + kFirstAddress, std::byte{kPoison}),
+      start_(storage_.data() + -reinterpret_cast<uintptr_t>(storage_.data()) % kFirstAddress),
+      last_stores_(ceil_div(bytes, kGrain)),
+      epochs_(threads, 1) {}
+
+int64_t SharedMemory::offset_of(const void* pointer) const {
+  return static_cast<int64_t>(reinterpret_cast<uintptr_t>(pointer) -
+                              reinterpret_cast<uintptr_t>(start_));
+}
+
+bool SharedMemory::contains(const void* pointer) const {
+  return offset_of(pointer) >= 0 && offset_of(pointer) < bytes_;
+}
+
+void SharedMemory::check(int64_t offset, int64_t bytes, int64_t alignment, const char* verb) const {
+  if (offset < 0 || offset > bytes_ - bytes) {
+    fault(verb, " ", bytes, " bytes out of bounds, at offset ", offset, " of shared memory (",
+          bytes_, " bytes)");
+  }
+  if ((offset & (alignment - 1)) != 0) {
+    fault(verb, " shared memory at offset ", offset, ", which is misaligned: it needs ", alignment);
+  }
+}
+
+void SharedMemory::note_store(int64_t offset, int64_t bytes, int thread) {
+  for (int64_t i = offset / kGrain; i * kGrain < offset + bytes; ++i) {
+    last_stores_[i] = {thread, epochs_[thread]};
+  }
+}
+
+void SharedMemory::forget_stores(int64_t offset, int64_t bytes) {
+  std::fill_n(last_stores_.begin() + offset / kGrain, bytes / kGrain, Store{});
+}
+
+void SharedMemory::fence(int thread) { ++epochs_[thread]; }
+
+void SharedMemory::check_fenced(int64_t offset, int64_t bytes, const char* reader) const {
+  for (int64_t i = offset / kGrain; i * kGrain < offset + bytes; ++i) {
+    const Store& store = last_stores_[i];
+    if (store.epoch == epochs_[store.thread]) {
+      fault("starts ", reader, " that reads shared offset ", i * kGrain, ", which thread ",
+            store.thread, " has written with no async_proxy_fence since");
+    }
+  }
+}
+
+}  // namespace tile::sim

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "csrc/executable.h"
+
+namespace tile::sim {
+
+// The memory of a launch's tensors.
+class GlobalMemory {
+ public:
+  explicit GlobalMemory(std::span<const MemoryRange> ranges) : ranges_(ranges) {}
+
+  // `verb` is "reads" or "writes".
+  void check(const void* at, size_t bytes, size_t alignment, const char* verb) const;
+
+ private:
+  std::span<const MemoryRange> ranges_;
+};
+
+// A block's shared memory, which starts poisoned. Offsets count from its start.
+class SharedMemory {
+ public:
+  // The device keeps the first KiB of the shared address space for itself.
+  static constexpr int64_t kFirstAddress = 1024;
+  // A NaN in every float format.
+  static constexpr int kPoison = 0xFF;
+
+  SharedMemory(int64_t bytes, int threads);
+
+  std::byte* at(int64_t offset) { return start_ + offset; }
+  int64_t offset_of(const void* pointer) const;
+  bool contains(const void* pointer) const;
+
+  // `verb` says what is done, such as "reads".
+  void check(int64_t offset, int64_t bytes, int64_t alignment, const char* verb) const;
+
+  // The async proxy (wgmma and bulk stores) sees a thread's stores only after that thread's fence.
+  void note_store(int64_t offset, int64_t bytes, int thread);
+  void forget_stores(int64_t offset, int64_t bytes);
+  void fence(int thread);
+  void check_fenced(int64_t offset, int64_t bytes, const char* reader) const;
+
+ private:
+  struct Store {
+    int thread = 0;
+    uint32_t epoch = 0;  // 0 if there has been none.
+  };
+  static constexpr int64_t kGrain = 2;  // Bytes that share one record.
+
+  int64_t bytes_;
+  std::vector<std::byte> storage_;
+  std::byte* start_;
+  std::vector<Store> last_stores_;
+  std::vector<uint32_t> epochs_;  // For each thread, 1 more than its count of fences.
+};
+
+// Where the 16 bytes at a shared address go under a swizzle of 32, 64 or 128 bytes, or of 0.
+constexpr int64_t swizzled(int64_t address, int64_t swizzle_bytes) {
+  return swizzle_bytes == 0 ? address : address ^ ((address >> 3) & (swizzle_bytes - 16));
+}
+
+}  // namespace tile::sim

@@ -1,0 +1,66 @@
+// The calls from a simulated kernel into the simulator. Both sides compile this file, and a kernel
+// includes no standard header.
+#pragma once
+
+namespace tile::sim {
+
+using Word = unsigned long long;
+
+enum class Space : unsigned char { Global, Shared, Either };
+enum class MmaInput : unsigned char { F16, BF16, TF32 };
+
+// One thread's part in a wgmma.
+struct WgmmaCall {
+  MmaInput input;
+  int n;
+  bool transpose_a;
+  bool transpose_b;
+  bool accumulate;
+  float* d;
+  const void* a_registers;  // Null if A is in shared memory.
+  Word a;
+  Word b;
+};
+
+// Each entry acts for the thread that is running. One that finds a fault does not return.
+struct Machine {
+  // The stacks of all threads, which stand for their registers.
+  Word stacks;
+  Word stacks_bytes;
+
+  int (*thread_index)();
+  int (*block_index)();
+  int (*block_count)();
+  void (*trap)(const char* why);
+
+  unsigned char* (*shared_memory)();
+  unsigned (*shared_address)(const void* pointer);
+  // Checks and records an access that the kernel is about to make.
+  void (*access)(Space space, const void* at, Word bytes, Word alignment, bool is_write);
+
+  void (*sync_warp)();
+  void (*sync_threads)(int id, int threads);
+  unsigned (*shuffle)(unsigned word, int source_lane);
+  void (*store_matrices)(void* row, const void* registers);
+  void (*set_registers)(int count, bool is_increase);
+
+  void (*barrier_init)(Word* barrier, int arrivals);
+  void (*barrier_wait)(Word* barrier, int parity);
+  void (*barrier_arrive)(Word* barrier, int expected_bytes);
+
+  void (*async_proxy_fence)();
+  void (*bulk_load)(void* to, const void* map, Word* barrier, const int* at, int rank);
+  void (*bulk_store)(const void* from, const void* map, const int* at, int rank);
+  void (*bulk_commit)();
+  void (*bulk_wait)(int leave);
+
+  void (*wgmma_fence)();
+  void (*wgmma)(const WgmmaCall* call);
+  void (*wgmma_commit)();
+  void (*wgmma_wait)(int leave);
+
+  float (*widen_f16)(unsigned short bits);
+  unsigned short (*round_f16)(float value);
+};
+
+}  // namespace tile::sim

@@ -1,0 +1,267 @@
+// What a printed kernel includes in place of primitives.cuh and hopper.cuh. It only forwards to the
+// simulator: every line here is compiled again for each kernel.
+#pragma once
+
+#include "tile_machine.h"
+
+#define DEVICE static inline
+#define KERNEL(threads, blocks)                     \
+  constexpr int simulator_thread_bound = (threads); \
+  static void
+#define BY_VALUE const
+#define UNROLL
+#define NO_UNROLL
+
+// Code whose own accesses do not go through the hooks below.
+#define UNWATCHED __attribute__((no_sanitize("thread")))
+#define ENTRY extern "C" UNWATCHED __attribute__((visibility("default"))) void
+
+// The linker's bounds of this library, which holds the kernel's constants.
+extern "C" __attribute__((visibility("hidden"))) char __ehdr_start, _end;
+
+namespace simulator {
+
+using namespace tile::sim;
+
+static Machine machine;
+
+template <int Bytes>
+struct Argument {
+  const void* value;
+  template <class T>
+  UNWATCHED operator T() const {
+    static_assert(sizeof(T) == Bytes, "a parameter of the source differs from the GpuKernel's");
+    return *static_cast<const T*>(value);
+  }
+};
+
+UNWATCHED static void watch(const void* at, Word bytes, Word alignment, bool is_write) {
+  const Word address = Word(at);
+  if (address - machine.stacks < machine.stacks_bytes) return;
+  if (address >= Word(&__ehdr_start) && address < Word(&_end)) return;
+  machine.access(Space::Shared, at, bytes, alignment, is_write);
+}
+
+template <int Bytes>
+UNWATCHED static void move(Space space, void* to, const void* from, bool is_write) {
+  static_assert(Bytes <= 16 && (Bytes & (Bytes - 1)) == 0);
+  machine.access(space, is_write ? to : from, Bytes, Bytes, is_write);
+  __builtin_memcpy(to, from, Bytes);
+}
+
+}  // namespace simulator
+
+// The kernel is compiled with -fsanitize=thread but not linked to that sanitizer, so the compiler
+// calls these before each access through a plain pointer.
+#define HOOK extern "C" UNWATCHED void
+#define HOOKS(n)                                                                 \
+  HOOK __tsan_read##n(void* at) { simulator::watch(at, n, n, false); }           \
+  HOOK __tsan_write##n(void* at) { simulator::watch(at, n, n, true); }           \
+  HOOK __tsan_unaligned_read##n(void* at) { simulator::watch(at, n, 1, false); } \
+  HOOK __tsan_unaligned_write##n(void* at) { simulator::watch(at, n, 1, true); }
+HOOKS(1)
+HOOKS(2)
+HOOKS(4)
+HOOKS(8)
+HOOKS(16)
+HOOK __tsan_read_range(void* at, long bytes) { simulator::watch(at, bytes, 1, false); }
+HOOK __tsan_write_range(void* at, long bytes) { simulator::watch(at, bytes, 1, true); }
+HOOK __tsan_init() {}
+HOOK __tsan_func_entry(void*) {}
+HOOK __ubsan_handle_divrem_overflow(void*, void*, void*) {
+  simulator::machine.trap("divides an integer by zero");
+}
+#ifdef __clang__
+HOOK __tsan_func_exit() {}
+HOOK __tsan_memset(void* to, int value, unsigned long bytes) {
+  simulator::watch(to, bytes, 1, true);
+  __builtin_memset(to, value, bytes);
+}
+HOOK __tsan_memmove(void* to, const void* from, unsigned long bytes) {
+  simulator::watch(from, bytes, 1, false);
+  simulator::watch(to, bytes, 1, true);
+  __builtin_memmove(to, from, bytes);
+}
+HOOK __tsan_memcpy(void* to, const void* from, unsigned long bytes) {
+  __tsan_memmove(to, from, bytes);
+}
+#else
+HOOK __tsan_func_exit(void*) {}
+#endif
+
+// CUDA's built-in functions.
+#define memcpy __builtin_memcpy
+#define MATH_1(name)               \
+  extern "C" float name##f(float); \
+  extern "C" double name(double);
+#define MATH_2(name)                      \
+  extern "C" float name##f(float, float); \
+  extern "C" double name(double, double);
+// clang-format off
+MATH_1(exp) MATH_1(exp2) MATH_1(exp10) MATH_1(expm1) MATH_1(log) MATH_1(log2) MATH_1(log10)
+MATH_1(log1p) MATH_1(sqrt) MATH_1(cbrt) MATH_1(sin) MATH_1(cos) MATH_1(tan) MATH_1(asin)
+MATH_1(acos) MATH_1(atan) MATH_1(sinh) MATH_1(cosh) MATH_1(tanh) MATH_1(asinh) MATH_1(acosh)
+MATH_1(atanh) MATH_1(erf) MATH_1(erfc) MATH_1(lgamma) MATH_1(tgamma) MATH_1(fabs) MATH_1(floor)
+MATH_1(ceil) MATH_1(trunc) MATH_1(round) MATH_1(rint) MATH_1(nearbyint)
+MATH_2(pow) MATH_2(fmod) MATH_2(remainder) MATH_2(atan2) MATH_2(hypot) MATH_2(copysign)
+MATH_2(fmin) MATH_2(fmax) MATH_2(nextafter)
+extern "C" float fmaf(float, float, float);
+// clang-format on
+extern "C" double fma(double, double, double);
+DEVICE float rsqrtf(float x) { return 1 / sqrtf(x); }
+DEVICE double rsqrt(double x) { return 1 / sqrt(x); }
+
+// primitives.cuh
+DEVICE int thread_index() { return simulator::machine.thread_index(); }
+DEVICE int block_index() { return simulator::machine.block_index(); }
+DEVICE int block_count() { return simulator::machine.block_count(); }
+DEVICE u8* shared_memory() { return simulator::machine.shared_memory(); }
+DEVICE u32 shared_address(const void* at) { return simulator::machine.shared_address(at); }
+
+DEVICE void sync_warp() { simulator::machine.sync_warp(); }
+DEVICE void sync_threads(int id, int threads) { simulator::machine.sync_threads(id, threads); }
+DEVICE u32 shuffle_word_xor(u32 word, int lanes) {
+  return simulator::machine.shuffle(word, thread_index() ^ lanes);
+}
+DEVICE int from_first_lane(int value) { return simulator::machine.shuffle(value, 0); }
+
+template <int Bytes>
+DEVICE void load_global(void* registers, const void* from, bool live = true) {
+  if (live) return simulator::move<Bytes>(simulator::Space::Global, registers, from, false);
+  __builtin_memset(registers, 0, Bytes);
+}
+template <int Bytes>
+DEVICE void store_global(void* to, const void* registers) {
+  simulator::move<Bytes>(simulator::Space::Global, to, registers, true);
+}
+template <int Bytes>
+DEVICE void load_shared(void* registers, const void* from) {
+  simulator::move<Bytes>(simulator::Space::Shared, registers, from, false);
+}
+template <int Bytes>
+DEVICE void store_shared(void* to, const void* registers) {
+  simulator::move<Bytes>(simulator::Space::Shared, to, registers, true);
+}
+
+template <class T>
+DEVICE T read_global(const T* from) {
+  T value;
+  simulator::move<sizeof(T)>(simulator::Space::Global, &value, from, false);
+  return value;
+}
+template <class T>
+DEVICE void write_global(T* to, T value) {
+  simulator::move<sizeof(T)>(simulator::Space::Global, to, &value, true);
+}
+
+// Nothing interrupts a thread, so these are atomic as they stand.
+template <class T>
+DEVICE T compare_and_swap(T* at, T expected, T desired) {
+  T old;
+  simulator::move<sizeof(T)>(simulator::Space::Either, &old, at, false);
+  if (old == expected) simulator::move<sizeof(T)>(simulator::Space::Either, at, &desired, true);
+  return old;
+}
+template <class T>
+DEVICE T fetch_add(T* at, T value) {
+  T old;
+  simulator::move<sizeof(T)>(simulator::Space::Either, &old, at, false);
+  value += old;
+  simulator::move<sizeof(T)>(simulator::Space::Either, at, &value, true);
+  return old;
+}
+DEVICE void memory_fence() {}
+
+DEVICE float to_float(f16 x) { return simulator::machine.widen_f16(x.bits); }
+DEVICE void round_pair(f16* to, float low, float high) {
+  to[0].bits = simulator::machine.round_f16(low);
+  to[1].bits = simulator::machine.round_f16(high);
+}
+DEVICE void round_pair(bf16* to, float low, float high) {
+  const auto rounded = [](float x) {
+    const u32 bits = __builtin_bit_cast(u32, x);
+    return u16(x != x ? 0x7FFF : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
+  };
+  to[0].bits = rounded(low);
+  to[1].bits = rounded(high);
+}
+
+// As on the device, -0 is less than +0.
+DEVICE float minimum(float a, float b) {
+  return a < b || a != a || (a == b && __builtin_signbit(a)) ? a : b;
+}
+DEVICE float maximum(float a, float b) {
+  return a > b || a != a || (a == b && __builtin_signbit(b)) ? a : b;
+}
+DEVICE float fast_exp2(float x) { return x < -126 ? 0 : exp2f(x); }
+DEVICE float fast_divide(float a, float b) { return a / b; }
+
+// hopper.cuh
+template <int Registers>
+DEVICE void give_registers() {
+  simulator::machine.set_registers(Registers, false);
+}
+template <int Registers>
+DEVICE void take_registers() {
+  simulator::machine.set_registers(Registers, true);
+}
+
+DEVICE void barrier_init(u64* at, int arrivals) { simulator::machine.barrier_init(at, arrivals); }
+DEVICE void barrier_init_fence() {}
+DEVICE void barrier_wait(u64* at, int parity) { simulator::machine.barrier_wait(at, parity); }
+DEVICE void barrier_arrive(u64* at) { simulator::machine.barrier_arrive(at, 0); }
+DEVICE void barrier_expect(u64* at, int bytes) { simulator::machine.barrier_arrive(at, bytes); }
+DEVICE void async_proxy_fence() { simulator::machine.async_proxy_fence(); }
+
+template <class... Coordinates>
+DEVICE void bulk_load(void* to, const TensorMap* map, u64* barrier, Coordinates... coordinates) {
+  const int at[] = {int(coordinates)...};
+  simulator::machine.bulk_load(to, map, barrier, at, sizeof...(coordinates));
+}
+template <class... Coordinates>
+DEVICE void bulk_store(const void* from, const TensorMap* map, Coordinates... coordinates) {
+  const int at[] = {int(coordinates)...};
+  simulator::machine.bulk_store(from, map, at, sizeof...(coordinates));
+}
+DEVICE void bulk_commit() { simulator::machine.bulk_commit(); }
+template <int Leave>
+DEVICE void bulk_wait() {
+  simulator::machine.bulk_wait(Leave);
+}
+
+DEVICE void store_matrices(void* row, const void* registers) {
+  simulator::machine.store_matrices(row, registers);
+}
+
+DEVICE u64 matrix_descriptor(const void* start, u64 fields) {
+  return fields | (shared_address(start) & 0x3FFFF) >> 4;
+}
+DEVICE void wgmma_fence() { simulator::machine.wgmma_fence(); }
+DEVICE void wgmma_commit() { simulator::machine.wgmma_commit(); }
+template <int Leave>
+DEVICE void wgmma_wait() {
+  simulator::machine.wgmma_wait(Leave);
+}
+template <int N, class T>
+DEVICE void pin(T* registers) {
+  asm volatile("" ::"r"(registers) : "memory");
+}
+
+namespace simulator {
+constexpr MmaInput input_of(f16) { return MmaInput::F16; }
+constexpr MmaInput input_of(bf16) { return MmaInput::BF16; }
+constexpr MmaInput input_of(float) { return MmaInput::TF32; }
+}  // namespace simulator
+
+template <class T, int N, int TransposeA, int TransposeB>
+DEVICE void wgmma(float* d, u64 a, u64 b, bool accumulate) {
+  const simulator::WgmmaCall call{
+      simulator::input_of(T{}), N, TransposeA != 0, TransposeB != 0, accumulate, d, nullptr, a, b};
+  simulator::machine.wgmma(&call);
+}
+template <class T, int N, int TransposeA, int TransposeB>
+DEVICE void wgmma(float* d, const T* a, u64 b, bool accumulate) {
+  const simulator::WgmmaCall call{
+      simulator::input_of(T{}), N, TransposeA != 0, TransposeB != 0, accumulate, d, a, 0, b};
+  simulator::machine.wgmma(&call);
+}

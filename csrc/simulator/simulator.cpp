@@ -1,0 +1,157 @@
+#include "csrc/simulator/simulator.h"
+
+#include <algorithm>
+#include <bit>
+#include <charconv>
+#include <cstdlib>
+#include <limits>
+#include <mutex>
+#include <numeric>
+
+#include "csrc/simulator/block.h"
+#include "csrc/simulator/fiber.h"
+#include "csrc/simulator/host_library.h"
+#include "csrc/simulator/tensor_map.h"
+
+namespace tile {
+namespace {
+
+constexpr int64_t kMaxSharedBytes = int64_t{227} * 1024;
+constexpr int64_t kRegisterFile = 65536;
+
+// Adds the two functions through which the simulator enters the kernel.
+std::string with_entries(const GpuKernel& kernel) {
+  std::vector<std::string> arguments;
+  const auto add = [&](size_t bytes) {
+    arguments.push_back(cat("simulator::Argument<", bytes, ">{at[", arguments.size(), "]}"));
+  };
+  for (const Type& param : kernel.params) {
+    add(param.kind == TypeKind::Pointer ? sizeof(void*) : bytes_of(param.dtype));
+  }
+  for (size_t i = 0; i < kernel.tensor_maps.size(); ++i) add(sizeof(sim::TensorMap));
+  return cat(
+      kernel.source, "\nstatic_assert(simulator_thread_bound >= ", kernel.threads,
+      ", \"the launch has more threads than KERNEL allows\");\n",
+      "ENTRY simulator_bind(const simulator::Machine* table) { simulator::machine = *table; }\n",
+      "ENTRY simulator_run(const void* const* at) { ", kernel.name, "(", join(arguments, ", "),
+      "); }\n");
+}
+
+uint64_t seed_from_environment() {
+  const char* value = std::getenv("TILE_SIM_SEED");
+  if (value == nullptr || *value == '\0') return 0;
+  const std::string_view text = value;
+  uint64_t seed = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), seed);
+  if (error != std::errc{} || end != text.end()) {
+    throw UserError("InvalidConfig", cat("TILE_SIM_SEED is '", text, "', not a whole number"));
+  }
+  return seed;
+}
+
+void check_resources(const GpuKernel& kernel) {
+  if (kernel.threads < 1 || kernel.threads > sim::kMaxThreads) {
+    sim::fault("a block cannot have ", kernel.threads, " threads");
+  }
+  if (kernel.shared_bytes < 0 || kernel.shared_bytes > kMaxSharedBytes) {
+    sim::fault("a block cannot have ", kernel.shared_bytes, " bytes of shared memory");
+  }
+  if (kernel.registers * kernel.threads > kRegisterFile) {
+    sim::fault(kernel.threads, " threads cannot have ", kernel.registers, " registers each");
+  }
+}
+
+// The kernel's parameters, as the C types that it takes.
+class Parameters {
+ public:
+  Parameters(const GpuKernel& kernel, std::span<const Scalar> arguments,
+             std::span<const Scalar> slots)
+      : scalars_(arguments.begin(), arguments.end()) {
+    static_assert(std::endian::native == std::endian::little, "narrow values are the low bytes");
+    for (size_t i = 0; i < scalars_.size(); ++i) {
+      if (kernel.params[i] == Type::scalar(DType::F32)) {
+        scalars_[i].bits = std::bit_cast<uint32_t>(static_cast<float>(scalars_[i].as_float()));
+      }
+      addresses_.push_back(&scalars_[i]);
+    }
+    maps_.reserve(kernel.tensor_maps.size());
+    for (const TensorMapSpec& spec : kernel.tensor_maps) {
+      addresses_.push_back(&maps_.emplace_back(sim::encode(spec, arguments, slots)));
+    }
+  }
+
+  const void* const* addresses() const { return addresses_.data(); }
+
+ private:
+  std::vector<Scalar> scalars_;
+  std::vector<sim::TensorMap> maps_;
+  std::vector<const void*> addresses_;
+};
+
+class SimulatedKernel final : public Executable {
+ public:
+  explicit SimulatedKernel(GpuKernel kernel)
+      : kernel_(std::move(kernel)),
+        library_(with_entries(kernel_)),
+        bind_(reinterpret_cast<decltype(bind_)>(library_.symbol("simulator_bind"))),
+        run_(reinterpret_cast<decltype(run_)>(library_.symbol("simulator_run"))) {}
+
+  void launch(std::span<const Scalar> arguments) const override { launch_within(arguments, {}); }
+  bool checks_bounds() const override { return true; }
+
+  void launch_within(std::span<const Scalar> arguments,
+                     std::span<const MemoryRange> tensors) const override {
+    TILE_CHECK(arguments.size() == kernel_.params.size(), "wrong number of arguments");
+    const uint64_t seed = seed_from_environment();
+    try {
+      run_grid(arguments, tensors, seed);
+    } catch (const SimulatorFault& error) {
+      sim::fault("in the simulated kernel ", kernel_.name, " (TILE_SIM_SEED=", seed, "), ",
+                 error.what());
+    }
+  }
+
+ private:
+  void run_grid(std::span<const Scalar> arguments, std::span<const MemoryRange> tensors,
+                uint64_t seed) const {
+    check_resources(kernel_);
+    std::vector<Scalar> slots(kernel_.host.steps.size());
+    kernel_.host.run(arguments, slots);
+    int64_t blocks = slots.at(kernel_.blocks).as_int();
+    // With few blocks, each takes several tiles and its rings wrap from one to the next.
+    if (kernel_.persistent) blocks = std::min(blocks, 2 + static_cast<int64_t>(seed % 2));
+    if (blocks <= 0) return;
+    if (blocks > std::numeric_limits<int>::max()) sim::fault("the grid has ", blocks, " blocks");
+
+    const Parameters parameters(kernel_, arguments, slots);
+    sim::Launch launch{kernel_, static_cast<int>(blocks), sim::GlobalMemory(tensors),
+                       std::mt19937_64(seed), [&] { run_(parameters.addresses()); }};
+    std::vector<int> order(blocks);
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::shuffle(order, launch.random);
+
+    static std::mutex one_launch;
+    const std::scoped_lock lock(one_launch);
+    bind_(&sim::machine());
+    for (const int index : order) {
+      try {
+        sim::run_block(launch, index);
+      } catch (const SimulatorFault& error) {
+        sim::fault("block ", index, ": ", error.what());
+      }
+    }
+  }
+
+  GpuKernel kernel_;
+  sim::HostLibrary library_;
+  void (*bind_)(const sim::Machine*);
+  void (*run_)(const void* const*);
+};
+
+}  // namespace
+
+std::unique_ptr<Executable> compile_for_simulator(GpuKernel kernel) {
+  return std::make_unique<SimulatedKernel>(std::move(kernel));
+}
+
+}  // namespace tile

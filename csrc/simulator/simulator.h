@@ -1,0 +1,15 @@
+#pragma once
+
+#include <memory>
+
+#include "codegen/targets/gpu_kernel.h"
+#include "csrc/executable.h"
+#include "csrc/simulator/fault.h"
+
+namespace tile {
+
+// Compiles a kernel's source for the host. A launch takes CPU memory, runs to its end on the
+// calling thread, and throws SimulatorFault for what would go wrong on the device.
+std::unique_ptr<Executable> compile_for_simulator(GpuKernel kernel);
+
+}  // namespace tile

@@ -1,0 +1,127 @@
+#include <cmath>
+#include <numeric>
+
+#include "tests/simulator/simulator_testing.h"
+
+namespace tile {
+namespace {
+
+using testing::HasSubstr;
+
+TEST(BulkCopy, ALoadSwizzlesAndFillsWithZeros) {
+  constexpr int kRows = 6;
+  constexpr int kColumns = 77;
+  std::vector<uint16_t> in(size_t{kRows} * 80);
+  std::vector<uint16_t> out(size_t{8} * 64);
+  std::iota(in.begin(), in.end(), 1);
+  TestKernel test(1, 1032);
+  test.map(test.tensor("u16* in", in), DType::BF16, {kColumns, kRows}, {80}, {64, 8}, 128);
+  test.tensor("u16* out", out);
+  test.run(R"(u64* full = (u64*)(shared + 1024);
+              barrier_init(full, 1);
+              barrier_expect(full, 1024);
+              bulk_load(shared, &map0, full, 24, -1);
+              barrier_wait(full, 0);
+              for (int i = 0; i < 512; ++i) write_global(out + i, ((u16*)shared)[i]);)");
+  for (int r = 0; r < 8; ++r) {
+    for (int c = 0; c < 64; ++c) {
+      const bool inside = r >= 1 && r <= kRows && 24 + c < kColumns;
+      ASSERT_EQ(out[64 * r + 8 * (c / 8 ^ r) + c % 8], inside ? in[(r - 1) * 80 + 24 + c] : 0);
+    }
+  }
+}
+
+TEST(BulkCopy, AStoreOfMatricesIsClippedToTheTensor) {
+  std::vector<uint16_t> out(size_t{2} * 8 * 32);
+  TestKernel test(32, 512);
+  test.map(test.tensor("u16* out", out), DType::F16, {29, 7, 2}, {32, 256}, {32, 8, 1}, 0);
+  test.run(R"(u16 pairs[8];
+              for (int i = 0; i < 8; ++i) pairs[i] = 100 * (t / 4) + 8 * (i / 2) + 2 * (t % 4) + i % 2;
+              store_matrices(shared + 64 * (t % 8) + 16 * (t / 8), pairs);
+              async_proxy_fence();
+              sync_warp();
+              if (t == 0) bulk_store(shared, &map0, 0, 0, 1), bulk_commit(), bulk_wait<0>();)");
+  for (int i = 0; i < 512; ++i) {
+    const int row = i / 32 - 8;
+    const int column = i % 32;
+    ASSERT_EQ(out[i], row >= 0 && row < 7 && column < 29 ? 100 * row + column : 0);
+  }
+}
+
+class BulkMistakes : public testing::Test {
+ protected:
+  BulkMistakes() { test.map(test.tensor("float* data", data), DType::F32, {8}, {}, {4}, 0); }
+
+  // Doubles the first element into the fifth.
+  std::string fault(int mistake) {
+    return test.with(mistake).fault(R"(
+      u64* full = (u64*)(shared + 128);
+      float* tile = (float*)shared;
+      barrier_init(full, 1);
+      barrier_expect(full, mistake == 1 ? 32 : 16);
+      *tile = 5;
+      bulk_load(shared + (mistake == 2 ? 16 : mistake == 3 ? 256 : 0), &map0, full, mistake == 4);
+      if (mistake == 5) return;
+      const float early = *tile;
+      barrier_wait(full, 0);
+      *tile = 2 * (mistake == 6 ? early : *tile);
+      if (mistake != 7) async_proxy_fence();
+      bulk_store(tile, &map0, mistake == 8 ? -4 : 4);
+      if (mistake != 9) bulk_commit();
+      if (mistake == 10) *tile = -1;
+      if (mistake == 11) bulk_wait<1>(); else bulk_wait<0>();)");
+  }
+
+  std::vector<float> data = std::vector<float>(8, 1);
+  MistakenKernel test{1, 136};
+};
+
+TEST_F(BulkMistakes, CopiesFinishLate) {
+  EXPECT_EQ(fault(0), "no fault");
+  EXPECT_EQ(data[4], 2);
+  EXPECT_EQ(fault(6), "no fault");
+  EXPECT_TRUE(std::isnan(data[4]));
+  EXPECT_EQ(fault(10), "no fault");
+  EXPECT_EQ(data[4], -1);
+}
+
+TEST_F(BulkMistakes, AreReported) {
+  EXPECT_THAT(fault(1), HasSubstr("deadlock"));
+  EXPECT_THAT(fault(2), HasSubstr("misaligned: it needs 128"));
+  EXPECT_THAT(fault(3), HasSubstr("out of bounds, at offset 256 of shared memory"));
+  EXPECT_THAT(fault(4), HasSubstr("inner coordinate 1"));
+  EXPECT_THAT(fault(5), HasSubstr("exits with a bulk load pending"));
+  EXPECT_THAT(fault(7), HasSubstr("no async_proxy_fence"));
+  EXPECT_THAT(fault(8), HasSubstr("negative coordinate"));
+  EXPECT_THAT(fault(9), HasSubstr("exits with a bulk store pending"));
+  EXPECT_THAT(fault(11), HasSubstr("exits with a bulk store pending"));
+}
+
+TEST_F(BulkMistakes, AMapLargerThanItsTensorIsReported) {
+  data.resize(4);
+  test = MistakenKernel(1, 136);
+  test.map(test.tensor("float* data", data), DType::F32, {8}, {}, {4}, 0);
+  EXPECT_THAT(fault(0), HasSubstr("out of bounds, at offset 16 of tensor 0"));
+}
+
+TEST(TensorMap, FollowsTheDriversRules) {
+  std::vector<float> data(64);
+  const auto fault = [&](const Ints& sizes, int64_t stride, const Ints& box, int swizzle,
+                         int offset = 0) {
+    TestKernel test(1);
+    test.map(test.tensor("float* data", data), DType::F32, sizes, {stride}, box, swizzle);
+    test.arguments[0].bits += offset;
+    return test.fault("");
+  };
+  EXPECT_EQ(fault({8, 8}, 8, {8, 8}, 32), "no fault");
+  EXPECT_THAT(fault({8, 8}, 8, {8, 8}, 0, 4), HasSubstr("the address"));
+  EXPECT_THAT(fault({8, 8}, 9, {8, 8}, 0), HasSubstr("a stride of 36 bytes"));
+  EXPECT_THAT(fault({8, 8}, -8, {8, 8}, 0), HasSubstr("a stride of -32 bytes"));
+  EXPECT_THAT(fault({8, int64_t{1} << 33}, 8, {8, 8}, 0), HasSubstr("over 2^32"));
+  EXPECT_THAT(fault({8, 8}, 8, {8, 257}, 0), HasSubstr("outside 1 to 256"));
+  EXPECT_THAT(fault({8, 8}, 8, {6, 8}, 0), HasSubstr("24 bytes, not a multiple of 16"));
+  EXPECT_THAT(fault({8, 8}, 8, {16, 8}, 32), HasSubstr("64 bytes, and the swizzle 32"));
+}
+
+}  // namespace
+}  // namespace tile

@@ -1,0 +1,76 @@
+"""Ref-eager: a spec runs as ordinary Python and PyTorch, one tile after another.
+
+The user's own function object runs, so prints, breakpoints and tracebacks land on its lines. A
+`RefMode` answers the functions of the language, and a `TorchOps` gives PyTorch's functions their
+meaning on the device.
+"""
+
+from __future__ import annotations
+
+import os
+import traceback
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+from .. import _mode, exc, language
+from .mode import RefMode
+from .slots import Slots
+from .torch_ops import TorchOps
+
+if TYPE_CHECKING:
+    from .._settings import Settings
+    from .._source import KernelSource
+
+_NOT_THE_USERS = (
+    os.path.dirname(__file__) + os.sep,
+    os.path.dirname(language.__file__) + os.sep,
+    os.path.dirname(torch.__file__) + os.sep,
+    _mode.__file__,
+)
+
+
+def run(
+    source: KernelSource,
+    args: Sequence[object],
+    settings: Settings,
+    config: Mapping[str, Any] | None,
+) -> Any:
+    """Calls the kernel. With no config, an axis is one piece unless its block size is given."""
+    args = [arg.value if isinstance(arg, language.constexpr) else arg for arg in args]
+    leaves = tree_leaves(args)
+    mode = RefMode(
+        Slots(source, config), _device_of(leaves), settings.index_dtype or _index_dtype(leaves)
+    )
+    positional = source.fn.__code__.co_argcount
+    keywords = [arg.arg for arg in source.tree.args.kwonlyargs]
+    try:
+        with torch.no_grad(), torch._C._EnableTorchFunction(), _mode.activate(mode), TorchOps(mode):
+            return source.fn(
+                *args[:positional], **dict(zip(keywords, args[positional:], strict=True))
+            )
+    except exc.Base as error:
+        for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+            if not frame.f_code.co_filename.startswith(_NOT_THE_USERS):
+                error.at(frame.f_code.co_filename, line)
+        raise
+
+
+def _device_of(leaves: list[object]) -> torch.device:
+    for leaf in leaves:
+        if isinstance(leaf, torch.Tensor):
+            return leaf.device
+        if isinstance(leaf, torch.device):
+            return leaf
+    raise exc.NoTensorArgs("A kernel needs a tensor or a device among its arguments.")
+
+
+def _index_dtype(leaves: list[object]) -> torch.dtype:
+    def reach(tensor: torch.Tensor) -> int:
+        steps = zip(tensor.shape, tensor.stride(), strict=True)
+        return max(tensor.numel(), sum((size - 1) * stride for size, stride in steps))
+
+    is_wide = any(isinstance(leaf, torch.Tensor) and reach(leaf) >= 2**31 for leaf in leaves)
+    return torch.int64 if is_wide else torch.int32

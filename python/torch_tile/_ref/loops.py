@@ -1,0 +1,126 @@
+"""The iterations of `tile`, `grid` and `jagged_tile`, in row-major order."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import exc
+from .slots import Slots
+from .tiles import BlockSize, RefTile, RunTimeInt
+from .values import Axis, axes_of, fill_padding, plain_torch
+
+
+class Loops:
+    def __init__(self, slots: Slots, device: torch.device, index_dtype: torch.dtype) -> None:
+        self.slots = slots
+        self.device = device
+        self.index_dtype = index_dtype
+        self.depth = 0
+
+    def tile(self, begin_or_end: Any, end_or_none: Any, block_size: Any) -> Iterator[Any]:
+        spans = _read_spans(begin_or_end, end_or_none)
+        positions = itertools.count()
+        widths = [
+            self._tuned(next(positions), len(span)) if given is None else _given(given)
+            for span, given in zip(spans, _for_each_axis(block_size, len(spans)), strict=True)
+        ]
+        return self._run(self._tiles(spans, widths), whole=_is_sequence(begin_or_end))
+
+    def grid(self, begin_or_end: Any, end_or_none: Any, step: Any) -> Iterator[Any]:
+        spans = _read_spans(begin_or_end, end_or_none)
+        steps = [1 if s is None else _read_int(s) for s in _for_each_axis(step, len(spans))]
+        ranges = [range(span.start, span.stop, s) for span, s in zip(spans, steps, strict=True)]
+        points = itertools.product(*(map(RunTimeInt, indices) for indices in ranges))
+        return self._run(points, whole=_is_sequence(begin_or_end))
+
+    @plain_torch
+    def jagged_tile(self, lengths: Tensor) -> Iterator[Any]:
+        parents = tuple(axis for axis in axes_of(lengths) if axis is not None and axis.is_running)
+        if lengths.ndim == 0 or len(parents) != lengths.ndim:
+            raise exc.InvalidJaggedTileUsage("Each axis of the lengths must be an enclosing tile.")
+        lengths = fill_padding(lengths, 0)
+        span = range(int(lengths.max()))
+        width = self._tuned(0, len(span))
+        width.axis.parents = parents
+        return self._run(self._tiles([span], [width], lengths), whole=False)
+
+    def _tuned(self, position: int, extent: int) -> BlockSize:
+        return BlockSize(self.slots.block_size(position) or max(extent, 1), Axis())
+
+    def _run(self, points: Iterator[tuple[Any, ...]], whole: bool) -> Iterator[Any]:
+        self.depth += 1
+        try:
+            for point in points:
+                yield point if whole else point[0]
+        finally:
+            self.depth -= 1
+
+    def _tiles(
+        self, spans: list[range], widths: list[BlockSize], lengths: Tensor | None = None
+    ) -> Iterator[tuple[RefTile, ...]]:
+        for width in widths:
+            if width.axis.is_running:
+                raise exc.NestedDeviceLoopsConflict(
+                    "Loops that share a registered block size cannot nest."
+                )
+            width.axis.is_running = True
+        for tiles in itertools.product(*map(self._cut, spans, widths)):
+            for tile in tiles:
+                tile.axis.mask = _mask_of(tile, lengths)
+            yield tiles
+        for width in widths:
+            width.axis.is_running, width.axis.mask = False, None
+
+    def _cut(self, span: range, width: BlockSize) -> list[RefTile]:
+        loop = range(span.start, span.stop, width)
+        return [
+            RefTile(loop, RunTimeInt(begin), width, self.index_dtype, self.device) for begin in loop
+        ]
+
+
+@plain_torch
+def _mask_of(tile: RefTile, lengths: Tensor | None) -> Tensor | None:
+    if lengths is not None:
+        return tile.index < lengths.unsqueeze(-1)
+    return None if tile.end - tile.begin == tile.block_size else tile.index < tile.end
+
+
+def _given(block_size: Any) -> BlockSize:
+    if isinstance(block_size, BlockSize) and block_size.axis.is_registered:
+        return block_size
+    width = _read_int(block_size)
+    if width < 1:
+        raise exc.InvalidAPIUsage(f"A block size must be positive, but this one is {width}.")
+    return BlockSize(width, Axis())
+
+
+def _is_sequence(value: object) -> bool:
+    return isinstance(value, list | tuple)
+
+
+def _for_each_axis(value: Any, rank: int) -> Sequence[Any]:
+    if not _is_sequence(value):
+        return [value] * rank
+    if len(value) != rank:
+        raise exc.InvalidAPIUsage(f"The loop has {rank} axes, but {len(value)} values are given.")
+    return list(value)
+
+
+def _read_spans(begin_or_end: Any, end_or_none: Any) -> list[range]:
+    rank = len(begin_or_end) if _is_sequence(begin_or_end) else 1
+    bounds = (0, begin_or_end) if end_or_none is None else (begin_or_end, end_or_none)
+    begins, ends = (map(_read_int, _for_each_axis(bound, rank)) for bound in bounds)
+    return list(map(range, begins, ends))
+
+
+@plain_torch
+def _read_int(value: Any) -> int:
+    if isinstance(value, RefTile):
+        raise exc.TileOfTile("To subdivide a tile, pass its .begin and .end.")
+    return operator.index(value)

@@ -1,0 +1,186 @@
+"""The functions of the language, as ref-eager answers them."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import exc
+from .._mode import Mode
+from . import memory, philox, products, reductions
+from .loops import Loops
+from .slots import Slots
+from .tiles import BlockSize, RefTile, read_shape
+from .values import (
+    Axis,
+    as_tensor,
+    axes_of,
+    broadcast_axes,
+    fill_padding,
+    make_value,
+    plain_torch,
+)
+
+_Method = Callable[..., Any]
+
+
+def _device_only(method: _Method) -> _Method:
+    plain = plain_torch(method)
+
+    @functools.wraps(method)
+    def checked(self: RefMode, *args: object) -> Any:
+        if not self.on_device:
+            raise exc.DeviceAPIOnHost("This function works only inside a tile or grid loop.")
+        return plain(self, *args)
+
+    return checked
+
+
+def _host_only(method: _Method) -> _Method:
+    @functools.wraps(method)
+    def checked(self: RefMode, *args: object) -> Any:
+        if self.on_device:
+            raise exc.NotAllowedOnDevice(f"hl.{method.__name__} belongs outside the device loops.")
+        return method(self, *args)
+
+    return checked
+
+
+def _forward_to(function: _Method) -> _Method:
+    return _device_only(lambda _, *args: function(*args))
+
+
+def _atomic(update: Callable[..., Tensor]) -> _Method:
+    return _forward_to(
+        lambda target, index, *rest: memory.atomic(update, target, index, [*rest[:-1]], rest[-1])
+    )
+
+
+class RefMode(Mode):
+    def __init__(self, slots: Slots, device: torch.device, index_dtype: torch.dtype) -> None:
+        self._slots = slots
+        self._loops = Loops(slots, device, index_dtype)
+        self._device = device
+        self._index_dtype = index_dtype
+        self.tile = self._loops.tile
+        self.grid = self._loops.grid
+
+    @property
+    def on_device(self) -> bool:
+        return self._loops.depth > 0
+
+    # ---- Host ----
+
+    @_host_only
+    def barrier(self) -> None:
+        """The loops already run one after another."""
+
+    @_host_only
+    def specialize(self, value: Any) -> Any:
+        return value
+
+    @_host_only
+    def register_block_size(self, min_or_max: int, max_or_none: int | None) -> int:
+        widest = max(1, min_or_max, max_or_none or 0)
+        width = self._slots.block_size(0) or 1 << (widest - 1).bit_length()
+        return BlockSize(width, Axis(is_registered=True))
+
+    @_host_only
+    def register_tunable(self, name: str, fragment: Any) -> Any:
+        config = self._slots.config
+        return config[name] if name in config else fragment.default()
+
+    # ---- Loops ----
+
+    def static_range(self, begin_or_end: int, end_or_none: int | None, step: int) -> range:
+        if end_or_none is None:
+            return range(0, begin_or_end, step)
+        return range(begin_or_end, end_or_none, step)
+
+    @_device_only
+    def jagged_tile(self, lengths: Tensor) -> Iterator[Any]:
+        return self._loops.jagged_tile(lengths)
+
+    # ---- Memory ----
+
+    load = _forward_to(lambda tensor, index, mask, _policy: memory.load(tensor, index, mask))
+    store = _forward_to(memory.store)
+    atomic_add = _atomic(torch.add)
+    atomic_and = _atomic(torch.bitwise_and)
+    atomic_or = _atomic(torch.bitwise_or)
+    atomic_xor = _atomic(torch.bitwise_xor)
+    atomic_min = _atomic(torch.minimum)
+    atomic_max = _atomic(torch.maximum)
+    atomic_xchg = _atomic(lambda _old, value: value)
+    atomic_cas = _atomic(lambda old, expected, value: torch.where(old == expected, value, old))
+
+    # ---- Values ----
+
+    dot = _forward_to(products.dot)
+    reduce = _forward_to(reductions.fold)
+    associative_scan = _forward_to(reductions.scan)
+    cumsum = _forward_to(functools.partial(reductions.cumulate, "cumsum"))
+    cumprod = _forward_to(functools.partial(reductions.cumulate, "cumprod"))
+
+    def zeros(self, shape: Sequence[object], dtype: torch.dtype, device: object) -> Any:
+        return self.full(shape, 0, dtype, device)
+
+    @_device_only
+    def full(self, shape: Sequence[object], value: Any, dtype: torch.dtype, _: object) -> Tensor:
+        sizes, axes = read_shape(shape)
+        result = torch.empty(sizes, dtype=dtype, device=self._device)
+        return make_value(result.copy_(as_tensor(value, result)), axes)
+
+    @_device_only
+    def arange(self, args: Sequence[Any], dtype: torch.dtype | None, _: object) -> Tensor:
+        sizes, axes = read_shape(args)
+        result = torch.arange(*sizes, dtype=dtype or self._index_dtype, device=self._device)
+        return make_value(result, axes if len(args) == 1 else None)
+
+    @_device_only
+    def split(self, tensor: Tensor) -> tuple[Tensor, ...]:
+        if tensor.shape[-1:] != (2,):
+            raise exc.ShapeMismatch(
+                f"hl.split needs a last axis of size 2, but the shape is {list(tensor.shape)}."
+            )
+        return tuple(make_value(half, axes_of(tensor)[:-1]) for half in tensor.unbind(-1))
+
+    @_device_only
+    def join(self, tensor0: Tensor, tensor1: Tensor) -> Tensor:
+        result = torch.stack(torch.broadcast_tensors(tensor0, tensor1), -1)
+        return make_value(result, [*broadcast_axes(result.shape[:-1], [tensor0, tensor1]), None])
+
+    @_device_only
+    def rand(self, shape: Sequence[object], seed: Any, _: object, offsets: Tensor | None) -> Tensor:
+        counter = self._positions(shape) if offsets is None else offsets
+        word = philox.words(operator.index(seed), counter)[0]
+        return make_value(philox.uniform(word), axes_of(counter))
+
+    def _positions(self, shape: Sequence[object]) -> Tensor:
+        """Each lane's row-major position in the whole extent of its loops."""
+        sizes, axes = read_shape(shape)
+        positions = torch.zeros([], dtype=torch.int64, device=self._device)
+        for entry, size in zip(shape, sizes, strict=True):
+            begin, extent = (
+                (entry.begin, entry.loop.stop) if isinstance(entry, RefTile) else (0, size)
+            )
+            lanes = begin + torch.arange(size, device=self._device)
+            positions = positions.unsqueeze(-1) * extent + lanes
+        return make_value(positions, axes)
+
+    # ---- Debugging ----
+
+    @_device_only
+    def device_print(self, prefix: str, values: Sequence[object]) -> None:
+        print(prefix, *values)
+
+    @_device_only
+    def device_assert(self, condition: Tensor | bool, message: str) -> None:
+        holds = fill_padding(condition, 1).all() if isinstance(condition, Tensor) else condition
+        if not holds:
+            raise exc.DeviceAssertionError(message or "A device assertion failed.")

@@ -1,0 +1,71 @@
+"""Matrix products. Padding counts as zero, and sums are kept in at least fp32."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import exc
+from .values import axes_of, broadcast_axes, fill_padding, make_value, widen
+
+
+def dot(mat1: Tensor, mat2: Tensor, acc: Tensor | None, out_dtype: torch.dtype | None) -> Tensor:
+    if mat1.ndim < 2 or mat2.ndim < 2:
+        raise exc.RankMismatch(f"hl.dot takes matrices, not ranks {mat1.ndim} and {mat2.ndim}.")
+    product = _product(mat1, mat2)
+    result = product.to(out_dtype or product.dtype)
+    if acc is None:
+        return make_value(result, axes_of(product))
+    if acc.shape != product.shape:
+        raise exc.ShapeMismatch(
+            f"The product has shape {list(product.shape)}, but acc has {list(acc.shape)}."
+        )
+    return make_value((acc + result).to(acc.dtype), broadcast_axes(acc.shape, [product, acc]))
+
+
+def matmul(input: Tensor, other: Tensor, out_dtype: torch.dtype | None = None) -> Tensor:
+    product = _product(input, other)
+    dtype = out_dtype or torch.promote_types(input.dtype, other.dtype)
+    return make_value(product.to(dtype), axes_of(product))
+
+
+def addmm(acc: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
+    product = _product(mat1, mat2)
+    # As in PyTorch, a beta of 0 hides even NaN.
+    result = product * alpha if beta == 0 else product * alpha + widen(acc) * beta
+    return make_value(result.to(acc.dtype), broadcast_axes(result.shape, [product, acc]))
+
+
+def _product(mat1: Tensor, mat2: Tensor) -> Tensor:
+    left, right = (
+        fill_padding(make_value(widen(operand), axes_of(operand)), 0) for operand in (mat1, mat2)
+    )
+    if left.size(-1) != right.size(max(right.ndim - 2, 0)):
+        raise exc.ShapeMismatch(
+            f"Shapes {list(left.shape)} and {list(right.shape)} cannot be multiplied."
+        )
+    dtype = torch.promote_types(left.dtype, right.dtype)
+    with torch.autocast(left.device.type, enabled=False):
+        if dtype.is_floating_point:
+            result = left.to(dtype) @ right.to(dtype)
+        else:  # A GPU has no general integer product.
+            exact = left.cpu().long() @ right.cpu().long()
+            result = exact.to(left.device, torch.promote_types(dtype, torch.int32))
+    own = axes_of(mat1)[-2:-1] + (axes_of(mat2)[-1:] if mat2.ndim > 1 else ())
+    batches = [
+        make_value(m.new_empty(m.shape[:-2]), axes_of(m)[:-2]) for m in (mat1, mat2) if m.ndim > 2
+    ]
+    return make_value(result, broadcast_axes(result.shape[: result.ndim - len(own)], batches) + own)
+
+
+RULES = {
+    "mm": matmul,
+    "bmm": matmul,
+    "matmul": matmul,
+    "dot": matmul,
+    "__matmul__": matmul,
+    "addmm": addmm,
+    "baddbmm": addmm,
+}

@@ -1,0 +1,179 @@
+"""Functions that move, add or drop dimensions, and what they do to the axes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import exc
+from .calls import Call, with_axes
+from .tiles import BlockSize, read_shape
+from .values import Axes, Axis, axes_of, broadcast_axes, fill_padding, live_lanes, make_value
+
+
+def subscript(value: Tensor, index: Any) -> Tensor:
+    entries = list(index) if isinstance(index, tuple | list) else [index]
+    kept = sum(entry is not None and entry is not ... for entry in entries)
+    if kept > value.ndim:
+        raise exc.RankMismatch(f"The value has {value.ndim} dimensions, but {kept} are indexed.")
+    old = iter(axes_of(value))
+    axes: list[Axis | None] = []
+    for entry in entries:
+        if entry is None:
+            axes.append(None)
+        elif entry is ...:
+            axes += [next(old) for _ in range(value.ndim - kept)]
+        elif isinstance(entry, slice) and entry == slice(None):
+            axes.append(next(old))
+        else:
+            raise exc.InvalidIndexingType(
+                "The subscript of a device value holds only None and `:`."
+            )
+    return make_value(value[tuple(entries)], [*axes, *old])
+
+
+def _size(call: Call) -> Any:
+    value = call.input
+    sizes = [
+        size if axis is None else BlockSize(size, axis)
+        for size, axis in zip(value.shape, axes_of(value), strict=True)
+    ]
+    dim = call.argument(1, "dim")
+    return torch.Size(sizes) if dim is None else sizes[dim]
+
+
+def _permute(call: Call) -> Tensor:
+    axes = axes_of(call.input)
+    # The sizes of a probe say where each dimension went.
+    probe = call.run_on(torch.empty(list(range(len(axes))), device="meta"))
+    return make_value(call.run(), [axes[dim] for dim in probe.shape])
+
+
+def _unsqueeze(call: Call) -> Tensor:
+    result = call.run()
+    return make_value(result, _insert(axes_of(call.input), call.argument(1, "dim")))
+
+
+def _insert(axes: Axes, dim: int) -> Axes:
+    dim %= len(axes) + 1
+    return (*axes[:dim], None, *axes[dim:])
+
+
+def _squeeze(call: Call) -> Tensor:
+    value, result = call.input, call.run()
+    asked = range(value.ndim) if call.argument(1, "dim") is None else call.sequence(1, "dim")
+    dropped = {dim % value.ndim for dim in asked if value.ndim > 0 and value.size(dim) == 1}
+    return make_value(result, [a for dim, a in enumerate(axes_of(value)) if dim not in dropped])
+
+
+def _asked_axes(call: Call, rank: int) -> Axes:
+    """The axes that the tiles, block sizes or other value among the arguments ask for."""
+    if call.name.endswith("_as"):
+        return axes_of(call.argument(1, "other"))
+    if call.name in ("flatten", "unflatten") or isinstance(call.argument(1, "dtype"), torch.dtype):
+        return (None,) * rank
+    return read_shape(call.sequence(1, "shape" if "shape" in call.kwargs else "size"))[1]
+
+
+def _expand(call: Call) -> Tensor:
+    result = call.run()
+    asked = make_value(result, _asked_axes(call, result.ndim))
+    return make_value(result, broadcast_axes(result.shape, [call.input, asked]))
+
+
+def _reshape(call: Call) -> Tensor:
+    value = call.input
+    result = call.run_on(value.contiguous())
+    axes = list(_asked_axes(call, result.ndim))
+    if value.itemsize != result.itemsize:
+        return make_value(result, _with_constant_length(value, -1, call.name))
+    for old, new in _matching_runs(value.shape, result.shape):
+        if len(old) == 1 and len(new) == 1:
+            axes[new[0]] = axes_of(value)[old[0]] or axes[new[0]]
+        elif (live := live_lanes(axes_of(value), old)) is not None:
+            shape = [value.size(dim) if dim in old else 1 for dim in range(value.ndim)]
+            masks = _factor(live, shape, [result.size(dim) for dim in new])
+            for dim, mask in zip(new, masks, strict=True):
+                axes[dim] = Axis(is_running=True, mask=mask)
+    return make_value(result, axes)
+
+
+def _matching_runs(old: Sequence[int], new: Sequence[int]) -> Iterator[tuple[range, range]]:
+    """The shortest runs of dimensions that hold the same lanes before and after a reshape."""
+    i = j = 0
+    while i < len(old) and j < len(new) and 0 not in old:
+        if (old[i] == 1) != (new[j] == 1):
+            i, j = i + (old[i] == 1), j + (new[j] == 1)
+            continue
+        i_end, j_end = i + 1, j + 1
+        while (left := math.prod(old[i:i_end])) != (right := math.prod(new[j:j_end])):
+            i_end, j_end = i_end + (left < right), j_end + (right < left)
+        yield range(i, i_end), range(j, j_end)
+        i, j = i_end, j_end
+
+
+def _factor(live: Tensor, old_shape: list[int], new_shape: list[int]) -> list[Tensor]:
+    """One mask for each new dimension, such that together they are `live`."""
+    if all(size <= old for size, old in zip(live.shape, old_shape, strict=True)):
+        lanes = live.expand(old_shape).reshape(new_shape)
+        masks = [lanes.movedim(dim, 0).reshape(n, -1).any(1) for dim, n in enumerate(new_shape)]
+        if math.prod(int(mask.sum()) for mask in masks) == int(lanes.sum()):
+            return masks
+    raise exc.UnsupportedOperation("This reshape would mix a tile's padding with its live lanes.")
+
+
+def _with_constant_length(value: Tensor, dim: int, name: str) -> Axes:
+    if live_lanes(axes_of(value), [dim]) is not None:
+        raise exc.UnsupportedOperation(f"{name} cannot work along an axis that has padding.")
+    axes = list(axes_of(value))
+    axes[dim] = None
+    return tuple(axes)
+
+
+def _stack(call: Call) -> Tensor:
+    result, parts = call.run(), call.argument(0, "tensors")
+    axes = broadcast_axes(parts[0].shape, parts)
+    return make_value(result, _insert(axes, call.argument(1, "dim", 0)))
+
+
+def _cat(call: Call) -> Tensor:
+    result, dim = call.run(), call.argument(1, "dim", 0)
+    parts = [make_value(t, _with_constant_length(t, dim, "cat")) for t in call.tensors()]
+    return make_value(result, broadcast_axes(result.shape, parts))
+
+
+def _split(call: Call) -> Any:
+    axes = _with_constant_length(call.input, call.argument(2, "dim", 0), call.name)
+    return with_axes(call.run(), lambda _: axes)
+
+
+def _unbind(call: Call) -> Any:
+    dim = call.argument(1, "dim", 0)
+    axes = list(_with_constant_length(call.input, dim, call.name))
+    del axes[dim]
+    return with_axes(call.run(), lambda _: tuple(axes))
+
+
+def _gather(call: Call) -> Tensor:
+    index = call.argument(2, "index")
+    result = call.input.gather(call.argument(1, "dim"), fill_padding(index, 0).long())
+    return make_value(result, axes_of(index))
+
+
+RULES: dict[str, Callable[[Call], Any]] = {
+    **dict.fromkeys(["size", "shape"], _size),
+    **dict.fromkeys(["T", "mT", "t", "transpose", "swapaxes", "permute", "movedim"], _permute),
+    **dict.fromkeys(["expand", "expand_as", "broadcast_to"], _expand),
+    **dict.fromkeys(["reshape", "view", "reshape_as", "view_as", "flatten", "unflatten"], _reshape),
+    **dict.fromkeys(["split", "chunk"], _split),
+    "unsqueeze": _unsqueeze,
+    "squeeze": _squeeze,
+    "stack": _stack,
+    "cat": _cat,
+    "unbind": _unbind,
+    "gather": _gather,
+}

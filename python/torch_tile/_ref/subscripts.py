@@ -1,0 +1,185 @@
+"""Reads the subscript of a host tensor into the lanes that it names."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+import operator
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import exc
+from .tiles import RefTile, RunTimeInt
+from .values import Axes, broadcast_axes, live_lanes
+
+
+@dataclass
+class Part:
+    """Neighbouring entries of a subscript, and the dimensions that they give to the result."""
+
+    shape: tuple[int, ...]
+    axes: Axes
+    # One for each dimension of the tensor that the part indexes. A range holds only live lanes.
+    indices: list[int | range | Tensor]
+
+
+class Subscript:
+    def __init__(self, tensor: Tensor, index: Any) -> None:
+        self.tensor = tensor
+        self._parts = list(_read_parts(tensor, _read_entries(tensor, index)))
+        self.shape = [size for part in self._parts for size in part.shape]
+        self.axes: Axes = tuple(axis for part in self._parts for axis in part.axes)
+
+    def as_box(self) -> Tensor | None:
+        """A view of the live lanes, if they are a box inside the tensor."""
+        if any(axis is not None and axis.parents for axis in self.axes):
+            return None
+        sizes = iter(self.tensor.shape)
+        key: list[int | slice | None] = []
+        for part in self._parts:
+            match part.indices:
+                case []:
+                    key.append(None)
+                case [int(index)] if 0 <= index < next(sizes):
+                    key.append(index)
+                case [range() as span] if 0 <= span.start <= span.stop <= next(sizes):
+                    key.append(slice(span.start, span.stop, span.step))
+                case _:
+                    return None
+        return self.tensor[tuple(key)]
+
+    def as_lanes(self, extra_mask: Tensor | None) -> tuple[Tensor, tuple[Tensor, ...]]:
+        """Which lanes are live, and for each dimension of the tensor the indices of those lanes."""
+        live = torch.ones(self.shape, dtype=torch.bool, device=self.tensor.device)
+        if (padding_mask := live_lanes(self.axes)) is not None:
+            live &= padding_mask
+        if extra_mask is not None:
+            live &= self.broadcast(extra_mask, "extra_mask")
+        indices = [index.expand(self.shape)[live].long() for index in self._index_tensors()]
+        return live, tuple(self._checked(dim, index) for dim, index in enumerate(indices))
+
+    def broadcast(self, value: Tensor, role: str) -> Tensor:
+        while value.ndim > len(self.shape) and value.size(0) == 1:
+            value = value.squeeze(0)
+        try:
+            return value.expand(self.shape)
+        except RuntimeError:
+            raise exc.ShapeMismatch(
+                f"The subscript has shape {self.shape}, but {role} has {list(value.shape)}."
+            ) from None
+
+    def _index_tensors(self) -> Iterator[Tensor]:
+        dims_after = len(self.shape)
+        for part in self._parts:
+            dims_after -= len(part.shape)
+            for index in part.indices:
+                if isinstance(index, range):
+                    index = index.start + index.step * torch.arange(part.shape[0])
+                lanes = torch.as_tensor(index).to(self.tensor.device)
+                yield lanes.reshape([*lanes.shape, *[1] * dims_after])
+
+    def _checked(self, dim: int, index: Tensor) -> Tensor:
+        size = self.tensor.size(dim)
+        if size == 1:
+            return torch.zeros_like(index)
+        outside = index[(index < 0) | (index >= size)]
+        if outside.numel() > 0:
+            raise exc.IndexOutOfBounds(
+                f"Index {int(outside[0])} is out of bounds for dimension {dim} of "
+                f"{_name_of(self.tensor)}, which has shape {list(self.tensor.shape)}."
+            )
+        return index
+
+
+def _read_entries(tensor: Tensor, index: Any) -> list[Any]:
+    entries: list[Any] = []
+    for entry in index if isinstance(index, tuple | list) else [index]:
+        entries += entry if isinstance(entry, tuple | list) else [entry]
+    given = sum(entry is not None and entry is not ... for entry in entries)
+    gaps = [position for position, entry in enumerate(entries) if entry is ...]
+    if len(gaps) > 1:
+        raise exc.InvalidIndexingType("A subscript can hold only one `...`.")
+    if given > tensor.ndim or (given < tensor.ndim and not gaps):
+        raise exc.RankMismatch(
+            f"{_name_of(tensor)} has {tensor.ndim} dimensions, but {given} are indexed."
+        )
+    if gaps:
+        entries[gaps[0] : gaps[0] + 1] = [slice(None)] * (tensor.ndim - given)
+    return entries
+
+
+def _read_parts(tensor: Tensor, entries: list[Any]) -> Iterator[Part]:
+    sizes = iter(tensor.shape)
+    for are_tensors, run in itertools.groupby(entries, _has_lanes):
+        group = list(run)
+        if are_tensors and any(entry.ndim > 1 for entry in group):
+            for _ in group:
+                next(sizes)
+            yield _tensor_part(group)
+        else:
+            yield from (_part(entry, 1 if entry is None else next(sizes)) for entry in group)
+
+
+def _has_lanes(entry: object) -> bool:
+    return isinstance(entry, Tensor) and entry.ndim > 0
+
+
+def _part(entry: object, size: int) -> Part:
+    if entry is None:
+        return Part((1,), (None,), [])
+    if isinstance(entry, RefTile):
+        return Part((int(entry.block_size),), (entry.axis,), [range(entry.begin, entry.end)])
+    if isinstance(entry, Tensor):
+        return _tensor_part([entry])
+    if isinstance(entry, slice):
+        span = _read_slice(entry, size)
+        return Part((len(span),), (None,), [span])
+    if isinstance(entry, int) and not isinstance(entry, bool):
+        return Part((), (), [_position(entry, size)])
+    raise exc.InvalidIndexingType(f"A {type(entry).__name__} cannot stand in a subscript.")
+
+
+def _tensor_part(indices: list[Tensor]) -> Part:
+    for index in indices:
+        if index.dtype == torch.bool:
+            raise exc.DataDependentOutputShapeNotSupported(
+                "A bool tensor cannot be a subscript; use torch.where or extra_mask."
+            )
+        if index.is_floating_point():
+            raise exc.InvalidIndexingType(f"An index must be an integer, not {index.dtype}.")
+    try:
+        shape = torch.broadcast_tensors(*indices)[0].shape
+    except RuntimeError as error:
+        raise exc.ShapeMismatch(f"The index tensors do not broadcast: {error}") from None
+    return Part(tuple(shape), broadcast_axes(shape, indices), list(indices))
+
+
+def _read_slice(entry: slice, size: int) -> range:
+    step = 1 if entry.step is None else operator.index(entry.step)
+    if step < 1:
+        raise exc.InvalidIndexingType(f"The step of a slice must be positive, not {step}.")
+    start = 0 if entry.start is None else _position(entry.start, size)
+    return range(start, size if entry.stop is None else _position(entry.stop, size), step)
+
+
+def _position(index: Any, size: int) -> int:
+    is_constant = not isinstance(index, RunTimeInt | Tensor)
+    position = int(operator.index(index))
+    return position + size if is_constant and -size <= position < 0 else position
+
+
+def _name_of(tensor: Tensor) -> str:
+    """What the nearest code outside torch_tile and PyTorch calls the tensor."""
+    ours = ("torch_tile.language", "torch_tile._", "torch.")
+    frame = inspect.currentframe()
+    while frame is not None:
+        if not frame.f_globals.get("__name__", "").startswith(ours):
+            for name, value in [*frame.f_locals.items(), *frame.f_globals.items()]:
+                if value is tensor:
+                    return f"`{name}`"
+        frame = frame.f_back
+    return "the tensor"

@@ -1,0 +1,92 @@
+"""What loops yield: tiles, and ints that remember where they come from."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .values import Axes, Axis, make_value, plain_torch
+
+
+class BlockSize(int):
+    """The width of an axis. In a shape it brings that axis."""
+
+    axis: Axis
+
+    def __new__(cls, width: int, axis: Axis) -> BlockSize:
+        self = super().__new__(cls, width)
+        self.axis = axis
+        return self
+
+
+class RunTimeInt(int):
+    """An int that follows a loop's index. As a subscript it never counts from the end."""
+
+
+def _staying_run_time(method: Callable[..., Any]) -> Callable[..., Any]:
+    def wrapper(*args: object) -> Any:
+        result = method(*args)
+        return RunTimeInt(result) if isinstance(result, int) else result
+
+    return wrapper
+
+
+for _name in "add radd sub rsub mul rmul floordiv rfloordiv mod rmod neg".split():
+    setattr(RunTimeInt, f"__{_name}__", _staying_run_time(getattr(int, f"__{_name}__")))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RefTile:
+    loop: range
+    begin: RunTimeInt
+    block_size: BlockSize
+    index_dtype: torch.dtype
+    device: torch.device
+
+    @property
+    def axis(self) -> Axis:
+        return self.block_size.axis
+
+    @property
+    def end(self) -> int:
+        return RunTimeInt(min(self.begin + self.block_size, self.loop.stop))
+
+    @property
+    def id(self) -> int:
+        return self.begin // self.block_size
+
+    @property
+    def count(self) -> int:
+        return len(self.loop)
+
+    @property
+    @plain_torch
+    def index(self) -> Tensor:
+        lanes = torch.arange(self.block_size, dtype=self.index_dtype, device=self.device)
+        return make_value(lanes + self.begin, [self.axis])
+
+    def __index__(self) -> int:
+        return int(self.block_size)
+
+    def __add__(self, offset: Tensor | int) -> Tensor:
+        return self.index + offset
+
+    __radd__ = __add__
+
+    def __sub__(self, offset: Tensor | int) -> Tensor:
+        return self.index - offset
+
+    def __repr__(self) -> str:
+        return f"Tile(begin={self.begin}, end={self.end}, block_size={self.block_size})"
+
+
+def read_shape(shape: Iterable[Any]) -> tuple[list[int], Axes]:
+    """The sizes and the axes of a shape that may hold tiles and block sizes."""
+    entries = list(shape)
+    axes = tuple(e.axis if isinstance(e, RefTile | BlockSize) else None for e in entries)
+    return [operator.index(entry) for entry in entries], axes

@@ -1,0 +1,148 @@
+"""What PyTorch's functions mean in device code."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from .. import exc
+from . import memory, products, reductions, shapes
+from .calls import Call, tensors_in, with_axes
+from .values import Value, axes_of, broadcast_axes, host_tensor_error, live_lanes
+
+if TYPE_CHECKING:
+    from .mode import RefMode
+
+_RULES = {**shapes.RULES, **reductions.RULES}
+_FILLS = {"zeros": 0, "empty": 0, "ones": 1, "full": None}
+_DIVISIONS = ("floor_divide", "remainder", "fmod", "div", "__floordiv__", "__mod__")
+_REVERSED_DIVISIONS = {"__rfloordiv__": "floor_divide", "__rmod__": "remainder"}
+
+# Functions that work lane by lane although ATen does not tag them as pointwise.
+_ALSO_POINTWISE = frozenset(
+    """to type type_as float double half bfloat16 int long short char byte bool contiguous detach
+    where masked_fill broadcast_tensors zeros_like ones_like full_like empty_like rand_like
+    randn_like tril triu gelu relu6 elu selu celu leaky_relu softplus softsign hardswish hardsigmoid
+    hardtanh mish log_sigmoid logsigmoid multiply divide subtract negative absolute isclose isfinite
+    special_expit special_erf special_erfc special_exp2 special_expm1 special_log1p""".split()
+)
+
+
+class TorchOps(TorchFunctionMode):
+    def __init__(self, mode: RefMode) -> None:
+        super().__init__()
+        self._mode = mode
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: object,
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        if not self._mode.on_device:
+            return func(*args, **(kwargs or {}))
+        name = func.__name__
+        if name == "__get__":  # A property, such as `.T`.
+            name = func.__self__.__name__  # type: ignore[attr-defined]
+        return self._on_device(Call(name, func, args, kwargs or {}))
+
+    def _on_device(self, call: Call) -> Any:
+        name = call.name
+        if name == "__getitem__":
+            is_value = isinstance(call.input, Value)
+            return (shapes.subscript if is_value else memory.load)(*call.args)
+        if name == "__setitem__":
+            return memory.store(*call.args)
+        if (name.endswith("_") and not name.endswith("__")) or _writes_an_argument(call):
+            raise exc.UnsupportedOperation(
+                f"{name} works in place, but device values are immutable."
+            )
+        if name.removeprefix("new_") in _FILLS:
+            return self._fill(call)
+        if name == "arange":
+            return self._mode.arange(call.args, call.kwargs.get("dtype", torch.int64), None)
+        if not all(isinstance(tensor, Value) for tensor in call.tensors()):
+            return _with_host_tensor(call)
+        if name in products.RULES:
+            return products.RULES[name](*call.args, **call.kwargs)  # type: ignore[operator]
+        if name in _RULES:
+            return _RULES[name](call)
+        return _pointwise(call) if _is_pointwise(name) else _without_a_rule(call)
+
+    def _fill(self, call: Call) -> Tensor:
+        is_method = call.name.startswith("new_")
+        fill = _FILLS[call.name.removeprefix("new_")]
+        if fill is None:
+            fill = call.argument(is_method + 1, "fill_value")
+        default = call.input.dtype if is_method else None
+        if call.name == "full":
+            default = torch.as_tensor(fill).dtype
+        dtype = call.kwargs.get("dtype") or default or torch.float32
+        return self._mode.full(call.sequence(is_method, "size"), fill, dtype, None)
+
+
+def _writes_an_argument(call: Call) -> bool:
+    return call.kwargs.get("out") is not None or bool(call.kwargs.get("inplace"))
+
+
+@functools.cache
+def _is_pointwise(name: str) -> bool:
+    if name in _ALSO_POINTWISE or name in _DIVISIONS or name.startswith("__"):
+        return True
+    packet = getattr(torch.ops.aten, name, None)
+    overloads = packet.overloads() if isinstance(packet, torch._ops.OpOverloadPacket) else []
+    return any(torch.Tag.pointwise in getattr(packet, overload).tags for overload in overloads)
+
+
+def _pointwise(call: Call) -> Any:
+    operands = call.tensors()
+    if call.name in ("to", "type_as"):
+        operands = operands[:1]
+    if call.name in _REVERSED_DIVISIONS:
+        name = _REVERSED_DIVISIONS[call.name]
+        call = Call(name, getattr(torch, name), call.args[::-1], {})
+    try:
+        result = _divide(call) if call.name in _DIVISIONS else call.run()
+    except RuntimeError as error:
+        if "must match the size of" in str(error):
+            sizes = " and ".join(str(list(operand.shape)) for operand in operands)
+            raise exc.ShapeMismatch(f"Shapes {sizes} do not line up.") from None
+        raise
+    return with_axes(result, lambda tensor: broadcast_axes(tensor.shape, operands))
+
+
+def _divide(call: Call) -> Tensor:
+    """Padding loads as 0, so an integer division by 0 gives 0 where PyTorch would raise."""
+    dividend, divisor = call.input, call.argument(1, "other")
+    is_true_division = call.name == "div" and call.kwargs.get("rounding_mode") is None
+    if is_true_division or torch.result_type(dividend, divisor).is_floating_point:
+        return call.run()
+    is_zero = torch.as_tensor(divisor == 0)
+    options = {key: value for key, value in call.kwargs.items() if key == "rounding_mode"}
+    result: Tensor = call.function(dividend, divisor + (divisor == 0), **options)
+    return result * ~is_zero
+
+
+def _with_host_tensor(call: Call) -> Any:
+    """Device code may ask about a host tensor, or print it, but not compute with it."""
+    if call.name in ("to", "type_as") and isinstance(call.input, Value):
+        return _pointwise(call)
+    if len(call.tensors()) > 1 or tensors_in(result := call.run()):
+        raise host_tensor_error()
+    return result
+
+
+def _without_a_rule(call: Call) -> Any:
+    """Any function is right while there is no padding."""
+    result = call.run()
+    if not tensors_in(result):
+        return result
+    if any(live_lanes(axes_of(tensor)) is not None for tensor in call.tensors()):
+        raise exc.UnsupportedOperation(f"{call.name} is not supported on a tile that has padding.")
+    return with_axes(result, lambda _: None)

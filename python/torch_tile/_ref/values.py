@@ -1,0 +1,139 @@
+"""Device values: tensors with every lane of their tiles, which know the axis of each dimension."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, ParamSpec, TypeVar
+
+import torch
+from torch import Tensor
+
+from .. import exc
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+
+@dataclass(eq=False)
+class Axis:
+    """What a loop runs along. The mask is here and not on a value, so it ends with the loop."""
+
+    is_registered: bool = False
+    is_running: bool = False
+    # Which lanes are live now, over the dimensions (*parents, self). None says all of them.
+    mask: Tensor | None = None
+    parents: tuple[Axis, ...] = ()
+
+
+# A dimension with no axis, such as that of a `:`, has no padding.
+Axes = tuple[Axis | None, ...]
+
+
+class Value(Tensor):
+    """An immutable tensor on the device. Every other tensor that device code meets is the host's."""
+
+    axes: Axes
+
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    def __repr__(self, *, tensor_contents: Any = None) -> str:
+        with torch._C.DisableTorchFunction():
+            return repr(self.as_subclass(Tensor))
+
+
+# `a += b` binds a new value.
+for _name in "add sub mul truediv floordiv mod pow and or xor lshift rshift".split():
+    setattr(Value, f"__i{_name}__", getattr(Tensor, f"__{_name}__"))
+
+
+def plain_torch(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    """Inside the function, PyTorch has its usual meaning."""
+
+    @functools.wraps(function)
+    def wrapper(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        with torch._C.DisableTorchFunction():
+            return function(*args, **kwargs)
+
+    return wrapper
+
+
+def make_value(tensor: Tensor, axes: Iterable[Axis | None] | None = None) -> Value:
+    value = tensor.as_subclass(Value)
+    value.axes = (None,) * tensor.ndim if axes is None else tuple(axes)
+    return value
+
+
+def axes_of(tensor: Tensor) -> Axes:
+    if not isinstance(tensor, Value):
+        raise host_tensor_error()
+    return tensor.axes
+
+
+def host_tensor_error() -> exc.Base:
+    return exc.HostTensorDirectUsage(
+        "Device code reaches a host tensor only through a subscript, such as x[tile]."
+    )
+
+
+def broadcast_axes(shape: Sequence[int], operands: Iterable[Tensor]) -> Axes:
+    """The axes of a result of this shape, whose operands line up from the right."""
+    result: list[Axis | None] = [None] * len(shape)
+    for operand in operands:
+        axes = axes_of(operand)
+        for dim in range(-min(operand.ndim, len(shape)), 0):
+            axis, chosen = axes[dim], result[dim]
+            is_better = chosen is None or not chosen.is_running
+            if axis is not None and is_better and operand.size(dim) == shape[dim]:
+                result[dim] = axis
+    return tuple(result)
+
+
+def live_lanes(axes: Axes, dims: Iterable[int] | None = None) -> Tensor | None:
+    """False on the padding along `dims`, with size 1 elsewhere. None if there is no padding."""
+    masks = [
+        _place(axis.mask, [*_parent_dims(axis, axes), dim % len(axes)], len(axes))
+        for dim in (range(len(axes)) if dims is None else dims)
+        if (axis := axes[dim]) is not None and axis.mask is not None
+    ]
+    return functools.reduce(torch.logical_and, masks) if masks else None
+
+
+def _parent_dims(axis: Axis, axes: Axes) -> list[int]:
+    if not all(parent in axes for parent in axis.parents):
+        raise exc.InvalidJaggedTileUsage(
+            "A value with a jagged axis must also have the axes of its lengths."
+        )
+    return [axes.index(parent) for parent in axis.parents]
+
+
+def _place(mask: Tensor, dims: list[int], rank: int) -> Tensor:
+    padded = mask.reshape([*mask.shape, *[1] * (rank - mask.ndim)])
+    return padded.movedim(list(range(mask.ndim)), dims)
+
+
+def fill_padding(value: Tensor, fill: float, dims: Iterable[int] | None = None) -> Tensor:
+    live = live_lanes(axes_of(value), dims)
+    return value if live is None else torch.where(live, value, as_tensor(fill, value))
+
+
+def as_tensor(value: Tensor | float, like: Tensor) -> Tensor:
+    """A number or a tensor in the dtype of `like`, converted as `Tensor.to` does."""
+    if not isinstance(value, Tensor):
+        value = torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else None)
+    return value.to(like.dtype).to(like.device)
+
+
+def extreme(dtype: torch.dtype, highest: bool) -> float:
+    if dtype == torch.bool:
+        return highest
+    if dtype.is_floating_point:
+        return math.inf if highest else -math.inf
+    return torch.iinfo(dtype).max if highest else torch.iinfo(dtype).min
+
+
+def widen(tensor: Tensor) -> Tensor:
+    """Floats narrower than fp32 as fp32."""
+    return tensor.float() if tensor.is_floating_point() and tensor.itemsize < 4 else tensor

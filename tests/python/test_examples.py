@@ -1,0 +1,63 @@
+"""The examples, and the benchmark's own checks."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from op_testing import check, each, each_dtype, noise
+
+from benchmarks import __main__ as runner
+from benchmarks.rows import SUITES, Row
+from examples import decoder_layer
+from examples.alibi_attention import alibi_attention, alibi_bias, alibi_slopes
+from examples.matmul_epilogue import matmul_with_epilogue, squared_relu_plus
+
+
+@each("size", (37, 21, 75), (136, 72, 200))
+def test_matmul_with_epilogue(device, size):
+    m, n, k = size
+    a, b, residual = (noise(shape, device, torch.bfloat16) for shape in ((m, k), (k, n), (m, n)))
+    check(
+        lambda *tensors: matmul_with_epilogue(*tensors, squared_relu_plus),
+        lambda a, b, residual: squared_relu_plus(a @ b, residual),
+        *(a, b, residual),
+    )
+
+
+@pytest.mark.matrix
+@each_dtype
+@each("dim", 64, 96)
+def test_alibi_attention(device, dtype, dim):
+    def reference(q, k, v, slopes):
+        return F.scaled_dot_product_attention(q, k, v, attn_mask=alibi_bias(slopes, 150))
+
+    q, k, v = (noise((1, 2, 150, dim), device, dtype, seed=seed) for seed in range(3))
+    check(alibi_attention, reference, q, k, v, alibi_slopes(2, device), roundings=4)
+
+
+@pytest.mark.parametrize("dtype,limit", [(torch.float32, 1e-4), (torch.bfloat16, 3e-2)])
+def test_decoder_layer(device, dtype, limit):
+    x, weights = decoder_layer.make_inputs(decoder_layer.TINY, device, dtype)
+    got = decoder_layer.decoder_layer(torch.ops.tile, x, weights)
+    wide = {name: weight.double() for name, weight in weights.items()}
+    want = decoder_layer.decoder_layer(decoder_layer.Eager, x.double(), wide)
+    assert decoder_layer.worst_token_error(got, want) < limit
+
+
+ROW_KINDS = {row.make.__name__: row for suite in SUITES.values() for row in suite}
+
+
+@pytest.mark.modes("ref")
+@pytest.mark.parametrize("kind", ROW_KINDS)
+def test_each_benchmark_compares_like_with_like(device, kind):
+    row = ROW_KINDS[kind]
+    case = Row(row.make, tuple(min(size, 32) for size in row.sizes)).case(device)
+    runner.check(case.ours(*case.inputs), case.eager(*case.inputs))
+
+
+@each("value", 100.0, float("nan"))
+def test_the_benchmark_reports_one_wrong_element(value, capsys):
+    want = noise((512, 512), "cpu", torch.bfloat16)
+    got = want.clone()
+    got[300, 7] = value
+    assert not runner.report("some row", lambda: runner.check(got, want), verbose=False)
+    assert "FAILED: WrongResultError" in capsys.readouterr().out

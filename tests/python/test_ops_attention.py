@@ -1,0 +1,107 @@
+"""attention."""
+
+import math
+
+import pytest
+import torch
+from op_testing import check, each, each_dtype, each_layout, noise
+
+import torch_tile.ops  # noqa: F401
+
+each_mask = pytest.mark.parametrize("causal", [False, True], ids=["plain", "causal"])
+
+
+def attention(q, k, v, causal=False, scale=None):
+    group = q.size(-3) // max(k.size(-3), 1)
+    k, v = k.repeat_interleave(group, -3), v.repeat_interleave(group, -3)
+    scores = q @ k.mT * (q.size(-1) ** -0.5 if scale is None else scale)
+    if causal:
+        scores = scores.masked_fill(torch.ones_like(scores, dtype=torch.bool).triu(1), -math.inf)
+    sees_nothing = (scores == -math.inf).all(-1, keepdim=True)
+    return scores.softmax(-1).masked_fill(sees_nothing, 0.0) @ v
+
+
+def inputs(device, dtype, layout="dense", batch=(1,), heads=(2, 2), lengths=(70, 70), dim=64):
+    q = noise((*batch, heads[0], lengths[0], dim), device, dtype, layout)
+    k, v = (noise((*batch, heads[1], lengths[1], dim), device, dtype, layout, s) for s in (1, 2))
+    return q, k, v
+
+
+def check_attention(q, k, v, **options):
+    # The weights are rounded before they meet `v`, so the result is rounded more than once.
+    return check(torch.ops.tile.attention, attention, q, k, v, roundings=4, **options)
+
+
+@pytest.mark.matrix
+@each_dtype
+@each_mask
+@each("dim", 32, 64, 80, 96, 128, 256)
+def test_head_dims(device, dtype, causal, dim):
+    check_attention(
+        *inputs(device, dtype, heads=(1, 1), lengths=(150, 150), dim=dim), causal=causal
+    )
+
+
+@pytest.mark.matrix
+@each_dtype
+@each_mask
+@each("lengths", (0, 5), (5, 0), (1, 1), (1, 300), (37, 141), (141, 37), (256, 256))
+def test_lengths(device, dtype, causal, lengths):
+    check_attention(*inputs(device, dtype, heads=(1, 1), lengths=lengths), causal=causal)
+
+
+@pytest.mark.matrix
+@each_dtype
+@each_mask
+@each_layout
+def test_views(device, dtype, causal, layout):
+    check_attention(*inputs(device, dtype, layout), causal=causal)
+
+
+@pytest.mark.matrix
+@each_mask
+@each("heads", (4, 2), (3, 1), (0, 0))
+@each("batch", (), (0,), (2,), (2, 1))
+def test_batches_and_grouped_heads(device, causal, heads, batch):
+    operands = inputs(device, torch.bfloat16, batch=batch, heads=heads, lengths=(19, 23))
+    check_attention(*operands, causal=causal)
+
+
+def test_the_result_keeps_the_layout_of_a_projection(device):
+    q, k, v = (
+        noise((2, 19, 3, 64), device, torch.bfloat16, seed=s).transpose(1, 2) for s in range(3)
+    )
+    assert check_attention(q, k, v, causal=True).stride() == q.stride()
+
+
+@each_mask
+@each("scale", 0.3, 0.0, -0.3, 1e-60)
+def test_scales(device, causal, scale):
+    check_attention(*inputs(device, torch.float16), causal=causal, scale=scale)
+
+
+def test_large_scores_do_not_overflow(device):
+    q, k, v = inputs(device, torch.float16)
+    check_attention(q.abs() * 8, -k.abs() * 8, v, causal=True)
+
+
+@each_mask
+def test_nan_stays_in_its_row(device, causal):
+    q, k, v = inputs(device, torch.float16)
+    q[0, 1, 3, 0] = math.nan
+    assert check_attention(q, k, v, causal=causal).isnan().sum() == q.size(-1)
+
+
+@each_mask
+def test_scores_of_minus_infinity_weigh_nothing(device, causal):
+    q, k, v = inputs(device, torch.float16, heads=(1, 1), lengths=(150, 150))
+    k[:, :, :140, 0] = -math.inf
+    check_attention(q.abs() + 0.1, k, v, causal=causal)
+
+
+@pytest.mark.modes("cuda")
+@each_mask
+@each("dim", 64, 96, 128, 256)
+def test_large(device, causal, dim):
+    operands = inputs(device, torch.bfloat16, "dense", (3,), (8, 2), (1500, 2048), dim)
+    check_attention(*operands, causal=causal)

@@ -1,0 +1,99 @@
+"""What holds for every operator: errors, references, compilation and torch.compile."""
+
+import pytest
+import torch
+from op_testing import noise
+
+import torch_tile.ops
+from torch_tile.ops import _attention, _cross_entropy, _elementwise, _matmul, _rope, _rows
+
+ops = torch.ops.tile
+
+
+def arguments(name, device, batch=2, length=24):
+    def make(*shape):
+        return noise(shape, device, torch.bfloat16)
+
+    x, heads = make(batch, length, 64), make(batch, 2, length, 64)
+    return {
+        "add": (x, x.clone()),
+        "swiglu": (x, x.clone()),
+        "softmax": (x,),
+        "rms_norm": (x, make(64)),
+        "layer_norm": (x, make(64), make(64)),
+        "cross_entropy": (x, x.argmin(-1)),
+        "matmul": (x, make(batch, 64, 32)),
+        "linear": (x, make(32, 64), make(32), "silu"),
+        "rope": (heads, make(length, 64), make(length, 64)),
+        "attention": (heads, make(batch, 1, length, 64), make(batch, 1, length, 64), True),
+    }[name]
+
+
+each_operator = pytest.mark.parametrize("name", torch_tile.ops.__all__)
+
+
+@each_operator
+def test_the_reference_agrees(device, name):
+    modules = (_attention, _cross_entropy, _elementwise, _matmul, _rope, _rows)
+    (reference,) = (getattr(m, f"{name}_reference") for m in modules if hasattr(m, name))
+    args = arguments(name, device)
+    torch.testing.assert_close(getattr(ops, name)(*args), reference(*args), rtol=3e-2, atol=6e-2)
+
+
+@pytest.mark.parametrize(
+    "name,shapes,extra,message",
+    [
+        ("add", [(2, 3), (4,)], (), r"\[2, 3\] and \[4\] do not broadcast"),
+        ("swiglu", [(2, 3), (3,)], (), r"up must have shape \[2, 3\], got \[3\]"),
+        ("softmax", [()], (), "x must have 1 or more dimensions"),
+        ("rms_norm", [(2, 3), (1,)], (), r"weight must have shape \[3\], got \[1\]"),
+        ("layer_norm", [(2, 3), (3,), (1, 3)], (), r"bias must have shape \[3\]"),
+        ("cross_entropy", [(2, 3), (3,)], (), r"labels must have shape \[2\]"),
+        ("matmul", [(2, 3), (4, 5)], (), r"\[2, 3\] and \[4, 5\] cannot be multiplied"),
+        ("matmul", [(3,), (3, 5)], (), "a must have 2 or more dimensions"),
+        ("matmul", [(2, 2, 3), (3, 3, 5)], (), "do not broadcast"),
+        ("linear", [(2, 3), (3, 5)], (), r"weight must have shape \[3, 3\], got \[3, 5\]"),
+        ("linear", [(2, 3), (5, 3), (3,)], (), r"bias must have shape \[5\]"),
+        ("linear", [(2, 3), (5, 3)], (None, "gelu"), "activation must be one of .*gelu_tanh"),
+        ("rope", [(2, 3), (2, 3), (2, 3)], (), "must be even"),
+        ("rope", [(2, 4), (2, 2), (2, 2)], (), r"cos must have shape \[2, 4\]"),
+        ("attention", [(3, 5, 32), (2, 5, 32), (2, 5, 32)], (), "2 heads .* must divide the 3"),
+        ("attention", [(2, 5, 32), (2, 5, 32), (2, 6, 32)], (), r"v must have shape \[2, 5, 32\]"),
+        ("attention", [(2, 5, 32), (2, 5, 64), (2, 5, 64)], (), r"k must have shape \[2, 5, 32\]"),
+        ("attention", [(1, 5, 257)] * 3, (), "head dimension must be 1 to 256"),
+    ],
+)
+def test_a_bad_shape_is_named(device, name, shapes, extra, message):
+    with pytest.raises(ValueError, match=f"{name}: .*{message}"):
+        getattr(ops, name)(*(noise(shape, device) for shape in shapes), *extra)
+
+
+@each_operator
+@pytest.mark.parametrize("dtype", [torch.float64, torch.int32])
+def test_a_bad_dtype_is_named(device, name, dtype):
+    first, *rest = arguments(name, device)
+    with pytest.raises(TypeError, match=f"{name}: .* must be float32, .* got {dtype}"):
+        getattr(ops, name)(first.to(dtype), *rest)
+
+
+@pytest.mark.parametrize("name", ["swiglu", "matmul", "linear", "attention"])
+def test_mixed_dtypes_are_named(device, name):
+    first, *rest = arguments(name, device)
+    with pytest.raises(TypeError, match=f"{name}: .* one dtype.*float32.*bfloat16"):
+        getattr(ops, name)(first.float(), *rest)
+
+
+def test_labels_must_be_integers(device):
+    with pytest.raises(TypeError, match="labels must be int64 or int32"):
+        ops.cross_entropy(noise((2, 3), device), noise((2,), device))
+
+
+@each_operator
+@pytest.mark.modes("cpu", "cuda")
+def test_runs_under_torch_compile(device, name):
+    op = getattr(ops, name)
+    torch.compiler.reset()
+    compiled = torch.compile(lambda *args: op(*args) * 2, backend="aot_eager", fullgraph=True)
+    for batch in (2, 3):
+        args = arguments(name, device, batch)
+        torch.testing.assert_close(compiled(*args), op(*args) * 2, rtol=0, atol=0)

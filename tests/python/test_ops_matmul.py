@@ -1,0 +1,88 @@
+"""matmul and linear."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from op_testing import check, each, each_dtype, each_layout, noise
+
+import torch_tile.ops  # noqa: F401
+
+ops = torch.ops.tile
+ACTIVATIONS = {
+    "none": lambda x: x,
+    "relu": F.relu,
+    "silu": F.silu,
+    "gelu_tanh": lambda x: F.gelu(x, approximate="tanh"),
+}
+each_size = each(
+    "size", (0, 8, 8), (8, 0, 8), (8, 8, 0), (1, 1, 1), (1, 40, 72), (37, 21, 75), (136, 72, 200)
+)
+
+
+def linear(x, weight, bias=None, activation="none"):
+    return ACTIVATIONS[activation](F.linear(x, weight, bias))
+
+
+@pytest.mark.matrix
+@each_dtype
+@each_layout
+@each_size
+def test_matmul(device, dtype, layout, size):
+    m, n, k = size
+    a, b = noise((m, k), device, dtype, layout), noise((k, n), device, dtype, layout, seed=1)
+    check(ops.matmul, torch.matmul, a, b)
+
+
+@each("left,right", ("dense", "transposed"), ("transposed", "dense"), ("misaligned", "dense"))
+def test_matmul_takes_operands_of_different_layouts(device, left, right):
+    a = noise((72, 136), device, torch.bfloat16, left)
+    check(ops.matmul, torch.matmul, a, noise((136, 40), device, torch.bfloat16, right))
+
+
+@pytest.mark.matrix
+@each_dtype
+@each_layout
+@each("batches", ((3,), (3,)), ((3,), ()), ((), (3,)), ((0,), (1,)), ((2, 1), (1, 3)))
+def test_batched_matmul(device, dtype, layout, batches):
+    a = noise((*batches[0], 24, 40), device, dtype, layout)
+    check(ops.matmul, torch.matmul, a, noise((*batches[1], 40, 16), device, dtype, layout))
+
+
+@pytest.mark.matrix
+@each_dtype
+@each_layout
+@each_size
+@each("has_bias", False, True)
+def test_linear(device, dtype, layout, size, has_bias):
+    m, n, k = size
+    x, weight = noise((m, k), device, dtype, layout), noise((n, k), device, dtype, layout, seed=1)
+    check(ops.linear, linear, x, weight, noise((n,), device, dtype, layout) if has_bias else None)
+
+
+@pytest.mark.matrix
+@each_dtype
+@each("activation", *ACTIVATIONS)
+@each("batch", (), (19,), (2, 3, 5))
+def test_linear_activations(device, dtype, activation, batch):
+    x, weight = noise((*batch, 72), device, dtype), noise((40, 72), device, dtype, scale=0.2)
+    check(ops.linear, linear, x, weight, noise((40,), device, dtype), activation)
+
+
+@each_dtype
+def test_nan_and_infinity_stay_in_their_rows_and_columns(device, dtype):
+    a, b = noise((136, 200), device, dtype), noise((200, 72), device, dtype)
+    a[3, 199], b[0, 71] = math.nan, -math.inf
+    check(ops.matmul, torch.matmul, a, b)
+    check(ops.linear, linear, a, b.T.contiguous(), None, "relu")
+
+
+@pytest.mark.modes("cuda")
+@each_dtype
+@each("size", (2048, 2048, 1024), (16, 14336, 4096), (1000, 3000, 520), (1027, 515, 259))
+def test_large(device, dtype, size):
+    m, n, k = size
+    a, b = noise((m, k), device, dtype), noise((k, n), device, dtype, seed=1, scale=k**-0.5)
+    check(ops.matmul, torch.matmul, a, b)
+    check(ops.linear, linear, a, b.T.contiguous(), noise((n,), device, dtype), "gelu_tanh")

@@ -1,0 +1,92 @@
+#!/usr/bin/env bash
+# Installs what building and testing need and this machine lacks: system packages with apt, and
+# Python packages in .venv/. With nothing missing it prints nothing.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+readonly OLDEST_LLVM=19
+readonly PYTHON=${PYTHON:-python3}
+
+say() { echo "setup: $*"; }
+fail() { say "$*" >&2 && exit 1; }
+has() { command -v "$1" >/dev/null; }
+has_header() { echo "#if !__has_include(<$1>)
+#error
+#endif" | "${CXX:-c++}" -x c++ -E - &>/dev/null; }
+
+as_root() {
+  if ((EUID == 0)); then
+    "$@"
+  elif has sudo; then
+    sudo "$@"
+  else
+    fail "there is no sudo; as root, run: $*"
+  fi
+}
+
+# The highest of the version numbers on standard input, if it is new enough.
+newest_llvm() { sort -n | tail -n 1 | awk -v oldest=$OLDEST_LLVM '$1 >= oldest'; }
+
+has_llvm() {
+  [[ -n ${LLVM_DIR:-} ]] || [[ -n $(compgen -G '/usr/lib/llvm-*/lib/cmake/llvm/LLVMConfig.cmake' |
+    sed -E 's|/usr/lib/llvm-([0-9]+)/.*|\1|' | newest_llvm) ]]
+}
+
+llvm_package() {
+  local version
+  version=$(apt-cache search --names-only '^llvm-[0-9]+-dev$' | cut -d- -f2 | newest_llvm)
+  [[ -n $version ]] || fail "apt has no LLVM $OLDEST_LLVM or newer. Add the repository of" \
+    "https://apt.llvm.org, or set LLVM_DIR to the folder that holds LLVMConfig.cmake"
+  echo "llvm-$version-dev"
+}
+
+has_python_headers() {
+  "$PYTHON" -c 'import os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")' 2>/dev/null
+}
+
+install_system_packages() {
+  local missing=() package
+  has "${CXX:-c++}" || missing+=(g++)
+  has cmake || missing+=(cmake)
+  has ninja || missing+=(ninja-build)
+  has_header zlib.h || missing+=(zlib1g-dev)
+  has_header zstd.h || missing+=(libzstd-dev)
+  has_header gtest/gtest.h || missing+=(libgtest-dev)
+  has_header gmock/gmock.h || missing+=(libgmock-dev)
+  "$PYTHON" -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
+  has_python_headers || missing+=(python3-dev)
+  if ((${#missing[@]} == 0)) && has_llvm; then return; fi
+
+  has_llvm || say "LLVM $OLDEST_LLVM or newer is missing"
+  has apt-get || fail "there is no apt; install what Debian calls: ${missing[*]} llvm-dev"
+  as_root apt-get update -qq || say "some of apt's package lists could not be updated"
+  has_llvm || missing+=("$(llvm_package)")
+  # These only make builds faster, so they are never the one reason to ask for root.
+  for package in ccache mold; do
+    if ! has $package && apt-cache show $package &>/dev/null; then missing+=("$package"); fi
+  done
+  say "installing with apt: ${missing[*]}"
+  as_root env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+make_environment() {
+  "$PYTHON" -c 'import sys; sys.exit(sys.version_info < (3, 10))' ||
+    fail "$PYTHON is older than 3.10; set PYTHON to a newer one"
+  say "making .venv/"
+  "$PYTHON" -m venv .venv
+  # Lets .venv/bin/python import torch_tile from this checkout.
+  echo "$PWD/python" >"$(.venv/bin/python -c 'import site; print(site.getsitepackages()[0])')/torch_tile.pth"
+}
+
+install_python_packages() {
+  [[ -x .venv/bin/pip ]] || make_environment
+  if cmp -s requirements-dev.txt .venv/installed.txt; then return; fi
+  say "installing in .venv/ (PyTorch takes about 5 GB):" \
+    "$(grep '^[a-z]' requirements-dev.txt | paste -s -d ' ')"
+  .venv/bin/python -m pip install --quiet --disable-pip-version-check -r requirements-dev.txt
+  cp requirements-dev.txt .venv/installed.txt
+}
+
+install_system_packages
+install_python_packages

@@ -10,6 +10,7 @@ Function specialize(const Function& traced, const Config& config, const Target& 
                     const PassObserver& observer) {
   Function function = clone(traced);
   const PassRunner run(function, observer);
+  run("roll_rows", roll_rows, config);
   run("bind_config", bind_config, config,
       [&](const AxisUse& use) { return lanes_for(use, target); });
   // Decides the counts, so that the next pass knows which unit dimensions are live.

@@ -131,5 +131,19 @@ TEST(Simplify, KeepsLayoutsAndMergesStagesWithinOneBlock) {
   EXPECT_EQ(count_of(function, OpKind::Stage), 2);
 }
 
+TEST(Simplify, LeavesScheduledOpsAsTheyAre) {
+  const Function function = after(simplify, kernel_with(R"(
+    %ring = ring {inner=1, stages=2} : ring<bf16[8,8]>
+    fill %h, %ring, 0, 0, 8, 8, bool(1) {dims=[0,1]}
+    %a = take %ring : shared<bf16[8,8]>
+    %zero = constant {value=0.0} : f32[8,8]
+    %one = mma %a, %a, %zero : pending<f32[8,8]>
+    %two = mma %a, %a, %zero : pending<f32[8,8]>
+    %first = await %one {leave=1} : f32[8,8]
+    %second = await %two {leave=0} : f32[8,8])"));
+  EXPECT_THAT(print(function), HasSubstr("8, 8, bool(1)"));
+  EXPECT_EQ(count_of(function, OpKind::Mma), 2);
+}
+
 }  // namespace
 }  // namespace tile

@@ -11,6 +11,8 @@ bool is_tensor_read(const Op& op) { return op.is(OpKind::Load) || op.is(OpKind::
 
 bool is_mergeable(const Op& op) {
   if (op.results.empty() || !op.blocks.empty()) return false;
+  // Awaits count the dots that have started.
+  if (op.result()->type.kind == TypeKind::Pending) return false;
   // Once it has a place in shared memory, that place may be used for something else in between.
   if (op.is(OpKind::Stage) && op.attributes.has("offset")) return false;
   return is_tensor_read(op) || !has_effect(&op, kReads | kWrites | kPinned);

@@ -133,6 +133,8 @@ Value* fold_mask(Op* op, Facts& facts) {
 }
 
 bool trim_access(Op* op) {
+  // Their last operand is not a mask.
+  if (op->is(OpKind::Fill) || op->is(OpKind::BulkStore)) return false;
   size_t first = op->operands.size();
   if (is_indexed_access(op)) {
     first = IndexedAccess{op}.mask_position();

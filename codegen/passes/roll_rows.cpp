@@ -1,0 +1,131 @@
+// The ops of a block are sorted into rounds. Each round ends with one loop for its sinks, and an op
+// stands in the first round that its operands and the order of memory accesses allow. Softmax has
+// three: the maximum, the sum, and the store.
+#include <algorithm>
+#include <map>
+#include <unordered_map>
+
+#include "codegen/ir/access.h"
+#include "codegen/ir/rewrite.h"
+#include "codegen/passes/passes.h"
+#include "codegen/passes/roll_rows/chunk_loop.h"
+
+namespace tile {
+namespace {
+
+// What an op needs and does, with the ops inside it.
+struct Footprint {
+  Values operands;
+  Ints reads, writes;  // Alias numbers.
+  bool is_fence = false;
+
+  void add(const Op* op) {
+    operands.insert(operands.end(), op->operands.begin(), op->operands.end());
+    if (is_access(op) && !op->is(OpKind::Atomic)) {
+      (has_trait(op->kind, kWrites) ? writes : reads).push_back(TensorOp(op->operand(0)).alias());
+    } else if (op->blocks.empty()) {
+      is_fence |= has_effect(op, kReads | kWrites | kPinned);
+    }
+  }
+
+  bool has_effects() const { return is_fence || !reads.empty() || !writes.empty(); }
+
+  bool disturbs(const Footprint& other) const {
+    const auto meets = [&](const Ints& theirs) {
+      return std::ranges::find_first_of(writes, theirs) != writes.end();
+    };
+    return (is_fence && other.has_effects()) || meets(other.reads) || meets(other.writes);
+  }
+};
+
+Footprint footprint_of(const Op* op, const RowAxis& axis) {
+  Footprint footprint;
+  footprint.add(op);
+  for (const auto& block : op->blocks) walk(*block, [&](const Op* inner) { footprint.add(inner); });
+  if (axis.is_sink(op)) {
+    for (const Op* read : axis.reads_behind(op)) footprint.add(read);
+  }
+  return footprint;
+}
+
+struct Round {
+  std::vector<Op*> before;
+  std::vector<Op*> sinks;
+};
+
+std::map<int, Round> sort_into_rounds(const Block& block, const RowAxis& axis) {
+  std::map<int, Round> rounds;
+  std::unordered_map<const Op*, int> done;  // The first round that may follow the op.
+  std::vector<std::pair<const Op*, Footprint>> effects;
+  for (Op* op : block.snapshot()) {
+    Footprint footprint = footprint_of(op, axis);
+    int round = op->is(OpKind::Yield) ? static_cast<int>(block.ops.size()) : 0;
+    for (const Value* operand : footprint.operands) round = std::max(round, done[operand->op]);
+    for (const auto& [earlier, theirs] : effects) {
+      if (theirs.disturbs(footprint) || footprint.disturbs(theirs)) {
+        round = std::max(round, done[earlier]);
+      }
+    }
+    const bool is_sink = axis.is_sink(op);
+    (is_sink ? rounds[round].sinks : rounds[round].before).push_back(op);
+    done[op] = round + (is_sink ? 1 : 0);
+    if (footprint.has_effects()) effects.emplace_back(op, std::move(footprint));
+  }
+  return rounds;
+}
+
+// Inner blocks go first: the reads that they repeat then count among their effects.
+void roll_block(Block& block, const RowAxis& axis, int64_t chunk) {
+  for (const Op* op : block.snapshot()) {
+    for (const auto& inner : op->blocks) roll_block(*inner, axis, chunk);
+  }
+  const std::map<int, Round> rounds = sort_into_rounds(block, axis);
+  for (const auto& [number, round] : rounds) {
+    for (const auto* ops : {&round.before, &round.sinks}) {
+      for (const Op* op : *ops) block.ops.splice(block.ops.end(), block.ops, op->position);
+    }
+  }
+  for (const auto& [number, round] : rounds) {
+    if (!round.sinks.empty()) replace_with_chunk_loop(round.sinks, axis, chunk);
+  }
+}
+
+// From here on the axis is one chunk long, but the program must still see its old block size.
+void shorten(Function& function, const RowAxis& axis, int64_t chunk) {
+  for (Op* op : find_all(*function.body, OpKind::BlockSize)) {
+    const int64_t number = op->attributes.integer("axis");
+    if (std::ranges::count(axis.members(), number) == 0) continue;
+    op->kind = OpKind::Constant;
+    op->attributes = {{"value", function.axes[number].attributes.integer("size")}};
+  }
+  for (const int member : axis.members()) function.axes[member].attributes = {{"size", chunk}};
+}
+
+int64_t chunk_length(const Axis& axis, const Config& config) {
+  const int64_t slot = axis.attributes.integer("reduction_slot", -1);
+  if (slot < 0 || slot >= std::ssize(config.reduction_loops)) return Config::kWhole;
+  const int64_t chunk = config.reduction_loops[slot];
+  if (chunk < Config::kWhole) {
+    throw UserError("InvalidConfig", cat("reduction_loops[", slot, "] is ", chunk,
+                                         ", but a chunk length must be positive"));
+  }
+  return chunk;
+}
+
+}  // namespace
+
+bool can_roll(const Function& function, int axis) { return RowAxis(function, axis).can_roll(); }
+
+void roll_rows(Function& function, const Config& config) {
+  for (int number = 0; number < std::ssize(function.axes); ++number) {
+    const int64_t chunk = chunk_length(function.axes[number], config);
+    if (chunk <= 0) continue;
+    const RowAxis axis(function, number);
+    if (chunk >= axis.size() || !axis.can_roll()) continue;
+    roll_block(*function.body, axis, chunk);
+    shorten(function, axis, chunk);
+    remove_dead_code(*function.body);
+  }
+}
+
+}  // namespace tile

@@ -1,0 +1,165 @@
+#include "codegen/passes/roll_rows/chunk_loop.h"
+
+#include "codegen/ir/access.h"
+#include "codegen/ir/rewrite.h"
+
+namespace tile {
+namespace {
+
+bool accumulates(const Op* sink) { return sink->is(OpKind::Reduce) || sink->is(OpKind::Dot); }
+
+OpKind combine_of(const Op* reduce) {
+  const auto kind = parse_op_kind(reduce->attributes.text("combine"));
+  TILE_CHECK(kind, "unknown combine");
+  return *kind;
+}
+
+// The count of a mask that fills the row with `neutral`; else null.
+Value* masked_length(const Value* row, Scalar neutral, const RowAxis& axis) {
+  const Op* mask = row->defined_by(OpKind::Mask);
+  if (!mask || to_scalar(mask->attributes.get("fill"), row->dtype()) != neutral) return nullptr;
+  return mask->attributes.integer("dim") == axis.dim_of(row)
+             ? mask->operand(1)
+             : masked_length(mask->operand(0), neutral, axis);
+}
+
+// How much of the row matters to the sink; null if that is not known.
+Value* live_length(Op* sink, const RowAxis& axis) {
+  const Value* row = sink->operand(accumulates(sink) ? 0 : 1);
+  switch (sink->kind) {
+    case OpKind::Store: return BoxAccess{sink}.count(axis.dim_of(row));
+    case OpKind::Reduce:
+      return masked_length(row, identity_of(combine_of(sink), row->dtype()), axis);
+    case OpKind::Dot: return masked_length(row, Scalar{}, axis);
+    default: return nullptr;
+  }
+}
+
+Value* loop_end(Builder& builder, const std::vector<Op*>& sinks, const RowAxis& axis) {
+  Value* end = nullptr;
+  for (Op* sink : sinks) {
+    Value* length = live_length(sink, axis);
+    if (!length) {
+      return builder.integer(axis.size(), axis.size() < (1 << 30) ? DType::I32 : DType::I64);
+    }
+    end = end ? builder.max(end, builder.cast(length, end->dtype())) : length;
+  }
+  return end;
+}
+
+// A reduction gathers its chunks lane by lane, and folds the lanes once, after the loop.
+Value* initial_value(Builder& builder, const Op* sink) {
+  Value* acc = sink->operands.back();
+  if (sink->is(OpKind::Reduce)) {
+    return builder.constant(identity_of(combine_of(sink), acc->dtype()), acc->type);
+  }
+  return is_narrow_float(acc->dtype()) ? builder.cast(acc, DType::F32) : acc;
+}
+
+Value* final_value(Builder& builder, const Op* sink, Value* total) {
+  const Type& type = sink->result()->type;
+  return sink->is(OpKind::Dot) ? builder.cast(total, type.dtype)
+                               : builder.value(OpKind::Reduce, {total}, type, sink->attributes);
+}
+
+// One trip: computes the chunk of each row that begins at `start`.
+class Chunk {
+ public:
+  Chunk(Builder& builder, const RowAxis& axis, Value* start, int64_t length)
+      : builder_(builder), axis_(axis), start_(start), length_(length) {}
+
+  Value* accumulate(const Op* sink, Value* total) {
+    Value* first = of(sink->operand(0));
+    if (sink->is(OpKind::Reduce)) return builder_.apply(combine_of(sink), {total, first});
+    return builder_.value(OpKind::Dot, {first, of(sink->operand(1)), total}, total->type,
+                          sink->attributes);
+  }
+
+  Op* copy(const Op* op) {
+    for (Value* operand : op->operands) of(operand);
+    Op* copied = clone(builder_, op, chunks_);
+    if (is_box_access(copied)) shift_box({copied});
+    if (is_indexed_access(copied)) limit_lanes({copied});
+    if (op->is(OpKind::Mask) && op->attributes.integer("dim") == axis_.dim_of(op->result())) {
+      shift_count(copied, copied->operands[1]);
+    }
+    if (op->is(OpKind::Iota)) chunks_.set(op->result(), shifted(builder_, copied->result()));
+    return copied;
+  }
+
+ private:
+  Value* of(Value* value) {
+    if (axis_.is_row(value) && !chunks_.has(value)) copy(value->op);
+    return chunks_(value);
+  }
+
+  Value* shifted(Builder& builder, Value* index) const {
+    return builder.add(index, builder.cast(start_, index->dtype()));
+  }
+
+  void shift_count(Op* user, Value*& count) const {
+    Builder builder = Builder::before(user);
+    Value* left = builder.sub(count, builder.cast(start_, count->dtype()));
+    count = builder.apply(OpKind::Min, left, length_);
+  }
+
+  void shift_box(BoxAccess box) const {
+    const int dim = axis_.dim_of(box.value());
+    shift_count(box.op, box.count(dim));
+    if (box.dims()[dim] < 0) return;
+    Builder builder = Builder::before(box.op);
+    Value*& origin = box.origin(box.dims()[dim]);
+    origin = shifted(builder, origin);
+  }
+
+  // Lanes that a target adds would pass the old mask, though they belong to the next chunk.
+  void limit_lanes(IndexedAccess access) const {
+    Builder builder = Builder::before(access.op);
+    const Shape& shape = access.value()->type.shape;
+    const int dim = axis_.dim_of(access.value());
+    Value* lane = builder.value(OpKind::Iota, {}, Type::tile(DType::I32, {shape[dim]}));
+    Ints dims(shape.size(), -1);
+    dims[dim] = 0;
+    Value* inside = builder.arrange(builder.apply(OpKind::Lt, lane, length_), dims, shape);
+    access.mask() = builder.both(access.mask(), inside);
+  }
+
+  Builder& builder_;
+  const RowAxis& axis_;
+  Value* start_;
+  int64_t length_;
+  ValueMap chunks_;
+};
+
+}  // namespace
+
+void replace_with_chunk_loop(const std::vector<Op*>& sinks, const RowAxis& axis, int64_t chunk) {
+  Builder builder = Builder::after(sinks.back());
+  Value* end = loop_end(builder, sinks, axis);
+  Values initial;
+  for (const Op* sink : sinks) {
+    if (accumulates(sink)) initial.push_back(initial_value(builder, sink));
+  }
+  const auto body = [&](Builder& inside, Value* start, const Values& carried) {
+    Chunk trip(inside, axis, start, chunk);
+    Values totals;
+    for (const Op* sink : sinks) {
+      if (accumulates(sink)) {
+        totals.push_back(trip.accumulate(sink, carried[totals.size()]));
+      } else {
+        trip.copy(sink);
+      }
+    }
+    return totals;
+  };
+  const Op* loop = builder.loop(builder.integer(0, end->dtype()), end,
+                                builder.integer(chunk, end->dtype()), initial, body);
+  size_t next = 0;
+  for (Op* sink : sinks) {
+    Values results;
+    if (accumulates(sink)) results.push_back(final_value(builder, sink, loop->result(next++)));
+    replace_op(sink, results);
+  }
+}
+
+}  // namespace tile

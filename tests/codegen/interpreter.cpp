@@ -13,7 +13,7 @@
 namespace tile {
 namespace {
 
-constexpr size_t kElements = 1 << 12;
+constexpr size_t kElements = 64 * 64;
 
 using Lanes = std::vector<Scalar>;
 

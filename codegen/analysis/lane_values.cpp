@@ -62,6 +62,13 @@ std::optional<LaneAffine> LaneValues::describe(Value* tile) {
     return std::nullopt;
   }
   result->steps.resize(tile->type.rank());
+  // A product of i32 tiles is the user's, and wraps as it does in PyTorch.
+  if (op->is(OpKind::Mul) && tile->dtype() == DType::I32) {
+    const Shape& shape = tile->type.shape;
+    const bool fits = integers_.at_most(INT32_MIN, result->least(shape)) &&
+                      integers_.at_most(result->greatest(shape), INT32_MAX);
+    if (!fits) return std::nullopt;
+  }
   return result;
 }
 

@@ -46,6 +46,23 @@ TEST(Simplify, RemovesMasksAndComparisonsThatCoverEveryLane) {
   EXPECT_THAT(print(function), HasSubstr("store %out, %v, 0, 0, 8 {"));
 }
 
+TEST(Simplify, LetsAProductOfIndicesWrap) {
+  const std::string text = print(checked(simplify, R"(
+    grid 8 { ^(%g: i32)
+      %origin = mul %g, 8192 : i32
+      %lanes = iota : i32[8]
+      %index = add %lanes, %origin : i32[8]
+      %small = mul %index, 3 : i32[8]
+      %large = mul %index, 50000 : i32[8]
+      %a = mod %small, 7 : i32[8]
+      %b = mod %large, 7 : i32[8]
+      store %ids, %a, %g, 0, 8 {dims=[1]}
+      store %ids, %b, %g, 8, 8 {dims=[1]}
+    })"));
+  EXPECT_THAT(text, HasSubstr("%a = rem %small, 7 {natural=1}"));
+  EXPECT_THAT(text, HasSubstr("%b = mod %large, 7"));
+}
+
 TEST(Simplify, FeedsDotsStraightFromLoadsAndAccumulatesInThem) {
   const std::string text = print(checked(simplify, R"(
     %count = min %m, 8 : i32

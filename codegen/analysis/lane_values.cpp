@@ -78,7 +78,7 @@ std::optional<LaneAffine> LaneValues::arithmetic(const Op& op) {
       return std::nullopt;
     }
   }
-  const LaneAffine a = of(op.operands.front()).value_or(LaneAffine{});
+  LaneAffine a = of(op.operands.front()).value_or(LaneAffine{});
   const LaneAffine b = of(op.operands.back()).value_or(LaneAffine{});
   const auto scaled = [](const LaneAffine& value, const Value* by) -> std::optional<LaneAffine> {
     const auto factor = constant_int(by);

@@ -74,6 +74,13 @@ Value* Builder::cast(Value* operand, DType dtype) {
   return operand->dtype() == dtype ? operand : elementwise(OpKind::Cast, {operand}, dtype);
 }
 
+Value* Builder::natural(OpKind kind, Value* a, Value* b) {
+  if (kind == OpKind::Rem && constant_int(b) == 1) return integer(0, a->dtype());
+  Value* result = apply(kind, {a, b});
+  if (result != a && result->defined_by(kind)) result->op->attributes.set("natural", 1);
+  return result;
+}
+
 Value* Builder::elementwise(OpKind kind, Values operands, DType dtype) {
   Type type = Type::scalar(dtype);
   std::vector<Scalar> constants;

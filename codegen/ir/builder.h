@@ -18,6 +18,9 @@ class Builder {
       : location(location), block_(&block), point_(block.ops.end()) {}
   static Builder before(Op* op) { return {op, op->position}; }
   static Builder after(Op* op) { return {op, std::next(op->position)}; }
+  static Builder after(const Value* value) {
+    return value->op ? after(value->op) : at_start(*value->owner);
+  }
   static Builder at_start(Block& block, Location location = {});
 
   Block& block() const { return *block_; }
@@ -41,6 +44,8 @@ class Builder {
     return apply(kind, {a, integer(b, a->dtype())});
   }
   Value* cast(Value* operand, DType dtype);
+  // A `div` or `rem` of a number that is not negative by one that is positive.
+  Value* natural(OpKind kind, Value* a, Value* b);
 
   Value* add(Value* a, Value* b) { return apply(OpKind::Add, {a, b}); }
   Value* sub(Value* a, Value* b) { return apply(OpKind::Sub, {a, b}); }

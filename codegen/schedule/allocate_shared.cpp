@@ -1,0 +1,132 @@
+#include <algorithm>
+#include <unordered_map>
+
+#include "codegen/ir/text.h"
+#include "codegen/schedule/schedule.h"
+#include "codegen/schedule/shared_tile.h"
+
+namespace tile {
+namespace {
+
+constexpr int64_t kMostStages = 8;
+// Smaller buffers are not worth the barrier that reusing their memory costs.
+constexpr int64_t kReuseBytes = 2048;
+
+struct Depths {
+  int64_t streaming;  // Stages of the rings that inner loops fill.
+  int64_t resident;   // Stages of those filled once for each program.
+  int64_t staging;    // Buffers of each warp of a bulk store.
+};
+
+class Allocator {
+ public:
+  Allocator(const Function& function, const Target& target)
+      : rings_(find_all(*function.body, OpKind::Ring)),
+        stores_(find_all(*function.body, OpKind::BulkStore)),
+        scratch_(find_scratch(function, target)),
+        warps_(function.attributes.integer("threads") / target.warp_size) {
+    int clock = 0;
+    number(*function.body, clock);
+  }
+
+  // Sets every offset, and returns the bytes used.
+  int64_t lay_out(const Depths& depths) {
+    end_ = 0;
+    for (Op* ring : rings_) {
+      const int64_t stages = ring->attributes.flag("streams") ? depths.streaming : depths.resident;
+      const SharedTile tile = SharedTile::of(ring);
+      ring->attributes.set("stages", stages);
+      ring->attributes.set("offset", append(stages * tile.bytes(), tile.alignment()));
+    }
+    for (Op* store : stores_) {
+      const SharedTile tile = SharedTile::for_bulk_store(store);
+      const int64_t panels = store->operand(1)->type.size(1) / tile.columns();
+      const int64_t buffers = panels % depths.staging == 0 ? depths.staging : 1;
+      store->attributes.set("buffers", buffers);
+      store->attributes.set("offset", append(warps_ * buffers * tile.bytes(), tile.alignment()));
+    }
+    lay_out_scratch();
+    for (Op* ring : rings_) {
+      ring->attributes.set("barriers", append(ring->attributes.integer("stages") * 2 * 8, 8));
+    }
+    return end_;
+  }
+
+  std::string describe_largest() const {
+    std::vector<std::pair<int64_t, const Op*>> tiles;
+    for (const Op* ring : rings_) tiles.emplace_back(SharedTile::of(ring).bytes(), ring);
+    for (const Scratch& scratch : scratch_) tiles.emplace_back(scratch.bytes, scratch.op);
+    std::ranges::stable_sort(tiles, std::greater{}, &std::pair<int64_t, const Op*>::first);
+    tiles.resize(std::min<size_t>(tiles.size(), 3));
+    return join(tiles, ", ", [](const auto& tile) {
+      const Type& type = tile.second->result()->type;
+      return cat(print(Type::tile(type.dtype, type.shape)), " on line ", tile.second->location.line,
+                 " (", tile.first, " bytes)");
+    });
+  }
+
+ private:
+  void number(const Block& block, int& clock) {
+    for (const auto& op : block.ops) {
+      starts_[op.get()] = clock++;
+      for (const auto& inner : op->blocks) number(*inner, clock);
+      ends_[op.get()] = clock++;
+    }
+  }
+
+  int64_t append(int64_t bytes, int64_t alignment) {
+    const int64_t offset = round_up(end_, alignment);
+    end_ = offset + bytes;
+    return offset;
+  }
+
+  // First fit, among the buffers whose lives overlap.
+  void lay_out_scratch() {
+    const int64_t base = end_;
+    for (auto next = scratch_.begin(); next != scratch_.end(); ++next) {
+      int64_t offset = round_up(base, next->alignment);
+      for (auto placed = scratch_.begin(); placed != next;) {
+        const int64_t begin = placed->op->attributes.integer("offset");
+        const bool is_live =
+            placed->bytes < kReuseBytes || ends_.at(placed->last) >= starts_.at(next->op);
+        if (is_live && offset < begin + placed->bytes && begin < offset + next->bytes) {
+          offset = round_up(begin + placed->bytes, next->alignment);
+          placed = scratch_.begin();
+        } else {
+          ++placed;
+        }
+      }
+      next->op->attributes.set("offset", offset);
+      end_ = std::max(end_, offset + next->bytes);
+    }
+  }
+
+  std::vector<Op*> rings_;
+  std::vector<Op*> stores_;
+  std::vector<Scratch> scratch_;
+  int64_t warps_;
+  std::unordered_map<const Op*, int> starts_;
+  std::unordered_map<const Op*, int> ends_;
+  int64_t end_ = 0;
+};
+
+}  // namespace
+
+void allocate_shared(Function& function, const Config& config, const Target& target) {
+  Allocator allocator(function, target);
+  int64_t bytes = 0;
+  for (int64_t stages = config.num_stages > 0 ? config.num_stages : kMostStages; stages > 0;
+       --stages) {
+    for (const Depths& depths : {Depths{stages, 2, 2}, {stages, 2, 1}, {stages, 1, 2}, {stages, 1, 1}}) {
+      bytes = allocator.lay_out(depths);
+      if (bytes <= target.shared_bytes) return function.attributes.set("shared_bytes", bytes);
+    }
+  }
+  throw UserError("InvalidConfig",
+                  cat("this config needs ", bytes, " bytes of shared memory even with one stage, but ",
+                      target.name, " has ", target.shared_bytes,
+                      " bytes. Lower the block_sizes behind the largest tiles: ",
+                      allocator.describe_largest()));
+}
+
+}  // namespace tile

@@ -1,0 +1,272 @@
+// Layouts spread from anchors, the most demanding first, along every edge that decides one. They
+// never spread from a small tile to a larger one, nor through index arithmetic, which is computed
+// again in each layout that needs it. Where two layouts meet, a `convert` stands between them.
+#include <algorithm>
+#include <array>
+#include <map>
+#include <unordered_set>
+
+#include "codegen/ir/access.h"
+#include "codegen/ir/rewrite.h"
+#include "codegen/schedule/boxes.h"
+#include "codegen/schedule/layouts.h"
+#include "codegen/schedule/schedule.h"
+
+namespace tile {
+namespace {
+
+// A thread with more elements than this would take minutes to compile.
+constexpr int64_t kMostRegisters = 4096;
+// Larger tiles are stored from whatever layout they have, rather than claim shared memory.
+constexpr int64_t kMostTransposedBytes = 32768;
+
+Layout layout_before_arrange(const Op* arrange, const Layout& result) {
+  const Ints& dims = arrange->attributes.ints("dims");
+  Ints inverse(arrange->operand(0)->type.rank(), -1);
+  for (int64_t i = 0; i < std::ssize(dims); ++i) {
+    if (dims[i] >= 0) inverse[dims[i]] = i;
+  }
+  return select_dims(result, inverse);
+}
+
+// The sets of tiles of an op that must have one layout.
+std::vector<Values> lockstep_groups(Op* op) {
+  std::vector<Values> groups;
+  if (op->is(OpKind::For) || op->is(OpKind::If)) {
+    for (size_t i = 0; i < op->results.size(); ++i) {
+      Values& group = groups.emplace_back(Values{op->result(i)});
+      for (const auto& block : op->blocks) group.push_back(block->last()->operand(i));
+      if (op->is(OpKind::For)) group.insert(group.end(), {ForOp{op}.carried(i), ForOp{op}.initial(i)});
+    }
+  } else if (op->is(OpKind::Dot) || op->is(OpKind::Mma)) {
+    groups.push_back({op->result(), op->operand(2)});
+  } else if (is_elementwise(op->kind) || is_access(op) || op->is(OpKind::Mask)) {
+    Values& group = groups.emplace_back(op->result_values());
+    group.insert(group.end(), op->operands.begin(), op->operands.end());
+  }
+  for (Values& group : groups) std::erase_if(group, [](Value* v) { return !v->type.is_tile(); });
+  return groups;
+}
+
+class Assigner {
+ public:
+  Assigner(Function& function, const Target& target)
+      : body_(*function.body), target_(target), threads_(function.attributes.integer("threads")) {
+    walk(body_, [&](Op* op) {
+      link(op);
+      note_index_arithmetic(op);
+    });
+  }
+
+  void run() {
+    std::vector<Anchor> anchors;
+    walk(body_, [&](Op* op) { add_anchors(op, anchors); });
+    std::ranges::stable_sort(anchors, std::greater{}, &Anchor::priority);
+    for (const Anchor& anchor : anchors) spread(anchor.value, anchor.layout);
+    walk(body_, [&](Op* op) { impose_own_layouts(op); });
+    walk(body_, [&](Op* op) { reconcile(op); });
+    remove_dead_code(body_);
+    walk(body_, [&](Op* op) { check_size(op); });
+  }
+
+ private:
+  struct Anchor {
+    Value* value;
+    Layout layout;
+    std::array<int64_t, 3> priority;  // Dots, then the largest tile, then the widest access.
+  };
+  struct Edge {
+    Value* to;
+    std::function<Layout(const Layout&)> derive;
+  };
+
+  bool is_index_arithmetic(const Value* value) const { return index_ops_.contains(value->op); }
+
+  void note_index_arithmetic(const Op* op) {
+    const bool is_cheap = is_elementwise(op->kind) || op->is(OpKind::Constant) ||
+                          op->is(OpKind::Iota) || op->is(OpKind::Arrange) || op->is(OpKind::Mask);
+    const auto is_known = [&](const Value* v) { return v->type.is_scalar() || is_index_arithmetic(v); };
+    if (is_cheap && op->result()->type.is_tile() && std::ranges::all_of(op->operands, is_known)) {
+      index_ops_.insert(op);
+    }
+  }
+
+  void link(Op* op) {
+    for (const Values& group : lockstep_groups(op)) {
+      for (Value* from : group) {
+        for (Value* to : group) edges_[from].push_back({to, std::identity{}});
+      }
+    }
+    if (op->is(OpKind::Reduce)) {
+      const int64_t dim = op->attributes.integer("dim");
+      edges_[op->operand(0)].push_back(
+          {op->result(), [dim](const Layout& layout) { return without_dim(layout, dim); }});
+    } else if (op->is(OpKind::Arrange) && op->result()->type.is_tile()) {
+      edges_[op->result()].push_back(
+          {op->operand(0), [op](const Layout& layout) { return layout_before_arrange(op, layout); }});
+      if (op->operand(0)->type.elements() != op->result()->type.elements()) return;
+      edges_[op->operand(0)].push_back({op->result(), [op](const Layout& layout) {
+                                          return select_dims(layout, op->attributes.ints("dims"));
+                                        }});
+    }
+  }
+
+  Layout coalesced(const Type& type, int64_t fastest, int64_t run) const {
+    return coalesced_layout(type.shape, fastest, run, threads_, target_.warp_size);
+  }
+
+  Layout plain(const Type& type) const { return coalesced(type, type.rank() - 1, 1); }
+
+  Layout suited_to(BoxAccess box) const {
+    const Type& type = box.value()->type;
+    if (box.op->is(OpKind::BulkStore)) return accumulator_layout(type.shape, threads_);
+    return coalesced(type, contiguous_dim(box).value_or(type.rank() - 1),
+                     aligned_run(box, target_.vector_bytes));
+  }
+
+  void add_anchors(Op* op, std::vector<Anchor>& anchors) const {
+    const auto add = [&](Value* value, const Layout& layout, int64_t urgency, int64_t width) {
+      anchors.push_back({value, layout, {urgency, value->type.elements(), width}});
+    };
+    if (op->is(OpKind::Mma)) {
+      for (Value* tile : {op->result(), op->operand(0)}) {
+        if (tile->type.is_tile()) add(tile, accumulator_layout(tile->type.shape, threads_), 2, 0);
+      }
+    } else if (op->is(OpKind::Dot)) {
+      const Type& type = op->result()->type;
+      add(op->result(), coalesced(type, type.rank() - 1, 4), 1, 0);
+    } else if (is_box_access(op) && BoxAccess{op}.value()->type.is_tile()) {
+      const BoxAccess box{op};
+      add(box.value(), suited_to(box), 0, aligned_run(box, target_.vector_bytes));
+    }
+    for (Value* result : op->result_values()) {
+      if (result->type.is_tile()) add(result, plain(result->type), 0, 0);
+    }
+  }
+
+  void spread(Value* start, const Layout& first) {
+    std::vector<std::pair<Value*, Layout>> work{{start, first}};
+    for (size_t next = 0; next < work.size(); ++next) {
+      const auto [value, layout] = work[next];
+      if (!value->type.is_tile() || !value->type.layout.empty() || is_index_arithmetic(value)) {
+        continue;
+      }
+      value->type.layout = layout;
+      for (const Edge& edge : edges_[value]) work.emplace_back(edge.to, edge.derive(layout));
+    }
+  }
+
+  // Some ops have no choice, whatever reached their results first.
+  void impose_own_layouts(Op* op) const {
+    if (op->is(OpKind::Mma)) {
+      op->result()->type.layout = accumulator_layout(op->result()->type.shape, threads_);
+    } else if (op->is(OpKind::Reduce)) {
+      op->result()->type.layout =
+          without_dim(own_or_plain(op->operand(0)), op->attributes.integer("dim"));
+    } else if (op->is(OpKind::For)) {
+      for (size_t i = 0; i < op->results.size(); ++i) ForOp{op}.carried(i)->type = op->result(i)->type;
+    }
+  }
+
+  // The same tile in this layout.
+  Value* in_layout(Value* value, const Layout& layout) {
+    if (!value->type.is_tile() || value->type.layout == layout) return value;
+    for (Value* version : versions_[value]) {
+      if (version->type.layout == layout) return version;
+    }
+    Type type = value->type;
+    type.layout = layout;
+    Value* version = nullptr;
+    if (Op* op = value->op; is_index_arithmetic(value) || value->defined_by(OpKind::Arrange)) {
+      const Layout before = op->is(OpKind::Arrange) ? layout_before_arrange(op, layout) : layout;
+      Values operands;
+      for (Value* operand : op->operands) operands.push_back(in_layout(operand, before));
+      version = Builder::after(op).value(op->kind, operands, type, op->attributes);
+    } else {
+      version = Builder::after(value).value(OpKind::Convert, {value}, type);
+    }
+    version->name = value->name;
+    return versions_[value].emplace_back(version);
+  }
+
+  Layout own_or_plain(const Value* value) const {
+    return value->type.layout.empty() ? plain(value->type) : value->type.layout;
+  }
+
+  // A store takes the layout that its value has, unless neighbouring threads then hit other rows.
+  Layout layout_for_store(BoxAccess box) const {
+    const Type& type = box.value()->type;
+    if (type.layout.empty() || box.op->is(OpKind::BulkStore)) return suited_to(box);
+    const auto contiguous = contiguous_dim(box);
+    if (!contiguous || type.size(*contiguous) < 8 ||
+        type.elements() * bytes_of(type.dtype) > kMostTransposedBytes) {
+      return type.layout;
+    }
+    const auto is_first = [](const Digit& d) { return d.owner == Owner::Thread && d.stride == 1; };
+    for (int dim = 0; dim < type.rank(); ++dim) {
+      if (dim != *contiguous && std::ranges::any_of(type.layout.dims[dim], is_first)) {
+        return suited_to(box);
+      }
+    }
+    return type.layout;
+  }
+
+  // The layout in which the op needs this operand, which is a tile.
+  Layout needed(Op* op, size_t i) const {
+    const Value* operand = op->operand(i);
+    switch (op->kind) {
+      case OpKind::For: return op->result(i - ForOp::kBounds)->type.layout;
+      case OpKind::Yield: return op->parent->parent->result(i)->type.layout;
+      case OpKind::Mma: return accumulator_layout(operand->type.shape, threads_);
+      case OpKind::Arrange:
+        if (op->result()->type.is_scalar()) return own_or_plain(operand);
+        return layout_before_arrange(op, op->result()->type.layout);
+      case OpKind::Stage:
+      case OpKind::Reduce: return own_or_plain(operand);
+      case OpKind::Store:
+      case OpKind::BulkStore: return i == 1 ? layout_for_store({op}) : op->operand(1)->type.layout;
+      case OpKind::Scatter: return own_or_plain(op->operand(1));
+      default: return op->result()->type.layout;
+    }
+  }
+
+  void reconcile(Op* op) {
+    if (index_ops_.contains(op)) return;
+    for (size_t i = 0; i < op->operands.size(); ++i) {
+      if (op->operand(i)->type.is_tile()) op->operands[i] = in_layout(op->operand(i), needed(op, i));
+    }
+    if (op->is(OpKind::Stage)) choose_inner_dim(op);
+  }
+
+  static void choose_inner_dim(Op* stage) {
+    const Type& type = stage->operand(0)->type;
+    int64_t inner = type.rank() - 1;
+    for (int dim = 0; dim < type.rank(); ++dim) {
+      if (run_length(type.layout, dim) > 1) inner = dim;
+    }
+    stage->attributes.set("inner", inner);
+  }
+
+  void check_size(const Op* op) const {
+    for (const Value* result : op->result_values()) {
+      if (registers_of(result->type) <= kMostRegisters) continue;
+      throw UserError("InvalidConfig",
+                      cat("a tile of ", result->type.elements(), " elements is too large for ",
+                          threads_, " threads: lower block_sizes, or set reduction_loops"),
+                      op->location);
+    }
+  }
+
+  Block& body_;
+  const Target& target_;
+  int64_t threads_;
+  std::unordered_set<const Op*> index_ops_;
+  std::map<const Value*, std::vector<Edge>> edges_;
+  std::map<const Value*, Values> versions_;
+};
+
+}  // namespace
+
+void assign_layouts(Function& function, const Target& target) { Assigner(function, target).run(); }
+
+}  // namespace tile

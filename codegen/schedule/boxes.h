@@ -1,0 +1,24 @@
+// What the hardware's wide accesses can do for a box of a tensor.
+#pragma once
+
+#include <optional>
+
+#include "codegen/ir/access.h"
+#include "codegen/ir/builder.h"
+
+namespace tile {
+
+// The dimension of the tile along which the tensor has stride 1.
+std::optional<int64_t> contiguous_dim(BoxAccess box);
+
+// The most elements along the contiguous dimension, up to `bytes`, that are always aligned together.
+int64_t aligned_run(BoxAccess box, int64_t bytes);
+
+// The tensor's dimensions that a tensor map for this box needs, the contiguous one first.
+Ints mapped_dims(BoxAccess box);
+
+// A scalar that holds where a bulk copy does exactly what the access means. A bulk copy stops at
+// the edge of the tensor, not at the box's count, so this may depend on the position of the box.
+Value* bulk_condition(Builder& builder, BoxAccess box);
+
+}  // namespace tile

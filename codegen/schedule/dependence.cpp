@@ -1,0 +1,38 @@
+#include "codegen/schedule/dependence.h"
+
+namespace tile {
+
+std::unordered_set<const Value*> inputs_of(const Value* value) {
+  std::unordered_set<const Value*> seen;
+  std::vector<const Value*> work{value};
+  while (!work.empty()) {
+    const Value* next = work.back();
+    work.pop_back();
+    if (!seen.insert(next).second) continue;
+    if (next->op) {
+      for (const Value* operand : all_operands(next->op)) work.push_back(operand);
+    } else if (Op* owner = next->owner->parent; owner->is(OpKind::For) && next->index() > 0) {
+      work.push_back(ForOp{owner}.initial(next->index() - 1));
+      work.push_back(ForOp{owner}.yielded(next->index() - 1));
+    }
+  }
+  return seen;
+}
+
+Values all_operands(const Op* op) {
+  Values operands = op->operands;
+  for (const auto& block : op->blocks) {
+    walk(*block, [&](const Op* inner) {
+      operands.insert(operands.end(), inner->operands.begin(), inner->operands.end());
+    });
+  }
+  return operands;
+}
+
+Op* grid_of(const Function& function) {
+  const std::vector<Op*> grids = find_all(*function.body, OpKind::Grid);
+  TILE_CHECK(grids.size() == 1, "a function needs one grid");
+  return grids[0];
+}
+
+}  // namespace tile

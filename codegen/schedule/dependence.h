@@ -1,0 +1,23 @@
+#pragma once
+
+#include <unordered_set>
+
+#include "codegen/ir/ir.h"
+
+namespace tile {
+
+// `value` and every value that it is computed from, through results of control ops and carried
+// values. A loop's index counts as an input: its bounds are not followed.
+std::unordered_set<const Value*> inputs_of(const Value* value);
+
+inline bool depends_on(const Value* value, const Value* input) {
+  return inputs_of(value).contains(input);
+}
+
+// Every value that the op, or an op inside it, uses.
+Values all_operands(const Op* op);
+
+// The one grid of a function.
+Op* grid_of(const Function& function);
+
+}  // namespace tile

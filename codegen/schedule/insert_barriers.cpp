@@ -1,0 +1,86 @@
+// An op that goes through shared memory has a barrier of its own between its writes and its reads.
+// This pass adds those that separate one op from an earlier one.
+#include <algorithm>
+#include <set>
+
+#include "codegen/ir/access.h"
+#include "codegen/ir/builder.h"
+#include "codegen/schedule/schedule.h"
+#include "codegen/schedule/shared_tile.h"
+
+namespace tile {
+namespace {
+
+// What some thread may still be doing, as no barrier has come since.
+struct Unsettled {
+  std::set<const Scratch*> reading;
+  std::set<const Op*> accesses;
+
+  void merge(const Unsettled& other) {
+    reading.insert(other.reading.begin(), other.reading.end());
+    accesses.insert(other.accesses.begin(), other.accesses.end());
+  }
+};
+
+bool overlap(const Scratch& a, const Scratch& b) {
+  const int64_t gap = b.op->attributes.integer("offset") - a.op->attributes.integer("offset");
+  return gap < a.bytes && -gap < b.bytes;
+}
+
+bool conflict(const Op* earlier, const Op* later) {
+  if (TensorOp(earlier->operand(0)).alias() != TensorOp(later->operand(0)).alias()) return false;
+  if (earlier->is(OpKind::Atomic) && later->is(OpKind::Atomic)) return earlier != later;
+  return has_trait(earlier->kind, kWrites) || has_trait(later->kind, kWrites);
+}
+
+class Inserter {
+ public:
+  Inserter(const Function& function, const Target& target)
+      : scratch_(find_scratch(function, target)) {}
+
+  void visit(const Block& block, Unsettled& state) const {
+    for (Op* op : block.snapshot()) {
+      const auto own = std::ranges::find(scratch_, op, &Scratch::op);
+      const bool touches_tensor = is_access(op) && !op->is(OpKind::Fill) && !op->is(OpKind::BulkStore);
+      const auto overwrites = [&](const Scratch* other) { return overlap(*own, *other); };
+      const auto races = [&](const Op* earlier) { return conflict(earlier, op); };
+      if ((own != scratch_.end() && std::ranges::any_of(state.reading, overwrites)) ||
+          (touches_tensor && std::ranges::any_of(state.accesses, races))) {
+        Builder::before(op).create(OpKind::Barrier, {});
+        state = {};
+      }
+      if (touches_tensor) state.accesses.insert(op);
+      if (op->is(OpKind::Barrier) || own != scratch_.end()) state = {};
+      visit_blocks(op, state);
+      for (const Scratch& scratch : scratch_) {
+        if (scratch.last == op) state.reading.insert(&scratch);
+      }
+    }
+  }
+
+ private:
+  void visit_blocks(const Op* op, Unsettled& state) const {
+    const Unsettled entry = state;
+    for (const auto& block : op->blocks) {
+      Unsettled inside = entry;
+      visit(*block, inside);
+      if (op->is(OpKind::For)) {
+        // Once more, for what the iteration before leaves behind.
+        inside.merge(entry);
+        visit(*block, inside);
+      }
+      state.merge(inside);
+    }
+  }
+
+  std::vector<Scratch> scratch_;
+};
+
+}  // namespace
+
+void insert_barriers(Function& function, const Target& target) {
+  Unsettled state;
+  Inserter(function, target).visit(*function.body, state);
+}
+
+}  // namespace tile

@@ -1,0 +1,43 @@
+// Making layouts and asking about them.
+#pragma once
+
+#include "codegen/ir/type.h"
+#include "codegen/support/numbers.h"
+
+namespace tile {
+
+// A group of 128 threads computes 64 rows of a dot on the tensor cores.
+constexpr int64_t kGroupThreads = 128;
+constexpr int64_t kGroupRows = 64;
+
+// The product of the sizes of this owner's digits.
+int64_t count_owned(const std::vector<Digit>& digits, Owner owner);
+int64_t count_owned(const Layout& layout, Owner owner);
+
+inline int64_t registers_of(const Type& type) { return count_owned(type.layout, Owner::Register); }
+
+// How many neighbours along `dim` a thread holds in consecutive registers.
+int64_t run_length(const Layout& layout, int64_t dim);
+
+// The layout whose dimension i is dimension dims[i] of `layout`, or has size 1 where that is -1.
+// Threads that differ along the dimensions left out hold copies.
+Layout select_dims(const Layout& layout, const Ints& dims);
+Layout without_dim(const Layout& layout, int64_t dim);
+
+// Neighbouring threads hold neighbouring runs of up to `run` elements along `fastest`. Warps spread
+// over the other dimensions first, so that a row stays in as few warps as it can.
+Layout coalesced_layout(const Shape& shape, int64_t fastest, int64_t run, int64_t threads,
+                        int64_t warp_size);
+
+// The result of an `mma`, and its left operand when that is in registers.
+Layout accumulator_layout(const Shape& shape, int64_t threads);
+
+// The part of a thread digit that tells lanes of one warp apart, and the part that tells warps
+// apart. Either may have size 1.
+Digit lane_part(const Digit& digit, int64_t warp_size);
+Digit warp_part(const Digit& digit, int64_t warp_size);
+
+// How many warps hold different parts of this dimension.
+int64_t warps_along(const Layout& layout, int64_t dim, int64_t warp_size);
+
+}  // namespace tile

@@ -1,0 +1,149 @@
+#include <algorithm>
+#include <numeric>
+
+#include "codegen/ir/rewrite.h"
+#include "codegen/schedule/dependence.h"
+#include "codegen/schedule/schedule.h"
+
+namespace tile {
+namespace {
+
+constexpr int64_t kDefaultGrouping = 16;
+
+class GridMapper {
+ public:
+  GridMapper(Function& function, const Config& config)
+      : function_(function),
+        grid_(grid_of(function)),
+        top_(Builder::before(grid_)),
+        order_(config.loop_order),
+        persistent_(config.persistent.value_or(!find_all(*function.body, OpKind::Ring).empty())) {
+    for (Value* count : grid_->operands) counts_.push_back(top_.cast(count, DType::I32));
+    if (order_.size() != counts_.size()) {
+      order_.resize(counts_.size());
+      std::iota(order_.rbegin(), order_.rend(), 0);
+    }
+    std::erase_if(order_, [&](int64_t dim) { return constant_int(counts_[dim]) == 1; });
+    if (persistent_) pair_uneven_programs();
+    if (order_.size() >= 2 && !mirrored_count_) {
+      const bool both_reuse = reuses_along(order_[0]) && reuses_along(order_[1]);
+      grouping_ = config.l2_grouping > 0 ? config.l2_grouping : both_reuse ? kDefaultGrouping : 1;
+    }
+  }
+
+  void run() {
+    Value* total = top_.integer(1, DType::I64);
+    for (const int64_t dim : order_) total = top_.mul(total, top_.cast(counts_[dim], DType::I64));
+    Block& body = top_.create(OpKind::Grid, {total})->add_block();
+    Value* block = body.add_argument(Type::scalar(DType::I32), "block");
+    Builder builder(body, grid_->location);
+    if (persistent_) {
+      Value* blocks = builder.value(OpKind::BlockCount, {}, block->type);
+      builder.loop(block, builder.cast(total, DType::I32), blocks, {},
+                   [&](Builder& inside, Value* program, const Values&) {
+                     program->name = "program";
+                     build_programs(inside, locate(inside, program));
+                     return Values{};
+                   });
+    } else {
+      build_programs(builder, locate(builder, block));
+    }
+    function_.attributes.set("persistent", int64_t{persistent_});
+    grid_->erase();
+  }
+
+ private:
+  Value* index(int64_t dim) const { return grid_->body().argument(dim); }
+
+  // Where a loop's length changes along the fastest dimension, as under a causal mask, a block takes
+  // a program together with its mirror image, so that every pair costs the same.
+  void pair_uneven_programs() {
+    if (order_.empty()) return;
+    const auto is_uneven = [&](Op* op) {
+      const Value* along = index(order_[0]);
+      return depends_on(ForOp{op}.begin(), along) != depends_on(ForOp{op}.end(), along);
+    };
+    if (std::ranges::none_of(find_all(grid_->body(), OpKind::For), is_uneven)) return;
+    Value*& count = counts_[order_[0]];
+    mirrored_count_ = count;
+    count = top_.natural(OpKind::Div, top_.add(count, 1), top_.integer(2));
+  }
+
+  // Whether programs that differ only along `dim` read some operand of a dot in common.
+  bool reuses_along(int64_t dim) const {
+    bool reuses = false;
+    walk(grid_->body(), [&](const Op* op) {
+      if (!op->is(OpKind::Fill) && !op->is(OpKind::Stage)) return;
+      const auto varies = [&](const Value* operand) { return depends_on(operand, index(dim)); };
+      reuses |= std::ranges::none_of(op->operands, varies);
+    });
+    return reuses;
+  }
+
+  // Splits off the fastest digit of `number`.
+  static Value* next_digit(Builder& builder, Value*& number, Value* base) {
+    Value* digit = builder.natural(OpKind::Rem, number, base);
+    number = builder.natural(OpKind::Div, number, base);
+    return digit;
+  }
+
+  Values locate(Builder& builder, Value* program) const {
+    Values indices(counts_.size(), builder.integer(0));
+    size_t done = 0;
+    if (grouping_ > 1) {
+      // Walk bands of rows column by column, so that the blocks that run together form a square.
+      Value* columns = counts_[order_[0]];
+      Value* rows = counts_[order_[1]];
+      Value* band = order_.size() == 2 ? program
+                                       : next_digit(builder, program, builder.mul(rows, columns));
+      Value* within = next_digit(builder, band, builder.mul(columns, grouping_));
+      Value* first = builder.mul(band, grouping_);
+      Value* height = builder.min(builder.sub(rows, first), builder.integer(grouping_));
+      indices[order_[1]] = builder.add(first, next_digit(builder, within, height));
+      indices[order_[0]] = within;
+      done = 2;
+    }
+    for (; done < order_.size(); ++done) {
+      const int64_t dim = order_[done];
+      indices[dim] = done + 1 == order_.size() ? program : next_digit(builder, program, counts_[dim]);
+    }
+    return indices;
+  }
+
+  void build_programs(Builder& builder, Values indices) const {
+    if (!mirrored_count_) return build_program(builder, indices);
+    Value* near = indices[order_[0]];
+    Value* far = builder.sub(builder.add(mirrored_count_, -1), near);
+    Value* sides = builder.select(builder.less(near, far), builder.integer(2), builder.integer(1));
+    builder.loop(builder.integer(0), sides, builder.integer(1), {},
+                 [&](Builder& inside, Value* side, const Values&) {
+                   side->name = "side";
+                   indices[order_[0]] = inside.select(inside.apply(OpKind::Eq, side, 0), far, near);
+                   build_program(inside, indices);
+                   return Values{};
+                 });
+  }
+
+  void build_program(Builder& builder, const Values& indices) const {
+    ValueMap map;
+    for (int64_t dim = 0; dim < std::ssize(indices); ++dim) {
+      map.set(index(dim), builder.cast(indices[dim], index(dim)->dtype()));
+    }
+    clone_ops(builder, grid_->body(), map);
+  }
+
+  Function& function_;
+  Op* grid_;
+  Builder top_;
+  Values counts_;
+  Ints order_;
+  bool persistent_;
+  int64_t grouping_ = 1;
+  Value* mirrored_count_ = nullptr;
+};
+
+}  // namespace
+
+void map_grid(Function& function, const Config& config) { GridMapper(function, config).run(); }
+
+}  // namespace tile

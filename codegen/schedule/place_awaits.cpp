@@ -1,0 +1,178 @@
+// Dots end in the order in which they start, so waiting for one is waiting until only those started
+// after it still run. None runs past the end of its block, except in a loop that only accumulates:
+// there each iteration waits for the dots of the one before.
+#include <algorithm>
+#include <deque>
+
+#include "codegen/ir/rewrite.h"
+#include "codegen/schedule/dependence.h"
+#include "codegen/schedule/schedule.h"
+#include "codegen/schedule/shared_tile.h"
+
+namespace tile {
+namespace {
+
+bool holds_mma(const Op* op) {
+  return std::ranges::any_of(
+      op->blocks, [](const auto& block) { return !find_all(*block, OpKind::Mma).empty(); });
+}
+
+// The mma whose accumulator is the only use of this value; else null.
+Op* continuation(const Uses& uses, const Value* value) {
+  Op* user = uses.only(value);
+  const bool continues = user && user->is(OpKind::Mma) && user->operand(2) == value;
+  return continues && user->parent == value->block() ? user : nullptr;
+}
+
+void make_pending(Value* value) { value->type.kind = TypeKind::Pending; }
+
+// Turns pending values into tiles for all their users.
+void await(Builder& builder, const Values& pending, int64_t leave) {
+  Op* op = builder.create(OpKind::Await, {}, {}, {{"leave", leave}});
+  for (Value* value : pending) {
+    replace_uses(value, op->add_result(value->type.with(TypeKind::Tile), value->name));
+  }
+  op->operands = pending;
+}
+
+// The carried slots of a loop in which every dot just adds to one of them, from shared memory that
+// the next iteration does not need back. Empty for any other op.
+std::vector<size_t> accumulating_slots(Op* op, const Uses& uses) {
+  if (!op->is(OpKind::For)) return {};
+  const ForOp loop{op};
+  const Block& body = op->body();
+  std::vector<size_t> slots;
+  size_t chained = 0;
+  for (size_t i = 0; i < loop.carried_count(); ++i) {
+    const Value* value = loop.carried(i);
+    size_t length = 0;
+    for (; const Op* mma = continuation(uses, value); ++length) value = mma->result();
+    if (length == 0 || value != loop.yielded(i) || !uses.only(value)) continue;
+    slots.push_back(i);
+    chained += length;
+  }
+  const std::vector<Op*> mmas = find_all(body, OpKind::Mma);
+  const std::vector<Op*> takes = find_all(body, OpKind::Take);
+  const auto stays_put = [&](const Value* operand) {
+    const Op* source = source_of_shared(operand);
+    return source && (source->is(OpKind::Take) || !source->is_within(op));
+  };
+  const auto has_spare_slot = [&](const Op* take) {
+    return take->parent == &body && take->operand(0)->op->attributes.integer("stages") >= 2 &&
+           std::ranges::count(takes, take->operands, &Op::operands) == 1;
+  };
+  const bool overlaps = chained == mmas.size() && std::ranges::all_of(takes, has_spare_slot) &&
+                        std::ranges::all_of(mmas, [&](const Op* mma) {
+                          return stays_put(mma->operand(0)) && stays_put(mma->operand(1));
+                        });
+  return overlaps ? slots : std::vector<size_t>{};
+}
+
+void overlap_iterations(ForOp loop, const std::vector<size_t>& slots) {
+  const Block& body = loop.op->body();
+  const auto release_all = [&](Builder& builder) {
+    for (const Op* take : find_all(body, OpKind::Take)) builder.create(OpKind::Release, take->operands);
+  };
+  const std::vector<Op*> mmas = find_all(body, OpKind::Mma);
+  for (const Op* mma : mmas) make_pending(mma->result());
+  Values results;
+  for (const size_t i : slots) {
+    Value*& initial = loop.initial(i);
+    initial = Builder::before(loop.op).value(OpKind::Defer, {initial},
+                                             initial->type.with(TypeKind::Pending));
+    initial->name = loop.carried(i)->name;
+    make_pending(loop.carried(i));
+    make_pending(results.emplace_back(loop.op->result(i)));
+  }
+  Builder inside = Builder::after(mmas.back());
+  await(inside, {}, std::ssize(mmas));
+  inside.when(inside.less(loop.begin(), loop.index()), release_all);
+  Builder after = Builder::after(loop.op);
+  await(after, results, 0);
+  after.when(after.less(loop.begin(), loop.end()), release_all);
+}
+
+class Placer {
+ public:
+  Placer(Block& block, const Uses& uses) : block_(block), uses_(uses) {}
+
+  void run() {
+    for (Op* op : block_.snapshot()) {
+      Builder before = Builder::before(op);
+      Builder after = Builder::after(op);  // Stays behind whatever the visit adds.
+      retire(before, must_end_before(op));
+      visit(op);
+      if (!op->is(OpKind::Mma)) release_read_by(after, op);
+    }
+    Builder end(block_);
+    retire(end, running_.size());
+  }
+
+ private:
+  struct Held {
+    Value* ring;
+    Op* reader;
+  };
+
+  // How many of the running dots, oldest first.
+  size_t must_end_before(Op* op) const {
+    const bool takes_again =
+        op->is(OpKind::Take) && std::ranges::count(held_, op->operand(0), &Held::ring) > 0;
+    if (op->is(OpKind::Yield) || takes_again || holds_mma(op)) return running_.size();
+    const Values operands = all_operands(op);
+    size_t count = 0;
+    for (size_t i = 0; i < running_.size(); ++i) {
+      const Value* result = running_[i]->result();
+      if (std::ranges::count(operands, result) > 0 && continuation(uses_, result) != op) count = i + 1;
+    }
+    return count;
+  }
+
+  void visit(Op* op) {
+    if (op->is(OpKind::Mma)) {
+      make_pending(op->result());
+      running_.push_back(op);
+    } else if (op->is(OpKind::Take)) {
+      held_.push_back({op->operand(0), last_reader(op)});
+    } else if (const auto slots = accumulating_slots(op, uses_); !slots.empty()) {
+      overlap_iterations({op}, slots);
+    } else {
+      for (const auto& inner : op->blocks) Placer(*inner, uses_).run();
+    }
+  }
+
+  void retire(Builder& builder, size_t count) {
+    if (count == 0) return;
+    std::vector<Op*> ended;
+    Values results;
+    for (; count > 0; --count) {
+      Op* mma = ended.emplace_back(running_.front());
+      running_.pop_front();
+      const Op* heir = continuation(uses_, mma->result());
+      if (!heir || heir->result()->type.kind != TypeKind::Pending) results.push_back(mma->result());
+    }
+    await(builder, results, std::ssize(running_));
+    for (const Op* mma : ended) release_read_by(builder, mma);
+  }
+
+  void release_read_by(Builder& builder, const Op* reader) {
+    for (const Held& held : held_) {
+      if (held.reader == reader) builder.create(OpKind::Release, {held.ring});
+    }
+    std::erase_if(held_, [&](const Held& held) { return held.reader == reader; });
+  }
+
+  Block& block_;
+  const Uses& uses_;
+  std::deque<Op*> running_;
+  std::vector<Held> held_;
+};
+
+}  // namespace
+
+void place_awaits(Function& function) {
+  const Uses uses(*function.body);
+  Placer(*function.body, uses).run();
+}
+
+}  // namespace tile

@@ -1,0 +1,38 @@
+// The passes that schedule specialised tile IR for a GPU, in their order. They record the
+// function's {threads} that compute, {producer_threads}, {persistent} and {shared_bytes}.
+#pragma once
+
+#include "codegen/ir/ir.h"
+#include "codegen/targets/target.h"
+#include "codegen/tune/config.h"
+
+namespace tile {
+
+// Turns each dot that the tensor cores can take into an `mma`, and says how its operands arrive: a
+// box of memory through a ring of its own, a computed left operand from registers, and the rest
+// through `stage`. Stores of the same shape become bulk stores. Picks the number of threads.
+void select_instructions(Function& function, const Config& config, const Target& target);
+
+// Delays each dot that depends on another by one iteration, so that the arithmetic between the two
+// runs while the tensor cores are busy.
+void lag_dots(Function& function);
+
+// Leaves a grid of one dimension, the blocks, and works out each program's indices from its number.
+void map_grid(Function& function, const Config& config);
+
+// Moves every `fill` to a producer that runs its own copy of the loops.
+void split_roles(Function& function);
+
+// Gives each tile in registers a layout, spreading from dots and then from memory accesses.
+void assign_layouts(Function& function, const Target& target);
+
+// Picks the stages of each ring and the offset of each buffer. Throws UserError if none fit.
+void allocate_shared(Function& function, const Config& config, const Target& target);
+
+// Lets each `mma` run until its result is needed, and releases a slot when its last reader ends.
+void place_awaits(Function& function);
+
+// Orders accesses by different threads to reused shared memory and to the same tensor.
+void insert_barriers(Function& function, const Target& target);
+
+}  // namespace tile

@@ -1,0 +1,63 @@
+#include "codegen/schedule/shared_tile.h"
+
+#include "codegen/ir/rewrite.h"
+#include "codegen/schedule/layouts.h"
+
+namespace tile {
+namespace {
+
+int64_t bytes_of_tile(const Type& type) { return type.elements() * bytes_of(type.dtype); }
+
+}  // namespace
+
+SharedTile SharedTile::of(const Op* op) {
+  const Type& type = op->result()->type;
+  return {type, op->attributes.integer("inner", type.rank() - 1),
+          op->is(OpKind::Ring) || op->attributes.flag("swizzled")};
+}
+
+SharedTile SharedTile::for_bulk_store(const Op* op) {
+  const SharedTile whole{op->operand(1)->type, 1, true};
+  return {Type::tile(whole.type.dtype, {16, whole.panel_columns()}), 1, true};
+}
+
+Op* source_of_shared(const Value* value) {
+  if (value->type.kind != TypeKind::Shared) return nullptr;
+  return value->op->is(OpKind::Arrange) ? source_of_shared(value->op->operand(0)) : value->op;
+}
+
+Op* last_reader(Op* source) {
+  Op* last = source;
+  walk(*source->parent, [&](Op* op) {
+    const auto reads = [&](const Value* operand) { return source_of_shared(operand) == source; };
+    if (!op->is(OpKind::Arrange) && std::ranges::any_of(op->operands, reads)) {
+      last = source->parent->ancestor_of(op);
+    }
+  });
+  return last;
+}
+
+std::vector<Scratch> find_scratch(const Function& function, const Target& target) {
+  const Uses uses(*function.body);
+  const int64_t threads = function.attributes.integer("threads");
+  std::vector<Scratch> found;
+  walk(*function.body, [&](Op* op) {
+    if (op->is(OpKind::Stage) || op->is(OpKind::Convert)) {
+      const SharedTile tile = SharedTile::of(op);
+      // An mma may run until the end of the block, and keeps its operands that long.
+      Op* last = tile.swizzled ? op->parent->last() : last_reader(op);
+      found.push_back({op, last, tile.bytes(), tile.alignment()});
+    } else if (op->is(OpKind::Reduce)) {
+      const int64_t warps = warps_along(op->operand(0)->type.layout, op->attributes.integer("dim"),
+                                        target.warp_size);
+      if (warps > 1) found.push_back({op, op, warps * bytes_of_tile(op->result()->type), 16});
+    } else if (op->is(OpKind::Atomic) && !uses.of(op->result()).empty() &&
+               count_owned(op->result()->type.layout, Owner::Thread) < threads) {
+      // One thread does the atomic, and hands the old contents to those that hold copies.
+      found.push_back({op, op, bytes_of_tile(op->result()->type), 16});
+    }
+  });
+  return found;
+}
+
+}  // namespace tile

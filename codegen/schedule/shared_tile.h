@@ -1,0 +1,56 @@
+// How tiles lie in shared memory, and which ops need how much of it.
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "codegen/ir/ir.h"
+#include "codegen/targets/target.h"
+
+namespace tile {
+
+// A tile in shared memory is rows that are contiguous along dimension `inner`.
+//
+// A swizzled tile, which is what the tensor cores and bulk copies take, is cut into panels that are
+// `span` bytes wide: 96 columns of bf16 are three panels of 64 bytes. In a panel the 16-byte pieces
+// of each row are permuted by the row's number. Other tiles pad each row instead.
+struct SharedTile {
+  Type type;
+  int64_t inner = 0;
+  bool swizzled = false;
+
+  // What a `ring` holds, or a `stage` or `convert` writes.
+  static SharedTile of(const Op* op);
+  // One buffer of one warp of a bulk store: 16 rows of one panel.
+  static SharedTile for_bulk_store(const Op* op);
+
+  int64_t element_bytes() const { return bytes_of(type.dtype); }
+  int64_t columns() const { return type.size(inner); }
+  int64_t rows() const { return type.elements() / columns(); }
+  int64_t span() const {
+    return std::min<int64_t>(power_of_two_in(columns() * element_bytes()), 128);
+  }
+  int64_t panel_columns() const { return span() / element_bytes(); }
+  int64_t pitch() const { return swizzled ? columns() : columns() + ceil_div(4, element_bytes()); }
+  int64_t bytes() const { return round_up(rows() * pitch() * element_bytes(), alignment()); }
+  int64_t alignment() const { return swizzled ? 8 * span() : 16; }
+};
+
+// Shared memory that an op writes, and that may be reused after `last`, an op of the same block.
+struct Scratch {
+  Op* op;
+  Op* last;
+  int64_t bytes;
+  int64_t alignment;
+};
+
+// In program order.
+std::vector<Scratch> find_scratch(const Function& function, const Target& target);
+
+// Looks through transposes for the `take` or `stage` that gave a shared tile. Null for other values.
+Op* source_of_shared(const Value* value);
+
+// The last op of its block that is or holds a dot that reads this `take` or `stage`; else itself.
+Op* last_reader(Op* source);
+
+}  // namespace tile

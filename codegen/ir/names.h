@@ -32,6 +32,13 @@ class Names {
     return entry->second;
   }
 
+  // Frees the name of a value that has gone out of scope.
+  void release(const Value* value) {
+    if (value->name.empty()) return;
+    taken_.erase(of(value));
+    counts_.erase(value->name);
+  }
+
  private:
   std::string prefix_;
   std::unordered_map<const Value*, std::string> names_;

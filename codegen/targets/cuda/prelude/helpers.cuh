@@ -30,6 +30,19 @@ DEVICE T round_to(float x) {
 }
 
 template <class T>
+DEVICE T infinity() {
+  return bit_cast<float>(0x7f800000);
+}
+template <class T>
+DEVICE T not_a_number() {
+  return bit_cast<float>(0x7fc00000);
+}
+
+template <class T>
+DEVICE T magnitude(T a) {
+  return a < 0 ? T(0 - u64(a)) : a;
+}
+template <class T>
 DEVICE T minimum(T a, T b) {
   return a < b || a != a ? a : b;
 }

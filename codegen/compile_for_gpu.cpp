@@ -1,0 +1,36 @@
+#include "codegen/ir/rewrite.h"
+#include "codegen/lower/gpu/lower.h"
+#include "codegen/pass_runner.h"
+#include "codegen/passes/passes.h"
+#include "codegen/schedule/schedule.h"
+#include "codegen/targets/cuda/source.h"
+
+namespace tile {
+
+GpuKernel compile_for_gpu(const Function& traced, const Config& config, const Target& target,
+                          const PassObserver& observer) {
+  Function function = specialize(traced, config, target, observer);
+  GpuKernel kernel;
+  const PassRunner run(function, observer);
+  // First, while each box's position is still a plain function of the loop indices.
+  run("select_instructions", select_instructions, config, target);
+  run("simplify", simplify);
+  if (config.lag.value_or(true)) run("lag_dots", lag_dots);
+  run("map_grid", map_grid, config);
+  run("split_roles", split_roles);
+  // After the lag, so that dots stay overlapped across the cut; after the roles, so that the
+  // producer keeps one loop.
+  run("split_loops", split_loops, false);
+  run("simplify", simplify);
+  run("assign_layouts", assign_layouts, target);
+  run("allocate_shared", allocate_shared, config, target);
+  // Needs the stages: a loop may run ahead only if its rings have a slot to spare.
+  run("place_awaits", place_awaits);
+  run("insert_barriers", insert_barriers, target);
+  run("lower_for_gpu", lower_for_gpu, target, kernel);
+  run("simplify", simplify);
+  print_cuda(function, kernel);
+  return kernel;
+}
+
+}  // namespace tile

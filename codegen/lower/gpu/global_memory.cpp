@@ -1,0 +1,179 @@
+// Accesses to tensors from registers.
+#include <numeric>
+
+#include "codegen/analysis/integers.h"
+#include "codegen/lower/gpu/lowering.h"
+#include "codegen/schedule/boxes.h"
+#include "codegen/schedule/layouts.h"
+
+namespace tile {
+namespace {
+
+constexpr int64_t kLeastVectorBytes = 4;
+
+// Called for each piece of `width` elements that starts at register `i`.
+using PieceVisitor =
+    std::function<void(const Expr& i, const Expr& address, int64_t width, const Expr& live)>;
+
+void visit_pieces(Lowering& lowering, BoxAccess box, const Value* mask, int64_t width,
+                  const PieceVisitor& visit) {
+  Tiles& tiles = lowering.tiles;
+  const Type& type = box.value()->type;
+  Expr first = 0;
+  for (int dim = 0; dim < type.rank(); ++dim) {
+    first = first + tiles.thread_part(type, dim) * box_stride(lowering, box, dim);
+  }
+  const Expr base = box_origin(lowering, box) + first;
+  const auto visit_piece = [&](const Expr& i) {
+    Expr offset = 0;
+    Expr live = mask ? tiles.element(mask, i) : lowering.emit.truth(true);
+    for (int dim = 0; dim < type.rank(); ++dim) {
+      offset = offset + Tiles::register_part(type, dim, i) * box_stride(lowering, box, dim);
+      live = live & tiles.is_live(type, dim, box.count(dim), i);
+    }
+    visit(i, base + offset, width, live);
+  };
+  lowering.emit.unrolled(registers_of(type), visit_piece, width);
+}
+
+// Uses the widest pieces that are aligned, except where the count cuts one of them.
+void visit_box(Lowering& lowering, BoxAccess box, const Value* mask, const PieceVisitor& visit) {
+  const Type& type = box.value()->type;
+  const auto contiguous = contiguous_dim(box);
+  const auto by_elements = [&] { visit_pieces(lowering, box, mask, 1, visit); };
+  if (!contiguous || (mask && mask->type.is_tile())) return by_elements();
+  const int64_t width = std::gcd(aligned_run(box, lowering.target.vector_bytes),
+                                 run_length(type.layout, *contiguous));
+  if (width == 1 || width * bytes_of(type.dtype) < kLeastVectorBytes) return by_elements();
+  Value* count = box.count(*contiguous);
+  const Expr whole = is_multiple_of(count, width) ? lowering.emit.truth(true)
+                                                  : equal(lowering.tiles(count) & (width - 1), 0);
+  lowering.emit.when(whole, [&] { visit_pieces(lowering, box, mask, width, visit); }, by_elements);
+}
+
+// Loads and gathers of rank 0 go through an array of one element too.
+void bind_loaded(Tiles& tiles, const Value* result, const Expr& array) {
+  tiles.bind(result, result->type.is_scalar() ? array[0] : array);
+}
+
+Expr address_of(Lowering& lowering, IndexedAccess access, const Expr& i) {
+  const TensorOp tensor = access.tensor();
+  Tiles& tiles = lowering.tiles;
+  Expr offset = 0;
+  for (int dim = 0; dim < tensor.rank(); ++dim) {
+    offset = offset + tiles.element(access.index(dim), i).to(tensor.offset_dtype()) *
+                          tiles(tensor.stride(dim));
+  }
+  return tiles(tensor.pointer()) + offset;
+}
+
+void lower_atomic(Lowering& lowering, IndexedAccess access) {
+  Emitter& emit = lowering.emit;
+  Tiles& tiles = lowering.tiles;
+  const Op* op = access.op;
+  const Type& type = access.value()->type;
+  if (bytes_of(type.dtype) == 1) throw Unsupported("the GPU has no 8-bit atomics", op->location);
+  const bool ordered = op->attributes.has("order") && op->attributes.text("order") != "relaxed";
+  const std::string callee = "atomic_" + op->attributes.text("combine");
+  const Expr old = tiles.new_array(op->result());
+  const Expr is_first = tiles.is_first_copy(type);
+  if (ordered) emit.call("memory_fence");
+  emit.unrolled(registers_of(type), [&](const Expr& i) {
+    old.set(i, emit.constant({}, type.dtype));
+    emit.when(is_first & tiles.element(access.mask(), i), [&] {
+      old.set(i, emit.call(callee.c_str(),
+                           {address_of(lowering, access, i), tiles.element(access.value(), i)},
+                           Type::scalar(type.dtype)));
+    });
+  });
+  if (ordered) emit.call("memory_fence");
+  if (op->attributes.has("offset")) {
+    const Expr shared = lowering.shared_of(op, type.dtype);
+    emit.when(is_first, [&] {
+      emit.unrolled(registers_of(type), [&](const Expr& i) { shared.set(dense_index(tiles, type, i), old[i]); });
+    });
+    lowering.sync_tile_threads();
+    emit.unrolled(registers_of(type), [&](const Expr& i) { old.set(i, shared[dense_index(tiles, type, i)]); });
+  }
+  bind_loaded(tiles, op->result(), old);
+}
+
+}  // namespace
+
+Expr box_origin(Lowering& lowering, BoxAccess box) {
+  const TensorOp tensor = box.tensor();
+  Tiles& tiles = lowering.tiles;
+  Expr offset = 0;
+  for (int dim = 0; dim < tensor.rank(); ++dim) {
+    offset = offset + tiles(box.origin(dim)).to(tensor.offset_dtype()) * tiles(tensor.stride(dim));
+  }
+  return tiles(tensor.pointer()) + offset;
+}
+
+Expr box_stride(Lowering& lowering, BoxAccess box, int64_t tile_dim) {
+  const int64_t dim = box.dims()[tile_dim];
+  return dim < 0 ? 0 : lowering.tiles(box.tensor().stride(dim)).to(box.tensor().offset_dtype());
+}
+
+void load_piece(Emitter& emit, const Expr& to, const Expr& from, int64_t width, const Expr& live) {
+  const DType dtype = to.dtype();
+  if (width > 1) {
+    Exprs operands{to, from};
+    if (live.known() != 1) operands.push_back(live);
+    return emit.call({"load_global", {width * bytes_of(dtype)}}, operands);
+  }
+  if (live.known() != 1) to.set(0, emit.constant({}, dtype));
+  emit.when(live, [&] { to.set(0, emit.call("read_global", {from}, Type::scalar(dtype))); });
+}
+
+void lower_load(Lowering& lowering, Op* op) {
+  const BoxAccess box{op};
+  const Expr array = lowering.tiles.new_array(op->result());
+  visit_box(lowering, box, box.mask(),
+            [&](const Expr& i, const Expr& address, int64_t width, const Expr& live) {
+              load_piece(lowering.emit, array + i, address, width, live);
+            });
+  bind_loaded(lowering.tiles, op->result(), array);
+}
+
+void lower_store(Lowering& lowering, Op* op, bool masked) {
+  Emitter& emit = lowering.emit;
+  const BoxAccess box{op};
+  const Value* value = box.value();
+  const bool is_scalar = value->type.is_scalar();
+  const Expr array = is_scalar ? Expr() : lowering.tiles.registers(value);
+  const auto store_piece = [&](const Expr& i, const Expr& address, int64_t width, const Expr& live) {
+    emit.when(live, [&] {
+      if (width == 1) {
+        emit.call("write_global", {address, is_scalar ? lowering.tiles(value) : array[i]});
+      } else {
+        emit.call({"store_global", {width * bytes_of(value->dtype())}}, {address, array + i});
+      }
+    });
+  };
+  emit.when(lowering.tiles.is_first_copy(value->type),
+            [&] { visit_box(lowering, box, masked ? box.mask() : nullptr, store_piece); });
+}
+
+void lower_indexed_access(Lowering& lowering, Op* op) {
+  Emitter& emit = lowering.emit;
+  Tiles& tiles = lowering.tiles;
+  const IndexedAccess access{op};
+  const Type& type = access.value()->type;
+  if (op->is(OpKind::Atomic)) return lower_atomic(lowering, access);
+  if (op->is(OpKind::Gather)) {
+    const Expr array = tiles.new_array(op->result());
+    emit.unrolled(registers_of(type), [&](const Expr& i) {
+      load_piece(emit, array + i, address_of(lowering, access, i), 1, tiles.element(access.mask(), i));
+    });
+    return bind_loaded(tiles, op->result(), array);
+  }
+  const Expr is_first = tiles.is_first_copy(type);
+  emit.unrolled(registers_of(type), [&](const Expr& i) {
+    emit.when(is_first & tiles.element(access.mask(), i), [&] {
+      emit.call("write_global", {address_of(lowering, access, i), tiles.element(access.value(), i)});
+    });
+  });
+}
+
+}  // namespace tile

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "codegen/ir/ir.h"
+#include "codegen/targets/gpu_kernel.h"
+#include "codegen/targets/target.h"
+
+namespace tile {
+
+// Replaces scheduled IR by the low IR of one thread, and fills in all of `kernel` but its source.
+void lower_for_gpu(Function& function, const Target& target, GpuKernel& kernel);
+
+}  // namespace tile

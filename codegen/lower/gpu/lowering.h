@@ -1,0 +1,78 @@
+// What the parts of the lowering share, and the part for each group of ops.
+#pragma once
+
+#include <unordered_map>
+
+#include "codegen/ir/access.h"
+#include "codegen/lower/gpu/tiles.h"
+#include "codegen/schedule/shared_tile.h"
+#include "codegen/targets/gpu_kernel.h"
+#include "codegen/targets/target.h"
+
+namespace tile {
+
+struct Lowering {
+  Lowering(const Function& function, const Target& target, GpuKernel& kernel, Block& low)
+      : function(function), target(target), kernel(kernel), emit(low), tiles(emit, function) {}
+
+  // A thread's place in a ring. The producer and the consumers each move their own.
+  struct Cursor {
+    Expr slot;
+    Expr parity;
+    Expr released;
+  };
+
+  const Function& function;
+  const Target& target;
+  GpuKernel& kernel;
+  Emitter emit;
+  Tiles tiles;
+  Expr warp;                    // Known to ptxas to be the same in all lanes.
+  Op* after_params = nullptr;   // In the low IR.
+  std::unordered_map<const Value*, Cursor> cursors;
+  std::unordered_map<const Op*, Expr> tensor_maps;  // By ring or bulk store.
+  std::vector<std::pair<Expr, int64_t>> running;    // Each running mma's left operand, and its size.
+
+  int64_t threads() const { return function.attributes.integer("threads"); }
+  Expr lane() const { return tiles.thread % target.warp_size; }
+  void sync_tile_threads() { emit.call("sync_threads", {1, threads()}); }
+  Expr shared_at(int64_t offset, DType dtype) {
+    return emit.call({"shared_at", {}, dtype}, {offset}, Type::pointer(dtype), true);
+  }
+  // The memory that allocation gave to this op.
+  Expr shared_of(const Op* op, DType dtype) {
+    return shared_at(op->attributes.integer("offset"), dtype);
+  }
+};
+
+// global_memory.cpp
+void lower_load(Lowering& lowering, Op* op);
+void lower_store(Lowering& lowering, Op* op, bool masked);
+void lower_indexed_access(Lowering& lowering, Op* op);
+// The address of a box's first element.
+Expr box_origin(Lowering& lowering, BoxAccess box);
+Expr box_stride(Lowering& lowering, BoxAccess box, int64_t tile_dim);
+// Loads `width` elements into registers, or zeros if not `live`.
+void load_piece(Emitter& emit, const Expr& to, const Expr& from, int64_t width, const Expr& live);
+
+// shared_memory.cpp
+Expr shared_index(const SharedTile& tile, const Exprs& coordinates);
+// The position of register `i` in a dense, row-major copy of the tile.
+Expr dense_index(const Tiles& tiles, const Type& type, const Expr& i);
+void lower_stage(Lowering& lowering, const Op* op);
+void lower_convert(Lowering& lowering, const Op* op);
+void lower_reduce(Lowering& lowering, const Op* op);
+
+// dots.cpp
+void lower_dot(Lowering& lowering, const Op* op);
+void lower_mma(Lowering& lowering, const Op* op);
+void lower_await(Lowering& lowering, const Op* op);
+
+// rings.cpp
+void init_rings(Lowering& lowering);
+void lower_fill(Lowering& lowering, Op* op);
+void lower_take(Lowering& lowering, const Op* op);
+void lower_release(Lowering& lowering, const Op* op);
+void lower_bulk_store(Lowering& lowering, Op* op);
+
+}  // namespace tile

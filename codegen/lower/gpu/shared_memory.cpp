@@ -1,0 +1,170 @@
+// Ops that move elements between threads.
+#include <numeric>
+
+#include "codegen/lower/gpu/lowering.h"
+#include "codegen/schedule/layouts.h"
+
+namespace tile {
+namespace {
+
+// Writes the operand of a `stage` or `convert` to the op's shared memory.
+Expr write_shared(Lowering& lowering, const Op* op) {
+  Emitter& emit = lowering.emit;
+  Tiles& tiles = lowering.tiles;
+  const Value* value = op->operand(0);
+  const Type& type = value->type;
+  const SharedTile tile = SharedTile::of(op);
+  const Expr shared = lowering.shared_of(op, type.dtype).named(value->name + "_shared");
+  const Expr array = tiles.registers(value);
+  const int64_t width =
+      tile.swizzled ? std::gcd(run_length(type.layout, tile.inner), 16 / tile.element_bytes()) : 1;
+  const auto write_piece = [&](const Expr& i) {
+    const Expr at = shared_index(tile, tiles.coordinates(type, i));
+    if (width == 1) return shared.set(at, array[i]);
+    emit.call({"store_shared", {width * tile.element_bytes()}}, {shared + at, array + i});
+  };
+  emit.when(tiles.is_first_copy(type), [&] { emit.unrolled(registers_of(type), write_piece, width); });
+  if (tile.swizzled) emit.call("async_proxy_fence");
+  lowering.sync_tile_threads();
+  return shared;
+}
+
+class Reduction {
+ public:
+  Reduction(Lowering& lowering, const Op* op)
+      : lowering_(lowering),
+        emit_(lowering.emit),
+        tiles_(lowering.tiles),
+        op_(op),
+        type_(op->operand(0)->type),
+        dim_(op->attributes.integer("dim")),
+        combine_(parse_op_kind(op->attributes.text("combine")).value_or(OpKind::Add)),
+        count_(registers_of(op->result()->type)),
+        totals_(tiles_.new_array(op->result())) {}
+
+  void run() {
+    across_registers();
+    across_lanes();
+    if (op_->attributes.has("offset")) across_warps();
+    tiles_.bind(op_->result(), op_->result()->type.is_scalar() ? totals_[0] : totals_);
+  }
+
+ private:
+  Expr combine(const Expr& a, const Expr& b) { return tiles_.apply(combine_, {a, b}); }
+
+  // A few chains side by side, so that one instruction need not wait for the one before.
+  void across_registers() {
+    Ints kept(type_.rank());
+    std::iota(kept.begin(), kept.end(), 0);
+    std::erase(kept, dim_);
+    const Layout along = select_dims(type_.layout, {dim_});
+    const int64_t length = count_owned(along, Owner::Register);
+    const int64_t chains = std::gcd(length, count_ >= 4 ? 1 : 4 / next_power_of_two(count_));
+    const auto reduce_one = [&](const Expr& r) {
+      const Expr first = map_register(op_->result()->type.layout, type_.layout, kept, r);
+      const auto element = [&](const Expr& k) {
+        return tiles_.element(op_->operand(0), first + map_register(along, type_.layout, {dim_}, k));
+      };
+      const Expr parts = emit_.array(type_.dtype, chains, "parts");
+      emit_.unrolled(length, [&](const Expr& k) {
+        const Expr next = element(k);
+        emit_.when(k < chains, [&] { parts.set(k % chains, next); },
+                   [&] { parts.set(k % chains, combine(parts[k % chains], next)); });
+      });
+      Expr total = parts[0];
+      for (int64_t chain = 1; chain < chains; ++chain) total = combine(total, parts[chain]);
+      totals_.set(r, total);
+    };
+    emit_.unrolled(count_, reduce_one, 1, "r");
+  }
+
+  void across_lanes() {
+    for (const Digit& digit : type_.layout.dims[dim_]) {
+      if (digit.owner != Owner::Thread) continue;
+      const Digit lanes = lane_part(digit, lowering_.target.warp_size);
+      for (int64_t step = 1; step < lanes.size; step *= 2) {
+        emit_.unrolled(count_, [&](const Expr& r) {
+          const Expr own = totals_[r];
+          totals_.set(r, combine(own, emit_.call("shuffle_xor", {own, step * lanes.stride},
+                                                 Type::scalar(type_.dtype))));
+        });
+      }
+    }
+  }
+
+  // Every thread adds up the warps' totals in the same order, and so gets the same bits.
+  void across_warps() {
+    const Type& result = op_->result()->type;
+    Type writers = result;
+    std::vector<Digit>& warp_digits = writers.layout.dims.emplace_back();
+    for (const Digit& digit : type_.layout.dims[dim_]) {
+      if (digit.owner == Owner::Thread) warp_digits.push_back(warp_part(digit, lowering_.target.warp_size));
+    }
+    std::erase_if(warp_digits, [](const Digit& digit) { return digit.size == 1; });
+    const int64_t warps = count_owned(warp_digits, Owner::Thread);
+    writers.shape.emplace_back(warps);
+
+    const Expr shared = lowering_.shared_of(op_, type_.dtype).named("warp_totals");
+    emit_.when(tiles_.is_first_copy(writers), [&] {
+      emit_.unrolled(count_, [&](const Expr& r) { shared.set(dense_index(tiles_, writers, r), totals_[r]); });
+    });
+    lowering_.sync_tile_threads();
+    const auto gather_one = [&](const Expr& r) {
+      const Expr row = shared + dense_index(tiles_, result, r) * warps;
+      totals_.set(r, row[0]);
+      emit_.unrolled(warps - 1, [&](const Expr& w) { totals_.set(r, combine(totals_[r], row[w + 1])); });
+    };
+    emit_.unrolled(count_, gather_one, 1, "r");
+  }
+
+  Lowering& lowering_;
+  Emitter& emit_;
+  Tiles& tiles_;
+  const Op* op_;
+  const Type& type_;
+  int64_t dim_;
+  OpKind combine_;
+  int64_t count_;
+  Expr totals_;
+};
+
+}  // namespace
+
+Expr shared_index(const SharedTile& tile, const Exprs& coordinates) {
+  Expr row = 0;
+  for (int dim = 0; dim < tile.type.rank(); ++dim) {
+    if (dim != tile.inner) row = row * tile.type.size(dim) + coordinates[dim];
+  }
+  const Expr& column = coordinates[tile.inner];
+  if (!tile.swizzled) return row * tile.pitch() + column;
+  const int64_t width = tile.panel_columns();
+  const Expr twist = row / (128 / tile.span()) % (tile.span() / 16) * (16 / tile.element_bytes());
+  if (width == tile.columns()) return row * width + (column ^ twist);
+  return (column / width * tile.rows() + row) * width + ((column % width) ^ twist);
+}
+
+Expr dense_index(const Tiles& tiles, const Type& type, const Expr& i) {
+  const Exprs coordinates = tiles.coordinates(type, i);
+  Expr index = 0;
+  for (int dim = 0; dim < type.rank(); ++dim) index = index * type.size(dim) + coordinates[dim];
+  return index;
+}
+
+void lower_stage(Lowering& lowering, const Op* op) {
+  lowering.tiles.bind(op->result(), write_shared(lowering, op));
+}
+
+void lower_convert(Lowering& lowering, const Op* op) {
+  Tiles& tiles = lowering.tiles;
+  const Type& type = op->result()->type;
+  const Expr shared = write_shared(lowering, op);
+  const Expr array = tiles.new_array(op->result());
+  lowering.emit.unrolled(registers_of(type), [&](const Expr& i) {
+    array.set(i, shared[shared_index(SharedTile::of(op), tiles.coordinates(type, i))]);
+  });
+  tiles.bind(op->result(), array);
+}
+
+void lower_reduce(Lowering& lowering, const Op* op) { Reduction(lowering, op).run(); }
+
+}  // namespace tile

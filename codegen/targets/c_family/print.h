@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "codegen/ir/ir.h"
+
+namespace tile {
+
+struct PrintedKernel {
+  std::string name;
+  std::string definition;
+};
+
+// Low IR as a C++ function, after `heading`. No name of the user's hides a word of `prelude`.
+PrintedKernel print_c_kernel(const Function& function, std::string_view heading,
+                             std::string_view prelude);
+
+}  // namespace tile

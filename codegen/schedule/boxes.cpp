@@ -41,7 +41,9 @@ Value* ends_with_tensor(Builder& builder, BoxAccess box, int tile_dim) {
   if (provably_at_most(lanes, Affine::of(count))) return builder.boolean(true);
 
   const DType dtype = box.tensor().offset_dtype();
-  Value* exact = at_most(builder, 1, size, dtype);
+  // An empty tensor has no tensor map, and no live lanes.
+  const bool has_lanes = provably_at_most(1, Affine::of(count));
+  Value* exact = has_lanes ? builder.boolean(true) : at_most(builder, 1, size, dtype);
   const Op* least = count->defined_by(OpKind::Min);
   for (Value* bound : least ? least->operands : Values{count}) {
     Value* covers = builder.apply(OpKind::Or, {at_most(builder, room, Affine::of(bound), dtype),

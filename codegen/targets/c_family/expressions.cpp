@@ -16,8 +16,9 @@ CExpression call(std::string_view name, const Operands& operands) {
 }
 
 CExpression infix(const Operands& operands, std::string_view sign, CExpression::Binding binding) {
-  // Mixed logic and comparisons read better with parentheses, even where C++ needs none.
-  const int left = binding <= CExpression::kComparison ? CExpression::kSum : binding;
+  // Bit operations and logic read better with parentheses, even where C++ needs none.
+  const bool on_bits = binding == CExpression::kLogic && sign != "&&" && sign != "||";
+  const int left = on_bits ? CExpression::kPrefix : std::max(binding, CExpression::kSum);
   return {cat(operands[0].within(left), " ", sign, " ", operands[1].within(std::max(left, binding + 1))), binding};
 }
 

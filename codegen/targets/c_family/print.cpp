@@ -115,6 +115,9 @@ class Printer {
     ++depth_;
     for (const auto& op : block.ops) print_op(*op, targets);
     --depth_;
+    for (const auto& op : block.ops) {
+      for (const Value* result : op->result_values()) names_.release(result);
+    }
   }
 
   void print_op(Op& op, const Values& targets) {

@@ -1,5 +1,5 @@
 // What the hardware provides. The simulator brings its own definition of each.
-#define DEVICE static __device__ __forceinline__
+#define DEVICE __device__ __forceinline__
 #define KERNEL(threads, blocks) extern "C" __global__ void __launch_bounds__(threads, blocks)
 #define BY_VALUE const __grid_constant__
 #define UNROLL _Pragma("unroll")

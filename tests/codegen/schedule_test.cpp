@@ -1,0 +1,161 @@
+#include "codegen/ir/access.h"
+#include "codegen/schedule/layouts.h"
+#include "tests/codegen/gpu_testing.h"
+
+namespace tile {
+namespace {
+
+using enum OpKind;
+
+std::vector<Op*> ops(const Function& function, OpKind kind) { return find_all(*function.body, kind); }
+
+// The innermost loop around the first op of this kind that is in one.
+const Block& loop_around(const Function& function, OpKind kind) {
+  for (const Op* loop : ops(function, For)) {
+    const bool innermost = find_all(loop->body(), For).empty();
+    if (innermost && !find_all(loop->body(), kind).empty()) return loop->body();
+  }
+  throw std::logic_error("no such loop");
+}
+
+TEST(SelectInstructions, GivesEachLoadOfADotItsOwnRing) {
+  const Function function = scheduled("select_instructions", kMatmul);
+  EXPECT_EQ(sequence(*function.body, {Ring, Load, Fill, Take, Mma, Store, BulkStore}),
+            "ring ring fill take:a fill take:b mma bulk_store");
+  EXPECT_EQ(function.attributes.integer("threads"), 256);
+}
+
+TEST(SelectInstructions, FeedsADependentDotFromRegisters) {
+  const Function function = scheduled("select_instructions", kAttention);
+  EXPECT_EQ(count_of(function, Stage), 0);
+  EXPECT_TRUE(ops(function, Mma)[1]->operand(0)->type.is_tile());
+}
+
+TEST(SelectInstructions, FillsByThreadsWhereRowsAreMisaligned) {
+  const Function function = scheduled("select_instructions", replaced(kMatmul, ", multiple_of=8", ""));
+  EXPECT_EQ(constant_int(ops(function, Fill)[0]->operands.back()), 0);
+  EXPECT_NE(constant_int(ops(function, Fill)[1]->operands.back()), 0);
+}
+
+TEST(SelectInstructions, DoesNotRunAheadOfItsOwnStores) {
+  const Function function = scheduled("select_instructions", replaced(kMatmul, "alias=2", "alias=0"));
+  EXPECT_EQ(sequence(*function.body, {Load, Take, Store, BulkStore}), "load take:b store");
+}
+
+TEST(SelectInstructions, AsksTheTargetForTensorCores) {
+  const Function function = scheduled("select_instructions", kMatmul, {}, "sm_86");
+  EXPECT_EQ(sequence(*function.body, {Ring, Stage, Mma, Dot}), "stage stage dot");
+}
+
+TEST(LagDots, LeavesAPlainAccumulationAlone) {
+  EXPECT_EQ(count_of(scheduled("lag_dots", kMatmul), Mma), 1);
+}
+
+TEST(LagDots, IssuesBothDotsBeforeTheSoftmax) {
+  const Function function = scheduled("lag_dots", kAttention);
+  EXPECT_EQ(sequence(*function.body, {Take, Mma, Reduce, For}),
+            "take:q take:k mma reduce for take:k mma take:v mma reduce take:v mma");
+}
+
+TEST(MapGrid, IsPersistentOnlyWithRings) {
+  EXPECT_TRUE(scheduled("map_grid", kMatmul).attributes.flag("persistent"));
+  EXPECT_FALSE(scheduled("map_grid", kCentreRows).attributes.flag("persistent"));
+}
+
+TEST(MapGrid, PairsLongProgramsWithShortOnes) {
+  EXPECT_EQ(constant_int(ops(scheduled("map_grid", kAttention), Grid)[0]->operand(0)), 4);
+  const std::string even = replaced(kAttention, "for 0, %end", "for 0, 1024");
+  EXPECT_EQ(constant_int(ops(scheduled("map_grid", even), Grid)[0]->operand(0)), 8);
+}
+
+TEST(SplitRoles, LeavesTheProducerNothingButFills) {
+  const Function function = scheduled("split_roles", kAttention);
+  const Op* roles = ops(function, Roles)[0];
+  EXPECT_EQ(sequence(roles->body(0), {Fill}), "");
+  EXPECT_EQ(sequence(roles->body(1), {Fill, Take, Mma, Reduce, BulkStore}), "fill fill fill fill fill");
+}
+
+TEST(Layouts, NeedNoPowerOfTwo) {
+  const auto text = [](const Shape& shape, const Layout& layout) {
+    return print(Type{TypeKind::Tile, DType::F32, shape, layout});
+  };
+  EXPECT_EQ(text({128, 176}, accumulator_layout({128, 176}, 256)),
+            "f32[128,176](t8*4 r2*2 t8*32, r2*1 t4*1 r22*4)");
+  EXPECT_EQ(text({7168}, coalesced_layout({7168}, 0, 8, 128, 32)), "f32[7168](r8*1 t128*1 r7*8)");
+}
+
+TEST(Layouts, KeepARowInOneWarpIfThereAreRowsEnough) {
+  EXPECT_EQ(warps_along(coalesced_layout({4, 1024}, 1, 8, 128, 32), 1, 32), 1);
+  EXPECT_EQ(warps_along(coalesced_layout({2, 1024}, 1, 8, 128, 32), 1, 32), 2);
+}
+
+TEST(AssignLayouts, ConvertsNothingInAttention) {
+  EXPECT_EQ(count_of(scheduled("assign_layouts", kAttention), Convert), 0);
+}
+
+TEST(AssignLayouts, TransposesThroughSharedMemory) {
+  const Function function = scheduled("assign_layouts", R"(kernel @transpose {
+    %px = param {alias=0, align=16} : ptr<f32>
+    %py = param {alias=1, align=16} : ptr<f32>
+    %x = tensor %px, 64, 64, 64, 1 : tensor<f32>
+    %y = tensor %py, 64, 64, 1, 64 : tensor<f32>
+    grid 1 { ^(%i: i32)
+      %v = load %x, 0, 0, 64, 64 {dims=[0,1]} : f32[64,64]
+      store %y, %v, 0, 0, 64, 64 {dims=[0,1]}
+    }
+  })");
+  EXPECT_EQ(count_of(function, Convert), 1);
+}
+
+TEST(AllocateShared, TakesAsManyStagesAsFit) {
+  Config config;
+  config.num_stages = 7;
+  const Function function = scheduled("allocate_shared", kMatmul, config);
+  EXPECT_EQ(ops(function, Ring)[0]->attributes.integer("stages"), 4);
+  EXPECT_LE(function.attributes.integer("shared_bytes"), 232448);
+}
+
+TEST(AllocateShared, SaysWhatDoesNotFit) {
+  const std::string deep = replaced(replaced(replaced(kMatmul, ", 64", ", 512"), ",64]", ",512]"), "[64,", "[512,");
+  EXPECT_THAT([&] { scheduled("allocate_shared", deep); },
+              testing::ThrowsMessage<UserError>(testing::AllOf(
+                  HasSubstr("needs 409632 bytes"), HasSubstr("has 232448"), HasSubstr("Lower the block_sizes"),
+                  HasSubstr("bf16[512,256] on line 17"))));
+}
+
+TEST(PlaceAwaits, LetsAnAccumulationRunOneIterationAhead) {
+  const Function function = scheduled("place_awaits", kMatmul);
+  EXPECT_EQ(sequence(*function.body, {Take, Mma, Await, Release}),
+            "take:a take:b mma await1 release:a release:b await0 release:a release:b");
+}
+
+TEST(PlaceAwaits, WaitsAtOnceWithOneStage) {
+  Config config;
+  config.num_stages = 1;
+  EXPECT_EQ(sequence(*scheduled("place_awaits", kMatmul, config).body, {Mma, Await, Release}),
+            "mma await0 release:a release:b");
+}
+
+TEST(PlaceAwaits, RunsTheSoftmaxBesideTheSecondDot) {
+  const Function function = scheduled("place_awaits", kAttention);
+  EXPECT_EQ(sequence(loop_around(function, Mma), {Take, Mma, Await, Release, Reduce}),
+            "take:k mma take:v mma await1 release:k reduce await0 release:v");
+}
+
+TEST(InsertBarriers, AddsNoneToARowKernel) {
+  EXPECT_EQ(count_of(scheduled("insert_barriers", kCentreRows), Barrier), 0);
+}
+
+TEST(InsertBarriers, ProtectsSharedMemoryThatALoopReuses) {
+  Config config;
+  config.persistent = true;
+  EXPECT_EQ(sequence(*scheduled("insert_barriers", kCentreRows, config).body, {Barrier, Reduce}), "barrier reduce");
+}
+
+TEST(InsertBarriers, OrdersAccessesToOneTensor) {
+  const std::string in_place = replaced(replaced(kCentreRows, "alias=1", "alias=0"), "%v, %top", "%v, f32(1.0)");
+  EXPECT_EQ(sequence(*scheduled("insert_barriers", in_place).body, {Load, Barrier, Store}), "load barrier store");
+}
+
+}  // namespace
+}  // namespace tile

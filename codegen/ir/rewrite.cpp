@@ -12,6 +12,7 @@ class Liveness {
     walk(root, [&](Op* op) {
       if (op->blocks.empty() && has_effect(op)) keep(op);
       if (op->is(OpKind::Grid)) keep(op);
+      if (op->is(OpKind::Update)) keep(op->result());
     });
   }
 

@@ -10,9 +10,10 @@ namespace tile {
 struct Target {
   std::string name;
   bool is_gpu = false;
-  int64_t processors = 1;     // Multiprocessors or threads, for choosing a config.
-  int64_t vector_bytes = 16;  // A CPU's vector register, or a GPU thread's widest access.
-  int64_t registers = 16;     // A CPU's vector registers, or a multiprocessor's 32-bit ones.
+  int64_t processors = 1;         // Multiprocessors or threads, for choosing a config.
+  int64_t vector_bytes = 16;      // A CPU's vector register, or a GPU thread's widest access.
+  int64_t registers = 16;         // A CPU's vector registers, or a multiprocessor's 32-bit ones.
+  int64_t cache_bytes = 1 << 20;  // The largest cache that a CPU core has to itself.
 
   int64_t warp_size = 1;
   int64_t max_threads = 1;

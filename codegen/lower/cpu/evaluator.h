@@ -1,0 +1,66 @@
+// Computes one vector of a tile, through all that is fused into it.
+#pragma once
+
+#include <map>
+#include <tuple>
+
+#include "codegen/lower/cpu/frame.h"
+
+namespace tile::cpu {
+
+// Lanes of a tile: `width` of them along `dim`, from `at` on, where at[dim] is a multiple of the
+// width. With no dim, one lane.
+struct Point {
+  Values at;
+  int dim = -1;
+  int64_t width = 1;
+
+  bool is_vector() const { return dim >= 0; }
+  Shape shape() const { return is_vector() ? Shape{width} : Shape{}; }
+};
+
+// What a loop without masks takes for granted. All are defined before the loop.
+struct Assumptions {
+  Values counts;  // No lane of the vector reaches one of these.
+  Values conditions;
+};
+
+// Results are scalars where every lane is the same.
+class Evaluator {
+ public:
+  // `row`, if any, stands before the innermost loop and computes what does not change in it. With
+  // `assumed`, bounds are noted there and give no masks.
+  Evaluator(const Frame& frame, Builder& builder, Evaluator* row = nullptr,
+            Assumptions* assumed = nullptr)
+      : frame(frame), b(builder), row_(row), assumed_(assumed) {}
+
+  Value* evaluate(const Value* value, const Point& point);
+  // The result of the op, whether or not it is fused. An access leaves out lanes not in `active`.
+  Value* compute(Op* op, const Point& point, Value* active = nullptr);
+
+  // Whether each lane's coordinate along `dim` is below `count`, an index of at most 2^31.
+  Value* below(const Point& point, int dim, Value* count);
+  Value* load(const View& view, const Point& point, Value* mask = nullptr);
+  void store(const View& view, const Point& point, Value* value, Value* mask = nullptr);
+  // A gather, scatter or atomic; gives its result, if any.
+  Value* access_indexed(IndexedAccess access, const Point& point, Value* active);
+
+  const Frame& frame;
+  Builder& b;
+
+ private:
+  Builder& outside() { return row_ ? row_->b : b; }
+  Value* assume(Value* condition);
+  Value* inside(const View& view, const Point& point, Value* mask);
+  Value* lane_offsets(const View& view, const Point& point);
+  Value* arrange(const Op* op, const Point& point);
+
+  Evaluator* row_;
+  Assumptions* assumed_;
+  std::map<std::tuple<const Value*, Values, int>, Value*> known_;
+};
+
+// 0, 1, 2...
+Value* lane_numbers(Builder& b, DType dtype, int64_t width);
+
+}  // namespace tile::cpu

@@ -1,0 +1,17 @@
+// Functions of f32, and conversions of narrow floats, written in simple ops so that they vectorise.
+#pragma once
+
+#include <optional>
+
+#include "codegen/lower/cpu/expr.h"
+
+namespace tile::cpu {
+
+// Within 3 ulp, denormals included. Empty for an op that has no such form.
+std::optional<Expr> approximate(OpKind kind, Expr x);
+
+// To and from f32, as PyTorch converts. Neither takes f16, which machines convert themselves.
+Expr widen(Expr narrow);
+Expr narrow(Expr wide, DType dtype);
+
+}  // namespace tile::cpu

@@ -1,0 +1,55 @@
+#include "codegen/lower/cpu/lower_cpu.h"
+
+#include <algorithm>
+
+#include "codegen/ir/rewrite.h"
+#include "codegen/ir/verify.h"
+#include "codegen/lower/cpu/steps.h"
+
+namespace tile {
+namespace {
+
+double trips_of(ForOp loop) {
+  constexpr double kUnknown = 64;
+  const auto begin = constant_number(loop.begin());
+  const auto end = constant_number(loop.end());
+  const auto step = constant_number(loop.step());
+  return begin && end && step ? std::max(0.0, (*end - *begin) / *step) : kUnknown;
+}
+
+double work_of(const Block& block) {
+  double total = 0;
+  for (const auto& op : block.ops) {
+    double work = op->results.empty() ? 0 : static_cast<double>(op->result()->type.elements());
+    if (op->is(OpKind::Dot))
+      work *= static_cast<double>(op->operand(0)->type.shape.back().size) / 4;
+    for (const auto& inner : op->blocks) work += work_of(*inner);
+    total += op->is(OpKind::For) ? work * trips_of({op.get()}) : work;
+  }
+  return total;
+}
+
+}  // namespace
+
+Function lower_for_cpu(Function specialized, const Config& config, const Target& target,
+                       const PassObserver& observer) {
+  const auto done = [&](std::string_view step, const Function& function) {
+    if (observer) observer(step, function);
+    verify(function);
+  };
+  const auto work = static_cast<int64_t>(std::clamp(work_of(*specialized.body), 1.0, 1e9));
+  cpu::prepare(specialized);
+  done("prepare", specialized);
+
+  Function low = cpu::lower_tiles(specialized, config, target);
+  low.attributes.set("work", work);
+  remove_dead_code(*low.body);
+  done("lower_tiles", low);
+
+  cpu::expand_ops(low);
+  cpu::assign_scratch(low);
+  done("assign_scratch", low);
+  return low;
+}
+
+}  // namespace tile

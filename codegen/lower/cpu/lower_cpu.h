@@ -1,0 +1,16 @@
+// From tile IR to the low IR that one CPU thread runs. docs/cpu.md has the overview.
+#pragma once
+
+#include "codegen/pipeline.h"
+
+namespace tile {
+
+// The result has the same params, and a grid of one dimension. Its attributes:
+//   {scratch_bytes}  the memory that each thread needs, aligned to kScratchAlignment
+//   {work}           about how many operations on single elements one program does
+Function lower_for_cpu(Function specialized, const Config& config, const Target& target,
+                       const PassObserver& observer = {});
+
+inline constexpr int64_t kScratchAlignment = 64;
+
+}  // namespace tile

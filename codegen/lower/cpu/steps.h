@@ -1,0 +1,27 @@
+// The steps of lower_for_cpu, in order. Each is in a file of its own name.
+#pragma once
+
+#include "codegen/ir/ir.h"
+#include "codegen/targets/target.h"
+#include "codegen/tune/config.h"
+
+namespace tile::cpu {
+
+// Turns each dot with one row or one column into a sum of products, since packing an operand that
+// is used once gains nothing. Makes each tile that a loop yields a result of the loop's own block.
+void prepare(Function& function);
+
+// Turns tiles into loops over vectors.
+Function lower_tiles(const Function& function, const Config& config, const Target& target);
+
+// Rewrites the elementwise ops that no machine has into those that all do. What remains:
+//   floats    add sub mul fma div neg abs floor ceil trunc round sqrt
+//   integers  add sub mul neg abs min max and or xor not shl shr; div and rem that cannot trap
+//   bools     and or xor not
+//   any       comparisons, select, bitcast; casts, which from a narrow float go only f16 <-> f32
+void expand_ops(Function& function);
+
+// Places each `array` in the thread's scratch memory. Arrays that are never live together overlap.
+void assign_scratch(Function& function);
+
+}  // namespace tile::cpu

@@ -1,0 +1,174 @@
+#include "codegen/targets/llvm/jit.h"
+
+#include <llvm/Analysis/TargetTransformInfo.h>
+#include <llvm/ExecutionEngine/Orc/CompileUtils.h>
+#include <llvm/ExecutionEngine/Orc/LLJIT.h>
+#include <llvm/IR/Verifier.h>
+#include <llvm/Passes/PassBuilder.h>
+#include <llvm/Support/TargetSelect.h>
+#include <llvm/Target/TargetMachine.h>
+#include <llvm/Transforms/InstCombine/InstCombine.h>
+#include <llvm/Transforms/Scalar/EarlyCSE.h>
+#include <llvm/Transforms/Scalar/LICM.h>
+#include <llvm/Transforms/Scalar/SimplifyCFG.h>
+#include <unistd.h>
+
+#include <atomic>
+
+#include "codegen/targets/llvm/translate.h"
+
+namespace tile {
+namespace {
+
+void check(llvm::Error error) {
+  if (error) TILE_FAIL("LLVM: ", llvm::toString(std::move(error)));
+}
+
+template <class T>
+T checked(llvm::Expected<T> result) {
+  check(result.takeError());
+  return std::forward<T>(*result);
+}
+
+const llvm::orc::JITTargetMachineBuilder& host() {
+  static const auto builder = [] {
+    llvm::InitializeNativeTarget();
+    llvm::InitializeNativeTargetAsmPrinter();
+    auto found = checked(llvm::orc::JITTargetMachineBuilder::detectHost());
+    found.setRelocationModel(llvm::Reloc::PIC_).setCodeModel(llvm::CodeModel::Small);
+    return found;
+  }();
+  return builder;
+}
+
+// Never destroyed, since kernels may outlive any static.
+llvm::orc::LLJIT& linker() {
+  static llvm::orc::LLJIT* const jit =
+      checked(llvm::orc::LLJITBuilder().setJITTargetMachineBuilder(host()).create()).release();
+  return *jit;
+}
+
+// One module for this computer, held to vectors of at most these many bytes.
+class Compilation {
+ public:
+  explicit Compilation(int64_t vector_bytes)
+      : vector_bytes_(vector_bytes), module_("kernel", context_) {
+    llvm::orc::JITTargetMachineBuilder builder = host();
+    // A narrower machine lacks the wider one's masks and registers too.
+    if (vector_bytes < 64 && builder.getTargetTriple().isX86())
+      builder.getFeatures().AddFeature("avx512f", false);
+    machine_ = checked(builder.createTargetMachine());
+    module_.setDataLayout(machine_->createDataLayout());
+#if LLVM_VERSION_MAJOR >= 21
+    module_.setTargetTriple(machine_->getTargetTriple());
+#else
+    module_.setTargetTriple(machine_->getTargetTriple().str());
+#endif
+  }
+
+  Target describe() {
+    auto* type = llvm::FunctionType::get(llvm::Type::getVoidTy(context_), false);
+    auto* probe = llvm::Function::Create(type, llvm::Function::ExternalLinkage, "probe", module_);
+    allow_vectors(*probe);
+    const llvm::TargetTransformInfo info = machine_->getTargetTransformInfo(*probe);
+    const auto bits = info.getRegisterBitWidth(llvm::TargetTransformInfo::RGK_FixedWidthVector);
+    return {
+        .name = machine_->getTargetCPU().str(),
+        .vector_bytes =
+            std::clamp<int64_t>(static_cast<int64_t>(bits.getFixedValue() / 8), 16, vector_bytes_),
+        .registers = std::max(8U, info.getNumberOfRegisters(info.getRegisterClassForType(true)))};
+  }
+
+  void add(const Function& low) {
+    llvm::Function* function = translate(low, module_);
+    allow_vectors(*function);
+    std::string problems;
+    llvm::raw_string_ostream out(problems);
+    TILE_CHECK(!llvm::verifyFunction(*function, &out), "invalid LLVM IR: ", problems);
+    optimize(*function);
+  }
+
+  std::string text() const {
+    std::string printed;
+    llvm::raw_string_ostream out(printed);
+    module_.print(out, nullptr);
+    return printed;
+  }
+
+  std::string object() {
+    return checked(llvm::orc::SimpleCompiler(*machine_)(module_))->getBuffer().str();
+  }
+
+ private:
+  void allow_vectors(llvm::Function& function) const {
+    function.addFnAttr("prefer-vector-width", std::to_string(8 * vector_bytes_));
+  }
+
+  // The loops are already vectorised and unrolled, so a little tidying is all that is left.
+  void optimize(llvm::Function& function) {
+    llvm::LoopAnalysisManager loops;
+    llvm::FunctionAnalysisManager functions;
+    llvm::CGSCCAnalysisManager calls;
+    llvm::ModuleAnalysisManager modules;
+    llvm::PassBuilder builder(machine_.get());
+    builder.registerModuleAnalyses(modules);
+    builder.registerFunctionAnalyses(functions);
+    builder.registerLoopAnalyses(loops);
+    builder.crossRegisterProxies(loops, functions, calls, modules);
+
+    llvm::FunctionPassManager passes;
+    passes.addPass(llvm::EarlyCSEPass());
+    passes.addPass(llvm::InstCombinePass());
+    passes.addPass(llvm::SimplifyCFGPass());
+    passes.addPass(llvm::createFunctionToLoopPassAdaptor(llvm::LICMPass(llvm::LICMOptions()),
+                                                         /*UseMemorySSA=*/true));
+    passes.run(function, functions);
+  }
+
+  int64_t vector_bytes_;
+  llvm::LLVMContext context_;
+  std::unique_ptr<llvm::TargetMachine> machine_;
+  llvm::Module module_;
+};
+
+}  // namespace
+
+Target host_target(int64_t max_vector_bytes) {
+  Target target = Compilation(max_vector_bytes).describe();
+#ifdef _SC_LEVEL2_CACHE_SIZE
+  if (const int64_t bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0) target.cache_bytes = bytes;
+#endif
+  return target;
+}
+
+std::string llvm_text(const Function& low, const Target& target) {
+  Compilation compilation(target.vector_bytes);
+  compilation.add(low);
+  return compilation.text();
+}
+
+std::string compile_object(const Function& low, const Target& target) {
+  Compilation compilation(target.vector_bytes);
+  compilation.add(low);
+  return compilation.object();
+}
+
+struct LoadedKernel::Library {
+  explicit Library(const std::string& name) : dylib(checked(linker().createJITDylib(name))) {}
+  Library(const Library&) = delete;
+  Library& operator=(const Library&) = delete;
+  ~Library() { llvm::consumeError(linker().getExecutionSession().removeJITDylib(dylib)); }
+
+  llvm::orc::JITDylib& dylib;
+};
+
+LoadedKernel::LoadedKernel(const std::string& object) {
+  static std::atomic<int64_t> count = 0;
+  library_ = std::make_unique<Library>(cat("kernel", count++));
+  check(linker().addObjectFile(library_->dylib, llvm::MemoryBuffer::getMemBufferCopy(object)));
+  entry_ = checked(linker().lookup(library_->dylib, kEntryName)).toPtr<decltype(entry_)>();
+}
+
+LoadedKernel::~LoadedKernel() = default;
+
+}  // namespace tile

@@ -1,0 +1,42 @@
+// Machine code for this computer from the low IR of lower_for_cpu. Any thread may call these.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "codegen/ir/ir.h"
+#include "codegen/ir/scalar.h"
+#include "codegen/targets/target.h"
+
+namespace tile {
+
+// This computer, as if its vectors had at most `max_vector_bytes`: 16, 32 or 64.
+Target host_target(int64_t max_vector_bytes = 64);
+
+// The optimised LLVM IR.
+std::string llvm_text(const Function& low, const Target& target);
+
+// The bytes of an object file.
+std::string compile_object(const Function& low, const Target& target);
+
+// An object file, linked into this process for as long as this lives.
+class LoadedKernel {
+ public:
+  explicit LoadedKernel(const std::string& object);
+  LoadedKernel(const LoadedKernel&) = delete;
+  LoadedKernel& operator=(const LoadedKernel&) = delete;
+  ~LoadedKernel();
+
+  // Runs the grid's programs from `begin` up to `end`, and returns how many the grid has.
+  int64_t run(const Scalar* arguments, void* scratch, int64_t begin, int64_t end) const {
+    return entry_(arguments, scratch, begin, end);
+  }
+
+ private:
+  struct Library;
+
+  std::unique_ptr<Library> library_;
+  int64_t (*entry_)(const Scalar*, void*, int64_t, int64_t) = nullptr;
+};
+
+}  // namespace tile

@@ -1,0 +1,117 @@
+#include "csrc/cpu/cpu.h"
+
+#include <torch/csrc/stable/c/shim.h>
+
+#include <cstdlib>
+
+#include "codegen/lower/cpu/lower_cpu.h"
+#include "codegen/targets/llvm/jit.h"
+#include "csrc/cpu/program_queue.h"
+
+namespace tile {
+namespace {
+
+// Waking a thread pays only for about this many operations on single elements.
+constexpr double kWorkPerThread = 1 << 16;
+
+int64_t max_vector_bytes() {
+  const char* variable = std::getenv("TILE_CPU_VECTOR_BYTES");
+  const std::string text = variable && *variable != '\0' ? variable : "64";
+  if (text == "16" || text == "32" || text == "64") return std::stoi(text);
+  throw UserError("InvalidConfig",
+                  cat("TILE_CPU_VECTOR_BYTES is '", text, "', but must be 16, 32 or 64"));
+}
+
+// The calling thread's scratch memory, which only ever grows. Null if there is not enough.
+void* thread_scratch(int64_t bytes) {
+  struct alignas(kScratchAlignment) Line {
+    char bytes[kScratchAlignment];
+  };
+  thread_local std::vector<Line> lines;
+  const auto needed = static_cast<size_t>(bytes / kScratchAlignment + 1);
+  try {
+    if (lines.size() < needed) lines = std::vector<Line>(needed);
+  } catch (const std::bad_alloc&) {
+    return nullptr;
+  }
+  return lines.data();
+}
+
+template <class Task>
+void in_parallel(int64_t workers, Task task) {
+  const ParallelFunc each = [](int64_t begin, int64_t /*end*/, void* context) {
+    (*static_cast<Task*>(context))(begin);
+  };
+  TILE_CHECK(torch_parallel_for(0, workers, 1, each, &task) == 0, "PyTorch's thread pool failed");
+}
+
+class CpuExecutable final : public Executable {
+ public:
+  CpuExecutable(const Function& low, const Target& target)
+      : kernel_(compile_object(low, target)),
+        scratch_bytes_(low.attributes.integer("scratch_bytes")),
+        work_(static_cast<double>(low.attributes.integer("work"))) {}
+
+  void launch(std::span<const Scalar> arguments) const override {
+    void* scratch = thread_scratch(scratch_bytes_);
+    if (!scratch) {
+      throw UserError("InvalidConfig",
+                      cat("could not allocate the ", scratch_bytes_,
+                          " bytes that the kernel's tiles need; lower its block sizes"));
+    }
+    const int64_t programs = kernel_.run(arguments.data(), scratch, 0, 0);
+    const int64_t workers = workers_for(programs);
+    if (workers <= 1) {
+      kernel_.run(arguments.data(), scratch, 0, programs);
+      return;
+    }
+    ProgramQueue queue(programs, workers);
+    const auto drain = [&](int64_t worker) {
+      if (void* own = thread_scratch(scratch_bytes_)) {
+        queue.drain(worker, [&](int64_t begin, int64_t end) {
+          kernel_.run(arguments.data(), own, begin, end);
+        });
+      }
+    };
+    in_parallel(workers, drain);
+    drain(0);  // Finds nothing, unless no thread of the pool could get its scratch memory.
+  }
+
+ private:
+  int64_t workers_for(int64_t programs) const {
+    const double worthwhile = static_cast<double>(programs) * std::min(1.0, work_ / kWorkPerThread);
+    uint32_t threads = 1;
+    if (worthwhile >= 2) torch_get_num_threads(&threads);
+    return static_cast<int64_t>(std::min<double>(threads, worthwhile));
+  }
+
+  LoadedKernel kernel_;
+  int64_t scratch_bytes_;
+  double work_;
+};
+
+Function lower(const Function& traced, const Config& config, const Target& target,
+               const PassObserver& observer) {
+  return lower_for_cpu(specialize(traced, config, target, observer), config, target, observer);
+}
+
+}  // namespace
+
+Target cpu_target(int threads) {
+  Target target = host_target(max_vector_bytes());
+  target.processors = threads;
+  return target;
+}
+
+std::unique_ptr<Executable> compile_cpu(const Function& traced, const Config& config,
+                                        const PassObserver& observer) {
+  const Target target = cpu_target(1);
+  return std::make_unique<CpuExecutable>(lower(traced, config, target, observer), target);
+}
+
+std::string cpu_source(const Function& traced, const Config& config, const PassObserver& observer) {
+  const Target target = cpu_target(1);
+  return llvm_text(lower(traced, config, target, observer), target);
+}
+
+}  // namespace tile

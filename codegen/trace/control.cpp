@@ -1,0 +1,223 @@
+#include "codegen/trace/control.h"
+
+#include <algorithm>
+
+#include "codegen/trace/ops.h"
+
+namespace tile::trace {
+namespace {
+
+// A range whose bounds have one dtype.
+struct Bounds {
+  Value* begin;
+  Value* end;
+  Value* step;
+  std::optional<Dim> dim;
+
+  bool ascends() const {
+    return dim || step->defined_by(OpKind::BlockSize) || constant_int(step) > 0;
+  }
+};
+
+Bounds bounds_of(Tracer& tracer, const Range& range) {
+  const Operand step = range.dim ? Operand{tracer.block_size(*range.dim)} : range.step;
+  DType dtype = tracer.options().index_dtype;
+  for (const Operand& bound : {range.begin, range.end, step}) {
+    if (bound.rank() != 0 || !is_int(bound.dtype())) {
+      throw UserError("TypeInferenceError", "The bounds of a loop must be integer scalars.");
+    }
+    if (bytes_of(bound.dtype()) == 8) dtype = DType::I64;
+  }
+  if (constant_int(step.value) == 0) throw UserError("InvalidTileRange", "A step cannot be 0.");
+  Builder b = tracer.builder();
+  return {b.cast(range.begin.value, dtype), b.cast(range.end.value, dtype),
+          b.cast(step.value, dtype), range.dim};
+}
+
+Value* at_least_zero(Builder& b, Value* value) {
+  const Op* param = value->defined_by(OpKind::Param);
+  return param && param->attributes.integer("min", -1) >= 0 ? value
+                                                            : b.apply(OpKind::Max, value, 0);
+}
+
+Value* trip_count(Builder& b, const Bounds& bounds) {
+  if (bounds.ascends()) {
+    Value* extent = at_least_zero(b, b.sub(bounds.end, bounds.begin));
+    return b.apply(OpKind::FloorDiv, {b.add(extent, b.add(bounds.step, -1)), bounds.step});
+  }
+  Value* negated = b.apply(OpKind::FloorDiv, {b.sub(bounds.begin, bounds.end), bounds.step});
+  return at_least_zero(b, b.apply(OpKind::Neg, {negated}));
+}
+
+Value* origin_of_trip(Builder& b, const Bounds& bounds, Value* trip) {
+  return b.add(bounds.begin, b.mul(trip, bounds.step));
+}
+
+// Call it in the loop's body.
+Piece start_piece(Tracer& tracer, const Bounds& bounds, Value* origin) {
+  Builder b = tracer.builder();
+  if (!bounds.dim || !bounds.dim->is_axis()) return {{origin, true}, {b.add(origin, 1), true}};
+  Value* count = b.min(b.sub(bounds.end, origin), bounds.step);
+  count->name = tracer.axis(*bounds.dim).name + "_count";
+  tracer.set_count(*bounds.dim, b.cast(count, tracer.options().index_dtype));
+  return {{origin, true}, {b.add(origin, count), true}};
+}
+
+void check_not_nested(const Tracer& tracer, const Bounds& bounds) {
+  if (bounds.dim && tracer.is_tiling(*bounds.dim)) {
+    throw UserError("NestedDeviceLoopsConflict",
+                    cat("The block size of `", tracer.axis(*bounds.dim).name,
+                        "` is already in use by an enclosing loop; register another."));
+  }
+}
+
+std::string describe(const Tracer& tracer, Operand x) {
+  if (x.weak) return is_float(x.dtype()) ? "a float" : "an int";
+  return cat(name_of(x.dtype()), tracer.describe(x.shape()));
+}
+
+Operands with_forms(const Values& values, const std::vector<Form>& forms) {
+  Operands results;
+  for (size_t i = 0; i < forms.size(); ++i) results.push_back({values[i], forms[i].weak});
+  return results;
+}
+
+// Ends the innermost block and returns its op.
+Op* yield(Tracer& tracer, const Operands& operands, const std::vector<Form>& forms) {
+  TILE_CHECK(operands.size() == forms.size(), "wrong number of values");
+  Values values;
+  for (size_t i = 0; i < forms.size(); ++i) {
+    values.push_back(conform(tracer, operands[i], forms[i]).value);
+  }
+  tracer.builder().create(OpKind::Yield, std::move(values));
+  return tracer.leave();
+}
+
+// Turns an `if` that only computes scalars into selects, which the analyses see through.
+Values flatten_branch(Op* branch) {
+  const auto is_cheap = [](const std::unique_ptr<Op>& op) {
+    const auto is_scalar = [](const Value* value) { return value->type.is_scalar(); };
+    return (is_elementwise(op->kind) || op->is(OpKind::Constant) || op->is(OpKind::Yield)) &&
+           std::ranges::all_of(op->operands, is_scalar) &&
+           std::ranges::all_of(op->result_values(), is_scalar);
+  };
+  for (const auto& block : branch->blocks) {
+    if (!std::ranges::all_of(block->ops, is_cheap)) return branch->result_values();
+  }
+  for (const auto& block : branch->blocks) {
+    while (block->ops.size() > 1) block->ops.front()->move_before(branch);
+  }
+  Builder b = Builder::before(branch);
+  Values chosen;
+  for (size_t i = 0; i < branch->results.size(); ++i) {
+    chosen.push_back(b.select(branch->operand(0), branch->body(0).last()->operand(i),
+                              branch->body(1).last()->operand(i)));
+  }
+  branch->erase();
+  return chosen;
+}
+
+}  // namespace
+
+Form common_form(const Tracer& tracer, Operand a, Operand b) {
+  if (a.weak && b.weak) return {Type::scalar(promote(a.dtype(), b.dtype())), true};
+  const auto absorbs = [](Operand tensor, Operand number) {
+    return number.weak && category_of(number.dtype()) <= category_of(tensor.dtype());
+  };
+  if (absorbs(a, b)) return Form::of(a);
+  if (absorbs(b, a)) return Form::of(b);
+  const auto same = [&](Dim x, Dim y) { return lines_up(tracer, x, y); };
+  if (a.dtype() == b.dtype() && std::ranges::equal(a.shape(), b.shape(), same)) return Form::of(a);
+  throw UserError("ControlFlowTensorMismatch", cat("is ", describe(tracer, a), " on one path and ",
+                                                   describe(tracer, b), " on another"));
+}
+
+Operand conform(Tracer& tracer, Operand x, const Form& form) {
+  return {broadcast_to(tracer, cast(tracer, x, form.type.dtype), form.type.shape).value, form.weak};
+}
+
+std::vector<Piece> begin_grid(Tracer& tracer, const std::vector<Range>& ranges) {
+  Builder outside = tracer.builder();
+  if (!find_all(outside.block(), OpKind::Load).empty() ||
+      !find_all(outside.block(), OpKind::Gather).empty()) {
+    throw Unsupported("The bounds of a top-level loop cannot be read from a tensor.");
+  }
+  std::vector<Bounds> all;
+  Values counts;
+  for (const Range& range : ranges) {
+    all.push_back(bounds_of(tracer, range));
+    counts.push_back(trip_count(outside, all.back()));
+  }
+  Block& body = outside.create(OpKind::Grid, counts)->add_block();
+  tracer.enter(body);
+  Builder inside = tracer.builder();
+  std::vector<Piece> pieces;
+  for (const Bounds& bounds : all) {
+    check_not_nested(tracer, bounds);
+    Value* trip = body.add_argument(bounds.begin->type);
+    pieces.push_back(start_piece(tracer, bounds, origin_of_trip(inside, bounds, trip)));
+  }
+  return pieces;
+}
+
+LoopEntry begin_loops(Tracer& tracer, const std::vector<Range>& ranges, const Operands& initial) {
+  LoopEntry entry{{}, initial};
+  for (const Range& range : ranges) {
+    const Bounds bounds = bounds_of(tracer, range);
+    check_not_nested(tracer, bounds);
+    Builder b = tracer.builder();
+    const DType dtype = bounds.begin->dtype();
+    // `for` only ascends, so any other loop counts its trips.
+    Op* op = b.create(
+        OpKind::For, bounds.ascends()
+                         ? Values{bounds.begin, bounds.end, bounds.step}
+                         : Values{b.integer(0, dtype), trip_count(b, bounds), b.integer(1, dtype)});
+    Block& body = op->add_block();
+    Value* index = body.add_argument(Type::scalar(dtype));
+    for (Operand& carried : entry.carried) {
+      op->operands.push_back(carried.value);
+      op->add_result(carried.value->type);
+      carried.value = body.add_argument(carried.value->type);
+    }
+    tracer.enter(body);
+    Builder inside = tracer.builder();
+    Value* origin = bounds.ascends() ? index : origin_of_trip(inside, bounds, index);
+    entry.pieces.push_back(start_piece(tracer, bounds, origin));
+  }
+  return entry;
+}
+
+Operands end_loops(Tracer& tracer, int depth, const Operands& carried, const Operands& next) {
+  std::vector<Form> forms;
+  for (const Operand& value : carried) forms.push_back(Form::of(value));
+  Operands values = next;
+  for (int i = 0; i < depth; ++i)
+    values = with_forms(yield(tracer, values, forms)->result_values(), forms);
+  return values;
+}
+
+void abandon_loops(Tracer& tracer, int depth) {
+  for (int i = 0; i < depth; ++i) tracer.leave()->erase();
+}
+
+void begin_if(Tracer& tracer, Operand condition) {
+  Value* test =
+      cast(tracer, condition.rank() == 0 ? condition : item(tracer, condition), DType::Bool).value;
+  tracer.enter(tracer.builder().create(OpKind::If, {test})->add_block());
+}
+
+void begin_else(Tracer& tracer) { tracer.enter(tracer.leave()->add_block()); }
+
+Operands end_if(Tracer& tracer, const Operands& if_true, const Operands& if_false) {
+  std::vector<Form> forms;
+  for (size_t i = 0; i < if_true.size(); ++i) {
+    forms.push_back(common_form(tracer, if_true[i], if_false.at(i)));
+  }
+  Op* op = yield(tracer, if_false, forms);
+  tracer.enter(op->body(0));
+  yield(tracer, if_true, forms);
+  for (const Form& form : forms) op->add_result(form.type);
+  return with_forms(flatten_branch(op), forms);
+}
+
+}  // namespace tile::trace

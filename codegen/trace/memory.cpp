@@ -1,0 +1,223 @@
+// Subscripts of host tensors. One whose indices all run 0, 1, 2... from a scalar, each along its
+// own dimension, becomes a box; any other becomes a gather or a scatter.
+#include <algorithm>
+
+#include "codegen/ir/access.h"
+#include "codegen/trace/ops.h"
+
+namespace tile::trace {
+namespace {
+
+// An index whose lane i along `dim` is `origin + i`; with a `dim` of -1, `origin` in every lane.
+struct Ramp {
+  Value* origin;
+  int64_t dim;
+};
+
+std::optional<Ramp> as_ramp(Builder& b, Value* index, DType dtype) {
+  if (!is_int(index->dtype())) return std::nullopt;
+  if (index->type.is_scalar()) return Ramp{b.cast(index, dtype), -1};
+  const Op* op = index->op;
+  if (!op || bytes_of(index->dtype()) < 4) return std::nullopt;  // A narrow index may wrap.
+  if (op->is(OpKind::Iota)) return Ramp{b.integer(0, dtype), 0};
+  if (op->is(OpKind::Cast)) return as_ramp(b, op->operand(0), dtype);
+  if (op->is(OpKind::Arrange)) {
+    auto ramp = as_ramp(b, op->operand(0), dtype);
+    if (!ramp || ramp->dim < 0) return ramp;
+    const Ints& dims = op->attributes.ints("dims");
+    const auto found = std::ranges::find(dims, ramp->dim);
+    return Ramp{ramp->origin, found == dims.end() ? -1 : found - dims.begin()};
+  }
+  if (!op->is(OpKind::Add) && !op->is(OpKind::Sub)) return std::nullopt;
+  const auto left = as_ramp(b, op->operand(0), dtype);
+  const auto right = as_ramp(b, op->operand(1), dtype);
+  if (!left || !right || (right->dim >= 0 && (left->dim >= 0 || op->is(OpKind::Sub)))) {
+    return std::nullopt;
+  }
+  return Ramp{b.apply(op->kind, {left->origin, right->origin}), std::max(left->dim, right->dim)};
+}
+
+void check_index(Operand index) {
+  if (index.dtype() == DType::Bool) {
+    throw UserError("DataDependentOutputShapeNotSupported",
+                    "A bool cannot be an index. Use torch.where, or pass it as extra_mask.");
+  }
+  if (!is_int(index.dtype())) {
+    throw UserError("InvalidIndexingType",
+                    cat("An index must be an integer, not ", name_of(index.dtype()), "."));
+  }
+}
+
+// A subscript, resolved to the shape of the access and one index for each dimension of the tensor.
+class Access {
+ public:
+  Access(Tracer& tracer, Operand tensor, const Subscript& subscript)
+      : tracer_(tracer), b_(tracer.builder()), tensor_(tensor.value) {
+    const auto given = std::ranges::count_if(subscript, [](const Index& i) { return !!i.value; });
+    if (const int rank = TensorOp(tensor_).rank(); given != rank) {
+      throw UserError("RankMismatch", cat("`", tensor_->name, "` has ", rank,
+                                          " dimensions, but the subscript indexes ", given, "."));
+    }
+    std::vector<std::pair<Operand, size_t>> ends;
+    for (const Operands& group : groups_of(subscript)) {
+      Shape shape = group.empty() ? Shape{1} : Shape{};
+      for (const Operand& index : group) shape = broadcast_shapes(tracer, shape, index.shape());
+      shape_.insert(shape_.end(), shape.begin(), shape.end());
+      for (const Operand& index : group) ends.emplace_back(index, shape_.size());
+    }
+    for (const auto& [index, end] : ends) indices_.push_back(place(index, end));
+    auto placed = indices_.begin();
+    for (const Index& index : subscript) {
+      if (index.is_ignored) *placed = b_.integer(0, index_dtype());
+      if (index.value) ++placed;
+    }
+  }
+
+  Type type() const { return Type::tile(tensor_->dtype(), shape_); }
+
+  // Emits a load, or a store of `value`; null if the subscript is not a box.
+  Op* emit_box(Value* value, Value* mask) {
+    Values operands = value ? Values{tensor_, value} : Values{tensor_};
+    Ints dims(shape_.size(), -1);
+    for (int64_t i = 0; i < std::ssize(indices_); ++i) {
+      const auto ramp = as_ramp(b_, indices_[i], index_dtype());
+      if (!ramp || (ramp->dim >= 0 && dims[ramp->dim] >= 0)) return nullptr;
+      if (ramp->dim >= 0) dims[ramp->dim] = i;
+      operands.push_back(ramp->origin);
+    }
+    for (size_t i = 0; i < shape_.size(); ++i) {
+      if (value && dims[i] < 0 && shape_[i].is_axis()) return nullptr;  // Lanes would collide.
+      operands.push_back(tracer_.count(shape_[i]));
+    }
+    if (mask) operands.push_back(mask);
+    if (value) return b_.create(OpKind::Store, std::move(operands), {}, {{"dims", dims}});
+    return b_.create(OpKind::Load, std::move(operands), {type()}, {{"dims", dims}});
+  }
+
+  // Emits a gather, or a scatter or an atomic of `value`.
+  Op* emit_indexed(OpKind kind, Value* value, Value* mask) {
+    Values operands = value ? Values{tensor_, value} : Values{tensor_};
+    operands.push_back(live_lanes(mask));
+    operands.insert(operands.end(), indices_.begin(), indices_.end());
+    Op* op = b_.create(kind, std::move(operands));
+    if (kind != OpKind::Scatter) op->add_result(type());
+    return op;
+  }
+
+  Value* fit_mask(std::optional<Operand> mask) const {
+    if (!mask) return nullptr;
+    if (mask->dtype() != DType::Bool) {
+      throw UserError("TypeInferenceError",
+                      cat("extra_mask must be bool, not ", name_of(mask->dtype()), "."));
+    }
+    return mask->rank() == 0 ? mask->value : broadcast_to(tracer_, *mask, shape_).value;
+  }
+
+  Value* fit_value(Operand value) const {
+    while (value.rank() > std::ssize(shape_) && !value.shape()[0].is_axis()) {
+      value = squeeze(tracer_, value, {0});
+    }
+    if (value.rank() != 0 && value.rank() != std::ssize(shape_)) {
+      throw UserError("RankMismatch",
+                      cat("Cannot store a value of shape ", tracer_.describe(value.shape()),
+                          " to a subscript of shape ", tracer_.describe(shape_), "."));
+    }
+    return broadcast_to(tracer_, cast(tracer_, value, tensor_->dtype()), shape_).value;
+  }
+
+ private:
+  DType index_dtype() const { return tracer_.options().index_dtype; }
+
+  // Each group adds its broadcast shape to the result. `None` is an empty group.
+  static std::vector<Operands> groups_of(const Subscript& subscript) {
+    std::vector<Operands> groups;
+    Operands run;  // Adjacent index tensors.
+    const auto end_run = [&] {
+      if (std::ranges::any_of(run, [](Operand index) { return index.rank() > 1; })) {
+        groups.push_back(run);
+      } else {
+        for (const Operand& index : run) groups.push_back({index});
+      }
+      run.clear();
+    };
+    for (const auto& [value, is_range, is_ignored] : subscript) {
+      if (value) check_index(*value);
+      if (value && !is_range && value->rank() > 0) {
+        run.push_back(*value);
+      } else {
+        end_run();
+        groups.push_back(value ? Operands{*value} : Operands{});
+      }
+    }
+    end_run();
+    return groups;
+  }
+
+  // Spreads `x` over the access, with its own last dimension just before `end`.
+  Value* spread(Operand x, size_t end) const {
+    if (x.rank() == 0) return x.value;
+    Shape padded = x.shape();
+    padded.resize(padded.size() + shape_.size() - end, Dim(1));
+    Ints dims(padded.size(), -1);
+    for (int i = 0; i < x.rank(); ++i) dims[i] = i;
+    return broadcast_to(tracer_, {tracer_.builder().arrange(x.value, dims, padded)}, shape_).value;
+  }
+
+  Value* place(Operand index, size_t end) const {
+    return spread(cast(tracer_, index, index_dtype()), end);
+  }
+
+  Value* live_lanes(Value* mask) {
+    Value* live = mask ? mask : b_.boolean(true);
+    for (size_t i = 0; i < shape_.size(); ++i) {
+      if (!shape_[i].is_axis()) continue;
+      Value* inside = b_.less(iota(tracer_, shape_[i]).value, tracer_.count(shape_[i]));
+      live = b_.both(live, spread({inside}, i + 1));
+    }
+    return live;
+  }
+
+  Tracer& tracer_;
+  Builder b_;
+  Value* tensor_;
+  Shape shape_;
+  Values indices_;  // Each is a scalar or has the shape of the access.
+};
+
+}  // namespace
+
+Operand load(Tracer& tracer, Operand tensor, const Subscript& subscript,
+             std::optional<Operand> mask) {
+  Access access(tracer, tensor, subscript);
+  Value* extra = access.fit_mask(mask);
+  const Op* box = access.emit_box(nullptr, extra);
+  return {(box ? box : access.emit_indexed(OpKind::Gather, nullptr, extra))->result()};
+}
+
+void store(Tracer& tracer, Operand tensor, const Subscript& subscript, Operand value,
+           std::optional<Operand> mask) {
+  Access access(tracer, tensor, subscript);
+  Value* stored = access.fit_value(value);
+  Value* extra = access.fit_mask(mask);
+  if (!access.emit_box(stored, extra)) access.emit_indexed(OpKind::Scatter, stored, extra);
+}
+
+Operand atomic(Tracer& tracer, Operand tensor, const Subscript& subscript, Operand value,
+               const std::string& combine, const std::string& order) {
+  if (order != "relaxed" && order != "acquire" && order != "release" && order != "acq_rel") {
+    throw UserError("InvalidAPIUsage",
+                    cat("sem must be relaxed, acquire, release or acq_rel, not '", order, "'."));
+  }
+  const auto kind = parse_op_kind(combine);
+  if (tensor.dtype() == DType::Bool ||
+      (kind && has_trait(*kind, kIntOnly) && is_float(tensor.dtype()))) {
+    throw UserError("TypeInferenceError",
+                    cat("atomic_", combine, " does not take ", name_of(tensor.dtype()), "."));
+  }
+  Access access(tracer, tensor, subscript);
+  Op* op = access.emit_indexed(OpKind::Atomic, access.fit_value(value), nullptr);
+  op->attributes = {{"combine", combine}, {"order", order}};
+  return {op->result()};
+}
+
+}  // namespace tile::trace

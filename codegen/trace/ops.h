@@ -1,0 +1,91 @@
+// The user's operations, with PyTorch's meaning. Each emits IR at the tracer's current point, and
+// throws UserError for operands that it does not take. A `dim` may count from the end.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "codegen/trace/tracer.h"
+
+namespace tile::trace {
+
+// ---- shapes.cpp ----
+
+// `dim`, counted from the front.
+int64_t wrap_dim(int64_t dim, int64_t rank);
+// The same axis, or two whose sizes are known to be equal.
+bool lines_up(const Tracer& tracer, Dim a, Dim b);
+// Where a tile axis meets a `:` axis of its size, the result has the tile's, and so its mask.
+Shape broadcast_shapes(const Tracer& tracer, const Shape& a, const Shape& b);
+Operand broadcast_to(Tracer& tracer, Operand x, const Shape& shape);
+Operand permute(Tracer& tracer, Operand x, const Ints& dims);
+Operand unsqueeze(Tracer& tracer, Operand x, int64_t dim);
+// Drops those of `dims` that have size 1.
+Operand squeeze(Tracer& tracer, Operand x, const Ints& dims);
+// It may only add and drop dimensions of size 1.
+Operand reshape(Tracer& tracer, Operand x, const Shape& shape);
+Operand full(Tracer& tracer, const Shape& shape, Operand fill, DType dtype);
+// 0, 1, 2... in the index dtype.
+Operand iota(Tracer& tracer, Dim dim);
+// `x` with `fill` in the padding lanes of `dim`.
+Value* fill_padding(Tracer& tracer, Value* x, int64_t dim, Scalar fill);
+
+// ---- pointwise.cpp ----
+
+// The op of this name in the table of pointwise.cpp. Weak operands alone give a weak result.
+Operand pointwise(Tracer& tracer, std::string_view name, const Operands& operands);
+Operand where(Tracer& tracer, Operand condition, Operand a, Operand b);
+Operand cast(Tracer& tracer, Operand x, DType dtype);
+Operand bitcast(Tracer& tracer, Operand x, DType dtype);
+// As Tensor.item: the weak scalar of a tensor with one element.
+Operand item(Tracer& tracer, Operand x);
+
+// ---- reductions.cpp ----
+
+// sum, prod, mean, amax, amin, any, all, logsumexp, argmax or argmin. No `dims` means all.
+Operand reduce(Tracer& tracer, std::string_view name, Operand x, const Ints& dims, bool keepdim);
+// The variance, or with `root` the standard deviation.
+Operand variance(Tracer& tracer, Operand x, const Ints& dims, bool keepdim, double correction,
+                 bool root);
+Operand softmax(Tracer& tracer, Operand x, int64_t dim, bool log);
+
+// ---- dot.cpp ----
+
+// As hl.dot. `acc` broadcasts to the product.
+Operand dot(Tracer& tracer, Operand a, Operand b, std::optional<Operand> acc,
+            std::optional<DType> out_dtype);
+// As torch.matmul.
+Operand matmul(Tracer& tracer, Operand a, Operand b, std::optional<DType> out_dtype);
+
+// ---- memory.cpp ----
+
+// One entry of a host tensor's subscript.
+struct Index {
+  std::optional<Operand> value;  // Empty for `None`.
+  bool is_range = false;         // A tile or a slice, which never broadcasts with its neighbours.
+  bool is_ignored = false;       // Of a dimension of size 1: it adds its axes, but counts as 0.
+};
+
+using Subscript = std::vector<Index>;
+
+Operand load(Tracer& tracer, Operand tensor, const Subscript& subscript,
+             std::optional<Operand> mask);
+void store(Tracer& tracer, Operand tensor, const Subscript& subscript, Operand value,
+           std::optional<Operand> mask);
+Operand atomic(Tracer& tracer, Operand tensor, const Subscript& subscript, Operand value,
+               const std::string& combine, const std::string& order);
+
+// ---- distance.cpp ----
+
+// Either the size of `dim`, or `constant` plus a multiple of each param in `terms`.
+struct Distance {
+  std::optional<Dim> dim;
+  int64_t constant = 0;
+  std::vector<std::pair<Operand, int64_t>> terms;
+};
+
+// `end - begin`, if it has one of those forms: the length of the slice `begin:end`.
+std::optional<Distance> distance(const Tracer& tracer, Operand begin, Operand end);
+
+}  // namespace tile::trace

@@ -1,0 +1,141 @@
+// The tracer, for python/torch_tile/_device. An Operand is valid only until its tracer finishes.
+#include <nanobind/operators.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "codegen/ir/text.h"
+#include "codegen/trace/control.h"
+#include "codegen/trace/ops.h"
+#include "csrc/bindings/bindings.h"
+
+namespace nb = nanobind;
+
+namespace tile {
+namespace {
+
+using namespace trace;  // NOLINT(google-build-using-namespace)
+
+using Numbers = std::map<std::string, int64_t>;
+
+Attributes to_attributes(const Numbers& numbers) {
+  Attributes attributes;
+  for (const auto& [name, number] : numbers) attributes.set(name, number);
+  return attributes;
+}
+
+void bind_types(nb::module_& module) {
+  nb::enum_<DType> dtypes(module, "DType");
+  for (int i = 0; i <= static_cast<int>(DType::F64); ++i) {
+    const auto dtype = static_cast<DType>(i);
+    dtypes.value(std::string(name_of(dtype)).c_str(), dtype);
+  }
+  nb::class_<Dim>(module, "Dim")
+      .def(nb::init<>())
+      .def(nb::self == nb::self)  // NOLINT(misc-redundant-expression)
+      .def("__hash__", [](Dim dim) { return dim.axis; });
+  nb::class_<Operand>(module, "Operand")
+      .def_ro("weak", &Operand::weak)
+      .def_prop_ro("id", [](Operand x) { return reinterpret_cast<uintptr_t>(x.value); })
+      .def_prop_ro("dtype", &Operand::dtype)
+      .def_prop_ro(
+          "shape", [](Operand x) { return x.shape(); }, nb::rv_policy::copy)
+      .def("suggest_name", &suggest_name);
+  nb::class_<Form>(module, "Form")
+      .def_static("of", &Form::of)
+      .def(nb::self == nb::self);  // NOLINT(misc-redundant-expression)
+  nb::class_<Index>(module, "Index").def(nb::init<std::optional<Operand>, bool, bool>());
+  nb::class_<Range>(module, "Range").def(nb::init<Operand, Operand, Operand, std::optional<Dim>>());
+  nb::class_<Piece>(module, "Piece").def_ro("begin", &Piece::begin).def_ro("end", &Piece::end);
+  nb::class_<LoopEntry>(module, "LoopEntry")
+      .def_ro("pieces", &LoopEntry::pieces)
+      .def_ro("carried", &LoopEntry::carried);
+  nb::class_<Distance>(module, "Distance")
+      .def_ro("dim", &Distance::dim)
+      .def_ro("constant", &Distance::constant)
+      .def_ro("terms", &Distance::terms);
+}
+
+void bind_state(nb::class_<Tracer>& tracer) {
+  tracer
+      .def("__init__",
+           [](Tracer* self, std::string name, DType index_dtype, std::string dot_precision,
+              bool fast_math) {
+             new (self) Tracer(std::move(name), {index_dtype, std::move(dot_precision), fast_math});
+           })
+      .def("locate", &Tracer::locate)
+      .def("integer", &Tracer::integer)
+      .def("real", &Tracer::real)
+      .def("boolean", &Tracer::boolean)
+      .def("scalar_param",
+           [](const Tracer& self, std::string name, DType dtype, const Numbers& facts) {
+             return self.scalar_param(std::move(name), dtype, to_attributes(facts));
+           })
+      .def("tensor",
+           [](const Tracer& self, const std::string& name, DType dtype, const Operands& sizes,
+              const Operands& strides, const Numbers& facts, bool wide) {
+             return self.tensor(name, dtype, sizes, strides, to_attributes(facts), wide);
+           })
+      .def("add_axis",
+           [](Tracer& self, const std::string& name, const Numbers& attributes) {
+             return self.add_axis(name, to_attributes(attributes));
+           })
+      .def("add_whole_axis", &Tracer::add_whole_axis)
+      .def("set_hint",
+           [](Tracer& self, Dim dim, int64_t hint) { self.axis(dim).attributes.set("hint", hint); })
+      .def("block_size",
+           [](const Tracer& self, Dim dim) { return Operand{self.block_size(dim), true}; })
+      .def("finish", [](Tracer& self, const nb::callable& next_reduction_slot) {
+        return self.finish([&] { return nb::cast<int64_t>(next_reduction_slot()); });
+      });
+}
+
+void bind_operations(nb::class_<Tracer>& tracer) {
+  tracer.def("broadcast_to", &broadcast_to)
+      .def("permute", &permute)
+      .def("unsqueeze", &unsqueeze)
+      .def("squeeze", &squeeze)
+      .def("reshape", &reshape)
+      .def("full", &full)
+      .def("iota", &trace::iota)
+      .def("pointwise", &pointwise)
+      .def("where", &where)
+      .def("cast", &trace::cast)
+      .def("bitcast", &bitcast)
+      .def("item", &item)
+      .def("reduce", &trace::reduce)
+      .def("variance", &variance)
+      .def("softmax", &softmax)
+      .def("dot", &dot)
+      .def("matmul", &matmul)
+      .def("load", &load)
+      .def("store", &store)
+      .def("atomic", &trace::atomic)
+      .def("distance", &trace::distance)
+      .def("common_form", &common_form)
+      .def("conform", &conform)
+      .def("begin_grid", &begin_grid)
+      .def("begin_loops", &begin_loops)
+      .def("end_loops", &end_loops)
+      .def("abandon_loops", &abandon_loops)
+      .def("begin_if", &begin_if)
+      .def("begin_else", &begin_else)
+      .def("end_if", &end_if);
+}
+
+}  // namespace
+
+void bind_trace(nb::module_& module) {
+  nb::class_<Function>(module, "Function")
+      .def_ro("name", &Function::name)
+      .def("__str__", [](const Function& function) { return print(function); });
+  bind_types(module);
+  nb::class_<Tracer> tracer(module, "Tracer");
+  bind_state(tracer);
+  bind_operations(tracer);
+}
+
+}  // namespace tile

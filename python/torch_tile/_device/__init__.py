@@ -1,0 +1,36 @@
+"""Turns a top-level loop into tile IR, by walking its AST and calling the C++ tracer."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from .. import _mode
+from .emitter import Emitter
+from .mode import DeviceMode
+from .scopes import Scope
+from .statements import Walker
+
+if TYPE_CHECKING:
+    from .. import _C
+    from .._host.context import Context
+    from .._host.values import HostScalar, HostTensor
+    from .._source import KernelSource
+
+
+class TracedLoop(NamedTuple):
+    function: _C.Function
+    arguments: list[HostTensor | HostScalar]  # One for each param, in order.
+
+
+def trace_loop(
+    source: KernelSource, loop: ast.For, variables: Mapping[str, Any], context: Context
+) -> TracedLoop:
+    """`variables` are the host's, as they stand when the loop begins."""
+    number = source.loops.index(loop)
+    emitter = Emitter(f"{source.name}_{number}" if number else source.name, context)
+    walker = Walker(emitter, Scope.of_kernel(source.fn, variables, context))
+    with _mode.activate(DeviceMode(emitter)), walker.at(loop):
+        walker.run_grid(loop)
+        return TracedLoop(emitter.finish(), emitter.arguments)

@@ -1,0 +1,172 @@
+"""Calls in device code: of PyTorch, of the language, of builtins, and of the user's functions."""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+import functools
+import inspect
+import math
+from collections.abc import Callable
+from types import FunctionType, MethodType
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from .. import exc, language
+from .._host.values import HostTensor
+from .._source import parse_function
+from . import python_ops, torch_ops
+from .attributes import Method
+from .scopes import Closure, Scope
+from .values import DeviceValue, describe
+
+if TYPE_CHECKING:
+    from .expressions import Evaluator
+
+_MAX_CALL_DEPTH = 32
+_MUTATORS = ("append", "extend", "insert", "pop", "clear", "reverse", "update", "setdefault")
+_READERS = ("get", "keys", "values", "items", "copy")
+_PURE = (torch.finfo, torch.iinfo, torch.promote_types, torch.can_cast, torch.device, str)
+# These take the attributes of their first argument, which only the walker knows.
+_SPELT_AS_ATTRIBUTES = {
+    getattr(language, f"tile_{name}"): name
+    for name in ("begin", "end", "block_size", "index", "id", "count")
+}
+
+
+def call(walker: Evaluator, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    if isinstance(function, Closure):
+        return _inline(walker, function, args, kwargs)
+    if isinstance(function, Method):
+        return _call_method(walker, function, args, kwargs)
+    if isinstance(function, functools.partial):
+        return call(walker, function.func, [*function.args, *args], function.keywords | kwargs)
+    if isinstance(function, MethodType):
+        return call(walker, function.__func__, [function.__self__, *args], kwargs)
+    if not callable(function):
+        raise exc.TypeInferenceError(f"Cannot call {describe(function)}.")
+    if name := torch_ops.name_of(function):
+        if function is getattr(torch.Tensor, name, None) and args:
+            return _call_method(walker, Method(args[0], name), args[1:], kwargs)
+        return _call_rule(walker, name, torch_ops.RULES[name], args, kwargs)
+    if type(function).__hash__ and function in python_ops.FUNCTIONS:
+        rule = python_ops.FUNCTIONS[function]
+        return walker.control.own(_call_rule(walker, function.__name__, rule, args, kwargs))
+    return _call_other(walker, function, args, kwargs)
+
+
+def _call_other(walker: Evaluator, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    name = getattr(function, "__name__", type(function).__name__)
+    module = getattr(function, "__module__", None) or ""
+    if function is getattr:
+        return walker.attribute(*args, **kwargs)
+    if function is language.subscript:
+        tensor, index = _bind(name, function, args, kwargs).values()
+        return walker.subscript(tensor, tuple(index))
+    if isinstance(function, FunctionType) and function in _SPELT_AS_ATTRIBUTES:
+        (tile,) = _bind(name, function, args, kwargs).values()
+        return walker.attribute(tile, _SPELT_AS_ATTRIBUTES[function])
+    if module.startswith(language.__name__):
+        _bind(name, function, args, kwargs)
+        return function(*args, **kwargs)
+    if (
+        function in _PURE
+        or function is functools.partial
+        or module == math.__name__
+        or _is_record(function)
+    ):
+        return function(*args, **kwargs)
+    if type(function).__module__.startswith("torch_tile.") and hasattr(function, "bind"):
+        raise exc.NestedKernelCallsNotSupported("A kernel cannot call another kernel.")
+    if isinstance(function, FunctionType) and module.partition(".")[0] != "torch":
+        return _inline(walker, _closure_of(walker, function), args, kwargs)
+    raise exc.UnsupportedOperation(f"`{name}` is not supported in device code.")
+
+
+def _is_record(function: Any) -> bool:
+    return isinstance(function, type) and (
+        dataclasses.is_dataclass(function) or hasattr(function, "_make")
+    )
+
+
+def _bind(
+    name: str, function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]
+) -> dict[str, Any]:
+    try:
+        return inspect.signature(function).bind(*args, **kwargs).arguments
+    except TypeError as error:
+        raise exc.InvalidAPIUsage(f"Device code cannot call {name} in this way: {error}.") from None
+
+
+def _call_rule(
+    walker: Evaluator, name: str, rule: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]
+) -> Any:
+    # PyTorch takes NumPy's words too.
+    synonyms = {"axis": "dim", "keepdims": "keepdim"}
+    kwargs = {synonyms.get(key, key): value for key, value in kwargs.items()}
+    _bind(name, rule, [walker.emit, *args], kwargs)
+    return rule(walker.emit, *args, **kwargs)
+
+
+def _call_method(walker: Evaluator, method: Method, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    owner, name = method
+    if isinstance(owner, DeviceValue | HostTensor) and name in torch_ops.RULES:
+        if name == "where":  # The one method whose tensor is not the function's first argument.
+            condition, other = _bind(name, lambda condition, other: None, args, kwargs).values()
+            return torch_ops.where(walker.emit, condition, owner, other)
+        return _call_rule(walker, name, torch_ops.RULES[name], [owner, *args], kwargs)
+    if isinstance(owner, list | dict):
+        if name in _MUTATORS:
+            walker.control.check_owned(owner)
+        elif name not in _READERS:
+            raise exc.UnsupportedOperation(f"`.{name}` is not supported in device code.")
+    result = getattr(owner, name)(*args, **kwargs)
+    return walker.control.own(result) if name == "copy" else result
+
+
+def _closure_of(walker: Evaluator, function: FunctionType) -> Closure:
+    context = walker.emit.context
+    code, defaults, keyword_defaults = (
+        context.guard_python(functools.partial(getattr, function, name))
+        for name in ("__code__", "__defaults__", "__kwdefaults__")
+    )
+    scope = Scope(function, context)
+    return Closure(parse_function(code), scope, list(defaults or ()), keyword_defaults or {})
+
+
+def _inline(walker: Evaluator, closure: Closure, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    if walker.call_depth >= _MAX_CALL_DEPTH:
+        raise exc.NotAllowedInHelperFunction(
+            f"Calls nest more than {_MAX_CALL_DEPTH} deep. Functions are inlined, so a recursion "
+            "must end on a constant."
+        )
+    scope = closure.scope.nested(is_helper=True)
+    try:
+        bound = _signature_of(closure).bind(*args, **kwargs)
+    except TypeError as error:
+        raise exc.InvalidAPIUsage(f"Cannot call {closure.name}: {error}.") from None
+    bound.apply_defaults()
+    scope.variables.update(bound.arguments)
+    return walker.run_function(closure.node, scope)
+
+
+def _signature_of(closure: Closure) -> inspect.Signature:
+    args, kind = closure.node.args, inspect.Parameter
+    positional = [each.arg for each in args.posonlyargs + args.args]
+    defaults = dict(zip(positional[::-1], closure.defaults[::-1], strict=False))
+    defaults |= closure.keyword_defaults
+    groups: list[tuple[list[ast.arg], Any]] = [
+        (args.posonlyargs, kind.POSITIONAL_ONLY),
+        (args.args, kind.POSITIONAL_OR_KEYWORD),
+        ([args.vararg] if args.vararg else [], kind.VAR_POSITIONAL),
+        (args.kwonlyargs, kind.KEYWORD_ONLY),
+        ([args.kwarg] if args.kwarg else [], kind.VAR_KEYWORD),
+    ]
+    return inspect.Signature(
+        [
+            kind(each.arg, how, default=defaults.get(each.arg, kind.empty))
+            for group, how in groups
+            for each in group
+        ]
+    )

@@ -1,0 +1,246 @@
+"""Stands between Python's values and the tracer: it makes params, tensors and axes on demand."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any
+
+from .. import _C, exc
+from .._host.scalar import size_class
+from .._host.values import HostScalar, HostTensor, same_value
+from .values import UNIT, DeviceValue, FixedSize, Tile, describe, ir_dtype, python_type
+
+if TYPE_CHECKING:
+    from .._host.context import Context
+
+# For an axis whose loop has bounds from memory and indexes no tensor.
+_UNKNOWN_EXTENT = 1024
+
+
+class Emitter:
+    def __init__(self, name: str, context: Context) -> None:
+        settings = context.settings
+        self.context = context
+        self.tracer = _C.Tracer(
+            name, ir_dtype(context.index_dtype), settings.dot_precision, bool(settings.fast_math)
+        )
+        self.arguments: list[HostTensor | HostScalar] = []
+        self._params: dict[Hashable, _C.Operand] = {}
+        self._scalars: dict[int, HostScalar] = {}  # By the id of the param.
+        self._names: dict[Hashable, str] = {}
+        self._axes: dict[Hashable, _C.Dim] = {}
+        self._sizes: dict[_C.Dim, Any] = {UNIT: 1}
+        self._whole: list[_C.Dim] = []
+        self._hints: dict[_C.Dim, int | None] = {}
+
+    def finish(self) -> _C.Function:
+        for dim, hint in self._hints.items():
+            self.tracer.set_hint(dim, hint or _UNKNOWN_EXTENT)
+        return self.tracer.finish(self.context.next_reduction_slot)
+
+    # ---- Operands ----
+
+    def operand(self, value: Any) -> _C.Operand:
+        if isinstance(value, DeviceValue):
+            return value.operand
+        if isinstance(value, HostTensor):
+            if value.ndim > 0:
+                raise direct_usage(value)
+            return self.tracer.load(self.tensor(value), [], None)
+        if isinstance(value, Tile):
+            raise exc.IncorrectTileUsage(
+                "A tile is not a number. Use its .index, .begin, .end or .block_size."
+            )
+        if isinstance(value, HostScalar | int) and getattr(value, "axis", None):
+            return self.tracer.block_size(self.registered_axis(value))
+        if isinstance(value, HostScalar):
+            return self._scalar(value)
+        return self._constant(value)
+
+    def value(self, value: Any) -> DeviceValue:
+        return value if isinstance(value, DeviceValue) else DeviceValue(self.operand(value))
+
+    def pointwise(self, name: str, *values: Any) -> DeviceValue:
+        return DeviceValue(self.tracer.pointwise(name, [self.operand(v) for v in values]))
+
+    def cast(self, value: Any, dtype: Any) -> DeviceValue:
+        return DeviceValue(self.tracer.cast(self.operand(value), ir_dtype(dtype)))
+
+    def item(self, value: Any) -> DeviceValue:
+        return DeviceValue(self.tracer.item(self.operand(value)))
+
+    def lanes(self, dim: _C.Dim, origin: Any) -> DeviceValue:
+        """`origin`, `origin + 1`... along an axis, in the index dtype."""
+        return self.pointwise("add", DeviceValue(self.tracer.iota(dim)), origin)
+
+    def name(self, value: object, name: str) -> None:
+        """Carries the name of the user's variable into the generated code."""
+        if isinstance(value, DeviceValue):
+            value.operand.suggest_name(name)
+        elif isinstance(value, HostScalar | HostTensor):
+            self._names.setdefault(_key_of(value), name)
+
+    def name_of(self, tensor: HostTensor) -> str:
+        return self._names.get(_key_of(tensor), tensor.name or "tensor")
+
+    def tensor(self, tensor: HostTensor) -> _C.Operand:
+        key = _key_of(tensor)
+        if key not in self._params:
+            name = self.name_of(tensor)
+            sizes = self._geometry(tensor.shape, f"{name}_size")
+            strides = self._geometry(tensor.stride(), f"{name}_stride")
+            facts = {"align": tensor.alignment(), "alias": tensor.alias_group()}
+            dtype, is_wide = ir_dtype(tensor.dtype), tensor.is_wide()
+            self._params[key] = self.tracer.tensor(name, dtype, sizes, strides, facts, is_wide)
+            self.arguments.append(tensor)
+        return self._params[key]
+
+    def _geometry(self, numbers: Any, name: str) -> list[_C.Operand]:
+        for i, number in enumerate(numbers):
+            self.name(number, f"{name}{i}")
+        return [self.operand(number) for number in numbers]
+
+    def _scalar(self, scalar: HostScalar) -> _C.Operand:
+        key = _key_of(scalar)
+        if key not in self._params:
+            name = self._names.get(key, "")
+            param = self.tracer.scalar_param(name, ir_dtype(scalar.dtype), scalar.facts())
+            self._params[key] = param
+            self._scalars[param.id] = scalar
+            self.arguments.append(scalar)
+        return self._params[key]
+
+    def _constant(self, value: object) -> _C.Operand:
+        if isinstance(value, bool):
+            return self.tracer.boolean(value)
+        if isinstance(value, float):
+            return self.tracer.real(value)
+        if not isinstance(value, int):
+            raise exc.TypeInferenceError(f"A tensor or a number is needed, not {describe(value)}.")
+        if not -(2**63) <= value < 2**64:
+            raise exc.TypeInferenceError(f"{value} does not fit in 64 bits.")
+        return self.tracer.integer(int(value) - (2**64 if value >= 2**63 else 0))
+
+    # ---- Axes ----
+
+    def size_of(self, dim: _C.Dim) -> Any:
+        """What `.size()` gives along an axis."""
+        return self._sizes[dim]
+
+    def tile_axis(self, place: Hashable, name: str, block_size: Any) -> _C.Dim:
+        """The axis of the loop at `place` in the source, however often that is walked."""
+        if isinstance(block_size, DeviceValue) and block_size.size_of is not None:
+            return block_size.size_of
+        if getattr(block_size, "axis", None):
+            return self.registered_axis(block_size, name)
+        size = None if block_size is None else operator.index(block_size)
+        if size is not None and size < 1:
+            raise exc.InvalidAPIUsage(f"A block size must be positive, not {size}.")
+        if size == 1:
+            return UNIT
+        if (place, size) not in self._axes:
+            origin = {"size": int(size)} if size else {"slot": self.context.next_slot()}
+            self._axes[place, size] = self._add_axis(name, origin)
+        return self._axes[place, size]
+
+    def registered_axis(self, size: Any, name: str = "block") -> _C.Dim:
+        slot, low, high = size.axis
+        if slot not in self._axes:
+            origin = {"slot": slot, "min": low, "max": high, "power_of_two": 1}
+            self._axes[slot] = self._add_axis(name, origin)
+        return self._axes[slot]
+
+    def whole_axis(self, length: int | HostScalar, *, may_add: bool = True) -> _C.Dim:
+        """The axis of every `:` of this length."""
+        if same_value(length, 1):
+            return UNIT
+        for dim in self._whole:
+            if same_value(self._sizes[dim], length):
+                return dim
+        if length < 0:
+            raise exc.InvalidAPIUsage(f"A size cannot be negative, but is {length}.")
+        if isinstance(length, HostScalar):
+            if not may_add:
+                raise _dynamic_size()
+            name, capacity = self._names.get(_key_of(length), "whole"), length.capacity()
+        else:
+            name, capacity = f"whole{length}", length
+        dim = self.tracer.add_whole_axis(name, self.operand(length), capacity)
+        self._whole.append(dim)
+        self._sizes[dim] = length
+        return dim
+
+    def suggest_extent(self, dim: _C.Dim, extent: int | HostScalar) -> None:
+        """The first suggestion for a tile axis becomes its hint."""
+        if self._hints.get(dim, 0) is None:
+            self._hints[dim] = max(
+                1, size_class(extent) if isinstance(extent, HostScalar) else extent
+            )
+
+    def axis_between(self, begin: Any, end: Any) -> _C.Dim | None:
+        """The axis of the range `[begin, end)`; None if its length is known too late."""
+        if isinstance(begin, int) and begin == 0 and (known := self._axis_named_by(end)):
+            return known
+        if isinstance(begin, int | HostScalar) and isinstance(end, int | HostScalar):
+            return self.whole_axis(_at_least_zero(end - begin))
+        distance = self.tracer.distance(self.operand(begin), self.operand(end))
+        if distance is None or distance.dim is not None:
+            return distance and distance.dim
+        terms = (self._scalars[param.id] * factor for param, factor in distance.terms)
+        return self.whole_axis(_at_least_zero(sum(terms, distance.constant)))
+
+    def shape(self, sizes: Any) -> list[_C.Dim]:
+        if not isinstance(sizes, list | tuple):
+            return [self._axis_of_size(sizes)]
+        return [dim for size in sizes for dim in self.shape(size)]
+
+    def _axis_of_size(self, size: Any) -> _C.Dim:
+        if isinstance(size, Tile):
+            return size.dim
+        if python_type(size) is not int and not isinstance(size, int):
+            raise exc.InvalidAPIUsage(f"A shape holds tiles and ints, not {describe(size)}.")
+        if isinstance(size, DeviceValue):
+            dim = self.axis_between(0, size)
+        else:
+            dim = self._axis_named_by(size) or self.whole_axis(size, may_add=False)
+        if dim is None:
+            raise _dynamic_size()
+        return dim
+
+    def _axis_named_by(self, size: Any) -> _C.Dim | None:
+        if isinstance(size, DeviceValue | FixedSize):
+            return size.size_of
+        return self.registered_axis(size) if getattr(size, "axis", None) else None
+
+    def _add_axis(self, name: str, origin: dict[str, int]) -> _C.Dim:
+        dim = self.tracer.add_axis(name, origin)
+        if "size" in origin:
+            self._sizes[dim] = FixedSize(origin["size"])
+            self._sizes[dim].size_of = dim
+        else:
+            self._sizes[dim] = DeviceValue(self.tracer.block_size(dim), size_of=dim)
+        self._hints[dim] = None
+        return dim
+
+
+def direct_usage(tensor: HostTensor) -> exc.Base:
+    return exc.HostTensorDirectUsage(
+        "Device code reaches a host tensor's elements only through a subscript, such as "
+        f"{tensor.name or 'x'}[tile]. Take views of it before the loop."
+    )
+
+
+def _dynamic_size() -> exc.Base:
+    return exc.ShapeSpecializingAllocation(
+        "This size is known only at run time. Pass it through hl.specialize before the loop, or "
+        "use a tile or a block size."
+    )
+
+
+def _key_of(value: HostScalar | HostTensor) -> Hashable:
+    return ("tensor", id(value)) if isinstance(value, HostTensor) else ("scalar", value.key)
+
+
+def _at_least_zero(length: Any) -> Any:
+    return length if length >= 0 else 0

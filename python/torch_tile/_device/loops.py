@@ -1,0 +1,68 @@
+"""Turns the arguments of a loop into the tracer's ranges, and its pieces into the loop's targets."""
+
+from __future__ import annotations
+
+import ast
+from typing import Any
+
+import torch
+
+from .. import _C, exc
+from .._host.scalar import NARROW_LIMIT
+from .._host.values import HostScalar
+from .emitter import Emitter
+from .subscripts import Counter
+from .values import DeviceValue, Loop, Span, Tile
+
+
+class LoopNest:
+    def __init__(self, emit: Emitter, node: ast.For, loop: Loop) -> None:
+        self._emit = emit
+        self._loop = loop
+        self._names = _target_names(node.target, len(loop.ends))
+        self._spans = [self._span(node, i) for i in range(len(loop.ends))]
+        self.ranges = [_C.Range(*map(self._bound, span[:3]), span.dim) for span in self._spans]
+
+    def target(self, pieces: list[_C.Piece]) -> Any:
+        """What the loop yields."""
+        values: list[Any] = []
+        for span, name, piece in zip(self._spans, self._names, pieces, strict=True):
+            begin = Counter(piece.begin, span)
+            if span.dim is None:
+                values.append(begin)
+            else:
+                values.append(Tile(span.dim, span, begin, DeviceValue(piece.end)))
+                piece.begin.suggest_name(f"{name}_begin")
+                piece.end.suggest_name(f"{name}_end")
+        return tuple(values) if self._loop.yields_tuple else values[0]
+
+    def _span(self, node: ast.For, i: int) -> Span:
+        begin, end, step = self._loop.begins[i], self._loop.ends[i], self._loop.steps[i]
+        if not self._loop.is_tiled:
+            return Span(begin, end, step)
+        if isinstance(begin, int) and isinstance(end, int) and end < begin:
+            raise exc.InvalidTileRange(f"The range ends at {end}, before it begins at {begin}.")
+        dim = self._emit.tile_axis((node, i), self._names[i], step)
+        if isinstance(begin, int | HostScalar) and isinstance(end, int | HostScalar):
+            self._emit.suggest_extent(dim, end - begin)
+        return Span(begin, end, 1, dim)
+
+    def _bound(self, value: Any) -> _C.Operand:
+        """In the index dtype, if that surely holds it. A tile's indices are in it anyway."""
+        bound = self._emit.value(value)
+        if bound.dtype is torch.int64:
+            if isinstance(value, HostScalar | int):
+                fits = bool(abs(value) < NARROW_LIMIT // 2)
+            else:
+                fits = self._loop.is_tiled
+            if fits:
+                bound = self._emit.cast(bound, self._emit.context.index_dtype)
+        return bound.operand
+
+
+def _target_names(target: ast.expr, count: int) -> list[str]:
+    if isinstance(target, ast.Name):
+        return [target.id] if count == 1 else [f"{target.id}{i}" for i in range(count)]
+    parts = getattr(target, "elts", [])
+    names = [part.id if isinstance(part, ast.Name) else "tile" for part in parts]
+    return names if len(names) == count else ["tile"] * count

@@ -1,0 +1,23 @@
+"""One table for `torch.name`, `Tensor.name` and `torch.nn.functional.name`.
+
+A rule takes the emitter and then PyTorch's own parameters. It reads the arguments and leaves what
+they mean to the tracer.
+"""
+
+from .factories import arange, filled
+from .pointwise import where
+from .reductions import matmul
+from .shapes import reverse_dims, shape_of, transpose
+from .table import RULES, name_of
+
+__all__ = [
+    "RULES",
+    "arange",
+    "filled",
+    "matmul",
+    "name_of",
+    "reverse_dims",
+    "shape_of",
+    "transpose",
+    "where",
+]

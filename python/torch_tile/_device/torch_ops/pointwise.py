@@ -1,0 +1,165 @@
+"""Pointwise ops and conversions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from ... import exc
+from ..._host.values import HostTensor
+from ..emitter import Emitter
+from ..values import DeviceValue
+from .table import converted, equals, family, rule
+
+
+def _unary(name: str, emit: Emitter, input: Any) -> DeviceValue:
+    return emit.pointwise(name, input)
+
+
+def _binary(name: str, emit: Emitter, input: Any, other: Any) -> DeviceValue:
+    return emit.pointwise(name, input, other)
+
+
+def _activation(name: str, emit: Emitter, input: Any, inplace: bool = False) -> DeviceValue:
+    if inplace:
+        raise exc.UnsupportedOperation("A device value cannot be changed in place.")
+    return emit.pointwise(name, input)
+
+
+family(
+    _unary,
+    "neg=negative abs=absolute sign=sgn square reciprocal floor ceil trunc=fix round frac sqrt "
+    "rsqrt exp exp2 expm1 log log2 log10 log1p sin cos tan tanh erf sigmoid=expit logsigmoid "
+    "isnan isinf isfinite bitwise_not logical_not",
+)
+family(
+    _binary,
+    "mul=multiply floor_divide remainder fmod minimum maximum fmin fmax logaddexp eq ne=not_equal "
+    "lt=less le=less_equal gt=greater ge=greater_equal bitwise_and bitwise_or bitwise_xor "
+    "bitwise_left_shift bitwise_right_shift logical_and logical_or logical_xor",
+)
+family(_activation, "relu silu mish")
+
+
+def _sum_of_two(name: str, emit: Emitter, input: Any, other: Any, *, alpha: Any = 1) -> DeviceValue:
+    if equals(alpha, 1):
+        return emit.pointwise(name, input, other)
+    scale = alpha if name == "add" else emit.pointwise("neg", alpha)
+    return emit.pointwise("add_scaled", input, other, scale)
+
+
+def _scaled_term(
+    name: str, emit: Emitter, input: Any, tensor1: Any, tensor2: Any, *, value: Any = 1
+) -> DeviceValue:
+    return emit.pointwise(name, input, tensor1, tensor2, value)
+
+
+family(_sum_of_two, "add sub=subtract")
+family(_scaled_term, "addcmul addcdiv")
+
+
+@rule("div", "divide", "true_divide")
+def _div(emit: Emitter, input: Any, other: Any, *, rounding_mode: str | None = None) -> DeviceValue:
+    names = {None: "div", "floor": "floor_divide", "trunc": "trunc_divide"}
+    if rounding_mode not in names:
+        raise exc.InvalidAPIUsage(f"rounding_mode must be one of {list(names)}.")
+    return emit.pointwise(names[rounding_mode], input, other)
+
+
+@rule("pow")
+def _pow(emit: Emitter, input: Any, exponent: Any) -> DeviceValue:
+    return emit.pointwise("pow", input, exponent)
+
+
+@rule("lerp")
+def _lerp(emit: Emitter, input: Any, end: Any, weight: Any) -> DeviceValue:
+    return emit.pointwise("lerp", input, end, weight)
+
+
+@rule("clamp", "clip")
+def _clamp(emit: Emitter, input: Any, min: Any = None, max: Any = None) -> DeviceValue:
+    if min is None and max is None:
+        raise exc.InvalidAPIUsage("clamp needs `min` or `max`.")
+    if max is None:
+        return emit.pointwise("maximum", input, min)
+    if min is None:
+        return emit.pointwise("minimum", input, max)
+    return emit.pointwise("clamp", input, min, max)
+
+
+rule("clamp_min")(lambda emit, input, min: _clamp(emit, input, min=min))
+rule("clamp_max")(lambda emit, input, max: _clamp(emit, input, max=max))
+rule("relu6")(lambda emit, input: _clamp(emit, input, 0, 6))
+rule("hardtanh")(
+    lambda emit, input, min_val=-1.0, max_val=1.0: _clamp(emit, input, min_val, max_val)
+)
+rule("elu")(lambda emit, input, alpha=1.0: emit.pointwise("elu", input, alpha))
+rule("leaky_relu")(
+    lambda emit, input, negative_slope=0.01: emit.pointwise("leaky_relu", input, negative_slope)
+)
+rule("softplus")(
+    lambda emit, input, beta=1.0, threshold=20.0: emit.pointwise("softplus", input, beta, threshold)
+)
+
+
+@rule("gelu")
+def _gelu(emit: Emitter, input: Any, approximate: str = "none") -> DeviceValue:
+    if approximate not in ("none", "tanh"):
+        raise exc.InvalidAPIUsage("approximate must be 'none' or 'tanh'.")
+    return emit.pointwise("gelu" if approximate == "none" else "gelu_tanh", input)
+
+
+@rule("nan_to_num")
+def _nan_to_num(
+    emit: Emitter, input: Any, nan: Any = None, posinf: Any = None, neginf: Any = None
+) -> DeviceValue:
+    value = emit.value(input)
+    if value.kind is not float:
+        return value
+    limits = torch.finfo(value.dtype)
+    pairs = ((nan, 0.0), (posinf, limits.max), (neginf, limits.min))
+    return emit.pointwise("nan_to_num", value, *(b if a is None else a for a, b in pairs))
+
+
+@rule("where")
+def where(emit: Emitter, condition: Any, input: Any = None, other: Any = None) -> DeviceValue:
+    if input is None or other is None:
+        raise exc.DataDependentOutputShapeNotSupported("torch.where needs all three arguments.")
+    return DeviceValue(emit.tracer.where(*map(emit.operand, (condition, input, other))))
+
+
+@rule("masked_fill")
+def _masked_fill(emit: Emitter, input: Any, mask: Any, value: Any) -> DeviceValue:
+    return where(emit, mask, emit.cast(value, emit.value(input).dtype), input)
+
+
+# ---- Conversions ----
+
+_CONVERSIONS = {
+    "bool": torch.bool,
+    "byte": torch.uint8,
+    "char": torch.int8,
+    "short": torch.int16,
+    "int": torch.int32,
+    "long": torch.int64,
+    "half": torch.float16,
+    "bfloat16": torch.bfloat16,
+    "float": torch.float32,
+    "double": torch.float64,
+}
+family(lambda name, emit, input: emit.cast(input, _CONVERSIONS[name]), " ".join(_CONVERSIONS))
+rule("contiguous", "clone", "detach")(lambda emit, input: emit.value(input))
+rule("item")(lambda emit, input: emit.item(input))
+
+
+@rule("to", "type", "type_as")
+def _to(
+    emit: Emitter, input: Any, *targets: Any, dtype: Any = None, device: Any = None
+) -> DeviceValue:
+    for target in targets:
+        if isinstance(target, DeviceValue | HostTensor):
+            dtype = target.dtype
+        elif not isinstance(target, torch.device | str):
+            dtype = target
+    return converted(emit, input, dtype)

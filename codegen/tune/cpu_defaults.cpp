@@ -2,17 +2,139 @@
 
 #include <algorithm>
 
-namespace tile {
+#include "codegen/passes/passes.h"
+#include "codegen/tune/axis_survey.h"
 
-void choose_cpu_defaults(const Function& function, Config& config, const Target& /*target*/) {
-  for (const Axis& axis : function.axes) {
-    const Attributes& facts = axis.attributes;
-    if (facts.has("slot") && config.block_sizes[facts.integer("slot")] == 0) {
-      config.block_sizes[facts.integer("slot")] =
-          std::max(std::min<int64_t>(32, facts.integer("max", 32)), facts.integer("min", 1));
+namespace tile {
+namespace {
+
+constexpr int64_t kElementBytes = 4;
+// A few tiles of this size fit in the first cache, and a program is still worth starting.
+constexpr int64_t kTileElements = 4096;
+// The least that is worth reading from one place: a few cache lines.
+constexpr int64_t kRunElements = 64;
+
+// The packing of each operand of a dot is shared by the other's side of the tile.
+constexpr int64_t kDotSide = 512;
+constexpr int64_t kDotDepth = 256;
+// A dot with few rows waits for memory, which likes long runs.
+constexpr int64_t kFewRows = 32;
+constexpr int64_t kStreamedRun = 1024;
+// Where one dot feeds another, the tile between them is swept several times.
+constexpr int64_t kChainedRows = 128;
+
+class Chooser : AxisSurvey {
+ public:
+  Chooser(const Function& function, Config& config, const Target& target)
+      : AxisSurvey(function, config), target_(target) {}
+
+  void run() {
+    for (AxisChoice& axis : axes_) {
+      if (axis.entry) axis.set(std::min(first_size(axis), next_power_of_two(axis.extent)));
+    }
+    roll_wide_rows();
+    if (dots_.empty()) {
+      grow_tiles();
+    } else {
+      shrink_dots();
     }
   }
-  std::ranges::replace(config.reduction_loops, 0, Config::kWhole);
+
+ private:
+  int64_t cache_elements() const { return target_.cache_bytes / kElementBytes; }
+
+  int64_t first_size(const AxisChoice& axis) const {
+    if (!axis.in_dot()) return axis.contiguous ? kRunElements : 1;
+    const auto is_short = [](const AxisChoice& other) {
+      return !other.dot_rows || other.extent <= kFewRows;
+    };
+    const auto is_chained = [](const AxisChoice& other) {
+      return other.dot_inner && (other.dot_columns || other.dot_rows) && other.entry;
+    };
+    if (std::ranges::any_of(axes_, is_chained)) return axis.in_loop ? kDotDepth : kChainedRows;
+    if (std::ranges::all_of(axes_, is_short)) return axis.contiguous ? kStreamedRun : kRunElements;
+    return axis.dot_inner ? kDotDepth : kDotSide;
+  }
+
+  // A row that stays in the cache is best held whole, as nothing is then computed twice.
+  void roll_wide_rows() {
+    for (int i = 0; i < std::ssize(axes_); ++i) {
+      const Attributes& facts = function_.axes[i].attributes;
+      if (!facts.has("reduction_slot")) continue;
+      int64_t& chunk = config_.reduction_loops[facts.integer("reduction_slot")];
+      AxisChoice& axis = axes_[i];
+      if (chunk == 0) {
+        const int64_t tile = largest_tile_with(i);
+        const bool is_too_wide = axis.in_dot() ? axis.size > kDotSide : tile > cache_elements();
+        const int64_t fitting =
+            next_power_of_two(ceil_div(kTileElements * axis.size, std::max<int64_t>(tile, 1)));
+        const int64_t length = axis.in_dot() ? kDotDepth : std::max(fitting, kRunElements);
+        chunk = is_too_wide && can_roll(function_, i) ? length : Config::kWhole;
+      }
+      if (chunk > 0) {
+        axis.size = std::min(axis.size, chunk);
+        axis.in_loop = true;
+      }
+    }
+  }
+
+  // Hints are rough and threads run unevenly, so each should get several programs.
+  bool has_programs(int64_t for_each_thread) const {
+    return target_.processors == 1 || programs() >= for_each_thread * target_.processors;
+  }
+
+  // Doubles axes in turn, contiguous ones first.
+  void grow_tiles() {
+    for (const bool contiguous : {true, false}) {
+      for (bool grew = true; grew;) {
+        grew = false;
+        for (int i = static_cast<int>(axes_.size()) - 1; i >= 0; --i) {
+          if (axes_[i].contiguous == contiguous) grew |= try_doubling(i);
+        }
+      }
+    }
+  }
+
+  bool try_doubling(int i) {
+    AxisChoice& axis = axes_[i];
+    if (!axis.entry || axis.size >= axis.extent || 2 * axis.size > axis.most) return false;
+    if (2 * largest_tile_with(i) > kTileElements) return false;
+    // With a loop, even a small tile may be a lot of work.
+    if (axis.in_grid && std::ranges::any_of(axes_, &AxisChoice::in_loop) && !has_programs(8))
+      return false;
+    axis.set(2 * axis.size);
+    return true;
+  }
+
+  // Each right operand and each result is read again and again.
+  int64_t reused_elements() const {
+    int64_t total = 0;
+    for (const Op* dot : dots_)
+      total += elements(dot->operand(1)->type.shape) + elements(dot->result()->type.shape);
+    return total;
+  }
+
+  // Halves the longest side, the last of equals, until the dots fit the cache and fill the threads.
+  void shrink_dots() {
+    while (reused_elements() > cache_elements() || !has_programs(2)) {
+      AxisChoice* longest = nullptr;
+      for (AxisChoice& axis : axes_) {
+        const bool can_halve =
+            axis.entry && axis.in_grid && axis.size / 2 >= std::max(axis.least, kRunElements);
+        if (can_halve && (!longest || axis.size >= longest->size)) longest = &axis;
+      }
+      if (!longest) return;
+      longest->set(longest->size / 2);
+    }
+  }
+
+  const Target& target_;
+};
+
+}  // namespace
+
+void choose_cpu_defaults(const Function& function, Config& config, const Target& target) {
+  Chooser(function, config, target).run();
 }
 
 }  // namespace tile

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <limits>
 
-#include "codegen/ir/access.h"
 #include "codegen/passes/passes.h"
+#include "codegen/tune/axis_survey.h"
 
 namespace tile {
 namespace {
@@ -15,31 +15,10 @@ constexpr int64_t kTileElements = 4096;
 constexpr int64_t kRowElements = 32768;
 constexpr int64_t kDotSide = 256;
 
-struct AxisChoice {
-  int64_t size = 1;
-  int64_t extent = 1;
-  int64_t least = 1;
-  int64_t most = 1;
-  int64_t* entry = nullptr;  // In the config, if it is open.
-  bool in_grid = false;
-  bool in_loop = false;
-  bool contiguous = false;
-  bool dot_rows = false;
-  bool dot_columns = false;
-  bool dot_inner = false;
-
-  bool in_dot() const { return dot_rows || dot_columns || dot_inner; }
-  int64_t pieces() const { return ceil_div(extent, size); }
-  void set(int64_t wanted) { *entry = size = std::max(std::min(wanted, most), least); }
-};
-
-class Chooser {
+class Chooser : AxisSurvey {
  public:
   Chooser(const Function& function, Config& config, const Target& target)
-      : function_(function), config_(config), target_(target) {
-    for (const Axis& axis : function.axes) axes_.push_back(read_axis(axis.attributes));
-    walk(*function.body, [&](Op* op) { survey(op); });
-  }
+      : AxisSurvey(function, config), target_(target) {}
 
   void run() {
     roll_wide_rows();
@@ -52,82 +31,6 @@ class Chooser {
   }
 
  private:
-  AxisChoice read_axis(const Attributes& facts) {
-    AxisChoice axis;
-    axis.size = facts.integer("size", 1);
-    axis.extent = std::max<int64_t>(facts.integer("hint", axis.size), 1);
-    if (!facts.has("slot")) return axis;
-    axis.in_grid = true;
-    axis.least = facts.integer("min", 1);
-    axis.most = facts.integer("max", INT32_MAX);
-    int64_t& entry = config_.block_sizes[facts.integer("slot")];
-    axis.size = std::max<int64_t>(entry, 1);
-    if (entry == 0) {
-      axis.entry = &entry;
-      axis.set(1);
-    }
-    return axis;
-  }
-
-  void mark(const Dim& dim, bool AxisChoice::* role) {
-    if (dim.is_axis()) axes_[dim.axis].*role = true;
-  }
-
-  void survey(Op* op) {
-    for (const auto& result : op->results) note_shape(result->type.shape);
-    if (op->is(OpKind::For)) {
-      if (const Op* step = ForOp{op}.step()->defined_by(OpKind::BlockSize)) {
-        AxisChoice& axis = axes_[step->attributes.integer("axis")];
-        axis.in_loop = true;
-        axis.in_grid = false;
-      }
-    } else if (is_box_access(op)) {
-      const BoxAccess box{op};
-      for (int i = 0; i < box.rank(); ++i) {
-        if (box.tensor().is_contiguous(box.dims()[i])) {
-          mark(box.value()->type.shape[i], &AxisChoice::contiguous);
-        }
-      }
-    } else if (op->is(OpKind::Dot)) {
-      dots_.push_back(op);
-      const Shape& result = op->result()->type.shape;
-      mark(result[result.size() - 2], &AxisChoice::dot_rows);
-      mark(result.back(), &AxisChoice::dot_columns);
-      mark(op->operand(0)->type.shape.back(), &AxisChoice::dot_inner);
-    }
-  }
-
-  void note_shape(const Shape& shape) {
-    if (std::ranges::find(shapes_, shape) == shapes_.end()) shapes_.push_back(shape);
-  }
-
-  int64_t size_of(const Dim& dim) const { return dim.is_axis() ? axes_[dim.axis].size : dim.size; }
-
-  int64_t elements(const Shape& shape) const {
-    int64_t product = 1;
-    for (const Dim& dim : shape) product *= size_of(dim);
-    return product;
-  }
-
-  int64_t largest_tile_with(int axis) const {
-    int64_t largest = axes_[axis].size;
-    for (const Shape& shape : shapes_) {
-      if (std::ranges::count(shape, Dim::of_axis(axis)) > 0) {
-        largest = std::max(largest, elements(shape));
-      }
-    }
-    return largest;
-  }
-
-  int64_t programs() const {
-    int64_t product = 1;
-    for (size_t i = 0; i < axes_.size(); ++i) {
-      const bool is_fixed_loop = !axes_[i].in_loop && !function_.axes[i].attributes.has("whole");
-      if (axes_[i].in_grid || is_fixed_loop) product *= axes_[i].pieces();
-    }
-    return product;
-  }
-
   void roll_wide_rows() {
     for (int i = 0; i < std::ssize(axes_); ++i) {
       const Attributes& facts = function_.axes[i].attributes;
@@ -250,12 +153,7 @@ class Chooser {
            1e15 * static_cast<double>(excess);
   }
 
-  const Function& function_;
-  Config& config_;
   const Target& target_;
-  std::vector<AxisChoice> axes_;
-  std::vector<Shape> shapes_;
-  std::vector<Op*> dots_;
   std::vector<AxisChoice> best_;
   double best_cost_ = std::numeric_limits<double>::infinity();
 };

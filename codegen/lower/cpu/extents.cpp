@@ -92,12 +92,15 @@ void Extents::find_folded(const Op* op) {
   }
 }
 
+bool Extents::is_defined_before(const Value* value, Op* user) const {
+  const Op* later = value->block()->ancestor_of(user);
+  return later && (!value->op || order_.at(value->op) < order_.at(later));
+}
+
 // Whether the scalar is defined before `user`, or is plain arithmetic on what is.
 bool Extents::is_available(const Value* scalar, Op* user) const {
+  if (is_defined_before(scalar, user)) return true;
   const Op* op = scalar->op;
-  if (const Op* later = scalar->block()->ancestor_of(user)) {
-    if (!op || order_.at(op) < order_.at(later)) return true;
-  }
   const auto available = [&](const Value* operand) { return is_available(operand, user); };
   return op && (op->is(OpKind::Constant) || is_elementwise(op->kind)) &&
          std::ranges::all_of(op->operands, available);

@@ -19,6 +19,7 @@ class Extents {
   Values of(const Value* tile) const;
   // The lanes that a reduction or a dot must fold; the rest change nothing.
   Value* folded(const Op* op) const { return folded_.at(op); }
+  bool is_defined_before(const Value* value, Op* user) const;
 
  private:
   // Lanes from `count` on hold `fill`. With no count, every lane does.

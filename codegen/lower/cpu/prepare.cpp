@@ -1,10 +1,15 @@
 #include <numeric>
 
 #include "codegen/ir/rewrite.h"
+#include "codegen/lower/cpu/extents.h"
 #include "codegen/lower/cpu/steps.h"
 
 namespace tile::cpu {
 namespace {
+
+// Packing does not pay for this few live rows. Only in a short tile is that worth testing for.
+constexpr int64_t kFewRows = 3;
+constexpr int64_t kShortTile = 16;
 
 Ints first_dims(int rank) {
   Ints dims(rank);
@@ -12,8 +17,7 @@ Ints first_dims(int rank) {
   return dims;
 }
 
-void replace_with_sum(Op* dot) {
-  Builder b = Builder::before(dot);
+Value* as_sum(Builder& b, const Op* dot) {
   const Type& type = dot->result()->type;
   const int row = type.rank() - 2;
   Shape shape = type.shape;  // [..., M, N, K]
@@ -27,7 +31,34 @@ void replace_with_sum(Op* dot) {
   Value* right = spread(dot->operand(1), {-1, row + 1, row});
   Value* sum = b.value(OpKind::Reduce, {b.mul(left, right)}, type,
                        {{"combine", "add"}, {"dim", int64_t{type.rank()}}});
-  replace_op(dot, {b.add(dot->operand(2), sum)});
+  return b.add(dot->operand(2), sum);
+}
+
+// What to use in place of the dot, if anything. `rows` counts the live ones, or is null.
+Value* without_packing(Op* dot, Value* rows) {
+  Builder b = Builder::before(dot);
+  const Type& type = dot->result()->type;
+  const int64_t height = type.size(type.rank() - 2);
+  const auto known = rows ? constant_int(rows) : height;
+  if (known.value_or(height) <= kFewRows || type.shape.back().size == 1) return as_sum(b, dot);
+  if (known || height > kShortTile) return nullptr;
+  const auto sum = [&](Builder& inside) { return Values{as_sum(inside, dot)}; };
+  const auto packed = [&](Builder& inside) {
+    return Values{inside.value(OpKind::Dot, dot->operands, type, dot->attributes)};
+  };
+  return b.branch(b.apply(OpKind::Le, rows, kFewRows), sum, packed)->result();
+}
+
+void replace_thin_dots(Function& function) {
+  const Extents extents(function);
+  std::vector<std::pair<Op*, Value*>> live_rows;
+  for (Op* dot : find_all(*function.body, OpKind::Dot)) {
+    Value* rows = extents.of(dot->result())[dot->result()->type.rank() - 2];
+    live_rows.emplace_back(dot, rows && extents.is_defined_before(rows, dot) ? rows : nullptr);
+  }
+  for (const auto& [dot, rows] : live_rows) {
+    if (Value* result = without_packing(dot, rows)) replace_op(dot, {result});
+  }
 }
 
 void copy_foreign_yields(ForOp loop) {
@@ -44,10 +75,7 @@ void copy_foreign_yields(ForOp loop) {
 }  // namespace
 
 void prepare(Function& function) {
-  for (Op* dot : find_all(*function.body, OpKind::Dot)) {
-    const Type& type = dot->result()->type;
-    if (type.size(type.rank() - 2) == 1 || type.size(type.rank() - 1) == 1) replace_with_sum(dot);
-  }
+  replace_thin_dots(function);
   remove_dead_code(*function.body);
   for (Op* loop : find_all(*function.body, OpKind::For)) copy_foreign_yields({loop});
 }

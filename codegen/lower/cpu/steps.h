@@ -7,8 +7,9 @@
 
 namespace tile::cpu {
 
-// Turns each dot with one row or one column into a sum of products, since packing an operand that
-// is used once gains nothing. Makes each tile that a loop yields a result of the loop's own block.
+// Turns each dot with few rows or one column into a sum of products, since packing an operand that
+// is hardly reused gains nothing. Makes each tile that a loop yields a result of the loop's own
+// block.
 void prepare(Function& function);
 
 // Turns tiles into loops over vectors.

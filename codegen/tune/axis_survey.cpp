@@ -1,0 +1,91 @@
+#include "codegen/tune/axis_survey.h"
+
+#include "codegen/ir/access.h"
+
+namespace tile {
+
+AxisSurvey::AxisSurvey(const Function& function, Config& config)
+    : function_(function), config_(config) {
+  for (const Axis& axis : function.axes) axes_.push_back(read_axis(axis.attributes));
+  walk(*function.body, [&](Op* op) { survey(op); });
+}
+
+AxisChoice AxisSurvey::read_axis(const Attributes& facts) {
+  AxisChoice axis;
+  axis.size = facts.integer("size", 1);
+  axis.extent = std::max<int64_t>(facts.integer("hint", axis.size), 1);
+  if (!facts.has("slot")) return axis;
+  axis.in_grid = true;
+  axis.least = facts.integer("min", 1);
+  axis.most = facts.integer("max", INT32_MAX);
+  int64_t& entry = config_.block_sizes[facts.integer("slot")];
+  axis.size = std::max<int64_t>(entry, 1);
+  if (entry == 0) {
+    axis.entry = &entry;
+    axis.set(1);
+  }
+  return axis;
+}
+
+void AxisSurvey::mark(const Dim& dim, bool AxisChoice::* role) {
+  if (dim.is_axis()) axes_[dim.axis].*role = true;
+}
+
+void AxisSurvey::survey(Op* op) {
+  for (const auto& result : op->results) note_shape(result->type.shape);
+  if (op->is(OpKind::For)) {
+    if (const Op* step = ForOp{op}.step()->defined_by(OpKind::BlockSize)) {
+      AxisChoice& axis = axes_[step->attributes.integer("axis")];
+      axis.in_loop = true;
+      axis.in_grid = false;
+    }
+  } else if (is_box_access(op)) {
+    const BoxAccess box{op};
+    for (int i = 0; i < box.rank(); ++i) {
+      if (box.tensor().is_contiguous(box.dims()[i])) {
+        mark(box.value()->type.shape[i], &AxisChoice::contiguous);
+      }
+    }
+  } else if (op->is(OpKind::Dot)) {
+    dots_.push_back(op);
+    const Shape& result = op->result()->type.shape;
+    mark(result[result.size() - 2], &AxisChoice::dot_rows);
+    mark(result.back(), &AxisChoice::dot_columns);
+    mark(op->operand(0)->type.shape.back(), &AxisChoice::dot_inner);
+  }
+}
+
+void AxisSurvey::note_shape(const Shape& shape) {
+  if (std::ranges::find(shapes_, shape) == shapes_.end()) shapes_.push_back(shape);
+}
+
+int64_t AxisSurvey::size_of(const Dim& dim) const {
+  return dim.is_axis() ? axes_[dim.axis].size : dim.size;
+}
+
+int64_t AxisSurvey::elements(const Shape& shape) const {
+  int64_t product = 1;
+  for (const Dim& dim : shape) product *= size_of(dim);
+  return product;
+}
+
+int64_t AxisSurvey::largest_tile_with(int axis) const {
+  int64_t largest = axes_[axis].size;
+  for (const Shape& shape : shapes_) {
+    if (std::ranges::count(shape, Dim::of_axis(axis)) > 0) {
+      largest = std::max(largest, elements(shape));
+    }
+  }
+  return largest;
+}
+
+int64_t AxisSurvey::programs() const {
+  int64_t product = 1;
+  for (size_t i = 0; i < axes_.size(); ++i) {
+    const bool is_fixed_loop = !axes_[i].in_loop && !function_.axes[i].attributes.has("whole");
+    if (axes_[i].in_grid || is_fixed_loop) product *= axes_[i].pieces();
+  }
+  return product;
+}
+
+}  // namespace tile

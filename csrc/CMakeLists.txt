@@ -21,7 +21,7 @@ target_link_libraries(tile_torch INTERFACE ${torch_folder}/lib/libtorch_cpu.so)
 
 # Each of these folders defines the library tile_<folder>.
 set(backends)
-foreach(folder cpu cuda simulator)
+foreach(folder cpu cuda runtime simulator)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
     list(APPEND backends tile_${folder})

@@ -2,14 +2,24 @@
 
 #include <nanobind/nanobind.h>
 
+#include <memory>
 #include <string>
 #include <utility>
 
 #include "codegen/ir/ir.h"
+#include "csrc/executable.h"
 
 namespace tile {
 
+void bind_errors(nanobind::module_& module);
 void bind_trace(nanobind::module_& module);
+void bind_compiler(nanobind::module_& module);
+void bind_runtime(nanobind::module_& module);
+
+// Python holds only this handle, so that a thread without the GIL may drop the executable.
+struct ExecutableHandle {
+  std::shared_ptr<const Executable> shared;
+};
 
 // A UserError that knows the name of its file, so that Python can show the line.
 struct LocatedError : UserError {

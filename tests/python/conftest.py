@@ -13,6 +13,8 @@ from pathlib import Path
 import pytest
 import torch
 
+from torch_tile._testing import reread_variables
+
 # A kernel that falls back to PyTorch would pass every comparison with PyTorch.
 os.environ["TILE_FALLBACK"] = "error"
 
@@ -92,7 +94,10 @@ def mode(request, monkeypatch):
         monkeypatch.delenv(variable, raising=False)
     for variable, value in MODE_VARIABLES[request.param].items():
         monkeypatch.setenv(variable, value)
-    return request.param
+    reread_variables()
+    yield request.param
+    monkeypatch.undo()
+    reread_variables()
 
 
 @pytest.fixture

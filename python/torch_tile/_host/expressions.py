@@ -1,4 +1,4 @@
-"""The scalar arithmetic of one trace: a graph that becomes a plan's ScalarProgram, and its guards."""
+"""The scalar arithmetic of one trace: what becomes a plan's ScalarProgram and its guards."""
 
 from __future__ import annotations
 
@@ -59,25 +59,17 @@ class Expressions:
     def __init__(self) -> None:
         self.steps: list[Step] = []
         self.hints: list[Number] = []  # Each slot's value in the traced call.
-        self.guards: dict[int, int] = {}  # The integer that a slot must hold.
-        self.from_argument: list[
-            bool
-        ] = []  # Whether a scalar argument goes into the slot.
-        self.vector_lanes: dict[
-            int, int
-        ] = {}  # The multiple that would align a size or stride.
+        self.guards: dict[int, int] = {}  # The constant that a slot must equal.
+        self.from_argument: list[bool] = []  # Whether a scalar argument goes into the slot.
+        self.vector_lanes: dict[int, int] = {}  # The multiple that would align a size or stride.
         self.input_count = 0
         self._slots: dict[object, int] = {}
-        self._equal: dict[
-            int, int
-        ] = {}  # To a constant, or from an input to an earlier one.
+        self._equal: dict[int, int] = {}  # To a constant, or from an input to an earlier one.
         self._resolved: dict[int, int] = {}
 
     def input(self, hint: Number, *, is_argument: bool = False) -> int:
         self.input_count += 1
-        return self._intern(
-            Step("param", type(hint), (), self.input_count - 1), hint, is_argument
-        )
+        return self._intern(Step("param", type(hint), (), self.input_count - 1), hint, is_argument)
 
     def constant(self, value: Number) -> int:
         return self._intern(Step("constant", type(value), (), value), value, False)
@@ -90,9 +82,7 @@ class Expressions:
         if all(map(self.is_constant, operands)):
             return self.constant(hint)
         if op in _COMMUTING:
-            operands = tuple(
-                sorted(operands, key=lambda slot: (self.is_constant(slot), slot))
-            )
+            operands = tuple(sorted(operands, key=lambda slot: (self.is_constant(slot), slot)))
         simpler = self._simplify(op, kind, operands)
         if simpler is not None:
             return simpler
@@ -119,13 +109,15 @@ class Expressions:
             return hint
         self.guards[slot] = self.constant(hint)
         self._equal[slot] = self.guards[slot]
-        if (
-            step.op == ("eq" if hint else "ne")
-            and self.steps[step.operands[0]].kind is int
-        ):
+        if step.op == ("eq" if hint else "ne") and self.steps[step.operands[0]].kind is int:
             self._learn_equal(*step.operands)
         self._resolved.clear()
         return hint
+
+    def spell(self, slot: int) -> object:
+        """The expression as nested tuples, which compare across traces."""
+        step = self.steps[slot]
+        return step.op, step.immediate, *map(self.spell, step.operands)
 
     def _learn_equal(self, a: int, b: int) -> None:
         if self.is_constant(b):

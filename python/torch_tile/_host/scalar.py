@@ -42,9 +42,7 @@ class HostScalar:
 
     __slots__ = ("_slot", "axis", "graph")
 
-    def __init__(
-        self, graph: Expressions, slot: int, axis: BlockAxis | None = None
-    ) -> None:
+    def __init__(self, graph: Expressions, slot: int, axis: BlockAxis | None = None) -> None:
         self.graph = graph
         self.axis = axis
         self._slot = slot
@@ -86,16 +84,14 @@ class HostScalar:
             return {}
         facts = {"min": 0} if self >= 0 else {}
         wanted = self.graph.vector_lanes.items()
-        lanes = max(
-            (n for other, n in wanted if self.graph.resolve(other) == slot), default=1
-        )
+        lanes = max((n for other, n in wanted if self.graph.resolve(other) == slot), default=1)
         if lanes > 1 and self % lanes == 0:
             facts["multiple_of"] = lanes
         return facts
 
     def size_class(self) -> int:
         """Guards and returns a rough size, for choosing a config."""
-        return next((limit for limit in _SIZE_CLASSES if self <= limit), _LARGE_SIZE)
+        return size_class(self)
 
     def capacity(self) -> int:
         """Guards and returns an upper bound: 16, or else 2^k or 3 * 2^k."""
@@ -155,10 +151,7 @@ class HostScalar:
 
     def bit_length(self) -> int:
         length = int(self.hint).bit_length()
-        bool(
-            (self._magnitude() >= (1 << length) // 2)
-            & (self._magnitude() < 1 << length)
-        )
+        bool((self._magnitude() >= (1 << length) // 2) & (self._magnitude() < 1 << length))
         return length
 
 
@@ -187,6 +180,10 @@ def from_slot(graph: Expressions, slot: int) -> Any:
 
 def slot_of(graph: Expressions, value: HostScalar | Number) -> int:
     return value.slot if isinstance(value, HostScalar) else graph.constant(value)
+
+
+def size_class(size: Int) -> int:
+    return next((limit for limit in _SIZE_CLASSES if size <= limit), _LARGE_SIZE)
 
 
 def same_value(a: Int, b: Int) -> bool:
@@ -231,9 +228,7 @@ def compute(op: str, *operands: Any) -> Any:
     if op in ("eq", "ne", "lt", "le"):
         return _apply(op, bool, *operands)
     if op in ("floor", "ceil"):
-        return (
-            operands[0] if kind is int else convert(_apply(op, float, *operands), int)
-        )
+        return operands[0] if kind is int else convert(_apply(op, float, *operands), int)
     if op in ("pow", "shl") or (kind is float and op in ("floordiv", "mod")):
         return _compute_rare(op, kind, *operands)
     _guard_domain(op, kind, operands)
@@ -260,11 +255,7 @@ def _guard_domain(op: str, kind: type, operands: tuple[Any, ...]) -> None:
         bool(last >= 0 if op == "sqrt" else last > 0)
     elif op == "shr" and not 0 <= last < 64:
         int(last), int(operands[0])
-    elif (
-        kind is int
-        and op in ("add", "sub", "mul")
-        and any(map(_is_from_argument, operands))
-    ):
+    elif kind is int and op in ("add", "sub", "mul") and any(map(_is_from_argument, operands)):
         # Python's integers do not wrap.
         rough = compute(op, *(convert(operand, float) for operand in operands))
         if not abs(rough) < 2.0**62:
@@ -278,6 +269,4 @@ def _is_from_argument(value: object) -> bool:
 def _apply(op: str, kind: type, *operands: Any) -> Any:
     graphs = (operand.graph for operand in operands if isinstance(operand, HostScalar))
     graph = next(graphs, None) or Expressions()
-    return from_slot(
-        graph, graph.apply(op, kind, *(slot_of(graph, each) for each in operands))
-    )
+    return from_slot(graph, graph.apply(op, kind, *(slot_of(graph, each) for each in operands)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -24,7 +24,7 @@ from .scalar import (
 if TYPE_CHECKING:
     from .recorder import Recorder
 
-__all__ = ["Buffer", "HostScalar", "HostTensor", "Size", "rule", "same_value"]
+__all__ = ["Buffer", "HostScalar", "HostTensor", "Size", "call_rule", "rule", "same_value"]
 
 VECTOR_BYTES = 16
 
@@ -40,16 +40,27 @@ def rule(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     return register
 
 
+def call_rule(name: str, *arguments: Any, **keywords: Any) -> Any:
+    """A rule refuses by raising anything. Host code then runs in Python, with its own errors."""
+    if name not in RULES:
+        raise Untraceable(f"`{name}` is not traced")
+    try:
+        return RULES[name](*arguments, **keywords)
+    except Exception as error:
+        raise Untraceable(f"this use of `{name}` is not traced ({error!r})") from error
+
+
 @dataclass(eq=False)
 class Buffer:
     """The memory behind an argument or an allocation. Views share it."""
 
     recorder: Recorder
-    index: int
     device: torch.device
     alias_group: int
     address: Int = 0  # An allocation is aligned, so it counts as 0.
+    leaf: int | None = None  # For an argument, its place among the tensors and numbers of the call.
     is_written: bool = False
+    whole: HostTensor = field(init=False)
 
 
 class Size(tuple[Any, ...]):
@@ -81,6 +92,7 @@ class HostTensor:
         self.dtype = dtype
         self.offset = offset  # In elements, from the buffer's address.
         self.name = name
+        self.is_written = False
         self.device = buffer.device
         self.ndim = len(sizes)
         self._sizes = tuple(map(_without_axis, sizes))
@@ -117,9 +129,7 @@ class HostTensor:
 
     def last_offset(self) -> Any:
         """Of the farthest element, if there is any."""
-        return sum(
-            (n - 1) * step for n, step in zip(self.shape, self.stride(), strict=True)
-        )
+        return sum((n - 1) * step for n, step in zip(self.shape, self.stride(), strict=True))
 
     def is_wide(self) -> bool:
         """Guards and returns whether an offset or an index may pass 2^31."""
@@ -133,14 +143,10 @@ class HostTensor:
         return self.buffer.alias_group
 
     def mark_written(self) -> None:
-        self.buffer.is_written = True
+        self.is_written = self.buffer.is_written = True
 
-    def viewed(
-        self, sizes: Sequence[Int], strides: Sequence[Int], skip: Int = 0
-    ) -> HostTensor:
-        return HostTensor(
-            self.buffer, self.dtype, sizes, strides, self.offset + skip, self.name
-        )
+    def viewed(self, sizes: Sequence[Int], strides: Sequence[Int], skip: Int = 0) -> HostTensor:
+        return HostTensor(self.buffer, self.dtype, sizes, strides, self.offset + skip, self.name)
 
     def _request_alignment(self) -> None:
         """Notes the sizes and strides whose divisibility decides the width of an access."""
@@ -158,8 +164,8 @@ class HostTensor:
                 raise Untraceable(f"Tensor.{name} is not traced")
             raise AttributeError(f"'Tensor' object has no attribute '{name}'")
         if callable(getattr(torch.Tensor, name)):
-            return functools.partial(RULES[name], self)
-        return RULES[name](self)
+            return functools.partial(call_rule, name, self)
+        return call_rule(name, self)
 
     def __len__(self) -> int:
         return int(self.shape[0])
@@ -174,9 +180,7 @@ class HostTensor:
         return id(self)
 
     def __repr__(self) -> str:
-        return (
-            f"HostTensor({self.name}, {list(map(hint_of, self._sizes))}, {self.dtype})"
-        )
+        return f"HostTensor({self.name}, {list(map(hint_of, self._sizes))}, {self.dtype})"
 
 
 def _without_axis(value: Int) -> Int:
@@ -184,12 +188,7 @@ def _without_axis(value: Int) -> Int:
 
 
 def _add_operator(name: str) -> None:
-    def method(*arguments: Any) -> Any:
-        if name not in RULES:
-            raise Untraceable(f"Tensor.{name} is not traced")
-        return RULES[name](*arguments)
-
-    setattr(HostTensor, name, method)
+    setattr(HostTensor, name, lambda *arguments: call_rule(name, *arguments))
 
 
 for _name in (

@@ -1,0 +1,150 @@
+// Configs, targets and the backends. Compiling and running release the GIL.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "codegen/ir/text.h"
+#include "codegen/ir/verify.h"
+#include "codegen/pipeline.h"
+#include "csrc/bindings/bindings.h"
+#include "csrc/cpu/cpu.h"
+#include "csrc/cuda/cuda_executable.h"
+#include "csrc/cuda/nvrtc.h"
+#include "csrc/simulator/simulator.h"
+
+namespace nb = nanobind;
+
+namespace tile {
+namespace {
+
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+// `observer` is None, or takes the name of a pass and the IR as text. The caller keeps it alive.
+PassObserver observe_with(nb::handle observer) {
+  if (observer.is_none()) return {};
+  return [observer](std::string_view pass, const Function& function) {
+    const std::string text = print(function);
+    const nb::gil_scoped_acquire gil;
+    observer(pass, text);
+  };
+}
+
+Target cuda_target(int ordinal) {
+  const Driver& driver = Driver::installed();
+  Target target = gpu_target(driver.architecture(ordinal));
+  target.processors = driver.attribute(Driver::kMultiprocessorCount, ordinal);
+  return target;
+}
+
+// Each argument is a number or an address.
+void launch(const ExecutableHandle& executable, const Function& function, const nb::list& values) {
+  const std::vector<Op*> params = function.params();
+  if (params.size() != values.size()) {
+    throw UserError("InvalidAPIUsage", cat(function.name, " takes ", params.size(), " arguments"));
+  }
+  std::vector<Scalar> arguments;
+  for (size_t i = 0; i < params.size(); ++i) {
+    const Type& type = params[i]->result()->type;
+    arguments.push_back(type.is_scalar() && is_float(type.dtype)
+                            ? Scalar::of_float(nb::cast<double>(values[i]))
+                            : Scalar::of_int(nb::cast<int64_t>(values[i])));
+  }
+  const nb::gil_scoped_release no_gil;
+  executable.shared->launch(arguments);
+}
+
+void bind_configs(nb::module_& module) {
+  nb::class_<Config>(module, "Config")
+      .def(nb::init<>())
+      .def(nb::init<const Config&>())
+      .def_rw("block_sizes", &Config::block_sizes)
+      .def_rw("reduction_loops", &Config::reduction_loops)
+      .def_rw("loop_order", &Config::loop_order)
+      .def_rw("l2_grouping", &Config::l2_grouping)
+      .def_rw("num_warps", &Config::num_warps)
+      .def_rw("num_stages", &Config::num_stages)
+      .def_rw("persistent", &Config::persistent, nb::arg().none())
+      .def_rw("lag", &Config::lag, nb::arg().none());
+  nb::class_<Target>(module, "Target").def_ro("name", &Target::name);
+  module.def("cpu_target", cpu_target);
+  module.def("gpu_target", gpu_target);
+  module.def("cuda_target", cuda_target);
+  module.def("complete_config",
+             [](const std::vector<const Function*>& functions, const Config& given,
+                const Target& target) { return complete_config(functions, given, target); });
+  module.def("grid_rank",
+             [](const Function& function) { return function.body->last()->operands.size(); });
+}
+
+void bind_cpu(nb::module_& module) {
+  module.def(
+      "cpu_source",
+      [](const Function& function, const Config& config) {
+        return with_locations(function, [&] { return cpu_source(function, config); });
+      },
+      WithoutGil());
+  module.def(
+      "compile_cpu",
+      [](const Function& function, const Config& config, nb::handle observer) {
+        return with_locations(function, [&] {
+          return ExecutableHandle{compile_cpu(function, config, observe_with(observer))};
+        });
+      },
+      nb::arg(), nb::arg(), nb::arg().none(), WithoutGil());
+}
+
+void bind_gpu(nb::module_& module) {
+  nb::class_<GpuKernel>(module, "GpuKernel")
+      .def_ro("name", &GpuKernel::name)
+      .def_ro("source", &GpuKernel::source)
+      .def_ro("threads", &GpuKernel::threads)
+      .def_ro("shared_bytes", &GpuKernel::shared_bytes)
+      .def_ro("registers", &GpuKernel::registers);
+  module.def(
+      "compile_for_gpu",
+      [](const Function& function, const Config& config, const Target& target,
+         nb::handle observer) {
+        return with_locations(function, [&] {
+          return compile_for_gpu(function, config, target, observe_with(observer));
+        });
+      },
+      nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), WithoutGil());
+  module.def(
+      "simulate",
+      [](const GpuKernel& kernel) { return ExecutableHandle{compile_for_simulator(kernel)}; },
+      WithoutGil());
+
+  nb::class_<Cubin>(module, "Cubin")
+      .def_prop_ro(
+          "image",
+          [](const Cubin& cubin) { return nb::bytes(cubin.image.data(), cubin.image.size()); })
+      .def_ro("log", &Cubin::log)
+      .def_ro("registers", &Cubin::registers)
+      .def_ro("spill_bytes", &Cubin::spill_bytes);
+  nb::class_<Nvrtc>(module, "Nvrtc")
+      .def(nb::init<const std::string&>())
+      .def("compile", &Nvrtc::compile, WithoutGil());
+  module.def(
+      "load_cuda",
+      [](const GpuKernel& kernel, const Cubin& cubin, int ordinal) {
+        return ExecutableHandle{load_cuda(Driver::installed(), kernel, cubin.image, ordinal)};
+      },
+      WithoutGil());
+}
+
+}  // namespace
+
+void bind_compiler(nb::module_& module) {
+  nb::class_<ExecutableHandle>(module, "Executable").def("launch", launch);
+  module.def("parse_ir", [](std::string_view text) {
+    Function function = parse(text);
+    verify(function);
+    return function;
+  });
+  bind_configs(module);
+  bind_cpu(module);
+  bind_gpu(module);
+}
+
+}  // namespace tile

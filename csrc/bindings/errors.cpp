@@ -1,0 +1,84 @@
+// Turns the compiler's errors into those of torch_tile.exc.
+#include <exception>
+
+#include "csrc/bindings/bindings.h"
+#include "csrc/runtime/operator.h"
+
+namespace nb = nanobind;
+
+// PyTorch's bindings make a RuntimeError of any exception but this one, which sets Python's error
+// itself. It is matched by its name, since pybind11's headers need more than Python's limited API.
+// Were it ever not matched, the message would still arrive.
+namespace pybind11 {
+class builtin_exception : public std::runtime_error {  // NOLINT(readability-identifier-naming)
+ public:
+  using std::runtime_error::runtime_error;
+  virtual void set_error() const = 0;
+};
+}  // namespace pybind11
+
+namespace tile {
+namespace {
+
+nb::object make_error(const char* kind, const char* message) {
+  const nb::module_ errors = nb::module_::import_("torch_tile.exc");
+  return nb::getattr(errors, kind, errors.attr("Base"))(message);
+}
+
+void raise(nb::handle error) { PyErr_SetObject(error.type().ptr(), error.ptr()); }
+
+// Throws again what is not the compiler's.
+void translate(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const LocatedError& error) {
+    const nb::object made = make_error(error.kind.c_str(), error.what());
+    raise(made.attr("at")(error.file.c_str(), error.location.line));
+  } catch (const UserError& error) {
+    raise(make_error(error.kind.c_str(), error.what()));
+  } catch (const InternalError& error) {
+    const std::string message = cat("This is a bug in torch-tile: ", error.what());
+    raise(make_error("InternalError", message.c_str()));
+  }
+}
+
+// Carries an error, with its class, out through a call of torch.ops.
+class CarriedError : public pybind11::builtin_exception {
+ public:
+  CarriedError(const char* message, std::exception_ptr cause)
+      : builtin_exception(message), cause_(std::move(cause)) {}
+
+  void set_error() const override {
+    try {
+      translate(cause_, nullptr);
+    } catch (nb::python_error& error) {
+      error.restore();
+    } catch (const std::exception& error) {
+      PyErr_SetString(PyExc_RuntimeError, error.what());
+    }
+  }
+
+ private:
+  std::exception_ptr cause_;
+};
+
+void carry(std::exception_ptr thrown) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const std::exception& error) {
+    throw CarriedError(error.what(), std::move(thrown));
+  }
+}
+
+}  // namespace
+
+void bind_errors(nb::module_& module) {
+  nb::register_exception_translator(translate);
+  set_error_wrapper(carry);
+  module.def("defer_error", [](nb::handle error) {
+    raise(error);
+    defer_error(std::make_exception_ptr(nb::python_error()));
+  });
+}
+
+}  // namespace tile

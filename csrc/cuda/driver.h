@@ -1,0 +1,57 @@
+// The part of the CUDA driver's interface that we use, declared here so that no toolkit is needed.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace tile {
+
+struct alignas(128) TensorMap {
+  std::array<uint64_t, 16> words;
+};
+
+// Each function returns 0 or an error code. Handles are void*, and enums are int.
+struct Driver {
+  static constexpr int kMultiprocessorCount = 16;
+  static constexpr int kCapabilityMajor = 75;
+  static constexpr int kCapabilityMinor = 76;
+  static constexpr int kRegisterCount = 4;
+  static constexpr int kMaxDynamicSharedBytes = 8;
+
+  int (*cuInit)(unsigned flags);
+  int (*cuDriverGetVersion)(int* version);
+  int (*cuGetErrorString)(int error, const char** text);
+  int (*cuDeviceGet)(int* device, int ordinal);
+  int (*cuDeviceGetAttribute)(int* value, int attribute, int device);
+  int (*cuDevicePrimaryCtxRetain)(void** context, int device);
+  int (*cuCtxGetCurrent)(void** context);
+  int (*cuCtxPushCurrent_v2)(void* context);
+  int (*cuCtxPopCurrent_v2)(void** context);
+  int (*cuModuleLoadData)(void** module, const void* image);
+  int (*cuModuleGetFunction)(void** function, void* module, const char* name);
+  int (*cuFuncGetAttribute)(int* value, int attribute, void* function);
+  int (*cuFuncSetAttribute)(void* function, int attribute, int value);
+  int (*cuOccupancyMaxActiveBlocksPerMultiprocessor)(int* blocks, void* function, int threads,
+                                                     size_t shared_bytes);
+  int (*cuTensorMapEncodeTiled)(TensorMap* map, int dtype, uint32_t rank, void* address,
+                                const uint64_t* sizes, const uint64_t* byte_strides,
+                                const uint32_t* box, const uint32_t* element_strides,
+                                int interleave, int swizzle, int l2_promotion, int fill);
+  int (*cuLaunchKernel)(void* function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                        unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
+                        void* stream, void** arguments, void** extra);
+  int (*aoti_torch_get_current_cuda_stream)(int32_t device, void** stream);
+
+  // The installed driver, initialised. Throws Unsupported if there is none.
+  static const Driver& installed();
+
+  void check(int status, std::string_view doing) const;
+  int attribute(int which, int ordinal) const;
+  // Such as "sm_86". Compute capability 9.0 is "sm_90a".
+  std::string architecture(int ordinal) const;
+};
+
+}  // namespace tile

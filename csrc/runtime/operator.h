@@ -1,0 +1,55 @@
+// The boxed kernels through which PyTorch's dispatcher reaches launch plans.
+#pragma once
+
+#include <exception>
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "csrc/runtime/plan_table.h"
+
+namespace tile {
+
+// An operator that a user registered.
+class Operator {
+ public:
+  // Tensors and numbers are inputs of a plan. The others select a table.
+  enum class Kind : uint8_t { Tensor, Number, Constant, String };
+  struct Parameter {
+    Kind kind = Kind::Tensor;
+    bool is_optional = false;
+  };
+
+  // Implements the operator `name` of the namespace `space`, whose results are tensors. A call that
+  // no plan fits goes to the operator `on_miss`, which takes the number of a table and then the
+  // same arguments, and returns a Tensor[]. The operator lives as long as the process.
+  static Operator& implement(const std::string& space, const std::string& name, std::string on_miss,
+                             std::vector<Parameter> parameters, std::shared_ptr<LastPlan> last);
+
+  void forget_plans();
+  void call(StableIValue* stack, size_t result_count);
+
+ private:
+  void read_arguments(const StableIValue* stack, Invocation& call, std::pmr::string& key) const;
+  void free_arguments(const StableIValue* stack) const;
+  std::shared_ptr<PlanTable> table_for(std::string_view key);
+  void miss(const PlanTable& table, StableIValue* stack, size_t result_count) const;
+
+  std::string on_miss_;
+  std::vector<Parameter> parameters_;
+  std::shared_ptr<LastPlan> last_;
+  std::shared_mutex mutex_;
+  std::map<std::string, std::shared_ptr<PlanTable>, std::less<>> tables_;
+};
+
+// Implements `name(int table, <tensors and numbers>) -> (int tag, Tensor[] results)`, which serves
+// plain calls. The tag is -1 if no plan fits.
+void implement_replay(const std::string& space, const std::string& name);
+
+// The stable ABI drops exceptions, so an `on_miss` that fails leaves its error here and returns.
+void defer_error(std::exception_ptr error);
+
+// Each error that leaves a kernel passes through `rethrow`, which may change its type.
+void set_error_wrapper(void (*rethrow)(std::exception_ptr));
+
+}  // namespace tile

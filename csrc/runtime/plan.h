@@ -1,0 +1,83 @@
+// A launch plan: what the host code of a kernel does, for every call that passes its guards.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "codegen/ir/scalar_program.h"
+#include "csrc/executable.h"
+
+namespace tile {
+
+// Buffers are numbered: first the tensor arguments, then the allocations. Dtypes and device types
+// are PyTorch's codes.
+struct Plan {
+  using Slot = ScalarProgram::Slot;
+
+  // That an input or a slot has this value.
+  struct Guard {
+    int index = 0;
+    Scalar value;
+  };
+
+  struct Geometry {
+    std::vector<Slot> sizes;
+    std::vector<Slot> strides;
+    Slot offset = 0;  // In elements.
+  };
+
+  // A buffer as it is, or a view of it.
+  struct Tensor {
+    int buffer = 0;
+    std::optional<Geometry> view;
+  };
+
+  struct Allocate {
+    Geometry geometry;
+    int32_t dtype = 0;
+    int32_t device_type = 0;
+    int32_t device_index = -1;
+  };
+
+  // A number that an ATen operator takes as a CPU tensor of rank 0.
+  struct Number {
+    Slot slot = 0;
+    DType dtype = DType::F64;  // Bool, I64, F32 or F64.
+  };
+
+  struct Operand {
+    std::variant<std::monostate, Tensor, Number, int64_t, Ints> value;
+    bool is_optional = false;
+  };
+
+  // An ATen operator that writes into an operand and returns it, so every layout is the plan's own.
+  struct Call {
+    std::string name;
+    std::string overload;
+    std::vector<Operand> operands;
+  };
+
+  // A slot's value, plus the address of a buffer unless that is -1.
+  struct Argument {
+    Slot slot = 0;
+    int buffer = -1;
+  };
+
+  struct Launch {
+    std::shared_ptr<const Executable> executable;
+    std::vector<Argument> arguments;
+  };
+
+  int tag = 0;  // Tells the caller which plan ran.
+  size_t input_count = 0;
+  std::vector<Guard> input_guards;  // These refuse most calls before the program runs.
+  ScalarProgram program;
+  std::vector<Guard> guards;
+  std::vector<std::variant<Allocate, Call, Launch>> steps;
+  std::vector<Tensor> results;  // Of allocations only.
+};
+
+}  // namespace tile

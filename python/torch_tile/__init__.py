@@ -1,0 +1,30 @@
+"""Write tile kernels in Python, and call them as PyTorch operators on CPUs and GPUs."""
+
+import torch as _torch  # noqa: F401 (The extension needs LibTorch loaded.)
+
+from . import autotuner, exc, language, runtime
+from ._config import Config
+from ._integers import cdiv, next_power_of_2
+from ._kernel import Kernel, jit, kernel
+from ._kernel_bound import BoundKernel
+from ._register import register_op
+from ._settings import RefMode, Settings
+from .language import *  # noqa: F403
+
+__all__ = [
+    "BoundKernel",
+    "Config",
+    "Kernel",
+    "RefMode",
+    "Settings",
+    "autotuner",
+    "cdiv",
+    "exc",
+    "jit",
+    "kernel",
+    "language",
+    "next_power_of_2",
+    "register_op",
+    "runtime",
+]
+__all__ += language.__all__

@@ -1,0 +1,61 @@
+"""Translates between the user's Config and the compiler's."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from .. import _C
+from .._config import Config
+
+_WHOLE = -1  # Config::kWhole
+
+
+def complete_configs(
+    functions: Sequence[_C.Function], config: Config, fixed: dict[int, int], target: _C.Target
+) -> list[_C.Config]:
+    """One for each top-level loop. `fixed` overrides entries of the block sizes."""
+    sizes = dict(enumerate(config.block_sizes)) | fixed
+    given = _C.Config()
+    given.block_sizes = [sizes.get(slot, 0) for slot in range(max(sizes, default=-1) + 1)]
+    given.reduction_loops = [chunk or _WHOLE for chunk in config.get("reduction_loops", ())]
+    given.num_warps = config.get("num_warps", 0)
+    given.num_stages = config.get("num_stages", 0)
+    given.lag = config.get("lag")
+    if "pid_type" in config:
+        given.persistent = config["pid_type"].startswith("persistent")
+    shared = _C.complete_config(functions, given, target)
+
+    # Only a loop over several dimensions takes an order and a grouping.
+    orders, groupings = iter(config.get("loop_orders", ())), iter(config.get("l2_groupings", ()))
+    configs = [_C.Config(shared) for _ in functions]
+    for function, own in zip(functions, configs, strict=True):
+        if (rank := _C.grid_rank(function)) > 1:
+            order = next(orders, ())
+            own.loop_order = order if len(order) == rank else own.loop_order
+            own.l2_grouping = next(groupings, own.l2_grouping)
+    return configs
+
+
+def public_config(configs: Sequence[_C.Config]) -> Config:
+    """Gives the same code again. A slot that no loop uses gets the block size 1."""
+    if not configs:
+        return Config()
+    last = configs[-1]
+    pid_types: dict[Any, str] = {True: "persistent_interleaved", False: "flat"}
+    return Config(
+        block_sizes=[size or 1 for size in last.block_sizes],
+        reduction_loops=[chunk if chunk > 0 else None for chunk in last.reduction_loops] or None,
+        loop_orders=[each.loop_order for each in configs if each.loop_order] or None,
+        l2_groupings=[each.l2_grouping for each in configs if each.l2_grouping] or None,
+        num_warps=last.num_warps or None,
+        num_stages=last.num_stages or None,
+        pid_type=pid_types.get(last.persistent),
+        lag=last.lag,
+    )
+
+
+def config_key(config: _C.Config) -> tuple[Any, ...]:
+    lists = (config.block_sizes, config.reduction_loops, config.loop_order)
+    numbers = (config.l2_grouping, config.num_warps, config.num_stages)
+    return (*map(tuple, lists), *numbers, config.persistent, config.lag)

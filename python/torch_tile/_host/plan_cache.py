@@ -1,0 +1,127 @@
+"""Holds the plans for one kind of call, and replays them through PyTorch's dispatcher."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+import torch
+
+from .. import _C, exc
+from .guards import PythonGuards
+
+PRIVATE = torch.library.Library("_torch_tile", "FRAGMENT")
+
+_MAX_PLANS = 1024
+_MAX_CACHES = 256
+_replay_operators: dict[str, Any] = {}
+_definitions = threading.Lock()
+_tags = itertools.count()
+
+
+def define_private(name: str, signature: str) -> Any:
+    PRIVATE.define(name + signature)
+    PRIVATE.impl(name, torch.library.fallthrough_kernel, "Autograd")
+    return getattr(getattr(torch.ops, PRIVATE.ns), name).default
+
+
+def _refuse_lazy_view(*_: Any) -> NoReturn:
+    # PyTorch would pass a copy, and the kernel's stores would be lost.
+    raise exc.InvalidAPIUsage("A kernel cannot take a negated view. Call resolve_neg() on it.")
+
+
+def _replay_operator(leaves: Sequence[Any]) -> Callable[..., Any]:
+    """The stable ABI gets tensors only from the dispatcher, which is fastest without lists."""
+    kinds = ["Tensor" if torch.is_tensor(leaf) else type(leaf).__name__ for leaf in leaves]
+    name = "replay_" + "".join(kind[0] for kind in kinds)
+    with _definitions:
+        if name not in _replay_operators:
+            parameters = ["int table", *(f"{kind} a{i}" for i, kind in enumerate(kinds))]
+            operator = define_private(name, f"({', '.join(parameters)}) -> (int, Tensor[])")
+            PRIVATE.impl(name, _refuse_lazy_view, "Negative")
+            _C.implement_replay(PRIVATE.ns, name)
+            _replay_operators[name] = operator._op
+        return _replay_operators[name]  # type: ignore[no-any-return]
+
+
+class Outcome(NamedTuple):
+    """What a call still has to do once the plan `plan` has run."""
+
+    plan: _C.Plan
+    # Given the plan's results, the leaves of the call and its arguments.
+    finish: Callable[[list[torch.Tensor], list[Any], Any], Any]
+    written: Sequence[int] = ()  # Leaves.
+    is_whole: bool = False  # Whether the plan's results are the call's, and share no memory.
+
+
+class _Table(NamedTuple):
+    replay: Callable[..., Any]
+    number: int
+    captured: list[torch.Tensor]  # Hidden inputs, which follow the leaves.
+    owner: _C.PlanTable
+
+
+class PlanCache:
+    """For calls that agree in all but their tensors and numbers, and in every Python guard."""
+
+    def __init__(self, leaves: Sequence[Any], last_plan: _C.LastPlan) -> None:
+        self.guards = PythonGuards()
+        self.outcomes: dict[int, Outcome] = {}
+        self.first_values: dict[Hashable, Any] = {}
+        self._last_plan = last_plan
+        self._table = self._new_table(leaves, [])
+
+    @property
+    def captured(self) -> list[torch.Tensor]:
+        return self._table.captured
+
+    def run(self, leaves: list[Any], arguments: Any) -> tuple[Outcome | None, Any]:
+        """Has no effect, and gives no outcome, if no plan fits."""
+        replay, number, captured, _owner = self._table
+        if captured:
+            leaves = leaves + captured
+        tag, results = replay(number, *leaves)
+        if tag < 0:
+            return None, None
+        outcome = self.outcomes[tag]
+        if outcome.written:
+            torch.autograd.graph.increment_version([leaves[i] for i in outcome.written])
+        return outcome, outcome.finish(results, leaves, arguments)
+
+    def add(self, outcome: Outcome, leaves: Sequence[Any], captured: list[torch.Tensor]) -> None:
+        if len(captured) > len(self.captured):
+            self._table = self._new_table(leaves, captured)
+        self.outcomes[outcome.plan.tag] = outcome
+        _C.add_plan(self._table.number, outcome.plan)
+
+    def add_and_run(
+        self, outcome: Outcome, leaves: list[Any], captured: list[torch.Tensor], arguments: Any
+    ) -> Any:
+        """No other thread may add a plan meanwhile."""
+        self.add(outcome, leaves, captured)
+        ran, result = self.run(leaves, arguments)
+        if ran is None:
+            raise exc.InternalError("This is a bug in torch-tile: a call fails its own guards.")
+        return result
+
+    def _new_table(self, leaves: Sequence[Any], captured: list[torch.Tensor]) -> _Table:
+        inputs = [*leaves, *captured]
+        table = _C.create_table(list(map(torch.is_tensor, inputs)), self._last_plan)
+        return _Table(_replay_operator(inputs), table.number, captured, table)
+
+
+class PlanCaches(dict[Hashable, PlanCache]):
+    def valid(self, key: Hashable, leaves: Sequence[Any], last_plan: _C.LastPlan) -> PlanCache:
+        """The cache for `key`. One that is stale or full starts again."""
+        cache = self.get(key)
+        if cache is None or len(cache.outcomes) >= _MAX_PLANS or not cache.guards.hold():
+            if len(self) >= _MAX_CACHES:
+                self.clear()
+            cache = self[key] = PlanCache(leaves, last_plan)
+        return cache
+
+
+def new_tag() -> int:
+    return next(_tags)

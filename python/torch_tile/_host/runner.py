@@ -1,0 +1,280 @@
+"""Serves the calls of one kernel: by a plan, by its host code in Python, or eagerly."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+import threading
+import traceback
+import warnings
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from .. import _C, _ref, exc
+from .._config import Config
+from .._settings import RefMode, log
+from .._source import KernelSource
+from .backends import Backend, Binaries, choose_backend
+from .expressions import Untraceable
+from .guards import PythonGuards
+from .host_function import HostFunction
+from .host_mode import ShapeMode
+from .interpreter import Interpreter, collect_loops, run_host
+from .mutation import mutated_parameters
+from .outcomes import delegating_outcome, replay_outcome
+from .plan_cache import Outcome, PlanCache, PlanCaches, new_tag
+from .structure import key_of, map_items, replace_leaves
+from .tracer import Job, Loops, Tracer
+
+if TYPE_CHECKING:
+    from .._kernel import Kernel
+
+_LEAF_KINDS = {torch.Tensor: torch.Tensor, torch.nn.Parameter: torch.Tensor, int: int, float: float}
+_OWN_KEYS = frozenset({bool, str, type(None), torch.dtype})
+
+
+def device_of(args: tuple[Any, ...]) -> torch.device:
+    found: list[Any] = []
+    map_items(args, lambda x: isinstance(x, torch.Tensor | torch.device) and found.append(x))
+    if not found:
+        raise exc.NoTensorArgs("A kernel needs a tensor or a device among its arguments.")
+    if isinstance(found[0], torch.Tensor):
+        return found[0].device
+    return torch.device("cpu") if found[0].type == "cpu" else found[0]
+
+
+class Runner:
+    def __init__(self, kernel: Kernel) -> None:
+        self.binaries = Binaries()
+        self.last_plan = _C.LastPlan()
+        self._kernel = kernel
+        self._caches = PlanCaches()
+        self._interpreters: dict[Hashable, Interpreter] = {}
+        self._backends: dict[int, str] = {}  # By the tag of a plan.
+        self._plain_tags = {name: self._tag_for(name) for name in ("ref", "meta")}
+        self._warned: set[str] = set()
+        self._lock = threading.RLock()
+
+    @functools.cached_property
+    def host(self) -> HostFunction:
+        return HostFunction(KernelSource(self._kernel.fn), list(self._kernel._names))
+
+    def forget_plans(self) -> None:
+        self._caches = PlanCaches()
+        self._interpreters = {}
+
+    def last_backend(self) -> str | None:
+        return self._backends.get(self.last_plan.tag)
+
+    def call(self, args: tuple[Any, ...]) -> Any:
+        key, leaves = self._split(args)
+        cache = self._caches.get(key)
+        if cache is not None and cache.guards.hold():
+            outcome, result = cache.run(leaves, args)
+            if outcome is not None:
+                return result
+        return self._call_slowly(args, key, leaves)[0]
+
+    def call_for_operator(self, args: tuple[Any, ...]) -> tuple[Any, _C.Plan | None]:
+        """Also gives the plan that ran, if C++ may replay it without Python."""
+        result, cache, outcome = self._call_slowly(args, *self._split(args))
+        if cache is None or outcome is None or self._kernel._key is not None:
+            return result, None
+        is_closed = not cache.captured and not cache.guards.reads_torch_state
+        return result, outcome.plan if outcome.is_whole and is_closed else None
+
+    def prepare(self, args: tuple[Any, ...]) -> None:
+        """Compiles for these arguments, and runs nothing."""
+        job = self._job(args)
+        loops = self.trace_loops(args, job.config, job.backend)
+        for function, config in zip(loops.functions, loops.configs, strict=True):
+            self.binaries.get(function, config, job.backend, job.settings)
+
+    def trace_loops(self, args: tuple[Any, ...], config: Config, backend: Backend) -> Loops:
+        job = Job(self.host, self._kernel.settings, config, backend)
+        args = self._kernel._with_constexprs(args)
+        with self._locating_errors():
+            try:
+                return self._trace(self._tracer(job, PythonGuards(), []), args)
+            except Untraceable:
+                pass
+            return collect_loops(job, args)
+
+    def run_eagerly(self, args: tuple[Any, ...]) -> Any:
+        self.last_plan.tag = self._plain_tags["ref"]
+        kernel = self._kernel
+        plain = replace_leaves(args, lambda leaf: leaf)
+        return _ref.run(self.host.source, plain, kernel.settings, kernel._config_for(args))
+
+    def run_for_shapes(self, args: tuple[Any, ...]) -> Any:
+        """Runs only the host code, which gives fake and meta tensors all that they hold."""
+        mode = ShapeMode(next(iter(self._kernel.configs), Config()), True)
+        return run_host(self.host, mode, args, lambda index, variables: None)
+
+    def _split(self, args: tuple[Any, ...]) -> tuple[Hashable, list[Any]]:
+        """The key of a call's cache, and its tensors and numbers."""
+        kernel = self._kernel
+        key: list[Any] = [None if kernel._key is None else kernel._user_key(args)]
+        leaves: list[Any] = []
+        for arg in kernel._with_constexprs(args) if kernel._constants else args:
+            kind = type(arg)
+            if kind in _LEAF_KINDS:
+                key.append(_LEAF_KINDS[kind])
+                leaves.append(arg)
+            elif kind in _OWN_KEYS:
+                key.append(arg)
+            else:
+                key.append(key_of(arg, leaves))
+                _check_leaves(leaves, kernel.name)
+        return tuple(key), leaves
+
+    def _call_slowly(
+        self, args: tuple[Any, ...], key: Hashable, leaves: list[Any]
+    ) -> tuple[Any, PlanCache | None, Outcome | None]:
+        if self._kernel.settings.ref_mode is RefMode.EAGER:
+            return self.run_eagerly(args), None, None
+        if device_of(args).type == "meta":
+            self.last_plan.tag = self._plain_tags["meta"]
+            return self.run_for_shapes(args), None, None
+        with self._locating_errors():
+            cache = self._caches.valid(key, leaves, self.last_plan)
+            outcome, result = cache.run(leaves, args)
+            if outcome is not None:
+                return result, cache, outcome
+            try:
+                job = self._job(args)
+            except exc.BackendUnsupported as error:
+                return self._fallback(error)(args), None, None
+            return self._trace_and_run(job, cache, args, leaves)
+
+    def _trace_and_run(
+        self, job: Job, cache: PlanCache, args: tuple[Any, ...], leaves: list[Any]
+    ) -> tuple[Any, PlanCache | None, Outcome | None]:
+        if job.settings.print_repro:
+            _print_repro(job, args)
+        with self._lock:
+            tracer = self._tracer(job, cache.guards, cache.captured)
+            outcome, delegate = self._plan(job, tracer, args)
+            if delegate is None:
+                result = cache.add_and_run(outcome, leaves, tracer.attempt.captured, args)
+                return result, cache, outcome
+        # Host code that raises in Python too was traceable after all, and leaves no plan.
+        self.last_plan.tag = outcome.plan.tag
+        result = delegate(args)
+        with self._lock:
+            cache.add(outcome, leaves, tracer.attempt.captured)
+        return result, None, None
+
+    def _plan(
+        self, job: Job, tracer: Tracer, args: tuple[Any, ...]
+    ) -> tuple[Outcome, Callable[[Any], Any] | None]:
+        """Also gives what serves the call, if that is not the plan."""
+        delegate, backend = None, job.backend.name
+        try:
+            loops = self._trace(tracer, self._kernel._with_constexprs(args))
+            outcome = replay_outcome(tracer.attempt, loops, self.binaries)
+        except Untraceable as reason:
+            log.debug("the host code of %s runs in Python: %s", self._kernel.name, reason)
+            delegate = functools.partial(self._interpret, self._interpreter(job))
+        except exc.BackendUnsupported as error:
+            delegate, backend = self._fallback(error), "ref"
+        if delegate is not None:
+            outcome = delegating_outcome(tracer.attempt, delegate)
+        if tracer.attempt.recorder.has_computation:
+            message = "computes on tensors in its host code, outside the compiled loops."
+            self._warn(exc.TensorOperationInWrapper, f"{self._kernel.name} {message}")
+        self._backends[outcome.plan.tag] = backend
+        return outcome, delegate
+
+    def _job(self, args: tuple[Any, ...]) -> Job:
+        kernel, host = self._kernel, self.host
+        backend = choose_backend(kernel.settings.backend, device_of(args))
+        backend.check_device()
+        return Job(host, kernel.settings, kernel._config_for(args) or Config(), backend)
+
+    def _tracer(self, job: Job, guards: PythonGuards, captured: list[torch.Tensor]) -> Tracer:
+        is_static = job.settings.static_shapes
+        return Tracer(job, guards, captured, lambda _, __, is_number: is_number or not is_static)
+
+    def _trace(self, tracer: Tracer, args: tuple[Any, ...]) -> Loops:
+        return tracer.trace_kernel(args, keep_result_shapes=bool(self._kernel._operators))
+
+    def _interpreter(self, job: Job) -> Interpreter:
+        key = (job.config, job.backend.name, job.backend.device)
+        return self._interpreters.setdefault(key, Interpreter(job, self.binaries))
+
+    def _interpret(self, interpreter: Interpreter, args: tuple[Any, ...]) -> Any:
+        versions = _versions(args)
+        try:
+            with self._locating_errors():
+                return interpreter.run(args)
+        except exc.BackendUnsupported as error:
+            is_unsure = None in versions and mutated_parameters(self.host.source)
+            if is_unsure or versions != _versions(args):
+                raise  # Starting again would apply the writes so far twice.
+            return self._fallback(error)(args)
+
+    def _fallback(self, error: exc.BackendUnsupported) -> Callable[[Any], Any]:
+        if self._kernel.settings.fallback == "error":
+            raise error
+        self._warn(exc.EagerFallback, f"{self._kernel.name} runs in eager PyTorch. {error}")
+        return self.run_eagerly
+
+    def _warn(self, kind: type[exc.BaseWarning], message: str) -> None:
+        is_ignored = issubclass(kind, tuple(self._kernel.settings.ignore_warnings))
+        if not is_ignored and message not in self._warned:
+            self._warned.add(message)
+            source = self.host.source
+            warnings.warn_explicit(message, kind, source.file, source.tree.lineno)
+
+    def _tag_for(self, backend: str) -> int:
+        tag = new_tag()
+        self._backends[tag] = backend
+        return tag
+
+    @contextmanager
+    def _locating_errors(self) -> Iterator[None]:
+        """An error from host code shows the line that caused it."""
+        try:
+            yield
+        except exc.Base as error:
+            for frame, line in traceback.walk_tb(error.__traceback__):
+                code = frame.f_code
+                if (code.co_filename, code.co_name) == (self.host.source.file, self._kernel.name):
+                    error.at(code.co_filename, line)
+            raise
+
+
+def _check_leaves(leaves: list[Any], name: str) -> None:
+    for leaf in filter(torch.is_tensor, leaves):
+        if type(leaf).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+            raise exc.InvalidAPIUsage(
+                f"{name} cannot take a {type(leaf).__name__}. Register it with register_op, and "
+                "call the operator."
+            )
+
+
+def _versions(args: tuple[Any, ...]) -> list[int | None]:
+    leaves: list[Any] = []
+    key_of(args, leaves)
+    return [None if x.is_inference() else x._version for x in filter(torch.is_tensor, leaves)]
+
+
+def _print_repro(job: Job, args: tuple[Any, ...]) -> None:
+    class Text(str):
+        __repr__ = str.__str__
+
+    def describe(x: Any) -> Any:
+        if not torch.is_tensor(x):
+            return x
+        options = f"dtype={x.dtype}, device='{x.device}'"
+        return Text(f"torch.empty_strided({tuple(x.shape)}, {x.stride()}, {options}).zero_()")
+
+    source = job.host.source
+    call = f"{source.name}.bind(args).compile_config(tt.{job.config!r})(*args)"
+    lines = [inspect.getsource(source.fn), f"args = {map_items(args, describe)!r}", call]
+    print(f"# {job.settings!r}", *lines, sep="\n", file=sys.stderr)

@@ -1,0 +1,239 @@
+"""Kernels as PyTorch operators."""
+
+import itertools
+import math
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from torch import Tensor
+
+import torch_tile as tt
+import torch_tile.language as hl
+from torch_tile import exc
+from torch_tile._testing import compilations, last_backend
+
+names = (f"op{i}" for i in itertools.count())
+
+
+def register(fn, *, static_shapes=False, **options):
+    name = next(names)
+    kernel = tt.kernel(fn, static_shapes=static_shapes)
+    tt.register_op(kernel, name, namespace="test_tile", **options)
+    return kernel, getattr(torch.ops.test_tile, name).default
+
+
+def affine(
+    x: Tensor,
+    bias: Tensor | None = None,
+    gain: float | None = None,
+    shift: int = 0,
+    floor: float = -math.inf,
+    *,
+    negate: bool = False,
+    rounding: str = "none",
+) -> Tensor:
+    if rounding not in ("none", "floor"):
+        raise ValueError(f"unknown rounding {rounding}")
+    out = torch.empty_like(x)
+    for i in hl.tile(x.size(0)):
+        value = (x[i] if gain is None else x[i] * gain) + shift
+        if bias is not None:
+            value = value + bias[i]
+        if rounding == "floor":
+            value = torch.floor(value)
+        out[i] = torch.clamp(-value if negate else value, min=floor)
+    return out
+
+
+def square(x: Tensor) -> Tensor:
+    flat = x.reshape(-1)
+    out = torch.empty_like(flat)
+    for i in hl.tile(flat.size(0)):
+        out[i] = flat[i] * flat[i]
+    return out.view(x.shape)
+
+
+def as_vectors(*tensors):
+    return [x.view(-1) for x in tensors]
+
+
+def accumulate(total: Tensor, x: Tensor) -> None:
+    target, source = as_vectors(total, x)
+    for i in hl.tile(source.size(0)):
+        target[i] += source[i]
+
+
+def test_registering_gives_a_schema_and_compiles_nothing():
+    kernel, op = register(affine)
+    assert str(op._schema).partition("(")[2] == (
+        "Tensor x, Tensor? bias=None, float? gain=None, SymInt shift=0, float floor=-inf, *, "
+        'bool negate=False, str rounding="none") -> Tensor'
+    )
+    assert str(register(accumulate)[1]._schema).endswith("(Tensor(a0!) total, Tensor x) -> ()")
+    assert compilations(kernel) == 0
+
+
+def test_each_kind_of_argument_reaches_the_kernel(device, mode):
+    kernel, op = register(affine)
+    x = torch.arange(9.0, device=device) / 4
+    for shift in (1, -7):
+        assert torch.equal(op(x), x)
+        assert torch.equal(op(x, x, 0.5 * shift, shift), x * 0.5 * shift + shift + x)
+        assert torch.equal(op(x, shift=shift, negate=True), -(x + shift))
+        assert torch.equal(op(x, floor=shift, rounding="floor"), x.floor().clamp(min=shift))
+    assert last_backend(kernel) == {"sim": "sim:sm_90a"}.get(mode, mode)
+
+
+@pytest.mark.modes("cpu", "sim", "cuda")
+def test_a_known_call_runs_no_python_of_ours(device):
+    _, op = register(square)
+    files = []
+    with torch.inference_mode():
+        op(torch.ones(3, 8, device=device))
+        x = torch.randn(5, 8, device=device)
+        sys.setprofile(lambda frame, *_: files.append(frame.f_code.co_filename))
+        try:
+            out = op(x)
+        finally:
+            sys.setprofile(None)
+    assert torch.equal(out, x * x)
+    assert not [file for file in files if "torch_tile" in file]
+
+
+def test_errors_keep_their_class(device):
+    _, op = register(affine)
+    with pytest.raises(ValueError, match="unknown rounding up"):
+        op(torch.ones(2, device=device), rounding="up")
+    with pytest.raises(exc.RankMismatch):
+        op(torch.ones(2, 2, device=device))
+    assert op(torch.ones(2, device=device)).tolist() == [1, 1]
+
+
+def test_mutation_is_seen_by_autograd(device):
+    _, op = register(accumulate)
+    total, x = torch.zeros(2, 4, device=device), torch.ones(2, 4, device=device)
+    for step in (1, 2):
+        versions = total._version, x._version
+        op(total, x)
+        assert total.sum() == 8 * step
+        assert total._version > versions[0] and x._version == versions[1]
+    with pytest.raises(exc.UnsupportedOperation, match="no gradient"):
+        op(total, x.requires_grad_())
+
+
+@pytest.mark.modes("cpu")
+def test_a_write_that_the_source_hides_is_refused(device):
+    def hidden(x: Tensor) -> None:
+        alias = getattr(x, "view")(-1)  # noqa: B009
+        for i in hl.tile(alias.size(0)):
+            hl.store(*[alias, [i], 1.0])
+
+    def hidden_in_dictionary(x: Tensor) -> None:
+        actions = {"clear": lambda tensor: tensor.zero_()}
+        actions["clear"](x)
+        out = torch.empty_like(x)
+        for i in hl.tile(x.size(0)):
+            out[i] = 1.0
+
+    assert register(hidden)[1]._schema.is_mutable
+    with pytest.raises(exc.InvalidAPIUsage, match="writes to `x`"):
+        register(hidden_in_dictionary)[1](torch.ones(4))
+
+
+def test_results_never_alias(device):
+    def twice(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        out = torch.empty_like(x)
+        for i in hl.tile(x.size(0)):
+            out[i] = x[i] + 1
+        return out, out, x
+
+    _, op = register(twice)
+    x = torch.ones(4, device=device)
+    for _ in range(2):
+        results = op(x)
+        assert [each[0] for each in results] == [2, 2, 1]
+        assert len({each.data_ptr() for each in (*results, x)}) == 4
+
+
+def test_a_gradient_is_right_or_an_error(device):
+    x = torch.arange(4.0, device=device, requires_grad=True)
+    _, op = register(
+        square,
+        backward=lambda ctx, grad: 2 * ctx.saved_tensors[0] * grad,
+        setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs),
+    )
+    assert torch.autograd.grad(op(x).sum(), x)[0].tolist() == [0, 2, 4, 6]
+    for fn in (square, affine):
+        loss = register(fn)[1](x).sum()
+        with pytest.raises(exc.UnsupportedOperation, match="has no gradient"):
+            loss.backward()
+
+
+@pytest.mark.modes("cpu", "cuda")
+def test_opcheck(device):
+    x = torch.randn(3, 4, device=device)
+    torch.library.opcheck(register(square)[1], (x.t(),))
+    torch.library.opcheck(register(affine)[1], (x[0], x[1], 2.0, 3), {"negate": True})
+    torch.library.opcheck(register(accumulate)[1], (x.clone(), x))
+
+
+@pytest.mark.modes("cpu", "cuda")
+def test_torch_compile_needs_one_graph_for_all_sizes(device):
+    kernel, op = register(square)
+    _, add_into = register(accumulate)
+    weight = torch.nn.Parameter(torch.ones(4, device=device))
+
+    def model(total, x):
+        add_into(total, op(x))
+        return kernel(total * weight) + 1
+
+    traced = torch.compile(model, backend="aot_eager", fullgraph=True, dynamic=True)
+    for rows, stance in [(3, "default"), (7, "fail_on_recompile")]:
+        total, x = torch.ones(rows, 4, device=device), torch.randn(rows, 4, device=device)
+        with torch.compiler.set_stance(stance):
+            out = traced(total, x)
+        torch.testing.assert_close((total, out), (x * x + 1, (x * x + 1) ** 2 + 1))
+    with pytest.raises(exc.UnsupportedOperation, match="has no gradient"):
+        out.sum().backward()
+
+
+@pytest.mark.modes("cpu")
+def test_a_shape_that_follows_a_block_size_matches_the_fake(device):
+    def partial_sums(x: Tensor) -> Tensor:
+        block = hl.register_block_size(x.size(0))
+        out = x.new_empty([tt.cdiv(x.size(0), block)])
+        for i in hl.tile(x.size(0), block_size=block):
+            out[i.id] = x[i].sum(0)
+        return out
+
+    _, op = register(partial_sums)
+    for size in (3, 100, 5000):
+        out = op(torch.ones(size))
+        assert out.sum() == size and out.shape == op(torch.ones(size, device="meta")).shape
+
+
+@pytest.mark.modes("cpu", "cuda")
+def test_threads_share_an_operator(device):
+    _, op = register(square)
+    inputs = [torch.randn(size % 50, 8, device=device) for size in range(200)]
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(lambda x: torch.equal(op(x), x * x), inputs))
+
+
+def test_what_cannot_be_registered_says_why():
+    def unannotated(x, y: Tensor) -> Tensor:
+        for i in hl.tile(4):
+            y[i] = x[i]
+        return y
+
+    with pytest.raises(exc.InvalidAPIUsage, match="annotate `x`"):
+        register(unannotated)
+    with pytest.raises(exc.InvalidAPIUsage, match="above @kernel"):
+        tt.register_op(square)
+    with pytest.raises(exc.InvalidAPIUsage, match="cannot have a `backward`"):
+        register(accumulate, backward=print)
+    kernel, op = register(square)
+    with pytest.raises(exc.InvalidAPIUsage, match="exists already"):
+        tt.register_op(kernel, op.name().partition("::")[2], namespace="test_tile")

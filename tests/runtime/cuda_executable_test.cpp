@@ -1,0 +1,235 @@
+// Launches against a stand-in driver, which records what the real one would be given.
+#include "csrc/cuda/cuda_executable.h"
+
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+#include "codegen/support/error.h"
+
+namespace tile {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::ThrowsMessage;
+
+void* handle(uintptr_t number) { return std::bit_cast<void*>(number); }
+void* context_of(int device) { return handle(0x100 + device); }
+void* stream_of(int device) { return handle(0x200 + device); }
+
+struct Encoded {
+  int dtype;
+  void* address;
+  std::vector<uint64_t> sizes;
+  std::vector<uint64_t> strides;
+  std::vector<uint32_t> box;
+  int swizzle;
+};
+
+struct Machine {
+  int version = 13000;
+  int registers = 168;
+  int launch_status = 0;
+  std::vector<size_t> argument_bytes;
+
+  std::vector<void*> contexts;
+  void* loaded_in = nullptr;
+  int shared_limit = 0;
+  std::vector<Encoded> encoded;
+  int launches = 0;
+  std::array<unsigned, 3> shape{};  // Blocks, threads and shared bytes.
+  void* launched_in = nullptr;
+  void* stream = nullptr;
+  std::vector<std::string> arguments;
+
+  void* current() const { return contexts.empty() ? nullptr : contexts.back(); }
+  template <class T>
+  T argument(size_t i) const {
+    T value{};
+    std::memcpy(&value, arguments.at(i).data(), sizeof value);
+    return value;
+  }
+} machine;
+
+template <class T>
+int give(T* place, std::type_identity_t<T> value) {
+  *place = value;
+  return 0;
+}
+
+int encode(TensorMap* map, int dtype, uint32_t rank, void* address, const uint64_t* sizes,
+           const uint64_t* strides, const uint32_t* box, const uint32_t* /*steps*/,
+           int /*interleave*/, int swizzle, int /*promotion*/, int /*fill*/) {
+  EXPECT_EQ(std::bit_cast<uintptr_t>(map) % 64, 0U);
+  EXPECT_NE(machine.current(), nullptr);
+  machine.encoded.push_back({dtype,
+                             address,
+                             {sizes, sizes + rank},
+                             {strides, strides + rank - 1},
+                             {box, box + rank},
+                             swizzle});
+  map->words.fill(~uint64_t{0});
+  return 0;
+}
+
+int launch(void* /*function*/, unsigned blocks, unsigned, unsigned, unsigned threads, unsigned,
+           unsigned, unsigned shared_bytes, void* stream, void** arguments, void** /*extra*/) {
+  ++machine.launches;
+  machine.shape = {blocks, threads, shared_bytes};
+  machine.launched_in = machine.current();
+  machine.stream = stream;
+  machine.arguments.clear();
+  for (const size_t bytes : machine.argument_bytes) {
+    machine.arguments.emplace_back(static_cast<const char*>(*arguments++), bytes);
+  }
+  return machine.launch_status;
+}
+
+const Driver kDriver = {
+    .cuInit = nullptr,
+    .cuDriverGetVersion = [](int* version) { return give(version, machine.version); },
+    .cuGetErrorString = [](int, const char** text) { return give(text, "illegal address"); },
+    .cuDeviceGet = [](int* device, int ordinal) { return give(device, ordinal); },
+    .cuDeviceGetAttribute =
+        [](int* value, int attribute, int device) {
+          if (attribute == Driver::kMultiprocessorCount) return give(value, 132);
+          return give(value, attribute == Driver::kCapabilityMajor ? 9 - device : 6 * device);
+        },
+    .cuDevicePrimaryCtxRetain = [](void** context,
+                                   int device) { return give(context, context_of(device)); },
+    .cuCtxGetCurrent = [](void** context) { return give(context, machine.current()); },
+    .cuCtxPushCurrent_v2 =
+        [](void* context) { return give(&machine.contexts.emplace_back(), context); },
+    .cuCtxPopCurrent_v2 =
+        [](void**) {
+          machine.contexts.pop_back();
+          return 0;
+        },
+    .cuModuleLoadData = [](void**,
+                           const void*) { return give(&machine.loaded_in, machine.current()); },
+    .cuModuleGetFunction = [](void** function, void*,
+                              const char*) { return give(function, handle(1)); },
+    .cuFuncGetAttribute = [](int* value, int, void*) { return give(value, machine.registers); },
+    .cuFuncSetAttribute = [](void*, int, int value) { return give(&machine.shared_limit, value); },
+    .cuOccupancyMaxActiveBlocksPerMultiprocessor = [](int* blocks, void*, int,
+                                                      size_t) { return give(blocks, 2); },
+    .cuTensorMapEncodeTiled = encode,
+    .cuLaunchKernel = launch,
+    .aoti_torch_get_current_cuda_stream =
+        [](int32_t device, void** stream) { return give(stream, stream_of(device)); }};
+
+// Takes a pointer, a count of rows, which is also its count of blocks, and an f32.
+class CudaLaunch : public testing::Test {
+ protected:
+  CudaLaunch() {
+    machine = {};
+    machine.argument_bytes = {8, 4, 4};
+    kernel.name = "scale";
+    kernel.params = {Type::pointer(DType::BF16), Type::scalar(DType::I32),
+                     Type::scalar(DType::F32)};
+    kernel.blocks = kernel.host.input(1, DType::I32);
+    kernel.threads = 384;
+    kernel.shared_bytes = 200000;
+  }
+
+  void add_tensor_map() {
+    const auto constant = [&](int64_t value) { return kernel.host.constant({value}, DType::I64); };
+    kernel.tensor_maps.push_back(
+        {0, DType::BF16, {constant(96), kernel.blocks}, {constant(104)}, {64, 128}, 128});
+    machine.argument_bytes.push_back(sizeof(TensorMap));
+  }
+
+  void run(int64_t rows, int device = 0) {
+    load_cuda(kDriver, kernel, "image", device)
+        ->launch(std::array{Scalar{0x7000}, Scalar{rows}, Scalar::of_float(0.5)});
+  }
+
+  GpuKernel kernel;
+};
+
+TEST_F(CudaLaunch, PassesEachArgumentInItsOwnType) {
+  run(1000);
+  EXPECT_THAT(machine.shape, ElementsAre(1000, 384, 200000));
+  EXPECT_EQ(machine.shared_limit, 200000);
+  EXPECT_EQ(machine.argument<uint64_t>(0), 0x7000U);
+  EXPECT_EQ(machine.argument<int32_t>(1), 1000);
+  EXPECT_EQ(machine.argument<float>(2), 0.5F);
+}
+
+TEST_F(CudaLaunch, UsesTheDeviceOfTheTensorsAndRestoresTheContext) {
+  for (const auto& before : {std::vector<void*>{}, {context_of(0)}, {context_of(1)}}) {
+    machine.contexts = before;
+    run(1, 1);
+    EXPECT_EQ(machine.loaded_in, context_of(1));
+    EXPECT_EQ(machine.launched_in, context_of(1));
+    EXPECT_EQ(machine.stream, stream_of(1));
+    EXPECT_EQ(machine.contexts, before);
+  }
+}
+
+TEST_F(CudaLaunch, LaunchesNothingWithoutBlocks) {
+  run(0);
+  EXPECT_EQ(machine.launches, 0);
+}
+
+TEST_F(CudaLaunch, PersistentKernelTakesWhatTheDeviceHolds) {
+  kernel.persistent = true;
+  run(1000);
+  EXPECT_EQ(machine.shape[0], 264U);
+  run(7);
+  EXPECT_EQ(machine.shape[0], 7U);
+}
+
+TEST_F(CudaLaunch, RefusesAKernelThatWouldHang) {
+  kernel.registers = 168;
+  run(1);
+  machine.registers = 128;
+  EXPECT_THAT([&] { run(1); }, ThrowsMessage<InternalError>(HasSubstr("compiled with 128")));
+  EXPECT_EQ(machine.launches, 1);
+}
+
+TEST_F(CudaLaunch, RefusesAGridThatIsTooLarge) {
+  EXPECT_THAT([&] { run(int64_t{1} << 31); }, ThrowsMessage<UserError>(HasSubstr("block size")));
+}
+
+TEST_F(CudaLaunch, ReportsTheErrorOfTheDriver) {
+  machine.launch_status = 700;
+  EXPECT_THAT([&] { run(1); },
+              ThrowsMessage<std::runtime_error>(HasSubstr("launch scale: illegal address")));
+  EXPECT_TRUE(machine.contexts.empty());
+}
+
+TEST_F(CudaLaunch, EncodesTensorMapsInBytes) {
+  add_tensor_map();
+  run(5000);
+  const Encoded& map = machine.encoded.at(0);
+  EXPECT_EQ(map.dtype, 1);
+  EXPECT_EQ(map.address, handle(0x7000));
+  EXPECT_THAT(map.sizes, ElementsAre(96, 5000));
+  EXPECT_THAT(map.strides, ElementsAre(208));
+  EXPECT_THAT(map.box, ElementsAre(64, 128));
+  EXPECT_EQ(map.swizzle, 3);
+}
+
+TEST_F(CudaLaunch, ClearsABitForSmallTensorsOnOlderDrivers) {
+  add_tensor_map();
+  const auto is_set = [&](int64_t rows) {
+    run(rows);
+    return (machine.argument<TensorMap>(3).words[1] >> 21 & 1) != 0;
+  };
+  EXPECT_FALSE(is_set(10));
+  EXPECT_TRUE(is_set(5000));
+  machine.version = 13020;
+  EXPECT_TRUE(is_set(10));
+}
+
+TEST(CudaDriver, NamesTheArchitecture) {
+  EXPECT_EQ(kDriver.architecture(0), "sm_90a");
+  EXPECT_EQ(kDriver.architecture(1), "sm_86");
+}
+
+}  // namespace
+}  // namespace tile

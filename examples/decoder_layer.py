@@ -2,9 +2,9 @@
 
 import argparse
 import functools
-import os
 import statistics
 import time
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+import torch_tile as tt
 import torch_tile.ops  # noqa: F401  (registers torch.ops.tile)
 
 
@@ -106,9 +107,8 @@ def seconds(function: Callable[[], Tensor], calls: int) -> float:
 
 
 def backend_name(device: str) -> str:
-    if os.environ.get("TILE_INTERPRET") == "1":
-        return "ref-eager"
-    return os.environ.get("TILE_BACKEND") or device
+    settings = tt.Settings()  # As the TILE_* variables give them.
+    return "ref-eager" if settings.ref_mode is tt.RefMode.EAGER else settings.backend or device
 
 
 def main() -> None:
@@ -120,6 +120,8 @@ def main() -> None:
     sizes, dtype = (LLAMA_3_8B, torch.bfloat16) if device == "cuda" else (SMALL, torch.float32)
     sizes = TINY if options.tiny else sizes
 
+    # With no fallback to PyTorch, the backend that was asked for is the one that runs.
+    warnings.simplefilter("error", tt.exc.EagerFallback)
     x, weights = make_inputs(sizes, device, dtype)
     ours = functools.partial(decoder_layer, torch.ops.tile, x, weights)
     eager = functools.partial(decoder_layer, Eager, x, weights)

@@ -3,13 +3,13 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from op_testing import check, each, each_dtype, noise
 
 from benchmarks import __main__ as runner
 from benchmarks.rows import SUITES, Row
 from examples import decoder_layer
 from examples.alibi_attention import alibi_attention, alibi_bias, alibi_slopes
 from examples.matmul_epilogue import matmul_with_epilogue, squared_relu_plus
+from op_testing import check, each, each_dtype, noise
 
 
 @each("size", (37, 21, 75), (136, 72, 200))

@@ -4,9 +4,9 @@ import math
 
 import pytest
 import torch
-from op_testing import check, each, each_dtype, each_layout, noise
 
 import torch_tile.ops  # noqa: F401
+from op_testing import check, each, each_dtype, each_layout, noise
 
 each_mask = pytest.mark.parametrize("causal", [False, True], ids=["plain", "causal"])
 

@@ -4,9 +4,9 @@ import math
 
 import pytest
 import torch
-from op_testing import check, each, each_dtype, each_layout, noise
 
 import torch_tile.ops  # noqa: F401
+from op_testing import check, each, each_dtype, each_layout, noise
 
 ops = torch.ops.tile
 each_shape = each("shape", (), (0,), (1,), (3, 0), (1031,), (5, 37), (2, 3, 16), (2, 1, 3, 9))

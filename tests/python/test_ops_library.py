@@ -1,10 +1,14 @@
 """What holds for every operator: errors, references, compilation and torch.compile."""
 
+import subprocess
+import sys
+
 import pytest
 import torch
-from op_testing import noise
 
 import torch_tile.ops
+from op_testing import noise
+from torch_tile._testing import compilations, last_backend
 from torch_tile.ops import _attention, _cross_entropy, _elementwise, _matmul, _rope, _rows
 
 ops = torch.ops.tile
@@ -97,3 +101,33 @@ def test_runs_under_torch_compile(device, name):
     for batch in (2, 3):
         args = arguments(name, device, batch)
         torch.testing.assert_close(compiled(*args), op(*args) * 2, rtol=0, atol=0)
+
+
+def test_importing_compiles_nothing():
+    script = """if True:
+        import torch, torch_tile.ops as ops
+        from torch_tile._testing import compilations
+        print(sum(compilations(getattr(ops, name)) for name in ops.__all__), torch.ops.tile.add)
+    """
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert result.stdout == "0 tile.add\n", result.stderr
+
+
+def test_each_mode_reaches_its_backend(mode, device):
+    ops.add(*arguments("add", device))
+    assert last_backend(torch_tile.ops.add) == {"sim": "sim:sm_90a"}.get(mode, mode)
+
+
+@each_operator
+@pytest.mark.modes("cpu", "sim", "cuda")
+def test_new_batch_sizes_and_lengths_do_not_compile_again(device, name):
+    kernel = getattr(torch_tile.ops, name)
+    # A contiguous length that is a multiple of the vector width has code of its own.
+    for batch, length in ((2, 24), (3, 21)):
+        getattr(ops, name)(*arguments(name, device, batch, length))
+    before = compilations(kernel)
+    for batch, length in ((3, 24), (2, 31), (4, 32), (1, 50), (5, 17)):
+        args = arguments(name, device, batch, length)
+        got = getattr(ops, name)(*args)
+        assert compilations(kernel) == before, (batch, length)
+        torch.testing.assert_close(got, kernel.bind(args).run_ref(*args), rtol=2e-2, atol=2e-2)

@@ -5,9 +5,9 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from op_testing import check, each, each_dtype, each_layout, noise
 
 import torch_tile.ops  # noqa: F401
+from op_testing import check, each, each_dtype, each_layout, noise
 
 ops = torch.ops.tile
 ACTIVATIONS = {

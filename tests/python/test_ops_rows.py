@@ -5,9 +5,9 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from op_testing import check, each, each_dtype, each_layout, noise
 
 import torch_tile.ops  # noqa: F401
+from op_testing import check, each, each_dtype, each_layout, noise
 
 ops = torch.ops.tile
 each_shape = each("shape", (7,), (0, 8), (3, 0), (1, 1), (5, 37), (33, 256), (2, 3, 100))

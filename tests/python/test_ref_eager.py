@@ -1,4 +1,4 @@
-"""Ref-eager is the oracle of other tests, so here it meets whole-tensor PyTorch and known values."""
+"""Ref-eager is other tests' oracle, so here it meets whole-tensor PyTorch and known values."""
 
 import traceback
 

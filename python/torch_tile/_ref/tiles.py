@@ -36,7 +36,8 @@ def _staying_run_time(method: Callable[..., Any]) -> Callable[..., Any]:
     return wrapper
 
 
-for _name in "add radd sub rsub mul rmul floordiv rfloordiv mod rmod neg".split():
+_ARITHMETIC = "add radd sub rsub mul rmul floordiv rfloordiv mod rmod neg"
+for _name in _ARITHMETIC.split():
     setattr(RunTimeInt, f"__{_name}__", _staying_run_time(getattr(int, f"__{_name}__")))
 
 

@@ -24,13 +24,12 @@ _DIVISIONS = ("floor_divide", "remainder", "fmod", "div", "__floordiv__", "__mod
 _REVERSED_DIVISIONS = {"__rfloordiv__": "floor_divide", "__rmod__": "remainder"}
 
 # Functions that work lane by lane although ATen does not tag them as pointwise.
-_ALSO_POINTWISE = frozenset(
-    """to type type_as float double half bfloat16 int long short char byte bool contiguous detach
+_ALSO_POINTWISE = """
+    to type type_as float double half bfloat16 int long short char byte bool contiguous detach
     where masked_fill broadcast_tensors zeros_like ones_like full_like empty_like rand_like
     randn_like tril triu gelu relu6 elu selu celu leaky_relu softplus softsign hardswish hardsigmoid
     hardtanh mish log_sigmoid logsigmoid multiply divide subtract negative absolute isclose isfinite
-    special_expit special_erf special_erfc special_exp2 special_expm1 special_log1p""".split()
-)
+    special_expit special_erf special_erfc special_exp2 special_expm1 special_log1p"""
 
 
 class TorchOps(TorchFunctionMode):
@@ -93,7 +92,7 @@ def _writes_an_argument(call: Call) -> bool:
 
 @functools.cache
 def _is_pointwise(name: str) -> bool:
-    if name in _ALSO_POINTWISE or name in _DIVISIONS or name.startswith("__"):
+    if name in _ALSO_POINTWISE.split() or name in _DIVISIONS or name.startswith("__"):
         return True
     packet = getattr(torch.ops.aten, name, None)
     overloads = packet.overloads() if isinstance(packet, torch._ops.OpOverloadPacket) else []

@@ -33,7 +33,7 @@ Axes = tuple[Axis | None, ...]
 
 
 class Value(Tensor):
-    """An immutable tensor on the device. Every other tensor that device code meets is the host's."""
+    """An immutable tensor on the device. Any other tensor in device code is the host's."""
 
     axes: Axes
 
@@ -45,7 +45,8 @@ class Value(Tensor):
 
 
 # `a += b` binds a new value.
-for _name in "add sub mul truediv floordiv mod pow and or xor lshift rshift".split():
+_OPERATORS = "add sub mul truediv floordiv mod pow and or xor lshift rshift"
+for _name in _OPERATORS.split():
     setattr(Value, f"__i{_name}__", getattr(Tensor, f"__{_name}__"))
 
 

@@ -24,7 +24,8 @@ int64_t block_size_of(const Axis& axis, const Config& config) {
                         axis.name, "' must be ", rule));
   };
   const int64_t least = std::max<int64_t>(rules.integer("min", 1), 1);
-  const int64_t most = std::min<int64_t>(rules.integer("max", INT64_MAX), int64_t{1} << 30);
+  // {max} bounds only the search: a given config must also serve an input that is smaller.
+  const int64_t most = int64_t{1} << 30;
   require(size >= least, cat("at least ", least));
   require(size <= most, cat("at most ", most));
   require(!rules.flag("power_of_two") || std::has_single_bit(static_cast<uint64_t>(size)),

@@ -38,7 +38,7 @@ TEST(BindConfig, RefusesBadBlockSizes) {
   };
   refuses({0, 4, 0}, "block_sizes[0] is 0, but the block size of 'rows' must be at least 1");
   refuses({4, 1, 4}, "at least 2");
-  refuses({4, 32, 4}, "at most 16");
+  refuses({4, int64_t{1} << 31, 4}, "at most 1073741824");
   refuses({4, 6, 4}, "a power of two");
   refuses({4, 4}, "'other' needs entry 2");
   refuses({4, 4, 8}, "their block sizes are 4 and 8");

@@ -30,7 +30,7 @@ def trace_loop(
     """`variables` are the host's, as they stand when the loop begins."""
     number = source.loops.index(loop)
     emitter = Emitter(f"{source.name}_{number}" if number else source.name, context)
-    walker = Walker(emitter, Scope.of_kernel(source.fn, variables, context))
+    walker = Walker(emitter, Scope(source.fn, context, variables))
     with _mode.activate(DeviceMode(emitter)), walker.at(loop):
         walker.run_grid(loop)
         return TracedLoop(emitter.finish(), emitter.arguments)

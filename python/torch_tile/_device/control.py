@@ -142,7 +142,7 @@ class Control:
         return end | {_RESULT: result}
 
     def _join(self, place: Place, a: Any, b: Any) -> Any:
-        """The structure that both have, with a _Pair for each number that differs; or Unreadable."""
+        """The structure of both, with a _Pair for each number that differs; or Unreadable."""
         if a is _ABSENT or b is _ABSENT:
             return self._undefined(place, "on one side of an `if`")
         if isinstance(a, Unreadable) or isinstance(b, Unreadable):

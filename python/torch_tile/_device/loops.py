@@ -1,4 +1,4 @@
-"""Turns the arguments of a loop into the tracer's ranges, and its pieces into the loop's targets."""
+"""Turns a loop's arguments into the tracer's ranges, and its pieces into the loop's targets."""
 
 from __future__ import annotations
 

@@ -30,12 +30,6 @@ class Scope:
     is_helper: bool = False
     variables: dict[str, Any] = field(default_factory=dict)
 
-    @classmethod
-    def of_kernel(
-        cls, function: Callable[..., Any], host: Mapping[str, Any], context: Context
-    ) -> Scope:
-        return cls(function, context, host)
-
     @property
     def file(self) -> str:
         return self.function.__code__.co_filename

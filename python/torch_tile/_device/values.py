@@ -69,16 +69,13 @@ class DeviceValue:
             return self is other or self._refuse()
         return False
 
-    def __hash__(self) -> NoReturn:
-        self._refuse()
-
     def _refuse(self, *_: object) -> NoReturn:
         raise exc.TypeInferenceError(
             "A constant is needed here, but this value is known only as the kernel runs. "
             "For the index of a loop, use hl.static_range."
         )
 
-    __bool__ = __index__ = __float__ = __iter__ = _refuse
+    __bool__ = __hash__ = __index__ = __float__ = __iter__ = _refuse
 
 
 class FixedSize(int):

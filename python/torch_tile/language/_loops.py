@@ -38,7 +38,7 @@ class Tile(Protocol):
         """How many pieces the loop has."""
 
 
-class constexpr(NamedTuple):  # noqa: N801
+class constexpr(NamedTuple):
     """Compiles the kernel once for each value: annotate a parameter, or wrap an argument."""
 
     value: object
@@ -52,9 +52,7 @@ class constexpr(NamedTuple):  # noqa: N801
         return bool(self.value)
 
 
-def tile(
-    begin_or_end: Any, end_or_none: Any = None, /, block_size: Any = None
-) -> Iterator[Any]:
+def tile(begin_or_end: Any, end_or_none: Any = None, /, block_size: Any = None) -> Iterator[Any]:
     """Cuts `[0, end)` or `[begin, end)` into tiles; sequences give a tuple of tiles.
 
     The outermost such loop runs in parallel, and those inside it in sequence. A `block_size` of
@@ -63,16 +61,12 @@ def tile(
     return forward("tile", begin_or_end, end_or_none, block_size)
 
 
-def grid(
-    begin_or_end: Any, end_or_none: Any = None, /, step: Any = None
-) -> Iterator[Any]:
+def grid(begin_or_end: Any, end_or_none: Any = None, /, step: Any = None) -> Iterator[Any]:
     """As `tile`, but yields each index as a scalar."""
     return forward("grid", begin_or_end, end_or_none, step)
 
 
-def static_range(
-    begin_or_end: int, end_or_none: int | None = None, /, step: int = 1
-) -> range:
+def static_range(begin_or_end: int, end_or_none: int | None = None, /, step: int = 1) -> range:
     """A range of constants, whose loop is unrolled."""
     return forward("static_range", begin_or_end, end_or_none, step)
 

@@ -14,7 +14,6 @@ from ..emitter import Emitter
 from ..values import DeviceValue, ir_dtype, python_type
 from .table import RULES, equals, rule
 
-
 _FILLS = {"zeros": 0, "empty": 0, "ones": 1}
 
 

@@ -10,8 +10,8 @@ import torch
 from ... import exc
 from ..emitter import Emitter
 from ..values import DeviceValue, ir_dtype, python_type
-from .table import as_ints, converted, equals, family, rule
 from .shapes import unsqueeze
+from .table import as_ints, converted, equals, family, rule
 
 
 def _reduce(

@@ -12,7 +12,6 @@ import torch
 from ..emitter import Emitter
 from ..values import DeviceValue
 
-
 _Rule = TypeVar("_Rule", bound=Callable[..., Any])
 
 RULES: dict[str, Callable[..., Any]] = {}

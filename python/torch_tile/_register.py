@@ -76,7 +76,7 @@ class _Operator:
         native = _C.implement_operator(
             namespace, name, f"{PRIVATE.ns}::{on_miss}", schema.kinds, kernel._runner.last_plan
         )
-        torch.library.register_fake(self.overload, functools.partial(self._fake), lib=self.library)
+        torch.library.register_fake(self.overload, self._fake, lib=self.library)
         kernel._reset_hooks.append(native.forget_plans)
         kernel._operators.append(self.overload)
 
@@ -88,16 +88,15 @@ class _Operator:
             return []
 
     def _serve(self, table: int, args: tuple[Any, ...]) -> list[torch.Tensor]:
-        tensors = {i: arg for i, arg in enumerate(args) if isinstance(arg, torch.Tensor)}
-        kept = {i: x for i, x in tensors.items() if i not in self.schema.mutated}
-        before = {i: x._version for i, x in kept.items() if not x.is_inference()}
-        result, plan = self.kernel._runner.call_for_operator(args)
-        written = [tensors[i] for i in self.schema.mutated if i in tensors]
-        for i, version in before.items():
-            if kept[i]._version != version and not any(map(_alias_test(kept[i]), written)):
+        args = self.schema.with_defaults(args)
+        result, written, plan = self.kernel._runner.call_for_operator(args)
+        declared = [args[i] for i in self.schema.mutated if args[i] is not None]
+        for tensor in written:
+            if not any(map(_alias_test(tensor), declared)):
+                name = self.kernel._names[[id(arg) for arg in args].index(id(tensor))]
                 raise exc.InvalidAPIUsage(
-                    f"{self.kernel.name} writes to `{self.kernel._names[i]}` in a way that "
-                    "register_op cannot see in its source. Store into it by name."
+                    f"{self.kernel.name} writes to `{name}` in a way that register_op cannot see "
+                    "in its source. Store into it by name."
                 )
         results = self._results(result, args)
         if plan is not None:
@@ -105,7 +104,7 @@ class _Operator:
         return results
 
     def _fake(self, *args: Any, **kwargs: Any) -> Any:
-        args = self.kernel.normalize_args(*args, **kwargs)
+        args = self.schema.with_defaults(self.kernel.normalize_args(*args, **kwargs))
         results = self._results(self.kernel._runner.run_for_shapes(args), args)
         return tuple(results) if len(results) > 1 else next(iter(results), None)
 

@@ -229,7 +229,7 @@ def test_what_a_host_helper_reads_is_guarded(monkeypatch, reasons):
     assert not reasons()
 
 
-@pytest.mark.parametrize("config", [None, tt.Config(block_sizes=[4])], ids=["default", "given"])
+@pytest.mark.parametrize("config", [None, tt.Config(block_sizes=[64])], ids=["default", "given"])
 @pytest.mark.parametrize("is_traced", [True, False])
 def test_host_code_sees_the_block_size_that_runs(device, config, is_traced):
     @tt.kernel(config=config, static_shapes=False)

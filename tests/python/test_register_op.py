@@ -68,7 +68,7 @@ def accumulate(total: Tensor, x: Tensor) -> None:
 def test_registering_gives_a_schema_and_compiles_nothing():
     kernel, op = register(affine)
     assert str(op._schema).partition("(")[2] == (
-        "Tensor x, Tensor? bias=None, float? gain=None, SymInt shift=0, float floor=-inf, *, "
+        "Tensor x, Tensor? bias=None, float? gain=None, SymInt shift=0, float? floor=None, *, "
         'bool negate=False, str rounding="none") -> Tensor'
     )
     assert str(register(accumulate)[1]._schema).endswith("(Tensor(a0!) total, Tensor x) -> ()")

@@ -46,6 +46,8 @@ class BlockSize(int):
 
 
 class HostMode(Mode):
+    can_run_again = False
+
     def __init__(
         self, config: Config, static_shapes: bool, chosen: dict[int, int] | None = None
     ) -> None:
@@ -70,10 +72,12 @@ class HostMode(Mode):
     def register_block_size(self, min_or_max: Any, max_or_none: Any) -> Any:
         low, high = (1, min_or_max) if max_or_none is None else (min_or_max, max_or_none)
         low = next_power_of_2(operator.index(low))
-        axis = BlockAxis(self.slots.next_block(), low, max(low, self._bound(high)))
-        size = BlockSize(max(low, self._block_sizes.get(axis.slot, _PROVISIONAL_BLOCK_SIZE)))
-        size.axis = axis
-        self.slots.registered[axis.slot] = int(size)
+        slot = self.slots.next_block()
+        size = BlockSize(max(low, self._block_sizes.get(slot, _PROVISIONAL_BLOCK_SIZE)))
+        # The maximum bounds only what the compiler picks.
+        is_final = slot in self._block_sizes or not self.can_run_again
+        size.axis = BlockAxis(slot, low, max(self._bound(high), int(size) if is_final else low))
+        self.slots.registered[slot] = int(size)
         return size
 
     def _bound(self, size: Any) -> int:

@@ -200,7 +200,8 @@ class _Walk:
         callee = self._resolve(node.func)
         operands = self._items(node.args)
         keywords = {each.arg: self._value(each.value) for each in node.keywords}
-        everything = _Value(_merge([operands, *keywords.values()]).roots)
+        bound = self._value(node.func) if isinstance(node.func, ast.Call) else _Value()
+        everything = _Value(_merge([bound, operands, *keywords.values()]).roots)
         self._write(keywords.get("out", _Value()))
         name = getattr(callee, "__name__", getattr(node.func, "attr", ""))
         first = operands.items[0] if operands.items else everything

@@ -79,13 +79,19 @@ class Runner:
                 return result
         return self._call_slowly(args, key, leaves)[0]
 
-    def call_for_operator(self, args: tuple[Any, ...]) -> tuple[Any, _C.Plan | None]:
-        """Also gives the plan that ran, if C++ may replay it without Python."""
-        result, cache, outcome = self._call_slowly(args, *self._split(args))
-        if cache is None or outcome is None or self._kernel._key is not None:
-            return result, None
-        is_closed = not cache.captured and not cache.guards.reads_torch_state
-        return result, outcome.plan if outcome.is_whole and is_closed else None
+    def call_for_operator(
+        self, args: tuple[Any, ...]
+    ) -> tuple[Any, list[torch.Tensor], _C.Plan | None]:
+        """Also gives the arguments written, and the plan if C++ may replay it without Python."""
+        key, leaves = self._split(args)
+        tensors, versions = list(filter(torch.is_tensor, leaves)), _versions(args)
+        result, cache, outcome = self._call_slowly(args, key, leaves)
+        written = [x for x, old, new in zip(tensors, versions, _versions(args)) if old != new]
+        if cache is None or outcome is None or cache.captured:
+            return result, written, None
+        written += [leaves[i] for i in outcome.written]  # An inference tensor has no version.
+        needs_python = cache.guards.reads_torch_state or self._kernel._key is not None
+        return result, written, outcome.plan if outcome.is_whole and not needs_python else None
 
     def prepare(self, args: tuple[Any, ...]) -> None:
         """Compiles for these arguments, and runs nothing."""

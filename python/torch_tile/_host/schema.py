@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import json
+import math
 import types
 import typing
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -31,16 +32,28 @@ class Schema(NamedTuple):
     kinds: list[tuple[_C.ParameterKind, bool]]  # And whether each is optional.
     mutated: list[int]
     result_count: int
+    unspellable: dict[int, float]  # Defaults such as infinity, for which the schema has None.
+
+    def with_defaults(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        """As constants, since C++ has passed no number for them."""
+        return tuple(
+            constexpr(self.unspellable[i]) if arg is None and i in self.unspellable else arg
+            for i, arg in enumerate(args)
+        )
 
 
 def infer_schema(kernel: Kernel, mutated_names: set[str]) -> Schema:
     hints = _annotations(kernel)
     declared, plain, kinds, mutated = [], [], [], []
+    unspellable = {}
     for index, parameter in enumerate(kernel.signature.parameters.values()):
         base, is_optional = _parameter_type(kernel, parameter, hints.get(parameter.name))
         spelling, kind = _TYPES[base]
         if index in kernel._constants and kind == _C.ParameterKind.Number:
             spelling, kind = base.__name__, _C.ParameterKind.Constant
+        default = parameter.default
+        if isinstance(default, float) and not math.isfinite(default) and not is_optional:
+            unspellable[index], default, is_optional = default, None, True
         mark = "?" * is_optional
         kinds.append((kind, is_optional))
         plain.append(f"{spelling}{mark} a{index}")
@@ -49,10 +62,12 @@ def infer_schema(kernel: Kernel, mutated_names: set[str]) -> Schema:
             spelling += f"(a{index}!)"
         if index == kernel._positional_count:
             declared.append("*")
-        declared.append(f"{spelling}{mark} {parameter.name}{_default(parameter.default, base)}")
+        declared.append(f"{spelling}{mark} {parameter.name}{_default(default, base)}")
     count = _result_count(kernel, hints)
     results = "Tensor" if count == 1 else f"({', '.join(['Tensor'] * count)})"
-    return Schema(f"({', '.join(declared)}) -> {results}", plain, kinds, mutated, count)
+    return Schema(
+        f"({', '.join(declared)}) -> {results}", plain, kinds, mutated, count, unspellable
+    )
 
 
 def _annotations(kernel: Kernel) -> dict[str, Any]:

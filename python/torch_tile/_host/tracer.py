@@ -127,6 +127,8 @@ class Attempt:
 
 
 class _TracingMode(HostMode):
+    can_run_again = True
+
     def __init__(self, attempt: Attempt, chosen: dict[int, int]) -> None:
         super().__init__(attempt.job.config, attempt.settings.static_shapes, chosen)
         self.slots = attempt.slots

@@ -1,5 +1,6 @@
 // Configs, targets and the backends. Compiling and running release the GIL.
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
@@ -37,8 +38,9 @@ Target cuda_target(int ordinal) {
   return target;
 }
 
-// Each argument is a number or an address.
-void launch(const ExecutableHandle& executable, const Function& function, const nb::list& values) {
+// Each argument is a number or an address. `storages` are the tensors' (address, bytes).
+void launch(const ExecutableHandle& executable, const Function& function, const nb::list& values,
+            const std::vector<std::pair<uintptr_t, size_t>>& storages) {
   const std::vector<Op*> params = function.params();
   if (params.size() != values.size()) {
     throw UserError("InvalidAPIUsage", cat(function.name, " takes ", params.size(), " arguments"));
@@ -50,8 +52,10 @@ void launch(const ExecutableHandle& executable, const Function& function, const 
                             ? Scalar::of_float(nb::cast<double>(values[i]))
                             : Scalar::of_int(nb::cast<int64_t>(values[i])));
   }
+  std::vector<MemoryRange> tensors;
+  for (const auto& [start, bytes] : storages) tensors.push_back({start, bytes});
   const nb::gil_scoped_release no_gil;
-  executable.shared->launch(arguments);
+  executable.shared->launch_within(arguments, tensors);
 }
 
 void bind_configs(nb::module_& module) {

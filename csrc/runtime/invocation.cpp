@@ -20,6 +20,14 @@ Result property(AOTITorchError (*getter)(AtenTensorHandle, Result*), AtenTensorH
   return result;
 }
 
+MemoryRange storage_of(AtenTensorHandle tensor) {
+  const auto address = static_cast<uintptr_t>(address_of(tensor));
+  if (address == 0) return {};
+  const size_t element = aoti_torch_dtype_element_size(property(aoti_torch_get_dtype, tensor));
+  return {address - property(aoti_torch_get_storage_offset, tensor) * element,
+          static_cast<size_t>(property(aoti_torch_get_storage_size, tensor))};
+}
+
 bool all_hold(const std::vector<Plan::Guard>& guards, std::span<const Scalar> values) {
   return std::ranges::all_of(
       guards, [&](const Plan::Guard& guard) { return values[guard.index] == guard.value; });
@@ -120,7 +128,11 @@ void Invocation::run(const Plan::Launch& step) {
   for (const auto [slot, buffer] : step.arguments) {
     arguments.push_back({slots_[slot].bits + (buffer < 0 ? 0 : buffers_[buffer].address)});
   }
-  step.executable->launch(arguments);
+  if (!step.executable->checks_bounds()) return step.executable->launch(arguments);
+  std::pmr::vector<MemoryRange> tensors(&memory_);
+  tensors.reserve(buffers_.size());
+  for (const Buffer& buffer : buffers_) tensors.push_back(storage_of(buffer.tensor));
+  step.executable->launch_within(arguments, tensors);
 }
 
 std::pmr::vector<int64_t> Invocation::values_of(const std::vector<Plan::Slot>& slots) {

@@ -29,12 +29,12 @@ std::string with_entries(const GpuKernel& kernel) {
     add(param.kind == TypeKind::Pointer ? sizeof(void*) : bytes_of(param.dtype));
   }
   for (size_t i = 0; i < kernel.tensor_maps.size(); ++i) add(sizeof(sim::TensorMap));
-  return cat(
-      kernel.source, "\nstatic_assert(simulator_thread_bound >= ", kernel.threads,
-      ", \"the launch has more threads than KERNEL allows\");\n",
-      "ENTRY simulator_bind(const simulator::Machine* table) { simulator::machine = *table; }\n",
-      "ENTRY simulator_run(const void* const* at) { ", kernel.name, "(", join(arguments, ", "),
-      "); }\n");
+  return cat(kernel.source, "\nstatic_assert(simulator_thread_bound >= ", kernel.threads,
+             ", \"the launch has more threads than KERNEL allows\");\n",
+             "SIMULATOR_ENTRY simulator_bind(const simulator::Machine* table) { simulator::machine "
+             "= *table; }\n",
+             "SIMULATOR_ENTRY simulator_run(const void* const* at) { ", kernel.name, "(",
+             join(arguments, ", "), "); }\n");
 }
 
 uint64_t seed_from_environment() {

@@ -47,4 +47,6 @@ def run_ir(
     chosen.check_device()
     (completed,) = complete_configs([function], config or Config(), {}, chosen.target)
     executable = Binaries().get(function, completed, chosen, settings)
-    executable.launch(function, [x.data_ptr() if torch.is_tensor(x) else x for x in arguments])
+    values = [x.data_ptr() if torch.is_tensor(x) else x for x in arguments]
+    storages = [x.untyped_storage() for x in arguments if torch.is_tensor(x)]
+    executable.launch(function, values, [(each.data_ptr(), each.nbytes()) for each in storages])

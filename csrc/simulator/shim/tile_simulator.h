@@ -13,8 +13,8 @@
 #define NO_UNROLL
 
 // Code whose own accesses do not go through the hooks below.
-#define UNWATCHED __attribute__((no_sanitize("thread")))
-#define ENTRY extern "C" UNWATCHED __attribute__((visibility("default"))) void
+#define SIMULATOR_UNWATCHED __attribute__((no_sanitize("thread")))
+#define SIMULATOR_ENTRY extern "C" SIMULATOR_UNWATCHED __attribute__((visibility("default"))) void
 
 // The linker's bounds of this library, which holds the kernel's constants.
 extern "C" __attribute__((visibility("hidden"))) char __ehdr_start, _end;
@@ -29,13 +29,13 @@ template <int Bytes>
 struct Argument {
   const void* value;
   template <class T>
-  UNWATCHED operator T() const {
+  SIMULATOR_UNWATCHED operator T() const {
     static_assert(sizeof(T) == Bytes, "a parameter of the source differs from the GpuKernel's");
     return *static_cast<const T*>(value);
   }
 };
 
-UNWATCHED static void watch(const void* at, Word bytes, Word alignment, bool is_write) {
+SIMULATOR_UNWATCHED static void watch(const void* at, Word bytes, Word alignment, bool is_write) {
   const Word address = Word(at);
   if (address - machine.stacks < machine.stacks_bytes) return;
   if (address >= Word(&__ehdr_start) && address < Word(&_end)) return;
@@ -43,7 +43,7 @@ UNWATCHED static void watch(const void* at, Word bytes, Word alignment, bool is_
 }
 
 template <int Bytes>
-UNWATCHED static void move(Space space, void* to, const void* from, bool is_write) {
+SIMULATOR_UNWATCHED static void move(Space space, void* to, const void* from, bool is_write) {
   static_assert(Bytes <= 16 && (Bytes & (Bytes - 1)) == 0);
   machine.access(space, is_write ? to : from, Bytes, Bytes, is_write);
   __builtin_memcpy(to, from, Bytes);
@@ -53,7 +53,7 @@ UNWATCHED static void move(Space space, void* to, const void* from, bool is_writ
 
 // The kernel is compiled with -fsanitize=thread but not linked to that sanitizer, so the compiler
 // calls these before each access through a plain pointer.
-#define HOOK extern "C" UNWATCHED void
+#define HOOK extern "C" SIMULATOR_UNWATCHED void
 #define HOOKS(n)                                                                 \
   HOOK __tsan_read##n(void* at) { simulator::watch(at, n, n, false); }           \
   HOOK __tsan_write##n(void* at) { simulator::watch(at, n, n, true); }           \
@@ -88,6 +88,8 @@ HOOK __tsan_memcpy(void* to, const void* from, unsigned long bytes) {
 #else
 HOOK __tsan_func_exit(void*) {}
 #endif
+#undef HOOKS
+#undef HOOK
 
 // CUDA's built-in functions.
 #define memcpy __builtin_memcpy
@@ -108,6 +110,8 @@ MATH_2(fmin) MATH_2(fmax) MATH_2(nextafter)
 extern "C" float fmaf(float, float, float);
 // clang-format on
 extern "C" double fma(double, double, double);
+#undef MATH_1
+#undef MATH_2
 DEVICE float rsqrtf(float x) { return 1 / sqrtf(x); }
 DEVICE double rsqrt(double x) { return 1 / sqrt(x); }
 

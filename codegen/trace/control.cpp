@@ -127,7 +127,9 @@ Form common_form(const Tracer& tracer, Operand a, Operand b) {
   if (absorbs(a, b)) return Form::of(a);
   if (absorbs(b, a)) return Form::of(b);
   const auto same = [&](Dim x, Dim y) { return lines_up(tracer, x, y); };
-  if (a.dtype() == b.dtype() && std::ranges::equal(a.shape(), b.shape(), same)) return Form::of(a);
+  if (a.dtype() == b.dtype() && std::ranges::equal(a.shape(), b.shape(), same)) {
+    return {Type::tile(a.dtype(), broadcast_shapes(tracer, a.shape(), b.shape()))};
+  }
   throw UserError("ControlFlowTensorMismatch", cat("is ", describe(tracer, a), " on one path and ",
                                                    describe(tracer, b), " on another"));
 }

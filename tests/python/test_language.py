@@ -121,6 +121,20 @@ def test_loops_carry_numbers_tuples_and_list_items(device):
     assert_exact(moments(x), torch.stack([x.sum(1), (x * x).sum(1), x.amin(1), x.amax(1)], 1))
 
 
+def test_an_accumulator_of_constant_size_takes_the_mask_of_its_tile(device):
+    @kernel()
+    def totals(x, out):
+        for t in hl.tile(x.size(0), block_size=4):
+            acc = hl.zeros([4])
+            for k in range(3):
+                acc += x[t, k] + 1
+            out[t.id] = acc.sum()
+
+    x, out = whole(device, 7, 3), torch.zeros(2, device=device)
+    totals(x, out)
+    assert_exact(out, torch.stack([(piece + 1).sum() for piece in x.split(4)]))
+
+
 def test_a_name_may_be_reused_with_another_shape(device):
     @kernel(4, 2, 4)
     def reuse(x):

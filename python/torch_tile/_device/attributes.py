@@ -48,8 +48,8 @@ _OF_TENSOR: dict[str, Callable[[Emitter, Any], Any]] = {
     "itemsize": lambda emit, value: value.dtype.itemsize,
     "device": lambda emit, value: emit.context.device,
     "shape": torch_ops.shape_of,
-    "T": torch_ops.reverse_dims,
-    "mT": lambda emit, value: torch_ops.transpose(emit, value, -2, -1),
+    "T": torch_ops.RULES["t"],
+    "mT": functools.partial(torch_ops.RULES["transpose"], dim0=-2, dim1=-1),
 }
 
 

@@ -7,7 +7,7 @@ import dataclasses
 import functools
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from .expressions import Evaluator
 
 _MAX_CALL_DEPTH = 32
+_SYNONYMS = {"axis": "dim", "keepdims": "keepdim", "batch1": "mat1", "batch2": "mat2"}
 _MUTATORS = ("append", "extend", "insert", "pop", "clear", "reverse", "update", "setdefault")
 _READERS = ("get", "keys", "values", "items", "copy")
 _PURE = (torch.finfo, torch.iinfo, torch.promote_types, torch.can_cast, torch.device, str)
@@ -50,7 +51,7 @@ def call(walker: Evaluator, function: Any, args: list[Any], kwargs: dict[str, An
         if function is getattr(torch.Tensor, name, None) and args:
             return _call_method(walker, Method(args[0], name), args[1:], kwargs)
         return _call_rule(walker, name, torch_ops.RULES[name], args, kwargs)
-    if type(function).__hash__ and function in python_ops.FUNCTIONS:
+    if isinstance(function, Hashable) and function in python_ops.FUNCTIONS:
         rule = python_ops.FUNCTIONS[function]
         return walker.control.own(_call_rule(walker, function.__name__, rule, args, kwargs))
     return _call_other(walker, function, args, kwargs)
@@ -102,9 +103,7 @@ def _bind(
 def _call_rule(
     walker: Evaluator, name: str, rule: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]
 ) -> Any:
-    # PyTorch takes NumPy's words too.
-    synonyms = {"axis": "dim", "keepdims": "keepdim"}
-    kwargs = {synonyms.get(key, key): value for key, value in kwargs.items()}
+    kwargs = {_SYNONYMS.get(key, key): value for key, value in kwargs.items()}
     _bind(name, rule, [walker.emit, *args], kwargs)
     return rule(walker.emit, *args, **kwargs)
 

@@ -161,7 +161,7 @@ class Control:
         if _is_container(a) and type(a) is type(b) and _keys(a) == _keys(b):
             return _rebuild(a, [self._pair_up(a[key], b[key]) for key in _keys(a)])
         raise exc.ControlFlowTensorMismatch(
-            f"is {describe(a)} on one path and a different one on another, and only numbers and "
+            f"is {describe(a)} on one path and {describe(b)} on another, and only numbers and "
             "tensors can differ at run time"
         )
 

@@ -14,9 +14,7 @@ Shape = Sequence[object]
 Device = torch.device | str | None
 
 
-def zeros(
-    shape: Shape, dtype: torch.dtype = torch.float32, device: Device = None
-) -> Tensor:
+def zeros(shape: Shape, dtype: torch.dtype = torch.float32, device: Device = None) -> Tensor:
     """Zeros. Each entry of the shape is a tile, a block size or a constant."""
     return forward("zeros", shape, dtype, device)
 
@@ -28,16 +26,14 @@ def full(
     return forward("full", shape, value, dtype, device)
 
 
-def arange(
-    *args: Any, dtype: torch.dtype | None = None, device: Device = None
-) -> Tensor:
+def arange(*args: Any, dtype: torch.dtype | None = None, device: Device = None) -> Tensor:
     """`torch.arange`, in the index dtype. Its length is a constant or a block size."""
     return forward("arange", args, dtype, device)
 
 
 def subscript(tensor: Tensor, index: Sequence[object]) -> Tensor:
     """`tensor[index]` for a device value, where the index holds only `None` and `:`."""
-    return tensor[tuple(index)]  # type: ignore[arg-type]
+    return tensor[tuple(index)]  # type: ignore[index]
 
 
 def dot(
@@ -88,9 +84,7 @@ def join(tensor0: Tensor, tensor1: Tensor) -> Tensor:
     return forward("join", tensor0, tensor1)
 
 
-def rand(
-    shape: Shape, seed: Any, device: Device = None, offsets: Tensor | None = None
-) -> Tensor:
+def rand(shape: Shape, seed: Any, device: Device = None, offsets: Tensor | None = None) -> Tensor:
     """Uniform float32 in [0, 1), which does not depend on block sizes."""
     return forward("rand", shape, seed, device, offsets)
 

@@ -7,7 +7,7 @@ they mean to the tracer.
 from .factories import arange, filled
 from .pointwise import where
 from .reductions import matmul
-from .shapes import reverse_dims, shape_of, transpose
+from .shapes import shape_of
 from .table import RULES, name_of
 
 __all__ = [
@@ -16,8 +16,6 @@ __all__ = [
     "filled",
     "matmul",
     "name_of",
-    "reverse_dims",
     "shape_of",
-    "transpose",
     "where",
 ]

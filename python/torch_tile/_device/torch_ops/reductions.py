@@ -82,10 +82,15 @@ family(_softmax, "softmax log_softmax")
 # ---- Matrix products ----
 
 
-@rule("matmul", "mm", "bmm", "mv", "dot")
+@rule("matmul", "mv", "dot")
 def matmul(emit: Emitter, input: Any, other: Any, out_dtype: Any = None) -> DeviceValue:
     dtype = None if out_dtype is None else ir_dtype(out_dtype)
     return DeviceValue(emit.tracer.matmul(emit.operand(input), emit.operand(other), dtype))
+
+
+@rule("mm", "bmm")
+def _mm(emit: Emitter, input: Any, mat2: Any, out_dtype: Any = None) -> DeviceValue:
+    return matmul(emit, input, mat2, out_dtype)
 
 
 @rule("addmm", "baddbmm")

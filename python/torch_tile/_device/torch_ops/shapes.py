@@ -46,7 +46,7 @@ def permute(emit: Emitter, input: Any, *order: Any, dims: Any = None) -> DeviceV
 
 
 @rule("transpose", "swapaxes", "swapdims")
-def transpose(emit: Emitter, input: Any, dim0: Any, dim1: Any) -> DeviceValue:
+def _transpose(emit: Emitter, input: Any, dim0: Any, dim1: Any) -> DeviceValue:
     order = list(range(emit.value(input).ndim))
     if not all(-len(order) <= dim < len(order) for dim in as_ints((dim0, dim1))):
         raise exc.RankMismatch(f"Cannot swap dimensions {dim0} and {dim1} of {len(order)}.")
@@ -55,7 +55,7 @@ def transpose(emit: Emitter, input: Any, dim0: Any, dim1: Any) -> DeviceValue:
 
 
 @rule("t")
-def reverse_dims(emit: Emitter, input: Any) -> DeviceValue:
+def _reverse_dims(emit: Emitter, input: Any) -> DeviceValue:
     return permute(emit, input, list(range(emit.value(input).ndim))[::-1])
 
 

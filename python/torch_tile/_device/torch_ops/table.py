@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import torch
 
+from ... import exc
 from ..emitter import Emitter
 from ..values import DeviceValue
 
@@ -56,3 +57,10 @@ def converted(emit: Emitter, value: Any, dtype: Any) -> DeviceValue:
 
 def equals(value: Any, number: int) -> bool:
     return isinstance(value, int | float) and value == number
+
+
+def _not_compiled(name: str, *arguments: Any, **keywords: Any) -> None:
+    raise exc.BackendUnsupported(f"{name} cannot be compiled; it runs in ref-eager mode.")
+
+
+family(_not_compiled, "cumsum cumprod sort topk gather pad cat stack split chunk rand_like")

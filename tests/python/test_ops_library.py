@@ -131,3 +131,17 @@ def test_new_batch_sizes_and_lengths_do_not_compile_again(device, name):
         got = getattr(ops, name)(*args)
         assert compilations(kernel) == before, (batch, length)
         torch.testing.assert_close(got, kernel.bind(args).run_ref(*args), rtol=2e-2, atol=2e-2)
+
+
+@each_operator
+@pytest.mark.modes("cpu", "cuda")
+def test_a_warm_call_runs_no_python_of_ours(device, name):
+    op, args = getattr(ops, name), arguments(name, device)
+    op(*args)
+    files = []
+    sys.setprofile(lambda frame, event, arg: files.append(frame.f_code.co_filename))
+    try:
+        op(*args)
+    finally:
+        sys.setprofile(None)
+    assert not [file for file in files if "torch_tile" in file]

@@ -52,8 +52,8 @@ def call(walker: Evaluator, function: Any, args: list[Any], kwargs: dict[str, An
             return _call_method(walker, Method(args[0], name), args[1:], kwargs)
         return _call_rule(walker, name, torch_ops.RULES[name], args, kwargs)
     if isinstance(function, Hashable) and function in python_ops.FUNCTIONS:
-        rule = python_ops.FUNCTIONS[function]
-        return walker.control.own(_call_rule(walker, function.__name__, rule, args, kwargs))
+        name, rule = getattr(function, "__name__", ""), python_ops.FUNCTIONS[function]
+        return walker.control.own(_call_rule(walker, name, rule, args, kwargs))
     return _call_other(walker, function, args, kwargs)
 
 

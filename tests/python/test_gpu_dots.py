@@ -1,0 +1,156 @@
+"""Users' own dots on each path through the GPU schedule."""
+
+import pytest
+import torch
+
+import torch_tile as tt
+import torch_tile.language as hl
+
+pytestmark = pytest.mark.modes("sim", "cuda")
+
+
+def whole(*shape, device, seed=0, dtype=torch.float16):
+    """Small whole numbers, whose sums and products are exact in any order."""
+    generator = torch.Generator().manual_seed(seed)
+    return torch.randint(-2, 3, shape, generator=generator).to(device, dtype)
+
+
+def assert_exact(got, want):
+    torch.testing.assert_close(got, want.to(got.dtype), rtol=0, atol=0)
+
+
+def product(a, b):
+    out = torch.empty([a.size(0), b.size(1)], dtype=a.dtype, device=a.device)
+    for rows, columns in hl.tile(out.shape):
+        acc = hl.zeros([rows, columns])
+        for inner in hl.tile(a.size(1)):
+            acc = hl.dot(a[rows, inner], b[inner, columns], acc=acc)
+        out[rows, columns] = acc
+    return out
+
+
+CONFIGS = {
+    "wide": {"block_sizes": [128, 256, 64]},
+    "three groups": {"block_sizes": [192, 96, 32]},
+    "two bands": {"block_sizes": [128, 48, 128], "num_warps": 4},
+    "176 columns": {"block_sizes": [64, 176, 16]},
+    "one stage": {"block_sizes": [128, 64, 64], "num_stages": 1},
+    "padded": {"block_sizes": [16, 24, 40]},
+    "flat grid": {"block_sizes": [64, 64, 64], "pid_type": "flat", "l2_groupings": [3]},
+}
+
+
+@pytest.mark.matrix
+@pytest.mark.parametrize("config", CONFIGS)
+@pytest.mark.parametrize("transposed", ["", "a", "b", "ab"])
+def test_product(device, config, transposed):
+    a, b = whole(264, 200, device=device), whole(200, 280, device=device, seed=1)
+    a = a.T.contiguous().T if "a" in transposed else a
+    b = b.T.contiguous().T if "b" in transposed else b
+    kernel = tt.kernel(product, config=tt.Config(**CONFIGS[config]))
+    assert_exact(kernel(a, b), a.float() @ b.float())
+
+
+def test_a_loop_that_ends_inside_the_tensor_reads_no_further(device):
+    @tt.kernel(config=tt.Config(block_sizes=[64, 64, 64]))
+    def leading_product(a, b, depth: int):
+        out = torch.empty([a.size(0), b.size(1)], dtype=torch.float32, device=a.device)
+        for rows, columns in hl.tile(out.shape):
+            acc = hl.zeros([rows, columns])
+            for inner in hl.tile(depth):
+                acc = hl.dot(a[rows, inner], b[inner, columns], acc=acc)
+            out[rows, columns] = acc
+        return out
+
+    for depth in (0, 70, 128):
+        a, b = whole(200, 192, device=device), whole(192, 136, device=device, seed=1)
+        a[:, depth:] = b[depth:] = float("nan")
+        assert_exact(leading_product(a, b, depth), a[:, :depth].float() @ b[:depth].float())
+
+
+def test_two_accumulators_share_one_operand(device):
+    @tt.kernel
+    def gated(x, gate, up):
+        out = torch.empty([x.size(0), gate.size(0)], dtype=torch.float32, device=x.device)
+        for rows, columns in hl.tile(out.shape):
+            gates, ups = hl.zeros([rows, columns]), hl.zeros([rows, columns])
+            for inner in hl.tile(x.size(1)):
+                left = x[rows, inner]
+                gates = hl.dot(left, gate[columns, inner].T, acc=gates)
+                ups = hl.dot(left, up[columns, inner].T, acc=ups)
+            out[rows, columns] = torch.relu(gates) * ups
+        return out
+
+    x, gate, up = (whole(n, 328, device=device, seed=n) for n in (150, 200, 201))
+    want = torch.relu(x.float() @ gate.float().T) * (x.float() @ up[:200].float().T)
+    assert_exact(gated(x, gate, up[:200]), want)
+
+
+def test_computed_operands(device):
+    @tt.kernel
+    def shifted(a, b):
+        out = torch.empty([a.size(0), b.size(1)], dtype=a.dtype, device=a.device)
+        for rows, columns in hl.tile(out.shape):
+            acc = hl.zeros([rows, columns])
+            for inner in hl.tile(a.size(1)):
+                acc = hl.dot(a[rows, inner] + 1.0, b[inner, columns] - 1.0, acc=acc)
+            out[rows, columns] = acc
+        return out
+
+    a, b = whole(130, 200, device=device), whole(200, 72, device=device, seed=1)
+    assert_exact(shifted(a, b), (a.float() + 1) @ (b.float() - 1))
+
+
+@pytest.mark.parametrize("lag", [True, False])
+def test_chained_dots(device, lag):
+    @tt.kernel(config=tt.Config(block_sizes=[128, 48], lag=lag))
+    def two_layers(x, first, second):
+        out = torch.empty([x.size(0), second.size(1)], dtype=torch.float32, device=x.device)
+        for rows in hl.tile(x.size(0)):
+            inputs = x[rows, :]
+            acc = hl.zeros([rows, second.size(1)])
+            for hidden in hl.tile(first.size(1)):
+                active = torch.relu(hl.dot(inputs, first[:, hidden]) + 1.0)
+                acc = hl.dot(active.to(x.dtype), second[hidden, :], acc=acc)
+            out[rows, :] = acc
+        return out
+
+    x, first = whole(520, 96, device=device), whole(96, 200, device=device, seed=1)
+    second = whole(200, 80, device=device, seed=2)
+    want = torch.relu(x.float() @ first.float() + 1) @ second.float()
+    assert_exact(two_layers(x, first, second), want)
+
+
+def test_the_five_dots_of_attention_backward(device):
+    @tt.kernel(config=tt.Config(block_sizes=[64, 64]))
+    def gradients(q, k, v, d_out):
+        dq = torch.zeros(q.shape, dtype=torch.float32, device=q.device)
+        dk, dv = (torch.empty(k.shape, dtype=torch.float32, device=q.device) for _ in range(2))
+        for keys in hl.tile(k.size(0)):
+            key, value = k[keys, :], v[keys, :]
+            key_sum, value_sum = hl.zeros([keys, k.size(1)]), hl.zeros([keys, k.size(1)])
+            for queries in hl.tile(q.size(0)):
+                query, grad = q[queries, :], d_out[queries, :]
+                weights = torch.where(hl.dot(key, query.T) > 0, 1.0, 0.0)
+                value_sum = hl.dot(weights.to(q.dtype), grad, acc=value_sum)
+                d_scores = (weights * hl.dot(value, grad.T)).to(q.dtype)
+                key_sum = hl.dot(d_scores, query, acc=key_sum)
+                hl.atomic_add(dq, [queries, slice(None)], hl.dot(d_scores.T, key))
+            dk[keys, :] = key_sum
+            dv[keys, :] = value_sum
+        return dq, dk, dv
+
+    inputs = [whole(n, 96, device=device, seed=i) for i, n in enumerate((150, 200, 200, 150))]
+    q, k, v, d_out = (x.float() for x in inputs)
+    weights = (k @ q.T > 0).float()
+    d_scores = weights * (v @ d_out.T)
+    for got, want in zip(gradients(*inputs), (d_scores.T @ k, d_scores @ q, weights @ d_out), strict=True):
+        assert_exact(got, want)
+
+
+def test_a_config_that_cannot_fit_is_refused(device):
+    a = whole(512, 512, device=device)
+    kernel = tt.kernel(product, config=tt.Config(block_sizes=[128, 256, 512]))
+    message = r"needs 4\d{5} bytes of shared memory.* has 232448 bytes. Lower the block_sizes"
+    with pytest.raises(tt.exc.InvalidConfig, match=message):
+        kernel(a, a)

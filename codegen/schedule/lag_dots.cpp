@@ -13,8 +13,8 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "codegen/analysis/dependence.h"
 #include "codegen/ir/rewrite.h"
-#include "codegen/schedule/dependence.h"
 #include "codegen/schedule/schedule.h"
 
 namespace tile {
@@ -59,7 +59,8 @@ class Lagger {
 
   bool find_late_ops() {
     std::vector<Op*> mmas;
-    std::ranges::copy_if(ops_, std::back_inserter(mmas), [](Op* op) { return op->is(OpKind::Mma); });
+    std::ranges::copy_if(ops_, std::back_inserter(mmas),
+                         [](Op* op) { return op->is(OpKind::Mma); });
     std::vector<const Op*> leading;
     for (const Op* mma : mmas) {
       if (std::ranges::any_of(mmas, [&](const Op* other) { return feeds(mma, other); })) {
@@ -110,8 +111,9 @@ class Lagger {
     return true;
   }
 
-  // The state between iterations is the carried values, and then the crossing ones. Copies the early
-  // part of iteration `index`, unless that is null, and the late part of the one before, if asked.
+  // The state between iterations is the carried values, and then the crossing ones. Copies the
+  // early part of iteration `index`, unless that is null, and the late part of the one before, if
+  // asked.
   Values build_step(Builder& builder, Value* index, bool with_late, const Values& state) const {
     const size_t carried = loop_.carried_count();
     ValueMap early;
@@ -143,12 +145,12 @@ class Lagger {
 
   Values build_pipeline(Builder& builder, const Values& initial) const {
     const Values first = build_step(builder, loop_.begin(), false, initial);
-    const Op* steady = builder.loop(builder.add(loop_.begin(), loop_.step()), loop_.end(),
-                                    loop_.step(), first,
-                                    [&](Builder& inside, Value* index, const Values& state) {
-                                      index->name = loop_.index()->name;
-                                      return build_step(inside, index, true, state);
-                                    });
+    const Op* steady =
+        builder.loop(builder.add(loop_.begin(), loop_.step()), loop_.end(), loop_.step(), first,
+                     [&](Builder& inside, Value* index, const Values& state) {
+                       index->name = loop_.index()->name;
+                       return build_step(inside, index, true, state);
+                     });
     return build_step(builder, nullptr, true, steady->result_values());
   }
 

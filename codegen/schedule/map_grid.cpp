@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "codegen/analysis/dependence.h"
 #include "codegen/ir/rewrite.h"
-#include "codegen/schedule/dependence.h"
 #include "codegen/schedule/schedule.h"
 
 namespace tile {
@@ -55,8 +55,8 @@ class GridMapper {
  private:
   Value* index(int64_t dim) const { return grid_->body().argument(dim); }
 
-  // Where a loop's length changes along the fastest dimension, as under a causal mask, a block takes
-  // a program together with its mirror image, so that every pair costs the same.
+  // Where a loop's length changes along the fastest dimension, as under a causal mask, a block
+  // takes a program together with its mirror image, so that every pair costs the same.
   void pair_uneven_programs() {
     if (order_.empty()) return;
     const auto is_uneven = [&](Op* op) {
@@ -94,8 +94,8 @@ class GridMapper {
       // Walk bands of rows column by column, so that the blocks that run together form a square.
       Value* columns = counts_[order_[0]];
       Value* rows = counts_[order_[1]];
-      Value* band = order_.size() == 2 ? program
-                                       : next_digit(builder, program, builder.mul(rows, columns));
+      Value* band =
+          order_.size() == 2 ? program : next_digit(builder, program, builder.mul(rows, columns));
       Value* within = next_digit(builder, band, builder.mul(columns, grouping_));
       Value* first = builder.mul(band, grouping_);
       Value* height = builder.min(builder.sub(rows, first), builder.integer(grouping_));
@@ -105,7 +105,8 @@ class GridMapper {
     }
     for (; done < order_.size(); ++done) {
       const int64_t dim = order_[done];
-      indices[dim] = done + 1 == order_.size() ? program : next_digit(builder, program, counts_[dim]);
+      indices[dim] =
+          done + 1 == order_.size() ? program : next_digit(builder, program, counts_[dim]);
     }
     return indices;
   }

@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <deque>
 
+#include "codegen/analysis/dependence.h"
 #include "codegen/ir/rewrite.h"
-#include "codegen/schedule/dependence.h"
 #include "codegen/schedule/schedule.h"
 #include "codegen/schedule/shared_tile.h"
 
@@ -71,7 +71,8 @@ std::vector<size_t> accumulating_slots(Op* op, const Uses& uses) {
 void overlap_iterations(ForOp loop, const std::vector<size_t>& slots) {
   const Block& body = loop.op->body();
   const auto release_all = [&](Builder& builder) {
-    for (const Op* take : find_all(body, OpKind::Take)) builder.create(OpKind::Release, take->operands);
+    for (const Op* take : find_all(body, OpKind::Take))
+      builder.create(OpKind::Release, take->operands);
   };
   const std::vector<Op*> mmas = find_all(body, OpKind::Mma);
   for (const Op* mma : mmas) make_pending(mma->result());
@@ -123,7 +124,8 @@ class Placer {
     size_t count = 0;
     for (size_t i = 0; i < running_.size(); ++i) {
       const Value* result = running_[i]->result();
-      if (std::ranges::count(operands, result) > 0 && continuation(uses_, result) != op) count = i + 1;
+      if (std::ranges::count(operands, result) > 0 && continuation(uses_, result) != op)
+        count = i + 1;
     }
     return count;
   }

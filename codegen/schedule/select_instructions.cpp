@@ -1,9 +1,9 @@
 #include <algorithm>
 
+#include "codegen/analysis/dependence.h"
 #include "codegen/ir/access.h"
 #include "codegen/ir/rewrite.h"
 #include "codegen/schedule/boxes.h"
-#include "codegen/schedule/dependence.h"
 #include "codegen/schedule/layouts.h"
 #include "codegen/schedule/schedule.h"
 
@@ -22,7 +22,8 @@ bool suits_tensor_cores(const Op* dot, const Target& target) {
 }
 
 bool is_transpose(const Op* op) {
-  return op && op->is(OpKind::Arrange) && op->operand(0)->type.rank() == op->result()->type.rank() &&
+  return op && op->is(OpKind::Arrange) &&
+         op->operand(0)->type.rank() == op->result()->type.rank() &&
          std::ranges::count(op->attributes.ints("dims"), -1) == 0;
 }
 
@@ -140,11 +141,13 @@ class Selector {
     Value* shared = nullptr;
     if (is_transpose(value->op)) {
       Value* source = to_shared(value->op->operand(0), for_mma);
-      shared = Builder::after(value->op).value(OpKind::Arrange, {source}, type, value->op->attributes);
+      shared =
+          Builder::after(value->op).value(OpKind::Arrange, {source}, type, value->op->attributes);
     } else if (for_mma && can_ring(value)) {
       shared = through_ring(value->op);
     } else {
-      shared = Builder::after(value).value(OpKind::Stage, {value}, type, {{"swizzled", int64_t{for_mma}}});
+      shared = Builder::after(value).value(OpKind::Stage, {value}, type,
+                                           {{"swizzled", int64_t{for_mma}}});
     }
     shared->name = value->name;
     done.set(value, shared);

@@ -1,5 +1,6 @@
 #include "codegen/tune/axis_survey.h"
 
+#include "codegen/analysis/dependence.h"
 #include "codegen/ir/access.h"
 
 namespace tile {
@@ -38,6 +39,14 @@ void AxisSurvey::survey(Op* op) {
       AxisChoice& axis = axes_[step->attributes.integer("axis")];
       axis.in_loop = true;
       axis.in_grid = false;
+    }
+  } else if (op->is(OpKind::Grid)) {
+    // A guess at a batch size or a number of heads that is known only at run time.
+    constexpr int64_t kUnknownCount = 8;
+    const auto is_tuned = [](const Value* input) { return input->defined_by(OpKind::BlockSize); };
+    for (const Value* count : op->operands) {
+      if (std::ranges::any_of(inputs_of(count), is_tuned)) continue;
+      untuned_programs_ *= std::max<int64_t>(constant_int(count).value_or(kUnknownCount), 1);
     }
   } else if (is_box_access(op)) {
     const BoxAccess box{op};
@@ -80,10 +89,9 @@ int64_t AxisSurvey::largest_tile_with(int axis) const {
 }
 
 int64_t AxisSurvey::programs() const {
-  int64_t product = 1;
-  for (size_t i = 0; i < axes_.size(); ++i) {
-    const bool is_fixed_loop = !axes_[i].in_loop && !function_.axes[i].attributes.has("whole");
-    if (axes_[i].in_grid || is_fixed_loop) product *= axes_[i].pieces();
+  int64_t product = untuned_programs_;
+  for (const AxisChoice& axis : axes_) {
+    if (axis.in_grid) product = std::min<int64_t>(product, INT32_MAX) * axis.pieces();
   }
   return product;
 }

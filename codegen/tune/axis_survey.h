@@ -48,6 +48,7 @@ class AxisSurvey {
   void note_shape(const Shape& shape);
 
   std::vector<Shape> shapes_;
+  int64_t untuned_programs_ = 1;
 };
 
 }  // namespace tile

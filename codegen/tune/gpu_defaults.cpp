@@ -1,8 +1,9 @@
 #include "codegen/tune/gpu_defaults.h"
 
 #include <algorithm>
-#include <limits>
+#include <utility>
 
+#include "codegen/analysis/dependence.h"
 #include "codegen/passes/passes.h"
 #include "codegen/tune/axis_survey.h"
 
@@ -14,6 +15,9 @@ constexpr int64_t kTileElements = 4096;
 // The most that one block holds in registers, and the widest side of a dot.
 constexpr int64_t kRowElements = 32768;
 constexpr int64_t kDotSide = 256;
+
+// The bytes by which tiles do not fit, and then the cycles that the grid takes.
+using Cost = std::pair<int64_t, double>;
 
 class Chooser : AxisSurvey {
  public:
@@ -90,7 +94,7 @@ class Chooser : AxisSurvey {
 
   void try_dot_sizes(size_t next) {
     if (next == axes_.size()) {
-      const double cost = estimate_cycles();
+      const Cost cost = estimate_cost();
       if (cost < best_cost_) {
         best_cost_ = cost;
         best_ = axes_;
@@ -109,13 +113,13 @@ class Chooser : AxisSurvey {
   }
 
   // Whether the operand is computed from another dot, and so never leaves the registers.
-  bool is_chained(const Shape& shape) const {
-    return std::ranges::any_of(dots_, [&](Op* dot) { return dot->result()->type.shape == shape; });
+  static bool is_chained(const Value* operand) {
+    return std::ranges::any_of(inputs_of(operand),
+                               [](const Value* input) { return input->defined_by(OpKind::Dot); });
   }
 
-  // The time of the whole grid, from a processor's rates of arithmetic and of reading L2. Tiles
-  // that do not fit cost so much that the least excess wins.
-  double estimate_cycles() const {
+  // From a processor's rates of arithmetic and of reading L2.
+  Cost estimate_cost() const {
     constexpr double kBytesPerCycle = 48;
     constexpr double kStepCycles = 60;
     constexpr double kProgramCycles = 1500;
@@ -135,27 +139,27 @@ class Chooser : AxisSurvey {
       registers += elements(result) / threads * (fast ? 1 : 3);
       for (const Value* operand : {dot->operand(0), dot->operand(1)}) {
         const Shape& shape = operand->type.shape;
-        if (fast && operand == dot->operand(0) && is_chained(shape)) {
+        if (fast && operand == dot->operand(0) && is_chained(operand)) {
           registers += elements(shape) / threads / 2;
         } else {
           (streams(shape) ? streamed : resident) += elements(shape) * bytes_of(operand->dtype());
         }
       }
     }
-    int64_t steps = 1;
-    for (const AxisChoice& axis : axes_) steps *= axis.in_loop ? axis.pieces() : 1;
+    double steps = 1;
+    for (const AxisChoice& axis : axes_)
+      steps *= axis.in_loop ? static_cast<double>(axis.pieces()) : 1;
     const double step = std::max(arithmetic, static_cast<double>(streamed) / kBytesPerCycle);
     const auto waves = static_cast<double>(ceil_div(programs(), target_.processors));
     const int64_t excess =
         std::max<int64_t>(registers - 180, 0) * 1024 +
         std::max<int64_t>(2 * streamed + resident + 16384 - target_.shared_bytes, 0);
-    return waves * (static_cast<double>(steps) * (step + kStepCycles) + kProgramCycles) +
-           1e15 * static_cast<double>(excess);
+    return {excess, waves * (steps * (step + kStepCycles) + kProgramCycles)};
   }
 
   const Target& target_;
   std::vector<AxisChoice> best_;
-  double best_cost_ = std::numeric_limits<double>::infinity();
+  Cost best_cost_{INT64_MAX, 0};
 };
 
 }  // namespace

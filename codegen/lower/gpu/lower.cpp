@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "codegen/analysis/dependence.h"
 #include "codegen/lower/gpu/lowering.h"
-#include "codegen/schedule/dependence.h"
 #include "codegen/schedule/layouts.h"
 
 namespace tile {
@@ -42,7 +42,8 @@ Values lower_yield(Lowering& lowering, const Block& block, const Exprs& arrays) 
 }
 
 // Tiles live in `arrays`; the scalars among `values` are `scalars`, in order.
-void bind_all(Lowering& lowering, const Values& values, const Exprs& arrays, const Values& scalars) {
+void bind_all(Lowering& lowering, const Values& values, const Exprs& arrays,
+              const Values& scalars) {
   auto scalar = scalars.begin();
   for (size_t i = 0; i < values.size(); ++i) {
     const Expr expr = in_registers(values[i]) ? arrays[i] : lowering.emit.wrap(*scalar++);
@@ -64,17 +65,18 @@ void lower_for(Lowering& lowering, ForOp loop) {
     }
   }
   const Values bounds = emit.unwrap({tiles(loop.begin()), tiles(loop.end()), tiles(loop.step())});
-  Op* low = emit.builder().loop(
-      bounds[0], bounds[1], bounds[2], initial, [&](Builder& inside, Value* index, const Values& scalars) {
-        Values yielded;
-        emit.within(inside, [&] {
-          tiles.bind(loop.index(), emit.wrap(index).named(loop.index()->name));
-          bind_all(lowering, carried, arrays, scalars);
-          lower_block(lowering, loop.op->body());
-          yielded = lower_yield(lowering, loop.op->body(), arrays);
-        });
-        return yielded;
-      });
+  Op* low =
+      emit.builder().loop(bounds[0], bounds[1], bounds[2], initial,
+                          [&](Builder& inside, Value* index, const Values& scalars) {
+                            Values yielded;
+                            emit.within(inside, [&] {
+                              tiles.bind(loop.index(), emit.wrap(index).named(loop.index()->name));
+                              bind_all(lowering, carried, arrays, scalars);
+                              lower_block(lowering, loop.op->body());
+                              yielded = lower_yield(lowering, loop.op->body(), arrays);
+                            });
+                            return yielded;
+                          });
   // The body is already as wide as the registers allow.
   low->attributes.set("unroll", 1);
   bind_all(lowering, loop.op->result_values(), arrays, low->result_values());
@@ -153,10 +155,12 @@ void lower_op(Lowering& lowering, Op* op) {
     case OpKind::Tensor:
     case OpKind::Ring:
     case OpKind::Yield: return;
-    case OpKind::Arrange: return tiles.bind(op->result(), tiles(op->operand(0)));  // Of a shared tile.
+    case OpKind::Arrange:
+      return tiles.bind(op->result(), tiles(op->operand(0)));  // Of a shared tile.
     case OpKind::Defer: return tiles.bind(op->result(), tiles.owned_registers(op->operand(0), op));
     case OpKind::BlockCount:
-      return tiles.bind(op->result(), lowering.emit.call("block_count", {}, op->result()->type, true));
+      return tiles.bind(op->result(),
+                        lowering.emit.call("block_count", {}, op->result()->type, true));
     case OpKind::Barrier: return lowering.sync_tile_threads();
     case OpKind::Grid: return lower_grid(lowering, op);
     case OpKind::Roles: return lower_roles(lowering, op);
@@ -212,7 +216,8 @@ void lower_for_gpu(Function& function, const Target& target, GpuKernel& kernel) 
   lowering.tiles.thread = emit.call("thread_index", {}, i32, true).named("thread");
   lowering.after_params = low->last();
   if (!find_all(*function.body, OpKind::Mma).empty()) {
-    lowering.warp = emit.call("from_first_lane", {lowering.tiles.thread / target.warp_size}, i32).named("warp");
+    lowering.warp =
+        emit.call("from_first_lane", {lowering.tiles.thread / target.warp_size}, i32).named("warp");
   }
   lower_block(lowering, *function.body);
   function.body = std::move(low);

@@ -1,7 +1,9 @@
 #include "codegen/lower/gpu/tiles.h"
 
 #include <numbers>
+#include <numeric>
 
+#include "codegen/analysis/integers.h"
 #include "codegen/schedule/layouts.h"
 
 namespace tile {
@@ -95,15 +97,16 @@ Expr Tiles::compute(const Op* op, const Expr& i) {
   const Type& type = op->result()->type;
   const Attributes& attributes = op->attributes;
   switch (op->kind) {
-    case OpKind::Constant: return emit_.constant(to_scalar(attributes.get("value"), type.dtype), type.dtype);
+    case OpKind::Constant:
+      return emit_.constant(to_scalar(attributes.get("value"), type.dtype), type.dtype);
     case OpKind::Iota: return emit_.wrap(emit_.unwrap(coordinates(type, i)[0])).to(type.dtype);
     case OpKind::Arrange:
       return element(op->operand(0), map_register(type.layout, op->operand(0)->type.layout,
                                                   attributes.ints("dims"), i));
     case OpKind::Mask:
-      return emit_.select(is_live(type, attributes.integer("dim"), op->operand(1), i),
-                          element(op->operand(0), i),
-                          emit_.constant(to_scalar(attributes.get("fill"), type.dtype), type.dtype));
+      return emit_.select(
+          is_live(type, attributes.integer("dim"), op->operand(1), i), element(op->operand(0), i),
+          emit_.constant(to_scalar(attributes.get("fill"), type.dtype), type.dtype));
     default: break;
   }
   Exprs operands;
@@ -129,7 +132,8 @@ Expr Tiles::apply(OpKind kind, const Exprs& operands) {
     if (kind == OpKind::Div) return emit_.call("fast_divide", operands, f32, true);
     if (kind == OpKind::Exp2) return emit_.call("fast_exp2", operands, f32, true);
     if (kind == OpKind::Exp) {
-      return apply(OpKind::Exp2, {operands[0] * emit_.wrap(emit_.builder().real(std::numbers::log2e))});
+      return apply(OpKind::Exp2,
+                   {operands[0] * emit_.wrap(emit_.builder().real(std::numbers::log2e))});
     }
   }
   return emit_.apply(kind, operands);
@@ -145,7 +149,8 @@ void Tiles::write(const Expr& array, const Value* value) {
   const Op* cast = value->defined_by(OpKind::Cast);
   if (cast && is_float(value->dtype()) && bytes_of(value->dtype()) == 2 && count % 2 == 0) {
     const auto round_pair = [&](const Expr& i) {
-      emit_.call("round_pair", {array + i, element(cast->operand(0), i), element(cast->operand(0), i + 1)});
+      emit_.call("round_pair",
+                 {array + i, element(cast->operand(0), i), element(cast->operand(0), i + 1)});
     };
     return emit_.unrolled(count, round_pair, 2);
   }
@@ -187,8 +192,10 @@ Exprs Tiles::coordinates(const Type& type, const Expr& i) const {
 
 Expr Tiles::is_live(const Type& type, int64_t dim, Value* count, const Expr& i) {
   if (constant_int(count) >= type.size(dim)) return emit_.truth(true);
+  // A count cuts no run that it is a multiple of, so one comparison serves the whole run.
+  const int64_t run = std::gcd(run_length(type.layout, dim), known_divisor(count));
   // This way round, each register compares a constant with one shared number.
-  return register_part(type, dim, i) < bound_.at(count) - thread_part(type, dim);
+  return register_part(type, dim, i / run * run) < bound_.at(count) - thread_part(type, dim);
 }
 
 Expr Tiles::is_first_copy(const Type& type) {
@@ -197,7 +204,8 @@ Expr Tiles::is_first_copy(const Type& type) {
   Expr first = 0;
   for (const auto& digits : type.layout.dims) {
     for (const Digit& digit : digits) {
-      if (digit.owner == Owner::Thread) first = first + digit_of(thread, digit, threads) * digit.stride;
+      if (digit.owner == Owner::Thread)
+        first = first + digit_of(thread, digit, threads) * digit.stride;
     }
   }
   return equal(thread, first);

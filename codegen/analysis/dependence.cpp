@@ -1,4 +1,4 @@
-#include "codegen/schedule/dependence.h"
+#include "codegen/analysis/dependence.h"
 
 namespace tile {
 

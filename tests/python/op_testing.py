@@ -35,8 +35,11 @@ def _empty_view(like, layout):
     return like
 
 
-def check(op, reference, *args, roundings=1, dtype=None, **kwargs):
-    """`op` must match `reference` in float64, but for `roundings` in the dtype of the result."""
+def check(op, reference, *args, rounds_terms=False, dtype=None, **kwargs):
+    """`op` must match `reference` in float64, but for one rounding to the dtype of the result.
+
+    With `rounds_terms`, the terms of its sums may be rounded to that dtype too.
+    """
 
     def widen(value):
         is_float = isinstance(value, torch.Tensor) and value.is_floating_point()
@@ -44,16 +47,20 @@ def check(op, reference, *args, roundings=1, dtype=None, **kwargs):
 
     got = op(*args, **kwargs)
     want = reference(*map(widen, args), **kwargs)
-    assert got.dtype == (dtype or args[0].dtype)
+    assert (got.shape, got.dtype) == (want.shape, dtype or args[0].dtype)
     assert got.device == args[0].device
-    rtol = roundings * torch.finfo(got.dtype).eps + 1e-5
+    info = torch.finfo(got.dtype)
     # Sums cancel, so their error follows the size of the terms and not that of the result.
-    finite = want[want.isfinite()]
-    typical = finite.abs().mean().item() if finite.numel() else 0.0
-    atol = typical * (2e-5 if roundings == 1 else rtol) + _smallest_step(got.dtype)
-    torch.testing.assert_close(got.double(), want, rtol=rtol, atol=atol, equal_nan=True)
+    magnitude = want.nan_to_num(0.0, 0.0, 0.0).abs()
+    slack = 1e-4 * magnitude.mean() + info.tiny * info.eps
+    if rounds_terms:
+        slack = slack + 4 * info.eps * magnitude.mean(-1, keepdim=True)
+    allowed = slack + (info.eps + 1e-5) * magnitude
+    torch.testing.assert_close(
+        got.double() / allowed, want / allowed, rtol=0, atol=1, equal_nan=True, msg=_in_units
+    )
     return got
 
 
-def _smallest_step(dtype):
-    return torch.finfo(dtype).tiny * torch.finfo(dtype).eps
+def _in_units(message):
+    return f"{message}\n(Differences are in units of the allowed error.)"

@@ -31,7 +31,7 @@ def test_alibi_attention(device, dtype, dim):
         return F.scaled_dot_product_attention(q, k, v, attn_mask=alibi_bias(slopes, 150))
 
     q, k, v = (noise((1, 2, 150, dim), device, dtype, seed=seed) for seed in range(3))
-    check(alibi_attention, reference, q, k, v, alibi_slopes(2, device), roundings=4)
+    check(alibi_attention, reference, q, k, v, alibi_slopes(2, device), rounds_terms=True)
 
 
 @pytest.mark.parametrize("dtype,limit", [(torch.float32, 1e-4), (torch.bfloat16, 3e-2)])

@@ -29,7 +29,7 @@ def inputs(device, dtype, layout="dense", batch=(1,), heads=(2, 2), lengths=(70,
 
 def check_attention(q, k, v, **options):
     # The weights are rounded before they meet `v`, so the result is rounded more than once.
-    return check(torch.ops.tile.attention, attention, q, k, v, roundings=4, **options)
+    return check(torch.ops.tile.attention, attention, q, k, v, rounds_terms=True, **options)
 
 
 @pytest.mark.matrix

@@ -126,4 +126,4 @@ class _Operator:
 
 
 def _alias_test(tensor: torch.Tensor) -> Callable[[torch.Tensor], bool]:
-    return functools.partial(torch._C._is_alias_of, tensor)
+    return functools.partial(torch._C._is_alias_of, tensor)  # type: ignore[attr-defined]

@@ -206,6 +206,17 @@ def test_side_effects_and_impure_calls_happen_in_every_call(capsys):
     assert len({drawing(x).item() for _ in range(3)}) == 3
 
 
+def test_host_code_can_tell_that_two_arguments_are_one_tensor():
+    @tt.kernel(backend="cpu")
+    def are_one(x, y):
+        for i in hl.tile(1):
+            x[i] = y[i]
+        return x is y
+
+    x = numbers(1)
+    assert [are_one(x, x), are_one(x, x[:]), are_one(x, x)] == [True, False, True]
+
+
 SIZES = {"rows": 2}
 
 

@@ -139,6 +139,15 @@ def test_threads_share_a_kernel(device):
         assert all(pool.map(lambda x: torch.equal(kernel(x), x * 2), inputs))
 
 
+@pytest.mark.modes("cpu", "cuda")
+def test_a_plain_call_runs_between_compiled_graphs(device):
+    kernel = tt.kernel(affine)
+    traced = torch.compile(lambda x: kernel(x + 1) + 1, backend="aot_eager")
+    for size in (3, 3, 5):
+        x = torch.randn(size, device=device)
+        assert torch.equal(traced(x), (x + 1) * 2 + 1)
+
+
 def block_size_of(x):
     out = torch.empty_like(x)
     for i in hl.tile(x.size(0)):
@@ -194,6 +203,35 @@ def test_a_missing_backend_falls_back_and_warns_once():
     kernel.settings.fallback = "error"
     with pytest.raises(exc.BackendUnsupported, match="pallas"):
         kernel(x)
+
+
+@pytest.mark.parametrize("is_traced", [True, False])
+def test_a_loop_that_cannot_compile_falls_back_with_each_effect_once(is_traced):
+    @tt.kernel(backend="cpu", fallback="warn")
+    def rotate(x):
+        out = torch.empty_like(x) if is_traced else x + 0
+        for i in hl.tile(x.size(0)):
+            out[i] = x[i]
+            x[i] = x[i] * x[i]
+        return out
+
+    x = torch.full([4], 1j)
+    with pytest.warns(exc.EagerFallback, match="complex") as caught:
+        assert [rotate(x)[0].item() for _ in range(3)] == [1j, -1, 1]
+    assert len(caught) == 1 and last_backend(rotate) == "ref"
+    rotate(torch.ones(4))
+    assert last_backend(rotate) == "cpu"
+
+
+def test_the_driver_can_find_a_kernel_by_its_name():
+    @tt.kernel
+    def double(x):
+        for i in hl.tile(x.size(0)):
+            x[i] = x[i] * 2
+
+    loops = double.bind([torch.ones(64)])._trace(None, "cuda")
+    kernel = tt._C.compile_for_gpu(*loops.functions, *loops.configs, loops.backend.target, None)
+    assert f"entry function '{kernel.name}'" in cubins(double.bind([torch.ones(64)]))[0].log
 
 
 def test_a_mistake_never_falls_back():

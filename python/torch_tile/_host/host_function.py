@@ -55,7 +55,7 @@ def _compile(source: KernelSource, parameters: list[str]) -> types.FunctionType:
 def _host_statement(source: KernelSource, statement: ast.stmt) -> ast.stmt:
     if statement not in source.loops:
         return copy.deepcopy(statement)
-    index = source.loops.index(statement)  # type: ignore[arg-type]
+    index = source.loops.index(statement)
     call = ast.parse(f"{_HOOK}({index}, {_LOCALS}())").body[0]
     for node in ast.walk(call):
         ast.copy_location(node, source.loops[index].iter)

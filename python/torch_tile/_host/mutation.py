@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import functools
 import types
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -20,6 +21,7 @@ _VIEW_NAMES = """T mT H mH data real imag view view_as reshape reshape_as flatte
     atleast_2d atleast_3d as_tensor view_as_real values items get copy pop"""
 _VIEWS = frozenset(_VIEW_NAMES.split())
 _MAX_DEPTH = 8
+_parse_once = functools.lru_cache(maxsize=256)(parse_function)
 
 Roots = frozenset[str]  # The kernel's parameters that a value may be a view of.
 _NONE: Roots = frozenset()
@@ -235,7 +237,7 @@ class _Walk:
         if not isinstance(callee, types.FunctionType) or self._depth == _MAX_DEPTH:
             return None
         try:
-            tree = parse_function(callee.__code__)
+            tree = _parse_once(callee.__code__)
         except exc.SourceUnavailable:
             return None
         names = _parameters(tree)

@@ -43,7 +43,7 @@ def _replay_operator(leaves: Sequence[Any]) -> Callable[..., Any]:
             PRIVATE.impl(name, _refuse_lazy_view, "Negative")
             _C.implement_replay(PRIVATE.ns, name)
             _replay_operators[name] = operator._op
-        return _replay_operators[name]  # type: ignore[no-any-return]
+        return _replay_operators[name]
 
 
 class Outcome(NamedTuple):

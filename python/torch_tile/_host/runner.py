@@ -27,7 +27,7 @@ from .interpreter import Interpreter, collect_loops, run_host
 from .mutation import mutated_parameters
 from .outcomes import delegating_outcome, replay_outcome
 from .plan_cache import Outcome, PlanCache, PlanCaches, new_tag
-from .structure import key_of, map_items, replace_leaves
+from .structure import find_items, key_of, map_items, replace_leaves
 from .tracer import Job, Loops, Tracer
 
 if TYPE_CHECKING:
@@ -38,8 +38,7 @@ _OWN_KEYS = frozenset({bool, str, type(None), torch.dtype})
 
 
 def device_of(args: tuple[Any, ...]) -> torch.device:
-    found: list[Any] = []
-    map_items(args, lambda x: isinstance(x, torch.Tensor | torch.device) and found.append(x))
+    found = find_items(args, torch.Tensor | torch.device)
     if not found:
         raise exc.NoTensorArgs("A kernel needs a tensor or a device among its arguments.")
     if isinstance(found[0], torch.Tensor):
@@ -179,7 +178,8 @@ class Runner:
         self, job: Job, tracer: Tracer, args: tuple[Any, ...]
     ) -> tuple[Outcome, Callable[[Any], Any] | None]:
         """Also gives what serves the call, if that is not the plan."""
-        delegate, backend = None, job.backend.name
+        delegate: Callable[[Any], Any] | None = None
+        backend = job.backend.name
         try:
             loops = self._trace(tracer, self._kernel._with_constexprs(args))
             outcome = replay_outcome(tracer.attempt, loops, self.binaries)

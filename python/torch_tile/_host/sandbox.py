@@ -7,6 +7,7 @@ import dataclasses
 import dis
 import enum
 import functools
+import itertools
 import types
 from collections.abc import Callable
 from typing import Any
@@ -31,6 +32,7 @@ from .values import HostTensor, Size
 
 _STEADY_PACKAGES = ("torch", "torch_tile", "math", "operator", "itertools", "functools")
 _HARMLESS_MODULES = ("torch_tile.language", "torch_tile.runtime")
+_NOT_VARIABLES = ("LOAD_CONST", "LOAD_ATTR", "LOAD_GLOBAL")
 _ESCAPES = ("IMPORT_NAME", "STORE_GLOBAL", "DELETE_GLOBAL", "STORE_ATTR", "DELETE_ATTR")
 
 
@@ -52,7 +54,7 @@ class _Module(StandIn):
         super().__init__(real)
         self._sandbox = sandbox
 
-    def __getattr__(self, name: str) -> Any:  # type: ignore[override]
+    def __getattr__(self, name: str) -> Any:
         # The modules under torch.backends are objects of other classes, which hold state.
         is_steady = self._real.__name__.partition(".")[0] in _STEADY_PACKAGES
         if is_steady and type(self._real) is types.ModuleType:
@@ -103,8 +105,8 @@ class Sandbox:
 
     def enclose(self, function: types.FunctionType) -> Any:
         """A copy of the function that reads its globals and its closure through the sandbox."""
-        if _reaches_outside(function.__code__):
-            raise Untraceable(f"`{function.__name__}` imports, or assigns outside itself")
+        if hazard := _hazard_in(function.__code__):
+            raise Untraceable(f"`{function.__name__}` {hazard}")
         cells = function.__closure__ or ()
         captured = [self.guards.read(functools.partial(cell_value, cell)) for cell in cells]
         captured = [function.__defaults__, function.__kwdefaults__, *captured]
@@ -136,9 +138,14 @@ def _is_harmless(value: Any) -> bool:
 
 
 @functools.lru_cache(maxsize=1024)
-def _reaches_outside(code: types.CodeType) -> bool:
-    for instruction in dis.get_instructions(code):
-        is_nonlocal = instruction.opname == "STORE_DEREF" and instruction.argval in code.co_freevars
-        if is_nonlocal or instruction.opname in _ESCAPES:
-            return True
-    return any(_reaches_outside(k) for k in code.co_consts if isinstance(k, types.CodeType))
+def _hazard_in(code: types.CodeType) -> str | None:
+    """What the bytecode does that the sandbox could not notice."""
+    for before, step in itertools.pairwise(dis.get_instructions(code)):
+        is_nonlocal = step.opname == "STORE_DEREF" and step.argval in code.co_freevars
+        if is_nonlocal or step.opname in _ESCAPES:
+            return "imports, or assigns outside itself"
+        # One tensor that is passed twice is traced as two.
+        if step.opname == "IS_OP" and before.opname not in _NOT_VARIABLES:
+            return "compares variables with `is`"
+    inner = (_hazard_in(k) for k in code.co_consts if isinstance(k, types.CodeType))
+    return next(filter(None, inner), None)

@@ -118,7 +118,7 @@ class HostScalar:
     __xor__ = __rxor__ = _binary("xor")
     __lt__, __gt__ = _binary("lt"), _binary("lt", swap=True)
     __le__, __ge__ = _binary("le"), _binary("le", swap=True)
-    __eq__, __ne__ = _binary("eq"), _binary("ne")  # type: ignore[assignment]
+    __eq__, __ne__ = _binary("eq"), _binary("ne")
     __neg__, __abs__ = _unary("neg"), _unary("abs")
     __floor__, __ceil__ = _unary("floor"), _unary("ceil")
 

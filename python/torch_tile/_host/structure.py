@@ -6,6 +6,7 @@ import copy
 import dataclasses
 import enum
 import functools
+import operator
 import types
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
@@ -19,11 +20,11 @@ MISSING: Any = object()
 # Immutable, and the same whenever they are equal.
 _PLAIN = (type(None), int, float, complex, str, bytes, enum.Enum, range, types.EllipsisType)
 _PLAIN_IN_TORCH = (torch.dtype, torch.device, torch.layout, torch.memory_format)
-_MAX_DEPTH = 16  # A closure may hold itself.
+MAX_DEPTH = 16  # A closure may hold itself.
 
 
 class Parts(NamedTuple):
-    kind: Hashable
+    kind: Any
     items: Sequence[Any]
     rebuild: Callable[[list[Any]], Any]
 
@@ -100,14 +101,14 @@ def copy_function(function: Any, scope: dict[str, Any], captured: list[Any]) -> 
     return made
 
 
-def key_of(value: Any, leaves: list[Any], is_constant: bool = False, depth: int = 0) -> Hashable:
+def key_of(value: Any, leaves: list[Any], is_constant: bool = False, depth: int = 0) -> Any:
     """All that selects code. Tensors and numbers go to `leaves`, and leave only their kind."""
     if isinstance(value, constexpr):
         return constexpr, key_of(value.value, leaves, True, depth)
     if _is_leaf(value, is_constant):
         leaves.append(value)
         return torch.Tensor if isinstance(value, torch.Tensor) else type(value)
-    parts = parts_of(value) if depth < _MAX_DEPTH else None
+    parts = parts_of(value) if depth < MAX_DEPTH else None
     if parts is None:
         return _atom_key(value)
     return parts.kind, *(key_of(item, leaves, is_constant, depth + 1) for item in parts.items)
@@ -124,7 +125,7 @@ def replace_leaves(
         return replace_leaves(value.value, replace, True, depth)
     if _is_leaf(value, is_constant):
         return replace(value)
-    parts = parts_of(value) if depth < _MAX_DEPTH else None
+    parts = parts_of(value) if depth < MAX_DEPTH else None
     if parts is None:
         return value
     items = [replace_leaves(item, replace, is_constant, depth + 1) for item in parts.items]
@@ -139,13 +140,21 @@ def map_items(value: Any, change: Callable[[Any], Any]) -> Any:
     return parts.rebuild([map_items(item, change) for item in parts.items])
 
 
+def find_items(value: Any, kinds: Any) -> list[Any]:
+    """What nested containers hold of these types, in order."""
+    parts = container_parts(value)
+    if parts is None:
+        return [value] if isinstance(value, kinds) else []
+    return [found for item in parts.items for found in find_items(item, kinds)]
+
+
 def same_items(a: Sequence[Any], b: Sequence[Any]) -> bool:
-    return list(map(id, a)) == list(map(id, b))
+    return len(a) == len(b) and all(map(operator.is_, a, b))
 
 
 def fingerprint(value: Any, depth: int = 0) -> Hashable:
     """Plain values and containers by content, and all else by identity."""
-    parts = container_parts(value) if depth < _MAX_DEPTH else None
+    parts = container_parts(value) if depth < MAX_DEPTH else None
     if parts is not None:
         return parts.kind, *(fingerprint(item, depth + 1) for item in parts.items)
     if isinstance(value, types.MethodType):
@@ -158,7 +167,7 @@ def _is_leaf(value: object, is_constant: bool) -> bool:
     return isinstance(value, torch.Tensor) or (type(value) in (int, float) and not is_constant)
 
 
-def _atom_key(value: Any) -> Hashable:
+def _atom_key(value: Any) -> Any:
     if not is_plain(value):
         return Identity(value)
     # The text tells 0.0 from -0.0, makes NaN equal itself, and shows what a subclass adds.

@@ -22,7 +22,7 @@ from .native_config import complete_configs
 from .recorder import Launch, Recorder, VaryingRule
 from .sandbox import Sandbox, reveal
 from .scalar import HostScalar, slot_of
-from .structure import map_items, replace_leaves
+from .structure import find_items, map_items, replace_leaves
 from .values import HostTensor
 
 _MAX_ATTEMPTS = 5
@@ -106,7 +106,7 @@ class Attempt:
         for name in sorted(self.job.host.loop_names[index] & variables.keys()):
             if isinstance(variables[name], HostTensor):
                 variables[name].name = name
-            map_items(variables[name], lambda x: isinstance(x, HostTensor) and tensors.append(x))
+            tensors += find_items(variables[name], HostTensor)
         is_wide = any(tensor.is_wide() for tensor in tensors)
         self.index_dtype = torch.int64 if is_wide else self.settings.index_dtype or torch.int32
         self.is_in_loop = True

@@ -83,7 +83,8 @@ def _regroup(old: list[Dimension], sizes: list[Any], decide: Callable[[Any], Any
 def _view_strides(x: HostTensor, sizes: list[Any]) -> list[Any] | None:
     """Sizes 0 and 1 are told apart only when the view does not exist without that."""
     old, new = _dimensions(x), list(sizes)
-    before, after = [], []
+    before: list[Any] = []
+    after: list[Any] = []
     while old and new and _is_identical(old[-1][0], new[-1]):
         after.insert(0, old.pop()[1])
         new.pop()
@@ -279,7 +280,7 @@ def split(x: HostTensor, sizes: Sequence[Int], dim: int = 0) -> tuple[HostTensor
 
 
 RULES.update(
-    detach=lambda x: x,
+    detach=lambda x: x.viewed(x.shape, x.stride()),
     mT=lambda x: transpose(x, -2, -1),
     view_as=lambda x, other: view(x, other.shape),
     reshape_as=lambda x, other: reshape(x, other.shape),

@@ -190,6 +190,16 @@ def test_source_for_any_target_needs_no_device(place):
     assert compilations(kernel) == 0
 
 
+def test_diagnostics_print_to_stderr(capsys):
+    kernel = tt.kernel(
+        affine, backend="cpu", print_ir=True, print_output_code=True, print_repro=True
+    )
+    kernel(torch.ones(4))
+    text = capsys.readouterr().err
+    assert text.count("// After ") > 2 and "define " in text
+    assert "def affine(" in text and "args = (torch.empty_strided((4,), (1,)," in text
+
+
 def test_meta_tensors_give_shapes():
     out = tt.kernel(affine)(torch.empty(3, 5, device="meta").t())
     assert (out.device.type, out.shape, out.stride()) == ("meta", (5, 3), (1, 5))

@@ -211,7 +211,7 @@ class _Walk:
             return self._method(name, node.func.value, everything)
         if callee is language.store or (_is_language(callee) and name.startswith("atomic_")):
             self._write(keywords.get("tensor", keywords.get("target", first)))
-        if _is_language(callee):
+        if _is_language(callee) or callee in (len, int, float, range):
             return _Value()
         if is_from_package(callee, "torch"):
             return operands if name == "broadcast_tensors" else self._tensor_op(name, first)

@@ -52,7 +52,7 @@ class GpuTimer:
 
 
 def _event() -> Any:
-    return torch.cuda.Event(enable_timing=True)  # type: ignore[no-untyped-call]
+    return torch.cuda.Event(enable_timing=True)
 
 
 Timer = CpuTimer | GpuTimer

@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import torch_tile as tt
-import torch_tile.ops  # noqa: F401  (registers torch.ops.tile)
+import torch_tile.ops  # Registers torch.ops.tile.
 
 
 @dataclass(frozen=True)

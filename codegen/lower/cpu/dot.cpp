@@ -7,6 +7,11 @@
 namespace tile::cpu {
 namespace {
 
+constexpr int64_t kCacheLine = 64;
+// Prefetches come a few at a time, since a burst of them stalls like loads do.
+constexpr int64_t kStepsBetweenPrefetches = 16;
+constexpr int64_t kMostPrefetches = 8;
+
 // The part of the result that stays in registers.
 struct RegisterBlock {
   int64_t rows = 1;
@@ -14,12 +19,12 @@ struct RegisterBlock {
 };
 
 // The block that does the most multiplies for each load. The vectors of the right operand count
-// double: they stream from a further cache than the strip does.
+// fourfold: they stream from a further cache than the strip does.
 RegisterBlock choose_block(int64_t rows, int64_t vectors, int64_t registers) {
   constexpr int64_t kMostRows = 12;
   const auto merit = [](RegisterBlock block) {
     return static_cast<double>(block.rows * block.vectors) /
-           static_cast<double>(block.rows + 2 * block.vectors);
+           static_cast<double>(block.rows + 4 * block.vectors);
   };
   RegisterBlock best;
   for (int64_t across = 1; across <= vectors; ++across) {
@@ -204,7 +209,7 @@ class DotLowering {
                     into(strip, row));
         }
         repeat(inside, index(inside, 0), columns_, panel_, [&](Builder& block, Value* column) {
-          multiply_block(block, strip, panel_at(block, panels, column), at(row, column), height);
+          multiply_block(block, strip, panel_at(block, panels, column), row, column, height);
         });
       });
     };
@@ -230,25 +235,67 @@ class DotLowering {
     return sums;
   }
 
+  // Prefetches one of `shares` equal parts of an operand's `rows` rows from `first` on.
+  void anticipate(Builder& b, const Value* operand, Value* first, int64_t rows, Value* share,
+                  int64_t shares, Evaluator::Trip trip) const {
+    const bool by_column = is_transposed(operand);
+    const int64_t columns = operand->type.shape.back().size;
+    const int64_t line = kCacheLine / bytes_of(operand->dtype());
+    const int64_t lines_in_run = ceil_div(by_column ? rows : columns, line);
+    const int64_t lines =
+        std::min(ceil_div(lines_in_run * (by_column ? columns : rows), shares), kMostPrefetches);
+    for (int64_t i = 0; i < lines; ++i) {
+      Value* number = b.add(b.mul(share, lines), i);
+      Value* run = b.apply(OpKind::Div, b.cast(number, DType::U32), lines_in_run);
+      run = b.cast(run, DType::I64);
+      Value* along = b.mul(b.sub(number, b.mul(run, lines_in_run)), line);
+      const Point point = by_column ? Point{at(b.add(first, along), run), row_dim_}
+                                    : Point{at(b.add(first, run), along), row_dim_ + 1};
+      Evaluator(frame_, b).anticipate(operand, point, trip);
+    }
+  }
+
+  // Spreads over the arithmetic the wait for the next strip, and for the next trip's right operand.
+  void look_ahead(Builder& b, Value* row, Value* column, Value* k) const {
+    const int64_t in_block = ceil_div(k_, kStepsBetweenPrefetches);
+    const int64_t in_strip = in_block * ceil_div(n_, panel_);
+    const int64_t in_dot = in_strip * (m_ / block_.rows);
+    Value* of_strip = b.add(b.mul(b.apply(OpKind::Div, column, panel_), in_block),
+                            b.apply(OpKind::Div, k, kStepsBetweenPrefetches));
+    Value* of_dot = b.add(b.mul(b.apply(OpKind::Div, row, block_.rows), in_strip), of_strip);
+    anticipate(b, op_->operand(1), index(b, 0), k_, of_dot, in_dot, Evaluator::Trip::Next);
+    if (is_transposed(op_->operand(0))) {
+      anticipate(b, op_->operand(0), index(b, 0), m_, of_dot, in_dot, Evaluator::Trip::Next);
+    } else {
+      anticipate(b, op_->operand(0), b.add(row, block_.rows), block_.rows, of_strip, in_strip,
+                 Evaluator::Trip::This);
+    }
+  }
+
   // The sums start from 0 and meet the accumulator at the end. That rounds less, and gives the
   // accumulator time to arrive.
-  void multiply_block(Builder& b, Strip strip, Value* panel, const Values& corner,
+  void multiply_block(Builder& b, Strip strip, Value* panel, Value* row, Value* column,
                       int64_t height) const {
     const int64_t count = height * block_.vectors;
-    Value* first = out_.offset_of(b, corner);
+    Value* first = out_.offset_of(b, at(row, column));
     Value* from = addend_ ? offset(b, addend_->pointer, first) : nullptr;
     Value* to = offset(b, out_.pointer, first);
     Values places;
     for (int64_t i = 0; i < count; ++i) {
       places.push_back(
           index(b, i / block_.vectors * round_up(n_, width_) + i % block_.vectors * width_));
-      prefetch(b, from ? from : to, places.back(), 1);
+      prefetch(b, from ? from : to, places.back(), /*level=*/1);
     }
-    Value* zero = b.constant(Scalar{}, vector_of(dtype_, width_));
-    const Op* loop = b.loop(index(b, 0), depth_, index(b, 1), Values(count, zero),
-                            [&](Builder& inside, Value* k, const Values& sums) {
-                              return multiply_step(inside, strip, panel, k, sums);
-                            });
+    const auto step = [&](Builder& inside, Value* k, const Values& sums) {
+      return multiply_step(inside, strip, panel, k, sums);
+    };
+    const auto steps = [&](Builder& inside, Value* k, const Values& sums) {
+      if (height == block_.rows) look_ahead(inside, row, column, k);
+      Value* end = inside.min(inside.add(k, kStepsBetweenPrefetches), depth_);
+      return inside.loop(k, end, index(inside, 1), sums, step)->result_values();
+    };
+    const Values zeros(count, b.constant(Scalar{}, vector_of(dtype_, width_)));
+    const Op* loop = b.loop(index(b, 0), depth_, index(b, kStepsBetweenPrefetches), zeros, steps);
     for (int64_t i = 0; i < count; ++i) {
       write(b, to, places[i],
             b.add(loop->result(i), from ? read(b, from, places[i], {width_}) : start_));

@@ -28,7 +28,7 @@ Value* Evaluator::compute(Op* op, const Point& point, Value* active) {
       return point.is_vector() ? b.add(lane_numbers(b, result->dtype(), point.width), first)
                                : first;
     }
-    case OpKind::Arrange: return arrange(op, point);
+    case OpKind::Arrange: return evaluate(op->operand(0), source_of(op, point));
     case OpKind::Mask: {
       const auto dim = static_cast<int>(op->attributes.integer("dim"));
       Value* live =
@@ -54,15 +54,30 @@ Value* Evaluator::compute(Op* op, const Point& point, Value* active) {
   return apply_like(b, op, operands);
 }
 
-Value* Evaluator::arrange(const Op* op, const Point& point) {
-  const Ints& dims = op->attributes.ints("dims");
-  Point source{.at = Values(op->operand(0)->type.rank(), index(outside(), 0)),
+Point Evaluator::source_of(const Op* arrange, const Point& point) {
+  const Ints& dims = arrange->attributes.ints("dims");
+  Point source{.at = Values(arrange->operand(0)->type.rank(), index(outside(), 0)),
                .width = point.width};
   for (size_t dim = 0; dim < dims.size(); ++dim) {
     if (dims[dim] >= 0) source.at[dims[dim]] = point.at[dim];
   }
   if (point.is_vector()) source.dim = static_cast<int>(dims[point.dim]);
-  return evaluate(op->operand(0), source);
+  return source;
+}
+
+void Evaluator::anticipate(const Value* tile, const Point& point, Trip trip) {
+  if (!point.is_vector() || !frame.fusion.is_fused(tile) || !anticipated_.insert(tile).second)
+    return;
+  const Op* op = tile->op;
+  if (op->is(OpKind::Arrange)) return anticipate(op->operand(0), source_of(op, point), trip);
+  if (!op->is(OpKind::Load)) {
+    for (const Value* operand : op->operands) anticipate(operand, point, trip);
+    return;
+  }
+  const View& view = frame.view(tile);
+  if (constant_int(view.strides[point.dim]) != 1 || (trip == Trip::Next && !view.advance)) return;
+  Value* box = trip == Trip::Next ? offset(b, view.pointer, view.advance) : view.pointer;
+  prefetch(b, box, view.offset_of(b, point.at), /*level=*/2);
 }
 
 Value* Evaluator::assume(Value* condition) {

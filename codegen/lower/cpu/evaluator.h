@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <tuple>
 
 #include "codegen/lower/cpu/frame.h"
@@ -45,6 +46,11 @@ class Evaluator {
   // A gather, scatter or atomic; gives its result, if any.
   Value* access_indexed(IndexedAccess access, const Point& point, Value* active);
 
+  // Prefetches what the tile would load for the point, which may lie outside it: in this trip of
+  // the loop around each load, or in the next. Only lanes that are consecutive in memory count.
+  enum class Trip : uint8_t { This, Next };
+  void anticipate(const Value* tile, const Point& point, Trip trip);
+
   const Frame& frame;
   Builder& b;
 
@@ -53,11 +59,12 @@ class Evaluator {
   Value* assume(Value* condition);
   Value* inside(const View& view, const Point& point, Value* mask);
   Value* lane_offsets(const View& view, const Point& point);
-  Value* arrange(const Op* op, const Point& point);
+  Point source_of(const Op* arrange, const Point& point);
 
   Evaluator* row_;
   Assumptions* assumed_;
   std::map<std::tuple<const Value*, Values, int>, Value*> known_;
+  std::set<const Value*> anticipated_;
 };
 
 // 0, 1, 2...

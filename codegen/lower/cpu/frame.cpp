@@ -1,5 +1,7 @@
 #include "codegen/lower/cpu/frame.h"
 
+#include "codegen/analysis/integers.h"
+
 namespace tile::cpu {
 
 Value* View::offset_of(Builder& b, const Values& coordinates) const {
@@ -59,7 +61,18 @@ View Frame::box(Builder& b, BoxAccess access) const {
     view.counts.push_back(count(b, access.count(dim), access.value()->type.size(dim)));
   }
   if (access.mask() && access.mask()->type.is_scalar()) view.is_enabled = scalar(b, access.mask());
+  view.advance = advance_of(b, access);
   return view;
+}
+
+Value* Frame::advance_of(Builder& b, BoxAccess access) const {
+  const ForOp loop{access.op->parent->parent};
+  if (!loop.op || !loop.op->is(OpKind::For)) return nullptr;
+  for (int dim = 0; dim < access.tensor().rank(); ++dim) {
+    if (Affine::of(access.origin(dim)).coefficient(loop.index()) != 1) continue;
+    return b.mul(index_of(b, loop.step()), index_of(b, access.tensor().stride(dim)));
+  }
+  return nullptr;
 }
 
 View Frame::allocate(Builder& b, const Type& type) const {

@@ -16,6 +16,7 @@ struct View {
   Values strides;
   Values counts;
   Value* is_enabled = nullptr;  // A scalar mask, if any.
+  Value* advance = nullptr;     // Elements to the same box in the next trip of its loop, if known.
 
   Value* offset_of(Builder& b, const Values& coordinates) const;
   // The dimension for vectors to run along: a contiguous one if any. -1 for a scalar.
@@ -56,6 +57,8 @@ class Frame {
   const Fusion fusion;
 
  private:
+  Value* advance_of(Builder& b, BoxAccess access) const;
+
   std::unordered_map<const Value*, Value*> scalars_;
   std::unordered_map<const Value*, View> views_;
 };

@@ -3,6 +3,9 @@
 namespace tile::cpu {
 namespace {
 
+// The machine's own prefetching does not follow a walk from one row to the next.
+constexpr int64_t kRowsAhead = 4;
+
 Values without(Values values, int dim) {
   values.erase(values.begin() + dim);
   return values;
@@ -40,6 +43,9 @@ Value* lower_reduce(const Frame& frame, Builder& b, const Op* op, const View& ou
                  });
   for_each_point(frame, b, tile->type.shape, extents, along,
                  [&](Evaluator& evaluator, const Point& point, Value*) {
+                   Point ahead = point;
+                   ahead.at[dim] = evaluator.b.add(point.at[dim], kRowsAhead);
+                   evaluator.anticipate(tile, ahead, Evaluator::Trip::This);
                    const Point place{without(point.at, dim), kept, point.width};
                    const Values operands{evaluator.load(out, place),
                                          evaluator.evaluate(tile, point)};

@@ -117,16 +117,17 @@ void allocate_shared(Function& function, const Config& config, const Target& tar
   int64_t bytes = 0;
   for (int64_t stages = config.num_stages > 0 ? config.num_stages : kMostStages; stages > 0;
        --stages) {
-    for (const Depths& depths : {Depths{stages, 2, 2}, {stages, 2, 1}, {stages, 1, 2}, {stages, 1, 1}}) {
+    for (const Depths& depths :
+         {Depths{stages, 2, 2}, {stages, 2, 1}, {stages, 1, 2}, {stages, 1, 1}}) {
       bytes = allocator.lay_out(depths);
       if (bytes <= target.shared_bytes) return function.attributes.set("shared_bytes", bytes);
     }
   }
-  throw UserError("InvalidConfig",
-                  cat("this config needs ", bytes, " bytes of shared memory even with one stage, but ",
-                      target.name, " has ", target.shared_bytes,
-                      " bytes. Lower the block_sizes behind the largest tiles: ",
-                      allocator.describe_largest()));
+  throw UserError("InvalidConfig", cat("this config needs ", bytes,
+                                       " bytes of shared memory even with one stage, but ",
+                                       target.name, " has ", target.shared_bytes,
+                                       " bytes. Lower the block_sizes behind the largest tiles: ",
+                                       allocator.describe_largest()));
 }
 
 }  // namespace tile

@@ -36,7 +36,8 @@ std::vector<Values> lockstep_groups(Op* op) {
     for (size_t i = 0; i < op->results.size(); ++i) {
       Values& group = groups.emplace_back(Values{op->result(i)});
       for (const auto& block : op->blocks) group.push_back(block->last()->operand(i));
-      if (op->is(OpKind::For)) group.insert(group.end(), {ForOp{op}.carried(i), ForOp{op}.initial(i)});
+      if (op->is(OpKind::For))
+        group.insert(group.end(), {ForOp{op}.carried(i), ForOp{op}.initial(i)});
     }
   } else if (op->is(OpKind::Dot) || op->is(OpKind::Mma)) {
     groups.push_back({op->result(), op->operand(2)});
@@ -85,7 +86,9 @@ class Assigner {
   void note_index_arithmetic(const Op* op) {
     const bool is_cheap = is_elementwise(op->kind) || op->is(OpKind::Constant) ||
                           op->is(OpKind::Iota) || op->is(OpKind::Arrange) || op->is(OpKind::Mask);
-    const auto is_known = [&](const Value* v) { return v->type.is_scalar() || is_index_arithmetic(v); };
+    const auto is_known = [&](const Value* v) {
+      return v->type.is_scalar() || is_index_arithmetic(v);
+    };
     if (is_cheap && op->result()->type.is_tile() && std::ranges::all_of(op->operands, is_known)) {
       index_ops_.insert(op);
     }
@@ -102,8 +105,9 @@ class Assigner {
       edges_[op->operand(0)].push_back(
           {op->result(), [dim](const Layout& layout) { return without_dim(layout, dim); }});
     } else if (op->is(OpKind::Arrange) && op->result()->type.is_tile()) {
-      edges_[op->result()].push_back(
-          {op->operand(0), [op](const Layout& layout) { return layout_before_arrange(op, layout); }});
+      edges_[op->result()].push_back({op->operand(0), [op](const Layout& layout) {
+                                        return layout_before_arrange(op, layout);
+                                      }});
       if (op->operand(0)->type.elements() != op->result()->type.elements()) return;
       edges_[op->operand(0)].push_back({op->result(), [op](const Layout& layout) {
                                           return select_dims(layout, op->attributes.ints("dims"));
@@ -164,7 +168,8 @@ class Assigner {
       op->result()->type.layout =
           without_dim(own_or_plain(op->operand(0)), op->attributes.integer("dim"));
     } else if (op->is(OpKind::For)) {
-      for (size_t i = 0; i < op->results.size(); ++i) ForOp{op}.carried(i)->type = op->result(i)->type;
+      for (size_t i = 0; i < op->results.size(); ++i)
+        ForOp{op}.carried(i)->type = op->result(i)->type;
     }
   }
 
@@ -233,7 +238,8 @@ class Assigner {
   void reconcile(Op* op) {
     if (index_ops_.contains(op)) return;
     for (size_t i = 0; i < op->operands.size(); ++i) {
-      if (op->operand(i)->type.is_tile()) op->operands[i] = in_layout(op->operand(i), needed(op, i));
+      if (op->operand(i)->type.is_tile())
+        op->operands[i] = in_layout(op->operand(i), needed(op, i));
     }
     if (op->is(OpKind::Stage)) choose_inner_dim(op);
   }

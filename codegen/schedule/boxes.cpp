@@ -70,7 +70,8 @@ int64_t aligned_run(BoxAccess box, int64_t bytes) {
   const auto contiguous = contiguous_dim(box);
   if (!contiguous) return 1;
   const int64_t along = box.dims()[*contiguous];
-  int64_t run = std::max<int64_t>(std::min(bytes, tensor.alignment()) / bytes_of(tensor.dtype()), 1);
+  int64_t run =
+      std::max<int64_t>(std::min(bytes, tensor.alignment()) / bytes_of(tensor.dtype()), 1);
   for (int dim = 0; dim < tensor.rank(); ++dim) {
     if (dim != along && constant_int(tensor.size(dim)) == 1) continue;
     run = std::gcd(run, known_divisor(dim == along ? box.origin(dim) : tensor.stride(dim)));

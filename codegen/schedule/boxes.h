@@ -11,7 +11,8 @@ namespace tile {
 // The dimension of the tile along which the tensor has stride 1.
 std::optional<int64_t> contiguous_dim(BoxAccess box);
 
-// The most elements along the contiguous dimension, up to `bytes`, that are always aligned together.
+// The most elements along the contiguous dimension, up to `bytes`, that are always aligned
+// together.
 int64_t aligned_run(BoxAccess box, int64_t bytes);
 
 // The tensor's dimensions that a tensor map for this box needs, the contiguous one first.

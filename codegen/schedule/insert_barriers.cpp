@@ -41,7 +41,8 @@ class Inserter {
   void visit(const Block& block, Unsettled& state) const {
     for (Op* op : block.snapshot()) {
       const auto own = std::ranges::find(scratch_, op, &Scratch::op);
-      const bool touches_tensor = is_access(op) && !op->is(OpKind::Fill) && !op->is(OpKind::BulkStore);
+      const bool touches_tensor =
+          is_access(op) && !op->is(OpKind::Fill) && !op->is(OpKind::BulkStore);
       const auto overwrites = [&](const Scratch* other) { return overlap(*own, *other); };
       const auto races = [&](const Op* earlier) { return conflict(earlier, op); };
       if ((own != scratch_.end() && std::ranges::any_of(state.reading, overwrites)) ||

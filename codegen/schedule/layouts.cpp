@@ -127,7 +127,8 @@ Layout accumulator_layout(const Shape& shape, int64_t threads) {
 }
 
 Digit lane_part(const Digit& digit, int64_t warp_size) {
-  return {Owner::Thread, std::clamp<int64_t>(warp_size / digit.stride, 1, digit.size), digit.stride};
+  return {Owner::Thread, std::clamp<int64_t>(warp_size / digit.stride, 1, digit.size),
+          digit.stride};
 }
 
 Digit warp_part(const Digit& digit, int64_t warp_size) {

@@ -48,8 +48,8 @@ std::vector<Scratch> find_scratch(const Function& function, const Target& target
       Op* last = tile.swizzled ? op->parent->last() : last_reader(op);
       found.push_back({op, last, tile.bytes(), tile.alignment()});
     } else if (op->is(OpKind::Reduce)) {
-      const int64_t warps = warps_along(op->operand(0)->type.layout, op->attributes.integer("dim"),
-                                        target.warp_size);
+      const int64_t warps =
+          warps_along(op->operand(0)->type.layout, op->attributes.integer("dim"), target.warp_size);
       if (warps > 1) found.push_back({op, op, warps * bytes_of_tile(op->result()->type), 16});
     } else if (op->is(OpKind::Atomic) && !uses.of(op->result()).empty() &&
                count_owned(op->result()->type.layout, Owner::Thread) < threads) {

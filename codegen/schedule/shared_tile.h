@@ -47,7 +47,8 @@ struct Scratch {
 // In program order.
 std::vector<Scratch> find_scratch(const Function& function, const Target& target);
 
-// Looks through transposes for the `take` or `stage` that gave a shared tile. Null for other values.
+// Looks through transposes for the `take` or `stage` that gave a shared tile. Null for other
+// values.
 Op* source_of_shared(const Value* value);
 
 // The last op of its block that is or holds a dot that reads this `take` or `stage`; else itself.

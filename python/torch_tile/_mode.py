@@ -40,9 +40,7 @@ def forward(name: str, *arguments: object) -> Any:
     """Calls the method `name` of the active mode."""
     mode = _active.get()
     if mode is None:
-        raise exc.NotInsideKernel(
-            f"hl.{name} works only in a function decorated with @kernel."
-        )
+        raise exc.NotInsideKernel(f"hl.{name} works only in a function decorated with @kernel.")
     method = getattr(mode, name, None)
     if method is None:
         (mode if isinstance(mode, Mode) else Mode()).refuse(name)

@@ -39,13 +39,9 @@ class KernelSource:
         self.file: str = fn.__code__.co_filename
         tree = parse_function(fn.__code__)
         if not isinstance(tree, ast.FunctionDef):
-            raise self._error(
-                exc.NoDeviceLoopsInKernel, tree, "A lambda cannot be a kernel."
-            )
+            raise self._error(exc.NoDeviceLoopsInKernel, tree, "A lambda cannot be a kernel.")
         self.tree = tree
-        self.loops = [
-            s for s in tree.body if isinstance(s, ast.For) and self.is_device_loop(s)
-        ]
+        self.loops = [s for s in tree.body if isinstance(s, ast.For) and self.is_device_loop(s)]
         self._check_syntax()
         self._check_loops()
         first, last = tree.body.index(self.loops[0]), tree.body.index(self.loops[-1])
@@ -57,16 +53,10 @@ class KernelSource:
         """What a dotted name such as `hl.tile` means outside the function; None if unknown."""
         if isinstance(node, ast.Attribute):
             owner = self.resolve(node.value)
-            return (
-                getattr(owner, node.attr, None)
-                if isinstance(owner, ModuleType)
-                else None
-            )
+            return getattr(owner, node.attr, None) if isinstance(owner, ModuleType) else None
         if not isinstance(node, ast.Name):
             return None
-        cells = dict(
-            zip(self.fn.__code__.co_freevars, self.fn.__closure__ or (), strict=True)
-        )
+        cells = dict(zip(self.fn.__code__.co_freevars, self.fn.__closure__ or (), strict=True))
         if node.id not in cells:
             return self.fn.__globals__.get(node.id, getattr(builtins, node.id, None))
         try:
@@ -75,22 +65,16 @@ class KernelSource:
             return None
 
     def is_device_loop(self, node: ast.AST) -> bool:
-        return isinstance(node, ast.For) and self._calls(
-            node.iter, language.tile, language.grid
-        )
+        return isinstance(node, ast.For) and self._calls(node.iter, language.tile, language.grid)
 
     def is_barrier(self, node: ast.AST) -> bool:
         return isinstance(node, ast.Expr) and self._calls(node.value, language.barrier)
 
     def _calls(self, node: ast.expr, *functions: object) -> bool:
-        return isinstance(node, ast.Call) and any(
-            self.resolve(node.func) is f for f in functions
-        )
+        return isinstance(node, ast.Call) and any(self.resolve(node.func) is f for f in functions)
 
     def _error(self, kind: type[exc.Base], node: ast.AST, message: str) -> exc.Base:
-        return kind(message).at(
-            self.file, getattr(node, "lineno", self.fn.__code__.co_firstlineno)
-        )
+        return kind(message).at(self.file, getattr(node, "lineno", self.fn.__code__.co_firstlineno))
 
     def _check_syntax(self) -> None:
         nodes = list(_walk(self.tree.body))
@@ -102,13 +86,9 @@ class KernelSource:
             if isinstance(node, ast.For) and node.orelse and self.is_device_loop(node):
                 message = "A device loop cannot have an `else`."
                 raise self._error(exc.DeviceLoopElseBlock, node, message)
-            is_loop = isinstance(node, ast.Call) and self._calls(
-                node, language.tile, language.grid
-            )
+            is_loop = isinstance(node, ast.Call) and self._calls(node, language.tile, language.grid)
             if is_loop and node not in iterables:
-                message = (
-                    "hl.tile and hl.grid can only be the iterable of a `for` statement."
-                )
+                message = "hl.tile and hl.grid can only be the iterable of a `for` statement."
                 raise self._error(exc.LoopFunctionNotInFor, node, message)
 
     def _check_loops(self) -> None:
@@ -117,30 +97,22 @@ class KernelSource:
                 message = "The outermost device loop must stand directly in the kernel's body."
                 raise self._error(exc.NestedGridLoop, node, message)
         if not self.loops:
-            message = (
-                f"{self.name} has no `for ... in hl.tile(...)` or `hl.grid(...)` loop."
-            )
+            message = f"{self.name} has no `for ... in hl.tile(...)` or `hl.grid(...)` loop."
             raise self._error(exc.NoDeviceLoopsInKernel, self.tree, message)
 
     def _check_between(self, statements: list[ast.stmt]) -> None:
         for node in statements:
             if node not in self.loops and not self.is_barrier(node):
-                message = (
-                    "Only hl.barrier() may stand between top-level loops; move this up."
-                )
+                message = "Only hl.barrier() may stand between top-level loops; move this up."
                 raise self._error(exc.TopLevelStatementBetweenLoops, node, message)
 
     def _check_reads(self) -> None:
         on_host = assigned_names(self.before + self.after)
-        on_host += [
-            node.arg for node in ast.walk(self.tree.args) if isinstance(node, ast.arg)
-        ]
+        on_host += [node.arg for node in ast.walk(self.tree.args) if isinstance(node, ast.arg)]
         on_device = set(assigned_names(self.loops)) - set(on_host)
         for node in _walk_scope(self.after):
             if isinstance(node, ast.Name) and node.id in on_device:
-                message = (
-                    f"`{node.id}` exists only in the device loop; store it in a tensor."
-                )
+                message = f"`{node.id}` exists only in the device loop; store it in a tensor."
                 raise self._error(exc.CannotReadDeviceVariableOnHost, node, message)
 
 
@@ -157,9 +129,7 @@ def parse_function(code: CodeType) -> FunctionNode:
     except (OSError, SyntaxError) as error:
         message = f"The source of {code.co_name} cannot be read ({error}). Define it in a file."
         raise exc.SourceUnavailable(message) from None
-    found = [
-        n for n in ast.walk(tree) if isinstance(n, FunctionNode) and _starts_as(n, code)
-    ]
+    found = [n for n in ast.walk(tree) if isinstance(n, FunctionNode) and _starts_as(n, code)]
     if len(found) > 1:
         found = _same_body(found, code)
     if len(found) != 1:
@@ -186,9 +156,7 @@ def _starts_as(node: FunctionNode, code: CodeType) -> bool:
 def _same_body(lambdas: list[FunctionNode], code: CodeType) -> list[FunctionNode]:
     """Picks among the lambdas of one line."""
     if hasattr(code, "co_positions"):
-        starts = {
-            (line, col) for line, _, col, end in code.co_positions() if col or end
-        }
+        starts = {(line, col) for line, _, col, end in code.co_positions() if col or end}
         for node in lambdas:  # Outer ones come first.
             inside = {(n.lineno, n.col_offset) for n in _expressions_of(node)}
             if starts & inside:
@@ -198,11 +166,7 @@ def _same_body(lambdas: list[FunctionNode], code: CodeType) -> list[FunctionNode
 
 def _expressions_of(node: FunctionNode) -> Iterator[ast.expr]:
     body = node.body if isinstance(node.body, list) else [node.body]
-    return (
-        n
-        for n in _walk_scope(body)
-        if isinstance(n, ast.expr) and not isinstance(n, _SCOPES)
-    )
+    return (n for n in _walk_scope(body) if isinstance(n, ast.expr) and not isinstance(n, _SCOPES))
 
 
 def _compiles_to(node: FunctionNode, code: CodeType) -> bool:

@@ -94,8 +94,8 @@ constexpr const char* kCentreRows = R"(kernel @centre {
   }
 })";
 
-inline Function scheduled(std::string_view last_pass, std::string_view text, const Config& config = {},
-                          std::string_view arch = "sm_90a") {
+inline Function scheduled(std::string_view last_pass, std::string_view text,
+                          const Config& config = {}, std::string_view arch = "sm_90a") {
   Function found;
   compile_for_gpu(parse_valid(text), config, gpu_target(arch),
                   [&](std::string_view pass, const Function& function) {
@@ -111,7 +111,8 @@ inline std::string sequence(const Block& block, std::initializer_list<OpKind> ki
     if (std::ranges::count(kinds, op->kind) == 0) return;
     std::string& name = names.emplace_back(name_of(op->kind));
     if (op->is(OpKind::Await)) name += cat(op->attributes.integer("leave"));
-    if (op->is(OpKind::Take) || op->is(OpKind::Release)) name += ":" + op->operand(0)->name.substr(0, 1);
+    if (op->is(OpKind::Take) || op->is(OpKind::Release))
+      name += ":" + op->operand(0)->name.substr(0, 1);
   });
   return join(names, " ");
 }

@@ -7,7 +7,9 @@ namespace {
 
 using enum OpKind;
 
-std::vector<Op*> ops(const Function& function, OpKind kind) { return find_all(*function.body, kind); }
+std::vector<Op*> ops(const Function& function, OpKind kind) {
+  return find_all(*function.body, kind);
+}
 
 // The innermost loop around the first op of this kind that is in one.
 const Block& loop_around(const Function& function, OpKind kind) {
@@ -32,13 +34,15 @@ TEST(SelectInstructions, FeedsADependentDotFromRegisters) {
 }
 
 TEST(SelectInstructions, FillsByThreadsWhereRowsAreMisaligned) {
-  const Function function = scheduled("select_instructions", replaced(kMatmul, ", multiple_of=8", ""));
+  const Function function =
+      scheduled("select_instructions", replaced(kMatmul, ", multiple_of=8", ""));
   EXPECT_EQ(constant_int(ops(function, Fill)[0]->operands.back()), 0);
   EXPECT_NE(constant_int(ops(function, Fill)[1]->operands.back()), 0);
 }
 
 TEST(SelectInstructions, DoesNotRunAheadOfItsOwnStores) {
-  const Function function = scheduled("select_instructions", replaced(kMatmul, "alias=2", "alias=0"));
+  const Function function =
+      scheduled("select_instructions", replaced(kMatmul, "alias=2", "alias=0"));
   EXPECT_EQ(sequence(*function.body, {Load, Take, Store, BulkStore}), "load take:b store");
 }
 
@@ -72,7 +76,8 @@ TEST(SplitRoles, LeavesTheProducerNothingButFills) {
   const Function function = scheduled("split_roles", kAttention);
   const Op* roles = ops(function, Roles)[0];
   EXPECT_EQ(sequence(roles->body(0), {Fill}), "");
-  EXPECT_EQ(sequence(roles->body(1), {Fill, Take, Mma, Reduce, BulkStore}), "fill fill fill fill fill");
+  EXPECT_EQ(sequence(roles->body(1), {Fill, Take, Mma, Reduce, BulkStore}),
+            "fill fill fill fill fill");
 }
 
 TEST(Layouts, NeedNoPowerOfTwo) {
@@ -116,11 +121,12 @@ TEST(AllocateShared, TakesAsManyStagesAsFit) {
 }
 
 TEST(AllocateShared, SaysWhatDoesNotFit) {
-  const std::string deep = replaced(replaced(replaced(kMatmul, ", 64", ", 512"), ",64]", ",512]"), "[64,", "[512,");
+  const std::string deep =
+      replaced(replaced(replaced(kMatmul, ", 64", ", 512"), ",64]", ",512]"), "[64,", "[512,");
   EXPECT_THAT([&] { scheduled("allocate_shared", deep); },
               testing::ThrowsMessage<UserError>(testing::AllOf(
-                  HasSubstr("needs 409632 bytes"), HasSubstr("has 232448"), HasSubstr("Lower the block_sizes"),
-                  HasSubstr("bf16[512,256] on line 17"))));
+                  HasSubstr("needs 409632 bytes"), HasSubstr("has 232448"),
+                  HasSubstr("Lower the block_sizes"), HasSubstr("bf16[512,256] on line 17"))));
 }
 
 TEST(PlaceAwaits, LetsAnAccumulationRunOneIterationAhead) {
@@ -149,12 +155,15 @@ TEST(InsertBarriers, AddsNoneToARowKernel) {
 TEST(InsertBarriers, ProtectsSharedMemoryThatALoopReuses) {
   Config config;
   config.persistent = true;
-  EXPECT_EQ(sequence(*scheduled("insert_barriers", kCentreRows, config).body, {Barrier, Reduce}), "barrier reduce");
+  EXPECT_EQ(sequence(*scheduled("insert_barriers", kCentreRows, config).body, {Barrier, Reduce}),
+            "barrier reduce");
 }
 
 TEST(InsertBarriers, OrdersAccessesToOneTensor) {
-  const std::string in_place = replaced(replaced(kCentreRows, "alias=1", "alias=0"), "%v, %top", "%v, f32(1.0)");
-  EXPECT_EQ(sequence(*scheduled("insert_barriers", in_place).body, {Load, Barrier, Store}), "load barrier store");
+  const std::string in_place =
+      replaced(replaced(kCentreRows, "alias=1", "alias=0"), "%v, %top", "%v, f32(1.0)");
+  EXPECT_EQ(sequence(*scheduled("insert_barriers", in_place).body, {Load, Barrier, Store}),
+            "load barrier store");
 }
 
 }  // namespace

@@ -144,7 +144,9 @@ def test_the_five_dots_of_attention_backward(device):
     q, k, v, d_out = (x.float() for x in inputs)
     weights = (k @ q.T > 0).float()
     d_scores = weights * (v @ d_out.T)
-    for got, want in zip(gradients(*inputs), (d_scores.T @ k, d_scores @ q, weights @ d_out), strict=True):
+    for got, want in zip(
+        gradients(*inputs), (d_scores.T @ k, d_scores @ q, weights @ d_out), strict=True
+    ):
         assert_exact(got, want)
 
 

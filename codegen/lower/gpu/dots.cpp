@@ -44,11 +44,14 @@ class Descriptors {
     const int64_t span = tile_.span();
     const int64_t leading = transposed_ ? span * tile_.rows() : 16;
     const auto mode = static_cast<uint64_t>(8 - std::countr_zero(static_cast<uint64_t>(span)));
-    const auto fields = static_cast<int64_t>(mode << 62) | (8 * span / 16) << 32 | (leading / 16) << 16;
+    const auto fields =
+        static_cast<int64_t>(mode << 62) | (8 * span / 16) << 32 | (leading / 16) << 16;
     Emitter& emit = lowering.emit;
-    const Expr start = lowering.tiles(operand) + first_row * (transposed_ ? tile_.rows() : tile_.panel_columns());
+    const Expr start =
+        lowering.tiles(operand) + first_row * (transposed_ ? tile_.rows() : tile_.panel_columns());
     first_ = emit.call("matrix_descriptor", {start, emit.constant({fields}, DType::U64)},
-                       Type::scalar(DType::U64), true).named(operand->name + "_descriptor");
+                       Type::scalar(DType::U64), true)
+                 .named(operand->name + "_descriptor");
   }
 
   bool transposed() const { return transposed_; }
@@ -58,7 +61,8 @@ class Descriptors {
     const int64_t span = tile_.span();
     if (transposed_) {
       const int64_t step_rows = kStepBytes / tile_.element_bytes();
-      return first_ + (step * (step_rows * span / 16) + rows * tile_.element_bytes() * tile_.rows() / 16);
+      return first_ +
+             (step * (step_rows * span / 16) + rows * tile_.element_bytes() * tile_.rows() / 16);
     }
     const int64_t steps_in_panel = span / kStepBytes;
     return first_ + (step / steps_in_panel * (span * tile_.rows() / 16) +
@@ -108,7 +112,8 @@ void lower_mma(Lowering& lowering, const Op* op) {
   const int64_t band = lowering.threads() / kGroupThreads * kGroupRows;
 
   const bool from_zero = constant_number(op->operand(2)) == 0.0;
-  const Expr acc = from_zero ? tiles.new_array(op->result()) : tiles.owned_registers(op->operand(2), op);
+  const Expr acc =
+      from_zero ? tiles.new_array(op->result()) : tiles.owned_registers(op->operand(2), op);
   std::optional<Descriptors> shared_a;
   Expr registers_a;
   if (a->type.is_tile()) {
@@ -119,7 +124,8 @@ void lower_mma(Lowering& lowering, const Op* op) {
   }
   lowering.running.emplace_back(registers_a, a->type.is_tile() ? registers_of(a->type) : 0);
   const Descriptors b(lowering, op->operand(1), 0, 0);
-  const Callee wgmma("wgmma", {columns, shared_a && shared_a->transposed(), b.transposed()}, a->dtype());
+  const Callee wgmma("wgmma", {columns, shared_a && shared_a->transposed(), b.transposed()},
+                     a->dtype());
 
   if (!from_zero) pin(emit, acc, registers_of(type));
   emit.call("wgmma_fence");
@@ -127,7 +133,8 @@ void lower_mma(Lowering& lowering, const Op* op) {
     for (int64_t i = 0; i * band < type.size(0); ++i) {
       const Expr left = shared_a ? shared_a->at(step, i * band)
                                  : registers_a + (step + i * steps) * (16 / bytes_of(a->dtype()));
-      emit.call(wgmma, {acc + i * columns / 2, left, b.at(step, 0), from_zero ? Expr(0) < step : 1});
+      emit.call(wgmma,
+                {acc + i * columns / 2, left, b.at(step, 0), from_zero ? Expr(0) < step : 1});
     }
   };
   emit.unrolled(steps, issue, 1, "step");

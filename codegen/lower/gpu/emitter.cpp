@@ -32,7 +32,8 @@ Expr Expr::combine(OpKind kind, const Expr& a, const Expr& b) {
   Builder& builder = emitter->builder();
   if (a.value_ && a.value_->type.kind == TypeKind::Pointer) {
     if (b.known() == 0) return a;
-    return emitter->wrap(builder.value(OpKind::Offset, {a.value_, emitter->unwrap(b)}, a.value_->type));
+    return emitter->wrap(
+        builder.value(OpKind::Offset, {a.value_, emitter->unwrap(b)}, a.value_->type));
   }
   const bool b_decides = !a.value_ || (b.value_ && bytes_of(b.dtype()) > bytes_of(a.dtype()));
   const DType dtype = (b_decides ? b : a).dtype();
@@ -63,7 +64,8 @@ Expr Emitter::apply(OpKind kind, const Exprs& operands) {
 }
 
 Expr Emitter::array(DType dtype, int64_t size, const std::string& name) {
-  return wrap(builder().value(OpKind::Array, {}, Type::pointer(dtype), {{"size", size}})).named(name);
+  return wrap(builder().value(OpKind::Array, {}, Type::pointer(dtype), {{"size", size}}))
+      .named(name);
 }
 
 Op* Emitter::create_call(const Callee& callee, const Exprs& operands) {

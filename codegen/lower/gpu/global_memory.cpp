@@ -90,10 +90,12 @@ void lower_atomic(Lowering& lowering, IndexedAccess access) {
   if (op->attributes.has("offset")) {
     const Expr shared = lowering.shared_of(op, type.dtype);
     emit.when(is_first, [&] {
-      emit.unrolled(registers_of(type), [&](const Expr& i) { shared.set(dense_index(tiles, type, i), old[i]); });
+      emit.unrolled(registers_of(type),
+                    [&](const Expr& i) { shared.set(dense_index(tiles, type, i), old[i]); });
     });
     lowering.sync_tile_threads();
-    emit.unrolled(registers_of(type), [&](const Expr& i) { old.set(i, shared[dense_index(tiles, type, i)]); });
+    emit.unrolled(registers_of(type),
+                  [&](const Expr& i) { old.set(i, shared[dense_index(tiles, type, i)]); });
   }
   bind_loaded(tiles, op->result(), old);
 }
@@ -142,7 +144,8 @@ void lower_store(Lowering& lowering, Op* op, bool masked) {
   const Value* value = box.value();
   const bool is_scalar = value->type.is_scalar();
   const Expr array = is_scalar ? Expr() : lowering.tiles.registers(value);
-  const auto store_piece = [&](const Expr& i, const Expr& address, int64_t width, const Expr& live) {
+  const auto store_piece = [&](const Expr& i, const Expr& address, int64_t width,
+                               const Expr& live) {
     emit.when(live, [&] {
       if (width == 1) {
         emit.call("write_global", {address, is_scalar ? lowering.tiles(value) : array[i]});
@@ -164,14 +167,16 @@ void lower_indexed_access(Lowering& lowering, Op* op) {
   if (op->is(OpKind::Gather)) {
     const Expr array = tiles.new_array(op->result());
     emit.unrolled(registers_of(type), [&](const Expr& i) {
-      load_piece(emit, array + i, address_of(lowering, access, i), 1, tiles.element(access.mask(), i));
+      load_piece(emit, array + i, address_of(lowering, access, i), 1,
+                 tiles.element(access.mask(), i));
     });
     return bind_loaded(tiles, op->result(), array);
   }
   const Expr is_first = tiles.is_first_copy(type);
   emit.unrolled(registers_of(type), [&](const Expr& i) {
     emit.when(is_first & tiles.element(access.mask(), i), [&] {
-      emit.call("write_global", {address_of(lowering, access, i), tiles.element(access.value(), i)});
+      emit.call("write_global",
+                {address_of(lowering, access, i), tiles.element(access.value(), i)});
     });
   });
 }

@@ -27,11 +27,11 @@ struct Lowering {
   GpuKernel& kernel;
   Emitter emit;
   Tiles tiles;
-  Expr warp;                    // Known to ptxas to be the same in all lanes.
-  Op* after_params = nullptr;   // In the low IR.
+  Expr warp;                   // Known to ptxas to be the same in all lanes.
+  Op* after_params = nullptr;  // In the low IR.
   std::unordered_map<const Value*, Cursor> cursors;
   std::unordered_map<const Op*, Expr> tensor_maps;  // By ring or bulk store.
-  std::vector<std::pair<Expr, int64_t>> running;    // Each running mma's left operand, and its size.
+  std::vector<std::pair<Expr, int64_t>> running;  // Each running mma's left operand, and its size.
 
   int64_t threads() const { return function.attributes.integer("threads"); }
   Expr lane() const { return tiles.thread % target.warp_size; }

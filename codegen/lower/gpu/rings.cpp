@@ -28,7 +28,8 @@ class Ring {
   Expr empty(const Expr& slot) const { return barriers() + stages() + slot; }
   Expr memory(const Expr& slot) const {
     const DType dtype = op_->result()->dtype();
-    return lowering_.shared_of(op_, dtype).named(name("ring")) + slot * (tile().bytes() / bytes_of(dtype));
+    return lowering_.shared_of(op_, dtype).named(name("ring")) +
+           slot * (tile().bytes() / bytes_of(dtype));
   }
 
   void advance() const {
@@ -47,7 +48,8 @@ class Ring {
   std::string name(const char* part) const { return cat(op_->result()->name, "_", part); }
 
   Expr barriers() const {
-    return lowering_.shared_at(op_->attributes.integer("barriers"), DType::U64).named(name("barriers"));
+    return lowering_.shared_at(op_->attributes.integer("barriers"), DType::U64)
+        .named(name("barriers"));
   }
 
   void step(const Expr& cursor) const {
@@ -60,8 +62,10 @@ class Ring {
   Lowering::Cursor cursor_;
 };
 
-// The tensor map for copies of `rows` rows of one panel of `tile`. Copies with one `owner` share it.
-Expr tensor_map(Lowering& lowering, const Op* owner, BoxAccess box, const SharedTile& tile, int64_t rows) {
+// The tensor map for copies of `rows` rows of one panel of `tile`. Copies with one `owner` share
+// it.
+Expr tensor_map(Lowering& lowering, const Op* owner, BoxAccess box, const SharedTile& tile,
+                int64_t rows) {
   if (lowering.tensor_maps.contains(owner)) return lowering.tensor_maps.at(owner);
   const TensorOp tensor = box.tensor();
   const std::vector<Op*> params = lowering.function.params();
@@ -73,7 +77,8 @@ Expr tensor_map(Lowering& lowering, const Op* owner, BoxAccess box, const Shared
   for (const int64_t dim : mapped_dims(box)) {
     const Value* size = tensor.size(dim);
     const ScalarProgram::Slot most = host.constant({INT32_MAX}, size->dtype());
-    map.sizes.push_back(host.apply(OpKind::Min, size->dtype(), std::array{host.add(size, params), most}));
+    map.sizes.push_back(
+        host.apply(OpKind::Min, size->dtype(), std::array{host.add(size, params), most}));
     if (map.box.empty()) {
       map.box.push_back(tile.panel_columns());
       continue;
@@ -85,7 +90,8 @@ Expr tensor_map(Lowering& lowering, const Op* owner, BoxAccess box, const Shared
   }
   Value* param = Builder::before(lowering.after_params)
                      .value(OpKind::Param, {}, Type::pointer(DType::U8), {{"tensor_map", 1}});
-  return lowering.tensor_maps[owner] = lowering.emit.wrap(param).named(tensor.op->result()->name + "_map");
+  return lowering.tensor_maps[owner] =
+             lowering.emit.wrap(param).named(tensor.op->result()->name + "_map");
 }
 
 // Appends the coordinates of a copy that starts this far into the box.
@@ -112,7 +118,8 @@ void fill_in_bulk(Lowering& lowering, BoxAccess box, const Ring& ring) {
     const auto copy_panel = [&](const Expr& column) {
       for (int64_t row = 0; row < tile.rows(); row += rows) {
         const Expr to = ring.memory(slot) + (column * tile.rows() + row * tile.panel_columns());
-        emit.call("bulk_load", with_coordinates(lowering, {to, map, ring.full(slot)}, box, row, column));
+        emit.call("bulk_load",
+                  with_coordinates(lowering, {to, map, ring.full(slot)}, box, row, column));
       }
     };
     emit.unrolled(tile.columns(), copy_panel, tile.panel_columns(), "column");
@@ -134,20 +141,23 @@ void fill_by_threads(Lowering& lowering, BoxAccess box, const Ring& ring) {
   emit.when(is_first, [&] { emit.call("barrier_wait", {ring.empty(slot), ring.parity() ^ 1}); });
   emit.call("sync_threads", {kProducerBarrier, kGroupThreads});
   const Expr origin = box_origin(lowering, box);
-  emit.loop(tiles.thread, tile.rows() * pieces_in_row, kGroupThreads, 1, "piece", [&](const Expr& n) {
-    Exprs at(2);
-    at[outer] = (n / pieces_in_row).named("row");
-    at[tile.inner] = (n % pieces_in_row * piece).named("column");
-    const Expr from = origin + at[outer] * box_stride(lowering, box, outer);
-    const Expr elements = emit.array(tile.type.dtype, piece, "elements");
-    const auto load = [&](const Expr& i) {
-      const Expr column = at[tile.inner] + i;
-      const Expr live = (at[outer] < tiles(box.count(outer))) & (column < tiles(box.count(tile.inner)));
-      load_piece(emit, elements + i, from + column * box_stride(lowering, box, tile.inner), width, live);
-    };
-    emit.unrolled(piece, load, width);
-    emit.call({"store_shared", {16}}, {ring.memory(slot) + shared_index(tile, at), elements});
-  });
+  emit.loop(
+      tiles.thread, tile.rows() * pieces_in_row, kGroupThreads, 1, "piece", [&](const Expr& n) {
+        Exprs at(2);
+        at[outer] = (n / pieces_in_row).named("row");
+        at[tile.inner] = (n % pieces_in_row * piece).named("column");
+        const Expr from = origin + at[outer] * box_stride(lowering, box, outer);
+        const Expr elements = emit.array(tile.type.dtype, piece, "elements");
+        const auto load = [&](const Expr& i) {
+          const Expr column = at[tile.inner] + i;
+          const Expr live =
+              (at[outer] < tiles(box.count(outer))) & (column < tiles(box.count(tile.inner)));
+          load_piece(emit, elements + i, from + column * box_stride(lowering, box, tile.inner),
+                     width, live);
+        };
+        emit.unrolled(piece, load, width);
+        emit.call({"store_shared", {16}}, {ring.memory(slot) + shared_index(tile, at), elements});
+      });
   emit.call("async_proxy_fence");
   emit.call("sync_threads", {kProducerBarrier, kGroupThreads});
   emit.when(is_first, [&] { emit.call("barrier_arrive", {ring.full(slot)}); });
@@ -163,7 +173,9 @@ void store_in_bulk(Lowering& lowering, BoxAccess box) {
   const int64_t band = lowering.threads() / kGroupThreads * kGroupRows;
   const Expr map = tensor_map(lowering, box.op, box, tile, tile.rows());
   const Expr array = lowering.tiles.registers(box.value());
-  const Expr staging = (lowering.shared_of(box.op, type.dtype) + lowering.warp * (buffers * buffer_size)).named("staging");
+  const Expr staging =
+      (lowering.shared_of(box.op, type.dtype) + lowering.warp * (buffers * buffer_size))
+          .named("staging");
   const Expr lane = lowering.lane().named("lane");
   for (int64_t row = 0; row < type.size(0); row += band) {
     const auto send_panel = [&](const Expr& column) {
@@ -178,7 +190,8 @@ void store_in_bulk(Lowering& lowering, BoxAccess box) {
       emit.call("async_proxy_fence");
       emit.call("sync_warp");
       emit.when(equal(lane, 0), [&] {
-        emit.call("bulk_store", with_coordinates(lowering, {buffer, map}, box, lowering.warp * 16 + row, column));
+        emit.call("bulk_store",
+                  with_coordinates(lowering, {buffer, map}, box, lowering.warp * 16 + row, column));
         emit.call("bulk_commit");
       });
     };
@@ -204,7 +217,8 @@ void init_rings(Lowering& lowering) {
       const Ring ring(lowering, op->result());
       emit.unrolled(ring.stages(), [&](const Expr& slot) {
         emit.call("barrier_init", {ring.full(slot), 1});
-        emit.call("barrier_init", {ring.empty(slot), lowering.threads() / lowering.target.warp_size});
+        emit.call("barrier_init",
+                  {ring.empty(slot), lowering.threads() / lowering.target.warp_size});
       });
     }
     emit.call("barrier_init_fence");
@@ -215,8 +229,9 @@ void init_rings(Lowering& lowering) {
 void lower_fill(Lowering& lowering, Op* op) {
   const BoxAccess box{op};
   const Ring ring(lowering, op->operand(1));
-  lowering.emit.when(lowering.tiles(op->operands.back()), [&] { fill_in_bulk(lowering, box, ring); },
-                     [&] { fill_by_threads(lowering, box, ring); });
+  lowering.emit.when(
+      lowering.tiles(op->operands.back()), [&] { fill_in_bulk(lowering, box, ring); },
+      [&] { fill_by_threads(lowering, box, ring); });
   ring.advance();
 }
 
@@ -231,12 +246,14 @@ void lower_take(Lowering& lowering, const Op* op) {
 void lower_release(Lowering& lowering, const Op* op) {
   const Ring ring(lowering, op->operand(0));
   const Expr slot = ring.next_to_release();
-  lowering.emit.when(equal(lowering.lane(), 0), [&] { lowering.emit.call("barrier_arrive", {ring.empty(slot)}); });
+  lowering.emit.when(equal(lowering.lane(), 0),
+                     [&] { lowering.emit.call("barrier_arrive", {ring.empty(slot)}); });
 }
 
 void lower_bulk_store(Lowering& lowering, Op* op) {
-  lowering.emit.when(lowering.tiles(op->operands.back()), [&] { store_in_bulk(lowering, {op}); },
-                     [&] { lower_store(lowering, op, false); });
+  lowering.emit.when(
+      lowering.tiles(op->operands.back()), [&] { store_in_bulk(lowering, {op}); },
+      [&] { lower_store(lowering, op, false); });
 }
 
 }  // namespace tile

@@ -23,7 +23,8 @@ Expr write_shared(Lowering& lowering, const Op* op) {
     if (width == 1) return shared.set(at, array[i]);
     emit.call({"store_shared", {width * tile.element_bytes()}}, {shared + at, array + i});
   };
-  emit.when(tiles.is_first_copy(type), [&] { emit.unrolled(registers_of(type), write_piece, width); });
+  emit.when(tiles.is_first_copy(type),
+            [&] { emit.unrolled(registers_of(type), write_piece, width); });
   if (tile.swizzled) emit.call("async_proxy_fence");
   lowering.sync_tile_threads();
   return shared;
@@ -63,13 +64,15 @@ class Reduction {
     const auto reduce_one = [&](const Expr& r) {
       const Expr first = map_register(op_->result()->type.layout, type_.layout, kept, r);
       const auto element = [&](const Expr& k) {
-        return tiles_.element(op_->operand(0), first + map_register(along, type_.layout, {dim_}, k));
+        return tiles_.element(op_->operand(0),
+                              first + map_register(along, type_.layout, {dim_}, k));
       };
       const Expr parts = emit_.array(type_.dtype, chains, "parts");
       emit_.unrolled(length, [&](const Expr& k) {
         const Expr next = element(k);
-        emit_.when(k < chains, [&] { parts.set(k % chains, next); },
-                   [&] { parts.set(k % chains, combine(parts[k % chains], next)); });
+        emit_.when(
+            k < chains, [&] { parts.set(k % chains, next); },
+            [&] { parts.set(k % chains, combine(parts[k % chains], next)); });
       });
       Expr total = parts[0];
       for (int64_t chain = 1; chain < chains; ++chain) total = combine(total, parts[chain]);
@@ -98,7 +101,8 @@ class Reduction {
     Type writers = result;
     std::vector<Digit>& warp_digits = writers.layout.dims.emplace_back();
     for (const Digit& digit : type_.layout.dims[dim_]) {
-      if (digit.owner == Owner::Thread) warp_digits.push_back(warp_part(digit, lowering_.target.warp_size));
+      if (digit.owner == Owner::Thread)
+        warp_digits.push_back(warp_part(digit, lowering_.target.warp_size));
     }
     std::erase_if(warp_digits, [](const Digit& digit) { return digit.size == 1; });
     const int64_t warps = count_owned(warp_digits, Owner::Thread);
@@ -106,13 +110,15 @@ class Reduction {
 
     const Expr shared = lowering_.shared_of(op_, type_.dtype).named("warp_totals");
     emit_.when(tiles_.is_first_copy(writers), [&] {
-      emit_.unrolled(count_, [&](const Expr& r) { shared.set(dense_index(tiles_, writers, r), totals_[r]); });
+      emit_.unrolled(
+          count_, [&](const Expr& r) { shared.set(dense_index(tiles_, writers, r), totals_[r]); });
     });
     lowering_.sync_tile_threads();
     const auto gather_one = [&](const Expr& r) {
       const Expr row = shared + dense_index(tiles_, result, r) * warps;
       totals_.set(r, row[0]);
-      emit_.unrolled(warps - 1, [&](const Expr& w) { totals_.set(r, combine(totals_[r], row[w + 1])); });
+      emit_.unrolled(warps - 1,
+                     [&](const Expr& w) { totals_.set(r, combine(totals_[r], row[w + 1])); });
     };
     emit_.unrolled(count_, gather_one, 1, "r");
   }

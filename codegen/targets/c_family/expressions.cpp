@@ -19,7 +19,9 @@ CExpression infix(const Operands& operands, std::string_view sign, CExpression::
   // Bit operations and logic read better with parentheses, even where C++ needs none.
   const bool on_bits = binding == CExpression::kLogic && sign != "&&" && sign != "||";
   const int left = on_bits ? CExpression::kPrefix : std::max(binding, CExpression::kSum);
-  return {cat(operands[0].within(left), " ", sign, " ", operands[1].within(std::max(left, binding + 1))), binding};
+  return {cat(operands[0].within(left), " ", sign, " ",
+              operands[1].within(std::max(left, binding + 1))),
+          binding};
 }
 
 CExpression prefix(std::string_view sign, const CExpression& operand) {
@@ -34,7 +36,8 @@ CExpression real_constant(double value, DType dtype) {
   const std::string sign = std::signbit(value) ? "-" : "";
   const auto binding = sign.empty() ? CExpression::kAtom : CExpression::kPrefix;
   if (!std::isfinite(value)) {
-    return {cat(sign, std::isnan(value) ? "not_a_number<" : "infinity<", c_type(dtype), ">()"), binding};
+    return {cat(sign, std::isnan(value) ? "not_a_number<" : "infinity<", c_type(dtype), ">()"),
+            binding};
   }
   return {print(Attribute(value)) + (dtype == DType::F32 ? "f" : ""), binding};
 }
@@ -73,9 +76,11 @@ CExpression divide(const Op& op, const Operands& operands) {
     return call(is_div ? "quotient" : "rest", operands);
   }
   const auto divisor = static_cast<uint64_t>(constant_int(op.operand(1)).value_or(0));
-  if (!std::has_single_bit(divisor)) return infix(operands, is_div ? "/" : "%", CExpression::kProduct);
+  if (!std::has_single_bit(divisor))
+    return infix(operands, is_div ? "/" : "%", CExpression::kProduct);
   const std::string amount = is_div ? cat(std::countr_zero(divisor)) : cat(divisor - 1);
-  return {cat(operands[0].within(CExpression::kPrefix), is_div ? " >> " : " & ", amount), CExpression::kLogic};
+  return {cat(operands[0].within(CExpression::kPrefix), is_div ? " >> " : " & ", amount),
+          CExpression::kLogic};
 }
 
 CExpression arithmetic(const Op& op, const Operands& operands) {
@@ -142,12 +147,14 @@ CExpression c_expression(const Op& op, const Operands& operands) {
   switch (op.kind) {
     case OpKind::Constant: return constant(op);
     case OpKind::Offset: return infix(operands, "+", CExpression::kSum);
-    case OpKind::Read: return {cat(operands[0].within(CExpression::kAtom), "[", operands[1].text, "]")};
+    case OpKind::Read:
+      return {cat(operands[0].within(CExpression::kAtom), "[", operands[1].text, "]")};
     case OpKind::Cast: return cast(operands[0], op.operand(0)->dtype(), dtype);
     case OpKind::Bitcast: return call(cat("bit_cast<", c_type(dtype), ">"), operands);
     case OpKind::Select:
-      return {cat(operands[0].within(CExpression::kLogic), " ? ", operands[1].within(CExpression::kLogic),
-                  " : ", operands[2].within(CExpression::kLogic)),
+      return {cat(operands[0].within(CExpression::kLogic), " ? ",
+                  operands[1].within(CExpression::kLogic), " : ",
+                  operands[2].within(CExpression::kLogic)),
               CExpression::kChoice};
     default: break;
   }

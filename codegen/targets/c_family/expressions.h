@@ -16,7 +16,9 @@ struct CExpression {
   Binding binding = kAtom;
 
   // In parentheses, unless it binds at least this tightly.
-  std::string within(int tightness) const { return binding < tightness ? cat("(", text, ")") : text; }
+  std::string within(int tightness) const {
+    return binding < tightness ? cat("(", text, ")") : text;
+  }
 };
 
 std::string c_type(DType dtype);

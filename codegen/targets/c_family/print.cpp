@@ -14,12 +14,16 @@ namespace {
 // Words of C++ and of its GPU dialects that Python allows as names.
 constexpr std::string_view kKeywords =
     "alignas alignof and_eq asm auto bitand bitor bool case catch char char8_t char16_t char32_t "
-    "compl concept const const_cast consteval constexpr constinit decltype default delete do double "
+    "compl concept const const_cast consteval constexpr constinit decltype default delete do "
+    "double "
     "dynamic_cast enum explicit export extern false float friend goto inline int linux long main "
-    "mutable namespace new noexcept not_eq nullptr operator or_eq private protected public register "
+    "mutable namespace new noexcept not_eq nullptr operator or_eq private protected public "
+    "register "
     "reinterpret_cast requires short signed sizeof static static_assert static_cast struct switch "
-    "template this thread_local throw true typedef typeid typename typeof union unix unsigned using "
-    "virtual void volatile wchar_t xor xor_eq NULL KERNEL DEVICE UNROLL NO_UNROLL UNWRAP BY_VALUE ATOMIC "
+    "template this thread_local throw true typedef typeid typename typeof union unix unsigned "
+    "using "
+    "virtual void volatile wchar_t xor xor_eq NULL KERNEL DEVICE UNROLL NO_UNROLL UNWRAP BY_VALUE "
+    "ATOMIC "
     "TensorMap i8 i16 i64 u8 u16 u32 u64 f16 bf16 f8e4m3 f8e5m2 fabs fabsf fmod fmodf rint rintf";
 
 bool is_word_letter(char letter) {
@@ -94,7 +98,8 @@ class Printer {
   }
 
   void declare(const Value* value, const std::string& initial) {
-    line(cat(c_type(value->type), " ", names_.of(value), initial.empty() ? "" : " = ", initial, ";"));
+    line(cat(c_type(value->type), " ", names_.of(value), initial.empty() ? "" : " = ", initial,
+             ";"));
   }
 
   // Memory must be read before the statement that may change it.
@@ -127,11 +132,13 @@ class Printer {
       case OpKind::Array: {
         const Value* array = op.result();
         const int64_t size = op.attributes.integer("size");
-        return line(cat(size > 1 ? "alignas(16) " : "", c_type(array->dtype()), " ", names_.of(array), "[", size, "];"));
+        return line(cat(size > 1 ? "alignas(16) " : "", c_type(array->dtype()), " ",
+                        names_.of(array), "[", size, "];"));
       }
       case OpKind::Write: {
         const auto operands = use_all(op.operands);
-        return statement(cat(operands[0].within(CExpression::kAtom), "[", operands[1].text, "] = ", operands[2].text, ";"));
+        return statement(cat(operands[0].within(CExpression::kAtom), "[", operands[1].text,
+                             "] = ", operands[2].text, ";"));
       }
       case OpKind::For: return print_for({&op});
       case OpKind::If: return print_if(op);
@@ -168,10 +175,12 @@ class Printer {
     const int64_t unroll = loop.op->attributes.integer("unroll", 1);
     const bool whole = unroll > 1 && constant_int(loop.begin()) == 0 &&
                        constant_int(loop.end()) <= unroll * constant_int(loop.step()).value_or(0);
-    const std::string pragma = whole ? "UNROLL" : unroll == 1 ? "NO_UNROLL" : cat("_Pragma(\"unroll ", unroll, "\")");
+    const std::string pragma = whole         ? "UNROLL"
+                               : unroll == 1 ? "NO_UNROLL"
+                                             : cat("_Pragma(\"unroll ", unroll, "\")");
     const std::string index = names_.of(loop.index());
-    line(cat(pragma, " for (", c_type(loop.index()->type), " ", index, " = ", begin, "; ", index, " < ",
-             end, "; ", index, " += ", step, ") {"));
+    line(cat(pragma, " for (", c_type(loop.index()->type), " ", index, " = ", begin, "; ", index,
+             " < ", end, "; ", index, " += ", step, ") {"));
     print_block(loop.op->body(), loop.op->result_values());
     line("}");
     names_.release(loop.index());
@@ -201,7 +210,8 @@ class Printer {
       line(cat(c_type(targets[i]->type), " ", next, " = ", values[i], ";"));
       values[i] = next;
     }
-    for (size_t i = 0; i < targets.size(); ++i) line(cat(names_.of(targets[i]), " = ", values[i], ";"));
+    for (size_t i = 0; i < targets.size(); ++i)
+      line(cat(names_.of(targets[i]), " = ", values[i], ";"));
   }
 
   const Function& function_;

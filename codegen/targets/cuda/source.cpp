@@ -36,18 +36,19 @@ std::string define_wgmma(const Op& call) {
     slots += cat(i == 0 ? "" : i % 16 == 0 ? ",\"\n      \"" : ", ", "%", i);
     outputs += cat(i == 0 ? "" : i % 8 == 0 ? ",\n        " : ", ", "\"+f\"(d[", i, "])");
   }
-  const std::string a = a_in_registers ? cat("{%", n + 2, ", %", n + 3, ", %", n + 4, ", %", n + 5, "}")
-                                       : cat("%", n + 2);
-  return cat("template <>\n__device__ __forceinline__ void wgmma<", dtype, ", ", join(immediates, ", "),
-             ">(float* d, ", a_in_registers ? cat("const ", dtype, "*") : "u64",
-             " a, u64 b, bool accumulate) {\n",
-             a_in_registers ? "  const u32* r = (const u32*)a;\n" : "",
-             "  asm volatile(\"{ .reg .pred p; setp.ne.b32 p, %", n, ", 0;\"\n",
-             "      \" wgmma.mma_async.sync.aligned.m64n", immediates[0], "k16.f32.", dtype, ".", dtype,
-             " {\"\n      \"", slots, "},\"\n      \" ", a, ", %", n + 1, ", p, 1, 1, ",
-             a_in_registers ? "" : cat(immediates[1], ", "), immediates[2], "; }\"\n      : ", outputs,
-             "\n      : \"r\"(int(accumulate)), \"l\"(b), ",
-             a_in_registers ? R"("r"(r[0]), "r"(r[1]), "r"(r[2]), "r"(r[3]))" : R"("l"(a))", ");\n}\n");
+  const std::string a = a_in_registers
+                            ? cat("{%", n + 2, ", %", n + 3, ", %", n + 4, ", %", n + 5, "}")
+                            : cat("%", n + 2);
+  return cat(
+      "template <>\n__device__ __forceinline__ void wgmma<", dtype, ", ", join(immediates, ", "),
+      ">(float* d, ", a_in_registers ? cat("const ", dtype, "*") : "u64",
+      " a, u64 b, bool accumulate) {\n", a_in_registers ? "  const u32* r = (const u32*)a;\n" : "",
+      "  asm volatile(\"{ .reg .pred p; setp.ne.b32 p, %", n, ", 0;\"\n",
+      "      \" wgmma.mma_async.sync.aligned.m64n", immediates[0], "k16.f32.", dtype, ".", dtype,
+      " {\"\n      \"", slots, "},\"\n      \" ", a, ", %", n + 1, ", p, 1, 1, ",
+      a_in_registers ? "" : cat(immediates[1], ", "), immediates[2], "; }\"\n      : ", outputs,
+      "\n      : \"r\"(int(accumulate)), \"l\"(b), ",
+      a_in_registers ? R"("r"(r[0]), "r"(r[1]), "r"(r[2]), "r"(r[3]))" : R"("l"(a))", ");\n}\n");
 }
 
 }  // namespace
@@ -61,10 +62,12 @@ void print_cuda(const Function& function, GpuKernel& kernel) {
     has_atomics |= callee.starts_with("atomic_");
   }
   const std::string prelude =
-      cat(kTypes, "\n#ifndef TILE_SIMULATOR\n", kPrimitives, wgmmas.empty() ? "" : cat("\n", kHopper, "\n"),
-          join(wgmmas, "\n"), "#else\n#include \"tile_simulator.h\"\n#endif\n\n", kHelpers,
+      cat(kTypes, "\n#ifndef TILE_SIMULATOR\n", kPrimitives,
+          wgmmas.empty() ? "" : cat("\n", kHopper, "\n"), join(wgmmas, "\n"),
+          "#else\n#include \"tile_simulator.h\"\n#endif\n\n", kHelpers,
           has_atomics ? cat("\n", kAtomics) : "");
-  const PrintedKernel printed = print_c_kernel(function, cat("KERNEL(", kernel.threads, ", 1)"), prelude);
+  const PrintedKernel printed =
+      print_c_kernel(function, cat("KERNEL(", kernel.threads, ", 1)"), prelude);
   kernel.name = printed.name;
   kernel.source = cat(prelude, "\n", printed.definition);
 }

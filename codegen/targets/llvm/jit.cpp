@@ -157,7 +157,7 @@ struct LoadedKernel::Library {
   explicit Library(const std::string& name) : dylib(checked(linker().createJITDylib(name))) {}
   Library(const Library&) = delete;
   Library& operator=(const Library&) = delete;
-  ~Library() { llvm::consumeError(linker().getExecutionSession().removeJITDylib(dylib)); }
+  ~Library() { llvm::consumeError(dylib.getExecutionSession().removeJITDylib(dylib)); }
 
   llvm::orc::JITDylib& dylib;
 };

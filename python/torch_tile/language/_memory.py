@@ -31,44 +31,32 @@ def store(
     forward("store", tensor, index, value, extra_mask)
 
 
-def atomic_add(
-    target: Tensor, index: Index, value: Tensor | float, sem: str = "relaxed"
-) -> Tensor:
+def atomic_add(target: Tensor, index: Index, value: Tensor | float, sem: str = "relaxed") -> Tensor:
     """Adds `value`, atomically for each element, and returns the old contents."""
     return forward("atomic_add", target, index, value, sem)
 
 
-def atomic_and(
-    target: Tensor, index: Index, value: Tensor | float, sem: str = "relaxed"
-) -> Tensor:
+def atomic_and(target: Tensor, index: Index, value: Tensor | float, sem: str = "relaxed") -> Tensor:
     """ANDs with `value`, atomically for each element, and returns the old contents."""
     return forward("atomic_and", target, index, value, sem)
 
 
-def atomic_or(
-    target: Tensor, index: Index, value: Tensor | float, sem: str = "relaxed"
-) -> Tensor:
+def atomic_or(target: Tensor, index: Index, value: Tensor | float, sem: str = "relaxed") -> Tensor:
     """ORs with `value`, atomically for each element, and returns the old contents."""
     return forward("atomic_or", target, index, value, sem)
 
 
-def atomic_xor(
-    target: Tensor, index: Index, value: Tensor | float, sem: str = "relaxed"
-) -> Tensor:
+def atomic_xor(target: Tensor, index: Index, value: Tensor | float, sem: str = "relaxed") -> Tensor:
     """XORs with `value`, atomically for each element, and returns the old contents."""
     return forward("atomic_xor", target, index, value, sem)
 
 
-def atomic_min(
-    target: Tensor, index: Index, value: Tensor | float, sem: str = "relaxed"
-) -> Tensor:
+def atomic_min(target: Tensor, index: Index, value: Tensor | float, sem: str = "relaxed") -> Tensor:
     """Keeps the smaller value, atomically for each element, and returns the old contents."""
     return forward("atomic_min", target, index, value, sem)
 
 
-def atomic_max(
-    target: Tensor, index: Index, value: Tensor | float, sem: str = "relaxed"
-) -> Tensor:
+def atomic_max(target: Tensor, index: Index, value: Tensor | float, sem: str = "relaxed") -> Tensor:
     """Keeps the larger value, atomically for each element, and returns the old contents."""
     return forward("atomic_max", target, index, value, sem)
 

@@ -24,17 +24,14 @@ int64_t max_vector_bytes() {
 
 // The calling thread's scratch memory, which only ever grows. Null if there is not enough.
 void* thread_scratch(int64_t bytes) {
-  struct alignas(kScratchAlignment) Line {
-    char bytes[kScratchAlignment];
-  };
-  thread_local std::vector<Line> lines;
-  const auto needed = static_cast<size_t>(bytes / kScratchAlignment + 1);
-  try {
-    if (lines.size() < needed) lines = std::vector<Line>(needed);
-  } catch (const std::bad_alloc&) {
-    return nullptr;
+  // Left uninitialised, the pages behind lanes that are never live cost nothing.
+  thread_local std::unique_ptr<void, decltype(&std::free)> memory(nullptr, &std::free);
+  thread_local int64_t capacity = 0;
+  if (!memory || capacity < bytes) {
+    capacity = round_up(bytes + 1, kScratchAlignment);
+    memory.reset(std::aligned_alloc(kScratchAlignment, capacity));
   }
-  return lines.data();
+  return memory.get();
 }
 
 template <class Task>

@@ -60,6 +60,22 @@ TEST(LowerCpu, KeepsOnlyWhatIsCostlyAndReadTwice) {
   EXPECT_EQ(most_carried(low), 4);
 }
 
+TEST(LowerCpu, PrefetchesTheNextRowOnTheSecondPass) {
+  const Function low = lowered(R"(
+    %v = load %x, %g, 0, 64 {dims=[1]} : f32[64]
+    %sum = reduce %v {combine="add", dim=0} : f32
+    %w = div %v, %sum : f32[64]
+    store %out, %w, %g, 0, 64 {dims=[1]})");
+  const std::vector<Op*> prefetches = find_all(*low.body, OpKind::Prefetch);
+  ASSERT_EQ(prefetches.size(), 1);
+  EXPECT_EQ(prefetches[0]->parent, find_all(*low.body, OpKind::Write)[0]->parent);
+}
+
+TEST(LowerCpu, RefusesAHugeTile) {
+  EXPECT_THAT([] { lowered("%v = load %x, 0, 0, 1, 1 {dims=[0,1]} : f32[1073741824,1073741824]"); },
+              testing::ThrowsMessage<UserError>(HasSubstr("lower block_sizes")));
+}
+
 TEST(LowerCpu, ReusesScratch) {
   const Function low = lowered(R"(
     %v = load %out, 0, 0, 64 {dims=[1]} : f32[64]

@@ -37,6 +37,9 @@ Value* Evaluator::compute(Op* op, const Point& point, Value* active) {
       return b.select(live, value, constant_from(b, op, "fill"));
     }
     case OpKind::Load: {
+      // Memory would stand idle during a second pass over a row.
+      if (assumed_ && frame.fusion.rereads(frame.current, result))
+        prefetch_box(frame.view(result), point, Trip::Next);
       const Value* mask = BoxAccess{op}.mask();
       const bool is_by_lane = mask && mask->type.is_tile();
       return load(frame.view(result), point,
@@ -74,7 +77,10 @@ void Evaluator::anticipate(const Value* tile, const Point& point, Trip trip) {
     for (const Value* operand : op->operands) anticipate(operand, point, trip);
     return;
   }
-  const View& view = frame.view(tile);
+  prefetch_box(frame.view(tile), point, trip);
+}
+
+void Evaluator::prefetch_box(const View& view, const Point& point, Trip trip) {
   if (constant_int(view.strides[point.dim]) != 1 || (trip == Trip::Next && !view.advance)) return;
   Value* box = trip == Trip::Next ? offset(b, view.pointer, view.advance) : view.pointer;
   prefetch(b, box, view.offset_of(b, point.at), /*level=*/2);

@@ -59,6 +59,7 @@ class Evaluator {
   Value* assume(Value* condition);
   Value* inside(const View& view, const Point& point, Value* mask);
   Value* lane_offsets(const View& view, const Point& point);
+  void prefetch_box(const View& view, const Point& point, Trip trip);
   Point source_of(const Op* arrange, const Point& point);
 
   Evaluator* row_;

@@ -67,10 +67,13 @@ View Frame::box(Builder& b, BoxAccess access) const {
 
 Value* Frame::advance_of(Builder& b, BoxAccess access) const {
   const ForOp loop{access.op->parent->parent};
-  if (!loop.op || !loop.op->is(OpKind::For)) return nullptr;
+  const bool is_in_loop = loop.op && loop.op->is(OpKind::For);
+  const Value* counter = is_in_loop ? loop.index() : fastest_index;
   for (int dim = 0; dim < access.tensor().rank(); ++dim) {
-    if (Affine::of(access.origin(dim)).coefficient(loop.index()) != 1) continue;
-    return b.mul(index_of(b, loop.step()), index_of(b, access.tensor().stride(dim)));
+    const int64_t rate = Affine::of(access.origin(dim)).coefficient(counter);
+    if (rate == 0) continue;
+    Value* for_one = b.mul(index_of(b, access.tensor().stride(dim)), rate);
+    return is_in_loop ? b.mul(for_one, index_of(b, loop.step())) : for_one;
   }
   return nullptr;
 }

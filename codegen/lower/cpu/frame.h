@@ -16,7 +16,7 @@ struct View {
   Values strides;
   Values counts;
   Value* is_enabled = nullptr;  // A scalar mask, if any.
-  Value* advance = nullptr;     // Elements to the same box in the next trip of its loop, if known.
+  Value* advance = nullptr;     // Elements to the same box in the next trip or program, if known.
 
   Value* offset_of(Builder& b, const Values& coordinates) const;
   // The dimension for vectors to run along: a contiguous one if any. -1 for a scalar.
@@ -55,6 +55,9 @@ class Frame {
   const Target& target;
   const Extents extents;
   const Fusion fusion;
+  const Op* current = nullptr;  // The op being lowered.
+  const Value* fastest_index =
+      nullptr;  // Of the grid: the one that the next program has 1 more of.
 
  private:
   Value* advance_of(Builder& b, BoxAccess access) const;

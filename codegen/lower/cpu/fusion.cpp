@@ -155,6 +155,14 @@ const Value* Fusion::overwrites(const Value* tile) const {
   return found == overwrites_.end() ? nullptr : found->second;
 }
 
+bool Fusion::rereads(const Op* op, const Value* loaded) const {
+  const auto is_earlier = [&](const auto& reader) {
+    return order_.at(reader.first) < order_.at(op);
+  };
+  return is_fused(loaded) &&
+         std::ranges::count_if(readers_.at(loaded).is_lane_for_lane, is_earlier) == 1;
+}
+
 Ints Fusion::reads_of(const Value* tile) const {
   if (is_fused(tile)) return reads_.at(tile);
   Ints reads(tile->type.rank());

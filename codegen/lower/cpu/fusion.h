@@ -17,6 +17,8 @@ class Fusion {
   bool is_fused(const Value* tile) const { return fused_.contains(tile); }
   // The carried tile whose memory this one takes over, or null.
   const Value* overwrites(const Value* tile) const;
+  // Whether `op` is the second to read this fused load, and so finds it in the cache.
+  bool rereads(const Op* op, const Value* loaded) const;
   // The dimension along which computing the tile mostly reads consecutive elements.
   int fastest_dim(const Value* tile) const;
 

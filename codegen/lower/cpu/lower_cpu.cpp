@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "codegen/analysis/axes.h"
 #include "codegen/ir/rewrite.h"
+#include "codegen/ir/text.h"
 #include "codegen/ir/verify.h"
 #include "codegen/lower/cpu/steps.h"
 
@@ -29,6 +31,19 @@ double work_of(const Block& block) {
   return total;
 }
 
+// This also keeps every size and offset that follows from overflowing.
+void check_tile_sizes(const Function& function) {
+  for_each_value(*function.body, [](const Value* value) {
+    double elements = 1;
+    for (const Dim& dim : value->type.shape) elements *= static_cast<double>(dim.size);
+    if (elements < 0x1p31) return;
+    throw UserError("InvalidConfig",
+                    cat("a tile of ", print(value->type),
+                        " has 2^31 elements or more; lower block_sizes, or set reduction_loops"),
+                    (value->op ? value->op : value->owner->parent)->location);
+  });
+}
+
 }  // namespace
 
 Function lower_for_cpu(Function specialized, const Config& config, const Target& target,
@@ -37,6 +52,7 @@ Function lower_for_cpu(Function specialized, const Config& config, const Target&
     if (observer) observer(step, function);
     verify(function);
   };
+  check_tile_sizes(specialized);
   const auto work = static_cast<int64_t>(std::clamp(work_of(*specialized.body), 1.0, 1e9));
   cpu::prepare(specialized);
   done("prepare", specialized);

@@ -22,6 +22,7 @@ class TileLowering {
   void lower_block(Builder& b, const Block& block) {
     for (const auto& op : block.ops) {
       b.location = op->location;
+      frame_.current = op.get();
       lower_op(b, op.get());
     }
   }
@@ -73,6 +74,7 @@ class TileLowering {
       frame_.set_scalar(argument, inside.cast(position, argument->dtype()));
       rest = inside.apply(OpKind::Div, {rest, counts[dim]});
     }
+    if (!order.empty()) frame_.fastest_index = op->body().argument(order.front());
     lower_block(inside, op->body());
   }
 

@@ -4,7 +4,7 @@ namespace tile::cpu {
 namespace {
 
 // The machine's own prefetching does not follow a walk from one row to the next.
-constexpr int64_t kRowsAhead = 4;
+constexpr int64_t kRowsAhead = 2;
 
 Values without(Values values, int dim) {
   values.erase(values.begin() + dim);

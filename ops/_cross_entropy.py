@@ -22,7 +22,7 @@ def _check(logits: Tensor, labels: Tensor) -> None:
         raise TypeError(f"cross_entropy: labels must be int64 or int32, got {labels.dtype}")
 
 
-@library_kernel
+@library_kernel(fast_math=True)
 def cross_entropy(logits: Tensor, labels: Tensor, ignore_index: int = -100) -> Tensor:
     """The mean loss of `logits` `[..., classes]` over the `labels` `[...]` that are not ignored.
 

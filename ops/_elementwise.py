@@ -28,7 +28,7 @@ def add_reference(x: Tensor, y: Tensor) -> Tensor:
     return x + y
 
 
-@library_kernel
+@library_kernel(fast_math=True)
 def swiglu(gate: Tensor, up: Tensor) -> Tensor:
     """`silu(gate) * up`, for two tensors of one shape."""
     check_same_float("swiglu", gate=gate, up=up)

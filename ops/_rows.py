@@ -12,7 +12,7 @@ from ._common import library_kernel
 from ._views import with_rank
 
 
-@library_kernel
+@library_kernel(fast_math=True)
 def softmax(x: Tensor) -> Tensor:
     """The softmax over the last dimension."""
     check_float("softmax", x=x)

@@ -1,5 +1,6 @@
 // The passes that schedule specialised tile IR for a GPU, in their order. They record the
-// function's {threads} that compute, {producer_threads}, {persistent} and {shared_bytes}.
+// function's {threads} that compute, {producer_threads}, {least_blocks} on a processor,
+// {persistent} and {shared_bytes}.
 #pragma once
 
 #include "codegen/ir/ir.h"

@@ -168,6 +168,8 @@ void select_instructions(Function& function, const Config& config, const Target&
   remove_dead_code(*function.body);
   const std::vector<Op*> mmas = find_all(*function.body, OpKind::Mma);
   for (Op* store : find_all(*function.body, OpKind::Store)) selector.select_store(store, mmas);
+  // Told that one block may have a processor to itself, ptxas is generous with registers.
+  if (!mmas.empty()) function.attributes.set("least_blocks", 1);
   function.attributes.set("threads", mmas.empty() ? threads_for_tiles(function, config, target)
                                                   : threads_for_mma(mmas, config));
 }

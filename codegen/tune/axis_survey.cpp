@@ -49,18 +49,31 @@ void AxisSurvey::survey(Op* op) {
       untuned_programs_ *= std::max<int64_t>(constant_int(count).value_or(kUnknownCount), 1);
     }
   } else if (is_box_access(op)) {
-    const BoxAccess box{op};
-    for (int i = 0; i < box.rank(); ++i) {
-      if (box.tensor().is_contiguous(box.dims()[i])) {
-        mark(box.value()->type.shape[i], &AxisChoice::contiguous);
-      }
-    }
+    note_access({op});
   } else if (op->is(OpKind::Dot)) {
     dots_.push_back(op);
     const Shape& result = op->result()->type.shape;
     mark(result[result.size() - 2], &AxisChoice::dot_rows);
     mark(result.back(), &AxisChoice::dot_columns);
     mark(op->operand(0)->type.shape.back(), &AxisChoice::dot_inner);
+  }
+}
+
+// The accesses with the most dimensions move the most bytes, so they say what is contiguous.
+void AxisSurvey::note_access(BoxAccess box) {
+  const Shape& shape = box.value()->type.shape;
+  const int64_t rank = std::ranges::count_if(shape, &Dim::is_axis);
+  for (int i = 0; i < box.rank(); ++i) {
+    if (!shape[i].is_axis()) continue;
+    AxisChoice& axis = axes_[shape[i].axis];
+    if (rank < axis.access_rank) continue;
+    if (rank > axis.access_rank) {
+      axis.access_rank = rank;
+      axis.contiguous = false;
+      axis.loads = 0;
+    }
+    axis.contiguous |= box.tensor().is_contiguous(box.dims()[i]);
+    axis.loads += box.op->is(OpKind::Load) ? 1 : 0;
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "codegen/ir/access.h"
 #include "codegen/tune/config.h"
 
 namespace tile {
@@ -12,6 +13,8 @@ struct AxisChoice {
   int64_t least = 1;
   int64_t most = 1;
   int64_t* entry = nullptr;  // In the config, if it is open.
+  int64_t access_rank = 0;   // Of the accesses along this axis, the most dimensions,
+  int64_t loads = 0;         // and the loads that have as many.
   bool in_grid = false;
   bool in_loop = false;
   bool contiguous = false;
@@ -45,6 +48,7 @@ class AxisSurvey {
   AxisChoice read_axis(const Attributes& facts);
   void mark(const Dim& dim, bool AxisChoice::* role);
   void survey(Op* op);
+  void note_access(BoxAccess box);
   void note_shape(const Shape& shape);
 
   std::vector<Shape> shapes_;

@@ -10,7 +10,7 @@
 namespace tile {
 namespace {
 
-// Elements in a program's largest tile: enough loads in flight, and many programs on a processor.
+// Elements that a program loads at once: enough in flight, yet many programs on a processor.
 constexpr int64_t kTileElements = 4096;
 // The most that one block holds in registers, and the widest side of a dot.
 constexpr int64_t kRowElements = 32768;
@@ -74,8 +74,8 @@ class Chooser : AxisSurvey {
     const int64_t tile = largest_tile_with(i);
     const bool starves = axis.in_grid && programs() < 4 * target_.processors;
     const bool shares_with_loop = std::ranges::any_of(axes_, &AxisChoice::in_loop);
-    if (2 * tile > kTileElements || (starves && tile >= (shares_with_loop ? 32 : 512)))
-      return false;
+    const int64_t most = kTileElements / std::clamp<int64_t>(axis.loads, 1, 4);
+    if (2 * tile > most || (starves && tile >= (shares_with_loop ? 32 : 512))) return false;
     axis.set(2 * axis.size);
     return true;
   }
@@ -87,7 +87,7 @@ class Chooser : AxisSurvey {
   Ints candidates(const AxisChoice& axis) const {
     if (!axis.entry || !axis.in_dot()) return {axis.size};
     if (!on_tensor_cores(dots_[0])) return axis.dot_inner ? Ints{32, 16} : Ints{64, 32, 16};
-    if (axis.dot_rows) return {128, 64};
+    if (axis.dot_rows) return {64, 128};
     if (!axis.dot_columns) return {64};
     return axis.dot_inner ? Ints{128, 64, 32} : Ints{256, 128, 64, 32};
   }

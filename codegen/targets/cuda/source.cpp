@@ -66,8 +66,9 @@ void print_cuda(const Function& function, GpuKernel& kernel) {
           wgmmas.empty() ? "" : cat("\n", kHopper, "\n"), join(wgmmas, "\n"),
           "#else\n#include \"tile_simulator.h\"\n#endif\n\n", kHelpers,
           has_atomics ? cat("\n", kAtomics) : "");
-  const PrintedKernel printed =
-      print_c_kernel(function, cat("KERNEL(", kernel.threads, ", 1)"), prelude);
+  const std::string heading =
+      cat("KERNEL(", kernel.threads, ", ", function.attributes.integer("least_blocks", 0), ")");
+  const PrintedKernel printed = print_c_kernel(function, heading, prelude);
   kernel.name = printed.name;
   kernel.source = cat(prelude, "\n", printed.definition);
 }

@@ -166,7 +166,9 @@ class Emitter:
             name, capacity = self._names.get(_key_of(length), "whole"), length.capacity()
         else:
             name, capacity = f"whole{length}", length
-        dim = self.tracer.add_whole_axis(name, self.operand(length), capacity)
+        # The commonest widths fill their capacity, and then need no masks.
+        count = capacity if same_value(length, capacity) else length
+        dim = self.tracer.add_whole_axis(name, self.operand(count), capacity)
         self._whole.append(dim)
         self._sizes[dim] = length
         return dim

@@ -50,6 +50,11 @@ struct IndexedAccess {
   Value* value() const { return op->is(OpKind::Gather) ? op->result() : op->operand(1); }
   size_t mask_position() const { return op->is(OpKind::Gather) ? 1 : 2; }
   Value*& mask() const { return op->operands.at(mask_position()); }
+  // Null unless this is a compare-and-swap.
+  Value* expected() const {
+    return op->operands.size() > mask_position() + 1 + tensor().rank() ? op->operands.back()
+                                                                       : nullptr;
+  }
   Value*& index(int64_t tensor_dim) const {
     return op->operands.at(mask_position() + 1 + tensor_dim);
   }

@@ -112,6 +112,7 @@ struct ForOp {
   Value* end() const { return op->operand(1); }
   Value* step() const { return op->operand(2); }
   Value* index() const { return op->body().argument(0); }
+  bool is_while() const { return op->attributes.flag("while"); }
   size_t carried_count() const { return op->results.size(); }
   Value*& initial(size_t i) const { return op->operands.at(kBounds + i); }
   Value* carried(size_t i) const { return op->body().argument(1 + i); }

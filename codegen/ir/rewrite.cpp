@@ -45,6 +45,7 @@ class Liveness {
     if (!op || !root_->ancestor_of(op) || !ops_.insert(op).second) return;
     const size_t needed = op->is(OpKind::For) ? ForOp::kBounds : op->operands.size();
     for (size_t i = 0; i < needed; ++i) keep(op->operand(i));
+    if (op->is(OpKind::For) && ForOp{op}.is_while()) keep(op->result(0));
     keep(op->parent->parent);
   }
 

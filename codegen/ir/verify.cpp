@@ -57,6 +57,8 @@ void check_for(ForOp loop) {
   require(loop.op->operands.size() == ForOp::kBounds + loop.carried_count() &&
               loop.op->body().arguments.size() == 1 + loop.carried_count(),
           "wrong number of carried values");
+  require(!loop.is_while() || loop.carried(0)->type == Type::scalar(DType::Bool),
+          "the test is not a bool");
   for (const Value* bound : {loop.begin(), loop.end(), loop.step()}) {
     require(is_index(bound) && bound->type == loop.index()->type, "a bound has the wrong type");
   }
@@ -122,13 +124,38 @@ void check_box(BoxAccess box) {
 
 void check_indexed(IndexedAccess access) {
   const Type& type = access.value()->type;
-  require(access.op->operands.size() == access.mask_position() + 1 + access.tensor().rank(),
+  const bool compares =
+      access.op->is(OpKind::Atomic) && access.op->attributes.text("combine") == "cas";
+  require(access.op->operands.size() ==
+              access.mask_position() + (compares ? 2 : 1) + access.tensor().rank(),
           "wrong number of operands");
+  require(!compares ||
+              (spreads_over(access.expected(), type) && access.expected()->dtype() == type.dtype),
+          "bad expected value");
   require(type.dtype == access.tensor().dtype(), "wrong dtype");
   require(spreads_over(access.mask(), type) && access.mask()->dtype() == DType::Bool, "bad mask");
   for (int dim = 0; dim < access.tensor().rank(); ++dim) {
     const Value* index = access.index(dim);
     require(spreads_over(index, type) && is_int(index->dtype()), "bad index");
+  }
+}
+
+void check_pick(const Op& op) {
+  const Type& source = op.operand(0)->type;
+  require(source.dtype == op.result()->dtype() && std::ssize(op.operands) == 1 + source.rank(),
+          "wrong dtype or number of indices");
+  for (size_t i = 1; i < op.operands.size(); ++i) {
+    require(spreads_over(op.operand(i), op.result()->type) && is_int(op.operand(i)->dtype()),
+            "bad index");
+  }
+}
+
+void check_one_shape(const Op& op) {
+  Values values = op.result_values();
+  values.insert(values.end(), op.operands.begin(), op.operands.end());
+  const auto tile = std::ranges::find_if(values, [](const Value* v) { return v->type.is_tile(); });
+  for (const Value* value : values) {
+    require(tile == values.end() || spreads_over(value, (*tile)->type), "shapes or layouts differ");
   }
 }
 
@@ -164,6 +191,10 @@ void check_op(Op& op) {
                          op.attributes.integer("dim") < op.result()->type.rank() &&
                          op.attributes.has("fill"),
                      "bad type, count, dim or fill");
+    case OpKind::Pick: return check_pick(op);
+    case OpKind::Assert:
+    case OpKind::Print:
+    case OpKind::Asm: return check_one_shape(op);
     case OpKind::Arrange: return check_arrange(op);
     case OpKind::Reduce: return check_reduce(op);
     case OpKind::Dot:

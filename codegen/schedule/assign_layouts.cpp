@@ -41,7 +41,7 @@ std::vector<Values> lockstep_groups(Op* op) {
     }
   } else if (op->is(OpKind::Dot) || op->is(OpKind::Mma)) {
     groups.push_back({op->result(), op->operand(2)});
-  } else if (is_elementwise(op->kind) || is_access(op) || op->is(OpKind::Mask)) {
+  } else if (is_elementwise(op->kind) || is_access(op) || op->is(OpKind::Mask) || op->is(OpKind::Pick) || op->is(OpKind::Print) || op->is(OpKind::Asm)) {
     Values& group = groups.emplace_back(op->result_values());
     group.insert(group.end(), op->operands.begin(), op->operands.end());
   }
@@ -167,6 +167,8 @@ class Assigner {
     } else if (op->is(OpKind::Reduce)) {
       op->result()->type.layout =
           without_dim(own_or_plain(op->operand(0)), op->attributes.integer("dim"));
+    } else if (op->is(OpKind::Asm)) {
+      for (Value* result : op->result_values()) result->type.layout = op->result()->type.layout;
     } else if (op->is(OpKind::For)) {
       for (size_t i = 0; i < op->results.size(); ++i)
         ForOp{op}.carried(i)->type = op->result(i)->type;
@@ -226,6 +228,11 @@ class Assigner {
       case OpKind::Arrange:
         if (op->result()->type.is_scalar()) return own_or_plain(operand);
         return layout_before_arrange(op, op->result()->type.layout);
+      case OpKind::Print: {
+        const auto is_tile = [](const Value* value) { return value->type.is_tile(); };
+        return own_or_plain(*std::ranges::find_if(op->operands, is_tile));
+      }
+      case OpKind::Assert:
       case OpKind::Stage:
       case OpKind::Reduce: return own_or_plain(operand);
       case OpKind::Store:

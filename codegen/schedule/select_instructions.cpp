@@ -72,6 +72,10 @@ class Selector {
     dot->operands[1] = to_shared(dot->operand(1), is_mma);
   }
 
+  void select_pick(Op* pick) {
+    if (pick->operand(0)->type.is_tile()) pick->operands[0] = to_shared(pick->operand(0), false);
+  }
+
   // A bulk store ends at an unknown time, so nothing else may touch its memory.
   void select_store(Op* store, const std::vector<Op*>& mmas) {
     const BoxAccess box{store};
@@ -98,7 +102,7 @@ class Selector {
   bool producer_can_compute(const Value* value) const {
     return std::ranges::all_of(inputs_of(value), [&](const Value* input) {
       const Op* op = input->op;
-      return input->type.shape.empty() && (!op || !is_access(op) || is_unwritten(op));
+      return input->type.shape.empty() && !input->defined_by(OpKind::Asm) && (!op || !is_access(op) || is_unwritten(op));
     });
   }
 
@@ -109,6 +113,7 @@ class Selector {
     }
     Values needed = load->operands;
     for (const Op* outer = load->parent->parent; outer; outer = outer->parent->parent) {
+      if (outer->attributes.flag("while")) return false;
       const size_t deciding = outer->is(OpKind::For) ? ForOp::kBounds : outer->operands.size();
       std::copy_n(outer->operands.begin(), deciding, std::back_inserter(needed));
     }
@@ -165,6 +170,7 @@ class Selector {
 void select_instructions(Function& function, const Config& config, const Target& target) {
   Selector selector(function, target);
   for (Op* dot : find_all(*function.body, OpKind::Dot)) selector.select_dot(dot);
+  for (Op* pick : find_all(*function.body, OpKind::Pick)) selector.select_pick(pick);
   remove_dead_code(*function.body);
   const std::vector<Op*> mmas = find_all(*function.body, OpKind::Mma);
   for (Op* store : find_all(*function.body, OpKind::Store)) selector.select_store(store, mmas);

@@ -1,5 +1,6 @@
 #include "csrc/simulator/block.h"
 
+#include <cstdio>
 #include <cstring>
 
 #include "csrc/simulator/bulk_copy.h"
@@ -92,6 +93,10 @@ void add_threads(Machine& m) {
   m.block_index = [] { return block->index; };
   m.block_count = [] { return block->launch.blocks; };
   m.trap = entry([](Block&, const char* why) { fault(why); });
+  m.fail_assertion = entry([](Block&, const char* message, int file, int line) {
+    throw UserError("DeviceAssertionError", message, {file, line});
+  });
+  m.flush = [] { static_cast<void>(std::fflush(stdout)); };
   m.sync_warp = [] { entry([](Block& b) { b.warps.current().meet({"sync_warp"}); })(); };
   m.sync_threads = entry([](Block& b, int id, int count) { b.named_barriers.sync(id, count); });
   m.shuffle = entry([](Block& b, unsigned word, unsigned lane) {

@@ -151,6 +151,9 @@ class SimulatedKernel final : public Executable {
 }  // namespace
 
 std::unique_ptr<Executable> compile_for_simulator(GpuKernel kernel) {
+  if (kernel.source.find("USER_ASM(") != std::string::npos) {
+    throw Unsupported("the simulator cannot run inline assembly");
+  }
   return std::make_unique<SimulatedKernel>(std::move(kernel));
 }
 

@@ -10,30 +10,6 @@ namespace {
 // The K of one wgmma.
 constexpr int64_t kStepBytes = 32;
 
-// A shared tile as a dot sees it, through any transposes.
-struct SharedView {
-  explicit SharedView(const Value* value) {
-    const Op* source = source_of_shared(value);
-    tile = SharedTile::of(source->is(OpKind::Take) ? source->operand(0)->op : source);
-    for (int dim = 0; dim < value->type.rank(); ++dim) {
-      int64_t stored = dim;
-      for (const Op* op = value->op; op != source; op = op->operand(0)->op) {
-        stored = op->attributes.ints("dims")[stored];
-      }
-      dims.push_back(stored);
-    }
-  }
-
-  Expr index(const Exprs& coordinates) const {
-    Exprs stored(dims.size());
-    for (size_t dim = 0; dim < dims.size(); ++dim) stored[dims[dim]] = coordinates[dim];
-    return shared_index(tile, stored);
-  }
-
-  SharedTile tile;
-  Ints dims;
-};
-
 // The wgmma descriptors of one operand. See "Matrix Descriptor Format" in the PTX manual.
 class Descriptors {
  public:

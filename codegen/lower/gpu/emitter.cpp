@@ -57,6 +57,10 @@ Expr Emitter::constant(Scalar value, DType dtype) {
   return wrap(builder().constant(value, Type::scalar(dtype)));
 }
 
+Expr Emitter::text(const std::string& letters) {
+  return wrap(builder().value(OpKind::Call, {}, Type::pointer(DType::I8), {{"callee", "text"}, {"literal", letters}, {"pure", 1}}));
+}
+
 Expr Emitter::apply(OpKind kind, const Exprs& operands) {
   Values values = unwrap(operands);
   if (kind == OpKind::Select) values[0] = builder().cast(values[0], DType::Bool);

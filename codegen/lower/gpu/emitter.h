@@ -74,6 +74,7 @@ class Emitter {
 
   Expr constant(Scalar value, DType dtype);
   Expr truth(bool holds) { return wrap(builder().boolean(holds)); }
+  Expr text(const std::string& letters);
   Expr apply(OpKind kind, const Exprs& operands);
   Expr select(const Expr& test, const Expr& a, const Expr& b) {
     return apply(OpKind::Select, {test, a, b});

@@ -51,11 +51,6 @@ void visit_box(Lowering& lowering, BoxAccess box, const Value* mask, const Piece
   lowering.emit.when(whole, [&] { visit_pieces(lowering, box, mask, width, visit); }, by_elements);
 }
 
-// Loads and gathers of rank 0 go through an array of one element too.
-void bind_loaded(Tiles& tiles, const Value* result, const Expr& array) {
-  tiles.bind(result, result->type.is_scalar() ? array[0] : array);
-}
-
 Expr address_of(Lowering& lowering, IndexedAccess access, const Expr& i) {
   const TensorOp tensor = access.tensor();
   Tiles& tiles = lowering.tiles;
@@ -81,10 +76,10 @@ void lower_atomic(Lowering& lowering, IndexedAccess access) {
   emit.unrolled(registers_of(type), [&](const Expr& i) {
     old.set(i, emit.constant({}, type.dtype));
     emit.when(is_first & tiles.element(access.mask(), i), [&] {
-      old.set(i, emit.call(callee.c_str(),
-                           {address_of(lowering, access, i), tiles.element(access.value(), i)},
-                           Type::scalar(type.dtype)));
-    });
+      Exprs operands{address_of(lowering, access, i), tiles.element(access.value(), i)};
+      if (access.expected()) operands.push_back(tiles.element(access.expected(), i));
+      old.set(i, emit.call(callee.c_str(), operands, Type::scalar(type.dtype)));
+});
   });
   if (ordered) emit.call("memory_fence");
   if (op->attributes.has("offset")) {
@@ -97,7 +92,7 @@ void lower_atomic(Lowering& lowering, IndexedAccess access) {
     emit.unrolled(registers_of(type),
                   [&](const Expr& i) { old.set(i, shared[dense_index(tiles, type, i)]); });
   }
-  bind_loaded(tiles, op->result(), old);
+  tiles.bind_registers(op->result(), old);
 }
 
 }  // namespace
@@ -135,7 +130,7 @@ void lower_load(Lowering& lowering, Op* op) {
             [&](const Expr& i, const Expr& address, int64_t width, const Expr& live) {
               load_piece(lowering.emit, array + i, address, width, live);
             });
-  bind_loaded(lowering.tiles, op->result(), array);
+  lowering.tiles.bind_registers(op->result(), array);
 }
 
 void lower_store(Lowering& lowering, Op* op, bool masked) {
@@ -170,7 +165,7 @@ void lower_indexed_access(Lowering& lowering, Op* op) {
       load_piece(emit, array + i, address_of(lowering, access, i), 1,
                  tiles.element(access.mask(), i));
     });
-    return bind_loaded(tiles, op->result(), array);
+    return tiles.bind_registers(op->result(), array);
   }
   const Expr is_first = tiles.is_first_copy(type);
   emit.unrolled(registers_of(type), [&](const Expr& i) {

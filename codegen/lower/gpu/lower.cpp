@@ -79,6 +79,7 @@ void lower_for(Lowering& lowering, ForOp loop) {
                           });
   // The body is already as wide as the registers allow.
   low->attributes.set("unroll", 1);
+  if (loop.is_while()) low->attributes.set("while", 1);
   bind_all(lowering, loop.op->result_values(), arrays, low->result_values());
 }
 
@@ -171,6 +172,10 @@ void lower_op(Lowering& lowering, Op* op) {
     case OpKind::Gather:
     case OpKind::Scatter:
     case OpKind::Atomic: return lower_indexed_access(lowering, op);
+    case OpKind::Assert: return lower_assert(lowering, op);
+    case OpKind::Print: return lower_print(lowering, op);
+    case OpKind::Asm: return lower_asm(lowering, op);
+    case OpKind::Pick: return lower_pick(lowering, op);
     case OpKind::Stage: return lower_stage(lowering, op);
     case OpKind::Convert: return lower_convert(lowering, op);
     case OpKind::Reduce: return lower_reduce(lowering, op);

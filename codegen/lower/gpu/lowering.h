@@ -59,6 +59,15 @@ void load_piece(Emitter& emit, const Expr& to, const Expr& from, int64_t width, 
 Expr shared_index(const SharedTile& tile, const Exprs& coordinates);
 // The position of register `i` in a dense, row-major copy of the tile.
 Expr dense_index(const Tiles& tiles, const Type& type, const Expr& i);
+// A shared tile as its reader sees it, through any transposes.
+struct SharedView {
+  explicit SharedView(const Value* value);
+  Expr index(const Exprs& coordinates) const;
+
+  SharedTile tile;
+  Ints dims;  // Of `tile`, for each of the reader's.
+};
+void lower_pick(Lowering& lowering, const Op* op);
 void lower_stage(Lowering& lowering, const Op* op);
 void lower_convert(Lowering& lowering, const Op* op);
 void lower_reduce(Lowering& lowering, const Op* op);
@@ -67,6 +76,11 @@ void lower_reduce(Lowering& lowering, const Op* op);
 void lower_dot(Lowering& lowering, const Op* op);
 void lower_mma(Lowering& lowering, const Op* op);
 void lower_await(Lowering& lowering, const Op* op);
+
+// escapes.cpp
+void lower_assert(Lowering& lowering, const Op* op);
+void lower_print(Lowering& lowering, const Op* op);
+void lower_asm(Lowering& lowering, const Op* op);
 
 // rings.cpp
 void init_rings(Lowering& lowering);

@@ -47,7 +47,7 @@ class Reduction {
     across_registers();
     across_lanes();
     if (op_->attributes.has("offset")) across_warps();
-    tiles_.bind(op_->result(), op_->result()->type.is_scalar() ? totals_[0] : totals_);
+    tiles_.bind_registers(op_->result(), totals_);
   }
 
  private:
@@ -154,6 +154,41 @@ Expr dense_index(const Tiles& tiles, const Type& type, const Expr& i) {
   Expr index = 0;
   for (int dim = 0; dim < type.rank(); ++dim) index = index * type.size(dim) + coordinates[dim];
   return index;
+}
+
+SharedView::SharedView(const Value* value) {
+  const Op* source = source_of_shared(value);
+  tile = SharedTile::of(source->is(OpKind::Take) ? source->operand(0)->op : source);
+  for (int dim = 0; dim < value->type.rank(); ++dim) {
+    int64_t stored = dim;
+    for (const Op* op = value->op; op != source; op = op->operand(0)->op) {
+      stored = op->attributes.ints("dims")[stored];
+    }
+    dims.push_back(stored);
+  }
+}
+
+Expr SharedView::index(const Exprs& coordinates) const {
+  Exprs stored(dims.size());
+  for (size_t dim = 0; dim < dims.size(); ++dim) stored[dims[dim]] = coordinates[dim];
+  return shared_index(tile, stored);
+}
+
+void lower_pick(Lowering& lowering, const Op* op) {
+  Emitter& emit = lowering.emit;
+  Tiles& tiles = lowering.tiles;
+  const Value* source = op->operand(0);
+  const Expr array = tiles.new_array(op->result());
+  emit.unrolled(registers_of(op->result()->type), [&](const Expr& i) {
+    if (source->type.is_scalar()) return array.set(i, tiles(source));
+    Exprs coordinates;
+    for (int dim = 0; dim < source->type.rank(); ++dim) {
+      const Expr index = tiles.element(op->operand(1 + dim), i).to(DType::I32);
+      coordinates.push_back(emit.apply(OpKind::Min, {emit.apply(OpKind::Max, {index, 0}), source->type.size(dim) - 1}));
+    }
+    array.set(i, tiles(source)[SharedView(source).index(coordinates)]);
+  });
+  tiles.bind_registers(op->result(), array);
 }
 
 void lower_stage(Lowering& lowering, const Op* op) {

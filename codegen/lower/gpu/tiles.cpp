@@ -111,14 +111,7 @@ Expr Tiles::compute(const Op* op, const Expr& i) {
   }
   Exprs operands;
   for (const Value* operand : op->operands) operands.push_back(element(operand, i));
-  if (op->is(OpKind::Cast)) {
-    for (const DType dtype : {type.dtype, operands[0].dtype()}) {
-      if (is_float(dtype) && bytes_of(dtype) == 1) {
-        throw Unsupported("the GPU backend cannot convert 8-bit floats", op->location);
-      }
-    }
-    return operands[0].to(type.dtype);
-  }
+  if (op->is(OpKind::Cast)) return operands[0].to(type.dtype);
   if (op->is(OpKind::Bitcast) || attributes.flag("natural")) {
     return emit_.wrap(emit_.builder().value(op->kind, emit_.unwrap(operands),
                                             Type::scalar(type.dtype), attributes));

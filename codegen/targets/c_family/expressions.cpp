@@ -1,7 +1,10 @@
 #include "codegen/targets/c_family/expressions.h"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
+#include <cstring>
+#include <map>
 #include <sstream>
 
 #include "codegen/ir/text.h"
@@ -116,6 +119,50 @@ CExpression arithmetic(const Op& op, const Operands& operands) {
   }
 }
 
+// Octal escapes, unlike hexadecimal ones, cannot swallow the letter after them.
+std::string literal(std::string_view text) {
+  const auto spell = [](unsigned char letter) {
+    if (letter == '\n') return std::string("\\n");
+    if (letter >= ' ' && letter < 127 && !std::strchr("\"\\?", letter)) return cat(static_cast<char>(letter));
+    return cat("\\", letter / 64, letter / 8 % 8, letter % 8);
+  };
+  return cat('"', join(text, "", spell), '"');
+}
+
+// From LLVM's spelling: operands are $0, $1 and so on, and % is a plain letter.
+std::string assembly_text(std::string_view text) {
+  std::string converted;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text.substr(i).starts_with("$$")) {
+      converted += text[i++];
+    } else {
+      converted += text[i] == '$' ? "%" : text[i] == '%' ? "%%" : cat(text[i]);
+    }
+  }
+  return literal(converted);
+}
+
+// Each operand points at one register's worth of memory.
+CExpression assembly(const Op& op, const Operands& operands) {
+  static const std::map<char, std::string_view> types = {
+      {'c', "u16"}, {'h', "u16"}, {'r', "u32"}, {'l', "u64"}, {'f', "float"}, {'d', "double"}};
+  std::vector<std::string> outputs;
+  std::vector<std::string> inputs;
+  std::istringstream list(op.attributes.text("constraints"));
+  for (const CExpression& operand : operands) {
+    std::string constraint;
+    std::getline(list, constraint, ',');
+    std::erase_if(constraint, [](char letter) { return letter == ' ' || letter == '&'; });
+    const bool is_output = constraint.starts_with('=');
+    if (constraint.size() != (is_output ? 2 : 1) || !types.contains(constraint.back())) {
+      throw UserError("InvalidAPIUsage", cat("'", constraint, "' is not an assembly constraint: use c, h, r, l, f or d, after = for a result"), op.location);
+    }
+    std::ranges::replace(constraint, 'c', 'h');
+    (is_output ? outputs : inputs).push_back(cat(literal(constraint), "(*(", types.at(constraint.back()), "*)", operand.within(CExpression::kAtom), ")"));
+  }
+  return {cat("USER_ASM(", assembly_text(op.attributes.text("text")), " : ", join(outputs, ", "), " : ", join(inputs, ", "), ")")};
+}
+
 std::string callee(const Attributes& attributes) {
   std::vector<std::string> arguments;
   if (attributes.has("of")) {
@@ -142,6 +189,8 @@ std::string c_type(const Type& type) {
 }
 
 CExpression c_expression(const Op& op, const Operands& operands) {
+  if (op.is(OpKind::Asm)) return assembly(op, operands);
+  if (op.attributes.has("literal")) return {literal(op.attributes.text("literal"))};
   if (op.is(OpKind::Call)) return call(callee(op.attributes), operands);
   const DType dtype = op.result()->dtype();
   switch (op.kind) {

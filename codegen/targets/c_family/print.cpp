@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <sstream>
 #include <unordered_map>
+#include <utility>
 
 #include "codegen/ir/names.h"
 #include "codegen/ir/rewrite.h"
@@ -10,6 +11,8 @@
 
 namespace tile {
 namespace {
+
+constexpr std::string_view kSourceMark = "// at ";
 
 // Words of C++ and of its GPU dialects that Python allows as names.
 constexpr std::string_view kKeywords =
@@ -23,12 +26,14 @@ constexpr std::string_view kKeywords =
     "template this thread_local throw true typedef typeid typename typeof union unix unsigned "
     "using "
     "virtual void volatile wchar_t xor xor_eq NULL KERNEL DEVICE UNROLL NO_UNROLL UNWRAP BY_VALUE "
-    "ATOMIC "
+    "ATOMIC USER_ASM "
     "TensorMap i8 i16 i64 u8 u16 u32 u64 f16 bf16 f8e4m3 f8e5m2 fabs fabsf fmod fmodf rint rintf";
 
 bool is_word_letter(char letter) {
   return std::isalnum(static_cast<unsigned char>(letter)) != 0 || letter == '_';
 }
+
+bool is_literal(const Op* op) { return op && (op->is(OpKind::Constant) || op->attributes.has("literal")); }
 
 class Printer {
  public:
@@ -79,9 +84,16 @@ class Printer {
 
   void line(const std::string& text) { out_ += cat(std::string(2 * depth_, ' '), text, "\n"); }
 
+  void mark_source(const Location& location) {
+    if (location.line == 0 || location.file >= std::ssize(function_.files)) return;
+    const std::string& path = function_.files[location.file];
+    const std::string mark = cat(kSourceMark, path.substr(path.rfind('/') + 1), ":", location.line);
+    if (std::exchange(last_mark_, mark) != mark && mark.find('\n') == std::string::npos) line(mark);
+  }
+
   // Sets `reads` if the text reads memory.
   CExpression use(const Value* value, bool* reads = nullptr) {
-    if (value->defined_by(OpKind::Constant)) return c_expression(*value->op, {});
+    if (is_literal(value->op)) return c_expression(*value->op, {});
     if (fixed_.contains(value)) return fixed_.at(value);
     const auto found = std::ranges::find(deferred_, value, &Deferred::value);
     if (found == deferred_.end()) return {names_.of(value)};
@@ -126,9 +138,9 @@ class Printer {
   }
 
   void print_op(Op& op, const Values& targets) {
+    if (op.is(OpKind::Param) || is_literal(&op)) return;
+    if (!op.blocks.empty() || has_effect(&op)) mark_source(op.location);
     switch (op.kind) {
-      case OpKind::Param:
-      case OpKind::Constant: return;
       case OpKind::Array: {
         const Value* array = op.result();
         const int64_t size = op.attributes.integer("size");
@@ -179,7 +191,7 @@ class Printer {
                                : unroll == 1 ? "NO_UNROLL"
                                              : cat("_Pragma(\"unroll ", unroll, "\")");
     const std::string index = names_.of(loop.index());
-    line(cat(pragma, " for (", c_type(loop.index()->type), " ", index, " = ", begin, "; ", index,
+    line(cat(pragma, " for (", c_type(loop.index()->type), " ", index, " = ", begin, "; ", loop.is_while() ? names_.of(loop.op->result(0)) + " && " : "", index,
              " < ", end, "; ", index, " += ", step, ") {"));
     print_block(loop.op->body(), loop.op->result_values());
     line("}");
@@ -220,10 +232,30 @@ class Printer {
   std::unordered_map<const Value*, CExpression> fixed_;
   std::vector<Deferred> deferred_;
   std::string out_;
+  std::string last_mark_;
   size_t depth_ = 0;
 };
 
 }  // namespace
+
+std::string with_line_directives(std::string_view source) {
+  std::string marked;
+  std::string directive;
+  std::istringstream lines{std::string(source)};
+  for (std::string line; std::getline(lines, line);) {
+    const size_t mark = line.find(kSourceMark);
+    if (mark == std::string::npos || mark != line.find_first_not_of(' ')) {
+      marked += cat(directive, line, "\n");
+      continue;
+    }
+    const size_t name = mark + kSourceMark.size();
+    const size_t colon = line.rfind(':');
+    std::string file = line.substr(name, colon - name);
+    std::erase_if(file, [](char letter) { return letter == '"' || letter == '\\'; });
+    directive = cat("#line ", line.substr(colon + 1), " \"", file, "\"\n");
+  }
+  return marked;
+}
 
 PrintedKernel print_c_kernel(const Function& function, std::string_view heading,
                              std::string_view prelude) {

@@ -16,4 +16,7 @@ struct PrintedKernel {
 PrintedKernel print_c_kernel(const Function& function, std::string_view heading,
                              std::string_view prelude);
 
+// Turns the comments that name the user's lines into directives, so that a profiler shows the spec.
+std::string with_line_directives(std::string_view source);
+
 }  // namespace tile

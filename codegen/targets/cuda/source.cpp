@@ -24,6 +24,20 @@ constexpr std::string_view kAtomics =
 #include "embedded/atomics.cuh.inc"
     ;
 
+constexpr std::string_view kFloat8 =
+#include "embedded/float8.cuh.inc"
+    ;
+
+bool has_float8(const Function& function) {
+  bool found = false;
+  walk(*function.body, [&](const Op* op) {
+    for (const Value* result : op->result_values()) {
+      found |= is_float(result->dtype()) && bytes_of(result->dtype()) == 1;
+    }
+  });
+  return found;
+}
+
 // PTX names every register of an instruction, so each shape needs a function of its own.
 std::string define_wgmma(const Op& call) {
   const Ints& immediates = call.attributes.ints("immediates");
@@ -65,7 +79,7 @@ void print_cuda(const Function& function, GpuKernel& kernel) {
       cat(kTypes, "\n#ifndef TILE_SIMULATOR\n", kPrimitives,
           wgmmas.empty() ? "" : cat("\n", kHopper, "\n"), join(wgmmas, "\n"),
           "#else\n#include \"tile_simulator.h\"\n#endif\n\n", kHelpers,
-          has_atomics ? cat("\n", kAtomics) : "");
+          has_float8(function) ? cat("\n", kFloat8) : "", has_atomics ? cat("\n", kAtomics) : "");
   const std::string heading =
       cat("KERNEL(", kernel.threads, ", ", function.attributes.integer("least_blocks", 0), ")");
   const PrintedKernel printed = print_c_kernel(function, heading, prelude);

@@ -32,6 +32,8 @@ struct Machine {
   int (*block_index)();
   int (*block_count)();
   void (*trap)(const char* why);
+  void (*fail_assertion)(const char* message, int file, int line);
+  void (*flush)();
 
   unsigned char* (*shared_memory)();
   unsigned (*shared_address)(const void* pointer);

@@ -176,6 +176,11 @@ DEVICE T fetch_add(T* at, T value) {
 }
 DEVICE void memory_fence() {}
 
+DEVICE void fail_assertion(const char* message, const char* /*file*/, int file_number, int line) {
+  simulator::machine.fail_assertion(message, file_number, line);
+}
+#define printf(...) (__builtin_printf(__VA_ARGS__), simulator::machine.flush())
+
 DEVICE float to_float(f16 x) { return simulator::machine.widen_f16(x.bits); }
 DEVICE void round_pair(f16* to, float low, float high) {
   to[0].bits = simulator::machine.round_f16(low);

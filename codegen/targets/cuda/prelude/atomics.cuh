@@ -34,3 +34,8 @@ DEVICE float atomic_add(float* at, float value) { return fetch_add(at, value); }
 DEVICE double atomic_add(double* at, double value) { return fetch_add(at, value); }
 DEVICE int atomic_add(int* at, int value) { return fetch_add((u32*)at, u32(value)); }
 DEVICE i64 atomic_add(i64* at, i64 value) { return fetch_add((u64*)at, u64(value)); }
+template <class T>
+DEVICE T atomic_cas(T* at, T value, T expected) {
+  typedef typename Word<sizeof(T)>::Type Bits;
+  return bit_cast<T>(compare_and_swap((Bits*)at, bit_cast<Bits>(expected), bit_cast<Bits>(value)));
+}

@@ -2,6 +2,7 @@
 #define DEVICE __device__ __forceinline__
 #define KERNEL(threads, blocks) extern "C" __global__ void __launch_bounds__(threads, blocks)
 #define BY_VALUE const __grid_constant__
+#define USER_ASM asm volatile
 #define UNROLL _Pragma("unroll")
 #define NO_UNROLL _Pragma("unroll 1")
 
@@ -78,6 +79,11 @@ DEVICE T fetch_add(T* at, T value) {
   return atomicAdd(at, value);
 }
 DEVICE void memory_fence() { __threadfence(); }
+
+// `file_number` is for the simulator's error.
+DEVICE void fail_assertion(const char* message, const char* file, int file_number, int line) {
+  __assertfail(message, file, line, "", 1);
+}
 
 DEVICE float to_float(f16 x) {
   float y;

@@ -1,0 +1,76 @@
+"""The printed CUDA through the real NVRTC, which needs no GPU."""
+
+import pytest
+import torch
+
+import torch_tile as tt
+from examples.alibi_attention import alibi_attention
+from examples.matmul_epilogue import matmul_epilogue
+from torch_tile import _testing
+from torch_tile.ops import _attention, _cross_entropy, _elementwise, _matmul, _rope, _rows
+
+
+def meta(*shape, dtype=torch.bfloat16):
+    return torch.empty(shape, dtype=dtype, device="meta")
+
+
+def heads(dim):
+    return [meta(4, 16, 4096, dim)] * 3
+
+
+SQUARE, ROW = meta(4096, 4096), meta(4096)
+PIPELINED = {
+    "matmul": (_matmul.matmul, SQUARE, SQUARE),
+    "matmul, transposed": (_matmul.matmul, SQUARE.T, SQUARE.T),
+    "linear": (_matmul.linear, SQUARE, SQUARE, ROW, "gelu_tanh"),
+    "attention": (_attention.attention, *heads(128)),
+    "attention, causal": (_attention.attention, *heads(128), True),
+    "attention, dim 96": (_attention.attention, *heads(96), True),
+    "attention, dim 256": (_attention.attention, *heads(256)),
+    "a user's epilogue": (matmul_epilogue, SQUARE, SQUARE, SQUARE),
+    "a user's score bias": (alibi_attention, *heads(128), meta(16, dtype=torch.float32)),
+}
+OTHERS = {
+    "add": (_elementwise.add, SQUARE, ROW),
+    "swiglu": (_elementwise.swiglu, SQUARE, SQUARE),
+    "softmax": (_rows.softmax, meta(2048, 50257)),
+    "rms_norm": (_rows.rms_norm, SQUARE, ROW),
+    "layer_norm": (_rows.layer_norm, SQUARE, ROW, ROW),
+    "cross_entropy": (_cross_entropy.cross_entropy, SQUARE, meta(4096, dtype=torch.int64)),
+    "rope": (_rope.rope, heads(128)[0], meta(4096, 128), meta(4096, 128)),
+    "matmul, misaligned": (_matmul.matmul, meta(1001, 1001), meta(1001, 1001)),
+    "matmul, fp32": (_matmul.matmul, SQUARE.float(), SQUARE.float()),
+}
+
+
+def bind(name):
+    kernel, *arguments = {**PIPELINED, **OTHERS}[name]
+    return kernel.bind(tuple(arguments))
+
+
+@pytest.mark.parametrize("name", [*PIPELINED, *OTHERS])
+def test_ptxas_has_no_complaint(name):
+    for cubin in _testing.cubins(bind(name)):
+        assert cubin.registers > 0
+        assert "serialized" not in cubin.log
+        assert "ignored" not in cubin.log
+        assert cubin.spill_bytes == 0
+
+
+@pytest.mark.parametrize("name", PIPELINED)
+def test_dots_get_the_whole_pipeline(name):
+    kernel = bind(name).to_code(backend="cuda", arch="sm_90a").split("\nKERNEL(")[1]
+    for step in ("bulk_load", "wgmma_wait<1>", "take_registers", "block_count()", "bulk_store"):
+        assert step in kernel
+
+
+@pytest.mark.parametrize("name", ["matmul", "softmax"])
+def test_older_cards_get_plain_code(name):
+    (cubin,) = _testing.cubins(bind(name), arch="sm_86")
+    assert cubin.registers > 0
+
+
+def test_the_source_names_the_lines_of_the_spec():
+    code = bind("rms_norm").to_code(tt.Config(block_sizes=[1]), backend="cuda", arch="sm_90a")
+    assert "// at _rows.py:" in code
+    assert "float values[" in code

@@ -5,7 +5,7 @@ import torch
 
 import torch_tile as tt
 from examples.alibi_attention import alibi_attention
-from examples.matmul_epilogue import matmul_epilogue
+from examples.matmul_epilogue import matmul_with_epilogue, squared_relu_plus
 from torch_tile import _testing
 from torch_tile.ops import _attention, _cross_entropy, _elementwise, _matmul, _rope, _rows
 
@@ -27,7 +27,7 @@ PIPELINED = {
     "attention, causal": (_attention.attention, *heads(128), True),
     "attention, dim 96": (_attention.attention, *heads(96), True),
     "attention, dim 256": (_attention.attention, *heads(256)),
-    "a user's epilogue": (matmul_epilogue, SQUARE, SQUARE, SQUARE),
+    "a user's epilogue": (matmul_with_epilogue, SQUARE, SQUARE, SQUARE, squared_relu_plus),
     "a user's score bias": (alibi_attention, *heads(128), meta(16, dtype=torch.float32)),
 }
 OTHERS = {

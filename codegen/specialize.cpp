@@ -2,6 +2,7 @@
 #include "codegen/pass_runner.h"
 #include "codegen/passes/passes.h"
 #include "codegen/pipeline.h"
+#include "codegen/tune/gpu_defaults.h"
 #include "codegen/tune/lanes.h"
 
 namespace tile {
@@ -10,6 +11,7 @@ Function specialize(const Function& traced, const Config& config, const Target& 
                     const PassObserver& observer) {
   Function function = clone(traced);
   const PassRunner run(function, observer);
+  if (target.is_gpu) limit_gpu_rows(function, config, target);
   run("roll_rows", roll_rows, config);
   run("bind_config", bind_config, config,
       [&](const AxisUse& use) { return lanes_for(use, target); });

@@ -102,6 +102,7 @@ void shorten(Function& function, const RowAxis& axis, int64_t chunk) {
 }
 
 int64_t chunk_length(const Axis& axis, const Config& config) {
+  if (axis.attributes.has("chunk")) return axis.attributes.integer("chunk");
   const int64_t slot = axis.attributes.integer("reduction_slot", -1);
   if (slot < 0 || slot >= std::ssize(config.reduction_loops)) return Config::kWhole;
   const int64_t chunk = config.reduction_loops[slot];

@@ -32,10 +32,15 @@ bool in_loop(const Op* op) {
   return parent && (parent->is(OpKind::For) || in_loop(parent));
 }
 
-// The most groups that split the rows of every dot evenly.
+// The most groups that split the rows of every dot evenly. `num_warps` lowers that, unless the
+// accumulators would then outgrow the registers.
 int64_t threads_for_mma(const std::vector<Op*>& mmas, const Config& config) {
-  int64_t groups = config.num_warps > 0 ? std::clamp<int64_t>(config.num_warps / 4, 1, kMostGroups)
-                                        : kMostGroups;
+  constexpr int64_t kAccumulatorRegisters = 192;
+  int64_t elements = 0;
+  for (const Op* mma : mmas) elements += mma->result()->type.elements();
+  const int64_t wanted = std::max(config.num_warps > 0 ? config.num_warps / 4 : kMostGroups,
+                                  ceil_div(elements, kAccumulatorRegisters * kGroupThreads));
+  int64_t groups = std::min(wanted, kMostGroups);
   const auto splits = [&](const Op* mma) {
     return mma->result()->type.size(0) % (groups * kGroupRows) == 0;
   };
@@ -102,7 +107,8 @@ class Selector {
   bool producer_can_compute(const Value* value) const {
     return std::ranges::all_of(inputs_of(value), [&](const Value* input) {
       const Op* op = input->op;
-      return input->type.shape.empty() && !input->defined_by(OpKind::Asm) && (!op || !is_access(op) || is_unwritten(op));
+      return input->type.shape.empty() && !input->defined_by(OpKind::Asm) &&
+             (!op || !is_access(op) || is_unwritten(op));
     });
   }
 

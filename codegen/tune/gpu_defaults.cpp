@@ -1,6 +1,7 @@
 #include "codegen/tune/gpu_defaults.h"
 
 #include <algorithm>
+
 #include <utility>
 
 #include "codegen/analysis/dependence.h"
@@ -24,6 +25,24 @@ class Chooser : AxisSurvey {
   Chooser(const Function& function, Config& config, const Target& target)
       : AxisSurvey(function, config), target_(target) {}
 
+  // For each axis, the length of its chunks; 0 or less if it stays as it is.
+  Ints roll_wide_rows() {
+    Ints chunks(axes_.size());
+    for (int i = 0; i < std::ssize(axes_); ++i) {
+      const Attributes& facts = function_.axes[i].attributes;
+      if (!facts.has("whole")) continue;
+      const int64_t slot = facts.integer("reduction_slot", -1);
+      int64_t& chunk = slot < 0 ? chunks[i] : config_.reduction_loops[slot];
+      if (chunk == 0) chunk = default_chunk(i);
+      if (chunk > 0) {
+        axes_[i].size = std::min(axes_[i].size, chunk);
+        axes_[i].in_loop = true;
+      }
+      chunks[i] = chunk;
+    }
+    return chunks;
+  }
+
   void run() {
     roll_wide_rows();
     if (dots_.empty()) return grow_tiles();
@@ -35,25 +54,12 @@ class Chooser : AxisSurvey {
   }
 
  private:
-  void roll_wide_rows() {
-    for (int i = 0; i < std::ssize(axes_); ++i) {
-      const Attributes& facts = function_.axes[i].attributes;
-      if (!facts.has("reduction_slot")) continue;
-      int64_t& chunk = config_.reduction_loops[facts.integer("reduction_slot")];
-      AxisChoice& axis = axes_[i];
-      if (chunk == 0) {
-        const int64_t beside = largest_tile_with(i) / std::max<int64_t>(axis.size, 1);
-        const bool too_wide =
-            axis.in_dot() ? axis.size > kDotSide : axis.size * beside > kRowElements;
-        const int64_t length =
-            axis.in_dot() ? 64 : next_power_of_two(ceil_div(2 * kTileElements, beside));
-        chunk = too_wide && can_roll(function_, i) ? length : Config::kWhole;
-      }
-      if (chunk > 0) {
-        axis.size = std::min(axis.size, chunk);
-        axis.in_loop = true;
-      }
-    }
+  int64_t default_chunk(int i) const {
+    const AxisChoice& axis = axes_[i];
+    const int64_t beside = largest_tile_with(i) / std::max<int64_t>(axis.size, 1);
+    const bool too_wide = axis.in_dot() ? axis.size > kDotSide : axis.size * beside > kRowElements;
+    if (!too_wide || !can_roll(function_, i)) return Config::kWhole;
+    return axis.in_dot() ? 64 : next_power_of_two(ceil_div(2 * kTileElements, beside));
   }
 
   // Doubles axes in turn, contiguous ones first, while tiles stay small and the device stays full.
@@ -163,6 +169,13 @@ class Chooser : AxisSurvey {
 };
 
 }  // namespace
+
+void limit_gpu_rows(Function& function, Config config, const Target& target) {
+  const Ints chunks = Chooser(function, config, target).roll_wide_rows();
+  for (size_t i = 0; i < chunks.size(); ++i) {
+    if (chunks[i] > 0) function.axes[i].attributes.set("chunk", chunks[i]);
+  }
+}
 
 void choose_gpu_defaults(const Function& function, Config& config, const Target& target) {
   Chooser(function, config, target).run();

@@ -156,3 +156,15 @@ def test_a_config_that_cannot_fit_is_refused(device):
     message = r"needs 4\d{5} bytes of shared memory.* has 232448 bytes. Lower the block_sizes"
     with pytest.raises(tt.exc.InvalidConfig, match=message):
         kernel(a, a)
+
+
+def test_whole_operands_too_large_for_a_block_are_rolled(device):
+    @tt.kernel
+    def whole_rows(a, b):
+        out = torch.empty([a.size(0), b.size(1)], dtype=torch.float32, device=a.device)
+        for rows in hl.tile(a.size(0)):
+            out[rows, :] = hl.dot(a[rows, :], b[:, :])
+        return out
+
+    a, b = whole(70, 600, device=device), whole(600, 1000, device=device, seed=1)
+    assert_exact(whole_rows(a, b), a.float() @ b.float())

@@ -101,6 +101,21 @@ int64_t AxisSurvey::largest_tile_with(int axis) const {
   return largest;
 }
 
+void AxisSurvey::grow_tiles(const std::function<bool(int axis)>& may_double) {
+  for (const bool contiguous : {true, false}) {
+    for (bool grew = true; grew;) {
+      grew = false;
+      for (int i = static_cast<int>(axes_.size()) - 1; i >= 0; --i) {
+        AxisChoice& axis = axes_[i];
+        const bool has_room = axis.entry && axis.size < axis.extent && 2 * axis.size <= axis.most;
+        if (axis.contiguous != contiguous || !has_room || !may_double(i)) continue;
+        axis.set(2 * axis.size);
+        grew = true;
+      }
+    }
+  }
+}
+
 int64_t AxisSurvey::programs() const {
   int64_t product = untuned_programs_;
   for (const AxisChoice& axis : axes_) {

@@ -39,6 +39,9 @@ class AxisSurvey {
   int64_t largest_tile_with(int axis) const;
   int64_t programs() const;
 
+  // Doubles open axes in turn, contiguous ones first, for as long as the target agrees.
+  void grow_tiles(const std::function<bool(int axis)>& may_double);
+
   const Function& function_;
   Config& config_;
   std::vector<AxisChoice> axes_;

@@ -34,7 +34,7 @@ class Chooser : AxisSurvey {
     }
     roll_wide_rows();
     if (dots_.empty()) {
-      grow_tiles();
+      grow_tiles([&](int i) { return may_double(i); });
     } else {
       shrink_dots();
     }
@@ -83,27 +83,11 @@ class Chooser : AxisSurvey {
     return target_.processors == 1 || programs() >= for_each_thread * target_.processors;
   }
 
-  // Doubles axes in turn, contiguous ones first.
-  void grow_tiles() {
-    for (const bool contiguous : {true, false}) {
-      for (bool grew = true; grew;) {
-        grew = false;
-        for (int i = static_cast<int>(axes_.size()) - 1; i >= 0; --i) {
-          if (axes_[i].contiguous == contiguous) grew |= try_doubling(i);
-        }
-      }
-    }
-  }
-
-  bool try_doubling(int i) {
-    AxisChoice& axis = axes_[i];
-    if (!axis.entry || axis.size >= axis.extent || 2 * axis.size > axis.most) return false;
+  bool may_double(int i) const {
     if (2 * largest_tile_with(i) > kTileElements) return false;
     // With a loop, even a small tile may be a lot of work.
-    if (axis.in_grid && std::ranges::any_of(axes_, &AxisChoice::in_loop) && !has_programs(8))
-      return false;
-    axis.set(2 * axis.size);
-    return true;
+    return !axes_[i].in_grid || std::ranges::none_of(axes_, &AxisChoice::in_loop) ||
+           has_programs(8);
   }
 
   // Each right operand and each result is read again and again.

@@ -45,7 +45,7 @@ class Chooser : AxisSurvey {
 
   void run() {
     roll_wide_rows();
-    if (dots_.empty()) return grow_tiles();
+    if (dots_.empty()) return grow_tiles([&](int i) { return may_double(i); });
     try_dot_sizes(0);
     axes_ = best_;
     for (AxisChoice& axis : axes_) {
@@ -62,28 +62,14 @@ class Chooser : AxisSurvey {
     return axis.in_dot() ? 64 : next_power_of_two(ceil_div(2 * kTileElements, beside));
   }
 
-  // Doubles axes in turn, contiguous ones first, while tiles stay small and the device stays full.
-  void grow_tiles() {
-    for (const bool contiguous : {true, false}) {
-      for (bool grew = true; grew;) {
-        grew = false;
-        for (int i = static_cast<int>(axes_.size()) - 1; i >= 0; --i) {
-          if (axes_[i].contiguous == contiguous) grew |= try_doubling(i);
-        }
-      }
-    }
-  }
-
-  bool try_doubling(int i) {
-    AxisChoice& axis = axes_[i];
-    if (!axis.entry || axis.size >= axis.extent || 2 * axis.size > axis.most) return false;
+  // While tiles stay small and the device stays full.
+  bool may_double(int i) const {
+    const AxisChoice& axis = axes_[i];
     const int64_t tile = largest_tile_with(i);
     const bool starves = axis.in_grid && programs() < 4 * target_.processors;
     const bool shares_with_loop = std::ranges::any_of(axes_, &AxisChoice::in_loop);
     const int64_t most = kTileElements / std::clamp<int64_t>(axis.loads, 1, 4);
-    if (2 * tile > most || (starves && tile >= (shares_with_loop ? 32 : 512))) return false;
-    axis.set(2 * axis.size);
-    return true;
+    return 2 * tile <= most && (!starves || tile < (shares_with_loop ? 32 : 512));
   }
 
   bool on_tensor_cores(const Op* dot) const {

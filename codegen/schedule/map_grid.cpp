@@ -96,9 +96,11 @@ class GridMapper {
       Value* rows = counts_[order_[1]];
       Value* band =
           order_.size() == 2 ? program : next_digit(builder, program, builder.mul(rows, columns));
-      Value* within = next_digit(builder, band, builder.mul(columns, grouping_));
-      Value* first = builder.mul(band, grouping_);
-      Value* height = builder.min(builder.sub(rows, first), builder.integer(grouping_));
+      // A band no higher than the grid keeps these products from overflowing.
+      Value* full = builder.min(rows, builder.integer(grouping_));
+      Value* within = next_digit(builder, band, builder.mul(columns, full));
+      Value* first = builder.mul(band, full);
+      Value* height = builder.min(builder.sub(rows, first), full);
       indices[order_[1]] = builder.add(first, next_digit(builder, within, height));
       indices[order_[0]] = within;
       done = 2;

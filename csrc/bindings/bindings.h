@@ -37,6 +37,8 @@ auto with_locations(const Function& function, const Work& work) {
     const auto file = static_cast<size_t>(error.location.file);
     if (error.location.line == 0 || file >= function.files.size()) throw;
     throw LocatedError(error, function.files[file]);
+  } catch (const std::logic_error& error) {  // Python would see an IndexError or a ValueError.
+    throw InternalError(error.what());
   }
 }
 

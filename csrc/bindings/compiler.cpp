@@ -84,10 +84,11 @@ void bind_configs(nb::module_& module) {
 void bind_cpu(nb::module_& module) {
   module.def(
       "cpu_source",
-      [](const Function& function, const Config& config) {
-        return with_locations(function, [&] { return cpu_source(function, config); });
+      [](const Function& function, const Config& config, nb::handle observer) {
+        return with_locations(function,
+                              [&] { return cpu_source(function, config, observe_with(observer)); });
       },
-      WithoutGil());
+      nb::arg(), nb::arg(), nb::arg().none(), WithoutGil());
   module.def(
       "compile_cpu",
       [](const Function& function, const Config& config, nb::handle observer) {

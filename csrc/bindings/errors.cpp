@@ -8,7 +8,8 @@ namespace nb = nanobind;
 
 // PyTorch's bindings make a RuntimeError of any exception but this one, which sets Python's error
 // itself. It is matched by its name, since pybind11's headers need more than Python's limited API.
-// Were it ever not matched, the message would still arrive.
+// Were it ever not matched, the message would still arrive. The declaration must equal pybind11's,
+// which a test compares with the headers of the installed PyTorch.
 namespace pybind11 {
 class builtin_exception : public std::runtime_error {  // NOLINT(readability-identifier-naming)
  public:
@@ -36,9 +37,10 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
     raise(made.attr("at")(error.file.c_str(), error.location.line));
   } catch (const UserError& error) {
     raise(make_error(error.kind.c_str(), error.what()));
+  } catch (const OutOfMemory& error) {
+    raise(nb::module_::import_("torch").attr("OutOfMemoryError")(error.what()));
   } catch (const InternalError& error) {
-    const std::string message = cat("This is a bug in torch-tile: ", error.what());
-    raise(make_error("InternalError", message.c_str()));
+    raise(make_error("InternalError", error.what()));
   }
 }
 

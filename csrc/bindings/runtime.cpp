@@ -1,4 +1,5 @@
 // Plans, their tables and the operators that replay them.
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
@@ -106,14 +107,18 @@ void bind_operators(nb::module_& module) {
       .value("Number", Operator::Kind::Number)
       .value("Constant", Operator::Kind::Constant)
       .value("String", Operator::Kind::String);
-  nb::class_<Operator>(module, "Operator").def("forget_plans", &Operator::forget_plans);
+  nb::class_<Operator::Parameter>(module, "Parameter").def(nb::init<Operator::Kind, bool, bool>());
+  nb::class_<Operator>(module, "Operator")
+      .def("forget_plans", &Operator::forget_plans)
+      .def("bypass_autograd", &Operator::bypass_autograd);
+  const nb::class_<Autograd> autograd(module, "Autograd");
+  module.def("find_autograd", [](std::array<uint16_t, 3> keys, uint16_t in_place) {
+    return Autograd::find({keys, in_place});
+  });
   module.def(
       "implement_operator",
       [](const std::string& space, const std::string& name, std::string on_miss,
-         const std::vector<std::pair<Operator::Kind, bool>>& kinds, LastPlan& last) -> Operator& {
-        std::vector<Operator::Parameter> parameters;
-        parameters.reserve(kinds.size());
-        for (const auto& [kind, is_optional] : kinds) parameters.push_back({kind, is_optional});
+         std::vector<Operator::Parameter> parameters, LastPlan& last) -> Operator& {
         return Operator::implement(space, name, std::move(on_miss), std::move(parameters),
                                    last.shared_from_this());
       },

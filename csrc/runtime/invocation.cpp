@@ -103,8 +103,9 @@ void Invocation::run(const Plan::Allocate& step) {
   if (aoti_torch_empty_strided(std::ssize(sizes), sizes.data(), strides.data(), step.dtype,
                                step.device_type, step.device_index,
                                &tensor) != AOTI_TORCH_SUCCESS) {
-    throw std::runtime_error(cat("PyTorch could not allocate a tensor of size [", join(sizes, ", "),
-                                 "]: the device is out of memory or has failed"));
+    throw OutOfMemory(cat("A kernel's host code could not allocate a tensor of size [",
+                          join(sizes, ", "),
+                          "]: the device is out of memory. PyTorch has logged the details."));
   }
   OwnedTensor owner(tensor);
   buffers_.push_back({tensor, address_of(tensor), std::move(owner)});

@@ -16,6 +16,23 @@ std::array<std::atomic<Operator*>, kMaxOperators> operators;
 std::atomic<size_t> operator_count = 0;
 std::atomic<void (*)(std::exception_ptr)> error_wrapper = std::rethrow_exception;
 thread_local std::exception_ptr deferred_error;
+// Whether the next kernel is reached through the stable ABI, and so must defer its error.
+thread_local bool must_defer = false;
+
+class MustDefer {
+ public:
+  explicit MustDefer(bool value) : before_(std::exchange(must_defer, value)) {}
+  ~MustDefer() { must_defer = before_; }
+  MustDefer(const MustDefer&) = delete;
+  MustDefer& operator=(const MustDefer&) = delete;
+
+ private:
+  bool before_;
+};
+
+void rethrow_deferred() {
+  if (deferred_error) std::rethrow_exception(std::exchange(deferred_error, nullptr));
+}
 
 template <class Work>
 void wrapping_errors(const Work& work) {
@@ -27,29 +44,45 @@ void wrapping_errors(const Work& work) {
 }
 
 [[gnu::noinline]] void call_operator(size_t index, StableIValue* stack, uint64_t result_count) {
-  wrapping_errors([&] { operators[index].load()->call(stack, result_count); });
+  Operator& called = *operators[index].load();
+  if (!must_defer) return wrapping_errors([&] { called.call(stack, result_count); });
+  const MustDefer nested(false);
+  try {
+    called.call(stack, result_count);
+  } catch (const std::exception&) {
+    defer_error(std::current_exception());
+    for (size_t i = 0; i < result_count; ++i) {
+      AtenTensorHandle undefined = nullptr;
+      aoti_torch_new_uninitialized_tensor(&undefined);
+      stack[i] = box(undefined);
+    }
+  }
+}
+
+[[gnu::noinline]] void call_autograd(size_t index, StableIValue* stack, uint64_t result_count) {
+  wrapping_errors([&] { operators[index].load()->call_above_autograd(stack, result_count); });
 }
 
 // The stable ABI takes a bare function pointer, so each operator needs a function of its own.
-template <size_t Index>
+template <auto Call, size_t Index>
 void thunk(StableIValue* stack, uint64_t /*argument_count*/, uint64_t result_count) {
-  call_operator(Index, stack, result_count);
+  Call(Index, stack, result_count);
 }
 
-template <size_t... Indices>
+template <auto Call, size_t... Indices>
 constexpr auto make_thunks(std::index_sequence<Indices...> /*indices*/) {
-  return std::array<BoxedKernel, sizeof...(Indices)>{thunk<Indices>...};
+  return std::array<BoxedKernel, sizeof...(Indices)>{thunk<Call, Indices>...};
 }
 
-void register_kernel(const std::string& space, const std::string& name, BoxedKernel kernel) {
+void register_kernel(const std::string& space, const std::string& name, BoxedKernel kernel,
+                     const char* key = "CompositeExplicitAutograd") {
   // The library is never deleted, and keeps pointing at the namespace's name.
   const auto* kept = new std::string(space);
   TorchLibraryHandle library = nullptr;
-  check_torch(aoti_torch_library_init_impl(kept->c_str(), "CompositeExplicitAutograd", __FILE__,
-                                           __LINE__, &library),
+  check_torch(aoti_torch_library_init_impl(kept->c_str(), key, __FILE__, __LINE__, &library),
               "open a library");
   check_torch(torch_library_impl(library, name.c_str(), kernel, TORCH_ABI_VERSION),
-              cat("register ", space, "::", name));
+              cat("register ", name));
 }
 
 void replay_table(StableIValue* stack) {
@@ -92,19 +125,33 @@ void add_to_key(std::pmr::string& key, StringHandle text) {
 Operator& Operator::implement(const std::string& space, const std::string& name,
                               std::string on_miss, std::vector<Parameter> parameters,
                               std::shared_ptr<LastPlan> last) {
-  static constexpr auto kThunks = make_thunks(std::make_index_sequence<kMaxOperators>());
+  static constexpr auto kThunks =
+      make_thunks<call_operator>(std::make_index_sequence<kMaxOperators>());
   const size_t index = operator_count++;
   if (index >= kMaxOperators) {
     throw UserError("InvalidAPIUsage",
                     cat("A process can register at most ", kMaxOperators, " operators."));
   }
   auto* made = new Operator;
+  made->index_ = index;
+  made->space_ = space;
+  made->name_ = cat(space, "::", name);
   made->on_miss_ = std::move(on_miss);
   made->parameters_ = std::move(parameters);
   made->last_ = std::move(last);
   operators[index] = made;
   register_kernel(space, name, kThunks[index]);
   return *made;
+}
+
+void Operator::bypass_autograd(const Autograd& autograd, std::string in_python) {
+  static constexpr auto kThunks =
+      make_thunks<call_autograd>(std::make_index_sequence<kMaxOperators>());
+  autograd_ = autograd;
+  in_python_ = std::move(in_python);
+  for (const char* key : {"AutogradCPU", "AutogradCUDA"}) {
+    register_kernel(space_, name_, kThunks[index_], key);
+  }
 }
 
 void Operator::forget_plans() {
@@ -127,39 +174,80 @@ void Operator::call(StableIValue* stack, size_t result_count) {
     free_arguments(stack);
     throw;
   }
-  if (!plan) return miss(*table, stack, result_count);
+  if (!plan) return call_python(on_miss_, table->number(), stack, result_count);
   free_arguments(stack);
   TILE_CHECK(results.size() == result_count, "a plan does not match its operator's schema");
   for (size_t i = 0; i < result_count; ++i) stack[i] = box(results[i].release());
 }
 
+template <class Visit>
+void Operator::for_each_argument(const StableIValue* stack, const Visit& visit) const {
+  for (const Parameter& parameter : parameters_) {
+    const StableIValue value = *stack++;
+    if (!parameter.is_optional) {
+      visit(parameter, value);
+    } else if (value != 0) {
+      visit(parameter, *unbox<StableIValue*>(value));
+    }
+  }
+}
+
+void Operator::call_above_autograd(StableIValue* stack, size_t result_count) const {
+  if (needs_python(stack)) return call_python(in_python_, 0, stack, result_count);
+  bool writes = false;
+  try {
+    for_each_argument(stack, [&](const Parameter& parameter, StableIValue value) {
+      if (parameter.is_written) autograd_.bump_version(unbox<AtenTensorHandle>(value));
+      writes |= parameter.is_written;
+    });
+  } catch (...) {
+    free_arguments(stack);
+    throw;
+  }
+  const Autograd::Below below(autograd_, writes);
+  const MustDefer nested(true);
+  const AOTITorchError status = torch_call_dispatcher(name_.c_str(), "", stack, TORCH_ABI_VERSION);
+  if (deferred_error && status == AOTI_TORCH_SUCCESS) {
+    for (size_t i = 0; i < result_count; ++i) TensorDeleter()(unbox<AtenTensorHandle>(stack[i]));
+  }
+  rethrow_deferred();
+  if (status != AOTI_TORCH_SUCCESS) check_torch(status, cat("call ", name_));
+}
+
+bool Operator::needs_python(const StableIValue* stack) const {
+  const bool records = aoti_torch_grad_mode_is_enabled();
+  bool is_needed = autograd_.has_mode();
+  for_each_argument(stack, [&](const Parameter& parameter, StableIValue value) {
+    if (parameter.kind != Kind::Tensor) return;
+    auto* tensor = unbox<AtenTensorHandle>(value);
+    is_needed |= autograd_.is_subclass(tensor) || autograd_.has_tangent(tensor) ||
+                 (records && autograd_.requires_grad(tensor));
+  });
+  return is_needed;
+}
+
 void Operator::read_arguments(const StableIValue* stack, Invocation& call,
                               std::pmr::string& key) const {
-  for (const auto [kind, is_optional] : parameters_) {
-    StableIValue value = *stack++;
-    if (is_optional) {
-      key += value == 0 ? '0' : '1';
-      if (value == 0) continue;
-      value = *unbox<StableIValue*>(value);
-    }
-    switch (kind) {
+  for (size_t i = 0; i < parameters_.size(); ++i) {
+    if (parameters_[i].is_optional) key += stack[i] == 0 ? '0' : '1';
+  }
+  for_each_argument(stack, [&](const Parameter& parameter, StableIValue value) {
+    switch (parameter.kind) {
       case Kind::Tensor: call.add_tensor(unbox<AtenTensorHandle>(value)); break;
       case Kind::Number: call.add_number(std::bit_cast<Scalar>(value)); break;
       case Kind::Constant: add_to_key(key, value); break;
       case Kind::String: add_to_key(key, unbox<StringHandle>(value)); break;
     }
-  }
+  });
 }
 
 void Operator::free_arguments(const StableIValue* stack) const {
-  for (const auto [kind, is_optional] : parameters_) {
-    StableIValue value = *stack++;
-    if (is_optional) {
-      if (value == 0) continue;
-      value = *std::unique_ptr<StableIValue>(unbox<StableIValue*>(value));
-    }
-    if (kind == Kind::Tensor) TensorDeleter()(unbox<AtenTensorHandle>(value));
-    if (kind == Kind::String) torch_delete_string(unbox<StringHandle>(value));
+  for_each_argument(stack, [](const Parameter& parameter, StableIValue value) {
+    if (parameter.kind == Kind::Tensor) TensorDeleter()(unbox<AtenTensorHandle>(value));
+    if (parameter.kind == Kind::String) torch_delete_string(unbox<StringHandle>(value));
+  });
+  for (size_t i = 0; i < parameters_.size(); ++i) {
+    if (parameters_[i].is_optional) delete unbox<StableIValue*>(stack[i]);
   }
 }
 
@@ -172,17 +260,19 @@ std::shared_ptr<PlanTable> Operator::table_for(std::string_view key) {
   return tables_.try_emplace(std::string(key), PlanTable::create({}, last_)).first->second;
 }
 
-void Operator::miss(const PlanTable& table, StableIValue* stack, size_t result_count) const {
-  std::vector<StableIValue> passed = {static_cast<StableIValue>(table.number())};
+void Operator::call_python(const std::string& name, int64_t table, StableIValue* stack,
+                           size_t result_count) const {
+  const MustDefer nested(false);
+  std::vector<StableIValue> passed = {static_cast<StableIValue>(table)};
   passed.insert(passed.end(), stack, stack + parameters_.size());
-  check_torch(torch_call_dispatcher(on_miss_.c_str(), "", passed.data(), TORCH_ABI_VERSION),
-              cat("call ", on_miss_));
+  check_torch(torch_call_dispatcher(name.c_str(), "", passed.data(), TORCH_ABI_VERSION),
+              cat("call ", name));
   const std::unique_ptr<StableListOpaque, decltype(&torch_delete_list)> results(
       unbox<StableListHandle>(passed[0]), torch_delete_list);
-  if (deferred_error) std::rethrow_exception(std::exchange(deferred_error, nullptr));
+  rethrow_deferred();
   size_t size = 0;
   torch_list_size(results.get(), &size);
-  TILE_CHECK(size == result_count, on_miss_, " does not match its operator's schema");
+  TILE_CHECK(size == result_count, name, " does not match its operator's schema");
   for (size_t i = 0; i < size; ++i) torch_list_get_item(results.get(), i, &stack[i]);
 }
 

@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "csrc/runtime/autograd.h"
 #include "csrc/runtime/plan_table.h"
 
 namespace tile {
@@ -18,6 +19,7 @@ class Operator {
   struct Parameter {
     Kind kind = Kind::Tensor;
     bool is_optional = false;
+    bool is_written = false;
   };
 
   // Implements the operator `name` of the namespace `space`, whose results are tensors. A call that
@@ -26,16 +28,31 @@ class Operator {
   static Operator& implement(const std::string& space, const std::string& name, std::string on_miss,
                              std::vector<Parameter> parameters, std::shared_ptr<LastPlan> last);
 
+  // Puts C++ in front of the operator's autograd kernel, on CPUs and GPUs. A call that needs a
+  // gradient, or that Python takes part in anyway, goes to `in_python`, which is like `on_miss`.
+  void bypass_autograd(const Autograd& autograd, std::string in_python);
+
   void forget_plans();
   void call(StableIValue* stack, size_t result_count);
+  void call_above_autograd(StableIValue* stack, size_t result_count) const;
 
  private:
+  // Visits each argument that is not None, with its parameter.
+  template <class Visit>
+  void for_each_argument(const StableIValue* stack, const Visit& visit) const;
+  bool needs_python(const StableIValue* stack) const;
   void read_arguments(const StableIValue* stack, Invocation& call, std::pmr::string& key) const;
   void free_arguments(const StableIValue* stack) const;
   std::shared_ptr<PlanTable> table_for(std::string_view key);
-  void miss(const PlanTable& table, StableIValue* stack, size_t result_count) const;
+  void call_python(const std::string& name, int64_t table, StableIValue* stack,
+                   size_t result_count) const;
 
+  size_t index_ = 0;
+  std::string space_;
+  std::string name_;  // With its namespace.
   std::string on_miss_;
+  std::string in_python_;
+  Autograd autograd_;
   std::vector<Parameter> parameters_;
   std::shared_ptr<LastPlan> last_;
   std::shared_mutex mutex_;

@@ -39,12 +39,12 @@ def _each(check: _Check) -> _Check:
     return lambda value: isinstance(value, list) and all(map(check, value))
 
 
-_POSITIVE = (_is_positive, "a positive integer")
-_COUNTS = (_each(_is_count), "a list of integers, none negative")
+_POSITIVE = (_is_positive, "a positive integer below 2**31")
+_SIZES = (_each(_is_positive), "a list of positive integers below 2**31")
 _FLAGS = (_each(_is_flag), "a list of True, False or None")
 _RULES: dict[str, tuple[_Check, str]] = {
-    "block_sizes": (_each(_is_positive), "a list of positive integers"),
-    "l2_groupings": (_each(_is_positive), "a list of positive integers"),
+    "block_sizes": _SIZES,
+    "l2_groupings": _SIZES,
     "reduction_loops": (
         _each(lambda chunk: chunk is None or _is_positive(chunk)),
         "a list of positive integers or None",
@@ -53,7 +53,11 @@ _RULES: dict[str, tuple[_Check, str]] = {
     "pid_type": (lambda value: value in _PID_TYPES, f"one of {', '.join(_PID_TYPES)}"),
     "lag": (_is_flag, "True or False"),
     **dict.fromkeys(("num_warps", "num_stages", "num_sm_multiplier", "maxnreg"), _POSITIVE),
-    **dict.fromkeys(("range_unroll_factors", "range_num_stages"), _COUNTS),
+    "range_unroll_factors": (
+        _each(_is_count),
+        "a list of unroll counts, each 0 (the default) or more",
+    ),
+    "range_num_stages": (_each(_is_count), "a list of integers, none negative"),
     **dict.fromkeys(("flatten_loops", "static_ranges", "range_flattens"), _FLAGS),
     **dict.fromkeys(("range_warp_specializes", "range_multi_buffers"), _FLAGS),
 }

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 import types
+import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, overload
 
@@ -19,6 +21,10 @@ from ._settings import Settings
 from .language import constexpr
 
 ConfigLike = Mapping[str, Any]
+
+# A compiled graph can hold a string, but not a kernel.
+kernels_by_label: weakref.WeakValueDictionary[str, Kernel] = weakref.WeakValueDictionary()
+_serials = itertools.count()
 
 
 class Kernel:
@@ -48,6 +54,9 @@ class Kernel:
         self._key = key
         self._bound_configs: dict[Hashable, Config] = {}
         self._operators: list[Any] = []
+        self._has_fakes = False  # Whether PyTorch takes the results' shapes from the host code.
+        self._label = f"{self.name}#{next(_serials)}"
+        kernels_by_label[self._label] = self
         self._reset_hooks: list[Callable[[], None]] = []
         self._runner = Runner(self)
         self.configs = configs or ()
@@ -116,6 +125,20 @@ class Kernel:
         for hook in self._reset_hooks:
             hook()
 
+    def _keep_result_shapes(self) -> None:
+        if not self._has_fakes:
+            self._has_fakes = True
+            self._forget_plans()
+
+    def _named_tensors(self, args: tuple[Any, ...]) -> list[tuple[str, torch.Tensor]]:
+        """Each tensor among the arguments, with the name of the parameter that holds it."""
+        named = []
+        for name, arg in zip(self._names, args, strict=True):
+            leaves: list[Any] = []
+            key_of(arg, leaves)
+            named += [(name, leaf) for leaf in leaves if isinstance(leaf, torch.Tensor)]
+        return named
+
     def _complete(self, args: Sequence[Any]) -> tuple[Any, ...]:
         if not isinstance(args, list | tuple):
             raise exc.InvalidAPIUsage(f"The arguments of {self.name} must come as one tuple.")
@@ -141,7 +164,9 @@ class Kernel:
     def _call_while_compiling(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self._operators:
             return self._operators[0](*args, **kwargs)
-        return torch.compiler.disable(self.__call__)(*args, **kwargs)
+        from ._host import compiled_call  # It needs Dynamo, which is slow to import.
+
+        return compiled_call.call(self, self.normalize_args(*args, **kwargs))
 
     def __repr__(self) -> str:
         return f"<Kernel {self.name}>"

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from . import exc
 from ._config import Config, as_config
-from ._host.backends import choose_backend
+from ._host.backends import choose_backend, observer_for
+from ._host.devices import device_of
 from ._host.native_config import public_config
-from ._host.runner import device_of
 from ._host.tracer import Loops
 from ._settings import RefMode, is_backend
 
@@ -57,7 +57,11 @@ class BoundKernel:
         if not is_backend(backend):
             raise exc.InvalidAPIUsage(f"There is no backend {backend!r}.")
         loops = self._trace(config, backend or ("cuda" if arch else None), arch)
-        return "\n".join(map(loops.backend.source, loops.functions, loops.configs))
+        with self.kernel._runner.locating_errors():
+            return "\n".join(
+                loops.backend.source(function, own, observer_for(function, self.kernel.settings))
+                for function, own in zip(loops.functions, loops.configs, strict=True)
+            )
 
     to_triton_code = to_code
 

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._C import DispatchKey
 
 from . import _C, exc
-from ._host.autograd import register_gradient
+from ._host.autograd import native_autograd, refuse_tangents, register_gradient
 from ._host.mutation import mutated_parameters
 from ._host.plan_cache import PRIVATE, define_private
+from ._host.protection import protecting, unshared
 from ._host.schema import Schema, infer_schema
 from ._kernel import Kernel
 
@@ -48,6 +49,7 @@ def register_op(
         raise exc.InvalidAPIUsage(f"{name} writes to an argument, so it cannot have a `backward`.")
     operator = _Operator(kernel, namespace, name, schema, reference)
     register_gradient(operator.library, operator.overload, schema, backward, setup_context)
+    operator.bypass_autograd()
     _operators[f"{namespace}::{name}"] = operator
     return kernel
 
@@ -70,34 +72,58 @@ class _Operator:
         self.library.define(name + schema.text, tags=[torch.Tag.pt2_compliant_tag])
         self.overload = getattr(getattr(torch.ops, namespace), name).default
 
-        on_miss = f"miss_{len(_operators)}"
-        define_private(on_miss, f"({', '.join(['int table', *schema.plain])}) -> Tensor[]")
-        PRIVATE.impl(on_miss, self._miss, "CompositeExplicitAutograd")
-        native = _C.implement_operator(
-            namespace, name, f"{PRIVATE.ns}::{on_miss}", schema.kinds, kernel._runner.last_plan
+        on_miss = self._define_callback("miss", self._serve, "CompositeExplicitAutograd")
+        self._native = _C.implement_operator(
+            namespace, name, on_miss, schema.parameters, kernel._runner.last_plan
         )
         torch.library.register_fake(self.overload, self._fake, lib=self.library)
-        kernel._reset_hooks.append(native.forget_plans)
+        kernel._reset_hooks.append(self._native.forget_plans)
         kernel._operators.append(self.overload)
+        kernel._keep_result_shapes()
 
-    def _miss(self, table: int, *args: Any) -> list[torch.Tensor]:
-        try:
-            return self._serve(table, args)
-        except BaseException as error:
-            _C.defer_error(error)
-            return []
+    def bypass_autograd(self) -> None:
+        """Lets C++ skip the operator's Python autograd kernel where that has nothing to do."""
+        autograd = native_autograd()
+        if autograd is None:
+            return
+        in_python = torch.library.get_kernel(self.overload, "AutogradCPU")
+        count = self.kernel._positional_count
 
-    def _serve(self, table: int, args: tuple[Any, ...]) -> list[torch.Tensor]:
-        args = self.schema.with_defaults(args)
-        result, written, plan = self.kernel._runner.call_for_operator(args)
+        def differentiate(keys: Any, _table: int, *args: Any) -> list[torch.Tensor]:
+            refuse_tangents(self.overload, args)
+            keywords = dict(zip(self.kernel._names[count:], args[count:], strict=True))
+            return _as_list(in_python.call_boxed(keys, *args[:count], **keywords))
+
+        callback = self._define_callback("autograd", differentiate, "Autograd")
+        self._native.bypass_autograd(autograd, callback)
+        # The stable ABI would make constants of torch.compile's symbolic ints.
+        for key in (DispatchKey.AutogradCPU, DispatchKey.AutogradCUDA):
+            self.overload.py_impl(key)(DispatchKey.Autograd)
+
+    def _define_callback(self, purpose: str, serve: Callable[..., Any], key: str) -> str:
+        """A private operator through which C++ reaches Python, and gets its error."""
+
+        def callback(*args: Any) -> Any:
+            try:
+                return serve(*args)
+            except BaseException as error:
+                _C.defer_error(error)
+                return []
+
+        name = f"{purpose}_{len(_operators)}"
+        signature = f"({', '.join(['int table', *self.schema.plain])}) -> Tensor[]"
+        if key == "Autograd":
+            PRIVATE.define(name + signature)
+        else:
+            define_private(name, signature)
+        PRIVATE.impl(name, callback, key, with_keyset=key == "Autograd")
+        return f"{PRIVATE.ns}::{name}"
+
+    def _serve(self, table: int, *args: Any) -> list[torch.Tensor]:
+        kernel, args = self.kernel, self.schema.with_defaults(args)
         declared = [args[i] for i in self.schema.mutated if args[i] is not None]
-        for tensor in written:
-            if not any(map(_alias_test(tensor), declared)):
-                name = self.kernel._names[[id(arg) for arg in args].index(id(tensor))]
-                raise exc.InvalidAPIUsage(
-                    f"{self.kernel.name} writes to `{name}` in a way that register_op cannot see "
-                    "in its source. Store into it by name."
-                )
+        with protecting(kernel.name, kernel._named_tensors(args), declared):
+            result, plan = kernel._runner.call_for_operator(args)
         results = self._results(result, args)
         if plan is not None:
             _C.add_plan(table, plan)
@@ -109,21 +135,15 @@ class _Operator:
         return tuple(results) if len(results) > 1 else next(iter(results), None)
 
     def _results(self, result: Any, args: tuple[Any, ...]) -> list[torch.Tensor]:
-        """An operator's results share no memory with its arguments or with each other."""
-        items = [] if result is None else result if isinstance(result, tuple | list) else [result]
+        items = _as_list(result)
         if len(items) != self.schema.result_count or not all(map(torch.is_tensor, items)):
             kinds = ", ".join(type(item).__name__ for item in items)
             raise exc.InvalidAPIUsage(
                 f"{self.kernel.name} returned ({kinds}), but its annotation promises "
                 f"{self.schema.result_count} tensor(s)."
             )
-        inputs = list(filter(torch.is_tensor, args))
-        results: list[torch.Tensor] = []
-        for item in items:
-            is_shared = any(map(_alias_test(item), inputs + results))
-            results.append(item.detach().clone() if is_shared else item)
-        return results
+        return unshared(items, list(filter(torch.is_tensor, args)))
 
 
-def _alias_test(tensor: torch.Tensor) -> Callable[[torch.Tensor], bool]:
-    return functools.partial(torch._C._is_alias_of, tensor)  # type: ignore[attr-defined]
+def _as_list(result: Any) -> list[Any]:
+    return [] if result is None else list(result) if isinstance(result, tuple | list) else [result]

@@ -6,7 +6,7 @@ import ast
 import builtins
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from types import CodeType, ModuleType
 from typing import Any
 
@@ -51,18 +51,7 @@ class KernelSource:
 
     def resolve(self, node: ast.expr) -> object:
         """What a dotted name such as `hl.tile` means outside the function; None if unknown."""
-        if isinstance(node, ast.Attribute):
-            owner = self.resolve(node.value)
-            return getattr(owner, node.attr, None) if isinstance(owner, ModuleType) else None
-        if not isinstance(node, ast.Name):
-            return None
-        cells = dict(zip(self.fn.__code__.co_freevars, self.fn.__closure__ or (), strict=True))
-        if node.id not in cells:
-            return self.fn.__globals__.get(node.id, getattr(builtins, node.id, None))
-        try:
-            return cells[node.id].cell_contents
-        except ValueError:
-            return None
+        return resolve_name(self.fn, node)
 
     def is_device_loop(self, node: ast.AST) -> bool:
         return isinstance(node, ast.For) and self._calls(node.iter, language.tile, language.grid)
@@ -114,6 +103,21 @@ class KernelSource:
             if isinstance(node, ast.Name) and node.id in on_device:
                 message = f"`{node.id}` exists only in the device loop; store it in a tensor."
                 raise self._error(exc.CannotReadDeviceVariableOnHost, node, message)
+
+
+def resolve_name(fn: Callable[..., Any], node: ast.expr, local_names: Container[str] = ()) -> Any:
+    if isinstance(node, ast.Attribute):
+        owner = resolve_name(fn, node.value, local_names)
+        return getattr(owner, node.attr, None) if isinstance(owner, ModuleType) else None
+    if not isinstance(node, ast.Name) or node.id in local_names:
+        return None
+    cells = dict(zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True))
+    if node.id not in cells:
+        return fn.__globals__.get(node.id, getattr(builtins, node.id, None))
+    try:
+        return cells[node.id].cell_contents
+    except ValueError:
+        return None
 
 
 def assigned_names(nodes: Iterable[ast.AST]) -> list[str]:

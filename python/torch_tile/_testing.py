@@ -10,8 +10,8 @@ import torch
 from . import _C
 from ._config import Config
 from ._host.backends import Binaries, choose_backend, nvrtc
+from ._host.devices import device_of
 from ._host.native_config import complete_configs
-from ._host.runner import device_of
 from ._kernel import Kernel
 from ._kernel_bound import BoundKernel
 from ._settings import Settings, reread_variables

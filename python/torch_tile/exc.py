@@ -31,6 +31,13 @@ class Base(RuntimeError):
 class InternalError(Base):
     """A bug in torch-tile, not in the kernel."""
 
+    def __str__(self) -> str:
+        return (
+            f"This is a bug in torch-tile, not in the kernel: {super().__str__()}\n"
+            "Please report it with the script that TILE_PRINT_REPRO=1 prints. Meanwhile, another "
+            "config or TILE_INTERPRET=1 may avoid it."
+        )
+
 
 class BackendUnsupported(Base):
     """A valid kernel that the backend cannot serve. It is the one error that may fall back."""

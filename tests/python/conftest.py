@@ -1,7 +1,8 @@
 """Runs each test that takes `device` once in every mode.
 
 `--modes=cpu,sim` chooses the modes. A test marked `matrix` runs a fixed sample of its parameters,
-and all of them under `--full`.
+and all of them under `--full`. With neither option, only the language's tests run with dtype
+asserts.
 """
 
 import os
@@ -25,6 +26,7 @@ MODE_VARIABLES = {
     "cpu": {},
     "sim": {"TILE_BACKEND": "sim:sm_90a"},
     "ref": {"TILE_INTERPRET": "1"},
+    "dtype_asserts": {"TILE_DTYPE_ASSERTS": "1"},
     "cuda": {},
 }
 
@@ -57,16 +59,20 @@ def pytest_generate_tests(metafunc):
     if "mode" in metafunc.fixturenames:
         marker = metafunc.definition.get_closest_marker("modes")
         modes = marker.args if marker else chosen_modes(metafunc.config)
+        if marker and "cpu" in modes:
+            modes = (*modes, "dtype_asserts")
         metafunc.parametrize("mode", modes, indirect=True)
 
 
 def pytest_collection_modifyitems(config, items):
     modes = chosen_modes(config)
+    is_sample = not (config.getoption("--full") or config.getoption("--modes"))
     dropped = set()
     matrices = defaultdict(list)
     for item in items:
         mode = item.callspec.params.get("mode") if hasattr(item, "callspec") else None
-        if mode is not None and mode not in modes:
+        is_extra = mode == "dtype_asserts" and not item.path.name.startswith("test_language")
+        if (mode is not None and mode not in modes) or (is_sample and is_extra):
             dropped.add(item)
         elif item.get_closest_marker("matrix") and not config.getoption("--full"):
             matrices[item.function, mode].append(item)
@@ -89,13 +95,13 @@ def covering_sample(items):
 
 @pytest.fixture
 def mode(request, monkeypatch):
-    """The name of the mode, with its variables set."""
-    for variable in ("TILE_BACKEND", "TILE_INTERPRET"):
+    """The name of the mode, with its variables set. Dtype asserts count as `cpu`."""
+    for variable in set().union(*MODE_VARIABLES.values()):
         monkeypatch.delenv(variable, raising=False)
     for variable, value in MODE_VARIABLES[request.param].items():
         monkeypatch.setenv(variable, value)
     reread_variables()
-    yield request.param
+    yield "cpu" if request.param == "dtype_asserts" else request.param
     monkeypatch.undo()
     reread_variables()
 

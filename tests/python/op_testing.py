@@ -1,4 +1,4 @@
-"""Inputs for operator tests, and the comparison with a float64 reference."""
+"""Inputs for tests, and comparisons with PyTorch."""
 
 import math
 import zlib
@@ -22,6 +22,16 @@ def noise(shape, device, dtype=torch.float32, layout="dense", seed=0, scale=1.0)
     generator = torch.Generator().manual_seed(zlib.crc32(repr((tuple(shape), seed)).encode()))
     values = (torch.randn(shape, generator=generator) * scale).to(device, dtype)
     return _empty_view(values, layout).copy_(values)
+
+
+def whole(device, *shape, low=-8, high=9, dtype=torch.float32, seed=0):
+    """Small whole numbers, whose sums and products are exact in any order."""
+    generator = torch.Generator().manual_seed(seed)
+    return torch.randint(low, high, shape, generator=generator).to(device, dtype)
+
+
+def assert_exact(got, want):
+    torch.testing.assert_close(got, want, rtol=0, atol=0, equal_nan=True)
 
 
 def _empty_view(like, layout):

@@ -139,15 +139,6 @@ def test_threads_share_a_kernel(device):
         assert all(pool.map(lambda x: torch.equal(kernel(x), x * 2), inputs))
 
 
-@pytest.mark.modes("cpu", "cuda")
-def test_a_plain_call_runs_between_compiled_graphs(device):
-    kernel = tt.kernel(affine)
-    traced = torch.compile(lambda x: kernel(x + 1) + 1, backend="aot_eager")
-    for size in (3, 3, 5):
-        x = torch.randn(size, device=device)
-        assert torch.equal(traced(x), (x + 1) * 2 + 1)
-
-
 def block_size_of(x):
     out = torch.empty_like(x)
     for i in hl.tile(x.size(0)):
@@ -188,16 +179,6 @@ def test_source_for_any_target_needs_no_device(place):
     (cubin,) = cubins(bound)
     assert cubin.image.startswith(b"\x7fELF") and cubin.registers > 0 and cubin.spill_bytes == 0
     assert compilations(kernel) == 0
-
-
-def test_diagnostics_print_to_stderr(capsys):
-    kernel = tt.kernel(
-        affine, backend="cpu", print_ir=True, print_output_code=True, print_repro=True
-    )
-    kernel(torch.ones(4))
-    text = capsys.readouterr().err
-    assert text.count("// After ") > 2 and "define " in text
-    assert "def affine(" in text and "args = (torch.empty_strided((4,), (1,)," in text
 
 
 def test_meta_tensors_give_shapes():
@@ -260,7 +241,7 @@ def test_bad_arguments_are_named():
         for i in hl.tile(4):
             target[i] = x[i]
 
-    with pytest.raises(exc.DeviceMismatch, match="`target` is on meta.*runs on cpu"):
+    with pytest.raises(exc.DeviceMismatch, match="runs on cpu.*`target` is on meta"):
         copy(torch.ones(4), torch.ones(4, device="meta"))
     with pytest.raises(exc.NoTensorArgs):
         copy(1, 2)

@@ -2,12 +2,15 @@
 
 import itertools
 import math
+import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import torch_tile as tt
 import torch_tile.language as hl
@@ -86,20 +89,77 @@ def test_each_kind_of_argument_reaches_the_kernel(device, mode):
     assert last_backend(kernel) == {"sim": "sim:sm_90a"}.get(mode, mode)
 
 
-@pytest.mark.modes("cpu", "sim", "cuda")
-def test_a_known_call_runs_no_python_of_ours(device):
-    _, op = register(square)
+def python_files_of(call):
     files = []
-    with torch.inference_mode():
-        op(torch.ones(3, 8, device=device))
-        x = torch.randn(5, 8, device=device)
-        sys.setprofile(lambda frame, *_: files.append(frame.f_code.co_filename))
-        try:
-            out = op(x)
-        finally:
-            sys.setprofile(None)
-    assert torch.equal(out, x * x)
-    assert not [file for file in files if "torch_tile" in file]
+    sys.setprofile(lambda frame, *_: files.append(frame.f_code.co_filename))
+    try:
+        call()
+    finally:
+        sys.setprofile(None)
+    return {file for file in files if file != __file__ and not file.endswith("_ops.py")}
+
+
+@pytest.mark.modes("cpu", "sim", "cuda")
+@pytest.mark.parametrize("context", [torch.enable_grad, torch.no_grad, torch.inference_mode])
+def test_a_known_call_that_needs_no_gradient_runs_no_python(device, context):
+    plain, add_into = register(square)[1], register(accumulate)[1]
+    differentiable = register(square, backward=print)[1]
+    with context():
+        x = torch.randn(5, 8, device=device, requires_grad=context is torch.no_grad)
+        total = torch.zeros_like(x)
+
+        def call():
+            add_into(total, plain(x))
+            add_into(total, differentiable(x))
+
+        call()
+        assert not python_files_of(call)
+        torch.testing.assert_close(total, 4 * x * x)
+    assert not total.requires_grad and torch.ones(1, requires_grad=True).sin().grad_fn
+
+
+@pytest.mark.modes("cpu")
+def test_a_dispatch_mode_sees_the_operator_and_keeps_its_gradient(device):
+    class Record(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            seen.append(function)
+            if len(seen) > 2:
+                raise KeyError("enough")
+            return function(*args, **kwargs or {})
+
+    seen, (_, op) = [], register(affine)
+    x, weight = torch.ones(3), torch.ones(3, requires_grad=True)
+    with Record():
+        assert op(x, negate=True).grad_fn is None and op(weight, negate=True).grad_fn is not None
+        with pytest.raises(KeyError, match="enough"):
+            op(x)
+    assert seen == [op] * 3
+
+
+def test_pybind11_declares_the_exception_that_carries_errors_as_we_do():
+    def members(path):
+        pattern = r"builtin_exception : public std::runtime_error \{(.*?)\};"
+        body = re.search(pattern, path.read_text(), re.DOTALL)[1]
+        return re.sub(r"//.*", "", body).split()
+
+    theirs = Path(torch.__file__).parent / "include/pybind11/detail/common.h"
+    assert members(Path(__file__).parents[2] / "csrc/bindings/errors.cpp") == members(theirs)
+
+
+@pytest.mark.modes("cpu", "cuda")
+def test_a_failed_allocation_is_out_of_memory(device):
+    def padded(x: Tensor, size: int) -> Tensor:
+        out = x.new_empty([size])
+        for i in hl.tile(x.size(0)):
+            out[i] = x[i]
+        return out
+
+    kernel, op = register(padded)
+    x = torch.ones(4, device=device)
+    for call in (kernel, op, op):
+        with pytest.raises(torch.OutOfMemoryError, match=str(2**50)):
+            call(x, 2**50)
+        assert call(x, 8)[:4].tolist() == [1] * 4
 
 
 def test_errors_keep_their_class(device):
@@ -123,23 +183,39 @@ def test_mutation_is_seen_by_autograd(device):
         op(total, x.requires_grad_())
 
 
-@pytest.mark.modes("cpu")
-def test_a_write_that_the_source_hides_is_refused(device):
+def written_through_getattr(x: Tensor) -> None:
+    alias = getattr(x, "view")(-1)  # noqa: B009
+    for i in hl.tile(alias.size(0)):
+        hl.store(*[alias, [i], 1.0])
+
+
+def test_the_scan_follows_getattr():
+    assert register(written_through_getattr)[1]._schema.is_mutable
+
+
+@pytest.mark.filterwarnings("ignore::torch_tile.exc.TensorOperationInWrapper")
+@pytest.mark.parametrize("in_python", [False, True])
+@pytest.mark.parametrize("on_host", [False, True])
+def test_a_write_that_the_source_hides_is_refused_before_it_happens(device, on_host, in_python):
     def hidden(x: Tensor) -> None:
-        alias = getattr(x, "view")(-1)  # noqa: B009
-        for i in hl.tile(alias.size(0)):
-            hl.store(*[alias, [i], 1.0])
-
-    def hidden_in_dictionary(x: Tensor) -> None:
-        actions = {"clear": lambda tensor: tensor.zero_()}
-        actions["clear"](x)
-        out = torch.empty_like(x)
+        alias = {"x": lambda: x}["x"]()
+        if in_python:
+            alias.sum().item()
+        if on_host:
+            alias.zero_()
+        target = torch.empty_like(x) if on_host else alias
         for i in hl.tile(x.size(0)):
-            out[i] = 1.0
+            target[i] = 2.0
 
-    assert register(hidden)[1]._schema.is_mutable
-    with pytest.raises(exc.InvalidAPIUsage, match="writes to `x`"):
-        register(hidden_in_dictionary)[1](torch.ones(4))
+    kernel, op = register(hidden)
+    for context in (torch.no_grad, torch.inference_mode):
+        with context():
+            x = torch.ones(4, device=device)
+            with pytest.raises(exc.InvalidAPIUsage, match="writes to `x`"):
+                op(x)
+            assert x.tolist() == [1] * 4
+            kernel(x)  # A plain call may write, and leaves a plan that the operator must not use.
+            assert x.tolist() == [0 if on_host else 2] * 4
 
 
 def test_results_never_alias(device):
@@ -169,6 +245,8 @@ def test_a_gradient_is_right_or_an_error(device):
         loss = register(fn)[1](x).sum()
         with pytest.raises(exc.UnsupportedOperation, match="has no gradient"):
             loss.backward()
+    with pytest.raises(exc.UnsupportedOperation, match="no forward-mode gradient"):
+        torch.func.jvp(op, (x.detach(),), (x.detach(),))
 
 
 @pytest.mark.modes("cpu", "cuda")

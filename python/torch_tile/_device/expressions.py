@@ -14,7 +14,7 @@ from .. import exc
 from .._host.scalar import simplest
 from .._host.values import HostTensor
 from .._source import FunctionNode
-from . import attributes, calls, python_ops, subscripts
+from . import attributes, calls, dtype_asserts, python_ops, subscripts
 from .control import Control
 from .emitter import Emitter
 from .scopes import Closure, Scope
@@ -155,15 +155,16 @@ class Evaluator(ABC):
         if isinstance(node.op, ast.Not):
             return python_ops.negate(self.emit, self.test(node.operand))
         value = self.evaluate(node.operand)
-        return (
-            value
-            if isinstance(node.op, ast.UAdd)
-            else python_ops.apply(self.emit, type(node.op), value)
-        )
+        return value if isinstance(node.op, ast.UAdd) else self._apply(node.op, value)
+
+    def _apply(self, op: ast.AST, *values: Any) -> Any:
+        result = python_ops.apply(self.emit, type(op), *values)
+        dtype_asserts.check_operator(self.emit, python_ops.OPERATORS[type(op)][0], values, result)
+        return result
 
     def _evaluate_BinOp(self, node: ast.BinOp) -> Any:
         left, right = self.evaluate(node.left), self.evaluate(node.right)
-        return self.control.own(python_ops.apply(self.emit, type(node.op), left, right))
+        return self.control.own(self._apply(node.op, left, right))
 
     def _evaluate_BoolOp(self, node: ast.BoolOp) -> Any:
         return self._short_circuit(node.op, node.values, self.evaluate)
@@ -203,7 +204,7 @@ class Evaluator(ABC):
         if isinstance(op, ast.In | ast.NotIn):
             found = python_ops.contains(self.emit, right, left)
             return found if isinstance(op, ast.In) else python_ops.negate(self.emit, found)
-        return python_ops.apply(self.emit, type(op), left, right)
+        return self._apply(op, left, right)
 
     def _evaluate_Call(self, node: ast.Call) -> Any:
         function, args = self.evaluate(node.func), self._evaluate_all(node.args)
@@ -211,7 +212,9 @@ class Evaluator(ABC):
         for keyword in node.keywords:
             value = self.evaluate(keyword.value)
             kwargs |= {keyword.arg: value} if keyword.arg else value
-        return calls.call(self, function, args, kwargs)
+        result = calls.call(self, function, args, kwargs)
+        dtype_asserts.check_call(self.emit, function, args, kwargs, result)
+        return result
 
     def _evaluate_Lambda(self, node: FunctionNode) -> Closure:
         args = node.args

@@ -8,9 +8,29 @@ from typing import Any, NoReturn
 
 import torch
 
-from .. import exc
+from .. import _C, exc
 from .plan_cache import PRIVATE, define_private
 from .schema import Schema
+
+
+@functools.cache
+def native_autograd() -> _C.Autograd | None:
+    """None if this PyTorch lacks what C++ needs, which only makes calls slower."""
+    names = ("AutogradFunctionality", "AutogradOther", "AutogradNestedTensor", "ADInplaceOrView")
+    if not all(hasattr(torch._C.DispatchKey, name) for name in names):
+        return None
+    *keys, in_place = (int(getattr(torch._C.DispatchKey, name)) for name in names)
+    return _C.find_autograd(keys, in_place)
+
+
+def refuse_tangents(operator: Any, args: tuple[Any, ...]) -> None:
+    """PyTorch would take the tangent of each result to be zero."""
+    unpack = torch.autograd.forward_ad.unpack_dual
+    if any(torch.is_tensor(x) and unpack(x).tangent is not None for x in args):
+        raise exc.UnsupportedOperation(
+            f"{operator.name()} has no forward-mode gradient. Detach its inputs, or wrap it in a "
+            "torch.autograd.Function with a `jvp`."
+        )
 
 
 def register_gradient(

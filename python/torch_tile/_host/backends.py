@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib.util
 import sys
+import time
 from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import NamedTuple
@@ -33,10 +34,12 @@ class Backend(NamedTuple):
                 f"The backend {self.name} needs tensors on {wanted}, not on {self.device}."
             )
 
-    def source(self, function: _C.Function, config: _C.Config) -> str:
+    def source(
+        self, function: _C.Function, config: _C.Config, observer: Observer | None = None
+    ) -> str:
         if self.name == "cpu":
-            return str(_C.cpu_source(function, config))
-        return str(_C.compile_for_gpu(function, config, self.target, None).source)
+            return str(_C.cpu_source(function, config, observer))
+        return str(_C.compile_for_gpu(function, config, self.target, observer).source)
 
 
 def choose_backend(name: str | None, device: torch.device, arch: str | None = None) -> Backend:
@@ -86,17 +89,17 @@ class Binaries:
     ) -> _C.Executable:
         key = (str(function), config_key(config), backend.name, backend.device)
         if key not in self._executables:
-            log.debug("compiling for %s with %s", backend.name, public_config([config]))
+            chosen, start = public_config([config]), time.perf_counter()
+            log.debug("compiling %s for %s with %s", function.name, backend.name, chosen)
             self._executables[key] = self._compile(function, config, backend, settings)
             self.compilations += 1
+            log.debug("compiled %s in %.3f s", function.name, time.perf_counter() - start)
         return self._executables[key]
 
     def _compile(
         self, function: _C.Function, config: _C.Config, backend: Backend, settings: Settings
     ) -> _C.Executable:
-        observer = _print_ir if settings.print_ir else None
-        if observer:
-            observer("trace", str(function))
+        observer = observer_for(function, settings)
         if settings.print_output_code:
             print(backend.source(function, config), file=sys.stderr)
         if backend.name == "cpu":
@@ -108,6 +111,14 @@ class Binaries:
         if key not in self._cubins:
             self._cubins[key] = nvrtc().compile(kernel.source, kernel.name, backend.target.name)
         return _C.load_cuda(kernel, self._cubins[key], backend.device.index)
+
+
+def observer_for(function: _C.Function, settings: Settings) -> Observer | None:
+    """Under `print_ir`, prints the function as it was traced, and gives what prints the rest."""
+    if not settings.print_ir:
+        return None
+    _print_ir("trace", str(function))
+    return _print_ir
 
 
 def _print_ir(name: str, text: str) -> None:

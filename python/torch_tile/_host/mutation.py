@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import ast
-import builtins
 import functools
 import types
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from .. import exc, language
-from .._source import FunctionNode, KernelSource, parse_function
-from .structure import cell_value, is_from_package
+from .._source import FunctionNode, KernelSource, parse_function, resolve_name
+from .structure import is_from_package
 
 # What gives a tensor that may share memory with its first operand.
 _VIEW_NAMES = """T mT H mH data real imag view view_as reshape reshape_as flatten unflatten ravel
@@ -199,7 +198,7 @@ class _Walk:
         return value
 
     def _call(self, node: ast.Call) -> _Value:
-        callee = self._resolve(node.func)
+        callee = resolve_name(self._function, node.func, self._scope)
         operands = self._items(node.args)
         keywords = {each.arg: self._value(each.value) for each in node.keywords}
         bound = self._value(node.func) if isinstance(node.func, ast.Call) else _Value()
@@ -252,17 +251,6 @@ class _Walk:
         if tree.args.kwarg:
             scope[tree.args.kwarg.arg] = _Value(_merge(keywords.values()).roots)
         return _Walk(callee, scope, self._written, self._depth + 1, [], self._on_device).run(tree)
-
-    def _resolve(self, node: ast.expr) -> Any:
-        if isinstance(node, ast.Attribute):
-            owner = self._resolve(node.value)
-            return getattr(owner, node.attr, None) if isinstance(owner, types.ModuleType) else None
-        if not isinstance(node, ast.Name) or node.id in self._scope:
-            return None
-        free = self._function.__code__.co_freevars
-        if node.id in free:
-            return cell_value(self._function.__closure__[free.index(node.id)])
-        return self._function.__globals__.get(node.id, getattr(builtins, node.id, None))
 
 
 def _is_language(callee: object) -> bool:

@@ -9,6 +9,7 @@ from .. import _C
 from .._config import Config
 
 _WHOLE = -1  # Config::kWhole
+_MOST_STAGES = 32  # The compiler lowers the number one by one until the stages fit.
 
 
 def complete_configs(
@@ -20,7 +21,7 @@ def complete_configs(
     given.block_sizes = [sizes.get(slot, 0) for slot in range(max(sizes, default=-1) + 1)]
     given.reduction_loops = [chunk or _WHOLE for chunk in config.get("reduction_loops", ())]
     given.num_warps = config.get("num_warps", 0)
-    given.num_stages = config.get("num_stages", 0)
+    given.num_stages = min(config.get("num_stages", 0), _MOST_STAGES)
     given.lag = config.get("lag")
     if "pid_type" in config:
         given.persistent = config["pid_type"].startswith("persistent")

@@ -11,6 +11,7 @@ import torch
 
 from .. import _C, exc
 from .guards import PythonGuards
+from .protection import check_writes
 
 PRIVATE = torch.library.Library("_torch_tile", "FRAGMENT")
 
@@ -70,6 +71,7 @@ class PlanCache:
         self.guards = PythonGuards()
         self.outcomes: dict[int, Outcome] = {}
         self.first_values: dict[Hashable, Any] = {}
+        self._written: frozenset[int] = frozenset()  # The leaves that any plan writes.
         self._last_plan = last_plan
         self._table = self._new_table(leaves, [])
 
@@ -82,6 +84,8 @@ class PlanCache:
         replay, number, captured, _owner = self._table
         if captured:
             leaves = leaves + captured
+        if self._written:
+            check_writes([leaves[i] for i in self._written])
         tag, results = replay(number, *leaves)
         if tag < 0:
             return None, None
@@ -94,6 +98,7 @@ class PlanCache:
         if len(captured) > len(self.captured):
             self._table = self._new_table(leaves, captured)
         self.outcomes[outcome.plan.tag] = outcome
+        self._written |= frozenset(outcome.written)
         _C.add_plan(self._table.number, outcome.plan)
 
     def add_and_run(
@@ -103,7 +108,7 @@ class PlanCache:
         self.add(outcome, leaves, captured)
         ran, result = self.run(leaves, arguments)
         if ran is None:
-            raise exc.InternalError("This is a bug in torch-tile: a call fails its own guards.")
+            raise exc.InternalError("A call fails its own guards.")
         return result
 
     def _new_table(self, leaves: Sequence[Any], captured: list[torch.Tensor]) -> _Table:

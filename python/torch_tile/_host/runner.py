@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import sys
 import threading
 import traceback
@@ -19,6 +18,7 @@ from .._config import Config
 from .._settings import RefMode, log
 from .._source import KernelSource
 from .backends import Backend, Binaries, choose_backend
+from .devices import device_of
 from .expressions import Untraceable
 from .guards import PythonGuards
 from .host_function import HostFunction
@@ -27,7 +27,9 @@ from .interpreter import Interpreter, collect_loops, run_host
 from .mutation import mutated_parameters
 from .outcomes import delegating_outcome, replay_outcome
 from .plan_cache import Outcome, PlanCache, PlanCaches, new_tag
-from .structure import find_items, key_of, map_items, replace_leaves
+from .protection import watching_pytorch
+from .repro import repro_script
+from .structure import key_of, replace_leaves
 from .tracer import Job, Loops, Tracer
 
 if TYPE_CHECKING:
@@ -35,15 +37,6 @@ if TYPE_CHECKING:
 
 _LEAF_KINDS = {torch.Tensor: torch.Tensor, torch.nn.Parameter: torch.Tensor, int: int, float: float}
 _OWN_KEYS = frozenset({bool, str, type(None), torch.dtype})
-
-
-def device_of(args: tuple[Any, ...]) -> torch.device:
-    found = find_items(args, torch.Tensor | torch.device)
-    if not found:
-        raise exc.NoTensorArgs("A kernel needs a tensor or a device among its arguments.")
-    if isinstance(found[0], torch.Tensor):
-        return found[0].device
-    return torch.device("cpu") if found[0].type == "cpu" else found[0]
 
 
 class Runner:
@@ -78,31 +71,26 @@ class Runner:
                 return result
         return self._call_slowly(args, key, leaves)[0]
 
-    def call_for_operator(
-        self, args: tuple[Any, ...]
-    ) -> tuple[Any, list[torch.Tensor], _C.Plan | None]:
-        """Also gives the arguments written, and the plan if C++ may replay it without Python."""
-        key, leaves = self._split(args)
-        tensors, versions = list(filter(torch.is_tensor, leaves)), _versions(args)
-        result, cache, outcome = self._call_slowly(args, key, leaves)
-        written = [x for x, old, new in zip(tensors, versions, _versions(args)) if old != new]
+    def call_for_operator(self, args: tuple[Any, ...]) -> tuple[Any, _C.Plan | None]:
+        """Also gives the plan, if C++ may replay it without Python."""
+        result, cache, outcome = self._call_slowly(args, *self._split(args))
         if cache is None or outcome is None or cache.captured:
-            return result, written, None
-        written += [leaves[i] for i in outcome.written]  # An inference tensor has no version.
+            return result, None
         needs_python = cache.guards.reads_torch_state or self._kernel._key is not None
-        return result, written, outcome.plan if outcome.is_whole and not needs_python else None
+        return result, outcome.plan if outcome.is_whole and not needs_python else None
 
     def prepare(self, args: tuple[Any, ...]) -> None:
         """Compiles for these arguments, and runs nothing."""
         job = self._job(args)
         loops = self.trace_loops(args, job.config, job.backend)
-        for function, config in zip(loops.functions, loops.configs, strict=True):
-            self.binaries.get(function, config, job.backend, job.settings)
+        with self.locating_errors():
+            for function, config in zip(loops.functions, loops.configs, strict=True):
+                self.binaries.get(function, config, job.backend, job.settings)
 
     def trace_loops(self, args: tuple[Any, ...], config: Config, backend: Backend) -> Loops:
         job = Job(self.host, self._kernel.settings, config, backend)
         args = self._kernel._with_constexprs(args)
-        with self._locating_errors():
+        with self.locating_errors():
             try:
                 return self._trace(self._tracer(job, PythonGuards(), []), args)
             except Untraceable:
@@ -113,7 +101,8 @@ class Runner:
         self.last_plan.tag = self._plain_tags["ref"]
         kernel = self._kernel
         plain = replace_leaves(args, lambda leaf: leaf)
-        return _ref.run(self.host.source, plain, kernel.settings, kernel._config_for(args))
+        with watching_pytorch():
+            return _ref.run(self.host.source, plain, kernel.settings, kernel._config_for(args))
 
     def run_for_shapes(self, args: tuple[Any, ...]) -> Any:
         """Runs only the host code, which gives fake and meta tensors all that they hold."""
@@ -145,7 +134,7 @@ class Runner:
         if device_of(args).type == "meta":
             self.last_plan.tag = self._plain_tags["meta"]
             return self.run_for_shapes(args), None, None
-        with self._locating_errors():
+        with self.locating_errors():
             cache = self._caches.valid(key, leaves, self.last_plan)
             outcome, result = cache.run(leaves, args)
             if outcome is not None:
@@ -160,7 +149,8 @@ class Runner:
         self, job: Job, cache: PlanCache, args: tuple[Any, ...], leaves: list[Any]
     ) -> tuple[Any, PlanCache | None, Outcome | None]:
         if job.settings.print_repro:
-            _print_repro(job, args)
+            print(repro_script(job, args), file=sys.stderr, flush=True)
+        log.debug("tracing %s: no plan fits these arguments", self._kernel.name)
         with self._lock:
             tracer = self._tracer(job, cache.guards, cache.captured)
             outcome, delegate = self._plan(job, tracer, args)
@@ -207,7 +197,7 @@ class Runner:
         return Tracer(job, guards, captured, lambda _, __, is_number: is_number or not is_static)
 
     def _trace(self, tracer: Tracer, args: tuple[Any, ...]) -> Loops:
-        return tracer.trace_kernel(args, keep_result_shapes=bool(self._kernel._operators))
+        return tracer.trace_kernel(args, keep_result_shapes=self._kernel._has_fakes)
 
     def _interpreter(self, job: Job) -> Interpreter:
         key = (job.config, job.backend.name, job.backend.device)
@@ -216,7 +206,7 @@ class Runner:
     def _interpret(self, interpreter: Interpreter, args: tuple[Any, ...]) -> Any:
         versions = _versions(args)
         try:
-            with self._locating_errors():
+            with self.locating_errors(), watching_pytorch():
                 return interpreter.run(args)
         except exc.BackendUnsupported as error:
             is_unsure = None in versions and mutated_parameters(self.host.source)
@@ -243,15 +233,16 @@ class Runner:
         return tag
 
     @contextmanager
-    def _locating_errors(self) -> Iterator[None]:
-        """An error from host code shows the line that caused it."""
+    def locating_errors(self) -> Iterator[None]:
+        """An error shows the line of host code that caused it, or else the kernel's first."""
+        source = self.host.source
         try:
             yield
         except exc.Base as error:
             for frame, line in traceback.walk_tb(error.__traceback__):
-                code = frame.f_code
-                if (code.co_filename, code.co_name) == (self.host.source.file, self._kernel.name):
-                    error.at(code.co_filename, line)
+                if (frame.f_code.co_filename, frame.f_code.co_name) == (source.file, source.name):
+                    error.at(source.file, line)
+            error.at(source.file, source.tree.lineno)
             raise
 
 
@@ -268,19 +259,3 @@ def _versions(args: tuple[Any, ...]) -> list[int | None]:
     leaves: list[Any] = []
     key_of(args, leaves)
     return [None if x.is_inference() else x._version for x in filter(torch.is_tensor, leaves)]
-
-
-def _print_repro(job: Job, args: tuple[Any, ...]) -> None:
-    class Text(str):
-        __repr__ = str.__str__
-
-    def describe(x: Any) -> Any:
-        if not torch.is_tensor(x):
-            return x
-        options = f"dtype={x.dtype}, device='{x.device}'"
-        return Text(f"torch.empty_strided({tuple(x.shape)}, {x.stride()}, {options}).zero_()")
-
-    source = job.host.source
-    call = f"{source.name}.bind(args).compile_config(tt.{job.config!r})(*args)"
-    lines = [inspect.getsource(source.fn), f"args = {map_items(args, describe)!r}", call]
-    print(f"# {job.settings!r}", *lines, sep="\n", file=sys.stderr)

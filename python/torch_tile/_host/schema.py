@@ -29,7 +29,7 @@ _TYPES = {
 class Schema(NamedTuple):
     text: str  # All that follows the name.
     plain: list[str]  # The parameters with no defaults, no mutation and names of their own.
-    kinds: list[tuple[_C.ParameterKind, bool]]  # And whether each is optional.
+    parameters: list[_C.Parameter]
     mutated: list[int]
     result_count: int
     unspellable: dict[int, float]  # Defaults such as infinity, for which the schema has None.
@@ -44,7 +44,7 @@ class Schema(NamedTuple):
 
 def infer_schema(kernel: Kernel, mutated_names: set[str]) -> Schema:
     hints = _annotations(kernel)
-    declared, plain, kinds, mutated = [], [], [], []
+    declared, plain, native, mutated = [], [], [], []
     unspellable = {}
     for index, parameter in enumerate(kernel.signature.parameters.values()):
         base, is_optional = _parameter_type(kernel, parameter, hints.get(parameter.name))
@@ -55,18 +55,18 @@ def infer_schema(kernel: Kernel, mutated_names: set[str]) -> Schema:
         if isinstance(default, float) and not math.isfinite(default) and not is_optional:
             unspellable[index], default, is_optional = default, None, True
         mark = "?" * is_optional
-        kinds.append((kind, is_optional))
         plain.append(f"{spelling}{mark} a{index}")
         if base is torch.Tensor and parameter.name in mutated_names:
             mutated.append(index)
             spelling += f"(a{index}!)"
+        native.append(_C.Parameter(kind, is_optional, index in mutated))
         if index == kernel._positional_count:
             declared.append("*")
         declared.append(f"{spelling}{mark} {parameter.name}{_default(default, base)}")
     count = _result_count(kernel, hints)
     results = "Tensor" if count == 1 else f"({', '.join(['Tensor'] * count)})"
     return Schema(
-        f"({', '.join(declared)}) -> {results}", plain, kinds, mutated, count, unspellable
+        f"({', '.join(declared)}) -> {results}", plain, native, mutated, count, unspellable
     )
 
 

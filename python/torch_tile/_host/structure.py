@@ -140,12 +140,12 @@ def map_items(value: Any, change: Callable[[Any], Any]) -> Any:
     return parts.rebuild([map_items(item, change) for item in parts.items])
 
 
-def find_items(value: Any, kinds: Any) -> list[Any]:
+def find_items(value: Any, kinds: Any, depth: int = 0) -> list[Any]:
     """What nested containers hold of these types, in order."""
-    parts = container_parts(value)
+    parts = container_parts(value) if depth < MAX_DEPTH else None
     if parts is None:
         return [value] if isinstance(value, kinds) else []
-    return [found for item in parts.items for found in find_items(item, kinds)]
+    return [found for item in parts.items for found in find_items(item, kinds, depth + 1)]
 
 
 def same_items(a: Sequence[Any], b: Sequence[Any]) -> bool:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ast
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from .. import _C, _device, _mode, exc
 from .._config import Config
 from .._settings import Settings
 from .backends import Backend
+from .devices import device_mismatch
 from .expressions import Untraceable
 from .guards import PythonGuards
 from .host_function import HostFunction
@@ -110,7 +112,8 @@ class Attempt:
         is_wide = any(tensor.is_wide() for tensor in tensors)
         self.index_dtype = torch.int64 if is_wide else self.settings.index_dtype or torch.int32
         self.is_in_loop = True
-        traced = _device.trace_loop(source, loop, variables, self)
+        with _naming_accidents(source.file, loop.lineno):
+            traced = _device.trace_loop(source, loop, variables, self)
         self.is_in_loop = False
         used = [each for each in traced.arguments if isinstance(each, HostTensor)]
         self._check_devices(used, loop)
@@ -120,10 +123,25 @@ class Attempt:
     def _check_devices(self, tensors: list[HostTensor], loop: ast.stmt) -> None:
         for tensor in tensors:
             if tensor.device != self.device:
-                raise exc.DeviceMismatch(
-                    f"`{tensor.name or 'A tensor'}` is on {tensor.device}, but the kernel runs on "
-                    f"{self.device}, the device of its first tensor or device argument."
-                ).at(self.job.host.source.file, loop.lineno)
+                subject = f"`{tensor.name}`" if tensor.name else "a tensor"
+                error = device_mismatch(subject, tensor.device, self.device)
+                raise error.at(self.job.host.source.file, loop.lineno)
+
+
+@contextmanager
+def _naming_accidents(file: str, line: int) -> Iterator[None]:
+    """The device tracer names each mistake in a kernel, so any other error is its own."""
+    try:
+        yield
+    except (exc.Base, AssertionError, MemoryError, Warning):
+        raise
+    except RecursionError:
+        raise exc.UnsupportedOperation(
+            "The calls, expressions or containers of this loop nest too deeply. Flatten them, or "
+            "raise sys.setrecursionlimit."
+        ).at(file, line) from None
+    except Exception as error:
+        raise exc.InternalError(repr(error)).at(file, line) from error
 
 
 class _TracingMode(HostMode):
@@ -191,7 +209,7 @@ class Tracer:
             if self._aliases_hold() and chosen == seen:
                 check_block_count(self._job, self.attempt.slots, len(loops.functions))
                 return loops
-        raise exc.InternalError("This is a bug in torch-tile: tracing does not settle.")
+        raise exc.InternalError("Tracing does not settle.")
 
     def trace_one_loop(self, index: int, variables: dict[str, Any], slots: Slots) -> Loops:
         """For host code that runs in Python, and has already used its block sizes."""
@@ -215,8 +233,9 @@ class Tracer:
         self.attempt = attempt = self._new_attempt(Slots())
         host, mode = self._job.host, _TracingMode(attempt, chosen)
         sandbox = Sandbox(attempt.recorder, attempt.lift)
-        arguments = sandbox.admit(attempt.take_inputs(args))
+        inputs = attempt.take_inputs(args)
         try:
+            arguments = sandbox.admit(inputs)
             with _mode.activate(mode):
                 result = host.run(sandbox.enclose(host.function), arguments, mode.on_loop)
         except Exception as error:

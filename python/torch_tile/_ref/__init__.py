@@ -16,6 +16,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from .. import _mode, exc, language
+from .._host.devices import device_of
 from .mode import RefMode
 from .slots import Slots
 from .torch_ops import TorchOps
@@ -42,7 +43,7 @@ def run(
     args = [arg.value if isinstance(arg, language.constexpr) else arg for arg in args]
     leaves = tree_leaves(args)
     mode = RefMode(
-        Slots(source, config), _device_of(leaves), settings.index_dtype or _index_dtype(leaves)
+        Slots(source, config), device_of(args), settings.index_dtype or _index_dtype(leaves)
     )
     positional = source.fn.__code__.co_argcount
     keywords = [arg.arg for arg in source.tree.args.kwonlyargs]
@@ -56,15 +57,6 @@ def run(
             if not frame.f_code.co_filename.startswith(_NOT_THE_USERS):
                 error.at(frame.f_code.co_filename, line)
         raise
-
-
-def _device_of(leaves: list[object]) -> torch.device:
-    for leaf in leaves:
-        if isinstance(leaf, torch.Tensor):
-            return leaf.device
-        if isinstance(leaf, torch.device):
-            return leaf
-    raise exc.NoTensorArgs("A kernel needs a tensor or a device among its arguments.")
 
 
 def _index_dtype(leaves: list[object]) -> torch.dtype:

@@ -12,7 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import exc
+from .. import _mode, exc
+from .._host.devices import device_mismatch
 from .tiles import RefTile, RunTimeInt
 from .values import Axes, broadcast_axes, live_lanes
 
@@ -29,6 +30,9 @@ class Part:
 
 class Subscript:
     def __init__(self, tensor: Tensor, index: Any) -> None:
+        device = getattr(_mode.active(), "_device", tensor.device)
+        if tensor.device != device:
+            raise device_mismatch(_name_of(tensor), tensor.device, device)
         self.tensor = tensor
         self._parts = list(_read_parts(tensor, _read_entries(tensor, index)))
         self.shape = [size for part in self._parts for size in part.shape]

@@ -1,0 +1,253 @@
+"""Plain calls of kernels inside torch.compile, streams and CUDA graphs, with no warm-up."""
+
+import functools
+from types import SimpleNamespace
+from typing import NamedTuple
+
+import pytest
+import torch
+
+import torch_tile as tt
+import torch_tile.language as hl
+from op_testing import assert_exact, whole
+from torch_tile import exc
+
+on_hardware = pytest.mark.modes("cpu", "cuda")
+on_gpu = pytest.mark.modes("cuda")
+GAIN = 2.0
+
+
+@pytest.fixture(autouse=True)
+def fresh_dynamo():
+    torch.compiler.reset()
+
+
+def compiled(function, backend="aot_eager", **options):
+    return torch.compile(function, backend=backend, fullgraph=True, **options)
+
+
+def square(x):
+    out = torch.empty_like(x)
+    for tile in hl.tile(x.size()):
+        out[tile] = x[tile] * x[tile]
+    return out
+
+
+def add_into(total, x, gain=1.0):
+    for tile in hl.tile(x.size()):
+        total[tile] = total[tile] + x[tile] * gain
+    return total
+
+
+def apply(x, change):
+    out = torch.empty_like(x)
+    for i in hl.tile(x.size(0)):
+        out[i] = change(x[i], i)
+    return out
+
+
+def test_a_first_call_traces_whole_and_follows_later_shapes(device):
+    kernel = tt.kernel(square, config=tt.Config(block_sizes=[4, 8]))
+    traced = compiled(lambda x: kernel(x.t()) + 1.0)
+    for rows, stance in [(5, "default"), (7, "default"), (11, "fail_on_recompile")]:
+        x = whole(device, rows, 9)
+        with torch.compiler.set_stance(stance):
+            assert_exact(traced(x), x.t() * x.t() + 1.0)
+
+
+@on_hardware
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+def test_writes_happen_once_and_in_order(device, backend):
+    kernel = tt.kernel(add_into)
+
+    def model(total, x):
+        before = total * 1.0
+        assert kernel(total, x, gain=3.0) is total
+        scratch = torch.ones_like(x)
+        kernel(scratch[1:], total[1:])
+        return before, scratch
+
+    total, x = whole(device, 4, 6), whole(device, 4, 6, seed=1)
+    start, version = total.clone(), total._version
+    before, scratch = compiled(model, backend)(total, x)
+    assert_exact((before, total), (start, start + 3.0 * x))
+    assert_exact((scratch[0], scratch[1:]), (torch.ones_like(x[0]), total[1:] + 1.0))
+    assert total._version > version
+
+
+@on_hardware
+def test_a_read_sees_a_write_through_its_alias(device):
+    @tt.kernel
+    def bump(source, target):
+        out = torch.empty_like(source)
+        for i in hl.tile(source.size(0)):
+            target[i] = target[i] + 1.0
+            out[i] = source[i]
+        return out
+
+    x = whole(device, 9)
+    want = x + 1.0
+    assert_exact((compiled(lambda x: bump(x.view(-1), x))(x), x), (want, want))
+
+
+class Pair(NamedTuple):
+    first: torch.Tensor
+    second: torch.Tensor
+
+
+@on_hardware
+def test_arguments_and_results_keep_their_structure(device):
+    @tt.kernel
+    def combine(pair, more, shift: hl.constexpr, dtype, *, negate=False):
+        out = torch.empty_like(pair.first, dtype=dtype)
+        for i in hl.tile(out.size(0)):
+            value = pair.first[i] + pair.second[i] + more["items"][0][i] * more["gain"] + shift
+            out[i] = -value if negate else value
+        return {"out": out, "rest": [Pair(out, pair.first), out.size(0), None]}
+
+    def model(x, y, gain):
+        return combine(Pair(x, y), {"items": [x], "gain": gain}, 3, torch.int32, negate=True)
+
+    x, y = whole(device, 6), whole(device, 6, seed=1)
+    traced = compiled(model)
+    for gain in (2, 5, 7):
+        want = -(x + y + x * gain + 3).int()
+        got = traced(x, y, gain)
+        assert_exact(got["out"], want)
+        assert got["rest"][0].first is got["out"] and got["rest"][0].second is x
+        assert got["rest"][1:] == [6, None]
+
+
+@on_hardware
+def test_functions_bring_what_they_capture(device):
+    kernel, x = tt.kernel(apply), whole(device, 8)
+
+    def adding(bias):
+        return lambda value, i: value + bias[i]
+
+    def scaled(gain, value, i):
+        return value * gain
+
+    inside = compiled(lambda x, bias: kernel(x, lambda value, i: value - bias[i]))
+    outside = compiled(lambda x, change: kernel(x, change))
+    for seed in (1, 2):
+        bias = whole(device, 8, seed=seed)
+        assert_exact(inside(x, bias), x - bias)
+        assert_exact(outside(x, adding(bias)), x + bias)
+        assert_exact(outside(x, functools.partial(scaled, seed + 2)), x * (seed + 2))
+
+
+@on_hardware
+def test_a_compiled_graph_sees_a_changed_global(device, monkeypatch):
+    @tt.kernel
+    def amplify(x):
+        for i in hl.tile(x.size(0)):
+            x[i] = x[i] * GAIN
+
+    traced = compiled(lambda x: amplify(x))
+    for gain in (2.0, -5.0):
+        monkeypatch.setitem(globals(), "GAIN", gain)
+        x = whole(device, 5)
+        traced(x)
+        assert_exact(x, whole(device, 5) * gain)
+
+
+@on_hardware
+def test_an_argument_that_a_graph_cannot_hold_runs_between_graphs(device):
+    @tt.kernel
+    def scale(x, options):
+        gain = options.gain
+        for i in hl.tile(x.size(0)):
+            x[i] = x[i] * gain
+        return x
+
+    traced = torch.compile(lambda x, options: scale(x + 1, options) + 1, backend="aot_eager")
+    for gain in (2, 3):
+        x = whole(device, 5)
+        assert_exact(traced(x, SimpleNamespace(gain=gain)), (x + 1) * gain + 1)
+
+
+@pytest.mark.modes("cpu")
+def test_a_hidden_write_is_refused(device):
+    @tt.kernel
+    def hidden(x):
+        alias = {"flat": lambda: x}["flat"].__call__()
+        out = torch.empty_like(x)
+        for i in hl.tile(x.size(0)):
+            alias[i] = 0.0
+            out[i] = 1.0
+        return out
+
+    x = torch.ones(4)
+    with pytest.raises(exc.InvalidAPIUsage, match="writes to `x`"):
+        compiled(lambda x: hidden(x))(x)
+    assert x.tolist() == [1] * 4
+
+
+@on_hardware
+def test_inductor_calls_kernels_and_operators(device):
+    def negate_into(target: torch.Tensor, x: torch.Tensor, shift: int) -> torch.Tensor:
+        out = torch.empty_like(x)
+        for tile in hl.tile(x.size()):
+            target[tile] = -x[tile]
+            out[tile] = x[tile] + shift
+        return out
+
+    name = f"negate_into_{len(dir(torch.ops.test_inductor))}"
+    tt.register_op(tt.kernel(negate_into), name, namespace="test_inductor")
+    op = getattr(torch.ops.test_inductor, name)
+    squared, accumulate = tt.kernel(square), tt.kernel(add_into)
+
+    def model(total, target, x):
+        accumulate(total, squared(x.t()).t(), 2.0)
+        return op(target, total, x.size(0))
+
+    traced = compiled(model, "inductor", dynamic=True)
+    for rows in (3, 5):
+        total, target, x = (whole(device, rows, 8, seed=seed) for seed in range(3))
+        want = total + 2.0 * x * x
+        assert_exact((traced(total, target, x), total, target), (want + rows, want, -want))
+
+
+@on_gpu
+def test_a_launch_waits_on_the_current_stream(device):
+    kernel, values = tt.kernel(square), whole(device, 70)
+    for function in (kernel, compiled(lambda x: kernel(x))):
+        x, stream = torch.zeros_like(values), torch.cuda.Stream()
+        function(x)  # Compiling would take longer than the sleep.
+        torch.cuda.synchronize()
+        with torch.cuda.stream(stream):
+            torch.cuda._sleep(50_000_000)
+            x.copy_(values)
+            out = function(x)
+        stream.synchronize()
+        assert_exact(out, values * values)
+
+
+@on_gpu
+@pytest.mark.parametrize("is_warm", [True, False])
+def test_graph_replay_reads_new_data(device, is_warm):
+    squared, accumulate = tt.kernel(square), tt.kernel(add_into)
+    x, total = whole(device, 70), torch.zeros(70, device=device)
+    if is_warm:
+        accumulate(total.clone(), squared(x))
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        out = squared(x)
+        accumulate(total, out)
+    x.copy_(whole(device, 70, seed=1))
+    graph.replay()
+    graph.replay()
+    assert_exact((out, total), (x * x, 2 * x * x))
+
+
+@on_gpu
+def test_inductor_captures_kernels_in_its_graphs(device):
+    squared, accumulate = tt.kernel(square), tt.kernel(add_into)
+    traced = compiled(
+        lambda x: accumulate(x + 1.0, squared(x)) * 2.0, "inductor", mode="reduce-overhead"
+    )
+    for seed in range(4):
+        x = whole(device, 70, seed=seed)
+        torch.compiler.cudagraph_mark_step_begin()
+        assert_exact(traced(x), (x + 1.0 + x * x) * 2.0)

@@ -233,6 +233,21 @@ def test_an_extreme_config_is_right_or_refused(device, config):
         assert torch.equal(got, a.float() @ b.float())
 
 
+def bounded(x, low: hl.constexpr, count):
+    block = hl.register_block_size(low, 64)
+    for i in hl.tile(x.size(0), block_size=block):
+        x[i] = count
+
+
+@pytest.mark.modes("cpu")
+def test_numbers_that_make_no_sense_are_named(device):
+    kernel, x = tt.kernel(bounded), torch.ones(4)
+    kernel(x, 2, 1)
+    for low, count, cause in [("2", 1, "takes ints"), (2**70, 1, "at most"), (2, 2**70, "64 bits")]:
+        with pytest.raises(exc.InvalidAPIUsage, match=cause):
+            kernel(x, low, count)
+
+
 def endless(value):
     return endless(value) + 1
 

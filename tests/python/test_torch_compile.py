@@ -125,6 +125,8 @@ def test_functions_bring_what_they_capture(device):
     def adding(bias):
         return lambda value, i: value + bias[i]
 
+    activate = torch.nn.functional.relu
+
     def scaled(gain, value, i):
         return value * gain
 
@@ -135,6 +137,7 @@ def test_functions_bring_what_they_capture(device):
         assert_exact(inside(x, bias), x - bias)
         assert_exact(outside(x, adding(bias)), x + bias)
         assert_exact(outside(x, functools.partial(scaled, seed + 2)), x * (seed + 2))
+    assert_exact(compiled(lambda x: kernel(x, lambda value, i: activate(value)))(x), x.relu())
 
 
 @on_hardware
@@ -165,6 +168,21 @@ def test_an_argument_that_a_graph_cannot_hold_runs_between_graphs(device):
     for gain in (2, 3):
         x = whole(device, 5)
         assert_exact(traced(x, SimpleNamespace(gain=gain)), (x + 1) * gain + 1)
+
+
+@on_hardware
+def test_a_shape_may_follow_a_block_size(device):
+    @tt.kernel
+    def partial_sums(x):
+        block = hl.register_block_size(x.size(0))
+        out = x.new_empty([tt.cdiv(x.size(0), block)])
+        for i in hl.tile(x.size(0), block_size=block):
+            out[i.id] = x[i].sum(0)
+        return out
+
+    traced = compiled(lambda x: partial_sums(x).mean() * partial_sums(x).size(0), dynamic=True)
+    for size in (128, 4096):
+        assert traced(torch.ones(size, device=device)) == size
 
 
 @pytest.mark.modes("cpu")
@@ -200,12 +218,13 @@ def test_inductor_calls_kernels_and_operators(device):
 
     def model(total, target, x):
         accumulate(total, squared(x.t()).t(), 2.0)
+        accumulate(total, total)
         return op(target, total, x.size(0))
 
     traced = compiled(model, "inductor", dynamic=True)
     for rows in (3, 5):
         total, target, x = (whole(device, rows, 8, seed=seed) for seed in range(3))
-        want = total + 2.0 * x * x
+        want = 2.0 * (total + 2.0 * x * x)
         assert_exact((traced(total, target, x), total, target), (want + rows, want, -want))
 
 

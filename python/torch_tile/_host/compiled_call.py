@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import enum
 import functools
-import sys
 import types
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -88,23 +87,23 @@ def _take_apart(value: Any, leaves: _Leaves, unknown: list[Any]) -> Outline:
     if isinstance(value, functools.partial):
         return "partial", each([value.func, value.args, value.keywords])
     if isinstance(value, types.FunctionType):
-        module, *captured = _open_function(value)
-        if module.partition(".")[0] in ("torch", "torch_tile"):
+        scope, *captured = _open_function(value)
+        if scope.split(".")[0] in ("torch", "torch_tile"):
             return "constant", value
-        return "function", each(captured), value.__code__, module
+        return "function", each(captured), value.__code__, scope
     unknown.append(value)
     return ()
 
 
 def _open_function(function: Any) -> list[Any]:
-    """The name of its module, its defaults, its keyword defaults and its closure's values."""
+    """The name of its globals, its defaults, its keyword defaults and its closure's values."""
     opened: list[Any] = []
     comptime(_open_traced_function)
     if opened:
         return opened
     cells = [cell.cell_contents for cell in function.__closure__ or ()]
     return [
-        function.__globals__["__name__"],
+        _scope_of(function),
         function.__defaults__,
         function.__kwdefaults__,
         *cells,
@@ -116,11 +115,11 @@ def _open_traced_function(context: Any) -> None:
     tracer = context._i_will_not_complain_if_bc_breaks_InstructionTranslator()
     function, opened = (tracer.symbolic_locals[name] for name in ("function", "opened"))
     if isinstance(function, NestedUserFunctionVariable):
-        module: Any = ConstantVariable.create(function.f_globals["__name__"])
-        none = ConstantVariable.create(None)
+        scope: Any = ConstantVariable.create(_name_scope(function.f_globals))
+        none: Any = ConstantVariable.create(None)
         cells = function.closure.items if function.closure else ()
         values = map(tracer.output.side_effects.load_cell, cells)
-        for item in (module, function.defaults or none, function.kwdefaults or none, *values):
+        for item in (scope, function.defaults or none, function.kwdefaults or none, *values):
             opened.call_method(tracer, "append", [item], {})
 
 
@@ -138,7 +137,7 @@ def _put_together(outline: Outline, leaves: _Leaves) -> Any:
     if tag == "partial":
         return functools.partial(items[0], *items[1], **items[2])
     if tag == "function":
-        cells, scope = tuple(map(make_cell, items[2:])), vars(sys.modules[outline[3]])
+        cells, scope = tuple(map(make_cell, items[2:])), _scopes[outline[3]]
         function = types.FunctionType(outline[2], scope, None, items[0], cells)
         function.__kwdefaults__ = items[1]
         return function
@@ -163,9 +162,21 @@ class _Effect(NamedTuple):
 
 # Compiled graphs refer to these by name, so they stay.
 _site_names: dict[Hashable, str] = {}
+_scopes: dict[str, dict[str, Any]] = {}
 _sites: dict[str, _Site] = {}
 _effects: dict[str, _Effect] = {}
 _findings: dict[str, tuple[str, str, tuple[int, ...], Outline]] = {}
+
+
+def _name_scope(scope: dict[str, Any]) -> str:
+    name = f"{scope.get('__name__')}.{id(scope)}"
+    _scopes[name] = scope
+    return name
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _scope_of(function: types.FunctionType) -> str:
+    return _name_scope(function.__globals__)
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
@@ -255,12 +266,24 @@ def _run(is_fake: bool, name: str, reads: Any, writes: Any, ints: Any, floats: A
         with protecting(kernel.name, kernel._named_tensors(args), writes):
             result = kernel._runner.call(args)
     found, made = _split_result(result, tensors)
-    if found != expected and repr(found) != repr(expected):  # NaN differs from itself.
+    is_checked = not is_fake and found != expected  # Inductor's fakes keep no aliases.
+    if is_checked and _blurred(found, tensors) != _blurred(expected, tensors):
         raise exc.InvalidAPIUsage(
             f"What {kernel.name} returns has changed since torch.compile traced it. Pass what it "
             "depends on as an argument, or call torch.compiler.reset()."
         )
     return tuple(made) if len(made) > 1 else next(iter(made), None)
+
+
+def _blurred(outline: Outline, arguments: list[torch.Tensor]) -> Hashable:
+    """Makes NaN equal itself, and aliases alike: the graph may pass one tensor as two objects."""
+    tag, content = outline[:2]
+    if tag == "constant":
+        return fingerprint(content)
+    if tag != "tensors":
+        return tag, *outline[2:], *(_blurred(item, arguments) for item in content)
+    aliases = (i for i, x in enumerate(arguments) if shares_memory(x, arguments[content:][:1]))
+    return next(aliases, content)
 
 
 def _merged(reads: Any, writes: Any, written: tuple[int, ...]) -> Iterator[torch.Tensor]:

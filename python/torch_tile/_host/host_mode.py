@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from .. import exc
 from .._config import Config
-from .._integers import next_power_of_2
+from .._integers import MAX_BLOCK_SIZE, next_power_of_2
 from .._mode import Mode
 from .scalar import BlockAxis, HostScalar, size_class
 from .structure import map_items
@@ -71,7 +71,14 @@ class HostMode(Mode):
 
     def register_block_size(self, min_or_max: Any, max_or_none: Any) -> Any:
         low, high = (1, min_or_max) if max_or_none is None else (min_or_max, max_or_none)
+        for bound in (low, high):
+            if not hasattr(bound, "__index__"):
+                raise exc.InvalidAPIUsage(f"hl.register_block_size takes ints, not {bound!r}.")
         low = next_power_of_2(operator.index(low))
+        if low > MAX_BLOCK_SIZE:
+            raise exc.InvalidAPIUsage(
+                f"A block size is at most 2**30, so its minimum cannot be {low}."
+            )
         slot = self.slots.next_block()
         size = BlockSize(max(low, self._block_sizes.get(slot, _PROVISIONAL_BLOCK_SIZE)))
         # The maximum bounds only what the compiler picks.
@@ -87,6 +94,10 @@ class HostMode(Mode):
 
 class ShapeMode(HostMode):
     """For host code that runs without its loops. Its sizes may be symbolic, and gain no guards."""
+
+    def register_block_size(self, min_or_max: Any, max_or_none: Any) -> int:
+        # PyTorch's symbolic ints do no arithmetic with a subclass of int.
+        return int(super().register_block_size(min_or_max, max_or_none))
 
     def _bound(self, size: Any) -> int:
         return 1

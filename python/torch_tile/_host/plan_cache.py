@@ -33,6 +33,15 @@ def _refuse_lazy_view(*_: Any) -> NoReturn:
     raise exc.InvalidAPIUsage("A kernel cannot take a negated view. Call resolve_neg() on it.")
 
 
+def _refuse_long_ints(leaves: Sequence[Any]) -> None:
+    for leaf in leaves:
+        if type(leaf) is int and not -(2**63) <= leaf < 2**63:
+            raise exc.InvalidAPIUsage(
+                f"The argument {leaf} does not fit in 64 bits with a sign. Pass it as a float, or "
+                "as an hl.constexpr."
+            ) from None
+
+
 def _replay_operator(leaves: Sequence[Any]) -> Callable[..., Any]:
     """The stable ABI gets tensors only from the dispatcher, which is fastest without lists."""
     kinds = ["Tensor" if torch.is_tensor(leaf) else type(leaf).__name__ for leaf in leaves]
@@ -86,7 +95,11 @@ class PlanCache:
             leaves = leaves + captured
         if self._written:
             check_writes([leaves[i] for i in self._written])
-        tag, results = replay(number, *leaves)
+        try:
+            tag, results = replay(number, *leaves)
+        except RuntimeError:
+            _refuse_long_ints(leaves)
+            raise
         if tag < 0:
             return None, None
         outcome = self.outcomes[tag]

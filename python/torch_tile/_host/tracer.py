@@ -215,8 +215,8 @@ class Tracer:
         """For host code that runs in Python, and has already used its block sizes."""
         while True:
             self.attempt = attempt = self._new_attempt(copy.copy(slots))
-            traced = map_items(attempt.take_inputs(variables), attempt.with_axis)
             try:
+                traced = map_items(attempt.take_inputs(variables), attempt.with_axis)
                 attempt.trace_loop(index, traced)
             except Untraceable as reason:
                 source = self._job.host.source

@@ -12,7 +12,8 @@ GpuKernel compile_for_gpu(const Function& traced, const Config& config, const Ta
   Function function = specialize(traced, config, target, observer);
   GpuKernel kernel;
   const PassRunner run(function, observer);
-  // First, while each box's position is still a plain function of the loop indices.
+  run("split_deep_dots", split_deep_dots, target);
+  // Early, while each box's position is still a plain function of the loop indices.
   run("select_instructions", select_instructions, config, target);
   run("simplify", simplify);
   if (config.lag.value_or(true)) run("lag_dots", lag_dots);

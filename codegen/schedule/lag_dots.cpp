@@ -168,7 +168,9 @@ class Lagger {
 
 void lag_dots(Function& function) {
   std::vector<Op*> loops = find_all(*function.body, OpKind::For);
-  std::erase_if(loops, [](const Op* loop) { return loop->attributes.flag("while") || !find_all(loop->body(), OpKind::For).empty(); });
+  std::erase_if(loops, [](const Op* loop) {
+    return loop->attributes.flag("while") || !find_all(loop->body(), OpKind::For).empty();
+  });
   for (Op* loop : loops) Lagger(loop).run();
 }
 

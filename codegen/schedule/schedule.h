@@ -9,6 +9,10 @@
 
 namespace tile {
 
+// Walks the depth of a dot in a loop if its operands would not fit in shared memory and the depth
+// is a whole `:` axis {whole_depth}, which no config can shorten.
+void split_deep_dots(Function& function, const Target& target);
+
 // Turns each dot that the tensor cores can take into an `mma`, and says how its operands arrive: a
 // box of memory through a ring of its own, a computed left operand from registers, and the rest
 // through `stage`. Stores of the same shape become bulk stores. Picks the number of threads.

@@ -180,10 +180,11 @@ void select_instructions(Function& function, const Config& config, const Target&
   remove_dead_code(*function.body);
   const std::vector<Op*> mmas = find_all(*function.body, OpKind::Mma);
   for (Op* store : find_all(*function.body, OpKind::Store)) selector.select_store(store, mmas);
+  const int64_t threads =
+      mmas.empty() ? threads_for_tiles(function, config, target) : threads_for_mma(mmas, config);
+  function.attributes.set("threads", threads);
   // Told that one block may have a processor to itself, ptxas is generous with registers.
-  if (!mmas.empty()) function.attributes.set("least_blocks", 1);
-  function.attributes.set("threads", mmas.empty() ? threads_for_tiles(function, config, target)
-                                                  : threads_for_mma(mmas, config));
+  if (!mmas.empty() || threads == target.max_threads) function.attributes.set("least_blocks", 1);
 }
 
 }  // namespace tile

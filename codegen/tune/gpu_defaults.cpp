@@ -73,12 +73,15 @@ class Chooser : AxisSurvey {
   }
 
   bool on_tensor_cores(const Op* dot) const {
-    return target_.has_group_mma && bytes_of(dot->operand(0)->dtype()) == 2;
+    const Shape& shape = dot->result()->type.shape;
+    const Shape batch(shape.begin(), shape.end() - 2);
+    return target_.has_group_mma && bytes_of(dot->operand(0)->dtype()) == 2 &&
+           size_of(shape.back()) <= kDotSide && elements(batch) == 1;
   }
 
   Ints candidates(const AxisChoice& axis) const {
     if (!axis.entry || !axis.in_dot()) return {axis.size};
-    if (!on_tensor_cores(dots_[0])) return axis.dot_inner ? Ints{32, 16} : Ints{64, 32, 16};
+    if (!on_tensor_cores(dots_[0])) return axis.dot_inner ? Ints{32, 16, 4} : Ints{64, 32, 16, 4};
     if (axis.dot_rows) return {64, 128};
     if (!axis.dot_columns) return {64};
     return axis.dot_inner ? Ints{128, 64, 32} : Ints{256, 128, 64, 32};
@@ -160,6 +163,11 @@ void limit_gpu_rows(Function& function, Config config, const Target& target) {
   const Ints chunks = Chooser(function, config, target).roll_wide_rows();
   for (size_t i = 0; i < chunks.size(); ++i) {
     if (chunks[i] > 0) function.axes[i].attributes.set("chunk", chunks[i]);
+  }
+  for (Op* dot : find_all(*function.body, OpKind::Dot)) {
+    const Dim& depth = dot->operand(0)->type.shape.back();
+    if (depth.is_axis() && function.axes[depth.axis].attributes.has("whole"))
+      dot->attributes.set("whole_depth", 1);
   }
 }
 

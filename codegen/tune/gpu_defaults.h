@@ -8,7 +8,7 @@ namespace tile {
 void choose_gpu_defaults(const Function& function, Config& config, const Target& target);
 
 // A `:` axis that is never reduced has no entry in a config. This gives one that is too wide for a
-// block a {chunk}, in which roll_rows walks it.
+// block a {chunk}, in which roll_rows walks it. It also marks the dots for split_deep_dots.
 void limit_gpu_rows(Function& function, Config config, const Target& target);
 
 }  // namespace tile

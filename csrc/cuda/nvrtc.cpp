@@ -38,13 +38,14 @@ Nvrtc::Nvrtc(const std::string& library) {
 Cubin Nvrtc::compile(const std::string& source, const std::string& name,
                      const std::string& arch) const {
   Program program = nullptr;
-  int status = create_(&program, with_line_directives(source).c_str(), name.c_str(), 0, nullptr, nullptr);
+  int status =
+      create_(&program, with_line_directives(source).c_str(), name.c_str(), 0, nullptr, nullptr);
   TILE_CHECK(status == 0, "NVRTC: ", error_string_(status));
   const std::unique_ptr<Program, decltype(destroy_)> owner(&program, destroy_);
 
   const std::string arch_option = cat("--gpu-architecture=", arch);
   std::vector<const char*> options = {arch_option.c_str(), "--std=c++17", "--minimal",
-                                      "-default-device", "-lineinfo", "--ptxas-options=-v"};
+                                      "-default-device",   "-lineinfo",   "--ptxas-options=-v"};
   std::pair<int, int> version;
   version_(&version.first, &version.second);
   // With a driver present, NVRTC may answer from its cache, and then ptxas reports nothing.

@@ -168,3 +168,16 @@ def test_whole_operands_too_large_for_a_block_are_rolled(device):
 
     a, b = whole(70, 600, device=device), whole(600, 1000, device=device, seed=1)
     assert_exact(whole_rows(a, b), a.float() @ b.float())
+
+
+def test_a_square_operand_too_large_for_a_block_is_walked_in_depth(device):
+    @tt.kernel
+    def gate(x, w):
+        out = torch.empty_like(x)
+        for rows in hl.tile(x.size(0)):
+            values = x[rows, :]
+            out[rows, :] = values * ((values + 1.0) @ w[:, :])
+        return out
+
+    x, w = whole(9, 500, device=device), whole(500, 500, device=device, seed=1)
+    assert_exact(gate(x, w), x.float() * ((x.float() + 1) @ w.float()))

@@ -58,7 +58,8 @@ Expr Emitter::constant(Scalar value, DType dtype) {
 }
 
 Expr Emitter::text(const std::string& letters) {
-  return wrap(builder().value(OpKind::Call, {}, Type::pointer(DType::I8), {{"callee", "text"}, {"literal", letters}, {"pure", 1}}));
+  return wrap(builder().value(OpKind::Call, {}, Type::pointer(DType::I8),
+                              {{"callee", "text"}, {"literal", letters}, {"pure", 1}}));
 }
 
 Expr Emitter::apply(OpKind kind, const Exprs& operands) {

@@ -16,7 +16,8 @@ Type lanes_of(const Op* op) {
 }
 
 std::string without_format_signs(const std::string& text) {
-  return join(text, "", [](char letter) { return letter == '%' ? std::string("%%") : cat(letter); });
+  return join(text, "",
+              [](char letter) { return letter == '%' ? std::string("%%") : cat(letter); });
 }
 
 // `pack` elements, in as many registers as they fill.
@@ -81,7 +82,8 @@ void lower_asm(Lowering& lowering, const Op* op) {
     Exprs registers;
     const auto add_registers = [&](DType dtype) {
       const Packed packed = new_packed(emit, dtype, pack);
-      for (int64_t i = 0; i < packed.registers; ++i) registers.push_back(packed.array + i * packed.stride);
+      for (int64_t i = 0; i < packed.registers; ++i)
+        registers.push_back(packed.array + i * packed.stride);
       return packed;
     };
     Exprs outputs;
@@ -95,10 +97,11 @@ void lower_asm(Lowering& lowering, const Op* op) {
     }
     const int64_t constraints = std::ranges::count(op->attributes.text("constraints"), ',') + 1;
     if (constraints != std::ssize(registers)) {
-      throw UserError("InvalidAPIUsage",
-                      cat("the assembly has ", constraints, " constraints, but its results and arguments fill ",
-                          registers.size(), " registers"),
-                      op->location);
+      throw UserError(
+          "InvalidAPIUsage",
+          cat("the assembly has ", constraints, " constraints, but its results and arguments fill ",
+              registers.size(), " registers"),
+          op->location);
     }
     emit.builder().create(OpKind::Asm, emit.unwrap(registers), {},
                           {{"text", op->attributes.text("text")},

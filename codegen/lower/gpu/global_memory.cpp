@@ -79,7 +79,7 @@ void lower_atomic(Lowering& lowering, IndexedAccess access) {
       Exprs operands{address_of(lowering, access, i), tiles.element(access.value(), i)};
       if (access.expected()) operands.push_back(tiles.element(access.expected(), i));
       old.set(i, emit.call(callee.c_str(), operands, Type::scalar(type.dtype)));
-});
+    });
   });
   if (ordered) emit.call("memory_fence");
   if (op->attributes.has("offset")) {

@@ -184,7 +184,8 @@ void lower_pick(Lowering& lowering, const Op* op) {
     Exprs coordinates;
     for (int dim = 0; dim < source->type.rank(); ++dim) {
       const Expr index = tiles.element(op->operand(1 + dim), i).to(DType::I32);
-      coordinates.push_back(emit.apply(OpKind::Min, {emit.apply(OpKind::Max, {index, 0}), source->type.size(dim) - 1}));
+      coordinates.push_back(emit.apply(
+          OpKind::Min, {emit.apply(OpKind::Max, {index, 0}), source->type.size(dim) - 1}));
     }
     array.set(i, tiles(source)[SharedView(source).index(coordinates)]);
   });

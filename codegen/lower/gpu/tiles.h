@@ -20,7 +20,9 @@ class Tiles {
   // A scalar, or the pointer to an array or to shared memory.
   void bind(const Value* value, const Expr& expr) { bound_[value] = expr; }
   // A result of rank 0 is made in an array of one element too.
-  void bind_registers(const Value* value, const Expr& array) { bind(value, value->type.is_scalar() ? array[0] : array); }
+  void bind_registers(const Value* value, const Expr& array) {
+    bind(value, value->type.is_scalar() ? array[0] : array);
+  }
   Expr operator()(const Value* value) const { return bound_.at(value); }
 
   // Lowers an op whose elements depend on one element of each operand; false for other ops.

@@ -123,7 +123,8 @@ CExpression arithmetic(const Op& op, const Operands& operands) {
 std::string literal(std::string_view text) {
   const auto spell = [](unsigned char letter) {
     if (letter == '\n') return std::string("\\n");
-    if (letter >= ' ' && letter < 127 && !std::strchr("\"\\?", letter)) return cat(static_cast<char>(letter));
+    if (letter >= ' ' && letter < 127 && !std::strchr("\"\\?", letter))
+      return cat(static_cast<char>(letter));
     return cat("\\", letter / 64, letter / 8 % 8, letter % 8);
   };
   return cat('"', join(text, "", spell), '"');
@@ -155,12 +156,19 @@ CExpression assembly(const Op& op, const Operands& operands) {
     std::erase_if(constraint, [](char letter) { return letter == ' ' || letter == '&'; });
     const bool is_output = constraint.starts_with('=');
     if (constraint.size() != (is_output ? 2 : 1) || !types.contains(constraint.back())) {
-      throw UserError("InvalidAPIUsage", cat("'", constraint, "' is not an assembly constraint: use c, h, r, l, f or d, after = for a result"), op.location);
+      throw UserError(
+          "InvalidAPIUsage",
+          cat("'", constraint,
+              "' is not an assembly constraint: use c, h, r, l, f or d, after = for a result"),
+          op.location);
     }
     std::ranges::replace(constraint, 'c', 'h');
-    (is_output ? outputs : inputs).push_back(cat(literal(constraint), "(*(", types.at(constraint.back()), "*)", operand.within(CExpression::kAtom), ")"));
+    (is_output ? outputs : inputs)
+        .push_back(cat(literal(constraint), "(*(", types.at(constraint.back()), "*)",
+                       operand.within(CExpression::kAtom), ")"));
   }
-  return {cat("USER_ASM(", assembly_text(op.attributes.text("text")), " : ", join(outputs, ", "), " : ", join(inputs, ", "), ")")};
+  return {cat("USER_ASM(", assembly_text(op.attributes.text("text")), " : ", join(outputs, ", "),
+              " : ", join(inputs, ", "), ")")};
 }
 
 std::string callee(const Attributes& attributes) {

@@ -33,7 +33,9 @@ bool is_word_letter(char letter) {
   return std::isalnum(static_cast<unsigned char>(letter)) != 0 || letter == '_';
 }
 
-bool is_literal(const Op* op) { return op && (op->is(OpKind::Constant) || op->attributes.has("literal")); }
+bool is_literal(const Op* op) {
+  return op && (op->is(OpKind::Constant) || op->attributes.has("literal"));
+}
 
 class Printer {
  public:
@@ -191,8 +193,9 @@ class Printer {
                                : unroll == 1 ? "NO_UNROLL"
                                              : cat("_Pragma(\"unroll ", unroll, "\")");
     const std::string index = names_.of(loop.index());
-    line(cat(pragma, " for (", c_type(loop.index()->type), " ", index, " = ", begin, "; ", loop.is_while() ? names_.of(loop.op->result(0)) + " && " : "", index,
-             " < ", end, "; ", index, " += ", step, ") {"));
+    line(cat(pragma, " for (", c_type(loop.index()->type), " ", index, " = ", begin, "; ",
+             loop.is_while() ? names_.of(loop.op->result(0)) + " && " : "", index, " < ", end, "; ",
+             index, " += ", step, ") {"));
     print_block(loop.op->body(), loop.op->result_values());
     line("}");
     names_.release(loop.index());

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib.util
+import re
 import sys
 import time
 from collections.abc import Callable, Hashable
@@ -87,7 +88,9 @@ class Binaries:
     def get(
         self, function: _C.Function, config: _C.Config, backend: Backend, settings: Settings
     ) -> _C.Executable:
-        key = (str(function), config_key(config), backend.name, backend.device)
+        # Hints have had their say in the config.
+        text = re.sub(r"(?m)^(  axis .*)hint=\d+", r"\1", str(function))
+        key = (text, config_key(config), backend.name, backend.device)
         if key not in self._executables:
             chosen, start = public_config([config]), time.perf_counter()
             log.debug("compiling %s for %s with %s", function.name, backend.name, chosen)

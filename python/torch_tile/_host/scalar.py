@@ -12,7 +12,7 @@ from .expressions import Expressions, Number
 
 # Indices below this stay within 32 bits when a tile is added to them.
 NARROW_LIMIT = 2**31 - 2**24
-_SIZE_CLASSES = (16, 128, 1024, 2048, 8192, 1 << 17)
+_SIZE_CLASSES = (16, *(128 << doublings for doublings in range(8)), 1 << 17)
 _LARGE_SIZE = 1 << 22
 
 

@@ -44,7 +44,8 @@ std::vector<Values> lockstep_groups(Op* op) {
   } else if (is_elementwise(op->kind) || is_access(op) || op->is(OpKind::Mask) ||
              op->is(OpKind::Pick) || op->is(OpKind::Print) || op->is(OpKind::Asm)) {
     Values& group = groups.emplace_back(op->result_values());
-    group.insert(group.end(), op->operands.begin(), op->operands.end());
+    group.insert(group.end(), op->operands.begin() + (op->is(OpKind::Pick) ? 1 : 0),
+                 op->operands.end());
   }
   for (Values& group : groups) std::erase_if(group, [](Value* v) { return !v->type.is_tile(); });
   return groups;
@@ -233,6 +234,7 @@ class Assigner {
         const auto is_tile = [](const Value* value) { return value->type.is_tile(); };
         return own_or_plain(*std::ranges::find_if(op->operands, is_tile));
       }
+      case OpKind::Pick: return i == 0 ? own_or_plain(operand) : op->result()->type.layout;
       case OpKind::Assert:
       case OpKind::Stage:
       case OpKind::Reduce: return own_or_plain(operand);

@@ -6,6 +6,7 @@
 #include "codegen/schedule/boxes.h"
 #include "codegen/schedule/layouts.h"
 #include "codegen/schedule/schedule.h"
+#include "codegen/schedule/shared_tile.h"
 
 namespace tile {
 namespace {
@@ -78,7 +79,10 @@ class Selector {
   }
 
   void select_pick(Op* pick) {
-    if (pick->operand(0)->type.is_tile()) pick->operands[0] = to_shared(pick->operand(0), false);
+    const Type& type = pick->operand(0)->type;
+    if (type.is_tile() && type.elements() * bytes_of(type.dtype) <= kWindowBytes) {
+      pick->operands[0] = to_shared(pick->operand(0), false);
+    }
   }
 
   // A bulk store ends at an unknown time, so nothing else may touch its memory.

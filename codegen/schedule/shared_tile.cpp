@@ -47,6 +47,8 @@ std::vector<Scratch> find_scratch(const Function& function, const Target& target
       // An mma may run until the end of the block, and keeps its operands that long.
       Op* last = tile.swizzled ? op->parent->last() : last_reader(op);
       found.push_back({op, last, tile.bytes(), tile.alignment()});
+    } else if (op->is(OpKind::Pick) && op->operand(0)->type.is_tile()) {
+      found.push_back({op, op, kWindowBytes, 16});
     } else if (op->is(OpKind::Reduce)) {
       const int64_t warps =
           warps_along(op->operand(0)->type.layout, op->attributes.integer("dim"), target.warp_size);

@@ -36,6 +36,9 @@ struct SharedTile {
   int64_t alignment() const { return swizzled ? 8 * span() : 16; }
 };
 
+// A `pick` from a larger tile than this passes it through shared memory a window at a time.
+constexpr int64_t kWindowBytes = 32768;
+
 // Shared memory that an op writes, and that may be reused after `last`, an op of the same block.
 struct Scratch {
   Op* op;

@@ -30,6 +30,44 @@ Expr write_shared(Lowering& lowering, const Op* op) {
   return shared;
 }
 
+Exprs picked_coordinates(Lowering& lowering, const Op* pick, const Expr& i) {
+  Emitter& emit = lowering.emit;
+  const Type& source = pick->operand(0)->type;
+  Exprs coordinates;
+  for (int dim = 0; dim < source.rank(); ++dim) {
+    const Expr index = lowering.tiles.element(pick->operand(1 + dim), i).to(DType::I32);
+    coordinates.push_back(
+        emit.apply(OpKind::Min, {emit.apply(OpKind::Max, {index, 0}), source.size(dim) - 1}));
+  }
+  return coordinates;
+}
+
+Expr row_major(const Type& type, const Exprs& coordinates) {
+  Expr index = 0;
+  for (int dim = 0; dim < type.rank(); ++dim) index = index * type.size(dim) + coordinates[dim];
+  return index;
+}
+
+void pick_by_windows(Lowering& lowering, const Op* pick, const Expr& result) {
+  Emitter& emit = lowering.emit;
+  const Type& type = pick->operand(0)->type;
+  const int64_t length = kWindowBytes / bytes_of(type.dtype);
+  const Expr window = lowering.shared_of(pick, type.dtype).named("window");
+  const Expr source = lowering.tiles.registers(pick->operand(0));
+  emit.loop(0, ceil_div(type.elements(), length), 1, 1, "part", [&](const Expr& part) {
+    emit.when(Expr(0) < part, [&] { lowering.sync_tile_threads(); });
+    emit.unrolled(registers_of(type), [&](const Expr& i) {
+      const Expr at = dense_index(lowering.tiles, type, i);
+      emit.when(equal(at / length, part), [&] { window.set(at % length, source[i]); });
+    });
+    lowering.sync_tile_threads();
+    emit.unrolled(registers_of(pick->result()->type), [&](const Expr& i) {
+      const Expr at = row_major(type, picked_coordinates(lowering, pick, i));
+      emit.when(equal(at / length, part), [&] { result.set(i, window[at % length]); });
+    });
+  });
+}
+
 class Reduction {
  public:
   Reduction(Lowering& lowering, const Op* op)
@@ -150,10 +188,7 @@ Expr shared_index(const SharedTile& tile, const Exprs& coordinates) {
 }
 
 Expr dense_index(const Tiles& tiles, const Type& type, const Expr& i) {
-  const Exprs coordinates = tiles.coordinates(type, i);
-  Expr index = 0;
-  for (int dim = 0; dim < type.rank(); ++dim) index = index * type.size(dim) + coordinates[dim];
-  return index;
+  return row_major(type, tiles.coordinates(type, i));
 }
 
 SharedView::SharedView(const Value* value) {
@@ -175,20 +210,17 @@ Expr SharedView::index(const Exprs& coordinates) const {
 }
 
 void lower_pick(Lowering& lowering, const Op* op) {
-  Emitter& emit = lowering.emit;
   Tiles& tiles = lowering.tiles;
   const Value* source = op->operand(0);
   const Expr array = tiles.new_array(op->result());
-  emit.unrolled(registers_of(op->result()->type), [&](const Expr& i) {
-    if (source->type.is_scalar()) return array.set(i, tiles(source));
-    Exprs coordinates;
-    for (int dim = 0; dim < source->type.rank(); ++dim) {
-      const Expr index = tiles.element(op->operand(1 + dim), i).to(DType::I32);
-      coordinates.push_back(emit.apply(
-          OpKind::Min, {emit.apply(OpKind::Max, {index, 0}), source->type.size(dim) - 1}));
-    }
-    array.set(i, tiles(source)[SharedView(source).index(coordinates)]);
-  });
+  if (source->type.is_tile()) {
+    pick_by_windows(lowering, op, array);
+  } else {
+    lowering.emit.unrolled(registers_of(op->result()->type), [&](const Expr& i) {
+      if (source->type.is_scalar()) return array.set(i, tiles(source));
+      array.set(i, tiles(source)[SharedView(source).index(picked_coordinates(lowering, op, i))]);
+    });
+  }
   tiles.bind_registers(op->result(), array);
 }
 

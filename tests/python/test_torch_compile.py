@@ -1,11 +1,15 @@
 """Plain calls of kernels inside torch.compile, streams and CUDA graphs, with no warm-up."""
 
 import functools
+import gc
+import weakref
 from types import SimpleNamespace
 from typing import NamedTuple
 
 import pytest
 import torch
+from functorch.compile import make_boxed_func
+from torch._dynamo.backends.common import aot_autograd
 
 import torch_tile as tt
 import torch_tile.language as hl
@@ -73,6 +77,24 @@ def test_writes_happen_once_and_in_order(device, backend):
     assert_exact((before, total), (start, start + 3.0 * x))
     assert_exact((scratch[0], scratch[1:]), (torch.ones_like(x[0]), total[1:] + 1.0))
     assert total._version > version
+
+
+@on_hardware
+def test_the_graph_holds_one_node_and_keeps_no_tensor_alive(device):
+    def record(graph, inputs):
+        nodes.extend(str(node.target) for node in graph.graph.nodes)
+        return make_boxed_func(graph)
+
+    nodes, kernel = [], tt.kernel(square)
+    traced = compiled(lambda x: kernel(x), aot_autograd(fw_compiler=record))
+    traced(whole(device, 4))
+    assert [name for name in nodes if "_torch_tile" in name] == ["_torch_tile.call_1.default"]
+    gc.disable()
+    try:
+        result = weakref.ref(traced(whole(device, 4)))
+        assert result() is None
+    finally:
+        gc.enable()
 
 
 @on_hardware

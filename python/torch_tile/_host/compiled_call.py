@@ -211,28 +211,29 @@ def _examine_fakes(name: str, tensors: list[torch.Tensor], ints: Any, floats: An
 
 def _split_result(value: Any, arguments: Sequence[torch.Tensor]) -> tuple[Outline, list[Any]]:
     tensors = list(arguments)
+    return _outline_of(value, tensors), unshared(tensors[len(arguments) :], arguments)
 
-    def outline(item: Any) -> Outline:
-        if torch.is_tensor(item):
-            if not any(item is known for known in tensors):
-                tensors.append(item)
-            return "tensors", [id(known) for known in tensors].index(id(item))
-        if isinstance(item, torch.SymInt | torch.SymFloat):
-            return "constant", int(item) if isinstance(item, torch.SymInt) else float(item)
-        if is_plain(item):
-            return "constant", int(item) if hasattr(item, "axis") else item
-        parts = container_parts(item)
-        if parts is None or not isinstance(item, tuple | list | dict):
-            raise exc.InvalidAPIUsage(
-                f"Under torch.compile a kernel cannot return a {type(item).__name__}. Return "
-                "tensors and constants, in tuples, lists or dicts."
-            )
-        items = tuple(map(outline, parts.items))
-        if isinstance(item, dict) or hasattr(item, "_fields"):
-            return "dict" if isinstance(item, dict) else "record", items, parts.kind
-        return "list" if isinstance(item, list) else "tuple", items
 
-    return outline(value), unshared(tensors[len(arguments) :], arguments)
+def _outline_of(item: Any, tensors: list[torch.Tensor]) -> Outline:
+    """Adds to `tensors` each one that it lacks."""
+    if torch.is_tensor(item):
+        if not any(item is known for known in tensors):
+            tensors.append(item)
+        return "tensors", [id(known) for known in tensors].index(id(item))
+    if isinstance(item, torch.SymInt | torch.SymFloat):
+        return "constant", int(item) if isinstance(item, torch.SymInt) else float(item)
+    if is_plain(item):
+        return "constant", int(item) if hasattr(item, "axis") else item
+    parts = container_parts(item)
+    if parts is None or not isinstance(item, tuple | list | dict):
+        raise exc.InvalidAPIUsage(
+            f"Under torch.compile a kernel cannot return a {type(item).__name__}. Return "
+            "tensors and constants, in tuples, lists or dicts."
+        )
+    items = tuple(_outline_of(each, tensors) for each in parts.items)
+    if isinstance(item, dict) or hasattr(item, "_fields"):
+        return "dict" if isinstance(item, dict) else "record", items, parts.kind
+    return "list" if isinstance(item, list) else "tuple", items
 
 
 _examine = define_private("examine", f"(str site, Tensor[] tensors, {_NUMBERS}) -> Tensor")

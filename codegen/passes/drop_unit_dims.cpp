@@ -51,6 +51,19 @@ void squeeze_arrange(Op* op) {
   op->attributes.set("dims", dims);
 }
 
+void squeeze_pick(Op* op) {
+  const Shape& source = op->operand(0)->type.shape;
+  Values operands{op->operand(0)};
+  for (size_t dim = 0; dim < source.size(); ++dim) {
+    if (!is_unit(source[dim])) operands.push_back(op->operand(1 + dim));
+  }
+  op->operands = operands;
+  if (operands.size() > 1) return;
+  const Shape& shape = op->result()->type.shape;
+  op->kind = OpKind::Arrange;
+  op->attributes = {{"dims", Ints(shape.size() - std::ranges::count_if(shape, is_unit), -1)}};
+}
+
 // A mask or a reduce.
 void squeeze_along_dim(Op* op) {
   Value* tile = op->operand(0);
@@ -77,6 +90,7 @@ void squeeze_along_dim(Op* op) {
 void squeeze_op(Op* op) {
   if (is_box_access(op)) return squeeze_box({op});
   if (op->is(OpKind::Arrange)) return squeeze_arrange(op);
+  if (op->is(OpKind::Pick)) return squeeze_pick(op);
   if (op->is(OpKind::Mask) || op->is(OpKind::Reduce)) return squeeze_along_dim(op);
   if (op->is(OpKind::Iota) && is_unit(op->result()->type.shape[0])) {
     op->kind = OpKind::Constant;

@@ -73,6 +73,7 @@ class Sweep {
   bool rewrite(Op* op) {
     if (op->is(OpKind::For)) return unwrap_loop({op});
     if (op->is(OpKind::If)) return unwrap_branch(op);
+    if (op->is(OpKind::Assert)) return drop_if_true(op);
     if (is_access(op)) return trim_access(op);
     Value* folded = fold(op);
     if (folded) replace(op, {folded});
@@ -81,6 +82,7 @@ class Sweep {
 
   Value* fold(Op* op) {
     if (op->is(OpKind::Arrange)) return fold_arrange(op);
+    if (op->is(OpKind::Pick)) return fold_pick(op);
     if (op->is(OpKind::Mask)) return fold_mask(op, facts_);
     if (!is_elementwise(op->kind)) return nullptr;
     if (Value* folded = fold_algebra(op)) return folded;
@@ -101,6 +103,12 @@ class Sweep {
     replace(op, block.last()->operands);
   }
 
+  bool drop_if_true(Op* assertion) {
+    const bool holds = constant_int(assertion->operand(0)) == 1;
+    if (holds) replace(assertion, {});
+    return holds;
+  }
+
   bool unwrap_branch(Op* op) {
     const auto test = constant_int(op->operand(0));
     if (test) replace_with_block(op, op->body(*test != 0 ? 0 : 1));
@@ -111,11 +119,12 @@ class Sweep {
     Integers& integers = facts_.integers;
     const Affine length = integers.of(loop.end()) - integers.of(loop.begin());
     const Values initial(loop.op->operands.begin() + ForOp::kBounds, loop.op->operands.end());
-    if (integers.at_most(length, 0)) {
+    if (integers.at_most(length, 0) || (loop.is_while() && constant_int(initial[0]) == 0)) {
       replace(loop.op, initial);
       return true;
     }
-    if (!integers.at_most(length, integers.of(loop.step())) || !integers.below(0, length)) {
+    if (loop.is_while() || !integers.at_most(length, integers.of(loop.step())) ||
+        !integers.below(0, length)) {
       return false;
     }
     replaced_.set(loop.index(), loop.begin());
@@ -143,7 +152,8 @@ class Sweep {
   }
 
   void forward_unchanged(ForOp loop) {
-    for (size_t i = 0; i < loop.carried_count(); ++i) {
+    // The test of a `while` is never removed, so each sweep would find it again.
+    for (size_t i = loop.is_while() ? 1 : 0; i < loop.carried_count(); ++i) {
       if (loop.yielded(i) != loop.carried(i) && loop.yielded(i) != loop.initial(i)) continue;
       replace_uses(loop.carried(i), loop.initial(i));
       replaced_.set(loop.op->result(i), loop.initial(i));

@@ -117,7 +117,7 @@ void split_loops(Function& function, bool also_for_accesses) {
   for (Op* op : loops) {
     const ForOp loop{op};
     const auto step = constant_int(loop.step());
-    if (!step || !is_index_dtype(loop.index()->dtype())) continue;
+    if (!step || loop.is_while() || !is_index_dtype(loop.index()->dtype())) continue;
     const CleanRange clean = find_clean_range(loop, also_for_accesses);
     if (!clean.outcomes.empty()) Splitter(loop, *step).split(clean);
   }

@@ -8,6 +8,7 @@
 
 #include "codegen/ir/ir.h"
 #include "csrc/executable.h"
+#include "csrc/located_error.h"
 
 namespace tile {
 
@@ -19,13 +20,6 @@ void bind_runtime(nanobind::module_& module);
 // Python holds only this handle, so that a thread without the GIL may drop the executable.
 struct ExecutableHandle {
   std::shared_ptr<const Executable> shared;
-};
-
-// A UserError that knows the name of its file, so that Python can show the line.
-struct LocatedError : UserError {
-  LocatedError(const UserError& error, std::string file)
-      : UserError(error), file(std::move(file)) {}
-  std::string file;
 };
 
 // Runs `work`, whose errors have their locations in `function`.

@@ -2,11 +2,13 @@
 
 #include <torch/csrc/stable/c/shim.h>
 
+#include <atomic>
 #include <cstdlib>
 
 #include "codegen/lower/cpu/lower_cpu.h"
 #include "codegen/targets/llvm/jit.h"
 #include "csrc/cpu/program_queue.h"
+#include "csrc/located_error.h"
 
 namespace tile {
 namespace {
@@ -47,7 +49,14 @@ class CpuExecutable final : public Executable {
   CpuExecutable(const Function& low, const Target& target)
       : kernel_(compile_object(low, target)),
         scratch_bytes_(low.attributes.integer("scratch_bytes")),
-        work_(static_cast<double>(low.attributes.integer("work"))) {}
+        work_(static_cast<double>(low.attributes.integer("work"))) {
+    for (const Op* op : find_all(*low.body, OpKind::Assert)) {
+      const auto file = static_cast<size_t>(op->location.file);
+      failures_.emplace_back(
+          UserError("DeviceAssertionError", op->attributes.text("message"), op->location),
+          file < low.files.size() ? low.files[file] : "");
+    }
+  }
 
   void launch(std::span<const Scalar> arguments) const override {
     void* scratch = thread_scratch(scratch_bytes_);
@@ -56,25 +65,34 @@ class CpuExecutable final : public Executable {
                       cat("could not allocate the ", scratch_bytes_,
                           " bytes that the kernel's tiles need; lower its block sizes"));
     }
-    const int64_t programs = kernel_.run(arguments.data(), scratch, 0, 0);
+    const int64_t programs = checked(kernel_.run(arguments.data(), scratch, 0, 0));
     const int64_t workers = workers_for(programs);
     if (workers <= 1) {
-      kernel_.run(arguments.data(), scratch, 0, programs);
+      checked(kernel_.run(arguments.data(), scratch, 0, programs));
       return;
     }
     ProgramQueue queue(programs, workers);
+    std::atomic<int64_t> failure = 0;
     const auto drain = [&](int64_t worker) {
       if (void* own = thread_scratch(scratch_bytes_)) {
         queue.drain(worker, [&](int64_t begin, int64_t end) {
-          kernel_.run(arguments.data(), own, begin, end);
+          if (failure.load(std::memory_order_relaxed) < 0) return;
+          const int64_t outcome = kernel_.run(arguments.data(), own, begin, end);
+          if (outcome < 0) failure = outcome;
         });
       }
     };
     in_parallel(workers, drain);
     drain(0);  // Finds nothing, unless no thread of the pool could get its scratch memory.
+    checked(failure);
   }
 
  private:
+  int64_t checked(int64_t outcome) const {
+    if (outcome < 0) throw LocatedError(failures_.at(~outcome));
+    return outcome;
+  }
+
   int64_t workers_for(int64_t programs) const {
     const double worthwhile = static_cast<double>(programs) * std::min(1.0, work_ / kWorkPerThread);
     uint32_t threads = 1;
@@ -85,6 +103,7 @@ class CpuExecutable final : public Executable {
   LoadedKernel kernel_;
   int64_t scratch_bytes_;
   double work_;
+  std::vector<LocatedError> failures_;  // One for each assert.
 };
 
 Function lower(const Function& traced, const Config& config, const Target& target,

@@ -32,6 +32,19 @@ TEST(DropUnitDims, KeepsTheConditionOfACountThatMayBeZero) {
   EXPECT_THAT(text, HasSubstr("lt 0, %one"));
 }
 
+TEST(DropUnitDims, APickLosesTheIndicesOfUnitDimensions) {
+  const Function function = checked(drop_unit_dims, R"(
+    %v = load %x, 2, 0, 1, 8 {dims=[0,1]} : f32[1,8]
+    %i = load %ids, 0, 0, 4, 1 {dims=[0,1]} : i32[4,1]
+    %some = pick %v, %m, %i : f32[4,1]
+    store %out, %some, 0, 0, 4, 1 {dims=[0,1]}
+    %one = load %x, 3, 0, 1, 1 {dims=[0,1]} : f32[1,1]
+    %same = pick %one, %i, %i : f32[4,1]
+    store %out, %same, 0, 1, 4, 1 {dims=[0,1]})");
+  EXPECT_THAT(print(function), HasSubstr("pick %v, %i : f32[4]"));
+  EXPECT_EQ(find_all(*function.body, OpKind::Pick).size(), 1);
+}
+
 TEST(DropUnitDims, LeavesADotItsMatrices) {
   const Function function = checked(drop_unit_dims, R"(
     %a = load %x, 0, 0, 1, 1, 8 {dims=[-1,0,1]} : f32[1,1,8]

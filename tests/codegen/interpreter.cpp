@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <random>
@@ -82,7 +83,14 @@ class Interpreter {
     if (op->is(OpKind::Grid)) return run_grid(*op, 0);
     if (op->is(OpKind::For)) return define(*op, run_loop({op}));
     if (op->is(OpKind::If)) return define(*op, run(op->body(integer(op->operand(0)) ? 0 : 1)));
-    if (op->is(OpKind::Tensor)) return;
+    if (op->is(OpKind::Tensor) || op->is(OpKind::Print)) return;
+    if (op->is(OpKind::Assert)) {
+      for (const Scalar holds : values_.at(op->operand(0))) {
+        if (holds.bits == 0)
+          throw UserError("DeviceAssertionError", op->attributes.text("message"));
+      }
+      return;
+    }
     const Value* shaped = op->results.empty() ? op->operand(1) : op->result();
     Lanes lanes = generate(shaped->type, [&](const Ints& where) { return lane(op, where); });
     if (!op->results.empty()) values_[shaped] = std::move(lanes);
@@ -103,6 +111,7 @@ class Interpreter {
   std::vector<Lanes> run_loop(ForOp loop) {
     std::vector<Lanes> carried = contents(std::span(loop.op->operands).subspan(ForOp::kBounds));
     for (int64_t i = integer(loop.begin()); i < integer(loop.end()); i += integer(loop.step())) {
+      if (loop.is_while() && carried[0][0].bits == 0) break;
       values_[loop.index()] = {Scalar{i}};
       for (size_t k = 0; k < carried.size(); ++k) values_[loop.carried(k)] = carried[k];
       carried = run(loop.op->body());
@@ -122,6 +131,7 @@ class Interpreter {
       case OpKind::Constant: return to_scalar(attributes.get("value"), type.dtype);
       case OpKind::Iota: return {where[0]};
       case OpKind::Arrange: return arranged_lane(*op, where);
+      case OpKind::Pick: return picked_lane(*op, where);
       case OpKind::Mask:
         return where[attributes.integer("dim")] < integer(op->operand(1))
                    ? at(op->operand(0), where)
@@ -145,6 +155,16 @@ class Interpreter {
     Ints from(op.operand(0)->type.rank());
     for (size_t i = 0; i < dims.size(); ++i) {
       if (dims[i] >= 0) from[dims[i]] = where[i];
+    }
+    return at(op.operand(0), from);
+  }
+
+  Scalar picked_lane(const Op& op, const Ints& where) {
+    const Type& source = op.operand(0)->type;
+    Ints from;
+    for (int dim = 0; dim < source.rank(); ++dim) {
+      const int64_t index = at(op.operand(1 + dim), where).as_int();
+      from.push_back(std::clamp<int64_t>(index, 0, source.size(dim) - 1));
     }
     return at(op.operand(0), from);
   }
@@ -209,9 +229,11 @@ class Interpreter {
     const Scalar old = convert(Scalar::of_float(element), DType::F64, tensor.dtype());
     if (has_trait(op.kind, kWrites)) {
       Scalar value = at(op.operand(1), where);
-      if (op.is(OpKind::Atomic)) {
-        const OpKind kind = parse_op_kind(op.attributes.text("combine")).value();
-        value = combine(kind, tensor.dtype(), old, value);
+      const std::string how = op.is(OpKind::Atomic) ? op.attributes.text("combine") : "xchg";
+      if (how == "cas") {
+        if (at(op.operands.back(), where) != old) value = old;
+      } else if (how != "xchg") {
+        value = combine(parse_op_kind(how).value(), tensor.dtype(), old, value);
       }
       element = convert(value, tensor.dtype(), DType::F64).as_float();
     }

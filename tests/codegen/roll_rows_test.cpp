@@ -49,6 +49,31 @@ TEST(RollRows, WalksSoftmaxThreeTimes) {
   EXPECT_EQ(loops_after_rolling(cat(kSoftmax, "store %out, %p, %top, 0, 3, %m {dims=[0,1]}")), 3);
 }
 
+TEST(RollRows, ChecksAnAssertionByChunksBeforeLaterStores) {
+  EXPECT_EQ(loops_after_rolling(R"(
+    %i = iota : i32[row]
+    %small = lt %i, %m : bool[row]
+    %holds = mask %small, %m {dim=0, fill=1} : bool[row]
+    assert %holds {message="too far"}
+    store %out, %v, %top, 0, 3, %m {dims=[0,1]})"),
+            2);
+}
+
+TEST(RollRows, HoldsWholeOnlyWhatIsPickedFrom) {
+  EXPECT_EQ(loops_after_rolling(R"(
+    %i = load %ids, %top, 0, 3, %m {dims=[0,1]} : i32[rows,row]
+    %p = pick %v, 1, %i : f32[rows,row]
+    store %out, %p, %top, 0, 3, %m {dims=[0,1]})"),
+            0);
+  EXPECT_EQ(loops_after_rolling(R"(
+    %i = load %ids, %top, 0, 3, %m {dims=[0,1]} : i32[rows,row]
+    %j = and %i, 1 : i32[rows,row]
+    %table = load %y, 0, 0, 3 {dims=[1]} : f32[rows]
+    %p = pick %table, %j : f32[rows,row]
+    store %out, %p, %top, 0, 3, %m {dims=[0,1]})"),
+            1);
+}
+
 TEST(RollRows, StoresInPlace) {
   EXPECT_EQ(loops_after_rolling(cat(kSoftmax, "store %x, %p, %top, 0, 3, %m {dims=[0,1]}")), 3);
 }

@@ -53,14 +53,15 @@ inline std::string with(std::string text,
 
 class AtEachWidth : public testing::TestWithParam<int64_t> {
  protected:
-  static void run(std::string_view text, const std::vector<Scalar>& arguments) {
+  // Returns what LoadedKernel::run does.
+  static int64_t run(std::string_view text, const std::vector<Scalar>& arguments) {
     const Target target = host_target(GetParam());
     const Function low = lower_for_cpu(parse_valid(text), {}, target);
     const LoadedKernel kernel(compile_object(low, target));
     const Guarded<uint8_t> scratch(low.attributes.integer("scratch_bytes"),
                                    [](int64_t) { return 0xff; });
-    kernel.run(arguments.data(), scratch.data(), 0,
-               kernel.run(arguments.data(), scratch.data(), 0, 0));
+    return kernel.run(arguments.data(), scratch.data(), 0,
+                      kernel.run(arguments.data(), scratch.data(), 0, 0));
   }
 };
 

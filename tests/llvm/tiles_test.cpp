@@ -23,6 +23,89 @@ std::string on_vectors(std::string_view body) {
 
 int64_t same(int64_t i) { return i; }
 
+TEST_P(Tiles, PickClampsItsIndicesAndReadsBeforeItWrites) {
+  const Guarded<float> x(37, same);
+  run(on_vectors(R"(
+      %v = load %x, 0, 37 {dims=[0]} : f32[37]
+      %lane = iota : i32[37]
+      %from = sub %lane, 1 : i32[37]
+      %moved = for 0, %n, 1, %v : f32[37] { ^(%k: i32, %now: f32[37])
+        %next = pick %now, %from : f32[37]
+        yield %next
+      }
+      %last = pick %v, 99 : f32
+      %sum = add %moved, %last : f32[37]
+      store %y, %sum, 0, 37 {dims=[0]})"),
+      {x.address(), x.address(), {3}});
+  for (int i = 0; i < 37; ++i) EXPECT_EQ(x[i], std::max(i - 3, 0) + 36);
+}
+
+TEST_P(Tiles, AWhileLoopEndsAtItsTestOrItsBound) {
+  for (const auto& [bound, wanted] : {std::pair{0, 36}, {2, 144}, {1000, 1152}}) {
+    const Guarded<float> x(37, same);
+    run(on_vectors(R"(
+        %v = load %x, 0, 37 {dims=[0]} : f32[37]
+        %ended, %w = for 0, %n, 1, bool(1), %v {while=1} : bool, f32[37] { ^(%k: i32, %goes: bool, %now: f32[37])
+          %next = add %now, %now : f32[37]
+          %peak = reduce %next {combine="max", dim=0} : f32
+          %more = lt %peak, f32(1000.0) : bool
+          yield %more, %next
+        }
+        store %y, %w, 0, 37 {dims=[0]})"),
+        {x.address(), x.address(), {bound}});
+    EXPECT_EQ(x[36], wanted);
+  }
+}
+
+TEST_P(Tiles, NothingFollowsAFailedAssertion) {
+  for (const int count : {30, 31}) {
+    const Guarded<float> x(37, same), y(37, [](int64_t) { return 0; });
+    const int64_t outcome = run(on_vectors(R"(
+        %v = load %x, 0, 37 {dims=[0]} : f32[37]
+        %natural = le f32(0.0), %v : bool[37]
+        assert %natural {message="first"}
+        %small = lt %v, f32(30.0) : bool[37]
+        %holds = mask %small, %n {dim=0, fill=1} : bool[37]
+        assert %holds {message="second"}
+        store %y, %v, 0, 37 {dims=[0]})"),
+                                {x.address(), y.address(), {count}});
+    EXPECT_EQ(outcome, count == 30 ? 1 : ~1);
+    EXPECT_EQ(y[5], count == 30 ? 5 : 0);
+  }
+}
+
+TEST_P(Tiles, PrintGivesALineForEachLiveLane) {
+  const Guarded<float> x(37, [](int64_t i) { return static_cast<double>(i) / 2; });
+  testing::internal::CaptureStdout();
+  run(on_vectors(R"(
+      %v = load %x, 0, 37 {dims=[0]} : f32[37]
+      %wide = cast %v : f64[37]
+      %lane = iota : i32[37]
+      %live = lt %lane, %n : bool[37]
+      print %live, %wide, i64(-7) {prefix="100%d"})"),
+      {x.address(), x.address(), {2}});
+  EXPECT_EQ(testing::internal::GetCapturedStdout(), "100%d 0 -7\n100%d 0.5 -7\n");
+}
+
+TEST_P(Tiles, CompareAndSwapComparesBits) {
+  const Guarded<float> x(37, [](int64_t i) { return i == 0 ? 0.0 : i == 1 ? -0.0 : NAN; });
+  const Guarded<float> old(37, same);
+  run(on_vectors(R"(
+      %lane = iota : i32[3]
+      %new = constant {value=5.0} : f32[3]
+      %seen = atomic %x, %new, bool(1), %lane, f32(0.0) {combine="cas", order="acq_rel"} : f32[3]
+      store %y, %seen, 0, 3 {dims=[0]})"),
+      {x.address(), old.address(), {0}});
+  EXPECT_THAT(x.first(2), ElementsAre(5, 0));
+  EXPECT_THAT(old.first(2), ElementsAre(0, 0));
+  EXPECT_TRUE(std::isnan(x[2]) && std::isnan(old[2]));
+}
+
+TEST_P(Tiles, AssemblyIsUnsupported) {
+  EXPECT_THROW(run(on_vectors(R"(%r = asm %n {constraints="=r,r", pack=1, text="mov"} : i32)"), {}),
+               Unsupported);
+}
+
 TEST_P(Tiles, ReduceAlongEitherDimensionInEitherOrder) {
   constexpr int64_t kRows = 19, kColumns = 150;
   const Guarded<int32_t> x(kRows * kColumns, [](int64_t i) { return i * 37 % 101 - 200; });

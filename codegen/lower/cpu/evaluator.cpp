@@ -45,6 +45,7 @@ Value* Evaluator::compute(Op* op, const Point& point, Value* active) {
       return load(frame.view(result), point,
                   is_by_lane ? b.both(evaluate(mask, point), active) : nullptr);
     }
+    case OpKind::Pick: return pick(op, point);
     case OpKind::Gather:
     case OpKind::Atomic: return access_indexed({op}, point, active);
     default: break;

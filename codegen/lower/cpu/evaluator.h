@@ -56,6 +56,7 @@ class Evaluator {
 
  private:
   Builder& outside() { return row_ ? row_->b : b; }
+  Value* pick(const Op* op, const Point& point);
   Value* assume(Value* condition);
   Value* inside(const View& view, const Point& point, Value* mask);
   Value* lane_offsets(const View& view, const Point& point);

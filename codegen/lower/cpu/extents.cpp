@@ -122,13 +122,14 @@ void Extents::need(const Value* value, Values extents) {
 
 void Extents::propagate(Op* op) {
   if (!op->blocks.empty()) return propagate_control(op);
+  if (op->is(OpKind::Yield)) return;
   if (op->is(OpKind::Store)) {
     const BoxAccess box{op};
     Values counts;
     for (int dim = 0; dim < box.rank(); ++dim) counts.push_back(box.count(dim));
     need(box.value(), counts);
     need(box.mask(), counts);
-  } else if (op->is(OpKind::Scatter) || op->is(OpKind::Atomic)) {
+  } else if (has_effect(op)) {
     for (const Value* operand : op->operands) need(operand, Values(operand->type.rank()));
   } else if (!op->results.empty()) {
     const Value* result = op->result();
@@ -153,6 +154,9 @@ void Extents::propagate_result(Op* op, Values extents) {
     }
     case OpKind::Mask:
       return need(op->operand(0), with(op->attributes.integer("dim"), op->operand(1)));
+    case OpKind::Pick:
+      for (size_t i = 1; i < op->operands.size(); ++i) need(op->operand(i), extents);
+      return need(op->operand(0), Values(op->operand(0)->type.rank()));
     case OpKind::Reduce:
       extents.insert(extents.begin() + op->attributes.integer("dim"), folded(op));
       return need(op->operand(0), extents);

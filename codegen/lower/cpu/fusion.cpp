@@ -117,6 +117,10 @@ Fusion::Readers Fusion::find_readers(const Value* tile) const {
 
 bool Fusion::should_fuse(Op* op) const {
   if (std::ranges::any_of(uses_.of(op->result()), is_yielded_by_loop)) return false;
+  const auto picks_from_it = [&](const Op* user) {
+    return user->is(OpKind::Pick) && user->operand(0) == op->result();
+  };
+  if (std::ranges::any_of(uses_.of(op->result()), picks_from_it)) return false;
   if (op->is(OpKind::Load)) return !is_clobbered(op);
   // An arrange computes nothing: where its operand is costly, that is the tile to keep.
   if (op->is(OpKind::Arrange) || costs_.at(op->result()) <= kCheap) return true;

@@ -1,4 +1,4 @@
-// Gathers, scatters and atomics.
+// Gathers, scatters, atomics and picks.
 #include "codegen/lower/cpu/evaluator.h"
 
 namespace tile::cpu {
@@ -21,21 +21,33 @@ Value* start_of_run(Builder& b, Value* vector) {
   return start ? b.apply(op->kind, {start, shift}) : nullptr;
 }
 
-Value* combined(Builder& b, const Op* atomic, Value* old, Value* value) {
+Value* bits_of(Builder& b, Value* value) {
+  if (!is_float(value->dtype())) return value;
+  const int bytes = bytes_of(value->dtype());
+  if (bytes <= 2) return bitcast(b, value, bytes == 1 ? DType::U8 : DType::U16);
+  return bitcast(b, value, bytes == 4 ? DType::U32 : DType::U64);
+}
+
+// `expected` is null unless this is a compare-and-swap.
+Value* combined(Builder& b, const Op* atomic, Value* old, Value* value, Value* expected) {
+  if (expected) {
+    return b.select(b.apply(OpKind::Eq, {bits_of(b, old), bits_of(b, expected)}), value, old);
+  }
   if (atomic->attributes.text("combine") == "xchg") return value;
   const DType dtype = old->dtype();
   const DType wide = is_narrow_float(dtype) ? DType::F32 : dtype;
   return b.cast(b.apply(combine_of(atomic), {b.cast(old, wide), b.cast(value, wide)}), dtype);
 }
 
-Value* update(Builder& b, const Op* atomic, Value* pointer, Value* at, Value* value, Value* mask) {
+Value* update(Builder& b, const Op* atomic, Value* pointer, Value* at, Value* value,
+              Value* expected, Value* mask) {
   const auto perform = [&](Builder& live) {
     Op* op = live.create(OpKind::Update, {pointer, at}, {value->type});
     if (atomic->attributes.has("order"))
       op->attributes.set("order", atomic->attributes.get("order"));
     Builder inside(op->add_block(), b.location);
     Value* old = inside.block().add_argument(value->type);
-    inside.create(OpKind::Yield, {combined(inside, atomic, old, value)});
+    inside.create(OpKind::Yield, {combined(inside, atomic, old, value, expected)});
     return op->result_values();
   };
   const auto skip = [&](Builder& dead) { return Values{dead.integer(0, value->dtype())}; };
@@ -43,6 +55,22 @@ Value* update(Builder& b, const Op* atomic, Value* pointer, Value* at, Value* va
 }
 
 }  // namespace
+
+Value* Evaluator::pick(const Op* op, const Point& point) {
+  const Value* source = op->operand(0);
+  if (source->type.is_scalar()) return evaluate(source, point);
+  const View& view = frame.view(source);
+  Values coordinates;
+  for (int dim = 0; dim < source->type.rank(); ++dim) {
+    Value* wanted = b.cast(evaluate(op->operand(1 + dim), point), DType::I64);
+    coordinates.push_back(
+        b.apply(OpKind::Min, b.apply(OpKind::Max, wanted, 0), source->type.size(dim) - 1));
+  }
+  Value* at = view.offset_of(b, coordinates);
+  if (at->type.is_scalar()) return read(b, view.pointer, at, {});
+  return b.value(OpKind::ReadEach, {view.pointer, at, spread(b, b.boolean(true), point.shape())},
+                 at->type.with(source->dtype()));
+}
 
 Value* Evaluator::access_indexed(IndexedAccess access, const Point& point, Value* active) {
   const TensorOp tensor = access.tensor();
@@ -66,7 +94,10 @@ Value* Evaluator::access_indexed(IndexedAccess access, const Point& point, Value
                    Type::tile(tensor.dtype(), shape));
   }
   Value* value = spread(b, evaluate(access.value(), point), shape);
-  if (access.op->is(OpKind::Atomic)) return update(b, access.op, base, start, value, mask);
+  if (access.op->is(OpKind::Atomic)) {
+    Value* expected = access.expected() ? evaluate(access.expected(), point) : nullptr;
+    return update(b, access.op, base, start, value, expected, mask);
+  }
   if (start) {
     write(b, base, start, value, mask);
   } else {

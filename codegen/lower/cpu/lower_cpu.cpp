@@ -16,7 +16,8 @@ double trips_of(ForOp loop) {
   const auto begin = constant_number(loop.begin());
   const auto end = constant_number(loop.end());
   const auto step = constant_number(loop.step());
-  return begin && end && step ? std::max(0.0, (*end - *begin) / *step) : kUnknown;
+  return begin && end && step && !loop.is_while() ? std::max(0.0, (*end - *begin) / *step)
+                                                  : kUnknown;
 }
 
 double work_of(const Block& block) {

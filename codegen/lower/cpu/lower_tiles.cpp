@@ -38,6 +38,13 @@ class TileLowering {
       case OpKind::If: return lower_if(b, op);
       case OpKind::Store: return lower_store(b, {op});
       case OpKind::Scatter: return lower_scatter(b, {op});
+      case OpKind::Print: return lower_print(b, op);
+      case OpKind::Assert:
+        b.create(OpKind::Assert, {frame_.scalar(b, op->operand(0))}, {}, op->attributes);
+        return;
+      case OpKind::Asm:
+        throw Unsupported("inline assembly is written for a GPU, and cannot run on a CPU",
+                          op->location);
       case OpKind::Load: frame_.set_view(op->result(), frame_.box(b, {op})); break;
       default: break;
     }
@@ -135,6 +142,19 @@ class TileLowering {
                    });
   }
 
+  void lower_print(Builder& b, const Op* op) const {
+    const auto rank = [](const Value* value) { return value->type.rank(); };
+    const Value* widest = std::ranges::max(op->operands, {}, rank);
+    for_each_point(frame_, b, widest->type.shape, all_lanes(b, widest), -1,
+                   [&](Evaluator& evaluator, const Point& point, Value*) {
+                     Values lane;
+                     for (const Value* value : op->operands) {
+                       lane.push_back(evaluator.evaluate(value, point));
+                     }
+                     evaluator.b.create(OpKind::Print, lane, {}, op->attributes);
+                   });
+  }
+
   // Gives these values to the results of a `for` or an `if`. Tiles are written to the results'
   // arrays; the scalars are returned.
   Values hand_over(Builder& b, const Op* op, std::span<Value* const> values) const {
@@ -186,8 +206,9 @@ class TileLowering {
       return lower_body(inside, loop.op->body());
     };
     // Counting in i64, the last step cannot wrap.
-    const Op* low = b.loop(frame_.index_of(b, loop.begin()), frame_.index_of(b, loop.end()),
-                           frame_.index_of(b, loop.step()), initial, body);
+    Op* low = b.loop(frame_.index_of(b, loop.begin()), frame_.index_of(b, loop.end()),
+                     frame_.index_of(b, loop.step()), initial, body);
+    if (loop.is_while()) low->attributes.set("while", int64_t{1});
     set_scalars(loop.op->result_values(), low->result_values());
   }
 

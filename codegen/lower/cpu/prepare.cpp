@@ -61,6 +61,16 @@ void replace_thin_dots(Function& function) {
   }
 }
 
+void reduce_to_scalar(Op* assertion) {
+  Builder b = Builder::before(assertion);
+  for (Value*& holds = assertion->operands[0]; holds->type.is_tile();) {
+    Type type = holds->type;
+    type.shape.pop_back();
+    holds =
+        b.value(OpKind::Reduce, {holds}, type, {{"combine", "and"}, {"dim", int64_t{type.rank()}}});
+  }
+}
+
 void copy_foreign_yields(ForOp loop) {
   Builder b = Builder::before(loop.op->body().last());
   for (size_t i = 0; i < loop.carried_count(); ++i) {
@@ -75,6 +85,7 @@ void copy_foreign_yields(ForOp loop) {
 }  // namespace
 
 void prepare(Function& function) {
+  for (Op* assertion : find_all(*function.body, OpKind::Assert)) reduce_to_scalar(assertion);
   replace_thin_dots(function);
   remove_dead_code(*function.body);
   for (Op* loop : find_all(*function.body, OpKind::For)) copy_foreign_yields({loop});

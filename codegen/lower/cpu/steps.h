@@ -9,7 +9,7 @@ namespace tile::cpu {
 
 // Turns each dot with few rows or one column into a sum of products, since packing an operand that
 // is hardly reused gains nothing. Makes each tile that a loop yields a result of the loop's own
-// block.
+// block, and the condition of each assert a scalar.
 void prepare(Function& function);
 
 // Turns tiles into loops over vectors.

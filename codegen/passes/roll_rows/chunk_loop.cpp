@@ -25,12 +25,13 @@ Value* masked_length(const Value* row, Scalar neutral, const RowAxis& axis) {
 
 // How much of the row matters to the sink; null if that is not known.
 Value* live_length(Op* sink, const RowAxis& axis) {
-  const Value* row = sink->operand(accumulates(sink) ? 0 : 1);
+  const Value* row = sink->operand(is_access(sink) ? 1 : 0);
   switch (sink->kind) {
     case OpKind::Store: return BoxAccess{sink}.count(axis.dim_of(row));
     case OpKind::Reduce:
       return masked_length(row, identity_of(combine_of(sink), row->dtype()), axis);
     case OpKind::Dot: return masked_length(row, Scalar{}, axis);
+    case OpKind::Assert: return masked_length(row, Scalar::of_int(1), axis);
     default: return nullptr;
   }
 }
@@ -80,6 +81,7 @@ class Chunk {
     Op* copied = clone(builder_, op, chunks_);
     if (is_box_access(copied)) shift_box({copied});
     if (is_indexed_access(copied)) limit_lanes({copied});
+    if (op->is(OpKind::Assert)) limit_assertion(copied);
     if (op->is(OpKind::Mask) && op->attributes.integer("dim") == axis_.dim_of(op->result())) {
       shift_count(copied, copied->operands[1]);
     }
@@ -122,6 +124,13 @@ class Chunk {
     dims[dim] = 0;
     Value* inside = builder.arrange(builder.apply(OpKind::Lt, lane, length_), dims, shape);
     access.mask() = builder.both(access.mask(), inside);
+  }
+
+  void limit_assertion(Op* assertion) const {
+    Builder builder = Builder::before(assertion);
+    Value*& holds = assertion->operands[0];
+    holds = builder.value(OpKind::Mask, {holds, builder.integer(length_)}, holds->type,
+                          {{"dim", int64_t{axis_.dim_of(holds)}}, {"fill", int64_t{1}}});
   }
 
   Builder& builder_;

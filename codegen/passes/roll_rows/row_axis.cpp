@@ -57,6 +57,7 @@ int RowAxis::dim_of(const Value* value) const {
 
 bool RowAxis::is_sink(const Op* op) const {
   if (is_access(op) && has_trait(op->kind, kWrites)) return is_row(op->operand(1));
+  if (op->is(OpKind::Assert)) return is_row(op->operand(0));
   return (op->is(OpKind::Reduce) || op->is(OpKind::Dot)) && is_row(op->operand(0)) &&
          !is_row(op->result());
 }
@@ -84,6 +85,8 @@ bool RowAxis::works_by_chunks(const Op* op) const {
   switch (op->kind) {
     case OpKind::Atomic: return Uses(*op->parent).of(op->result()).empty();
     case OpKind::Arrange: return makes_row;
+    case OpKind::Pick: return !is_row(op->operand(0));
+    case OpKind::Assert:
     case OpKind::Constant:
     case OpKind::Iota:
     case OpKind::Mask:

@@ -113,6 +113,13 @@ Value* fold_arrange(Op* op) {
   return builder.arrange(inner->operand(0), dims, type.shape);
 }
 
+Value* fold_pick(Op* op) {
+  if (!is_splat(op->operand(0)) || !has_no_layout(op->result())) return nullptr;
+  const Type& type = op->result()->type;
+  Builder builder = Builder::before(op);
+  return builder.arrange(without_splat(builder, op->operand(0)), Ints(type.rank(), -1), type.shape);
+}
+
 Value* fold_mask(Op* op, Facts& facts) {
   Integers& integers = facts.integers;
   Value* tile = op->operand(0);

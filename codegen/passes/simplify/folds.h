@@ -22,6 +22,7 @@ Value* fold_integers(Op* op, Facts& facts);
 Value* fold_broadcasts(Op* op);
 
 Value* fold_arrange(Op* op);
+Value* fold_pick(Op* op);
 Value* fold_mask(Op* op, Facts& facts);
 
 // Changes an access in place: drops a mask that is true, and passes scalars rather than their

@@ -28,6 +28,7 @@ class LoadedKernel {
   ~LoadedKernel();
 
   // Runs the grid's programs from `begin` up to `end`, and returns how many the grid has.
+  // A failed `assert` stops them and returns ~n, where it is the nth in the order of `walk`.
   int64_t run(const Scalar* arguments, void* scratch, int64_t begin, int64_t end) const {
     return entry_(arguments, scratch, begin, end);
   }

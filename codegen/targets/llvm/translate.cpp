@@ -2,6 +2,7 @@
 
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/Module.h>
+#include <unistd.h>
 
 #include <unordered_map>
 
@@ -125,6 +126,8 @@ class Translator {
       case OpKind::WriteEach: write(op, in); return {};
       case OpKind::Update: return {update(op)};
       case OpKind::Prefetch: prefetch(op); return {};
+      case OpKind::Assert: leave_unless(in[0]); return {};
+      case OpKind::Print: print(op, in); return {};
       case OpKind::Call: return {call(op, in)};
       case OpKind::Splat: return {b_.CreateVectorSplat(op->result()->type.elements(), in[0])};
       case OpKind::Extract: return {b_.CreateExtractElement(in[0], in[1])};
@@ -177,7 +180,12 @@ class Translator {
     const Edge skipped{{in.begin() + ForOp::kBounds, in.end()}, b_.GetInsertBlock()};
     llvm::BasicBlock* head = new_block("loop");
     llvm::BasicBlock* after = new_block("done");
-    b_.CreateCondBr(b_.CreateICmpSLT(in[0], in[1]), head, after);
+    const auto enter_or_leave = [&](Llvm index, const Edge& edge) {
+      Llvm goes_on = b_.CreateICmpSLT(index, in[1]);
+      if (ForOp{body.parent}.is_while()) goes_on = b_.CreateAnd(goes_on, edge.values[0]);
+      b_.CreateCondBr(goes_on, head, after);
+    };
+    enter_or_leave(in[0], skipped);
     b_.SetInsertPoint(head);
     std::vector<llvm::PHINode*> phis;
     for (size_t i = 0; i < body.arguments.size(); ++i) {
@@ -190,8 +198,36 @@ class Translator {
     Llvm next = b_.CreateNSWAdd(phis[0], in[2]);
     for (size_t i = 0; i < phis.size(); ++i)
       phis[i]->addIncoming(i == 0 ? next : back.values[i - 1], back.from);
-    b_.CreateCondBr(b_.CreateICmpSLT(next, in[1]), head, after);
+    enter_or_leave(next, back);
     return merge(after, skipped, back);
+  }
+
+  // ---- Diagnostics ----
+
+  void leave_unless(Llvm holds) {
+    llvm::BasicBlock* failed = new_block("failed");
+    llvm::BasicBlock* held = new_block("held");
+    b_.CreateCondBr(holds, held, failed);
+    b_.SetInsertPoint(failed);
+    b_.CreateRet(b_.getInt64(~assertions_++));
+    b_.SetInsertPoint(held);
+  }
+
+  // One unbuffered call for each line, so that the threads' lines do not mix.
+  void print(const Op* op, const LlvmValues& in) {
+    std::string format = "%s";
+    for (const Value* value : std::span(op->operands).subspan(1)) {
+      format += is_float(value->dtype()) ? " %g" : " %lld";
+    }
+    LlvmValues arguments{b_.getInt32(STDOUT_FILENO), b_.CreateGlobalString(format + "\n"),
+                         b_.CreateGlobalString(op->attributes.text("prefix"))};
+    arguments.insert(arguments.end(), in.begin() + 1, in.end());
+    auto* type = llvm::FunctionType::get(b_.getInt32Ty(), {b_.getInt32Ty(), b_.getPtrTy()}, true);
+    const auto write_line = [&] {
+      b_.CreateCall(module_.getOrInsertFunction("dprintf", type), arguments);
+      return LlvmValues{};
+    };
+    branch(in[0], write_line, [] { return LlvmValues{}; });
   }
 
   // ---- Inputs and memory ----
@@ -391,6 +427,7 @@ class Translator {
   llvm::Function* function_ = nullptr;
   std::unordered_map<const Value*, Llvm> values_;
   uint64_t params_ = 0;
+  uint64_t assertions_ = 0;
 };
 
 }  // namespace

@@ -248,6 +248,27 @@ def test_numbers_that_make_no_sense_are_named(device):
             kernel(x, low, count)
 
 
+def unrolled(x, size: hl.constexpr, end: hl.constexpr, step: hl.constexpr):
+    for i in hl.tile(x.size(0), block_size=size):
+        for _ in hl.static_range(0, end, step):
+            x[i] = x[i] + 1
+
+
+@pytest.mark.modes("cpu", "ref")
+def test_an_invalid_unroll_count_or_block_size_has_its_own_message(device):
+    for numbers, cause, text in [
+        ((2, 10**30, 1), "at most 4096 times.*Use range", "static_range"),
+        ((2, 4, 0), "how often to unroll", "static_range"),
+        ((2, 4.0, 1), "how often to unroll", "static_range"),
+        ((2.5, 4, 1), "block size must be an int", "hl.tile"),
+        ((2**70, 4, 1), "block size must be an int", "hl.tile"),
+        ((0, 4, 1), "positive", "hl.tile"),
+    ]:
+        with pytest.raises(exc.InvalidAPIUsage, match=cause) as caught:
+            tt.kernel(unrolled)(torch.ones(4), *numbers)
+        assert caught.value.line == line_of(unrolled, text)
+
+
 def endless(value):
     return endless(value) + 1
 

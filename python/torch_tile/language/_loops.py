@@ -7,7 +7,11 @@ from typing import Any, NamedTuple, Protocol
 
 import torch
 
+from .. import exc
+from .._integers import MAX_BLOCK_SIZE
 from .._mode import forward
+
+_MOST_UNROLLED = 4096
 
 
 class Tile(Protocol):
@@ -58,6 +62,9 @@ def tile(begin_or_end: Any, end_or_none: Any = None, /, block_size: Any = None) 
     The outermost such loop runs in parallel, and those inside it in sequence. A `block_size` of
     None is the config's to choose.
     """
+    for size in block_size if isinstance(block_size, list | tuple) else [block_size]:
+        if isinstance(size, float | str) or (isinstance(size, int) and size > MAX_BLOCK_SIZE):
+            raise exc.InvalidAPIUsage(f"A block size must be an int up to 2**30, not {size!r}.")
     return forward("tile", begin_or_end, end_or_none, block_size)
 
 
@@ -68,7 +75,18 @@ def grid(begin_or_end: Any, end_or_none: Any = None, /, step: Any = None) -> Ite
 
 def static_range(begin_or_end: int, end_or_none: int | None = None, /, step: int = 1) -> range:
     """A range of constants, whose loop is unrolled."""
-    return forward("static_range", begin_or_end, end_or_none, step)
+    bounds = (begin_or_end, end_or_none, step)
+    if any(isinstance(each, float | str) for each in bounds) or (type(step) is int and step == 0):
+        raise exc.InvalidAPIUsage(
+            "hl.static_range cannot tell how often to unroll. Give it ints and a nonzero step."
+        )
+    steps: range = forward("static_range", *bounds)
+    if steps[_MOST_UNROLLED:]:
+        raise exc.InvalidAPIUsage(
+            f"hl.static_range unrolls a loop at most {_MOST_UNROLLED} times, but this is {steps}. "
+            "Use range, which stays a loop."
+        )
+    return steps
 
 
 def jagged_tile(lengths: torch.Tensor) -> Iterator[Any]:

@@ -8,8 +8,24 @@
 namespace tile {
 namespace {
 
-int64_t block_size_of(const Axis& axis, const Config& config) {
+// An axis {of, times, over} is `times / over` of the product of some earlier ones.
+int64_t derived_size(const Axis& axis, const Ints& earlier) {
   const Attributes& rules = axis.attributes;
+  int64_t product = rules.integer("times");
+  for (const int64_t factor : rules.ints("of")) {
+    product = std::min(product, int64_t{1} << 31) * earlier.at(factor);
+  }
+  const int64_t over = rules.integer("over");
+  if (product % over != 0 || product / over > int64_t{1} << 30) {
+    throw UserError("InvalidConfig", cat("these block sizes make the size of '", axis.name, "' ",
+                                         product, "/", over, ", which no axis can have"));
+  }
+  return product / over;
+}
+
+int64_t block_size_of(const Axis& axis, const Config& config, const Ints& earlier) {
+  const Attributes& rules = axis.attributes;
+  if (rules.has("of")) return derived_size(axis, earlier);
   if (!rules.has("slot")) return rules.integer("size");
   const int64_t slot = rules.integer("slot");
   if (slot >= std::ssize(config.block_sizes)) {
@@ -105,7 +121,7 @@ void mend_arrange(Op* op) {
 
 void bind_config(Function& function, const Config& config, const LaneRule& lanes) {
   Ints sizes;
-  for (const Axis& axis : function.axes) sizes.push_back(block_size_of(axis, config));
+  for (const Axis& axis : function.axes) sizes.push_back(block_size_of(axis, config, sizes));
   const Ints lane_counts = choose_lanes(function, sizes, lanes);
   for_each_value(*function.body, [&](Value* value) {
     for (Dim& dim : value->type.shape) {

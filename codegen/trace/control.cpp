@@ -1,6 +1,7 @@
 #include "codegen/trace/control.h"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "codegen/trace/ops.h"
 
@@ -117,7 +118,77 @@ Values flatten_branch(Op* branch) {
   return chosen;
 }
 
+// The ops before the grid that read memory or make a tile, and those that follow from them.
+std::vector<Op*> ops_for_the_device(const Block& body) {
+  std::vector<Op*> ops;
+  std::unordered_set<const Op*> found;
+  for (Op* op : body.snapshot()) {
+    bool is_late = false;
+    const auto visit = [&](const Op* each) {
+      const auto is_found = [&](const Value* x) { return found.contains(x->op); };
+      is_late |= has_trait(each->kind, kReads) || std::ranges::any_of(each->operands, is_found) ||
+                 (!each->results.empty() && each->result()->type.is_tile());
+    };
+    visit(op);
+    for (const auto& block : op->blocks) walk(*block, visit);
+    if (!is_late) continue;
+    ops.push_back(op);
+    found.insert(op);
+  }
+  return ops;
+}
+
+// Enough to fill any device, and few enough that those with no piece cost little.
+constexpr int64_t kSharingPrograms = 1024;
+
+// For counts that only the device can compute: a fixed number of programs take turns at the pieces.
+// Returns the trips of the current piece.
+Values begin_sharing_grid(Tracer& tracer, const std::vector<Op*>& late, const Values& counts) {
+  Builder outside = tracer.builder();
+  Op* grid = outside.create(OpKind::Grid, {outside.integer(kSharingPrograms)});
+  Block& body = grid->add_block();
+  tracer.enter(body);
+  Builder b = tracer.builder();
+  Value* first = b.cast(body.add_argument(Type::scalar(DType::I32)), DType::I64);
+  for (Op* op : late) op->move_before(first->op);
+  Value* total = b.integer(1, DType::I64);
+  for (Value* count : counts) total = b.mul(total, b.cast(count, DType::I64));
+  Block& turn =
+      b.create(OpKind::For, {first, total, b.integer(kSharingPrograms, DType::I64)})->add_block();
+  tracer.enter(turn);
+  Builder inside = tracer.builder();
+  Value* rest = turn.add_argument(first->type);
+  Values trips(counts.size());
+  for (size_t i = counts.size(); i-- > 0;) {
+    Value* count = inside.cast(counts[i], DType::I64);
+    Value* trip = i == 0 ? rest : inside.natural(OpKind::Rem, rest, count);
+    trips[i] = inside.cast(trip, counts[i]->dtype());
+    rest = inside.natural(OpKind::Div, rest, count);
+  }
+  return trips;
+}
+
+Values begin_plain_grid(Tracer& tracer, const Values& counts) {
+  Block& body = tracer.builder().create(OpKind::Grid, counts)->add_block();
+  tracer.enter(body);
+  Values trips;
+  for (const Value* count : counts) trips.push_back(body.add_argument(count->type));
+  return trips;
+}
+
 }  // namespace
+
+Operand jagged_end(Tracer& tracer, Operand lengths) {
+  const auto is_tile = [&](Dim dim) { return !dim.is_axis() || tracer.is_tiling(dim); };
+  if (lengths.rank() == 0 || !std::ranges::all_of(lengths.shape(), is_tile)) {
+    throw UserError("InvalidJaggedTileUsage",
+                    "Each axis of the lengths must be an enclosing tile.");
+  }
+  if (!is_int(lengths.dtype())) {
+    throw UserError("InvalidJaggedTileUsage", "The lengths must be integers.");
+  }
+  return reduce(tracer, "amax", cast(tracer, lengths, tracer.options().index_dtype), {}, false);
+}
 
 Form common_form(const Tracer& tracer, Operand a, Operand b) {
   if (a.weak && b.weak) return {Type::scalar(promote(a.dtype(), b.dtype())), true};
@@ -140,23 +211,20 @@ Operand conform(Tracer& tracer, Operand x, const Form& form) {
 
 std::vector<Piece> begin_grid(Tracer& tracer, const std::vector<Range>& ranges) {
   Builder outside = tracer.builder();
-  if (!find_all(outside.block(), OpKind::Load).empty() ||
-      !find_all(outside.block(), OpKind::Gather).empty()) {
-    throw Unsupported("The bounds of a top-level loop cannot be read from a tensor.");
-  }
   std::vector<Bounds> all;
   Values counts;
   for (const Range& range : ranges) {
     all.push_back(bounds_of(tracer, range));
     counts.push_back(trip_count(outside, all.back()));
   }
-  Block& body = outside.create(OpKind::Grid, counts)->add_block();
-  tracer.enter(body);
+  const std::vector<Op*> late = ops_for_the_device(outside.block());
+  const Values trips =
+      late.empty() ? begin_plain_grid(tracer, counts) : begin_sharing_grid(tracer, late, counts);
   Builder inside = tracer.builder();
   std::vector<Piece> pieces;
   for (const Bounds& bounds : all) {
     check_not_nested(tracer, bounds);
-    Value* trip = body.add_argument(bounds.begin->type);
+    Value* trip = trips[pieces.size()];
     pieces.push_back(start_piece(tracer, bounds, origin_of_trip(inside, bounds, trip)));
   }
   return pieces;
@@ -185,8 +253,16 @@ LoopEntry begin_loops(Tracer& tracer, const std::vector<Range>& ranges, const Op
     Builder inside = tracer.builder();
     Value* origin = bounds.ascends() ? index : origin_of_trip(inside, bounds, index);
     entry.pieces.push_back(start_piece(tracer, bounds, origin));
+    if (range.lengths && range.dim) {
+      tracer.set_row_lengths(*range.dim,
+                             inside.sub(inside.cast(range.lengths->value, dtype), origin));
+    }
   }
   return entry;
+}
+
+void make_while(Tracer& tracer) {
+  tracer.builder().block().parent->attributes.set("while", int64_t{1});
 }
 
 Operands end_loops(Tracer& tracer, int depth, const Operands& carried, const Operands& next) {

@@ -8,11 +8,13 @@
 namespace tile::trace {
 
 // With a `dim`, [begin, end) in tiles of that axis. Else Python's range(begin, end, step).
+// In a jagged range each row ends at its own entry of `lengths`.
 struct Range {
   Operand begin;
   Operand end;
   Operand step;
   std::optional<Dim> dim;
+  std::optional<Operand> lengths;
 };
 
 // What one iteration covers of a range. Both are weak.
@@ -39,11 +41,16 @@ struct Form {
 Form common_form(const Tracer& tracer, Operand a, Operand b);
 Operand conform(Tracer& tracer, Operand x, const Form& form);
 
+// The end of the longest live row.
+Operand jagged_end(Tracer& tracer, Operand lengths);
+
 // Tracer::finish closes the grid.
 std::vector<Piece> begin_grid(Tracer& tracer, const std::vector<Range>& ranges);
 
 // A nest of loops, the first range outermost. `depth` is the number of ranges.
 LoopEntry begin_loops(Tracer& tracer, const std::vector<Range>& ranges, const Operands& initial);
+// The innermost loop also ends once its first carried value is false.
+void make_while(Tracer& tracer);
 Operands end_loops(Tracer& tracer, int depth, const Operands& carried, const Operands& next);
 // Erases the nest, for the front end to trace it again with other carried values.
 void abandon_loops(Tracer& tracer, int depth);

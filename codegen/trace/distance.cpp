@@ -62,9 +62,42 @@ class Expander {
   std::map<Value*, Polynomial> known_;
 };
 
+std::optional<Extent> extent_of(const Tracer& tracer, const Value* value) {
+  if (const auto number = constant_int(value)) return Extent{{}, *number};
+  const Op* op = value->op;
+  if (!op) return std::nullopt;
+  if (op->is(OpKind::BlockSize)) {
+    return tracer.extent(Dim::of_axis(static_cast<int>(op->attributes.integer("axis"))));
+  }
+  if (op->is(OpKind::Cast)) return extent_of(tracer, op->operand(0));
+  if (!op->is(OpKind::Mul) && !op->is(OpKind::FloorDiv)) return std::nullopt;
+  const auto a = extent_of(tracer, op->operand(0));
+  const auto b = extent_of(tracer, op->operand(1));
+  if (!a || !b) return std::nullopt;
+  return op->is(OpKind::Mul) ? *a * *b : quotient(*a, *b);
+}
+
+// If the terms are all multiples of one product of block sizes, as in `n - n // 2`.
+std::optional<Extent> extent_of(const Tracer& tracer, const Polynomial& length) {
+  std::optional<Extent> total;
+  for (const auto& [values, factor] : length) {
+    Extent term{{}, static_cast<int64_t>(factor)};
+    for (const Value* value : values) {
+      const auto extent = extent_of(tracer, value);
+      if (!extent) return std::nullopt;
+      term = term * *extent;
+    }
+    if (term.of.empty() || (total && total->of != term.of)) return std::nullopt;
+    total = total ? Extent::ratio(term.of, total->times * term.over + term.times * total->over,
+                                  total->over * term.over)
+                  : term;
+  }
+  return total && total->times > 0 ? total : std::nullopt;
+}
+
 }  // namespace
 
-std::optional<Distance> distance(const Tracer& tracer, Operand begin, Operand end) {
+std::optional<Distance> distance(Tracer& tracer, Operand begin, Operand end) {
   for (const Operand& bound : {begin, end}) {
     if (bound.rank() != 0 || !is_int(bound.dtype())) {
       throw UserError("InvalidIndexingType", "The ends of a range must be integer scalars.");
@@ -74,6 +107,13 @@ std::optional<Distance> distance(const Tracer& tracer, Operand begin, Operand en
   const Polynomial start = expander.expand(begin.value);
   const Polynomial length = sum(expander.expand(end.value), start, true);
   Distance result;
+  if (length.size() == 1 && length.begin()->first.size() == 1 && length.begin()->second == 1) {
+    result.dim = tracer.axis_measured_by(length.begin()->first[0]);
+  }
+  if (const auto extent = extent_of(tracer, length); extent && !result.dim) {
+    result.dim = tracer.derive_axis({*extent, {}, {}});
+  }
+  if (result.dim) return result;
   for (const auto& [values, factor] : length) {
     if (values.size() > 1) return std::nullopt;
     if (values.empty()) {
@@ -81,8 +121,7 @@ std::optional<Distance> distance(const Tracer& tracer, Operand begin, Operand en
     } else if (values[0]->defined_by(OpKind::Param)) {
       result.terms.emplace_back(Operand{values[0], true}, static_cast<int64_t>(factor));
     } else {
-      result.dim = tracer.axis_measured_by(values[0]);
-      if (!result.dim || factor != 1 || length.size() != 1) return std::nullopt;
+      return std::nullopt;
     }
   }
   // Not by address, so that tracing twice gives the same function.

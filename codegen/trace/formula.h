@@ -15,6 +15,7 @@ struct Term {
   // A number in this term's dtype. A term stands for itself.
   Term like(double number) const { return {builder, builder->real(number, dtype())}; }
   static Term like(Term term) { return term; }
+  Term to(DType other) const { return {builder, builder->cast(value, other)}; }
   Term apply(OpKind kind) const { return {builder, builder->apply(kind, {value})}; }
 };
 
@@ -85,6 +86,8 @@ inline Term abs(Term x) { return x.apply(OpKind::Abs); }
 inline Term exp(Term x) { return x.apply(OpKind::Exp); }
 inline Term log(Term x) { return x.apply(OpKind::Log); }
 inline Term log1p(Term x) { return x.apply(OpKind::Log1p); }
+inline Term expm1(Term x) { return x.apply(OpKind::Expm1); }
+inline Term sqrt(Term x) { return x.apply(OpKind::Sqrt); }
 inline Term tanh(Term x) { return x.apply(OpKind::Tanh); }
 inline Term is_nan(Term x) { return differs(x, x); }
 

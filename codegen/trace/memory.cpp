@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "codegen/ir/access.h"
+#include "codegen/trace/lanes.h"
 #include "codegen/trace/ops.h"
 
 namespace tile::trace {
@@ -89,6 +90,9 @@ class Access {
       if (value && dims[i] < 0 && shape_[i].is_axis()) return nullptr;  // Lanes would collide.
       operands.push_back(tracer_.count(shape_[i]));
     }
+    for (int64_t i = 0; i < std::ssize(shape_); ++i) {
+      if (Value* live = gap_mask(tracer_, shape_, i)) mask = mask ? b_.both(mask, live) : live;
+    }
     if (mask) operands.push_back(mask);
     if (value) return b_.create(OpKind::Store, std::move(operands), {}, {{"dims", dims}});
     return b_.create(OpKind::Load, std::move(operands), {type()}, {{"dims", dims}});
@@ -97,7 +101,8 @@ class Access {
   // Emits a gather, or a scatter or an atomic of `value`.
   Op* emit_indexed(OpKind kind, Value* value, Value* mask) {
     Values operands = value ? Values{tensor_, value} : Values{tensor_};
-    operands.push_back(live_lanes(mask));
+    Value* live = live_mask(tracer_, shape_);
+    operands.push_back(mask ? b_.both(mask, live) : live);
     operands.insert(operands.end(), indices_.begin(), indices_.end());
     Op* op = b_.create(kind, std::move(operands));
     if (kind != OpKind::Scatter) op->add_result(type());
@@ -167,16 +172,6 @@ class Access {
     return spread(cast(tracer_, index, index_dtype()), end);
   }
 
-  Value* live_lanes(Value* mask) {
-    Value* live = mask ? mask : b_.boolean(true);
-    for (size_t i = 0; i < shape_.size(); ++i) {
-      if (!shape_[i].is_axis()) continue;
-      Value* inside = b_.less(iota(tracer_, shape_[i]).value, tracer_.count(shape_[i]));
-      live = b_.both(live, spread({inside}, i + 1));
-    }
-    return live;
-  }
-
   Tracer& tracer_;
   Builder b_;
   Value* tensor_;
@@ -203,7 +198,8 @@ void store(Tracer& tracer, Operand tensor, const Subscript& subscript, Operand v
 }
 
 Operand atomic(Tracer& tracer, Operand tensor, const Subscript& subscript, Operand value,
-               const std::string& combine, const std::string& order) {
+               const std::string& combine, const std::string& order,
+               std::optional<Operand> expected) {
   if (order != "relaxed" && order != "acquire" && order != "release" && order != "acq_rel") {
     throw UserError("InvalidAPIUsage",
                     cat("sem must be relaxed, acquire, release or acq_rel, not '", order, "'."));
@@ -215,7 +211,9 @@ Operand atomic(Tracer& tracer, Operand tensor, const Subscript& subscript, Opera
                     cat("atomic_", combine, " does not take ", name_of(tensor.dtype()), "."));
   }
   Access access(tracer, tensor, subscript);
+  Value* compared = expected ? access.fit_value(*expected) : nullptr;
   Op* op = access.emit_indexed(OpKind::Atomic, access.fit_value(value), nullptr);
+  if (compared) op->operands.push_back(compared);
   op->attributes = {{"combine", combine}, {"order", order}};
   return {op->result()};
 }

@@ -2,6 +2,7 @@
 // throws UserError for operands that it does not take. A `dim` may count from the end.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -23,13 +24,57 @@ Operand permute(Tracer& tracer, Operand x, const Ints& dims);
 Operand unsqueeze(Tracer& tracer, Operand x, int64_t dim);
 // Drops those of `dims` that have size 1.
 Operand squeeze(Tracer& tracer, Operand x, const Ints& dims);
-// It may only add and drop dimensions of size 1.
-Operand reshape(Tracer& tracer, Operand x, const Shape& shape);
 Operand full(Tracer& tracer, const Shape& shape, Operand fill, DType dtype);
 // 0, 1, 2... in the index dtype.
 Operand iota(Tracer& tracer, Dim dim);
 // `x` with `fill` in the padding lanes of `dim`.
 Value* fill_padding(Tracer& tracer, Value* x, int64_t dim, Scalar fill);
+
+// ---- reshape.cpp ----
+
+// The result keeps the masks. Where it cannot, the launch fails if there is padding.
+Operand reshape(Tracer& tracer, Operand x, const Shape& wanted);
+// The axis that a size of -1 stands for beside `others`.
+Dim remaining_axis(Tracer& tracer, const Shape& whole, const Shape& others);
+
+// ---- movement.cpp ----
+
+// The constant length of a dimension, which `op` needs to be free of padding.
+int64_t length_along(Tracer& tracer, Operand x, int64_t dim, std::string_view op);
+// As Tensor.narrow, with nothing checked and `dim` counted from the front.
+Operand window(Tracer& tracer, Operand x, int64_t dim, int64_t start, int64_t length);
+// As torch.cat, but the other dimensions broadcast.
+Operand concatenate(Tracer& tracer, const Operands& parts, int64_t dim);
+Operand gather(Tracer& tracer, Operand x, int64_t dim, Operand index);
+Operands broadcast_together(Tracer& tracer, const Operands& operands);
+
+// ---- scans.cpp ----
+
+using Combine = std::function<Operands(const Operands& left, const Operands& right)>;
+
+Operands scan(Tracer& tracer, const Combine& combine, const Operands& inputs, int64_t dim,
+              bool reverse);
+// `name` is add or mul.
+Operand cumulate(Tracer& tracer, const std::string& name, Operand x, int64_t dim, bool reverse);
+// As hl.reduce.
+Operands fold(Tracer& tracer, const Combine& combine, const Operands& inputs,
+              std::optional<int64_t> dim, const Operands& fills, bool keepdim);
+// The values and their old positions. It is stable, and padding goes last.
+std::pair<Operand, Operand> sort(Tracer& tracer, Operand x, int64_t dim, bool descending);
+
+// ---- random.cpp ----
+
+// Four i32 words for each lane of `counter`.
+Operands random_words(Tracer& tracer, Operand seed, Operand counter);
+// An f32 in [0, 1).
+Operand uniform(Tracer& tracer, Operand word);
+
+// ---- escapes.cpp; the first two skip padding ----
+
+void assert_all(Tracer& tracer, Operand condition, std::string message);
+void print_lanes(Tracer& tracer, std::string prefix, const Operands& values);
+Operands inline_asm(Tracer& tracer, std::string text, std::string constraints, const Operands& args,
+                    const std::vector<DType>& dtypes, bool is_pure, int64_t pack);
 
 // ---- pointwise.cpp ----
 
@@ -73,8 +118,10 @@ Operand load(Tracer& tracer, Operand tensor, const Subscript& subscript,
              std::optional<Operand> mask);
 void store(Tracer& tracer, Operand tensor, const Subscript& subscript, Operand value,
            std::optional<Operand> mask);
+// Only cas has an `expected` value.
 Operand atomic(Tracer& tracer, Operand tensor, const Subscript& subscript, Operand value,
-               const std::string& combine, const std::string& order);
+               const std::string& combine, const std::string& order,
+               std::optional<Operand> expected);
 
 // ---- distance.cpp ----
 
@@ -86,6 +133,6 @@ struct Distance {
 };
 
 // `end - begin`, if it has one of those forms: the length of the slice `begin:end`.
-std::optional<Distance> distance(const Tracer& tracer, Operand begin, Operand end);
+std::optional<Distance> distance(Tracer& tracer, Operand begin, Operand end);
 
 }  // namespace tile::trace

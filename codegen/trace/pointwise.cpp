@@ -6,6 +6,7 @@
 
 #include "codegen/trace/formula.h"
 #include "codegen/trace/ops.h"
+#include "codegen/trace/special_functions.h"
 
 namespace tile::trace {
 namespace {
@@ -89,7 +90,13 @@ Term integer_power(Term base, Term exponent) {
     throw UserError("TypeInferenceError", "An integer cannot be raised to a negative power.");
   }
   if (constant_int(base.value) == 2) return shift<OpKind::Shl>({base.like(1), exponent});
-  throw Unsupported("An integer power needs a constant exponent, or the base 2.");
+  Term result = base.like(1);
+  Term square = base;
+  for (int bit = 0; bit < 8 * bytes_of(base.dtype()); ++bit) {
+    result = select(differs(binary(OpKind::Shr, exponent, bit) & 1, 0), result * square, result);
+    square = square * square;
+  }
+  return select((exponent < 0) & differs(abs(base), 1), 0, result);
 }
 
 Term power(const Terms& x) {
@@ -152,6 +159,21 @@ Term nan_to_num(const Terms& x) {
   return select(is_nan(x[0]), x[1], select(is_infinite(x), ends, x[0]));
 }
 
+Term times_log(Term x, Term y, Term logarithm) {
+  return select(equal(x, 0) & equal(y, y), 0, x * logarithm);
+}
+
+Term sinc(const Terms& x) {
+  const Term turned = x[0] * std::numbers::pi;
+  return select(equal(x[0], 0), 1, turned.apply(OpKind::Sin) / turned);
+}
+
+Term hard_sigmoid(Term x) { return min(max(x + 3, 0), 6) / 6; }
+
+Term selu(const Terms& x) {
+  return select(x[0] > 0, x[0], expm1(x[0]) * 1.6732632423543772) * 1.0507009873554805;
+}
+
 #define TILE_FORMULA(...) [](const Terms& x) { return __VA_ARGS__; }
 
 using enum Rule;
@@ -203,6 +225,27 @@ constexpr auto kRows = std::to_array<Row>({
     {"cos", 1, Floating, Never, direct<OpKind::Cos>},
     {"tan", 1, Floating, Always, TILE_FORMULA(x[0].apply(OpKind::Sin) / x[0].apply(OpKind::Cos))},
     {"tanh", 1, Floating, Never, direct<OpKind::Tanh>},
+    {"sinh", 1, Floating, Always, TILE_FORMULA(hyperbolic_sine(x[0]))},
+    {"cosh", 1, Floating, Always, TILE_FORMULA(half_exp(x[0]) + half_exp(-x[0]))},
+    {"asinh", 1, Floating, Always, TILE_FORMULA(area_sine(x[0]))},
+    {"acosh", 1, Floating, Always, TILE_FORMULA(area_cosine(x[0]))},
+    {"atanh", 1, Floating, Always, TILE_FORMULA((log1p(x[0]) - log1p(-x[0])) * 0.5)},
+    {"asin", 1, Floating, Always, TILE_FORMULA(angle(x[0], other_leg(x[0])))},
+    {"acos", 1, Floating, Always, TILE_FORMULA(angle(other_leg(x[0]), x[0]))},
+    {"atan", 1, Floating, Always, TILE_FORMULA(angle(x[0], x[0].like(1)))},
+    {"atan2", 2, Floating, Always, TILE_FORMULA(angle(x[0], x[1]))},
+    {"hypot", 2, Floating, Always, TILE_FORMULA(hypotenuse(x[0], x[1]))},
+    {"sinc", 1, Floating, Always, sinc},
+    {"logit", 1, Floating, Always, TILE_FORMULA(log(x[0] / (1 - x[0])))},
+    {"xlogy", 2, Floating, Always, TILE_FORMULA(times_log(x[0], x[1], log(x[1])))},
+    {"xlog1py", 2, Floating, Always, TILE_FORMULA(times_log(x[0], x[1], log1p(x[1])))},
+    {"deg2rad", 1, Floating, Always, TILE_FORMULA(x[0] * (std::numbers::pi / 180))},
+    {"rad2deg", 1, Floating, Always, TILE_FORMULA(x[0] * (180 / std::numbers::pi))},
+    {"copysign", 2, Floating, Always, TILE_FORMULA(copy_sign(x[0], x[1]))},
+    {"heaviside", 2, Common, Never,
+     TILE_FORMULA(select(equal(x[0], 0), x[1], select(x[0] > 0, 1, x[0].like(0))))},
+    {"erfc", 1, Floating, Always, TILE_FORMULA(complementary_error(x[0]))},
+    {"erfinv", 1, Floating, Always, TILE_FORMULA(inverse_error(x[0]))},
     {"erf", 1, Floating, Never, direct<OpKind::Erf>},
 
     {"relu", 1, Numeric, Never, TILE_FORMULA(max(x[0], 0))},
@@ -213,6 +256,13 @@ constexpr auto kRows = std::to_array<Row>({
     {"logsigmoid", 1, Floating, Always, TILE_FORMULA(min(x[0], 0) - log1p(exp(-abs(x[0]))))},
     {"silu", 1, Floating, Always, TILE_FORMULA(x[0] / (1 + exp(-x[0])))},
     {"mish", 1, Floating, Always, TILE_FORMULA(x[0] * tanh(log1p(exp(x[0]))))},
+    {"selu", 1, Floating, Always, selu},
+    {"celu", 2, Floating, Always, TILE_FORMULA(select(x[0] > 0, x[0], expm1(x[0] / x[1]) * x[1]))},
+    {"hardsigmoid", 1, Floating, Always, TILE_FORMULA(hard_sigmoid(x[0]))},
+    {"hardswish", 1, Floating, Always, TILE_FORMULA(x[0] * hard_sigmoid(x[0]))},
+    {"hardshrink", 2, Floating, Never, TILE_FORMULA(select(abs(x[0]) <= x[1], 0, x[0]))},
+    {"softshrink", 2, Floating, Always, TILE_FORMULA(x[0] - min(max(x[0], -x[1]), x[1]))},
+    {"softsign", 1, Floating, Always, TILE_FORMULA(x[0] / (1 + abs(x[0])))},
     {"gelu", 1, Floating, Always, gelu},
     {"gelu_tanh", 1, Floating, Always, gelu_tanh},
     {"softplus", 3, Floating, Always, softplus},
@@ -224,6 +274,7 @@ constexpr auto kRows = std::to_array<Row>({
     {"gt", 2, Compare, Never, TILE_FORMULA(x[0] > x[1])},
     {"ge", 2, Compare, Never, TILE_FORMULA(x[0] >= x[1])},
     {"isnan", 1, Compare, Never, TILE_FORMULA(is_nan(x[0]))},
+    {"signbit", 1, Compare, Always, TILE_FORMULA(sign_bit(x[0]))},
     {"isinf", 1, Compare, Never, is_infinite},
     {"isfinite", 1, Compare, Never, is_finite},
 

@@ -36,6 +36,9 @@ class Reducer {
 
   // How many live lanes one result covers.
   Operand count(DType dtype) const {
+    if (std::ranges::any_of(dims_, [&](int64_t dim) { return tracer_.has_gaps(shape_[dim]); })) {
+      return fold(full(tracer_, shape_, tracer_.integer(1), dtype), OpKind::Add);
+    }
     Builder b = tracer_.builder();
     Value* product = nullptr;
     for (const int64_t dim : dims_) {

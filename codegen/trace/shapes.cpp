@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "codegen/trace/lanes.h"
 #include "codegen/trace/ops.h"
 
 namespace tile::trace {
@@ -30,8 +31,7 @@ int64_t wrap_dim(int64_t dim, int64_t rank) {
 
 bool lines_up(const Tracer& tracer, Dim a, Dim b) {
   if (a == b) return true;
-  const auto size = constant_int(tracer.block_size(a));
-  return a.is_axis() && b.is_axis() && size && size == constant_int(tracer.block_size(b));
+  return a.is_axis() && b.is_axis() && tracer.extent(a) == tracer.extent(b);
 }
 
 Shape broadcast_shapes(const Tracer& tracer, const Shape& a, const Shape& b) {
@@ -45,7 +45,7 @@ Shape broadcast_shapes(const Tracer& tracer, const Shape& a, const Shape& b) {
       throw UserError("ShapeMismatch", cat("The shapes ", tracer.describe(a), " and ",
                                            tracer.describe(b), " do not broadcast together."));
     }
-    if (!current.is_axis() || (tracer.is_tiling(dim) && !tracer.is_tiling(current))) current = dim;
+    if (!current.is_axis() || (tracer.is_padded(dim) && !tracer.is_padded(current))) current = dim;
   }
   return shape;
 }
@@ -99,26 +99,6 @@ Operand squeeze(Tracer& tracer, Operand x, const Ints& dims) {
   return rearranged(tracer, x, kept);
 }
 
-Operand reshape(Tracer& tracer, Operand x, const Shape& shape) {
-  const auto refuse = [&] {
-    return Unsupported(cat("Cannot reshape ", tracer.describe(x.shape()), " to ",
-                           tracer.describe(shape),
-                           ": a reshape may only add and drop dimensions of size 1."));
-  };
-  Ints axes = all_dims(x);
-  std::erase_if(axes, [&](int64_t dim) { return !x.shape()[dim].is_axis(); });
-  auto next = axes.begin();
-  Ints dims;
-  for (const Dim dim : shape) {
-    if (dim.is_axis() && (next == axes.end() || !lines_up(tracer, x.shape()[*next], dim))) {
-      throw refuse();
-    }
-    dims.push_back(dim.is_axis() ? *next++ : -1);
-  }
-  if (next != axes.end()) throw refuse();
-  return rearranged(tracer, x, dims);
-}
-
 Operand full(Tracer& tracer, const Shape& shape, Operand fill, DType dtype) {
   if (fill.rank() != 0) throw UserError("RankMismatch", "A fill value must be a scalar.");
   return broadcast_to(tracer, cast(tracer, fill, dtype), shape);
@@ -132,8 +112,12 @@ Operand iota(Tracer& tracer, Dim dim) {
 Value* fill_padding(Tracer& tracer, Value* x, int64_t dim, Scalar fill) {
   const Dim axis = x->type.shape.at(dim);
   if (!axis.is_axis()) return x;
-  return tracer.builder().value(OpKind::Mask, {x, tracer.count(axis)}, x->type,
-                                {{"dim", dim}, {"fill", to_attribute(fill, x->dtype())}});
+  Builder b = tracer.builder();
+  if (Value* live = gap_mask(tracer, x->type.shape, dim)) {
+    x = b.select(live, x, b.constant(fill, Type::scalar(x->dtype())));
+  }
+  return b.value(OpKind::Mask, {x, tracer.count(axis)}, x->type,
+                 {{"dim", dim}, {"fill", to_attribute(fill, x->dtype())}});
 }
 
 }  // namespace tile::trace

@@ -11,7 +11,7 @@ namespace tile::trace {
 Tracer::Tracer(std::string name, Options options) : options_(std::move(options)) {
   function_.name = Names("kernel").fresh(std::move(name));
   if (options_.fast_math) function_.attributes.set("fast_math", int64_t{1});
-  scopes_.push_back({function_.body.get(), {}});
+  scopes_.push_back({function_.body.get(), {}, {}});
 }
 
 void Tracer::locate(const std::string& file, int line) {
@@ -63,7 +63,7 @@ Dim Tracer::add_axis(const std::string& name, Attributes attributes) {
     size->name = unique + "_block";
   }
   function_.axes.push_back({unique, std::move(attributes)});
-  sizes_.push_back({size, nullptr});
+  sizes_.push_back({size, nullptr, std::nullopt});
   return dim;
 }
 
@@ -89,7 +89,12 @@ Value* Tracer::loop_count(Dim dim) const {
   return nullptr;
 }
 
-Value* Tracer::count(Dim dim) const { return is_tiling(dim) ? loop_count(dim) : block_size(dim); }
+Value* Tracer::row_lengths(Dim dim) const {
+  for (const Scope& scope : scopes_) {
+    if (scope.jagged.first == dim) return scope.jagged.second;
+  }
+  return nullptr;
+}
 
 std::optional<Dim> Tracer::axis_measured_by(const Value* value) const {
   for (int i = 0; i < std::ssize(sizes_); ++i) {
@@ -106,14 +111,15 @@ void Tracer::note_reduced(Dim dim) {
 std::string Tracer::describe(const Shape& shape) const {
   const auto name = [&](Dim dim) {
     const auto size = constant_int(block_size(dim));
-    return size && (!dim.is_axis() || is_whole(dim)) ? cat(*size) : axis(dim).name;
+    return size && (!dim.is_axis() || is_whole(dim) || sizes_[dim.axis].origin) ? cat(*size)
+                                                                                : axis(dim).name;
   };
   return cat("[", join(shape, ", ", name), "]");
 }
 
 void Tracer::enter(Block& block) {
   if (block.parent->is(OpKind::Grid)) grid_ = block.parent;
-  scopes_.push_back({&block, {}});
+  scopes_.push_back({&block, {}, {}});
 }
 
 Op* Tracer::leave() {
@@ -124,6 +130,10 @@ Op* Tracer::leave() {
 }
 
 Function Tracer::finish(const std::function<int64_t()>& next_reduction_slot) {
+  if (scopes_.size() == 3) {  // The loop in which a program takes its share of the pieces.
+    builder().create(OpKind::Yield, {});
+    leave();
+  }
   TILE_CHECK(scopes_.size() == 2 && leave() == grid_, "only the grid may be open");
   for (const Dim dim : reduced_) axis(dim).attributes.set("reduction_slot", next_reduction_slot());
   verify(function_);

@@ -8,6 +8,7 @@
 
 #include "codegen/ir/builder.h"
 #include "codegen/ir/names.h"
+#include "codegen/trace/extent.h"
 #include "codegen/trace/promotion.h"
 
 namespace tile::trace {
@@ -16,6 +17,16 @@ struct Options {
   DType index_dtype = DType::I32;
   std::string dot_precision = "ieee";
   bool fast_math = false;
+};
+
+// An axis whose size follows from others. If a reshape of padded axes made it, so does its mask: it
+// and the axes `inner` hold the lanes of the axes `merged`, in row-major order.
+struct Derivation {
+  Extent extent;
+  Shape merged;
+  Shape inner;
+
+  bool operator==(const Derivation&) const = default;
 };
 
 class Tracer {
@@ -51,15 +62,30 @@ class Tracer {
   const Axis& axis(Dim dim) const { return function_.axes.at(dim.axis); }
   bool is_whole(Dim dim) const { return dim.is_axis() && axis(dim).attributes.flag("whole"); }
   Value* block_size(Dim dim) const;
-  // How many lanes are live here.
+  // The lanes from this one on are padding here.
   Value* count(Dim dim) const;
   // The axis that a loop is tiling here with this count, or whose block size this is.
   std::optional<Dim> axis_measured_by(const Value* value) const;
   // Whether a loop that is open here tiles the axis.
   bool is_tiling(Dim dim) const { return dim.is_axis() && loop_count(dim) != nullptr; }
+  // If a jagged loop tiles the axis here, how many lanes of each row are live; else null.
+  Value* row_lengths(Dim dim) const;
   void note_reduced(Dim dim);
   // "[rows, 64]", for errors.
   std::string describe(const Shape& shape) const;
+
+  // ---- Derived axes ----
+
+  Extent extent(Dim dim) const;
+  Dim derive_axis(const Derivation& origin);
+  // The padded axes that a reshape merged into this one, if any.
+  Shape merged_into(Dim dim) const;
+  // Whether some lanes below the block size may be padding here, and some below the count.
+  bool is_padded(Dim dim) const;
+  bool has_gaps(Dim dim) const;
+  // The product of the block sizes, and the same with the count of the first axis.
+  Value* lanes_in(const Shape& dims) const;
+  Value* leading_lanes(const Shape& dims) const;
 
   // ---- Blocks ----
 
@@ -67,6 +93,7 @@ class Tracer {
   void enter(Block& block);
   // The innermost block tiles `dim`, of which `count` lanes are live.
   void set_count(Dim dim, Value* count) { scopes_.back().counts.emplace_back(dim, count); }
+  void set_row_lengths(Dim dim, Value* lengths) { scopes_.back().jagged = {dim, lengths}; }
   // Closes the innermost block and returns its op.
   Op* leave();
 
@@ -77,10 +104,12 @@ class Tracer {
   struct Scope {
     Block* block;
     std::vector<std::pair<Dim, Value*>> counts;
+    std::pair<Dim, Value*> jagged;
   };
   struct AxisSizes {
     Value* block_size;
     Value* length;  // Of a `:` axis, else null.
+    std::optional<Derivation> origin;
   };
 
   Value* loop_count(Dim dim) const;

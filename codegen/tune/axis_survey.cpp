@@ -4,6 +4,16 @@
 #include "codegen/ir/access.h"
 
 namespace tile {
+namespace {
+
+// The axes whose block sizes decide the size of this one.
+Ints factors_of(const Function& function, const Dim& dim) {
+  if (!dim.is_axis()) return {};
+  const Attributes& facts = function.axes[dim.axis].attributes;
+  return facts.has("of") ? facts.ints("of") : Ints{dim.axis};
+}
+
+}  // namespace
 
 AxisSurvey::AxisSurvey(const Function& function, Config& config)
     : function_(function), config_(config) {
@@ -29,7 +39,8 @@ AxisChoice AxisSurvey::read_axis(const Attributes& facts) {
 }
 
 void AxisSurvey::mark(const Dim& dim, bool AxisChoice::* role) {
-  if (dim.is_axis()) axes_[dim.axis].*role = true;
+  if (!dim.is_axis()) return;
+  for (const int64_t factor : factors_of(function_, dim)) axes_[factor].*role = true;
 }
 
 void AxisSurvey::survey(Op* op) {
@@ -82,7 +93,11 @@ void AxisSurvey::note_shape(const Shape& shape) {
 }
 
 int64_t AxisSurvey::size_of(const Dim& dim) const {
-  return dim.is_axis() ? axes_[dim.axis].size : dim.size;
+  if (!dim.is_axis()) return dim.size;
+  const Attributes& facts = function_.axes[dim.axis].attributes;
+  int64_t product = facts.integer("times", 1);
+  for (const int64_t factor : factors_of(function_, dim)) product *= axes_[factor].size;
+  return ceil_div(product, facts.integer("over", 1));
 }
 
 int64_t AxisSurvey::elements(const Shape& shape) const {
@@ -94,7 +109,10 @@ int64_t AxisSurvey::elements(const Shape& shape) const {
 int64_t AxisSurvey::largest_tile_with(int axis) const {
   int64_t largest = axes_[axis].size;
   for (const Shape& shape : shapes_) {
-    if (std::ranges::count(shape, Dim::of_axis(axis)) > 0) {
+    const auto follows = [&](const Dim& dim) {
+      return std::ranges::count(factors_of(function_, dim), axis) > 0;
+    };
+    if (std::ranges::any_of(shape, follows)) {
       largest = std::max(largest, elements(shape));
     }
   }

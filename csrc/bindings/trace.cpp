@@ -1,5 +1,6 @@
 // The tracer, for python/torch_tile/_device. An Operand is valid only until its tracer finishes.
 #include <nanobind/operators.h>
+#include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
@@ -48,7 +49,8 @@ void bind_types(nb::module_& module) {
       .def_static("of", &Form::of)
       .def(nb::self == nb::self);  // NOLINT(misc-redundant-expression)
   nb::class_<Index>(module, "Index").def(nb::init<std::optional<Operand>, bool, bool>());
-  nb::class_<Range>(module, "Range").def(nb::init<Operand, Operand, Operand, std::optional<Dim>>());
+  nb::class_<Range>(module, "Range")
+      .def(nb::init<Operand, Operand, Operand, std::optional<Dim>, std::optional<Operand>>());
   nb::class_<Piece>(module, "Piece").def_ro("begin", &Piece::begin).def_ro("end", &Piece::end);
   nb::class_<LoopEntry>(module, "LoopEntry")
       .def_ro("pieces", &LoopEntry::pieces)
@@ -88,6 +90,8 @@ void bind_state(nb::class_<Tracer>& tracer) {
            [](Tracer& self, Dim dim, int64_t hint) { self.axis(dim).attributes.set("hint", hint); })
       .def("block_size",
            [](const Tracer& self, Dim dim) { return Operand{self.block_size(dim), true}; })
+      .def("constant_size",
+           [](const Tracer& self, Dim dim) { return constant_int(self.block_size(dim)); })
       .def("finish", [](Tracer& self, const nb::callable& next_reduction_slot) {
         return self.finish([&] { return nb::cast<int64_t>(next_reduction_slot()); });
       });
@@ -99,6 +103,23 @@ void bind_operations(nb::class_<Tracer>& tracer) {
       .def("unsqueeze", &unsqueeze)
       .def("squeeze", &squeeze)
       .def("reshape", &reshape)
+      .def("remaining_axis", &remaining_axis)
+      .def("length_along", &length_along)
+      .def("window", &window)
+      .def("concatenate", &concatenate)
+      .def("gather", &trace::gather)
+      .def("broadcast_together", &broadcast_together)
+      .def("scan", &scan)
+      .def("cumulate", &cumulate)
+      .def("fold", &trace::fold)
+      .def("sort", &trace::sort)
+      .def("random_words", &random_words)
+      .def("uniform", &uniform)
+      .def("assert_all", &assert_all)
+      .def("print_lanes", &print_lanes)
+      .def("inline_asm", &inline_asm)
+      .def("jagged_end", &jagged_end)
+      .def("make_while", &make_while)
       .def("full", &full)
       .def("iota", &trace::iota)
       .def("pointwise", &pointwise)

@@ -242,10 +242,23 @@ def unknown_keyword(x):
         torch.exp(x[t, :], out=x)  # here
 
 
-@raises(exc.BackendUnsupported, "reshape")
-def reshape_that_merges_axes(x):
+@raises(exc.ShapeMismatch, "reshape")
+def reshape_to_another_volume(x):
     for t in hl.tile(4):
-        x[t, :].reshape(-1)  # here
+        x[t, :].reshape(t, 3)  # here
+
+
+@raises(exc.InvalidJaggedTileUsage, "must also have the axis `t`")
+def jagged_axis_without_its_rows(x):
+    for t in hl.tile(4):
+        for k in hl.jagged_tile(t.index):
+            x[0, k] = 0  # here
+
+
+@raises(exc.InvalidAPIUsage, "fp4")
+def unpacking_what_is_not_packed(x):
+    for t in hl.tile(4):
+        hl.float4_e2m1fn_x2_to_float32(x[t, :])  # here
 
 
 def faulty_helper(v):

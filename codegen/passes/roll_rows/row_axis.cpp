@@ -112,7 +112,7 @@ bool RowAxis::can_read_again(Op* read, Op* sink) const {
 }
 
 bool RowAxis::can_roll() const {
-  const auto is_tiled = [&](int axis) { return function_.axes[axis].attributes.has("slot"); };
+  const auto is_tiled = [&](int axis) { return !function_.axes[axis].attributes.has("size"); };
   bool possible = std::ranges::none_of(members_, is_tiled);
   walk(*function_.body, [&](const Op* op) { possible = possible && works_by_chunks(op); });
   walk(*function_.body, [&](Op* op) {

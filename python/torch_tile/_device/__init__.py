@@ -31,6 +31,6 @@ def trace_loop(
     number = source.loops.index(loop)
     emitter = Emitter(f"{source.name}_{number}" if number else source.name, context)
     walker = Walker(emitter, Scope(source.fn, context, variables))
-    with _mode.activate(DeviceMode(emitter)), walker.at(loop):
+    with _mode.activate(DeviceMode(walker)), walker.at(loop):
         walker.run_grid(loop)
         return TracedLoop(emitter.finish(), emitter.arguments)

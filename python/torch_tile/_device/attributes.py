@@ -15,7 +15,7 @@ from .._host.values import HostScalar, HostTensor
 from . import torch_ops
 from .emitter import Emitter, direct_usage
 from .python_ops import apply
-from .values import DeviceValue, Tile
+from .values import DeviceValue, Packed, Tile
 
 # The attributes of these packages' modules are taken to stay as they are.
 _STEADY_PACKAGES = ("torch", "torch_tile", "math", "operator", "functools")
@@ -58,6 +58,11 @@ def attribute(emit: Emitter, owner: Any, name: str) -> Any:
         if name not in _OF_TILE:
             raise exc.IncorrectTileUsage(f"A tile has no `.{name}`, only {', '.join(_OF_TILE)}.")
         return _OF_TILE[name](emit, owner)
+    if isinstance(owner, Packed):
+        if name == "dtype":
+            return owner.dtype
+        is_neutral = name in ("view", "shape", "size", "ndim", "dim", "device")
+        return _of_tensor(emit, owner.bytes if is_neutral else emit.value(owner), name)
     if isinstance(owner, DeviceValue | HostTensor):
         return _of_tensor(emit, owner, name)
     if isinstance(owner, HostScalar):

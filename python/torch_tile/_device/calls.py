@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import inspect
 import math
+import operator
 from collections.abc import Callable, Hashable
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
@@ -75,14 +76,46 @@ def _call_other(walker: Evaluator, function: Any, args: list[Any], kwargs: dict[
         function in _PURE
         or function is functools.partial
         or module == math.__name__
+        or module == exc.__name__
         or _is_record(function)
     ):
         return function(*args, **kwargs)
+    if isinstance(function, torch.fx.GraphModule):
+        return _run_graph(walker, function, args)
     if type(function).__module__.startswith("torch_tile.") and hasattr(function, "bind"):
         raise exc.NestedKernelCallsNotSupported("A kernel cannot call another kernel.")
-    if isinstance(function, FunctionType) and module.partition(".")[0] != "torch":
+    if isinstance(function, FunctionType) and _is_inlined(module):
         return _inline(walker, _closure_of(walker, function), args, kwargs)
     raise exc.UnsupportedOperation(f"`{name}` is not supported in device code.")
+
+
+def _run_graph(walker: Evaluator, module: torch.fx.GraphModule, args: list[Any]) -> Any:
+    walker.emit.context.guard_python(functools.partial(getattr, module, "code"))
+    inputs = [node for node in module.graph.nodes if node.op == "placeholder"]
+    values: dict[torch.fx.Node, Any] = dict(zip(inputs, args, strict=True))
+    for node in module.graph.nodes:
+        given: Any = torch.fx.map_arg((node.args, node.kwargs), values.__getitem__)
+        operands, options = list(given[0]), dict(given[1])
+        if node.op == "output":
+            return operands[0]
+        if node.op == "get_attr":
+            read = functools.partial(operator.attrgetter(node.target), module)
+            values[node] = walker.admit(walker.emit.context.guard_python(read))
+        elif node.target is operator.getitem:
+            values[node] = walker.subscript(*operands)
+        elif node.op == "call_method":
+            method = walker.attribute(operands[0], node.target)
+            values[node] = call(walker, method, operands[1:], options)
+        elif node.op == "call_function":
+            values[node] = call(walker, node.target, operands, options)
+        elif node.op == "call_module":
+            raise exc.UnsupportedOperation("A graph in device code cannot call a module.")
+    return None
+
+
+def _is_inlined(module: str) -> bool:
+    """PyTorch's own functions have rules, but for the score and mask functions of attention."""
+    return module.partition(".")[0] != "torch" or module.startswith("torch.nn.attention")
 
 
 def _is_record(function: Any) -> bool:
@@ -122,6 +155,11 @@ def _call_method(walker: Evaluator, method: Method, args: list[Any], kwargs: dic
             raise exc.UnsupportedOperation(f"`.{name}` is not supported in device code.")
     result = getattr(owner, name)(*args, **kwargs)
     return walker.control.own(result) if name == "copy" else result
+
+
+def count_parameters(function: Any) -> int:
+    is_closure = isinstance(function, Closure)
+    return len((_signature_of(function) if is_closure else inspect.signature(function)).parameters)
 
 
 def _closure_of(walker: Evaluator, function: FunctionType) -> Closure:

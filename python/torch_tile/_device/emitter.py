@@ -6,10 +6,22 @@ import operator
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
+import torch
+
 from .. import _C, exc
 from .._host.scalar import size_class
 from .._host.values import HostScalar, HostTensor, same_value
-from .values import UNIT, DeviceValue, FixedSize, Tile, describe, ir_dtype, python_type
+from .values import (
+    PACKED_DTYPES,
+    UNIT,
+    DeviceValue,
+    FixedSize,
+    Packed,
+    Tile,
+    describe,
+    ir_dtype,
+    python_type,
+)
 
 if TYPE_CHECKING:
     from .._host.context import Context
@@ -52,6 +64,12 @@ class Emitter:
             raise exc.IncorrectTileUsage(
                 "A tile is not a number. Use its .index, .begin, .end or .block_size."
             )
+        if isinstance(value, Packed):
+            raise exc.TypeInferenceError(
+                f"Device code cannot compute with {value.dtype}. Unpack it, or view it as uint8."
+            )
+        if isinstance(value, FixedSize):
+            return self.tracer.block_size(value.size_of)
         if isinstance(value, HostScalar | int) and getattr(value, "axis", None):
             return self.tracer.block_size(self.registered_axis(value))
         if isinstance(value, HostScalar):
@@ -91,7 +109,8 @@ class Emitter:
             sizes = self._geometry(tensor.shape, f"{name}_size")
             strides = self._geometry(tensor.stride(), f"{name}_stride")
             facts = {"align": tensor.alignment(), "alias": tensor.alias_group()}
-            dtype, is_wide = ir_dtype(tensor.dtype), tensor.is_wide()
+            dtype = ir_dtype(torch.uint8 if tensor.dtype in PACKED_DTYPES else tensor.dtype)
+            is_wide = tensor.is_wide()
             self._params[key] = self.tracer.tensor(name, dtype, sizes, strides, facts, is_wide)
             self.arguments.append(tensor)
         return self._params[key]
@@ -126,14 +145,38 @@ class Emitter:
 
     def size_of(self, dim: _C.Dim) -> Any:
         """What `.size()` gives along an axis."""
+        if dim not in self._sizes:
+            size = self.tracer.constant_size(dim)
+            self._sizes[dim] = (
+                DeviceValue(self.tracer.block_size(dim), size_of=dim)
+                if size is None
+                else FixedSize(size, dim)
+            )
         return self._sizes[dim]
+
+    def scaled_size(self, name: str, left: Any, right: Any, result: int) -> int:
+        """A multiple or an exact part of a registered block size is still the size of an axis."""
+        size, factor = (right, left) if name == "mul" and type(left) is int else (left, right)
+        dim = self._axis_named_by(size)
+        if dim is None or type(factor) is not int or factor < 1:
+            return result
+        if self.tracer.constant_size(dim) is not None:
+            return result
+        if name == "floor_divide" and result * factor != size:
+            return result
+        scaled = self.axis_between(0, self.pointwise(name, size, factor))
+        return FixedSize(result, scaled)
 
     def tile_axis(self, place: Hashable, name: str, block_size: Any) -> _C.Dim:
         """The axis of the loop at `place` in the source, however often that is walked."""
         if isinstance(block_size, DeviceValue) and block_size.size_of is not None:
             return block_size.size_of
+        if isinstance(block_size, DeviceValue) and (dim := self.axis_between(0, block_size)):
+            return dim
         if getattr(block_size, "axis", None):
             return self.registered_axis(block_size, name)
+        if isinstance(block_size, FixedSize) and not self.tracer.constant_size(block_size.size_of):
+            return block_size.size_of
         size = None if block_size is None else operator.index(block_size)
         if size is not None and size < 1:
             raise exc.InvalidAPIUsage(f"A block size must be positive, not {size}.")
@@ -217,11 +260,6 @@ class Emitter:
 
     def _add_axis(self, name: str, origin: dict[str, int]) -> _C.Dim:
         dim = self.tracer.add_axis(name, origin)
-        if "size" in origin:
-            self._sizes[dim] = FixedSize(origin["size"])
-            self._sizes[dim].size_of = dim
-        else:
-            self._sizes[dim] = DeviceValue(self.tracer.block_size(dim), size_of=dim)
         self._hints[dim] = None
         return dim
 

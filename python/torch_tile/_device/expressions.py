@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from .. import exc
+from .. import _composites, exc
 from .._host.scalar import simplest
 from .._host.values import HostTensor
 from .._source import FunctionNode
@@ -42,8 +42,9 @@ class Evaluator(ABC):
     @contextmanager
     def at(self, node: ast.expr | ast.stmt) -> Iterator[None]:
         """Ops and errors get the line of `node`."""
-        outer, self._place = self._place, (self.scope.file, node.lineno)
-        place = self._place
+        outer = self._place
+        place = outer if self.scope.file == _composites.__file__ else (self.scope.file, node.lineno)
+        self._place = place
         self.emit.tracer.locate(*place)
         try:
             yield

@@ -14,6 +14,9 @@ from .emitter import Emitter
 from .subscripts import Counter
 from .values import DeviceValue, Loop, Span, Tile
 
+# A guess at the length of a row. A tile pays for its longest one, so it errs on the short side.
+_JAGGED_EXTENT = 64
+
 
 class LoopNest:
     def __init__(self, emit: Emitter, node: ast.For, loop: Loop) -> None:
@@ -21,7 +24,10 @@ class LoopNest:
         self._loop = loop
         self._names = _target_names(node.target, len(loop.ends))
         self._spans = [self._span(node, i) for i in range(len(loop.ends))]
-        self.ranges = [_C.Range(*map(self._bound, span[:3]), span.dim) for span in self._spans]
+        lengths = None if loop.lengths is None else loop.lengths.operand
+        self.ranges = [
+            _C.Range(*map(self._bound, span[:3]), span.dim, lengths) for span in self._spans
+        ]
 
     def target(self, pieces: list[_C.Piece]) -> Any:
         """What the loop yields."""
@@ -45,6 +51,8 @@ class LoopNest:
         dim = self._emit.tile_axis((node, i), self._names[i], step)
         if isinstance(begin, int | HostScalar) and isinstance(end, int | HostScalar):
             self._emit.suggest_extent(dim, end - begin)
+        elif self._loop.lengths is not None:
+            self._emit.suggest_extent(dim, _JAGGED_EXTENT)
         return Span(begin, end, 1, dim)
 
     def _bound(self, value: Any) -> _C.Operand:

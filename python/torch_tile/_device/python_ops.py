@@ -5,10 +5,11 @@ from __future__ import annotations
 import ast
 import contextlib
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -17,7 +18,7 @@ from .._host import scalar as host
 from .._host.values import HostScalar, HostTensor
 from . import torch_ops
 from .emitter import Emitter
-from .values import DeviceValue, Loop, Tile, describe, python_type
+from .values import DeviceValue, FixedSize, Loop, Packed, Tile, describe, python_type
 
 # Python's function, and the tracer's op.
 OPERATORS: dict[type[ast.AST], tuple[Callable[..., Any], str]] = {
@@ -46,7 +47,11 @@ OPERATORS: dict[type[ast.AST], tuple[Callable[..., Any], str]] = {
 
 
 def _is_device(value: object) -> bool:
-    return isinstance(value, DeviceValue | HostTensor | Tile)
+    return isinstance(value, DeviceValue | HostTensor | Tile | Packed)
+
+
+def _is_block_size(value: object) -> bool:
+    return isinstance(value, FixedSize) or bool(getattr(value, "axis", None))
 
 
 def apply(emit: Emitter, op: type[ast.AST], *values: Any) -> Any:
@@ -54,6 +59,10 @@ def apply(emit: Emitter, op: type[ast.AST], *values: Any) -> Any:
     if op in (ast.Eq, ast.NotEq) and any(v is None or isinstance(v, str) for v in values):
         return function(*(object() if _is_device(value) else value for value in values))
     if not any(map(_is_device, values)):
+        if op in (ast.Mult, ast.FloorDiv) and any(map(_is_block_size, values)):
+            with contextlib.suppress(TypeError, ZeroDivisionError):
+                if type(result := function(*values)) is int:
+                    return emit.scaled_size(name, values[0], values[1], result)
         if not any(isinstance(value, HostScalar) for value in values):
             return function(*values)
         # The host has not every operator, and a division by 0 may stand in a branch not taken.
@@ -138,7 +147,7 @@ def _numeric(
     """A function of numbers. Its result has the type `kind`."""
     if not any(isinstance(value, HostScalar) or _is_device(value) for value in values):
         return function(*values)
-    if len(values) != (2 if name in ("pow", "fmod") else 1):
+    if len(values) != (2 if name in ("pow", "fmod", "atan2", "hypot", "copysign") else 1):
         raise exc.UnsupportedOperation(f"This form of {function.__name__} takes only constants.")
     numbers = (emit.item(v) if kind is int else _convert(float, emit, v) for v in values)
     return _convert(kind, emit, emit.pointwise(name, *numbers))
@@ -163,8 +172,16 @@ def _sum(emit: Emitter, values: Any, start: Any = 0) -> Any:
     return functools.reduce(functools.partial(apply, emit, ast.Add), items(values), start)
 
 
-def _print(emit: Emitter, *values: Any, **options: Any) -> None:
-    raise exc.BackendUnsupported("print cannot be compiled; it runs in ref-eager mode.")
+def print_lanes(emit: Emitter, *values: Any) -> None:
+    texts = list(itertools.takewhile(lambda value: isinstance(value, str), values))
+    rest = values[len(texts) :]
+    if any(isinstance(value, str) for value in rest):
+        raise exc.InvalidAPIUsage("Device code prints a string first, and then only numbers.")
+    emit.tracer.print_lanes(" ".join(texts), [emit.operand(value) for value in rest])
+
+
+def _breakpoint(emit: Emitter) -> None:
+    raise exc.UnsupportedOperation("breakpoint() works in ref-eager mode: set TILE_INTERPRET=1.")
 
 
 # Each takes the emitter first. Iterators become tuples, which no loop can use up by being traced.
@@ -173,6 +190,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     all: functools.partial(_fold_truths, ast.BitAnd),
     any: functools.partial(_fold_truths, ast.BitOr),
     bool: truth,
+    breakpoint: _breakpoint,
     callable: lambda emit, x: callable(x),
     dict: lambda emit, *pairs, **named: dict(*pairs, **named),
     divmod: lambda emit, a, b: (apply(emit, ast.FloorDiv, a, b), apply(emit, ast.Mod, a, b)),
@@ -185,7 +203,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     max: functools.partial(_extreme, "maximum"),
     min: functools.partial(_extreme, "minimum"),
     pow: lambda emit, a, b: apply(emit, ast.Pow, a, b),
-    print: _print,
+    print: print_lanes,
     range: _range,
     reversed: lambda emit, x: tuple(reversed(items(x))),
     round: functools.partial(_numeric, round, "round", int),
@@ -195,12 +213,14 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     tuple: lambda emit, x=(): tuple(items(x)),
     type: lambda emit, x: python_type(x),
     zip: lambda emit, *xs, strict=False: tuple(zip(*map(items, xs), strict=strict)),
+    cast: lambda emit, kind, x: x,
     torch.Size: lambda emit, x: tuple(items(x)),
     torch.is_tensor: lambda emit, x: python_type(x) is torch.Tensor,
     math.fabs: functools.partial(_numeric, math.fabs, "abs", float),
 }
 for _kind, _names in (
     (float, "sqrt exp expm1 log log2 log10 log1p sin cos tan tanh erf pow fmod"),
+    (float, "asin acos atan atan2 sinh cosh asinh acosh atanh erfc hypot copysign"),
     (int, "floor ceil trunc"),
     (bool, "isnan isinf isfinite"),
 ):

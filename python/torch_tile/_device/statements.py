@@ -15,6 +15,8 @@ from .loops import LoopNest
 from .scopes import Scope
 from .values import DeviceValue, Loop, describe
 
+_MAX_TRIPS = 2**62
+
 
 class _Return(BaseException):
     def __init__(self, value: Any) -> None:
@@ -141,7 +143,35 @@ class Walker(Evaluator):
             raise exc.DeviceAssertionError(f"`{ast.unparse(node.test)}` does not hold.")
 
     def _run_While(self, node: ast.While) -> None:
-        raise exc.BackendUnsupported("`while` cannot be compiled; it runs in ref-eager mode.")
+        if node.orelse:
+            raise exc.DeviceLoopElseBlock("A device loop cannot have an `else`.")
+        # No variable of the user's has this name.
+        variables, test = self.scope.variables, f"running {self.control.depth}"
+
+        def iterate(_: list[_C.Piece]) -> None:
+            self.emit.tracer.make_while()
+            self._run_all(node.body)
+            again = self.test(node.test)
+            if again is True and isinstance(node.test, ast.Constant):
+                raise exc.StatementNotSupported("This loop never ends.")
+            variables[test] = self.emit.value(again)
+
+        if (first := self.test(node.test)) is not False:
+            variables[test] = self.emit.value(first)
+            likely = self.control.places(variables, [test, *assigned_names(node.body)])
+            bounds = map(self.emit.operand, (0, _MAX_TRIPS, 1))
+            self.control.loop([_C.Range(*bounds, None, None)], likely, iterate)
+            del variables[test]
+
+    def _run_Raise(self, node: ast.Raise) -> None:
+        if node.exc is None or self.control.depth != self._entry_depth:
+            raise exc.StatementNotSupported(
+                "`raise` cannot stand in a run-time loop or branch. Use hl.device_assert."
+            )
+        error = self.evaluate(node.exc)
+        if not isinstance(error, exc.Base):
+            raise exc.StatementNotSupported("Device code cannot use `raise`.")
+        raise error
 
     def _run_If(self, node: ast.If) -> None:
         test = self.test(node.test)

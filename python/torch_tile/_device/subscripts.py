@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from .. import _C, exc
 from .._host.values import HostScalar, HostTensor, same_value
 from .emitter import Emitter
-from .values import DeviceValue, Span, Tile, describe, is_number
+from .values import PACKED_DTYPES, DeviceValue, Packed, Span, Tile, describe, ir_dtype, is_number
 
 
 class Counter(DeviceValue):
@@ -18,9 +19,10 @@ class Counter(DeviceValue):
         self.span = span
 
 
-def load(emit: Emitter, tensor: Any, index: Any, mask: Any = None) -> DeviceValue:
+def load(emit: Emitter, tensor: Any, index: Any, mask: Any = None) -> DeviceValue | Packed:
     subscript = _resolve(emit, tensor, index, is_masked=mask is not None)
-    return DeviceValue(emit.tracer.load(emit.tensor(tensor), subscript, _mask(emit, mask)))
+    value = DeviceValue(emit.tracer.load(emit.tensor(tensor), subscript, _mask(emit, mask)))
+    return Packed(value, tensor.dtype) if tensor.dtype in PACKED_DTYPES else value
 
 
 def store(emit: Emitter, tensor: Any, index: Any, value: Any, mask: Any = None) -> None:
@@ -29,18 +31,25 @@ def store(emit: Emitter, tensor: Any, index: Any, value: Any, mask: Any = None) 
             "A device value cannot be changed in place. Build a new one with torch.where."
         )
     subscript = _resolve(emit, tensor, index, is_masked=mask is not None)
+    if tensor.dtype in PACKED_DTYPES:
+        if not isinstance(value, Packed) or value.dtype != tensor.dtype:
+            raise exc.TypeInferenceError(f"Nothing converts to {tensor.dtype}; store its bytes.")
+        value = value.bytes
     tensor.mark_written()
     emit.tracer.store(emit.tensor(tensor), subscript, emit.operand(value), _mask(emit, mask))
 
 
 def atomic(
-    emit: Emitter, combine: str, tensor: Any, index: Any, value: Any, sem: str
+    emit: Emitter, combine: str, tensor: Any, index: Any, operands: Sequence[Any], sem: str
 ) -> DeviceValue:
     if isinstance(tensor, DeviceValue):
         raise exc.AtomicOnDeviceTensor("The target of an atomic must be a host tensor.")
     subscript = _resolve(emit, tensor, index, is_masked=False)
     tensor.mark_written()
-    old = emit.tracer.atomic(emit.tensor(tensor), subscript, emit.operand(value), combine, sem)
+    ir_dtype(tensor.dtype)  # Refuses a packed one.
+    value = emit.operand(operands[-1])
+    expected = emit.operand(operands[0]) if combine == "cas" else None
+    old = emit.tracer.atomic(emit.tensor(tensor), subscript, value, combine, sem, expected)
     return DeviceValue(old)
 
 

@@ -34,6 +34,9 @@ _PYTHON_DTYPES: dict[object, torch.dtype] = {
     float: torch.float64,
 }
 
+# Device code moves these as bytes, and computes with them only once they are unpacked.
+PACKED_DTYPES = (torch.float4_e2m1fn_x2, torch.float8_e8m0fnu)
+
 # The plain dimension of size 1, which broadcasts.
 UNIT = _C.Dim()
 
@@ -79,9 +82,22 @@ class DeviceValue:
 
 
 class FixedSize(int):
-    """The size of an axis with a fixed block size. In a shape it stands for that axis."""
+    """The size of an axis, where the trace knows it. In a shape it stands for that axis."""
 
     size_of: _C.Dim
+
+    def __new__(cls, size: int, dim: _C.Dim) -> FixedSize:
+        self = super().__new__(cls, size)
+        self.size_of = dim
+        return self
+
+
+@dataclass(eq=False)
+class Packed:
+    """What a tensor of one of the PACKED_DTYPES loads as."""
+
+    bytes: DeviceValue
+    dtype: torch.dtype
 
 
 class Span(NamedTuple):
@@ -110,6 +126,7 @@ class Loop:
     steps: list[Any]
     is_tiled: bool
     yields_tuple: bool
+    lengths: DeviceValue | None = None  # Of each row, if it is jagged.
 
 
 class Unreadable(NamedTuple):
@@ -128,7 +145,7 @@ def python_type(value: object) -> type:
     """The type that the value has when the kernel runs as ordinary Python."""
     if isinstance(value, HostScalar) or (isinstance(value, DeviceValue) and value.weak):
         return value.kind
-    return torch.Tensor if isinstance(value, DeviceValue | HostTensor) else type(value)
+    return torch.Tensor if isinstance(value, DeviceValue | HostTensor | Packed) else type(value)
 
 
 def describe(value: object) -> str:

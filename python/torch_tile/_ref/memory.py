@@ -20,9 +20,9 @@ def load(tensor: Tensor, index: Any, extra_mask: Tensor | None = None) -> Tensor
     if isinstance(tensor, Value):
         raise exc.InvalidAPIUsage("hl.load reads a host tensor, and this is a device value.")
     subscript = Subscript(tensor, index)
-    result = tensor.new_zeros(subscript.shape)
+    result = _bits(tensor).new_zeros(subscript.shape).view(tensor.dtype)
     if extra_mask is None and (box := subscript.as_box()) is not None:
-        _corner(result, box).copy_(box)
+        _corner(_bits(result), box).copy_(_bits(box))
     else:
         live, indices = subscript.as_lanes(extra_mask)
         _bits(result)[live] = _bits(tensor)[indices]
@@ -67,6 +67,10 @@ def atomic(
     result = target.new_zeros(subscript.shape)
     result[live] = found
     return make_value(result, subscript.axes)
+
+
+def swap_if_same(old: Tensor, expected: Tensor, value: Tensor) -> Tensor:
+    return torch.where(_bits(old) == _bits(expected), value, old)
 
 
 def _rounds_without_repeats(offsets: Tensor) -> Iterator[Tensor]:

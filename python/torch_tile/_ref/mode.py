@@ -10,12 +10,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import exc
+from .. import _composites, exc
 from .._mode import Mode
 from . import memory, philox, products, reductions
 from .loops import Loops
 from .slots import Slots
-from .tiles import BlockSize, RefTile, read_shape
+from .tiles import BlockSize, RefTile, axis_of_range, read_shape
 from .values import (
     Axis,
     as_tensor,
@@ -59,6 +59,13 @@ def _atomic(update: Callable[..., Tensor]) -> _Method:
     return _forward_to(
         lambda target, index, *rest: memory.atomic(update, target, index, [*rest[:-1]], rest[-1])
     )
+
+
+@plain_torch
+def _flat(storage: Tensor) -> Tensor:
+    if not storage.is_contiguous():
+        raise exc.InvalidAPIUsage("The storage must be contiguous.")
+    return storage.view(-1)
 
 
 class RefMode(Mode):
@@ -117,7 +124,7 @@ class RefMode(Mode):
     atomic_min = _atomic(torch.minimum)
     atomic_max = _atomic(torch.maximum)
     atomic_xchg = _atomic(lambda _old, value: value)
-    atomic_cas = _atomic(lambda old, expected, value: torch.where(old == expected, value, old))
+    atomic_cas = _atomic(memory.swap_if_same)
 
     # ---- Values ----
 
@@ -138,9 +145,13 @@ class RefMode(Mode):
 
     @_device_only
     def arange(self, args: Sequence[Any], dtype: torch.dtype | None, _: object) -> Tensor:
-        sizes, axes = read_shape(args)
-        result = torch.arange(*sizes, dtype=dtype or self._index_dtype, device=self._device)
-        return make_value(result, axes if len(args) == 1 else None)
+        if any(isinstance(arg, float) for arg in args):
+            return make_value(torch.arange(*args, device=self._device).to(dtype or torch.float32))
+        bounds, axes = read_shape(args)
+        if len(args) == 2 and (width := axis_of_range(args[0], args[1])):
+            bounds, axes = [bounds[0], bounds[0] + width], (width.axis,)
+        result = torch.arange(*bounds, dtype=dtype or self._index_dtype, device=self._device)
+        return make_value(result, axes if len(axes) == 1 else None)
 
     @_device_only
     def split(self, tensor: Tensor) -> tuple[Tensor, ...]:
@@ -161,6 +172,19 @@ class RefMode(Mode):
         word = philox.words(operator.index(seed), counter)[0]
         return make_value(philox.uniform(word), axes_of(counter))
 
+    @_device_only
+    def rand4x(self, seed: Any, offsets: Tensor, _: object) -> tuple[Tensor, ...]:
+        words = philox.words(operator.index(seed), offsets)
+        return tuple(make_value(philox.uniform(word), axes_of(offsets)) for word in words)
+
+    @_device_only
+    def randint(self, shape: Sequence[object], low: Any, high: Any, seed: Any, _: object) -> Tensor:
+        if low >= high:
+            raise exc.InvalidAPIUsage("randint needs `low` to be less than `high`.")
+        counter = self._positions(shape)
+        word = philox.words(operator.index(seed), counter)[0].int().long()
+        return make_value((low + word.abs() % (high - low)).int(), axes_of(counter))
+
     def _positions(self, shape: Sequence[object]) -> Tensor:
         """Each lane's row-major position in the whole extent of its loops."""
         sizes, axes = read_shape(shape)
@@ -173,7 +197,21 @@ class RefMode(Mode):
             positions = positions.unsqueeze(-1) * extent + lanes
         return make_value(positions, axes)
 
-    # ---- Debugging ----
+    # ---- Narrow formats ----
+
+    float4_e2m1fn_x2_to_float32 = staticmethod(_composites.unpack_float4)
+    dot_scaled = staticmethod(_composites.dot_scaled)
+
+    def load_float4_e2m1fn_x16_to_float16(self, storage: Tensor, *rest: Any) -> Any:
+        return _composites.load_float4_groups(_flat(storage), *rest)
+
+    def load_bfloat16_x16_to_float16(self, storage: Tensor, *rest: Any) -> Any:
+        return _composites.load_bfloat16_groups(_flat(storage), *rest)
+
+    # ---- Debugging and assembly ----
+
+    def inline_asm_elementwise(self, *_: object) -> None:
+        raise exc.BackendUnsupported("Inline assembly runs only on a CUDA GPU, not in ref-eager.")
 
     @_device_only
     def device_print(self, prefix: str, values: Sequence[object]) -> None:

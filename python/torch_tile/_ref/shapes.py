@@ -158,6 +158,19 @@ def _unbind(call: Call) -> Any:
     return with_axes(call.run(), lambda _: tuple(axes))
 
 
+def _narrow(call: Call) -> Tensor:
+    axes = _with_constant_length(call.input, call.argument(1, "dim"), call.name)
+    return make_value(call.run(), axes)
+
+
+def _pad(call: Call) -> Tensor:
+    value, amounts = call.input, call.argument(1, "pad")
+    for i, amount in enumerate(amounts):
+        if amount != 0:
+            value = make_value(value, _with_constant_length(value, -1 - i // 2, call.name))
+    return make_value(call.run(), axes_of(value))
+
+
 def _gather(call: Call) -> Tensor:
     index = call.argument(2, "index")
     result = call.input.gather(call.argument(1, "dim"), fill_padding(index, 0).long())
@@ -173,7 +186,9 @@ RULES: dict[str, Callable[[Call], Any]] = {
     "unsqueeze": _unsqueeze,
     "squeeze": _squeeze,
     "stack": _stack,
-    "cat": _cat,
+    **dict.fromkeys(["cat", "concat", "concatenate"], _cat),
+    "narrow": _narrow,
+    "pad": _pad,
     "unbind": _unbind,
     "gather": _gather,
 }

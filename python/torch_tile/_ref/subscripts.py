@@ -14,7 +14,7 @@ from torch import Tensor
 
 from .. import _mode, exc
 from .._host.devices import device_mismatch
-from .tiles import RefTile, RunTimeInt
+from .tiles import RefTile, RunTimeInt, axis_of_range
 from .values import Axes, broadcast_axes, live_lanes
 
 
@@ -141,6 +141,8 @@ def _part(entry: object, size: int) -> Part:
         return _tensor_part([entry])
     if isinstance(entry, slice):
         span = _read_slice(entry, size)
+        if span.step == 1 and (width := axis_of_range(span.start, entry.stop)):
+            return Part((int(width),), (width.axis,), [range(span.start, span.start + width.count)])
         return Part((len(span),), (None,), [span])
     if isinstance(entry, int) and not isinstance(entry, bool):
         return Part((), (), [_position(entry, size)])

@@ -23,15 +23,35 @@ class BlockSize(int):
         self.axis = axis
         return self
 
+    @property
+    def count(self) -> int:
+        """The lanes from this one on are padding in every row."""
+        mask = self.axis.mask
+        return int(self) if mask is None or self.axis.parents else _count_true(mask)
+
+
+@plain_torch
+def _count_true(mask: Tensor) -> int:
+    return int(mask.sum())
+
 
 class RunTimeInt(int):
     """An int that follows a loop's index. As a subscript it never counts from the end."""
+
+    # Set if a tile's end or its block size is part of the sum, so that a range may end here.
+    width: BlockSize | None = None
 
 
 def _staying_run_time(method: Callable[..., Any]) -> Callable[..., Any]:
     def wrapper(*args: object) -> Any:
         result = method(*args)
-        return RunTimeInt(result) if isinstance(result, int) else result
+        if not isinstance(result, int):
+            return result
+        number = RunTimeInt(result)
+        if method.__name__ in ("__add__", "__radd__", "__sub__"):
+            widths = (a if isinstance(a, BlockSize) else getattr(a, "width", None) for a in args)
+            number.width = next(filter(None, widths), None)
+        return number
 
     return wrapper
 
@@ -55,7 +75,9 @@ class RefTile:
 
     @property
     def end(self) -> int:
-        return RunTimeInt(min(self.begin + self.block_size, self.loop.stop))
+        end = RunTimeInt(min(self.begin + self.block_size, self.loop.stop))
+        end.width = self.block_size
+        return end
 
     @property
     def id(self) -> int:
@@ -84,6 +106,14 @@ class RefTile:
 
     def __repr__(self) -> str:
         return f"Tile(begin={self.begin}, end={self.end}, block_size={self.block_size})"
+
+
+def axis_of_range(begin: Any, end: Any) -> BlockSize | None:
+    """The width of the tile whose lanes the range names, as `tile.begin : tile.end` does."""
+    width = end if isinstance(end, BlockSize) else getattr(end, "width", None)
+    if width is None or not isinstance(begin, int):
+        return None
+    return width if end - begin in (width, width.count) else None
 
 
 def read_shape(shape: Iterable[Any]) -> tuple[list[int], Axes]:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 _RULES = {**shapes.RULES, **reductions.RULES}
 _FILLS = {"zeros": 0, "empty": 0, "ones": 1, "full": None}
 _DIVISIONS = ("floor_divide", "remainder", "fmod", "div", "__floordiv__", "__mod__")
+_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _REVERSED_DIVISIONS = {"__rfloordiv__": "floor_divide", "__rmod__": "remainder"}
 
 # Functions that work lane by lane although ATen does not tag them as pointwise.
@@ -29,7 +30,9 @@ _ALSO_POINTWISE = """
     where masked_fill broadcast_tensors zeros_like ones_like full_like empty_like rand_like
     randn_like tril triu gelu relu6 elu selu celu leaky_relu softplus softsign hardswish hardsigmoid
     hardtanh mish log_sigmoid logsigmoid multiply divide subtract negative absolute isclose isfinite
-    special_expit special_erf special_erfc special_exp2 special_expm1 special_log1p"""
+    special_expit special_erf special_erfc special_exp2 special_expm1 special_log1p
+    special_xlog1py special_logit special_sinc tanhshrink threshold _threshold arcsin arccos arctan
+    arctan2 arcsinh arccosh arctanh heaviside hardshrink softshrink special_erfinv"""
 
 
 class TorchOps(TorchFunctionMode):
@@ -65,8 +68,8 @@ class TorchOps(TorchFunctionMode):
         if name.removeprefix("new_") in _FILLS:
             return self._fill(call)
         if name == "arange":
-            return self._mode.arange(call.args, call.kwargs.get("dtype", torch.int64), None)
-        if not all(isinstance(tensor, Value) for tensor in call.tensors()):
+            return self._mode.arange(*_arange_arguments(call), None)
+        if not all(isinstance(t, Value) or t.ndim == 0 for t in call.tensors()):
             return _with_host_tensor(call)
         if name in products.RULES:
             return products.RULES[name](*call.args, **call.kwargs)  # type: ignore[operator]
@@ -84,6 +87,15 @@ class TorchOps(TorchFunctionMode):
             default = torch.as_tensor(fill).dtype
         dtype = call.kwargs.get("dtype") or default or torch.float32
         return self._mode.full(call.sequence(is_method, "size"), fill, dtype, None)
+
+
+def _arange_arguments(call: Call) -> tuple[list[Any], torch.dtype | None]:
+    named = [call.kwargs[key] for key in ("start", "end", "step") if key in call.kwargs]
+    bounds = [*call.args, *named]
+    if "step" in call.kwargs and len(bounds) == 2:
+        bounds.insert(0, 0)
+    is_real = any(isinstance(bound, float) for bound in bounds)
+    return bounds, call.kwargs.get("dtype") or (None if is_real else torch.int64)
 
 
 def _writes_an_argument(call: Call) -> bool:
@@ -106,6 +118,9 @@ def _pointwise(call: Call) -> Any:
     if call.name in _REVERSED_DIVISIONS:
         name = _REVERSED_DIVISIONS[call.name]
         call = Call(name, getattr(torch, name), call.args[::-1], {})
+    if call.name.strip("_") in _COMPARISONS and any(map(_is_long, call.args)):
+        wide = [a.long() if getattr(a, "dtype", None) is torch.int32 else a for a in call.args]
+        call = Call(call.name, call.function, tuple(wide), call.kwargs)
     try:
         result = _divide(call) if call.name in _DIVISIONS else call.run()
     except RuntimeError as error:
@@ -114,6 +129,11 @@ def _pointwise(call: Call) -> Any:
             raise exc.ShapeMismatch(f"Shapes {sizes} do not line up.") from None
         raise
     return with_axes(result, lambda tensor: broadcast_axes(tensor.shape, operands))
+
+
+def _is_long(value: object) -> bool:
+    """PyTorch would wrap such a number to compare it with an int32 index."""
+    return isinstance(value, int) and not -(2**31) <= value < 2**31
 
 
 def _divide(call: Call) -> Tensor:

@@ -68,9 +68,11 @@ def make_value(tensor: Tensor, axes: Iterable[Axis | None] | None = None) -> Val
 
 
 def axes_of(tensor: Tensor) -> Axes:
-    if not isinstance(tensor, Value):
+    if isinstance(tensor, Value):
+        return tensor.axes
+    if tensor.ndim > 0:
         raise host_tensor_error()
-    return tensor.axes
+    return ()
 
 
 def host_tensor_error() -> exc.Base:

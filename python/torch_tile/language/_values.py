@@ -89,6 +89,16 @@ def rand(shape: Shape, seed: Any, device: Device = None, offsets: Tensor | None 
     return forward("rand", shape, seed, device, offsets)
 
 
+def rand4x(seed: Any, offsets: Tensor, device: Device = None) -> tuple[Tensor, ...]:
+    """Four independent values like those of `rand`, for each offset."""
+    return forward("rand4x", seed, offsets, device)
+
+
+def randint(shape: Shape, low: int, high: int, seed: Any, device: Device = None) -> Tensor:
+    """Random int32 in [low, high), which does not depend on block sizes."""
+    return forward("randint", shape, low, high, seed, device)
+
+
 def device_print(prefix: str, *values: object) -> None:
     """Prints a string and then device values."""
     forward("device_print", prefix, values)

@@ -5,6 +5,7 @@ they mean to the tracer.
 """
 
 from .factories import arange, filled
+from .movement import broadcast_tensors, cumulate, stack, unbind
 from .pointwise import where
 from .reductions import matmul
 from .shapes import shape_of
@@ -13,9 +14,13 @@ from .table import RULES, name_of
 __all__ = [
     "RULES",
     "arange",
+    "broadcast_tensors",
+    "cumulate",
     "filled",
     "matmul",
     "name_of",
     "shape_of",
+    "stack",
+    "unbind",
     "where",
 ]

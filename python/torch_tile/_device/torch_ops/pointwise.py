@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import torch
@@ -31,15 +32,18 @@ family(
     _unary,
     "neg=negative abs=absolute sign=sgn square reciprocal floor ceil trunc=fix round frac sqrt "
     "rsqrt exp exp2 expm1 log log2 log10 log1p sin cos tan tanh erf sigmoid=expit logsigmoid "
-    "isnan isinf isfinite bitwise_not logical_not",
+    "isnan isinf isfinite bitwise_not logical_not sinh cosh asinh=arcsinh acosh=arccosh "
+    "atanh=arctanh asin=arcsin acos=arccos atan=arctan sinc deg2rad rad2deg signbit softsign "
+    "erfc erfinv",
 )
 family(
     _binary,
     "mul=multiply floor_divide remainder fmod minimum maximum fmin fmax logaddexp eq ne=not_equal "
     "lt=less le=less_equal gt=greater ge=greater_equal bitwise_and bitwise_or bitwise_xor "
-    "bitwise_left_shift bitwise_right_shift logical_and logical_or logical_xor",
+    "bitwise_left_shift bitwise_right_shift logical_and logical_or logical_xor "
+    "atan2=arctan2 hypot xlogy xlog1py copysign heaviside",
 )
-family(_activation, "relu silu mish")
+family(_activation, "relu silu mish selu hardsigmoid hardswish")
 
 
 def _sum_of_two(name: str, emit: Emitter, input: Any, other: Any, *, alpha: Any = 1) -> DeviceValue:
@@ -94,6 +98,22 @@ rule("relu6")(lambda emit, input: _clamp(emit, input, 0, 6))
 rule("hardtanh")(
     lambda emit, input, min_val=-1.0, max_val=1.0: _clamp(emit, input, min_val, max_val)
 )
+rule("positive")(lambda emit, input: emit.value(input))
+rule("rsub")(
+    lambda emit, input, other, alpha=1: _sum_of_two("sub", emit, other, input, alpha=alpha)
+)
+rule("isposinf")(lambda emit, input: emit.pointwise("eq", input, math.inf))
+rule("isneginf")(lambda emit, input: emit.pointwise("eq", input, -math.inf))
+rule("tanhshrink")(lambda emit, input: emit.pointwise("sub", input, emit.pointwise("tanh", input)))
+rule("ldexp")(lambda emit, input, other: emit.pointwise("mul", input, _pow(emit, 2.0, other)))
+rule("logit")(
+    lambda emit, input, eps=None: emit.pointwise(
+        "logit", input if eps is None else _clamp(emit, input, eps, emit.pointwise("sub", 1, eps))
+    )
+)
+rule("hardshrink")(lambda emit, input, lambd=0.5: emit.pointwise("hardshrink", input, lambd))
+rule("softshrink")(lambda emit, input, lambd=0.5: emit.pointwise("softshrink", input, lambd))
+rule("celu")(lambda emit, input, alpha=1.0: emit.pointwise("celu", input, alpha))
 rule("elu")(lambda emit, input, alpha=1.0: emit.pointwise("elu", input, alpha))
 rule("leaky_relu")(
     lambda emit, input, negative_slope=0.01: emit.pointwise("leaky_relu", input, negative_slope)
@@ -132,6 +152,11 @@ def where(emit: Emitter, condition: Any, input: Any = None, other: Any = None) -
 @rule("masked_fill")
 def _masked_fill(emit: Emitter, input: Any, mask: Any, value: Any) -> DeviceValue:
     return where(emit, mask, emit.cast(value, emit.value(input).dtype), input)
+
+
+@rule("threshold")
+def _threshold(emit: Emitter, input: Any, threshold: Any, value: Any) -> Any:
+    return _masked_fill(emit, input, emit.pointwise("le", input, threshold), value)
 
 
 # ---- Conversions ----

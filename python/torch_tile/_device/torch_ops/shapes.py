@@ -12,7 +12,7 @@ import torch
 from ... import _C, exc
 from ..._host.values import HostTensor
 from ..emitter import Emitter
-from ..values import UNIT, DeviceValue, ir_dtype
+from ..values import DeviceValue, ir_dtype
 from .table import as_ints, equals, rule
 
 
@@ -98,9 +98,7 @@ def _reshape(
         raise exc.InvalidAPIUsage("Only one size of a shape can be -1.")
     if len(wanted) > len(dims):
         gap = next(i for i, dim in enumerate(wanted) if dim is None)
-        axes = [dim for dim in value.dims if dim != UNIT]
-        is_left_over = len(axes) > len(dims) - dims.count(UNIT)
-        dims.insert(gap, axes[gap - dims[:gap].count(UNIT)] if is_left_over else UNIT)
+        dims.insert(gap, emit.tracer.remaining_axis(value.dims, dims))
     return DeviceValue(emit.tracer.reshape(value.operand, dims))
 
 
@@ -108,4 +106,33 @@ rule("expand_as")(lambda emit, input, other: _expand(emit, input, shape_of(emit,
 rule("reshape_as", "view_as")(
     lambda emit, input, other: _reshape(emit, input, shape_of(emit, other))
 )
-rule("flatten", "ravel")(lambda emit, input: _reshape(emit, input, -1))
+
+
+def _position(dim: Any, rank: int) -> int:
+    if not -rank <= dim < rank:
+        raise exc.RankMismatch(f"There is no dimension {dim} among {rank}.")
+    return operator.index(dim) % rank
+
+
+@rule("flatten", "ravel")
+def _flatten(emit: Emitter, input: Any, start_dim: Any = 0, end_dim: Any = -1) -> DeviceValue:
+    sizes = shape_of(emit, input) or (1,)
+    first, last = _position(start_dim, len(sizes)), _position(end_dim, len(sizes))
+    return _reshape(emit, input, *sizes[:first], -1, *sizes[last + 1 :])
+
+
+@rule("unflatten")
+def _unflatten(emit: Emitter, input: Any, dim: Any, sizes: Any) -> DeviceValue:
+    old = shape_of(emit, input)
+    place = _position(dim, len(old))
+    return _reshape(emit, input, *old[:place], *sizes, *old[place + 1 :])
+
+
+@rule("movedim", "moveaxis")
+def _movedim(emit: Emitter, input: Any, source: Any, destination: Any) -> DeviceValue:
+    rank = emit.value(input).ndim
+    old, new = ([_position(d, rank) for d in as_ints((dims,))] for dims in (source, destination))
+    order = [dim for dim in range(rank) if dim not in old]
+    for place, dim in sorted(zip(new, old, strict=True)):
+        order.insert(place, dim)
+    return permute(emit, input, order)

@@ -59,8 +59,11 @@ def equals(value: Any, number: int) -> bool:
     return isinstance(value, int | float) and value == number
 
 
-def _not_compiled(name: str, *arguments: Any, **keywords: Any) -> None:
-    raise exc.BackendUnsupported(f"{name} cannot be compiled; it runs in ref-eager mode.")
+def _needs_generator(name: str, *arguments: Any, **keywords: Any) -> None:
+    raise exc.BackendUnsupported(
+        f"{name} needs PyTorch's generator, which a compiled kernel cannot reach. "
+        "Pass a seed to the kernel, and use hl.rand."
+    )
 
 
-family(_not_compiled, "cumsum cumprod sort topk gather pad cat stack split chunk rand_like")
+family(_needs_generator, "rand_like randn_like")

@@ -1,0 +1,127 @@
+"""Random numbers, narrow formats and inline assembly."""
+
+import pytest
+import torch
+
+import torch_tile.language as hl
+from test_language_lanes import kernel, numbers
+from torch_tile import exc
+from torch_tile._ref import philox
+
+FP4 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
+
+
+def unpacked(packed):
+    codes = torch.stack([packed & 15, packed >> 4], -1).flatten(-2)
+    return FP4.to(packed.device)[codes.long()]
+
+
+def random_bytes(device, *shape, low=0, high=256):
+    generator = torch.Generator().manual_seed(0)
+    return torch.randint(low, high, shape, generator=generator).to(device, torch.uint8)
+
+
+def test_philox_gives_the_published_words():
+    words = [int(word) for word in philox.words(0, torch.tensor(0))]
+    assert words == [0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8]
+
+
+@pytest.mark.matrix
+@pytest.mark.parametrize("block_sizes", [(2, 3), (8, 4)])
+@pytest.mark.parametrize("seed", [7, -(2**40) - 1])
+def test_random_numbers_ignore_the_tiling(device, block_sizes, seed):
+    @kernel(*block_sizes)
+    def draw(out, seed):
+        for i, j in hl.tile(out.shape[1:]):
+            out[0, i, j] = hl.rand([i, j], seed)
+            out[1, i, j] = hl.randint([i, j], -5, 20, seed)
+            out[2, i, j] = hl.rand4x(seed, i.index[:, None].long() * 2**33 + j.index[None, :])[3]
+
+    out = torch.empty(3, 5, 7, device=device)
+    draw(out, seed)
+    word = philox.words(seed, torch.arange(35).view(5, 7))[0]
+    far = philox.words(seed, torch.arange(5)[:, None] * 2**33 + torch.arange(7))[3]
+    want = [philox.uniform(word), word.int().long().abs() % 25 - 5, philox.uniform(far)]
+    assert torch.equal(out.cpu(), torch.stack(want))
+
+
+def test_unpacking_fp4(device):
+    @kernel(64)
+    def unpack(x):
+        out = x.new_empty(x.size(0), 2, dtype=torch.float32)
+        for t in hl.tile(x.size(0)):
+            out[t, 0], out[t, 1] = hl.float4_e2m1fn_x2_to_float32(x[t])
+        return out
+
+    packed = torch.arange(256, device=device).to(torch.uint8)
+    assert torch.equal(unpack(packed.view(torch.float4_e2m1fn_x2)).flatten(), unpacked(packed))
+
+
+def test_loads_of_groups(device):
+    @kernel(4)
+    def products(packed, x):
+        out = x.new_empty(6, dtype=torch.float32)
+        for t in hl.tile(6):
+            a = hl.load_float4_e2m1fn_x16_to_float16(packed, t.index, extra_mask=t.index != 2)
+            b = hl.load_bfloat16_x16_to_float16(x, t.index)
+            out[t] = sum((p * q).float() for p, q in zip(a, b, strict=True))
+        return out
+
+    packed, x = random_bytes(device, 2, 24), numbers(device, 96).bfloat16()
+    want = (unpacked(packed).view(6, 16) * x.view(6, 16)).sum(1)
+    want[2] = 0
+    assert torch.equal(products(packed, x), want)
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.float8_e4m3fn, torch.float8_e5m2])
+def test_products_of_bytes(device, dtype):
+    @kernel(16, 16, 32)
+    def matmul(a, b, out):
+        for m, n in hl.tile(out.shape):
+            acc = hl.zeros([m, n], dtype=out.dtype)
+            for k in hl.tile(a.size(1)):
+                acc = hl.dot(a[m, k], b[k, n], acc=acc)
+            out[m, n] = acc
+
+    a, b = numbers(device, 18, 40).to(dtype), numbers(device, 40, 9).to(dtype)
+    out = torch.empty(18, 9, device=device, dtype=torch.int32 if dtype == torch.int8 else None)
+    matmul(a, b, out)
+    assert torch.equal(out.float(), a.float() @ b.float())
+
+
+def test_dot_scaled(device):
+    @kernel(16, 16)
+    def matmul(a, a_scale, b, b_scale):
+        out = a.new_empty(a.size(0), b.size(1), dtype=torch.float32)
+        for m, n in hl.tile(out.shape):
+            out[m, n] = hl.dot_scaled(
+                a[m, :], a_scale[m, :], "e4m3", b[:, n], b_scale[n, :], "e2m1"
+            )
+        return out
+
+    def scaled(rows, scale):
+        return rows * (scale.float() - 127).exp2().repeat_interleave(32, 1)
+
+    a, b = numbers(device, 5, 64).to(torch.float8_e4m3fn), random_bytes(device, 32, 7)
+    a_scale, b_scale = random_bytes(device, 12, 2, low=125, high=130).split([5, 7])
+    want = scaled(a.float(), a_scale) @ scaled(unpacked(b.T), b_scale).T
+    assert torch.equal(matmul(a, a_scale, b, b_scale), want)
+
+
+def reverse_bits(x):
+    out = torch.empty_like(x)
+    for t in hl.tile(x.size(0)):
+        out[t] = hl.inline_asm_elementwise("brev.b32 $0, $1;", "=r,r", [x[t]], x.dtype, True, 1)
+    return out
+
+
+@pytest.mark.modes("cuda")
+def test_inline_assembly(device):
+    x = torch.tensor([2, 4, -1], device=device, dtype=torch.int32)
+    assert kernel(32)(reverse_bits)(x).tolist() == [2**30, 2**29, -1]
+
+
+@pytest.mark.modes("cpu", "ref")
+def test_inline_assembly_needs_a_gpu(device):
+    with pytest.raises(exc.BackendUnsupported, match="ssembly"):
+        kernel(32)(reverse_bits)(torch.ones(3, dtype=torch.int32))

@@ -22,6 +22,8 @@ os.environ["TILE_FALLBACK"] = "error"
 # For `examples` and `benchmarks`.
 sys.path.append(str(Path(__file__).parents[2]))
 
+QUICK_KERNELS = 12
+
 MODE_VARIABLES = {
     "cpu": {},
     "sim": {"TILE_BACKEND": "sim:sm_90a"},
@@ -36,6 +38,8 @@ def pytest_addoption(parser):
         "--modes", help=f"some of {','.join(MODE_VARIABLES)}; default: all that can run"
     )
     parser.addoption("--full", action="store_true", help="run the whole of each test matrix")
+    parser.addoption("--kernels", type=int, help="how many random kernels to run in each mode")
+    parser.addoption("--first-seed", type=int, default=0, help="of the random kernels")
 
 
 def pytest_configure(config):
@@ -62,6 +66,10 @@ def pytest_generate_tests(metafunc):
         if marker and "cpu" in modes:
             modes = (*modes, "dtype_asserts")
         metafunc.parametrize("mode", modes, indirect=True)
+    if "kernel_seed" in metafunc.fixturenames:
+        first = metafunc.config.getoption("--first-seed")
+        count = metafunc.config.getoption("--kernels") or QUICK_KERNELS
+        metafunc.parametrize("kernel_seed", range(first, first + count))
 
 
 def pytest_collection_modifyitems(config, items):

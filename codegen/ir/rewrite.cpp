@@ -14,6 +14,12 @@ class Liveness {
       if (op->is(OpKind::Grid)) keep(op);
       if (op->is(OpKind::Update)) keep(op->result());
     });
+    // A work list, since a chain of ops may be too long for recursion.
+    while (!pending_.empty()) {
+      Value* value = pending_.back();
+      pending_.pop_back();
+      keep_sources(value);
+    }
   }
 
   void sweep(Block& block) const {
@@ -50,7 +56,10 @@ class Liveness {
   }
 
   void keep(Value* value) {
-    if (!values_.insert(value).second) return;
+    if (values_.insert(value).second) pending_.push_back(value);
+  }
+
+  void keep_sources(Value* value) {
     if (!value->op) {
       const Op* owner = value->owner->parent;
       if (owner->is(OpKind::For) && value->index() > 0) keep(owner->result(value->index() - 1));
@@ -64,6 +73,7 @@ class Liveness {
   const Block* root_;
   std::unordered_set<const Op*> ops_;
   std::unordered_set<const Value*> values_;
+  Values pending_;
 };
 
 }  // namespace

@@ -3,10 +3,12 @@
 #include <nanobind/nanobind.h>
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 
 #include "codegen/ir/ir.h"
+#include "csrc/bindings/deep_stack.h"
 #include "csrc/executable.h"
 #include "csrc/located_error.h"
 
@@ -22,11 +24,13 @@ struct ExecutableHandle {
   std::shared_ptr<const Executable> shared;
 };
 
-// Runs `work`, whose errors have their locations in `function`.
+// Runs `work`, which compiles `function` and whose errors have their locations in it.
 template <class Work>
 auto with_locations(const Function& function, const Work& work) {
   try {
-    return work();
+    std::optional<decltype(work())> result;
+    with_stack_for(count_ops(function), [&] { result = work(); });
+    return std::move(result).value();  // NOLINT(bugprone-unchecked-optional-access)
   } catch (const UserError& error) {
     const auto file = static_cast<size_t>(error.location.file);
     if (error.location.line == 0 || file >= function.files.size()) throw;

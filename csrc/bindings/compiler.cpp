@@ -74,9 +74,14 @@ void bind_configs(nb::module_& module) {
   module.def("cpu_target", cpu_target);
   module.def("gpu_target", gpu_target);
   module.def("cuda_target", cuda_target);
-  module.def("complete_config",
-             [](const std::vector<const Function*>& functions, const Config& given,
-                const Target& target) { return complete_config(functions, given, target); });
+  module.def("complete_config", [](const std::vector<const Function*>& functions,
+                                   const Config& given, const Target& target) {
+    size_t ops = 0;
+    for (const Function* function : functions) ops += count_ops(*function);
+    Config completed;
+    with_stack_for(ops, [&] { completed = complete_config(functions, given, target); });
+    return completed;
+  });
   module.def("grid_rank",
              [](const Function& function) { return function.body->last()->operands.size(); });
 }

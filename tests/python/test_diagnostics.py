@@ -6,7 +6,9 @@ import inspect
 import os
 import subprocess
 import sys
+import threading
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import pytest
@@ -314,3 +316,22 @@ def test_a_long_chain_of_host_arithmetic_compiles(device):
     for number in (3, 4):
         want = functools.reduce(lambda n, _: (n * 3 + 1) % 1009, range(1000), number)
         assert chain(torch.ones(2), number).tolist() == [want] * 2
+
+
+@pytest.mark.parametrize("backend", ["cpu", "cuda"])
+def test_a_long_chain_of_operations_needs_no_large_stack(backend):
+    @tt.kernel
+    def chain(x):
+        for i in hl.tile(x.size(0)):
+            value = x[i]
+            for _ in hl.static_range(2000):
+                value = value * value + 1
+            x[i] = value
+
+    usual = threading.stack_size(256 * 1024)
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            code = pool.submit(chain.bind([torch.ones(100)]).to_code, backend=backend).result()
+    finally:
+        threading.stack_size(usual)
+    assert code.count("\n") > 4000

@@ -8,16 +8,7 @@ import torch
 
 import torch_tile as tt
 import torch_tile.language as hl
-
-
-def whole(device, *shape, low=-8, high=9, dtype=torch.float32):
-    # Sums of small whole numbers are exact in any order.
-    generator = torch.Generator().manual_seed(sum(shape))
-    return torch.randint(low, high, shape, generator=generator).to(device, dtype)
-
-
-def assert_exact(got, want):
-    torch.testing.assert_close(got, want, rtol=0, atol=0)
+from op_testing import assert_exact, whole
 
 
 def kernel(*block_sizes, **settings):

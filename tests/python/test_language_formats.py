@@ -45,6 +45,27 @@ def test_random_numbers_ignore_the_tiling(device, block_sizes, seed):
     assert torch.equal(out.cpu(), torch.stack(want))
 
 
+def test_rand_like_follows_the_generator(device):
+    @kernel(16, 32)
+    def draw(out):
+        for i in hl.tile(out.size(2)):
+            for trip in range(2):
+                for j in hl.tile(out.size(3)):
+                    out[0, trip, i, j] = torch.rand_like(out[0, 0, i, j])
+                    out[1, trip, i, j] = torch.randn_like(out[0, 0, i, j])
+        return out
+
+    first, second, again = torch.zeros(3, 2, 2, 40, 100, device=device)
+    torch.manual_seed(1)
+    uniform, normal = draw(first)
+    assert (draw(second) != first).float().mean() > 0.99
+    torch.manual_seed(1)
+    assert torch.equal(draw(again), first)
+    assert 0 <= uniform.min() <= uniform.max() < 1 and uniform.unique().numel() > 7950
+    moments = torch.stack([uniform.mean(), uniform.var(), normal.mean(), normal.var()])
+    assert moments.tolist() == pytest.approx([1 / 2, 1 / 12, 0, 1], abs=0.06)
+
+
 def test_unpacking_fp4(device):
     @kernel(64)
     def unpack(x):

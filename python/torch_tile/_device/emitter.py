@@ -38,6 +38,11 @@ class Emitter:
             name, ir_dtype(context.index_dtype), settings.dot_precision, bool(settings.fast_math)
         )
         self.arguments: list[HostTensor | HostScalar] = []
+        self.trips: list[
+            Any
+        ] = []  # Together they tell this iteration of the open loops from others.
+        self._seed: HostTensor | None = None
+        self._draws = 0
         self._params: dict[Hashable, _C.Operand] = {}
         self._scalars: dict[int, HostScalar] = {}  # By the id of the param.
         self._names: dict[Hashable, str] = {}
@@ -91,6 +96,14 @@ class Emitter:
     def lanes(self, dim: _C.Dim, origin: Any) -> DeviceValue:
         """`origin`, `origin + 1`... along an axis, in the index dtype."""
         return self.pointwise("add", DeviceValue(self.tracer.iota(dim)), origin)
+
+    def fresh_seed(self) -> DeviceValue:
+        """A seed from PyTorch's generator, which differs for each call of this method."""
+        if self._seed is None:
+            self._seed = self.context.draw_seed()
+            self.name(self._seed, "seed")
+        self._draws += 1
+        return self.pointwise("add", self._seed, self._draws)
 
     def name(self, value: object, name: str) -> None:
         """Carries the name of the user's variable into the generated code."""

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import torch
 
 from .. import exc
 from .emitter import Emitter
-from .torch_ops import RULES
+from .torch_ops import RULES, rule
 from .values import DeviceValue, Tile
 
 
@@ -41,3 +42,37 @@ def integers(emit: Emitter, shape: Any, low: Any, high: Any, seed: Any) -> Devic
     span = emit.pointwise("sub", emit.cast(high, torch.int64), low)
     rest = emit.pointwise("remainder", emit.pointwise("abs", word), span)
     return emit.cast(emit.pointwise("add", rest, low), torch.int32)
+
+
+def _uniforms_like(emit: Emitter, like: DeviceValue) -> tuple[DeviceValue, ...]:
+    """Each iteration of each loop has a seed of its own."""
+    seed = emit.fresh_seed()
+    for trip in emit.trips:
+        low, high = (emit.cast(word, torch.int64) for word in words(emit, seed, trip)[:2])
+        seed = emit.pointwise("bitwise_xor", low, emit.pointwise("bitwise_left_shift", high, 32))
+    return uniforms(emit, seed, positions(emit, RULES["size"](emit, like)))
+
+
+def _float_dtype(like: DeviceValue, dtype: Any) -> Any:
+    if not (dtype or like.dtype).is_floating_point:
+        raise exc.TypeInferenceError(f"Random numbers are floats, not {dtype or like.dtype}.")
+    return dtype or like.dtype
+
+
+@rule("rand_like")
+def _rand_like(emit: Emitter, input: Any, *, dtype: Any = None, device: Any = None) -> DeviceValue:
+    like = emit.value(input)
+    dtype = _float_dtype(like, dtype)
+    below_one = 1 - torch.finfo(dtype).eps / 2  # So that rounding does not reach 1.
+    return emit.cast(emit.pointwise("minimum", _uniforms_like(emit, like)[0], below_one), dtype)
+
+
+@rule("randn_like")
+def _randn_like(emit: Emitter, input: Any, *, dtype: Any = None, device: Any = None) -> DeviceValue:
+    """By the Box-Muller transform."""
+    like, op = emit.value(input), emit.pointwise
+    first, second = _uniforms_like(emit, like)[:2]
+    radius = op("sqrt", op("mul", op("log1p", op("neg", first)), -2))
+    return emit.cast(
+        op("mul", radius, op("cos", op("mul", second, math.tau))), _float_dtype(like, dtype)
+    )

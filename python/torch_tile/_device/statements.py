@@ -148,9 +148,9 @@ class Walker(Evaluator):
         # No variable of the user's has this name.
         variables, test = self.scope.variables, f"running {self.control.depth}"
 
-        def iterate(_: list[_C.Piece]) -> None:
+        def iterate(pieces: list[_C.Piece]) -> None:
             self.emit.tracer.make_while()
-            self._run_all(node.body)
+            self._run_trip(node.body, pieces)
             again = self.test(node.test)
             if again is True and isinstance(node.test, ast.Constant):
                 raise exc.StatementNotSupported("This loop never ends.")
@@ -199,4 +199,9 @@ class Walker(Evaluator):
 
     def _run_iteration(self, node: ast.For, nest: LoopNest, pieces: list[_C.Piece]) -> None:
         self.assign(node.target, nest.target(pieces))
-        self._run_all(node.body)
+        self._run_trip(node.body, pieces)
+
+    def _run_trip(self, body: list[ast.stmt], pieces: list[_C.Piece]) -> None:
+        self.emit.trips += [DeviceValue(piece.begin) for piece in pieces]
+        self._run_all(body)
+        del self.emit.trips[-len(pieces) :]

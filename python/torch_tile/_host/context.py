@@ -33,6 +33,9 @@ class Context(Protocol):
     def lift(self, tensor: torch.Tensor) -> HostTensor:
         """Makes a captured tensor a hidden input. Guard the place that it was read from."""
 
+    def draw_seed(self) -> HostTensor:
+        """A 0-d int64 that each call draws from PyTorch's generator before the launch."""
+
     def guard_python(self, read: Callable[[], Any]) -> Any:
         """Returns `read()`. The trace is used again only while `read()` gives the same.
 

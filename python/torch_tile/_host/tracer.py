@@ -14,6 +14,7 @@ import torch
 from .. import _C, _device, _mode, exc
 from .._config import Config
 from .._settings import Settings
+from .allocations import empty
 from .backends import Backend
 from .devices import device_mismatch
 from .expressions import Untraceable
@@ -83,6 +84,11 @@ class Attempt:
             if not any(tensor is known for known in self.captured):
                 self.captured.append(tensor)
         return self._lifted[id(tensor)]
+
+    def draw_seed(self) -> HostTensor:
+        seed = empty(self.recorder, [], dtype=torch.int64, device=self.device)
+        self.recorder.call(torch.ops.aten.random_.default, seed, None)
+        return seed
 
     def take_inputs(self, value: Any) -> Any:
         """Gives `value` with a traced stand-in for each leaf. Captured tensors come last."""

@@ -9,7 +9,7 @@ from .movement import broadcast_tensors, cumulate, stack, unbind
 from .pointwise import where
 from .reductions import matmul
 from .shapes import shape_of
-from .table import RULES, name_of
+from .table import RULES, name_of, rule
 
 __all__ = [
     "RULES",
@@ -19,6 +19,7 @@ __all__ = [
     "filled",
     "matmul",
     "name_of",
+    "rule",
     "shape_of",
     "stack",
     "unbind",

@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 
 import torch
 
-from ... import exc
 from ..emitter import Emitter
 from ..values import DeviceValue
 
@@ -57,13 +56,3 @@ def converted(emit: Emitter, value: Any, dtype: Any) -> DeviceValue:
 
 def equals(value: Any, number: int) -> bool:
     return isinstance(value, int | float) and value == number
-
-
-def _needs_generator(name: str, *arguments: Any, **keywords: Any) -> None:
-    raise exc.BackendUnsupported(
-        f"{name} needs PyTorch's generator, which a compiled kernel cannot reach. "
-        "Pass a seed to the kernel, and use hl.rand."
-    )
-
-
-family(_needs_generator, "rand_like randn_like")

@@ -1,6 +1,7 @@
 // Expands both ends of a slice into polynomials, so that `i * n : (i + 1) * n` has the length `n`.
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "codegen/trace/ops.h"
 
@@ -63,7 +64,9 @@ class Expander {
 };
 
 std::optional<Extent> extent_of(const Tracer& tracer, const Value* value) {
-  if (const auto number = constant_int(value)) return Extent{{}, *number};
+  if (const auto number = constant_int(value)) {
+    return std::in_range<int32_t>(*number) ? std::optional(Extent{{}, *number}) : std::nullopt;
+  }
   const Op* op = value->op;
   if (!op) return std::nullopt;
   if (op->is(OpKind::BlockSize)) {
@@ -81,6 +84,8 @@ std::optional<Extent> extent_of(const Tracer& tracer, const Value* value) {
 std::optional<Extent> extent_of(const Tracer& tracer, const Polynomial& length) {
   std::optional<Extent> total;
   for (const auto& [values, factor] : length) {
+    if (values.empty() || !std::in_range<int32_t>(static_cast<int64_t>(factor)))
+      return std::nullopt;
     Extent term{{}, static_cast<int64_t>(factor)};
     for (const Value* value : values) {
       const auto extent = extent_of(tracer, value);

@@ -6,6 +6,7 @@
 #include <numeric>
 #include <optional>
 
+#include "codegen/support/error.h"
 #include "codegen/support/numbers.h"
 
 namespace tile::trace {
@@ -17,6 +18,11 @@ struct Extent {
   int64_t over = 1;
 
   static Extent ratio(Ints of, int64_t times, int64_t over) {
+    // This also keeps the product of two extents from overflowing.
+    constexpr int64_t kLimit = int64_t{1} << 30;
+    if (times > kLimit || times < -kLimit || over > kLimit) {
+      throw UserError("InvalidAPIUsage", "A value cannot have more than 2^30 lanes.");
+    }
     const int64_t common = std::gcd(times, over);
     return {std::move(of), times / common, over / common};
   }

@@ -58,7 +58,12 @@ Operands combined(Tracer& tracer, const Combine& combine, const Operands& a, con
     throw UserError("InvalidAPIUsage", cat("The combining function must return ", a.size(),
                                            " values, but returns ", results.size(), "."));
   }
-  for (size_t i = 0; i < a.size(); ++i) results[i] = conform(tracer, results[i], Form::of(a[i]));
+  for (size_t i = 0; i < a.size(); ++i) {
+    if (!results[i].weak && results[i].rank() != a[i].rank()) {
+      throw UserError("RankMismatch", "The combining function must work lane by lane.");
+    }
+    results[i] = conform(tracer, results[i], Form::of(a[i]));
+  }
   return results;
 }
 
@@ -166,6 +171,10 @@ std::pair<Operand, Operand> sort(Tracer& tracer, Operand x, int64_t dim, bool de
   dim = wrap_dim(dim, std::max(x.rank(), 1));
   if (x.rank() == 0 || !shape[dim].is_axis()) {
     return {x, full(tracer, shape, tracer.integer(0), DType::I64)};
+  }
+  // The result has its live lanes first, which the mask of a merged axis could not say.
+  if (tracer.has_gaps(shape[dim]) && !tracer.row_lengths(shape[dim])) {
+    require_unpadded(tracer, shape[dim], "A sort");
   }
   const auto exchange = [&](Term pattern, const Operands& own) {
     Builder* b = pattern.builder;

@@ -255,6 +255,18 @@ def jagged_axis_without_its_rows(x):
             x[0, k] = 0  # here
 
 
+@raises(exc.UnsupportedOperation, "padding")
+def sort_with_padding_among_its_lanes(x):
+    for t in hl.tile(4):
+        x[t, :].T.flatten().sort()  # here
+
+
+@raises(exc.RankMismatch, "lane by lane")
+def combining_function_that_reduces(x):
+    for t in hl.tile(4):
+        hl.reduce(lambda a, b: a.sum(), x[t, :], 1)  # here
+
+
 @raises(exc.InvalidAPIUsage, "fp4")
 def unpacking_what_is_not_packed(x):
     for t in hl.tile(4):

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .. import exc
 from .calls import Call, with_axes
 from .values import (
     Axes,
@@ -115,6 +116,10 @@ def _order(call: Call) -> Any:
     )
     order = value.argsort(dim=dim, descending=descending, stable=True)
     if (live := live_lanes(axes_of(value), [dim])) is not None:
+        if (live.int().diff(dim=dim) > 0).any():
+            raise exc.UnsupportedOperation(
+                "A sort cannot work where padding lies among live lanes."
+            )
         is_padding = ~live.expand(value.shape).gather(dim, order)
         order = order.gather(dim, is_padding.argsort(dim=dim, stable=True))
     axes = list(axes_of(value))

@@ -28,6 +28,12 @@ EXTREMES = ["torch.maximum({}, {})", "torch.minimum({}, {})"]
 DIVISIONS = ["({} // {})", "({} % {})", "torch.fmod({}, {})"]
 INEXACT = ["exp", "tanh", "sigmoid", "sin", "erf", "sqrt", "log1p"]
 REDUCTIONS = ["sum", "sum", "sum", "amax", "amin", "any", "all", "argmax", "argmin"]
+REORDERINGS = [
+    "{}.cumsum({dim})",
+    "{}.sort(dim={dim})[0]",
+    "{}.argsort(dim={dim}, descending=True, stable=True)",
+    "{}.gather({dim}, ({x} > 1).long().cumsum({dim}) % {size})",
+]
 SCALARS = {"count": [0, 1, 2, 3], "shift": [-2, 0, 1, 5], "scale": [-1.5, 0.0, 0.5, 2.0]}
 
 
@@ -245,9 +251,26 @@ class RandomKernel:
         axes = self.shuffled(value.axes)
         self.program.define(axes, self.aligned(value, axes))
 
-    def reduce(self):
+    def some_row(self):
         value = self.some_value(lambda value: set(value.axes) & set(WHOLE))
-        axis = self.rng.choice([axis for axis in value.axes if axis in WHOLE])
+        return value, self.rng.choice([axis for axis in value.axes if axis in WHOLE])
+
+    def reorder(self):
+        value, axis = self.some_row()
+        form = self.rng.choice(REORDERINGS)
+        rest = {"dim": value.axes.index(axis), "size": axis, "x": value.name}
+        reference = form.format(f"summable({value.name})", **rest)
+        self.program.define(value.axes, form.format(value.name, **rest), reference)
+
+    def assertion(self):
+        """It holds, though not for a padding lane of 0."""
+        value = self.some_value()
+        self.program.add(
+            [f"hl.device_assert({value.name} != 0, 'zero')"], [f"nonzero({value.name})"]
+        )
+
+    def reduce(self):
+        value, axis = self.some_row()
         call = f"{self.rng.choice(REDUCTIONS)}({value.axes.index(axis)})"
         reference = f"summable({value.name}).{call}"
         self.program.define(value.axes.replace(axis, ""), f"{value.name}.{call}", reference)
@@ -282,8 +305,12 @@ class RandomKernel:
     def store(self, value=None):
         rng, value = self.rng, value or self.some_value()
         # With every open tile among its indices, no two programs or trips write one element.
+        # Otherwise they write the same number, and nothing reads it.
         axes = "".join(dict.fromkeys(value.axes + self.tiles))
-        require(len(axes) <= (2 if self.has_matrices else 4))
+        is_shared = value.axes and (
+            len(axes) > (2 if self.has_matrices else 3) or rng.random() < 0.2
+        )
+        axes = value.axes if is_shared else self.limited(axes)
         axes = self.shuffled(axes) if rng.random() < 0.3 else axes
         text, dtype = self.aligned(value, axes), self.program.dtype(value)
         is_inexact = dtype.is_floating_point and rng.random() < 0.15
@@ -293,7 +320,7 @@ class RandomKernel:
             dtype = rng.choice(FLOATS)
         name = self.tensor("out", self.shape(axes), dtype)
         place = f"{name}[{', '.join(self.subscript(axes))}]"
-        rereads = not is_inexact and len(axes) < 4 and rng.random() < 0.2
+        rereads = not is_inexact and not is_shared and rng.random() < 0.2
         if rereads:
             self.program.define(axes, place, name)
         kernel, stored = f"{place} = {text}", f"{text}.to({dtype}).expand({name}.shape)"
@@ -326,10 +353,11 @@ class RandomKernel:
         steps = [self.load, self.masked_load, self.gather, self.index, self.index_mask]
         steps += [self.cast, self.unary] * 2 + [self.binary] * 6 + [self.reduce] * 3
         steps += [self.where, self.transpose, self.store, self.atomic_sum]
+        steps += [self.reorder, self.reorder, self.assertion]
         steps += [self.dot] * (8 if self.has_matrices else 2)
         if self.depth < 2:
             steps += [self.tile_loop] * (8 if self.has_matrices else 3)
-            steps += [self.range_loop, self.branch]
+            steps += [self.counted_loop, self.counted_loop, self.branch]
         for _ in range(count):
             self.first_of(lambda: self.rng.choice(steps)())
 
@@ -341,9 +369,19 @@ class RandomKernel:
             self.tiles, self.indices, self.depth = state
         raise Rejected
 
+    def store_unused(self, first):
+        """The compiler would drop what is not stored."""
+        text = "\n".join(self.program.kernel)
+        for value in self.program.values[first:]:
+            if len(re.findall(rf"\b{value.name}\b", text)) == 1 or value.name.startswith("acc"):
+                self.program.attempt(lambda: self.store(value))
+
     def nested_statements(self):
+        first = len(self.program.values)
         self.depth += 1
         self.statements(self.rng.randint(0, 3))
+        if self.rng.random() < 0.7:
+            self.store_unused(first)
         self.depth -= 1
 
     def update(self, variable):
@@ -360,18 +398,23 @@ class RandomKernel:
 
     def copies(self):
         values = [self.some_value() for _ in range(self.rng.randint(1, 2))]
-        return [self.program.define(value.axes, value.name) for value in values]
+        return [self.program.define(value.axes, value.name, prefix="acc") for value in values]
 
-    def range_loop(self):
+    def counted_loop(self):
         carried, index = self.copies(), self.program.fresh("i")
         self.program.variables[index] = 0
         bounds = self.rng.choice(["count", "count", "3", "1, count", "count, 0, -1", "0, 4, 2"])
-        with self.program.block(f"for {index} in range({bounds}):"):
+        header, step = f"for {index} in range({bounds}):", []
+        if self.rng.random() < 0.3:
+            header, step = f"while {index} < count:", [f"{index} = {index} + 1"]
+            self.program.add([f"{index} = shift % 2"], [f"{index} = shift % 2"])
+        with self.program.block(header):
             self.indices.append(index)
             self.nested_statements()
             for variable in carried:
                 self.first_of(lambda: self.update(variable))
             self.indices.pop()
+            self.program.add(step, step)
 
     def branch(self):
         merged, tested = self.copies(), self.rng.choice([*self.scalars, *self.indices])
@@ -436,11 +479,6 @@ class RandomKernel:
         extents = grid if len(grid) == 1 else f"[{', '.join(grid)}]"
         header = f"for {', '.join(self.subscript(grid))} in hl.tile({extents}):"
         with self.program.block(header, f"if {' and '.join(grid)}:"):
-            self.statements(self.rng.randint(2, 7))
-            text = "\n".join(self.program.kernel)
-            values = self.program.values
-            unused = [v for v in values if len(re.findall(rf"\b{v.name}\b", text)) == 1]
-            stored = {*unused[-2:], *values[-1:], *[v for v in values if v.name[0] == "a"][-1:]}
-            for value in sorted(stored, key=values.index):
-                self.program.attempt(lambda: self.store(value))
+            self.statements(self.rng.randint(2, 6))
+            self.store_unused(0)
             require(any(name.startswith("out") for name in self.program.views))

@@ -149,8 +149,8 @@ class Program:
         self.kernel += kernel
         self.reference += reference
 
-    def define(self, axes, kernel, reference=None, name=None):
-        value = Value(name or self.fresh("v"), axes)
+    def define(self, axes, kernel, reference=None, name=None, prefix="v"):
+        value = Value(name or self.fresh(prefix), axes)
         self.add([f"{value.name} = {kernel}"], [f"{value.name} = tame({reference or kernel})"])
         if name is None:
             self.values.append(value)

@@ -29,6 +29,11 @@ Values all_operands(const Op* op) {
   return operands;
 }
 
+bool orders_memory(const Op* op) {
+  return op->is(OpKind::Atomic) && op->attributes.has("order") &&
+         op->attributes.text("order") != "relaxed";
+}
+
 Op* grid_of(const Function& function) {
   const std::vector<Op*> grids = find_all(*function.body, OpKind::Grid);
   TILE_CHECK(grids.size() == 1, "a function needs one grid");

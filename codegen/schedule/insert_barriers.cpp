@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "codegen/analysis/dependence.h"
 #include "codegen/ir/access.h"
 #include "codegen/ir/builder.h"
 #include "codegen/schedule/schedule.h"
@@ -28,6 +29,8 @@ bool overlap(const Scratch& a, const Scratch& b) {
 }
 
 bool conflict(const Op* earlier, const Op* later) {
+  // One thread acquires or releases on behalf of the whole program.
+  if (earlier != later && (orders_memory(earlier) || orders_memory(later))) return true;
   if (TensorOp(earlier->operand(0)).alias() != TensorOp(later->operand(0)).alias()) return false;
   if (earlier->is(OpKind::Atomic) && later->is(OpKind::Atomic)) return earlier != later;
   return has_trait(earlier->kind, kWrites) || has_trait(later->kind, kWrites);

@@ -85,14 +85,15 @@ class Selector {
     }
   }
 
-  // A bulk store ends at an unknown time, so nothing else may touch its memory.
+  // A bulk store ends at an unknown time, so nothing else may touch its memory or publish it.
   void select_store(Op* store, const std::vector<Op*>& mmas) {
     const BoxAccess box{store};
     const Type& type = box.value()->type;
     const auto same_shape = [&](const Op* mma) { return mma->result()->type.shape == type.shape; };
     if (!target_.has_bulk_copy || bytes_of(type.dtype) != 2 ||
         std::ranges::none_of(mmas, same_shape) || contiguous_dim(box) != 1 || in_loop(store) ||
-        accesses_of(*function_.body, box.tensor(), kReads | kWrites).size() > 1) {
+        accesses_of(*function_.body, box.tensor(), kReads | kWrites).size() > 1 ||
+        std::ranges::any_of(find_all(*function_.body, OpKind::Atomic), orders_memory)) {
       return;
     }
     Builder builder = Builder::before(store);

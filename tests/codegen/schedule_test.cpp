@@ -159,6 +159,25 @@ TEST(InsertBarriers, ProtectsSharedMemoryThatALoopReuses) {
             "barrier reduce");
 }
 
+TEST(InsertBarriers, LetsOneThreadAcquireAndReleaseForAll) {
+  const std::string handshake = R"(kernel @k {
+    %px = param {alias=0} : ptr<f32>
+    %py = param {alias=1} : ptr<f32>
+    %pflag = param {alias=2} : ptr<i32>
+    %x = tensor %px, 1024, 1 : tensor<f32>
+    %y = tensor %py, 1024, 1 : tensor<f32>
+    %flag = tensor %pflag, 2, 1 : tensor<i32>
+    grid 1 { ^(%i: i32)
+      %a = atomic %flag, 1, bool(1), 0 {combine="add", order="acquire"} : i32
+      %v = load %x, 0, 1024 {dims=[0]} : f32[1024]
+      store %y, %v, 0, 1024 {dims=[0]}
+      %b = atomic %flag, 1, bool(1), 1 {combine="add", order="release"} : i32
+    }
+  })";
+  EXPECT_EQ(sequence(*scheduled("insert_barriers", handshake).body, {Atomic, Load, Store, Barrier}),
+            "atomic barrier load store barrier atomic");
+}
+
 TEST(InsertBarriers, OrdersAccessesToOneTensor) {
   const std::string in_place =
       replaced(replaced(kCentreRows, "alias=1", "alias=0"), "%v, %top", "%v, f32(1.0)");

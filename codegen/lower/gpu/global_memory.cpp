@@ -1,6 +1,7 @@
 // Accesses to tensors from registers.
 #include <numeric>
 
+#include "codegen/analysis/dependence.h"
 #include "codegen/analysis/integers.h"
 #include "codegen/lower/gpu/lowering.h"
 #include "codegen/schedule/boxes.h"
@@ -68,7 +69,7 @@ void lower_atomic(Lowering& lowering, IndexedAccess access) {
   const Op* op = access.op;
   const Type& type = access.value()->type;
   if (bytes_of(type.dtype) == 1) throw Unsupported("the GPU has no 8-bit atomics", op->location);
-  const bool ordered = op->attributes.has("order") && op->attributes.text("order") != "relaxed";
+  const bool ordered = orders_memory(op);
   const std::string callee = "atomic_" + op->attributes.text("combine");
   const Expr old = tiles.new_array(op->result());
   const Expr is_first = tiles.is_first_copy(type);

@@ -203,8 +203,8 @@ class RandomKernel:
         kernel = f"{name}[{', '.join([index, *self.subscript(more)])}]"
         self.program.define(value.axes + more, kernel, f"{name}[{index}]")
 
-    def index(self):
-        axis = self.rng.choice(self.tiles)
+    def index(self, axis=None):
+        axis = axis or self.rng.choice(self.tiles)
         reference = f"torch.arange({axis}, dtype=torch.int32)"
         return self.program.define(axis, f"t{axis}.index", reference)
 
@@ -275,6 +275,18 @@ class RandomKernel:
         reference = f"summable({value.name}).{call}"
         self.program.define(value.axes.replace(axis, ""), f"{value.name}.{call}", reference)
 
+    def scores(self, rows, columns, dtype):
+        """A product that is small enough to feed another, perhaps under a causal mask."""
+        depth = next((axis for axis in WHOLE if axis not in rows + columns), None)
+        require(depth)
+        left, right = self.load(rows + depth, dtype), self.load(columns + depth, dtype)
+        product = f"dot({left.name}, {right.name}.T).clamp(-2, 2)"
+        value = self.program.define(rows + columns, f"hl.{product}", product)
+        if set(value.axes) <= set(self.tiles) and self.rng.random() < 0.5:
+            i, j = self.index(rows).name, self.index(columns).name
+            test = f"{i}[:, None] + shift >= {j}[None, :]"
+            self.program.define(value.axes, f"torch.where({test}, {value.name}, 0)")
+
     def dot_operands(self, inner, outer):
         """Each is loaded, or computed: perhaps by another dot."""
         dtype, outer = self.rng.choice(DOT_DTYPES), self.shuffled(outer.replace(inner, ""))
@@ -282,6 +294,8 @@ class RandomKernel:
             outer = "".join(sorted(outer))
         require(len(outer) >= 2)
         batch = outer[2:3] if not self.has_matrices and self.rng.random() < 0.3 else ""
+        if not batch and self.rng.random() < 0.3:
+            self.scores(outer[0], inner, dtype)
         operands = []
         for axes in (batch + outer[0] + inner, batch + inner + outer[1]):
             known = [value for value in self.program.values if set(value.axes) == set(axes)]

@@ -1,5 +1,6 @@
 #include "codegen/analysis/padding.h"
 
+#include <cmath>
 #include <map>
 
 #include "codegen/ir/access.h"
@@ -83,7 +84,14 @@ class Padding {
       if (known) operands.push_back(*known);
     }
     if (operands.size() < op.operands.size()) return std::nullopt;
-    return evaluate(op.kind, op.operands.back()->dtype(), dtype, operands);
+    const DType from = op.operands.back()->dtype();
+    const Scalar result = evaluate(op.kind, from, dtype, operands);
+    // Machines disagree on a float that the integer cannot hold.
+    if (is_float(from) && is_int(dtype) &&
+        convert(result, dtype, DType::F64).as_float() != std::trunc(operands[0].as_float())) {
+      return std::nullopt;
+    }
+    return result;
   }
 
   const Affine& count_;

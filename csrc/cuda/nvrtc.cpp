@@ -59,6 +59,10 @@ Cubin Nvrtc::compile(const std::string& source, const std::string& name,
     throw Unsupported(cat("NVRTC ", version.first, ".", version.second, " cannot compile for ",
                           arch, ": ", cubin.log));
   }
+  if (status != 0 && source.find("USER_ASM(") != std::string::npos) {
+    throw UserError("InvalidAPIUsage", cat("The inline assembly of ", name,
+                                           " does not compile for ", arch, ":\n", cubin.log));
+  }
   TILE_CHECK(status == 0, "NVRTC refused ", name, ": ", error_string_(status), "\n", cubin.log);
   cubin.image = read(program, cubin_size_, cubin_);
   cubin.registers = number_before(cubin.log, " registers");

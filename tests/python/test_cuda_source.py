@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import torch_tile as tt
+import torch_tile.language as hl
 from examples.alibi_attention import alibi_attention
 from examples.matmul_epilogue import matmul_with_epilogue, squared_relu_plus
 from torch_tile import _testing
@@ -74,3 +75,15 @@ def test_the_source_names_the_lines_of_the_spec():
     code = bind("rms_norm").to_code(tt.Config(block_sizes=[1]), backend="cuda", arch="sm_90a")
     assert "// at _rows.py:" in code
     assert "float values[" in code
+
+
+def test_assembly_that_ptxas_refuses_is_the_users_error():
+    @tt.kernel
+    def broken(x):
+        for span in hl.tile(x.size(0)):
+            x[span] = hl.inline_asm_elementwise(
+                "no.such.op $0, $1;", "=f,f", [x[span]], torch.float32, True, 1
+            )
+
+    with pytest.raises(tt.exc.InvalidAPIUsage, match="assembly of broken does not compile"):
+        _testing.cubins(broken.bind((ROW.float(),)))

@@ -5,6 +5,7 @@ Expected values come from plain PyTorch.
 
 import itertools
 
+import pytest
 import torch
 
 import torch_tile as tt
@@ -174,3 +175,29 @@ def test_branch_on_loaded_value(device):
     mode = torch.tensor([1, 0, -2, 3], dtype=torch.int32, device=device)
     taken = mode[:, None] > 0
     assert_exact(route(x, mode), (torch.where(taken, x * 2.0, x - 50.0), x * taken))
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("length", [1, 17])
+def test_a_narrowing_store_of_one_last_element_spares_its_neighbours(device, dtype, length):
+    @tt.kernel
+    def narrow(x, out):
+        for _ in hl.grid(1):
+            out[:] = x[:]
+
+    canvas = torch.full([length + 8], 9, dtype=dtype, device=device)
+    x = torch.arange(1, length + 1, dtype=torch.int32, device=device)
+    narrow(x, canvas[:length])
+    assert canvas.tolist() == [*x.tolist(), *[9] * 8]
+
+
+def test_padding_that_became_nan_stays_out_of_an_integer_sum(device):
+    @tt.kernel
+    def count(x):
+        out = torch.empty([x.size(0)], dtype=torch.int64, device=x.device)
+        for rows in hl.tile(x.size(0)):
+            v = x[rows, :]
+            out[rows] = (v / v).to(torch.int32).sum(1)
+        return out
+
+    assert count(torch.ones(3, 19, device=device)).tolist() == [19] * 3

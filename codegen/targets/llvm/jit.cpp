@@ -3,6 +3,9 @@
 #include <llvm/Analysis/TargetTransformInfo.h>
 #include <llvm/ExecutionEngine/Orc/CompileUtils.h>
 #include <llvm/ExecutionEngine/Orc/LLJIT.h>
+#include <llvm/IR/IRBuilder.h>
+#include <llvm/IR/InstIterator.h>
+#include <llvm/IR/IntrinsicInst.h>
 #include <llvm/IR/Verifier.h>
 #include <llvm/Passes/PassBuilder.h>
 #include <llvm/Support/TargetSelect.h>
@@ -46,6 +49,28 @@ llvm::orc::LLJIT& linker() {
   static llvm::orc::LLJIT* const jit =
       checked(llvm::orc::LLJITBuilder().setJITTargetMachineBuilder(host()).create()).release();
   return *jit;
+}
+
+// For a mask that is known to hold one lane, LLVM 22's x86 backend writes the element at the width
+// that it had before a truncation, over its neighbours. So such stores never reach it.
+void unmask_single_stores(llvm::Function& function) {
+  for (llvm::Instruction& instruction : llvm::make_early_inc_range(llvm::instructions(function))) {
+    auto* call = llvm::dyn_cast<llvm::IntrinsicInst>(&instruction);
+    if (!call || call->getIntrinsicID() != llvm::Intrinsic::masked_store) continue;
+    const auto* mask = llvm::dyn_cast<llvm::Constant>(call->getArgOperand(call->arg_size() - 1));
+    if (!mask) continue;
+    std::vector<unsigned> live;
+    for (unsigned lane = 0; const llvm::Constant* bit = mask->getAggregateElement(lane); ++lane) {
+      if (bit->isOneValue()) live.push_back(lane);
+    }
+    if (live.size() != 1) continue;
+    llvm::IRBuilder<> builder(call);
+    llvm::Value* element = builder.CreateExtractElement(call->getArgOperand(0), live[0]);
+    builder.CreateAlignedStore(
+        element, builder.CreateConstGEP1_32(element->getType(), call->getArgOperand(1), live[0]),
+        llvm::Align(1));
+    call->eraseFromParent();
+  }
 }
 
 // One module for this computer, held to vectors of at most these many bytes.
@@ -123,6 +148,7 @@ class Compilation {
     passes.addPass(llvm::createFunctionToLoopPassAdaptor(llvm::LICMPass(llvm::LICMOptions()),
                                                          /*UseMemorySSA=*/true));
     passes.run(function, functions);
+    unmask_single_stores(function);
   }
 
   int64_t vector_bytes_;

@@ -81,6 +81,15 @@ Ints choose_lanes(const Function& function, const Ints& sizes, const LaneRule& r
     note(a.back(), &AxisUse::dot_inner_bytes);
     note(dot->result()->type.shape.back(), &AxisUse::dot_columns_bytes);
   }
+  // Lanes added to a batch axis would multiply the whole of that dot.
+  for (const Op* dot : find_all(*function.body, OpKind::Dot)) {
+    const Type& type = dot->result()->type;
+    for (int dim = 0; dim < type.rank() - 2; ++dim) {
+      if (!type.shape[dim].is_axis()) continue;
+      AxisUse& use = uses[groups[type.shape[dim].axis]];
+      use = {.block_size = use.block_size};
+    }
+  }
   Ints lanes;
   for (const int group : groups) {
     lanes.push_back(rule(uses[group]));

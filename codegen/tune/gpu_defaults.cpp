@@ -79,6 +79,13 @@ class Chooser : AxisSurvey {
            size_of(shape.back()) <= kDotSide && elements(batch) == 1;
   }
 
+  bool is_batch(size_t axis) const {
+    return std::ranges::any_of(dots_, [&](const Op* dot) {
+      const Shape& shape = dot->result()->type.shape;
+      return std::count(shape.begin(), shape.end() - 2, Dim::of_axis(static_cast<int>(axis))) > 0;
+    });
+  }
+
   Ints candidates(const AxisChoice& axis) const {
     if (!axis.entry || !axis.in_dot()) return {axis.size};
     if (!on_tensor_cores(dots_[0])) return axis.dot_inner ? Ints{32, 16, 4} : Ints{64, 32, 16, 4};
@@ -96,7 +103,7 @@ class Chooser : AxisSurvey {
       }
       return;
     }
-    for (const int64_t size : candidates(axes_[next])) {
+    for (const int64_t size : is_batch(next) ? Ints{1} : candidates(axes_[next])) {
       if (axes_[next].entry) axes_[next].set(size);
       try_dot_sizes(next + 1);
     }

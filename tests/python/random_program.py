@@ -10,6 +10,8 @@ from dataclasses import dataclass
 
 import torch
 
+MOST_TENSORS = 56  # A kernel takes 63 arguments.
+
 
 class Rejected(Exception):
     """PyTorch refuses the statement, or its result depends on the order of the arithmetic."""
@@ -136,6 +138,7 @@ class Program:
         return self.variables[value.name].dtype
 
     def argument(self, prefix, view):
+        require(len(self.views) < MOST_TENSORS)
         name = self.fresh(prefix)
         self.views[name] = view
         self.variables[name] = view.over(view.memory)

@@ -181,3 +181,19 @@ def test_a_square_operand_too_large_for_a_block_is_walked_in_depth(device):
 
     x, w = whole(9, 500, device=device), whole(500, 500, device=device, seed=1)
     assert_exact(gate(x, w), x.float() * ((x.float() + 1) @ w.float()))
+
+
+def test_the_default_config_fits_when_a_batch_axis_is_the_rows_of_another_dot(device):
+    @tt.kernel
+    def both(a, b, c):
+        batched = torch.empty([a.size(0), a.size(1), b.size(2)], device=a.device)
+        plain = torch.empty([a.size(0), a.size(1)], device=a.device)
+        for rows, columns, batch in hl.tile([a.size(1), b.size(2), a.size(0)]):
+            batched[batch, rows, columns] = hl.dot(a[batch, rows, :], b[batch, :, columns])
+            plain[batch, rows] = hl.dot(a[batch, 0, :], c[:, rows])
+        return batched, plain
+
+    a, b, c = (whole(*shape, device=device) for shape in ([3, 5, 32], [3, 32, 7], [32, 5]))
+    batched, plain = both(a, b, c)
+    assert_exact(batched, a.float() @ b.float())
+    assert_exact(plain, a[:, 0].float() @ c.float())

@@ -280,3 +280,13 @@ def test_ir_text_runs_on_tensors(device):
     x = torch.arange(96.0, device=device)
     run_ir(text, [x, 0.5], tt.Config(block_sizes=[32]))
     assert torch.equal(x, torch.arange(96.0, device=device) / 2)
+
+
+def test_too_many_arguments_are_named():
+    @tt.kernel
+    def first(tensors):
+        for tile in hl.tile(tensors[0].size(0)):
+            tensors[0][tile] = tensors[-1][tile]
+
+    with pytest.raises(tt.exc.InvalidAPIUsage, match="at most 63"):
+        first([torch.zeros(2) for _ in range(64)])

@@ -15,6 +15,7 @@ from .protection import check_writes
 
 PRIVATE = torch.library.Library("_torch_tile", "FRAGMENT")
 
+_MAX_INPUTS = 63  # The dispatcher takes 64 arguments, and one is the table.
 _MAX_PLANS = 1024
 _MAX_CACHES = 256
 _replay_operators: dict[str, Any] = {}
@@ -45,6 +46,11 @@ def _refuse_long_ints(leaves: Sequence[Any]) -> None:
 def _replay_operator(leaves: Sequence[Any]) -> Callable[..., Any]:
     """The stable ABI gets tensors only from the dispatcher, which is fastest without lists."""
     kinds = ["Tensor" if torch.is_tensor(leaf) else type(leaf).__name__ for leaf in leaves]
+    if len(kinds) > _MAX_INPUTS:
+        raise exc.InvalidAPIUsage(
+            f"A kernel takes at most {_MAX_INPUTS} tensors and numbers, but this call has "
+            f"{len(kinds)}. Stack some tensors, or pass some numbers as hl.constexpr."
+        )
     name = "replay_" + "".join(kind[0] for kind in kinds)
     with _definitions:
         if name not in _replay_operators:

@@ -85,6 +85,7 @@ struct Block {
 //   {slot, min?, max?, power_of_two?}  entry `slot` of the config's block_sizes
 //   {size}                             fixed
 //   {size, whole=1, reduction_slot?}   a `:` slice of at most `size` elements
+//   {of, times, over}                  `times / over` of the product of the axes `of`
 // {hint} is about how long the range is that the axis tiles. It guides choices, never results.
 struct Axis {
   std::string name;  // Unique in the function.

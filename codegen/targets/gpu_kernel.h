@@ -33,6 +33,7 @@ struct GpuKernel {
   // number of blocks up to this one, and is best with as many as the device can hold at once.
   ScalarProgram::Slot blocks = 0;
   bool persistent = false;
+  int64_t cluster = 1;  // Blocks in each cluster. Their number is a multiple of it.
   int64_t threads = 0;
   int64_t shared_bytes = 0;  // All dynamic.
   // If not 0, the kernel moves registers between its warps, and hangs unless it was compiled with

@@ -24,7 +24,8 @@ Target gpu_target(std::string_view arch) {
           .max_threads = 1024,
           .shared_bytes = shared_kib * 1024,
           .has_bulk_copy = is_hopper,
-          .has_group_mma = is_hopper};
+          .has_group_mma = is_hopper,
+          .max_cluster = is_hopper ? 8 : 1};
 }
 
 }  // namespace tile

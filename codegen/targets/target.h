@@ -20,6 +20,7 @@ struct Target {
   int64_t shared_bytes = 0;    // The most for one block.
   bool has_bulk_copy = false;  // TMA and mbarriers.
   bool has_group_mma = false;  // wgmma.
+  int64_t max_cluster = 1;     // Blocks that can reach each other's shared memory.
 };
 
 // "sm_90a", "sm_86" and so on. Throws UserError for a name that is not an architecture.

@@ -69,7 +69,10 @@ void bind_configs(nb::module_& module) {
       .def_rw("num_warps", &Config::num_warps)
       .def_rw("num_stages", &Config::num_stages)
       .def_rw("persistent", &Config::persistent, nb::arg().none())
-      .def_rw("lag", &Config::lag, nb::arg().none());
+      .def_rw("lag", &Config::lag, nb::arg().none())
+      .def_rw("turns", &Config::turns, nb::arg().none())
+      .def_rw("multicast", &Config::multicast)
+      .def_rw("loop_splits", &Config::loop_splits);
   nb::class_<Target>(module, "Target").def_ro("name", &Target::name);
   module.def("cpu_target", cpu_target);
   module.def("gpu_target", gpu_target);

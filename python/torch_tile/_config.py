@@ -51,7 +51,8 @@ _RULES: dict[str, tuple[_Check, str]] = {
     ),
     "loop_orders": (_each(_is_order), "a list of permutations such as [[1, 0]]"),
     "pid_type": (lambda value: value in _PID_TYPES, f"one of {', '.join(_PID_TYPES)}"),
-    "lag": (_is_flag, "True or False"),
+    **dict.fromkeys(("lag", "turns"), (_is_flag, "True or False")),
+    **dict.fromkeys(("multicast", "loop_splits"), _POSITIVE),
     **dict.fromkeys(("num_warps", "num_stages", "num_sm_multiplier", "maxnreg"), _POSITIVE),
     "range_unroll_factors": (
         _each(_is_count),

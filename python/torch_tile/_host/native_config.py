@@ -23,6 +23,9 @@ def complete_configs(
     given.num_warps = config.get("num_warps", 0)
     given.num_stages = min(config.get("num_stages", 0), _MOST_STAGES)
     given.lag = config.get("lag")
+    given.turns = config.get("turns")
+    given.multicast = config.get("multicast", 0)
+    given.loop_splits = config.get("loop_splits", 0)
     if "pid_type" in config:
         given.persistent = config["pid_type"].startswith("persistent")
     shared = _C.complete_config(functions, given, target)
@@ -53,10 +56,14 @@ def public_config(configs: Sequence[_C.Config]) -> Config:
         num_stages=last.num_stages or None,
         pid_type=pid_types.get(last.persistent),
         lag=last.lag,
+        turns=last.turns,
+        multicast=last.multicast or None,
+        loop_splits=last.loop_splits or None,
     )
 
 
 def config_key(config: _C.Config) -> tuple[Any, ...]:
     lists = (config.block_sizes, config.reduction_loops, config.loop_order)
     numbers = (config.l2_grouping, config.num_warps, config.num_stages)
-    return (*map(tuple, lists), *numbers, config.persistent, config.lag)
+    spread = (config.multicast, config.loop_splits)
+    return (*map(tuple, lists), *numbers, *spread, config.persistent, config.lag, config.turns)

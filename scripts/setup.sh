@@ -51,6 +51,7 @@ install_system_packages() {
   has ninja || missing+=(ninja-build)
   has_header zlib.h || missing+=(zlib1g-dev)
   has_header zstd.h || missing+=(libzstd-dev)
+  has_header xxhash.h || missing+=(libxxhash-dev)
   has_header gtest/gtest.h || missing+=(libgtest-dev)
   has_header gmock/gmock.h || missing+=(libgmock-dev)
   "$PYTHON" -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)

@@ -14,6 +14,7 @@ endfunction()
 add_gtest(codegen tile_codegen)
 add_gtest(llvm tile_llvm)
 target_sources(llvm_tests PRIVATE codegen/interpreter.cpp)
+add_gtest(cache tile_cache)
 add_gtest(simulator tile_simulator)
 add_gtest(runtime tile_runtime)
 # For the prelude, which tile_codegen embeds.

@@ -18,6 +18,7 @@ void bind_errors(nanobind::module_& module);
 void bind_trace(nanobind::module_& module);
 void bind_compiler(nanobind::module_& module);
 void bind_runtime(nanobind::module_& module);
+void bind_cache(nanobind::module_& module);
 
 // Python holds only this handle, so that a thread without the GIL may drop the executable.
 struct ExecutableHandle {

@@ -9,6 +9,7 @@
 #include "codegen/ir/verify.h"
 #include "codegen/pipeline.h"
 #include "csrc/bindings/bindings.h"
+#include "csrc/bindings/interpreter.h"
 #include "csrc/cpu/cpu.h"
 #include "csrc/cuda/cuda_executable.h"
 #include "csrc/cuda/nvrtc.h"
@@ -18,8 +19,6 @@ namespace nb = nanobind;
 
 namespace tile {
 namespace {
-
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
 // `observer` is None, or takes the name of a pass and the IR as text. The caller keeps it alive.
 PassObserver observe_with(nb::handle observer) {

@@ -7,4 +7,5 @@ NB_MODULE(_C, module) {
   tile::bind_trace(module);
   tile::bind_compiler(module);
   tile::bind_runtime(module);
+  tile::bind_cache(module);
 }

@@ -213,3 +213,7 @@ class TensorOperationInWrapper(BaseWarning):
 
 class EagerFallback(BaseWarning):
     """No backend can serve the kernel, so it runs as ordinary PyTorch."""
+
+
+class CacheUnwritable(BaseWarning):
+    """The cache folder is read-only or full, so the next process will compile and tune again."""

@@ -4,7 +4,6 @@
 #include <gtest/gtest.h>
 
 #include <bit>
-#include <cstdlib>
 #include <optional>
 #include <string>
 #include <utility>
@@ -13,22 +12,6 @@
 #include "csrc/simulator/simulator.h"
 
 namespace tile {
-
-// Sets an environment variable for a scope.
-class ScopedVariable {
- public:
-  ScopedVariable(const char* name, const std::string& value) : name_(name) {
-    if (const char* old = std::getenv(name)) old_ = old;
-    setenv(name, value.c_str(), 1);
-  }
-  ScopedVariable(const ScopedVariable&) = delete;
-  ScopedVariable& operator=(const ScopedVariable&) = delete;
-  ~ScopedVariable() { old_ ? setenv(name_, old_->c_str(), 1) : unsetenv(name_); }
-
- private:
-  const char* name_;
-  std::optional<std::string> old_;
-};
 
 // A handwritten kernel and its arguments. Its source sees each under the name given here.
 class TestKernel {
@@ -98,6 +81,7 @@ class TestKernel {
       ;
   static constexpr const char* kHelpers =
 #include "embedded/helpers.cuh.inc"
+#include "tests/environment.h"
       ;
 
   ScalarProgram::Slot constant(int64_t value) {

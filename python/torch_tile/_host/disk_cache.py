@@ -1,0 +1,35 @@
+"""The cache folder, which holds binaries and tuning results."""
+
+from __future__ import annotations
+
+import os
+import warnings
+
+from .. import _C, exc
+from .._settings import Settings
+
+BINARIES = _C.Section.Binaries
+TUNING = _C.Section.Tuning
+
+
+def store() -> _C.Store:
+    """The folder that the variables name now. Its methods are those of csrc/cache/store.h."""
+    return _C.Store.from_environment()
+
+
+def entry_name(label: str, key: str, extension: str) -> str:
+    """A name that stays inside the folder, whatever the label holds."""
+    return str(_C.entry_name(label, key, extension))
+
+
+def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
+    """For a file outside the cache. It follows a link, and raises OSError."""
+    _C.write_atomically(os.fsencode(os.path.realpath(path)), data)
+
+
+def _warn(message: str) -> None:
+    if not issubclass(exc.CacheUnwritable, tuple(Settings().ignore_warnings)):
+        warnings.warn(message, exc.CacheUnwritable, stacklevel=1)
+
+
+_C.on_cache_warning(_warn)

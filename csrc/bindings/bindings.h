@@ -17,6 +17,7 @@ namespace tile {
 void bind_errors(nanobind::module_& module);
 void bind_trace(nanobind::module_& module);
 void bind_compiler(nanobind::module_& module);
+void bind_analysis(nanobind::module_& module);
 void bind_runtime(nanobind::module_& module);
 void bind_cache(nanobind::module_& module);
 

@@ -2,6 +2,7 @@
 #include <exception>
 
 #include "csrc/bindings/bindings.h"
+#include "csrc/runtime/determinism.h"
 #include "csrc/runtime/operator.h"
 
 namespace nb = nanobind;
@@ -72,11 +73,17 @@ void carry(std::exception_ptr thrown) {
   }
 }
 
+void warn(const std::string& message) {
+  const nb::gil_scoped_acquire gil;
+  if (PyErr_WarnEx(PyExc_UserWarning, message.c_str(), 1) != 0) nb::raise_python_error();
+}
+
 }  // namespace
 
 void bind_errors(nb::module_& module) {
   nb::register_exception_translator(translate);
   set_error_wrapper(carry);
+  set_determinism_warner(warn);
   module.def("defer_error", [](nb::handle error) {
     raise(error);
     defer_error(std::make_exception_ptr(nb::python_error()));

@@ -66,6 +66,7 @@ void bind_plan(nb::module_& module) {
   nb::class_<Plan>(module, "Plan")
       .def(nb::init<int, size_t>())
       .def_ro("tag", &Plan::tag)
+      .def_rw("nondeterministic", &Plan::nondeterministic)
       .def("add_step", add_step)
       .def("guard_input",
            [](Plan& plan, int input, nb::handle value) {

@@ -1,16 +1,9 @@
 #include "csrc/runtime/autograd.h"
 
-#include <dlfcn.h>
+#include "csrc/runtime/exported.h"
 
 namespace tile {
 namespace {
-
-template <class Function>
-bool load(Function*& function, const char* name) {
-  // The default scope includes the libraries that this module depends on.
-  function = reinterpret_cast<Function*>(dlsym(RTLD_DEFAULT, name));
-  return function != nullptr;
-}
 
 // A handle points at an at::Tensor, whose one member points at its TensorImpl.
 const void* impl_of(AtenTensorHandle tensor) { return *reinterpret_cast<void**>(tensor); }
@@ -21,13 +14,15 @@ std::optional<Autograd> Autograd::find(const Keys& keys) {
   Autograd found;
   found.keys_ = keys;
   const bool is_complete =
-      load(found.dispatch_mode_enabled_, "_ZN3c104impl21dispatch_mode_enabledEv") &&
-      load(found.tensor_has_dispatch_, "_ZN2at4impl19tensor_has_dispatchERKNS_6TensorE") &&
-      load(found.requires_grad_, "_ZNK3c1010TensorImpl13requires_gradEv") &&
-      load(found.tangent_, "_ZNK3c1010TensorImpl8_fw_gradEmRKN2at10TensorBaseE") &&
-      load(found.bump_version_, "_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE") &&
-      load(found.is_excluded_, "_ZN3c104impl28tls_is_dispatch_key_excludedENS_11DispatchKeyE") &&
-      load(found.set_excluded_, "_ZN3c104impl29tls_set_dispatch_key_excludedENS_11DispatchKeyEb");
+      load_exported(found.dispatch_mode_enabled_, "_ZN3c104impl21dispatch_mode_enabledEv") &&
+      load_exported(found.tensor_has_dispatch_, "_ZN2at4impl19tensor_has_dispatchERKNS_6TensorE") &&
+      load_exported(found.requires_grad_, "_ZNK3c1010TensorImpl13requires_gradEv") &&
+      load_exported(found.tangent_, "_ZNK3c1010TensorImpl8_fw_gradEmRKN2at10TensorBaseE") &&
+      load_exported(found.bump_version_, "_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE") &&
+      load_exported(found.is_excluded_,
+                    "_ZN3c104impl28tls_is_dispatch_key_excludedENS_11DispatchKeyE") &&
+      load_exported(found.set_excluded_,
+                    "_ZN3c104impl29tls_set_dispatch_key_excludedENS_11DispatchKeyEb");
   return is_complete ? std::optional(found) : std::nullopt;
 }
 

@@ -9,8 +9,7 @@
 
 namespace tile {
 
-// Functions that LibTorch exports without a promise, looked up by name. A name spells its
-// parameters' types, so one that changes is missing, and Python then does this work instead.
+// Functions that LibTorch exports without a promise. If one is missing, Python does this work.
 class Autograd {
  public:
   // The dispatch keys, whose numbers differ between versions of PyTorch.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "codegen/support/error.h"
+#include "csrc/runtime/determinism.h"
 
 namespace tile {
 namespace {
@@ -85,6 +86,7 @@ bool Invocation::fits(const Plan& plan) {
 }
 
 std::pmr::vector<OwnedTensor> Invocation::replay(const Plan& plan) {
+  if (!plan.nondeterministic.empty()) alert_nondeterministic(plan.nondeterministic);
   for (const auto& step : plan.steps) std::visit([&](const auto& each) { run(each); }, step);
   std::pmr::vector<OwnedTensor> results(&memory_);
   results.reserve(plan.results.size());

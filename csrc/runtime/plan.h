@@ -77,7 +77,8 @@ struct Plan {
   ScalarProgram program;
   std::vector<Guard> guards;
   std::vector<std::variant<Allocate, Call, Launch>> steps;
-  std::vector<Tensor> results;  // Of allocations only.
+  std::vector<Tensor> results;   // Of allocations only.
+  std::string nondeterministic;  // Names a launch whose result may vary, if there is one.
 };
 
 }  // namespace tile

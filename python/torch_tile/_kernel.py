@@ -14,6 +14,7 @@ import torch
 
 from . import exc
 from ._config import Config, as_config
+from ._host.routing import needs_operator
 from ._host.runner import Runner
 from ._host.structure import key_of
 from ._kernel_bound import BoundKernel
@@ -84,6 +85,8 @@ class Kernel:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
             return self._call_while_compiling(args, kwargs)
+        if self._operators and needs_operator(*args, *kwargs.values()):
+            return self._operators[0](*args, **kwargs)
         if kwargs or not len(args) == len(self._names) == self._positional_count:
             args = self.normalize_args(*args, **kwargs)
         return self._runner.call(args)

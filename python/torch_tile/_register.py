@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch._C import DispatchKey
 
 from . import _C, exc
-from ._host.autograd import native_autograd, refuse_tangents, register_gradient
+from ._host.autocast import Policy, autocast_off, check_policy, register_autocast
+from ._host.autograd import Gradient, native_autograd, register_gradient
+from ._host.batching import Batching, batched_positions
 from ._host.mutation import mutated_parameters
 from ._host.plan_cache import PRIVATE, define_private
 from ._host.protection import protecting, unshared
-from ._host.schema import Schema, infer_schema
+from ._host.schema import Schema, as_list, infer_schema
 from ._kernel import Kernel
 
 _operators: dict[str, _Operator] = {}
@@ -27,13 +29,26 @@ def register_op(
     backward: Callable[..., Any] | None = None,
     setup_context: Callable[..., Any] | None = None,
     reference: Callable[..., Any] | None = None,
+    differentiable: Callable[..., Any] | None = None,
+    autocast: Policy | None = None,
+    batched: Sequence[str] = (),
+    vmap: Callable[..., Any] | None = None,
 ) -> Kernel:
     """Makes `kernel` the operator `torch.ops.<namespace>.<name>`, and returns the kernel.
 
     The schema comes from the annotations, and mutation from the kernel's source. Nothing is
-    compiled. `backward` and `setup_context` are those of `torch.library.register_autograd`; with
-    no `backward`, asking for a gradient raises. `reference` records the same function in plain
-    PyTorch.
+    compiled.
+
+    Args:
+        backward, setup_context: The gradient, as for `torch.library.register_autograd`.
+        reference: The same function in plain PyTorch. With no other gradient, its own is used.
+        differentiable: Runs in place of the kernel when a gradient is recorded.
+        autocast: What `torch.autocast` casts the floating tensors to: its own dtype ("lower"),
+            the widest among them ("widest"), or a given dtype. None casts nothing.
+        batched: The tensors that, together, may have one more leading dimension, which each
+            result then has too. `torch.vmap` over them makes one call, and else a loop.
+        vmap: A rule as for `torch.library.register_vmap`, for the calls that `batched` does not
+            serve. It may return `NotImplemented`.
     """
     if not isinstance(kernel, Kernel):
         raise exc.InvalidAPIUsage("register_op takes a kernel. Put @register_op above @kernel.")
@@ -43,13 +58,17 @@ def register_op(
     if hasattr(getattr(torch.ops, namespace), name):
         raise exc.InvalidAPIUsage(f"torch.ops.{namespace}.{name} exists already.")
     schema = infer_schema(kernel, mutated_parameters(kernel._runner.host.source))
-    if backward is None and setup_context is not None:
-        raise exc.InvalidAPIUsage("`setup_context` needs a `backward`.")
-    if backward is not None and schema.mutated:
-        raise exc.InvalidAPIUsage(f"{name} writes to an argument, so it cannot have a `backward`.")
+    gradient = Gradient(backward, setup_context, differentiable, reference)
+    gradient.check(name, schema)
+    check_policy(autocast)
+    positions = batched_positions(name, schema, batched)
+
     operator = _Operator(kernel, namespace, name, schema, reference)
-    register_gradient(operator.library, operator.overload, schema, backward, setup_context)
-    operator.bypass_autograd()
+    library, overload = operator.library, operator.overload
+    operator.bypass_autograd(register_gradient(library, overload, schema, gradient))
+    Batching(overload, schema, positions, vmap).register(library)
+    if autocast is not None:
+        register_autocast(library, overload, schema, autocast)
     _operators[f"{namespace}::{name}"] = operator
     return kernel
 
@@ -81,18 +100,14 @@ class _Operator:
         kernel._operators.append(self.overload)
         kernel._keep_result_shapes()
 
-    def bypass_autograd(self) -> None:
+    def bypass_autograd(self, in_python: Callable[..., Any]) -> None:
         """Lets C++ skip the operator's Python autograd kernel where that has nothing to do."""
         autograd = native_autograd()
         if autograd is None:
             return
-        in_python = torch.library.get_kernel(self.overload, "AutogradCPU")
-        count = self.kernel._positional_count
 
         def differentiate(keys: Any, _table: int, *args: Any) -> list[torch.Tensor]:
-            refuse_tangents(self.overload, args)
-            keywords = dict(zip(self.kernel._names[count:], args[count:], strict=True))
-            return _as_list(in_python.call_boxed(keys, *args[:count], **keywords))
+            return as_list(in_python(keys, *args))
 
         callback = self._define_callback("autograd", differentiate, "Autograd")
         self._native.bypass_autograd(autograd, callback)
@@ -121,8 +136,8 @@ class _Operator:
 
     def _serve(self, table: int, *args: Any) -> list[torch.Tensor]:
         kernel, args = self.kernel, self.schema.with_defaults(args)
-        declared = [args[i] for i in self.schema.mutated if args[i] is not None]
-        with protecting(kernel.name, kernel._named_tensors(args), declared):
+        declared = self.schema.written(args)
+        with protecting(kernel.name, kernel._named_tensors(args), declared), autocast_off():
             result, plan = kernel._runner.call_for_operator(args)
         results = self._results(result, args)
         if plan is not None:
@@ -130,12 +145,13 @@ class _Operator:
         return results
 
     def _fake(self, *args: Any, **kwargs: Any) -> Any:
-        args = self.schema.with_defaults(self.kernel.normalize_args(*args, **kwargs))
-        results = self._results(self.kernel._runner.run_for_shapes(args), args)
-        return tuple(results) if len(results) > 1 else next(iter(results), None)
+        args = self.schema.complete(args, kwargs)
+        with autocast_off():
+            result = self.kernel._runner.run_for_shapes(args)
+        return self.schema.pack(self._results(result, args))
 
     def _results(self, result: Any, args: tuple[Any, ...]) -> list[torch.Tensor]:
-        items = _as_list(result)
+        items = as_list(result)
         if len(items) != self.schema.result_count or not all(map(torch.is_tensor, items)):
             kinds = ", ".join(type(item).__name__ for item in items)
             raise exc.InvalidAPIUsage(
@@ -143,7 +159,3 @@ class _Operator:
                 f"{self.schema.result_count} tensor(s)."
             )
         return unshared(items, list(filter(torch.is_tensor, args)))
-
-
-def _as_list(result: Any) -> list[Any]:
-    return [] if result is None else list(result) if isinstance(result, tuple | list) else [result]

@@ -155,6 +155,9 @@ class PlanWriter:
                 operands = list(zip(map(self._operand, step.operands), optional, strict=True))
                 self.plan.call(schema.name, schema.overload_name, operands)
             else:
+                self.plan.nondeterministic = self.plan.nondeterministic or (
+                    _C.describe_nondeterminism(step.function)
+                )
                 self.plan.launch(next(executables), list(map(self._argument, step.arguments)))
         for result in results:
             self.plan.add_result(self._tensor(result))

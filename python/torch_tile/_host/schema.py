@@ -7,6 +7,7 @@ import json
 import math
 import types
 import typing
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
@@ -30,21 +31,57 @@ class Schema(NamedTuple):
     text: str  # All that follows the name.
     plain: list[str]  # The parameters with no defaults, no mutation and names of their own.
     parameters: list[_C.Parameter]
+    names: tuple[str, ...]
+    positional: int  # How many parameters are not keyword-only.
+    defaults: dict[str, Any]
+    tensors: list[int]
     mutated: list[int]
     result_count: int
     unspellable: dict[int, float]  # Defaults such as infinity, for which the schema has None.
 
+    def complete(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        """Every argument by position. The dispatcher leaves out those that have their defaults."""
+        if len(args) < len(self.names):
+            given = self.defaults | kwargs
+            args = (*args, *(given[name] for name in self.names[len(args) :]))
+        return self._spelled(args, float) if self.unspellable else args
+
     def with_defaults(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
         """As constants, since C++ has passed no number for them."""
+        return self._spelled(args, constexpr)
+
+    def split(self, args: tuple[Any, ...]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The positional and the keyword-only ones among all the arguments."""
+        count = self.positional
+        return args[:count], dict(zip(self.names[count:], args[count:], strict=True))
+
+    def call(self, function: Callable[..., Any], args: tuple[Any, ...], *leading: Any) -> Any:
+        if len(args) == self.positional:
+            return function(*leading, *args)
+        positional, keywords = self.split(args)
+        return function(*leading, *positional, **keywords)
+
+    def written(self, args: tuple[Any, ...]) -> list[torch.Tensor]:
+        return [args[i] for i in self.mutated if args[i] is not None]
+
+    def pack(self, results: list[Any]) -> Any:
+        """The results as the operator returns them."""
+        return tuple(results) if len(results) > 1 else next(iter(results), None)
+
+    def _spelled(self, args: tuple[Any, ...], wrap: Callable[[float], Any]) -> tuple[Any, ...]:
         return tuple(
-            constexpr(self.unspellable[i]) if arg is None and i in self.unspellable else arg
+            wrap(self.unspellable[i]) if arg is None and i in self.unspellable else arg
             for i, arg in enumerate(args)
         )
 
 
+def as_list(result: Any) -> list[Any]:
+    return [] if result is None else list(result) if isinstance(result, tuple | list) else [result]
+
+
 def infer_schema(kernel: Kernel, mutated_names: set[str]) -> Schema:
     hints = _annotations(kernel)
-    declared, plain, native, mutated = [], [], [], []
+    declared, plain, native, tensors, mutated = [], [], [], [], []
     unspellable = {}
     for index, parameter in enumerate(kernel.signature.parameters.values()):
         base, is_optional = _parameter_type(kernel, parameter, hints.get(parameter.name))
@@ -56,6 +93,8 @@ def infer_schema(kernel: Kernel, mutated_names: set[str]) -> Schema:
             unspellable[index], default, is_optional = default, None, True
         mark = "?" * is_optional
         plain.append(f"{spelling}{mark} a{index}")
+        if base is torch.Tensor:
+            tensors.append(index)
         if base is torch.Tensor and parameter.name in mutated_names:
             mutated.append(index)
             spelling += f"(a{index}!)"
@@ -66,7 +105,16 @@ def infer_schema(kernel: Kernel, mutated_names: set[str]) -> Schema:
     count = _result_count(kernel, hints)
     results = "Tensor" if count == 1 else f"({', '.join(['Tensor'] * count)})"
     return Schema(
-        f"({', '.join(declared)}) -> {results}", plain, native, mutated, count, unspellable
+        text=f"({', '.join(declared)}) -> {results}",
+        plain=plain,
+        parameters=native,
+        names=kernel._names,
+        positional=kernel._positional_count,
+        defaults=kernel._defaults,
+        tensors=tensors,
+        mutated=mutated,
+        result_count=count,
+        unspellable=unspellable,
     )
 
 

@@ -1,0 +1,41 @@
+#include "codegen/analysis/determinism.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "codegen/analysis/dependence.h"
+#include "codegen/ir/access.h"
+
+namespace tile {
+namespace {
+
+const std::string& combine_of(const Op* atomic) { return atomic->attributes.text("combine"); }
+
+bool commutes(const Op* atomic) {
+  const std::string& combine = combine_of(atomic);
+  if (combine == "add") return !is_float(atomic->result()->dtype());
+  return combine != "xchg" && combine != "cas";
+}
+
+bool meets_another_kind(const Function& function, const Op* atomic) {
+  return std::ranges::any_of(
+      accesses_of(*function.body, TensorOp(atomic->operand(0)), kWrites), [&](const Op* other) {
+        return other->is(OpKind::Atomic) && combine_of(other) != combine_of(atomic);
+      });
+}
+
+}  // namespace
+
+const Op* order_dependent_atomic(const Function& function) {
+  const std::vector<Op*> atomics = find_all(*function.body, OpKind::Atomic);
+  if (atomics.empty()) return nullptr;
+  const Values operands = all_operands(grid_of(function));
+  const std::unordered_set<const Value*> used(operands.begin(), operands.end());
+  const auto found = std::ranges::find_if(atomics, [&](const Op* atomic) {
+    return !commutes(atomic) || used.contains(atomic->result()) ||
+           meets_another_kind(function, atomic);
+  });
+  return found == atomics.end() ? nullptr : *found;
+}
+
+}  // namespace tile

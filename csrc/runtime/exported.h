@@ -1,0 +1,21 @@
+#pragma once
+
+#include <dlfcn.h>
+
+namespace tile {
+
+// What LibTorch exports without a promise, or null. A function's name spells its parameters' types,
+// so one that changes is missing.
+template <class Type>
+Type* exported(const char* name) {
+  // The default scope includes the libraries that this module depends on.
+  return reinterpret_cast<Type*>(dlsym(RTLD_DEFAULT, name));
+}
+
+template <class Type>
+bool load_exported(Type*& pointer, const char* name) {
+  pointer = exported<Type>(name);
+  return pointer != nullptr;
+}
+
+}  // namespace tile

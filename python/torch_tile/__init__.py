@@ -2,7 +2,7 @@
 
 import torch as _torch  # noqa: F401 (The extension needs LibTorch loaded.)
 
-from . import autotuner, exc, language, runtime
+from . import autotuner, exc, language, runtime, testing
 from ._config import Config
 from ._integers import cdiv, next_power_of_2
 from ._kernel import Kernel, jit, kernel
@@ -26,5 +26,6 @@ __all__ = [
     "next_power_of_2",
     "register_op",
     "runtime",
+    "testing",
 ]
 __all__ += language.__all__

@@ -1,0 +1,72 @@
+"""`do_bench` and the timers behind it, on a clock that only the timed function moves."""
+
+import itertools
+import time
+import types
+
+import pytest
+import torch
+
+import torch_tile as tt
+from torch_tile import _timing, exc
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock = types.SimpleNamespace(now=0.0, calls=[])
+
+    def taking(name, *milliseconds):
+        steps = itertools.cycle(milliseconds)
+
+        def function():
+            clock.calls.append(name)
+            clock.now += next(steps) / 1e3
+
+        return function
+
+    clock.taking = taking
+    monkeypatch.setattr(_timing, "time", types.SimpleNamespace(perf_counter=lambda: clock.now))
+    return clock
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"return_mode": "min"}, 1),
+        ({"return_mode": "max"}, 6),
+        ({"return_mode": "median"}, 2),
+        ({}, 3),
+        ({"quantiles": [0.5, 0, 1]}, [2, 1, 6]),
+        ({"quantiles": [0.5]}, 2),
+    ],
+    ids=str,
+)
+def test_do_bench_gives_milliseconds(clock, options, expected):
+    got = tt.testing.do_bench(clock.taking("f", 1, 2, 6), rep=2000, device="cpu", **options)
+    assert got == pytest.approx(expected, rel=0.01)
+
+
+def test_do_bench_drops_gradients_before_each_call():
+    x = torch.ones(3, requires_grad=True)
+    times = tt.testing.do_bench(lambda: x.sum().backward(), 1, 5, [x], return_mode="all")
+    assert min(times) > 0
+    assert x.grad.tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize("options", [{"return_mode": "best"}, {"quantiles": [50]}], ids=str)
+def test_do_bench_names_a_bad_option(options):
+    with pytest.raises(exc.InvalidAPIUsage, match=next(iter(options))):
+        tt.testing.do_bench(time.time, **options)
+
+
+def test_functions_take_turns_and_their_preparation_is_not_timed(clock):
+    functions = [clock.taking("a", 3), clock.taking("b", 5)]
+    times = _timing.time_in_turn(_timing.Timer(), functions, 2, 0.01, clock.taking("", 50))
+    assert times == pytest.approx([0.003, 0.005])
+    assert "".join(clock.calls) == "ab" + "ab" + "ba"
+
+
+@pytest.mark.modes("cuda")
+def test_a_gpu_is_timed_by_its_work_and_not_by_its_launches(device):
+    small, large = torch.ones(1, device=device), torch.ones(1 << 28, device=device)
+    assert tt.testing.do_bench(large.neg_) > 10 * tt.testing.do_bench(small.neg_)

@@ -1,6 +1,7 @@
 """Scaled dot-product attention, with an online softmax over tiles of keys."""
 
 import math
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -9,83 +10,109 @@ from torch import Tensor
 import torch_tile as tt
 import torch_tile.language as hl
 
-from ._checks import check_min_rank, check_same_float, check_shape, show
-from ._common import LOG2_E, LOWEST, library_kernel
+from ._attention_backward import attention_gradients
+from ._common import LOG2_E, LOWEST, Spec, new_floats, plain_and_saving, split_evenly
+from ._gradients import first_result_of, gradient
+from ._heads import check_heads, heads_per_key_head
 from ._views import with_rank
 
-MAX_HEAD_DIM = 256
 SMALLEST_POSITIVE = torch.finfo(torch.float32).tiny
 
-
-def _check(q: Tensor, k: Tensor, v: Tensor) -> None:
-    check_same_float("attention", q=q, k=k, v=v)
-    check_min_rank("attention", 3, q=q, k=k, v=v)
-    check_shape("attention", [*q.shape[:-3], *k.shape[-3:-1], q.size(-1)], k=k, v=v)
-    if not 1 <= q.size(-1) <= MAX_HEAD_DIM:
-        raise ValueError(
-            f"attention: the head dimension must be 1 to {MAX_HEAD_DIM}, "
-            f"got q of shape {show(q.shape)}"
-        )
+# A part of a cache is whole tiles of keys, whatever their block size.
+KEYS_PER_UNIT = 256
 
 
-def _heads_per_key_head(heads: int, key_heads: int) -> int:
-    if heads == 0:
-        return 1
-    if key_heads == 0 or heads % key_heads != 0:
-        raise ValueError(
-            f"attention: the {int(key_heads)} heads of k and v must divide the {int(heads)} of q"
-        )
-    return heads // key_heads
+def _make_spec(saves: bool) -> Spec:
+    def attention(
+        q: Tensor, k: Tensor, v: Tensor, causal: bool = False, scale: float | None = None
+    ) -> Any:
+        """`F.scaled_dot_product_attention` on `[..., heads, length, dim]`.
+
+        `k` and `v` may have fewer heads and another length. If `causal`, query `i` sees keys 0
+        to `i`.
+        """
+        check_heads(q, k, v)
+        causal = hl.specialize(causal)
+        dim, _, _ = hl.specialize([q.size(-1), k.size(-1), v.size(-1)])
+        all_queries, all_keys, all_values = with_rank(q, 4), with_rank(k, 4), with_rank(v, 4)
+        batches, key_heads, key_count, _ = all_keys.shape
+        group = heads_per_key_head(q.size(-3), key_heads)
+        result = out = torch.empty_like(all_queries)
+
+        # One query would leave most of a dot and most processors idle. So the heads that share a
+        # key head become the rows of the dot, and each program takes a part of the keys.
+        decodes = not saves and not causal and q.size(-2) == 1 and q.numel() > 0
+        if decodes:
+            all_queries = all_queries[:, :, 0].unflatten(1, [key_heads, group])
+            wanted = 2 * tt.runtime.get_num_sm(q.device) // (batches * key_heads)
+            part_count, span = split_evenly(key_count, wanted, KEYS_PER_UNIT)
+            result = new_floats(q, [batches, key_heads * part_count, group, dim])
+        if saves or decodes:
+            log_sums = new_floats(q, result.shape[:3])  # Of the weights, in base 2.
+
+        # A positive scale commutes with the mask and the maximum, so it can wait for the exponent,
+        # where it fuses with the subtraction. Any other scale must come first.
+        factor = (dim**-0.5 if scale is None else scale) * LOG2_E
+        if factor >= SMALLEST_POSITIVE:
+            early_factor, late_factor = None, factor
+        else:
+            early_factor, late_factor = factor, 1.0
+
+        for batch, head, queries in hl.tile(result.shape[:3], block_size=[1, 1, None]):
+            b, h = batch.begin, head.begin
+            if decodes:
+                key_head, first = h // part_count, h % part_count * span
+                last = min(key_count, first + span)
+            else:
+                key_head, first = h // group, 0
+                last = min(key_count, queries.end) if causal else key_count
+            query = all_queries[b, key_head if decodes else h, queries, :]
+            peak = hl.full([queries], LOWEST)
+            total = hl.zeros([queries])
+            acc = hl.zeros([queries, dim])
+            for keys in hl.tile(first, last):
+                scores = hl.dot(query, all_keys[b, key_head, keys, :].T)
+                if early_factor is not None:
+                    scores = scores * early_factor
+                if causal:
+                    visible = keys.index[None, :] <= queries.index[:, None]
+                    scores = torch.where(visible, scores, -math.inf)
+                new_peak = torch.maximum(peak, scores.amax(-1) * late_factor)
+                weights = torch.exp2(scores * late_factor - new_peak[:, None])
+                decay = torch.exp2(peak - new_peak)
+                total = total * decay + weights.sum(-1)
+                value = all_values[b, key_head, keys, :]
+                acc = hl.dot(weights.to(value.dtype), value, acc=acc * decay[:, None])
+                peak = new_peak
+            # As in PyTorch, a query that attends to no key gives zeros.
+            result[b, h, queries, :] = acc * torch.where(total == 0.0, 0.0, 1.0 / total)[:, None]
+            if saves or decodes:
+                log_sums[b, h, queries] = torch.where(total == 0.0, LOWEST, peak + total.log2())
+
+        if saves:
+            return out.view(q.shape), log_sums.view(q.shape[:-1])
+        if not decodes:
+            return out.view(q.shape)
+        hl.barrier()
+
+        for b, key_head, row in hl.grid([batches, key_heads, group]):
+            peak = hl.full([], LOWEST)
+            total = hl.zeros([])
+            acc = hl.zeros([dim])
+            for parts in hl.tile(key_head * part_count, (key_head + 1) * part_count, block_size=32):
+                log_sum = log_sums[b, parts, row]
+                new_peak = torch.maximum(peak, log_sum.amax(0))
+                weights, decay = torch.exp2(log_sum - new_peak), torch.exp2(peak - new_peak)
+                total = total * decay + weights.sum(0)
+                acc = acc * decay + (weights[:, None] * result[b, parts, row, :]).sum(0)
+                peak = new_peak
+            out[b, key_head * group + row, 0, :] = acc / total
+        return out.view(q.shape)
+
+    return attention
 
 
-@library_kernel(fast_math=True)
-def attention(
-    q: Tensor, k: Tensor, v: Tensor, causal: bool = False, scale: float | None = None
-) -> Tensor:
-    """`F.scaled_dot_product_attention` on `[..., heads, length, dim]`.
-
-    `k` and `v` may have fewer heads and another length. If `causal`, query `i` sees keys 0 to `i`.
-    """
-    _check(q, k, v)
-    causal = hl.specialize(causal)
-    dim, _, _ = hl.specialize([q.size(-1), k.size(-1), v.size(-1)])
-    all_queries, all_keys, all_values = with_rank(q, 4), with_rank(k, 4), with_rank(v, 4)
-    group = _heads_per_key_head(q.size(-3), k.size(-3))
-    key_count = k.size(-2)
-    out = torch.empty_like(all_queries)
-
-    # A positive scale commutes with the mask and the maximum, so it can wait for the exponent,
-    # where it fuses with the subtraction. Any other scale must come first.
-    factor = (dim**-0.5 if scale is None else scale) * LOG2_E
-    if factor >= SMALLEST_POSITIVE:
-        early_factor, late_factor = None, factor
-    else:
-        early_factor, late_factor = factor, 1.0
-
-    for batch, head, queries in hl.tile(out.shape[:3], block_size=[1, 1, None]):
-        b, h = batch.begin, head.begin
-        key_head = h // group
-        query = all_queries[b, h, queries, :]
-        peak = hl.full([queries], LOWEST)
-        total = hl.zeros([queries])
-        acc = hl.zeros([queries, dim])
-        for keys in hl.tile(min(key_count, queries.end) if causal else key_count):
-            scores = hl.dot(query, all_keys[b, key_head, keys, :].T)
-            if early_factor is not None:
-                scores = scores * early_factor
-            if causal:
-                visible = keys.index[None, :] <= queries.index[:, None]
-                scores = torch.where(visible, scores, -math.inf)
-            new_peak = torch.maximum(peak, scores.amax(-1) * late_factor)
-            weights = torch.exp2(scores * late_factor - new_peak[:, None])
-            decay = torch.exp2(peak - new_peak)
-            total = total * decay + weights.sum(-1)
-            value = all_values[b, key_head, keys, :]
-            acc = hl.dot(weights.to(value.dtype), value, acc=acc * decay[:, None])
-            peak = new_peak
-        # As in PyTorch, a query that attends to no key gives zeros.
-        out[b, h, queries, :] = acc * torch.where(total == 0.0, 0.0, 1.0 / total)[:, None]
-    return out.view(q.shape)
+attention, _attention_forward = plain_and_saving(_make_spec, 1, fast_math=True)
 
 
 def attention_reference(
@@ -97,4 +124,15 @@ def attention_reference(
     )
 
 
-tt.register_op(attention, reference=attention_reference)
+tt.register_op(
+    _attention_forward,
+    batched=["q", "k", "v"],
+    **gradient(lambda _, results, q, k, v, *rest: [q, k, v, *results, *rest], attention_gradients),
+)
+tt.register_op(
+    attention,
+    reference=attention_reference,
+    differentiable=first_result_of(_attention_forward),
+    autocast="lower",
+    batched=["q", "k", "v"],
+)

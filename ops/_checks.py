@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 FLOAT_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
+INDEX_DTYPES = (torch.int64, torch.int32)
 
 
 def show(shape: Sequence[int]) -> str:
@@ -13,11 +14,7 @@ def show(shape: Sequence[int]) -> str:
 
 
 def check_float(op: str, **tensors: Tensor) -> None:
-    for name, tensor in tensors.items():
-        if tensor.dtype not in FLOAT_DTYPES:
-            raise TypeError(
-                f"{op}: {name} must be float32, float16 or bfloat16, got {tensor.dtype}"
-            )
+    check_dtype(op, FLOAT_DTYPES, **tensors)
 
 
 def check_same_float(op: str, **tensors: Tensor) -> None:
@@ -25,6 +22,22 @@ def check_same_float(op: str, **tensors: Tensor) -> None:
     if len({tensor.dtype for tensor in tensors.values()}) > 1:
         given = ", ".join(f"{name}: {tensor.dtype}" for name, tensor in tensors.items())
         raise TypeError(f"{op}: the operands must have one dtype, got {given}")
+
+
+def check_dtype(op: str, dtypes: Sequence[torch.dtype], **tensors: Tensor) -> None:
+    for name, tensor in tensors.items():
+        if tensor.dtype not in dtypes:
+            *others, last = (f"{dtype}".removeprefix("torch.") for dtype in dtypes)
+            choices = f"{', '.join(others)} or {last}" if others else last
+            raise TypeError(f"{op}: {name} must be {choices}, got {tensor.dtype}")
+
+
+def check_rank(op: str, rank: int, **tensors: Tensor) -> None:
+    for name, tensor in tensors.items():
+        if tensor.ndim != rank:
+            raise ValueError(
+                f"{op}: {name} must have {rank} dimensions, got shape {show(tensor.shape)}"
+            )
 
 
 def check_min_rank(op: str, rank: int, **tensors: Tensor) -> None:

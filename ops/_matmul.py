@@ -1,24 +1,16 @@
-"""Matrix products. Each accumulates in fp32."""
-
-from collections.abc import Callable
+"""The matrix product, accumulated in fp32."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 import torch_tile as tt
 import torch_tile.language as hl
 
-from ._checks import broadcast_shape, check_min_rank, check_same_float, check_shape, show
+from ._checks import broadcast_shape, check_min_rank, check_same_float, show
 from ._common import library_kernel
-from ._views import with_rank
-
-ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "none": lambda x: x,
-    "relu": torch.relu,
-    "silu": F.silu,
-    "gelu_tanh": lambda x: F.gelu(x, approximate="tanh"),
-}
+from ._gradients import Needs, gradient, ops
+from ._sums import sum_to
+from ._views import broadcasting_vmap, with_rank
 
 
 def _product_shape(a: Tensor, b: Tensor) -> list[int]:
@@ -56,44 +48,34 @@ def matmul_reference(a: Tensor, b: Tensor) -> Tensor:
     return a @ b
 
 
-def _check_linear(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str) -> None:
-    check_same_float("linear", x=x, weight=weight)
-    check_min_rank("linear", 1, x=x)
-    check_min_rank("linear", 2, weight=weight)
-    check_shape("linear", [weight.size(0), x.size(-1)], weight=weight)
-    if bias is not None:
-        check_same_float("linear", x=x, bias=bias)
-        check_shape("linear", [weight.size(0)], bias=bias)
-    if activation not in ACTIVATIONS:
-        raise ValueError(
-            f"linear: activation must be one of {list(ACTIVATIONS)}, got {activation!r}"
-        )
+def summed_outer_products(left: Tensor, right: Tensor) -> Tensor:
+    """`left.T @ right`, where all but the last dimension of each count as rows."""
+    return ops.matmul(with_rank(left, 2).mT, with_rank(right, 2))
 
 
-@library_kernel
-def linear(
-    x: Tensor, weight: Tensor, bias: Tensor | None = None, activation: str = "none"
-) -> Tensor:
-    """`F.linear`, then the activation: `"none"`, `"relu"`, `"silu"` or `"gelu_tanh"`."""
-    _check_linear(x, weight, bias, activation)
-    activate = ACTIVATIONS[activation]
-    out = x.new_empty([*x.shape[:-1], weight.size(0)])
-    source, result = with_rank(x, 2), with_rank(out, 2)
-    for rows, columns in hl.tile(result.shape):
-        acc = hl.zeros([rows, columns])
-        for inner in hl.tile(source.size(1)):
-            acc = hl.dot(source[rows, inner], weight[columns, inner].T, acc=acc)
-        if bias is not None:
-            acc = acc + bias[None, columns].float()
-        result[rows, columns] = activate(acc)
-    return out
+def _keep(needs: Needs, out: Tensor, a: Tensor, b: Tensor) -> list[object]:
+    return [a if needs[1] else None, b if needs[0] else None, a.shape, b.shape]
 
 
-def linear_reference(
-    x: Tensor, weight: Tensor, bias: Tensor | None = None, activation: str = "none"
-) -> Tensor:
-    return ACTIVATIONS[activation](F.linear(x, weight, bias))
+def _gradients(
+    needs: Needs, grad: Tensor, a: Tensor, b: Tensor, a_shape: torch.Size, b_shape: torch.Size
+) -> list[Tensor | None]:
+    da = db = None
+    if needs[0] and len(a_shape) == 2 and len(b_shape) > 2:
+        da = summed_outer_products(grad.mT, b.mT)
+    elif needs[0]:
+        da = sum_to(ops.matmul(grad, b.mT), a_shape)
+    if needs[1] and len(b_shape) == 2:
+        db = summed_outer_products(a, grad)
+    elif needs[1]:
+        db = sum_to(ops.matmul(a.mT, grad), b_shape)
+    return [da, db]
 
 
-tt.register_op(matmul, reference=matmul_reference)
-tt.register_op(linear, reference=linear_reference)
+tt.register_op(
+    matmul,
+    reference=matmul_reference,
+    autocast="lower",
+    vmap=broadcasting_vmap("matmul"),
+    **gradient(_keep, _gradients),
+)

@@ -1,7 +1,10 @@
 """Views that give operands the rank that a spec is written for."""
 
 import math
+from collections.abc import Callable, Sequence
+from typing import Any
 
+import torch
 from torch import Tensor
 
 
@@ -20,3 +23,17 @@ def flat_if_contiguous(*tensors: Tensor) -> tuple[Tensor, ...]:
     if all(tensor.is_contiguous() for tensor in tensors):
         return tuple(with_rank(tensor, 1) for tensor in tensors)
     return tensors
+
+
+def broadcasting_vmap(op_name: str) -> Callable[..., tuple[Tensor, int]]:
+    """The vmap rule of an operator whose two operands broadcast from their last dimensions."""
+
+    def rule(info: Any, in_dims: Sequence[int | None], *operands: Tensor) -> tuple[Tensor, int]:
+        fronted = [
+            x[None] if dim is None else x.movedim(dim, 0) for x, dim in zip(operands, in_dims)
+        ]
+        rank = max(x.ndim for x in fronted)
+        aligned = (x[(slice(None), *[None] * (rank - x.ndim))] for x in fronted)
+        return getattr(torch.ops.tile, op_name)(*aligned), 0
+
+    return rule

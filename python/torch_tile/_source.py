@@ -30,7 +30,7 @@ _SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp
 class KernelSource:
     """A kernel's AST, which has the line numbers of its file. Do not change it in place.
 
-    The body is `before`, then `loops` with only barriers between them, then `after`.
+    The body is `before`, then `loops` with barriers and early returns between, then `after`.
     """
 
     def __init__(self, fn: Callable[..., Any]) -> None:
@@ -91,18 +91,26 @@ class KernelSource:
 
     def _check_between(self, statements: list[ast.stmt]) -> None:
         for node in statements:
-            if node not in self.loops and not self.is_barrier(node):
-                message = "Only hl.barrier() may stand between top-level loops; move this up."
+            if not (node in self.loops or self.is_barrier(node) or _is_early_return(node)):
+                message = (
+                    "Only hl.barrier() and `if ...: return` may stand between top-level loops; "
+                    "move this up."
+                )
                 raise self._error(exc.TopLevelStatementBetweenLoops, node, message)
 
     def _check_reads(self) -> None:
         on_host = assigned_names(self.before + self.after)
         on_host += [node.arg for node in ast.walk(self.tree.args) if isinstance(node, ast.arg)]
         on_device = set(assigned_names(self.loops)) - set(on_host)
-        for node in _walk_scope(self.after):
+        returns = [node for node in self.tree.body if _is_early_return(node)]
+        for node in _walk_scope(returns + self.after):
             if isinstance(node, ast.Name) and node.id in on_device:
                 message = f"`{node.id}` exists only in the device loop; store it in a tensor."
                 raise self._error(exc.CannotReadDeviceVariableOnHost, node, message)
+
+
+def _is_early_return(node: ast.stmt) -> bool:
+    return isinstance(node, ast.If) and [*map(type, node.body + node.orelse)] == [ast.Return]
 
 
 def resolve_name(fn: Callable[..., Any], node: ast.expr, local_names: Container[str] = ()) -> Any:

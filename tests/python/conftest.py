@@ -48,6 +48,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "modes(*names): run only in these modes")
     config.addinivalue_line("markers", "matrix: without --full, run a sample of the parameters")
+    config.addinivalue_line("markers", "full(*modes): run only with --full, in these modes or all")
     chosen_modes(config)
 
 
@@ -83,7 +84,9 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         mode = item.callspec.params.get("mode") if hasattr(item, "callspec") else None
         is_extra = mode == "dtype_asserts" and not item.path.name.startswith("test_language")
-        if (mode is not None and mode not in modes) or (is_sample and is_extra):
+        full = None if config.getoption("--full") else item.get_closest_marker("full")
+        is_left_out = full is not None and mode in (full.args or [mode])
+        if (mode is not None and mode not in modes) or (is_sample and is_extra) or is_left_out:
             dropped.add(item)
         elif item.get_closest_marker("matrix") and not config.getoption("--full"):
             matrices[item.function, mode].append(item)

@@ -1,5 +1,6 @@
 """Inputs for tests, and comparisons with PyTorch."""
 
+import contextlib
 import math
 import zlib
 
@@ -11,6 +12,8 @@ LAYOUTS = ["dense", "transposed", "stepped", "misaligned"]
 
 each_dtype = pytest.mark.parametrize("dtype", DTYPES.values(), ids=DTYPES)
 each_layout = pytest.mark.parametrize("layout", LAYOUTS)
+# A failed assertion on a real GPU ends its context.
+on_the_host = pytest.mark.modes("cpu", "sim", "ref")
 
 
 def each(names, *values):
@@ -30,6 +33,15 @@ def whole(device, *shape, low=-8, high=9, dtype=torch.float32, seed=0):
     return torch.randint(low, high, shape, generator=generator).to(device, dtype)
 
 
+@contextlib.contextmanager
+def deterministic(enabled=True):
+    torch.use_deterministic_algorithms(enabled)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
 def assert_exact(got, want):
     torch.testing.assert_close(got, want, rtol=0, atol=0, equal_nan=True)
 
@@ -45,15 +57,19 @@ def _empty_view(like, layout):
     return like
 
 
+def is_float(value):
+    return isinstance(value, torch.Tensor) and value.is_floating_point()
+
+
+def widen(value):
+    return value.double() if is_float(value) else value
+
+
 def check(op, reference, *args, rounds_terms=False, dtype=None, **kwargs):
     """`op` must match `reference` in float64, but for one rounding to the dtype of the result.
 
     With `rounds_terms`, the terms of its sums may be rounded to that dtype too.
     """
-
-    def widen(value):
-        is_float = isinstance(value, torch.Tensor) and value.is_floating_point()
-        return value.double() if is_float else value
 
     got = op(*args, **kwargs)
     want = reference(*map(widen, args), **kwargs)
@@ -69,6 +85,38 @@ def check(op, reference, *args, rounds_terms=False, dtype=None, **kwargs):
     torch.testing.assert_close(
         got.double() / allowed, want / allowed, rtol=0, atol=1, equal_nan=True, msg=_in_units
     )
+    return got
+
+
+def with_gradients(function, *args, layout="dense", frozen=(), **kwargs):
+    """The result, then the gradient of each floating argument whose position is not `frozen`."""
+    learns = [is_float(x) and i not in frozen for i, x in enumerate(args)]
+    args = [x.detach().requires_grad_() if flag else x for x, flag in zip(args, learns)]
+    result = function(*args, **kwargs)
+    # Every dtype holds these numbers exactly.
+    grad = noise(result.shape, result.device, seed=99).mul(16).round().div(16).to(result.dtype)
+    grad = _empty_view(grad, layout).copy_(grad)
+    inputs = [x for x, flag in zip(args, learns) if flag]
+    return [result.detach(), *torch.autograd.grad(result, inputs, grad)]
+
+
+def check_gradients(op, reference, *args, frozen=(), **kwargs):
+    """The result and the gradients must match float64's, but for a few roundings of the terms."""
+    got = with_gradients(op, *args, frozen=frozen, **kwargs)
+    want = with_gradients(reference, *map(widen, args), frozen=frozen, **kwargs)
+    eps = max(torch.finfo(x.dtype).eps for x in args if is_float(x))
+    for position, (ours, exact) in enumerate(zip(got, want, strict=True)):
+        assert ours.shape == exact.shape
+        # Where the exact value is 0 throughout, terms of order 1 may have cancelled.
+        typical = float(exact.square().mean().sqrt().nan_to_num()) or 1.0
+        allowed = (4 * eps + 2e-5) * (exact.abs() + typical)
+        torch.testing.assert_close(
+            ours.double() / allowed,
+            exact / allowed,
+            rtol=0,
+            atol=1,
+            msg=lambda text: f"In tensor {position} of result and gradients: {_in_units(text)}",
+        )
     return got
 
 

@@ -7,8 +7,7 @@ import torch_tile as tt
 import torch_tile.language as hl
 from examples.alibi_attention import alibi_attention
 from examples.matmul_epilogue import matmul_with_epilogue, squared_relu_plus
-from torch_tile import _testing
-from torch_tile.ops import _attention, _cross_entropy, _elementwise, _matmul, _rope, _rows
+from torch_tile import _testing, ops
 
 
 def meta(*shape, dtype=torch.bfloat16):
@@ -21,26 +20,26 @@ def heads(dim):
 
 SQUARE, ROW = meta(4096, 4096), meta(4096)
 PIPELINED = {
-    "matmul": (_matmul.matmul, SQUARE, SQUARE),
-    "matmul, transposed": (_matmul.matmul, SQUARE.T, SQUARE.T),
-    "linear": (_matmul.linear, SQUARE, SQUARE, ROW, "gelu_tanh"),
-    "attention": (_attention.attention, *heads(128)),
-    "attention, causal": (_attention.attention, *heads(128), True),
-    "attention, dim 96": (_attention.attention, *heads(96), True),
-    "attention, dim 256": (_attention.attention, *heads(256)),
+    "matmul": (ops.matmul, SQUARE, SQUARE),
+    "matmul, transposed": (ops.matmul, SQUARE.T, SQUARE.T),
+    "linear": (ops.linear, SQUARE, SQUARE, ROW, "gelu_tanh"),
+    "attention": (ops.attention, *heads(128)),
+    "attention, causal": (ops.attention, *heads(128), True),
+    "attention, dim 96": (ops.attention, *heads(96), True),
+    "attention, dim 256": (ops.attention, *heads(256)),
     "a user's epilogue": (matmul_with_epilogue, SQUARE, SQUARE, SQUARE, squared_relu_plus),
     "a user's score bias": (alibi_attention, *heads(128), meta(16, dtype=torch.float32)),
 }
 OTHERS = {
-    "add": (_elementwise.add, SQUARE, ROW),
-    "swiglu": (_elementwise.swiglu, SQUARE, SQUARE),
-    "softmax": (_rows.softmax, meta(2048, 50257)),
-    "rms_norm": (_rows.rms_norm, SQUARE, ROW),
-    "layer_norm": (_rows.layer_norm, SQUARE, ROW, ROW),
-    "cross_entropy": (_cross_entropy.cross_entropy, SQUARE, meta(4096, dtype=torch.int64)),
-    "rope": (_rope.rope, heads(128)[0], meta(4096, 128), meta(4096, 128)),
-    "matmul, misaligned": (_matmul.matmul, meta(1001, 1001), meta(1001, 1001)),
-    "matmul, fp32": (_matmul.matmul, SQUARE.float(), SQUARE.float()),
+    "add": (ops.add, SQUARE, ROW),
+    "swiglu": (ops.swiglu, SQUARE, SQUARE),
+    "softmax": (ops.softmax, meta(2048, 50257)),
+    "rms_norm": (ops.rms_norm, SQUARE, ROW),
+    "layer_norm": (ops.layer_norm, SQUARE, ROW, ROW),
+    "cross_entropy": (ops.cross_entropy, SQUARE, meta(4096, dtype=torch.int64)),
+    "rope": (ops.rope, heads(128)[0], meta(4096, 128), meta(4096, 128)),
+    "matmul, misaligned": (ops.matmul, meta(1001, 1001), meta(1001, 1001)),
+    "matmul, fp32": (ops.matmul, SQUARE.float(), SQUARE.float()),
 }
 
 
@@ -73,7 +72,7 @@ def test_older_cards_get_plain_code(name):
 
 def test_the_source_names_the_lines_of_the_spec():
     code = bind("rms_norm").to_code(tt.Config(block_sizes=[1]), backend="cuda", arch="sm_90a")
-    assert "// at _rows.py:" in code
+    assert "// at _norms.py:" in code
     assert "float values[" in code
 
 

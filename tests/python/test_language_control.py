@@ -157,3 +157,21 @@ def test_what_is_left_out_says_so(device, function, words):
 
     with pytest.raises(exc.BackendUnsupported, match=words):
         apply(function, numbers(device, 4))
+
+
+def test_a_return_between_loops_skips_the_later_ones(device):
+    @kernel()
+    def stages(x, twice: bool):
+        out = torch.empty_like(x)
+        for span in hl.tile(x.size(0)):
+            out[span] = x[span] + 1
+        if not twice:
+            return out
+        hl.barrier()
+        for span in hl.tile(x.size(0)):
+            out[span] = out[span] * 2
+        return out
+
+    x = numbers(device, 9)
+    assert torch.equal(stages(x, False), x + 1)
+    assert torch.equal(stages(x, True), (x + 1) * 2)

@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 
-import torch_tile.ops  # noqa: F401
+import torch_tile.ops
 from op_testing import check, each, each_dtype, each_layout, noise
 
 each_mask = pytest.mark.parametrize("causal", [False, True], ids=["plain", "causal"])
@@ -65,6 +65,27 @@ def test_views(device, dtype, causal, layout):
 def test_batches_and_grouped_heads(device, causal, heads, batch):
     operands = inputs(device, torch.bfloat16, batch=batch, heads=heads, lengths=(19, 23))
     check_attention(*operands, causal=causal)
+
+
+@pytest.mark.matrix
+@pytest.mark.full("sim")
+@each_dtype
+@each_layout
+@each("heads", (8, 2), (3, 3), (70, 1))
+@each("keys", 0, 1, 255, 1031)
+@each("batch", (), (3,))
+def test_one_query_against_a_cache(device, dtype, layout, heads, keys, batch):
+    check_attention(*inputs(device, dtype, layout, batch, heads, (1, keys)))
+
+
+def test_a_cache_in_many_parts(device, monkeypatch):
+    """Some parts weigh nothing, and one head sees no key at all."""
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(132))
+    torch_tile.ops.attention._forget_plans()
+    q, k, v = inputs(device, torch.bfloat16, heads=(4, 2), lengths=(1, 9000), dim=128)
+    k[:, 0, :5000, 0] = k[:, 1, :, 0] = -math.inf
+    got = check_attention(q.abs() + 0.1, k[:, :, :8990], v[:, :, :8990])
+    assert not got[0, 2:].any()
 
 
 def test_the_result_keeps_the_layout_of_a_projection(device):

@@ -1,4 +1,4 @@
-"""add, swiglu and rope."""
+"""add, swiglu, rope and dropout."""
 
 import math
 
@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import torch_tile.ops  # noqa: F401
+from op_samples import reference_of
 from op_testing import check, each, each_dtype, each_layout, noise
 
 ops = torch.ops.tile
@@ -78,6 +79,25 @@ def test_rope_keeps_the_layout_of_a_projection(device):
     x = noise((2, 11, 3, 32), device, torch.bfloat16).transpose(1, 2)
     cos, sin = (noise((11, 32), device, seed=seed) for seed in (1, 2))
     assert check(ops.rope, rope, x, cos, sin).stride() == x.stride()
+
+
+@pytest.mark.matrix
+@pytest.mark.full("sim")
+@each_dtype
+@each_layout
+@each_shape
+@each("p,seed", (0.0, 1), (0.3, 2**40 + 5), (0.9, -7), (1.0, 0))
+def test_dropout(device, dtype, layout, shape, p, seed):
+    check(ops.dropout, reference_of("dropout"), noise(shape, device, dtype, layout), p, seed)
+
+
+def test_dropout_drops_independently_at_its_rate(device):
+    ones = torch.ones(1 << 16, device=device)
+    first, second = (ops.dropout(ones, 0.25, seed) for seed in (1, 2))
+    torch.testing.assert_close(first.unique().tolist(), [0.0, 4 / 3], rtol=1e-6, atol=0)
+    assert abs((first == 0).float().mean() - 0.25) < 0.01
+    for other in (second, *(first.roll(shift) for shift in (1, 2, 3, 4))):
+        assert abs(((first == 0) & (other == 0)).float().mean() - 0.25**2) < 0.005
 
 
 @pytest.mark.modes("cuda")

@@ -7,40 +7,16 @@ import pytest
 import torch
 
 import torch_tile.ops
+from op_samples import arguments, each_operator, reference_of
 from op_testing import noise
 from torch_tile._testing import compilations, last_backend
-from torch_tile.ops import _attention, _cross_entropy, _elementwise, _matmul, _rope, _rows
 
 ops = torch.ops.tile
 
 
-def arguments(name, device, batch=2, length=24):
-    def make(*shape):
-        return noise(shape, device, torch.bfloat16)
-
-    x, heads = make(batch, length, 64), make(batch, 2, length, 64)
-    return {
-        "add": (x, x.clone()),
-        "swiglu": (x, x.clone()),
-        "softmax": (x,),
-        "rms_norm": (x, make(64)),
-        "layer_norm": (x, make(64), make(64)),
-        "cross_entropy": (x, x.argmin(-1)),
-        "matmul": (x, make(batch, 64, 32)),
-        "linear": (x, make(32, 64), make(32), "silu"),
-        "rope": (heads, make(length, 64), make(length, 64)),
-        "attention": (heads, make(batch, 1, length, 64), make(batch, 1, length, 64), True),
-    }[name]
-
-
-each_operator = pytest.mark.parametrize("name", torch_tile.ops.__all__)
-
-
 @each_operator
 def test_the_reference_agrees(device, name):
-    modules = (_attention, _cross_entropy, _elementwise, _matmul, _rope, _rows)
-    (reference,) = (getattr(m, f"{name}_reference") for m in modules if hasattr(m, name))
-    args = arguments(name, device)
+    args, reference = arguments(name, device), reference_of(name)
     torch.testing.assert_close(getattr(ops, name)(*args), reference(*args), rtol=3e-2, atol=6e-2)
 
 
@@ -59,6 +35,10 @@ def test_the_reference_agrees(device, name):
         ("linear", [(2, 3), (3, 5)], (), r"weight must have shape \[3, 3\], got \[3, 5\]"),
         ("linear", [(2, 3), (5, 3), (3,)], (), r"bias must have shape \[5\]"),
         ("linear", [(2, 3), (5, 3)], (None, "gelu"), "activation must be one of .*gelu_tanh"),
+        ("gated_linear", [(2, 3), (5, 3), (4, 3)], (), r"up_weight must have shape \[5, 3\]"),
+        ("dropout", [(2,)], (1.5, 0), "p must be from 0 to 1, got 1.5"),
+        ("cumsum", [()], (), "x must have 1 or more dimensions"),
+        ("cholesky_update", [(3, 4), (3,)], (), r"lower must have shape \[3, 3\]"),
         ("rope", [(2, 3), (2, 3), (2, 3)], (), "must be even"),
         ("rope", [(2, 4), (2, 2), (2, 2)], (), r"cos must have shape \[2, 4\]"),
         ("attention", [(3, 5, 32), (2, 5, 32), (2, 5, 32)], (), "2 heads .* must divide the 3"),
@@ -73,14 +53,16 @@ def test_a_bad_shape_is_named(device, name, shapes, extra, message):
 
 
 @each_operator
-@pytest.mark.parametrize("dtype", [torch.float64, torch.int32])
+@pytest.mark.parametrize("dtype", [torch.float64, torch.int16])
 def test_a_bad_dtype_is_named(device, name, dtype):
     first, *rest = arguments(name, device)
-    with pytest.raises(TypeError, match=f"{name}: .* must be float32, .* got {dtype}"):
+    with pytest.raises(TypeError, match=f"{name}: .* must be (float|int).* got torch"):
         getattr(ops, name)(first.to(dtype), *rest)
 
 
-@pytest.mark.parametrize("name", ["swiglu", "matmul", "linear", "attention"])
+@pytest.mark.parametrize(
+    "name", ["swiglu", "matmul", "linear", "gated_linear", "grouped_matmul", "attention"]
+)
 def test_mixed_dtypes_are_named(device, name):
     first, *rest = arguments(name, device)
     with pytest.raises(TypeError, match=f"{name}: .* one dtype.*float32.*bfloat16"):
@@ -120,17 +102,29 @@ def test_each_mode_reaches_its_backend(mode, device):
 
 @each_operator
 @pytest.mark.modes("cpu", "sim", "cuda")
+@pytest.mark.full("sim")
 def test_new_batch_sizes_and_lengths_do_not_compile_again(device, name):
     kernel = getattr(torch_tile.ops, name)
     # A contiguous length that is a multiple of the vector width has code of its own.
     for batch, length in ((2, 24), (3, 21)):
         getattr(ops, name)(*arguments(name, device, batch, length))
     before = compilations(kernel)
-    for batch, length in ((3, 24), (2, 31), (4, 32), (1, 50), (5, 17)):
+    for batch, length in ((3, 24), (2, 31), (4, 32), (1, 51), (5, 17)):
         args = arguments(name, device, batch, length)
         got = getattr(ops, name)(*args)
         assert compilations(kernel) == before, (batch, length)
         torch.testing.assert_close(got, kernel.bind(args).run_ref(*args), rtol=2e-2, atol=2e-2)
+
+
+@pytest.mark.parametrize("name", ["attention", "rms_norm", "linear"])
+@pytest.mark.modes("cpu", "cuda")
+def test_200_lengths_take_at_most_8_compilations(device, name):
+    kernel = getattr(torch_tile.ops, name)
+    kernel.reset()
+    before = compilations(kernel)
+    for length in [*range(1, 181), *range(200, 2200, 100)]:
+        getattr(ops, name)(*arguments(name, device, 1, length))
+    assert 1 <= compilations(kernel) - before <= 8
 
 
 @each_operator

@@ -1,4 +1,4 @@
-"""matmul and linear."""
+"""matmul, the linear layers and grouped_matmul."""
 
 import math
 
@@ -7,7 +7,8 @@ import torch
 import torch.nn.functional as F
 
 import torch_tile.ops  # noqa: F401
-from op_testing import check, each, each_dtype, each_layout, noise
+from op_testing import check, each, each_dtype, each_layout, noise, on_the_host
+from torch_tile.exc import DeviceAssertionError
 
 ops = torch.ops.tile
 ACTIVATIONS = {
@@ -23,6 +24,16 @@ each_size = each(
 
 def linear(x, weight, bias=None, activation="none"):
     return ACTIVATIONS[activation](F.linear(x, weight, bias))
+
+
+def gated_linear(x, gate_weight, up_weight):
+    return F.silu(x @ gate_weight.T) * (x @ up_weight.T)
+
+
+def grouped_matmul(x, weights, ends):
+    group = (torch.arange(x.size(0), device=x.device)[:, None] >= ends).sum(-1)
+    padded = torch.cat([weights, weights.new_zeros([1, *weights.shape[1:]])])
+    return (x[:, None] @ padded[group])[:, 0]
 
 
 @pytest.mark.matrix
@@ -68,6 +79,46 @@ def test_linear(device, dtype, layout, size, has_bias):
 def test_linear_activations(device, dtype, activation, batch):
     x, weight = noise((*batch, 72), device, dtype), noise((40, 72), device, dtype, scale=0.2)
     check(ops.linear, linear, x, weight, noise((40,), device, dtype), activation)
+
+
+@pytest.mark.matrix
+@pytest.mark.full("sim")
+@each_dtype
+@each_layout
+@each_size
+def test_gated_linear(device, dtype, layout, size):
+    m, n, k = size
+    weights = (noise((n, k), device, dtype, layout, seed, scale=0.2) for seed in (1, 2))
+    check(ops.gated_linear, gated_linear, noise((2, m, k), device, dtype, layout), *weights)
+
+
+@pytest.mark.matrix
+@pytest.mark.full("sim")
+@each_dtype
+@each_layout
+@each("rows,ends", (0, [0, 0]), (5, []), (1, [1]), (9, [0, 4, 4, 7]), (700, [3, 256, 257, 700]))
+@each("n,k", (40, 72), (21, 75), (8, 0), (0, 8))
+def test_grouped_matmul(device, dtype, layout, rows, ends, n, k):
+    x = noise((rows, k), device, dtype, layout)
+    weights = noise((len(ends), k, n), device, dtype, layout)
+    ends = torch.tensor(ends, dtype=torch.int64, device=device)
+    got = check(ops.grouped_matmul, grouped_matmul, x, weights, ends)
+    assert torch.equal(ops.grouped_matmul(x, weights, F.pad(ends, (1, 0)).int()), got)
+
+
+def test_nan_stays_in_its_group(device):
+    x, weights = (noise(shape, device, torch.bfloat16) for shape in ((300, 64), (3, 64, 32)))
+    x[99, 0], x[299, 0], weights[2, 0, 0] = math.nan, math.nan, math.nan
+    got = ops.grouped_matmul(x, weights, torch.tensor([100, 200, 290], device=device))
+    assert got.isnan().any(-1).nonzero().flatten().tolist() == [99, *range(200, 290)]
+
+
+@on_the_host
+@each("offsets", [5, 3], [-1, 3], [3, 9], [1, 3, 8], [3, 2**32 + 4])
+def test_bad_offsets_are_refused(device, offsets):
+    x, weights = noise((8, 16), device), noise((2, 16, 16), device)
+    with pytest.raises(DeviceAssertionError, match="offsets must rise from 0"):
+        ops.grouped_matmul(x, weights, torch.tensor(offsets))
 
 
 @each_dtype

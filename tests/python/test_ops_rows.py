@@ -1,4 +1,4 @@
-"""softmax, rms_norm, layer_norm and cross_entropy."""
+"""softmax, rms_norm, layer_norm, cumsum and cross_entropy."""
 
 import math
 
@@ -7,7 +7,8 @@ import torch
 import torch.nn.functional as F
 
 import torch_tile.ops  # noqa: F401
-from op_testing import check, each, each_dtype, each_layout, noise
+from op_testing import check, each, each_dtype, each_layout, noise, on_the_host
+from torch_tile.exc import DeviceAssertionError
 
 ops = torch.ops.tile
 each_shape = each("shape", (7,), (0, 8), (3, 0), (1, 1), (5, 37), (33, 256), (2, 3, 100))
@@ -78,6 +79,21 @@ def test_cross_entropy(device, dtype, layout, shape):
 
 
 @pytest.mark.matrix
+@pytest.mark.full("sim")
+@each_dtype
+@each_layout
+@each("shape", (7,), (0, 8), (3, 0), (1, 1), (33, 256), (2, 3, 100), (2, 9001))
+def test_cumsum(device, dtype, layout, shape):
+    check(ops.cumsum, lambda x: x.cumsum(-1), noise(shape, device, dtype, layout))
+
+
+def test_cumsum_keeps_nan_from_what_comes_before(device):
+    x = noise((3, 5000), device)
+    x[0, 4500], x[1, 17] = math.nan, math.inf
+    torch.testing.assert_close(ops.cumsum(x), x.cumsum(-1), rtol=0, atol=1e-3, equal_nan=True)
+
+
+@pytest.mark.matrix
 @each_dtype
 @each("width", 4099, 50257, 65536)
 def test_wide_rows(device, dtype, width):
@@ -131,10 +147,13 @@ def test_cross_entropy_takes_int32_and_stepped_labels(device):
     check(ops.cross_entropy, cross_entropy, noise((5, 37), device), labels)
 
 
+@on_the_host
 @each("label", -1, 37, 2**32 + 1, -(2**62))
-def test_a_label_that_is_no_class_gives_nan(device, label):
+@each("learns", False, True)
+def test_a_label_that_is_no_class_is_refused(device, label, learns):
     labels = torch.tensor([0, 1, label, 3, 4], device=device)
-    assert ops.cross_entropy(noise((5, 37), device), labels).isnan()
+    with pytest.raises(DeviceAssertionError, match="neither a class nor ignore_index"):
+        ops.cross_entropy(noise((5, 37), device).requires_grad_(learns), labels)
 
 
 @each("value", math.nan, math.inf, -math.inf)

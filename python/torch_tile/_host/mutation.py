@@ -203,7 +203,8 @@ class _Walk:
         keywords = {each.arg: self._value(each.value) for each in node.keywords}
         bound = self._value(node.func) if isinstance(node.func, ast.Call) else _Value()
         everything = _Value(_merge([bound, operands, *keywords.values()]).roots)
-        self._write(keywords.get("out", _Value()))
+        if not isinstance(callee, types.FunctionType) or is_from_package(callee, "torch"):
+            self._write(keywords.get("out", _Value()))  # The user's own functions are followed.
         name = getattr(callee, "__name__", getattr(node.func, "attr", ""))
         first = operands.items[0] if operands.items else everything
         if callee is None and isinstance(node.func, ast.Attribute):

@@ -103,6 +103,8 @@ _CALLS: dict[Any, Callable[..., Any]] = {
     float: lambda value: convert(value, float),
     min: _extreme(min, minimum),
     max: _extreme(max, maximum),
+    torch.sym_min: minimum,
+    torch.sym_max: maximum,
     torch.Size: Size,
     torch.is_tensor: lambda value: isinstance(value, HostTensor),
     **{getattr(math, name): _symbolic(name) for name in ("sqrt", "log", "log2", "floor", "ceil")},

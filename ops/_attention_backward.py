@@ -1,0 +1,105 @@
+"""Attention's gradients, from the log-sum-exp of each query's scores.
+
+One pass over tiles of queries gives `dq`, and one over tiles of keys gives `dk` and `dv`. That
+takes seven dots where a single pass takes five. But the single pass must add to `dq` with an fp32
+atomic for each element of each pair of tiles, and its result changes from run to run.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import torch_tile.language as hl
+
+from ._checks import check_shape
+from ._common import LOG2_E, library_kernel, new_floats
+from ._gradients import Needs, ops, register_backward
+from ._heads import check_heads, heads_per_key_head
+from ._views import with_rank
+
+# The sums for `dk` and `dv` of a wider head outgrow a GPU's registers, so programs share them.
+WIDEST_SUMS = 128
+
+
+@library_kernel(fast_math=True)
+def _attention_backward(
+    grad: Tensor,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    out: Tensor,
+    log_sums: Tensor,
+    causal: bool,
+    scale: float | None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    check_heads(q, k, v)
+    check_shape("_attention_backward", q.shape, grad=grad, out=out)
+    check_shape("_attention_backward", q.shape[:-1], log_sums=log_sums)
+    causal = hl.specialize(causal)
+    dim = hl.specialize([x.size(-1) for x in (q, k, v, grad, out)])[0]
+    all_queries, all_keys, all_values = with_rank(q, 4), with_rank(k, 4), with_rank(v, 4)
+    all_grads, all_outs, offsets = with_rank(grad, 4), with_rank(out, 4), with_rank(log_sums, 3)
+    dq, dk, dv = (torch.empty_like(x) for x in (all_queries, all_keys, all_values))
+    query_count, key_count = q.size(-2), k.size(-2)
+    group = heads_per_key_head(q.size(-3), k.size(-3)) if q.size(-3) > 0 else 0
+    scale = dim**-0.5 if scale is None else scale
+    factor = scale * LOG2_E
+    means = new_floats(q, offsets.shape)  # Of the weights' gradients, under the weights.
+    is_wide = dim > WIDEST_SUMS
+
+    for batch, head, queries in hl.tile(dq.shape[:3], block_size=[1, 1, None]):
+        b, h = batch.begin, head.begin
+        key_head = h // max(group, 1)
+        mean = (all_grads[b, h, queries, :].float() * all_outs[b, h, queries, :].float()).sum(-1)
+        means[b, h, queries] = mean
+        query, incoming = all_queries[b, h, queries, :], all_grads[b, h, queries, :]
+        offset = offsets[b, h, queries]
+        query_sum = hl.zeros([queries, dim])
+        for keys in hl.tile(min(key_count, queries.end) if causal else key_count):
+            key = all_keys[b, key_head, keys, :]
+            scores = hl.dot(query, key.T)
+            d_weights = hl.dot(incoming, all_values[b, key_head, keys, :].T)
+            weights = torch.exp2(scores * factor - offset[:, None])
+            if causal:
+                weights = torch.where(keys.index[None, :] <= queries.index[:, None], weights, 0.0)
+            d_scores = weights * (d_weights - mean[:, None])
+            query_sum = hl.dot(d_scores.to(q.dtype), key, acc=query_sum)
+        dq[b, h, queries, :] = query_sum * scale
+
+    hl.barrier()
+
+    for batch, head, part, keys in hl.tile(
+        [*dk.shape[:2], dim if is_wide else 1, key_count],
+        block_size=[1, 1, WIDEST_SUMS if is_wide else 1, None],
+    ):
+        b, key_head = batch.begin, head.begin
+        key, value = all_keys[b, key_head, keys, :], all_values[b, key_head, keys, :]
+        key_sum, value_sum = (hl.zeros([keys, part if is_wide else dim]) for _ in range(2))
+        for h in range(key_head * group, (key_head + 1) * group):
+            for queries in hl.tile(min(keys.begin, query_count) if causal else 0, query_count):
+                query, incoming = all_queries[b, h, queries, :], all_grads[b, h, queries, :]
+                scores, d_weights = hl.dot(key, query.T), hl.dot(value, incoming.T)
+                weights = torch.exp2(scores * factor - offsets[b, h, queries][None, :])
+                if causal:
+                    visible = keys.index[:, None] <= queries.index[None, :]
+                    weights = torch.where(visible, weights, 0.0)
+                d_scores = weights * (d_weights - means[b, h, queries][None, :])
+                if is_wide:
+                    query = all_queries[b, h, queries, part]
+                    incoming = all_grads[b, h, queries, part]
+                value_sum = hl.dot(weights.to(q.dtype), incoming, acc=value_sum)
+                key_sum = hl.dot(d_scores.to(q.dtype), query, acc=key_sum)
+        columns = part if is_wide else slice(None)
+        dk[b, key_head, keys, columns] = key_sum * scale
+        dv[b, key_head, keys, columns] = value_sum
+    return dq.view(q.shape), dk.view(k.shape), dv.view(v.shape)
+
+
+def attention_gradients(needs: Needs, *kept: Any) -> tuple[Tensor, ...]:
+    return ops._attention_backward(*kept)
+
+
+register_backward(
+    _attention_backward, "attention", batched=["grad", "q", "k", "v", "out", "log_sums"]
+)

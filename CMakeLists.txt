@@ -12,6 +12,8 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 add_compile_options(-Wall -ffunction-sections -fdata-sections)
+# The disk cache tells one build of the compiler from another by this hash.
+add_link_options(LINKER:--build-id)
 
 find_program(CCACHE ccache)
 if(CCACHE)

@@ -21,7 +21,7 @@ bench: build
 
 test-full: override ARGS += --full
 test test-full: export TILE_FALLBACK := error
-test test-full: export TILE_CACHE_DIR ?= $(CURDIR)/build/cache
+test test-full: export TILE_CACHE_DIR := $(CURDIR)/build/cache
 test test-full: configure
 	cmake --build $(BUILD) -j $(JOBS)
 	GTEST_BRIEF=1 ctest --test-dir $(BUILD) --verbose --no-tests=error

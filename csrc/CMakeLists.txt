@@ -19,6 +19,7 @@ target_include_directories(tile_torch SYSTEM INTERFACE ${torch_folder}/include)
 target_compile_definitions(tile_torch INTERFACE TORCH_TARGET_VERSION=0x020b000000000000)
 target_link_libraries(tile_torch INTERFACE ${torch_folder}/lib/libtorch_cpu.so)
 
+add_subdirectory(binary)
 add_subdirectory(cache)
 add_subdirectory(cpu)
 add_subdirectory(cuda)
@@ -27,7 +28,7 @@ add_subdirectory(simulator)
 
 file(GLOB bindings CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(_C BACKEND_MODULE nanobind_backend NOMINSIZE NB_SUPPRESS_WARNINGS ${bindings})
-target_link_libraries(_C PRIVATE tile_cache tile_cpu tile_runtime tile_simulator)
+target_link_libraries(_C PRIVATE tile_binary tile_runtime)
 # Exporting one symbol lets our LLVM share a process with Triton's.
 target_link_options(_C PRIVATE LINKER:--exclude-libs,ALL LINKER:--gc-sections
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/bindings/exports.map)

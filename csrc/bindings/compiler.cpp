@@ -8,12 +8,12 @@
 #include "codegen/ir/text.h"
 #include "codegen/ir/verify.h"
 #include "codegen/pipeline.h"
+#include "csrc/binary/compile.h"
 #include "csrc/bindings/bindings.h"
 #include "csrc/bindings/interpreter.h"
 #include "csrc/cpu/cpu.h"
-#include "csrc/cuda/cuda_executable.h"
+#include "csrc/cuda/driver.h"
 #include "csrc/cuda/nvrtc.h"
-#include "csrc/simulator/simulator.h"
 
 namespace nb = nanobind;
 
@@ -91,19 +91,12 @@ void bind_configs(nb::module_& module) {
 void bind_cpu(nb::module_& module) {
   module.def(
       "cpu_source",
-      [](const Function& function, const Config& config, nb::handle observer) {
-        return with_locations(function,
-                              [&] { return cpu_source(function, config, observe_with(observer)); });
+      [](const Function& function, const Config& config, const Target& target,
+         nb::handle observer) {
+        return with_locations(
+            function, [&] { return cpu_source(function, config, target, observe_with(observer)); });
       },
-      nb::arg(), nb::arg(), nb::arg().none(), WithoutGil());
-  module.def(
-      "compile_cpu",
-      [](const Function& function, const Config& config, nb::handle observer) {
-        return with_locations(function, [&] {
-          return ExecutableHandle{compile_cpu(function, config, observe_with(observer))};
-        });
-      },
-      nb::arg(), nb::arg(), nb::arg().none(), WithoutGil());
+      nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), WithoutGil());
 }
 
 void bind_gpu(nb::module_& module) {
@@ -122,10 +115,6 @@ void bind_gpu(nb::module_& module) {
         });
       },
       nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), WithoutGil());
-  module.def(
-      "simulate",
-      [](const GpuKernel& kernel) { return ExecutableHandle{compile_for_simulator(kernel)}; },
-      WithoutGil());
 
   nb::class_<Cubin>(module, "Cubin")
       .def_prop_ro(
@@ -137,12 +126,39 @@ void bind_gpu(nb::module_& module) {
   nb::class_<Nvrtc>(module, "Nvrtc")
       .def(nb::init<const std::string&>())
       .def("compile", &Nvrtc::compile, WithoutGil());
+}
+
+int64_t of_cubin(const Compiled& compiled, int64_t Cubin::* field) {
+  const auto* cuda = std::get_if<CudaKernel>(&compiled.binary);
+  return cuda ? cuda->cubin.*field : 0;
+}
+
+void bind_binaries(nb::module_& module) {
+  nb::class_<Compiled>(module, "Binary")
+      .def_ro("was_cached", &Compiled::was_cached)
+      .def_prop_ro("registers", [](const Compiled& c) { return of_cubin(c, &Cubin::registers); })
+      .def_prop_ro("spill_bytes",
+                   [](const Compiled& c) { return of_cubin(c, &Cubin::spill_bytes); })
+      .def("to_bytes", [](const Compiled& c) { return to_bytes(binary_to_bytes(c.binary)); })
+      .def_static("from_bytes",
+                  [](const nb::bytes& bytes) { return Compiled{binary_from_bytes(view_of(bytes))}; })
+      .def(
+          "load",
+          [](const Compiled& c, std::optional<int> ordinal) {
+            if (c.loaded) return ExecutableHandle{c.loaded};
+            return ExecutableHandle{load_binary(c.binary, ordinal.value_or(0))};
+          },
+          nb::arg("ordinal").none() = nb::none(), WithoutGil());
+  module.def("binary_key", binary_key, WithoutGil());
   module.def(
-      "load_cuda",
-      [](const GpuKernel& kernel, const Cubin& cubin, int ordinal) {
-        return ExecutableHandle{load_cuda(Driver::installed(), kernel, cubin.image, ordinal)};
+      "compile_binary",
+      [](const Function& function, const Config& config, const Target& target, const Nvrtc* nvrtc,
+         nb::handle observer) {
+        return with_locations(function, [&] {
+          return compile_binary(function, config, target, nvrtc, observe_with(observer));
+        });
       },
-      WithoutGil());
+      nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), WithoutGil());
 }
 
 }  // namespace
@@ -157,6 +173,7 @@ void bind_compiler(nb::module_& module) {
   bind_configs(module);
   bind_cpu(module);
   bind_gpu(module);
+  bind_binaries(module);
 }
 
 }  // namespace tile

@@ -7,6 +7,7 @@
 
 #include "codegen/lower/cpu/lower_cpu.h"
 #include "codegen/targets/llvm/jit.h"
+#include "csrc/cache/build_id.h"
 #include "csrc/cpu/program_queue.h"
 #include "csrc/located_error.h"
 
@@ -46,15 +47,12 @@ void in_parallel(int64_t workers, Task task) {
 
 class CpuExecutable final : public Executable {
  public:
-  CpuExecutable(const Function& low, const Target& target)
-      : kernel_(compile_object(low, target)),
-        scratch_bytes_(low.attributes.integer("scratch_bytes")),
-        work_(static_cast<double>(low.attributes.integer("work"))) {
-    for (const Op* op : find_all(*low.body, OpKind::Assert)) {
-      const auto file = static_cast<size_t>(op->location.file);
-      failures_.emplace_back(
-          UserError("DeviceAssertionError", op->attributes.text("message"), op->location),
-          file < low.files.size() ? low.files[file] : "");
+  explicit CpuExecutable(const CpuKernel& kernel)
+      : kernel_(kernel.object),
+        scratch_bytes_(kernel.scratch_bytes),
+        work_(static_cast<double>(kernel.work)) {
+    for (const auto& [message, file, line] : kernel.assertions) {
+      failures_.emplace_back(UserError("DeviceAssertionError", message, {0, line}), file);
     }
   }
 
@@ -106,8 +104,9 @@ class CpuExecutable final : public Executable {
   std::vector<LocatedError> failures_;  // One for each assert.
 };
 
-Function lower(const Function& traced, const Config& config, const Target& target,
+Function lower(const Function& traced, const Config& config, Target target,
                const PassObserver& observer) {
+  target.processors = 1;  // The code serves any number of threads.
   return lower_for_cpu(specialize(traced, config, target, observer), config, target, observer);
 }
 
@@ -119,15 +118,35 @@ Target cpu_target(int threads) {
   return target;
 }
 
-std::unique_ptr<Executable> compile_cpu(const Function& traced, const Config& config,
-                                        const PassObserver& observer) {
-  const Target target = cpu_target(1);
-  return std::make_unique<CpuExecutable>(lower(traced, config, target, observer), target);
+CpuKernel compile_for_cpu(const Function& traced, const Config& config, const Target& target,
+                          const PassObserver& observer) {
+  const Function low = lower(traced, config, target, observer);
+  CpuKernel kernel{.object = compile_object(low, target),
+                   .params = traced.params().size(),
+                   .scratch_bytes = low.attributes.integer("scratch_bytes"),
+                   .work = low.attributes.integer("work")};
+  for (const Op* op : find_all(*low.body, OpKind::Assert)) {
+    const auto file = static_cast<size_t>(op->location.file);
+    kernel.assertions.push_back({op->attributes.text("message"),
+                                 file < low.files.size() ? low.files[file] : "",
+                                 op->location.line});
+  }
+  return kernel;
 }
 
-std::string cpu_source(const Function& traced, const Config& config, const PassObserver& observer) {
-  const Target target = cpu_target(1);
+std::string cpu_source(const Function& traced, const Config& config, const Target& target,
+                       const PassObserver& observer) {
   return llvm_text(lower(traced, config, target, observer), target);
+}
+
+const std::string& cpu_compiler_id() {
+  static const std::string id =
+      cat(build_id(reinterpret_cast<const void*>(&compile_object)), join(host_features(), " "));
+  return id;
+}
+
+std::unique_ptr<Executable> load_cpu(const CpuKernel& kernel) {
+  return std::make_unique<CpuExecutable>(kernel);
 }
 
 }  // namespace tile

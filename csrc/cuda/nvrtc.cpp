@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "codegen/targets/c_family/print.h"
+#include "csrc/cache/build_id.h"
 #include "csrc/cuda/shared_library.h"
 
 namespace tile {
@@ -34,6 +35,8 @@ Nvrtc::Nvrtc(const std::string& library) {
   nvrtc.load(cubin_size_, "nvrtcGetCUBINSize");
   nvrtc.load(cubin_, "nvrtcGetCUBIN");
 }
+
+std::string Nvrtc::id() const { return build_id(reinterpret_cast<const void*>(compile_)); }
 
 Cubin Nvrtc::compile(const std::string& source, const std::string& name,
                      const std::string& arch) const {

@@ -17,6 +17,9 @@ class Nvrtc {
  public:
   explicit Nvrtc(const std::string& library);
 
+  // Changes with each build of the library, and so also where its version does not.
+  std::string id() const;
+
   // `name` is the file name in messages. Source that does not compile is an InternalError.
   Cubin compile(const std::string& source, const std::string& name, const std::string& arch) const;
 

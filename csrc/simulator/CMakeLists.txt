@@ -1,6 +1,6 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(tile_simulator STATIC ${sources})
-target_link_libraries(tile_simulator PUBLIC tile_codegen PRIVATE ${CMAKE_DL_LIBS})
+target_link_libraries(tile_simulator PUBLIC tile_codegen PRIVATE tile_cache ${CMAKE_DL_LIBS})
 # Tests spend their time here, so it is optimised in every kind of build.
 target_compile_options(tile_simulator PRIVATE -O2)
 embed_text(tile_simulator ${CMAKE_CURRENT_SOURCE_DIR}/shim/tile_machine.h

@@ -14,6 +14,9 @@
 #include <vector>
 
 #include "codegen/support/error.h"
+#include "csrc/cache/build_id.h"
+#include "csrc/cache/files.h"
+#include "csrc/cache/find_or_make.h"
 #include "csrc/simulator/fiber.h"
 
 namespace tile::sim {
@@ -36,17 +39,6 @@ std::string variable(const char* name) {
 
 std::string error_text(int number) { return std::generic_category().message(number); }
 
-fs::path cache_folder() {
-  fs::path root = variable("TILE_CACHE_DIR");
-  if (root.empty()) {
-    fs::path user = variable("XDG_CACHE_HOME");
-    const fs::path home = variable("HOME");
-    if (user.empty()) user = home.empty() ? fs::current_path() / ".cache" : home / ".cache";
-    root = user / "torch-tile";
-  }
-  return fs::absolute(root) / "simulator-v1";
-}
-
 Command compiler_command() {
   Command command;
   std::istringstream words(variable("CXX"));
@@ -62,29 +54,32 @@ Command compiler_command() {
   return command;
 }
 
-// FNV-1a, of 128 bits.
-std::string hash_of(std::string_view text) {
-  __extension__ using Wide = unsigned __int128;
-  Wide hash = Wide{0x6C62272E07BB0142} << 64 | 0x62B821756295C58D;
-  for (const unsigned char letter : text) hash = (hash ^ letter) * (Wide{1} << 88 | 0x13B);
-  std::string digits;
-  for (int i = 0; i < 32; ++i, hash >>= 4) digits += "0123456789abcdef"[hash & 15];
-  return digits;
+// Changes when a program of the command, as PATH finds it, is replaced.
+std::string compiler_id(const Command& command) {
+  std::string id;
+  for (const std::string& word : command) {
+    if (word.starts_with('-')) continue;
+    std::string found = word.find('/') == std::string::npos ? "" : file_id(word);
+    std::istringstream folders(variable("PATH"));
+    for (std::string folder; found.empty() && std::getline(folders, folder, ':');) {
+      found = file_id(cat(folder, "/", word));
+    }
+    id += found;
+  }
+  return id;
 }
 
 [[noreturn]] void cannot_write(const fs::path& path, int number) {
   throw Unsupported(cat("the simulator cannot write to ", path.string(), ": ", error_text(number),
-                        ". Set TILE_CACHE_DIR to a folder that it can write to"));
+                        ". Set TMPDIR to a folder that it can write to"));
 }
 
 // A folder that no other process uses, and that goes with this object.
 class Scratch {
  public:
-  explicit Scratch(const fs::path& parent) {
-    std::error_code error;
-    fs::create_directories(parent, error);
-    std::string name = parent / "scratch-XXXXXX";
-    if (error) cannot_write(parent, error.value());
+  Scratch() {
+    const fs::path parent = variable("TMPDIR").empty() ? "/tmp" : variable("TMPDIR");
+    std::string name = parent / "torch-tile-XXXXXX";
     if (mkdtemp(name.data()) == nullptr) cannot_write(parent, errno);
     path_ = name;
   }
@@ -92,10 +87,12 @@ class Scratch {
   Scratch& operator=(const Scratch&) = delete;
   ~Scratch() {
     std::error_code ignored;
-    fs::remove_all(path_, ignored);
+    if (!is_kept_) fs::remove_all(path_, ignored);
   }
 
+  void keep() { is_kept_ = true; }
   fs::path file(const char* name) const { return path_ / name; }
+  std::string read(const char* name) const { return read_file(file(name), SIZE_MAX); }
   fs::path write(const char* name, std::string_view text) const {
     if (!(std::ofstream(file(name)) << text << std::flush)) cannot_write(file(name), errno);
     return file(name);
@@ -103,6 +100,7 @@ class Scratch {
 
  private:
   fs::path path_;
+  bool is_kept_ = false;
 };
 
 // Whether the command succeeds. All that it prints goes to `log`.
@@ -127,34 +125,31 @@ bool run(Command command, const fs::path& log) {
   return status == 0;
 }
 
-void compile(Command command, const std::string& source, const fs::path& library) {
-  const Scratch scratch(library.parent_path());
+std::string compile(Command command, const std::string& source) {
+  Scratch scratch;
   scratch.write("tile_machine.h", kMachineHeader);
   scratch.write("tile_simulator.h", kShimHeader);
   command.insert(command.end(), {scratch.write("kernel.cpp", source), "-o",
                                  scratch.file("kernel.so"), "-lm", "-lc", "-lgcc"});
-  if (!run(command, scratch.file("log"))) {
-    const fs::path kept = fs::path(library).replace_extension(".cpp");
-    fs::rename(scratch.file("kernel.cpp"), kept);
-    std::ostringstream log;
-    log << std::ifstream(scratch.file("log")).rdbuf();
-    throw InternalError(cat("the simulator cannot compile ", kept.string(), " with ", command[0],
-                            ":\n", log.str().substr(0, 4000)));
-  }
-  fs::rename(scratch.file("kernel.so"), library);
+  if (run(command, scratch.file("log"))) return scratch.read("kernel.so");
+  scratch.keep();
+  throw InternalError(cat("the simulator cannot compile ", scratch.file("kernel.cpp").string(),
+                          " with ", command[0], ":\n", scratch.read("log").substr(0, 4000)));
 }
 
 }  // namespace
 
 HostLibrary::HostLibrary(const std::string& source) : handle_(nullptr, dlclose) {
   const Command command = compiler_command();
-  const std::string key = hash_of(cat(join(command, " "), kMachineHeader, kShimHeader, source));
-  const fs::path library = cache_folder() / (key + ".so");
-  handle_.reset(dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL));
+  const std::string key =
+      cat(join(command, " "), compiler_id(command), kMachineHeader, kShimHeader, source);
+  const std::string library =
+      find_or_make("simulator", key, "sim", [&] { return compile(command, source); });
+  const Scratch scratch;
+  handle_.reset(dlopen(scratch.write("kernel.so", library).c_str(), RTLD_NOW | RTLD_LOCAL));
   if (handle_) return;
-  compile(command, source, library);
-  handle_.reset(dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL));
-  TILE_CHECK(handle_, "the simulator cannot load a kernel: ", dlerror());
+  throw Unsupported(cat("the simulator cannot load a kernel: ", dlerror(),
+                        ". TMPDIR must be a folder from which programs may run"));
 }
 
 void* HostLibrary::symbol(const char* name) const {

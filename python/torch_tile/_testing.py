@@ -16,7 +16,7 @@ from ._kernel import Kernel
 from ._kernel_bound import BoundKernel
 from ._settings import Settings, reread_variables
 
-__all__ = ["compilations", "cubins", "last_backend", "nvrtc", "reread_variables", "run_ir"]
+__all__ = ["cache_hits", "compilations", "cubins", "last_backend", "nvrtc", "reread_variables", "run_ir"]
 
 
 def last_backend(kernel: Kernel) -> str | None:
@@ -25,7 +25,12 @@ def last_backend(kernel: Kernel) -> str | None:
 
 
 def compilations(kernel: Kernel) -> int:
+    """The binaries that the kernel has needed, whether or not the disk cache held them."""
     return kernel._runner.binaries.compilations
+
+
+def cache_hits(kernel: Kernel) -> int:
+    return kernel._runner.binaries.cache_hits
 
 
 def cubins(

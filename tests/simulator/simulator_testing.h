@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "csrc/simulator/simulator.h"
+#include "tests/environment.h"
 
 namespace tile {
 
@@ -81,7 +82,6 @@ class TestKernel {
       ;
   static constexpr const char* kHelpers =
 #include "embedded/helpers.cuh.inc"
-#include "tests/environment.h"
       ;
 
   ScalarProgram::Slot constant(int64_t value) {

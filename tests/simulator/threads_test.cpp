@@ -184,22 +184,30 @@ TEST(Float16, EveryValueAndMidpointRoundsRightly) {
   }
 }
 
-TEST(SimulatorCache, ReusesAndRepairsWhatItCompiled) {
+TEST(SimulatorCache, CompilesAgainOnlyAfterDamageOrForANewCompiler) {
   namespace fs = std::filesystem;
-  std::string folder = testing::TempDir() + "simulator-XXXXXX";
-  ASSERT_NE(mkdtemp(folder.data()), nullptr);
-  const ScopedVariable cache("TILE_CACHE_DIR", folder);
-  TestKernel(1).run("");
-  const fs::path library = *fs::directory_iterator(fs::path(folder) / "simulator-v1");
-  {
-    const ScopedVariable no_compiler("PATH", folder);
-    EXPECT_NO_THROW(TestKernel(1).run(""));
-  }
-  std::ofstream(library) << "damaged";
-  EXPECT_NO_THROW(TestKernel(1).run(""));
+  const TemporaryFolder folder;
+  const fs::path script = folder.path() + "/compiler";
+  const fs::path tally = folder.path() + "/tally";
+  const char* given = std::getenv("CXX");
+  std::ofstream(script) << "#!/bin/sh\necho >> " << tally << "\nexec " << (given ? given : "c++")
+                        << " \"$@\"\n";
+  fs::permissions(script, fs::perms::owner_all);
+  const ScopedVariable cache("TILE_CACHE_DIR", folder.path());
+  const ScopedVariable scratch("TMPDIR", folder.path());
+  const ScopedVariable compiler("CXX", script);
+  const auto compilations_after_a_run = [&] {
+    TestKernel(1).run("");
+    return fs::file_size(tally);
+  };
+  EXPECT_EQ(compilations_after_a_run(), 1);
+  EXPECT_EQ(compilations_after_a_run(), 1);
+  fs::resize_file(*fs::directory_iterator(folder.path() + "/binaries"), 5000);
+  EXPECT_EQ(compilations_after_a_run(), 2);
+  std::ofstream(script, std::ios::app) << "# A newer version.\n";
+  EXPECT_EQ(compilations_after_a_run(), 3);
   EXPECT_THAT([] { TestKernel(1).run("misspelt();"); },
               ThrowsMessage<InternalError>(HasSubstr("misspelt")));
-  fs::remove_all(folder);
 }
 
 TEST(SimulatorCache, SaysWhenThereIsNoCompiler) {

@@ -7,21 +7,27 @@
 #include <llvm/IR/InstIterator.h>
 #include <llvm/IR/IntrinsicInst.h>
 #include <llvm/IR/Verifier.h>
+#include <llvm/MC/MCSubtargetInfo.h>
 #include <llvm/Passes/PassBuilder.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
+#include <llvm/TargetParser/Host.h>
 #include <llvm/Transforms/InstCombine/InstCombine.h>
 #include <llvm/Transforms/Scalar/EarlyCSE.h>
 #include <llvm/Transforms/Scalar/LICM.h>
 #include <llvm/Transforms/Scalar/SimplifyCFG.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <atomic>
 
 #include "codegen/targets/llvm/translate.h"
 
 namespace tile {
 namespace {
+
+constexpr std::array<std::string_view, 3> kLevels = {"x86-64-v2", "x86-64-v3", "x86-64-v4"};
 
 void check(llvm::Error error) {
   if (error) TILE_FAIL("LLVM: ", llvm::toString(std::move(error)));
@@ -42,6 +48,22 @@ const llvm::orc::JITTargetMachineBuilder& host() {
     return found;
   }();
   return builder;
+}
+
+bool is_level(std::string_view name) {
+  return host().getTargetTriple().isX86() && std::ranges::count(kLevels, name) != 0;
+}
+
+// `has` is given the name of each extension that can be detected, and whether the host has it.
+template <class Has>
+std::vector<std::string> features_where(const Has& has) {
+  static const llvm::StringMap<bool>& known = *new auto(llvm::sys::getHostCPUFeatures());
+  std::vector<std::string> features = {host().getTargetTriple().getArchName().str()};
+  for (const auto& entry : known) {
+    if (has(entry.getKey(), entry.getValue())) features.push_back(entry.getKey().str());
+  }
+  std::sort(features.begin() + 1, features.end());
+  return features;
 }
 
 // Never destroyed, since kernels may outlive any static.
@@ -73,12 +95,13 @@ void unmask_single_stores(llvm::Function& function) {
   }
 }
 
-// One module for this computer, held to vectors of at most these many bytes.
+// One module for a level, or else for this computer, held to vectors of at most these many bytes.
 class Compilation {
  public:
-  explicit Compilation(int64_t vector_bytes)
+  Compilation(const std::string& processor, int64_t vector_bytes)
       : vector_bytes_(vector_bytes), module_("kernel", context_) {
     llvm::orc::JITTargetMachineBuilder builder = host();
+    if (is_level(processor)) builder.setCPU(processor).setFeatures("");
     // A narrower machine lacks the wider one's masks and registers too.
     if (vector_bytes < 64 && builder.getTargetTriple().isX86())
       builder.getFeatures().AddFeature("avx512f", false);
@@ -102,6 +125,14 @@ class Compilation {
         .vector_bytes =
             std::clamp<int64_t>(static_cast<int64_t>(bits.getFixedValue() / 8), 16, vector_bytes_),
         .registers = std::max(8U, info.getNumberOfRegisters(info.getRegisterClassForType(true)))};
+  }
+
+  std::vector<std::string> features() const {
+    const llvm::MCSubtargetInfo& info = *machine_->getMCSubtargetInfo();
+    const auto enabled = info.getEnabledProcessorFeatures();
+    return features_where([&](llvm::StringRef name, bool /*is_here*/) {
+      return std::ranges::any_of(enabled, [&](const auto& each) { return name == each.Key; });
+    });
   }
 
   void add(const Function& low) {
@@ -160,21 +191,35 @@ class Compilation {
 }  // namespace
 
 Target host_target(int64_t max_vector_bytes) {
-  Target target = Compilation(max_vector_bytes).describe();
+  Target target = Compilation("", max_vector_bytes).describe();
 #ifdef _SC_LEVEL2_CACHE_SIZE
   if (const int64_t bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0) target.cache_bytes = bytes;
 #endif
   return target;
 }
 
+Target portable_target(const std::string& level) {
+  if (is_level(level)) return Compilation(level, 64).describe();
+  throw UserError("InvalidConfig", cat("'", level, "' is not a level of this kind of processor. ",
+                                       "On x86-64 they are ", join(kLevels, ", "), "."));
+}
+
+std::vector<std::string> required_features(const Target& target) {
+  return Compilation(target.name, target.vector_bytes).features();
+}
+
+std::vector<std::string> host_features() {
+  return features_where([](llvm::StringRef /*name*/, bool is_here) { return is_here; });
+}
+
 std::string llvm_text(const Function& low, const Target& target) {
-  Compilation compilation(target.vector_bytes);
+  Compilation compilation(target.name, target.vector_bytes);
   compilation.add(low);
   return compilation.text();
 }
 
 std::string compile_object(const Function& low, const Target& target) {
-  Compilation compilation(target.vector_bytes);
+  Compilation compilation(target.name, target.vector_bytes);
   compilation.add(low);
   return compilation.object();
 }

@@ -1,17 +1,29 @@
-// Machine code for this computer from the low IR of lower_for_cpu. Any thread may call these.
+// Machine code for this kind of computer from the low IR of lower_for_cpu. Any thread may call these.
 #pragma once
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "codegen/ir/ir.h"
 #include "codegen/ir/scalar.h"
 #include "codegen/targets/target.h"
 
+// These are all that the extension takes from libtorch_tile.so, which holds the one copy of LLVM.
+#pragma GCC visibility push(default)
+
 namespace tile {
 
 // This computer, as if its vectors had at most `max_vector_bytes`: 16, 32 or 64.
 Target host_target(int64_t max_vector_bytes = 64);
+
+// Any processor of a level such as "x86-64-v3". Throws UserError for another name.
+Target portable_target(const std::string& level);
+
+// What code for a target needs of a computer: the instruction set, such as "x86_64", and then
+// each of its extensions, sorted.
+std::vector<std::string> required_features(const Target& target);
+std::vector<std::string> host_features();
 
 // The optimised LLVM IR.
 std::string llvm_text(const Function& low, const Target& target);
@@ -41,3 +53,5 @@ class LoadedKernel {
 };
 
 }  // namespace tile
+
+#pragma GCC visibility pop

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import functools
 import importlib.util
-import re
 import sys
+import threading
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +15,8 @@ import torch
 
 from .. import _C, exc
 from .._settings import Settings, log
-from .native_config import config_key, public_config
+from . import disk_cache  # noqa: F401 (It makes a Python warning of the cache's.)
+from .native_config import public_config
 
 Observer = Callable[[str, str], None]  # Given the name of a pass, and the IR after it.
 
@@ -39,8 +40,15 @@ class Backend(NamedTuple):
         self, function: _C.Function, config: _C.Config, observer: Observer | None = None
     ) -> str:
         if self.name == "cpu":
-            return str(_C.cpu_source(function, config, observer))
+            return str(_C.cpu_source(function, config, self.target, observer))
         return str(_C.compile_for_gpu(function, config, self.target, observer).source)
+
+    def compile(
+        self, function: _C.Function, config: _C.Config, observer: Observer | None = None
+    ) -> _C.Binary:
+        """Through the disk cache. It releases the GIL, and needs no GPU."""
+        compiler = nvrtc() if self.name == "cuda" else None
+        return _C.compile_binary(function, config, self.target, compiler, observer)
 
 
 def choose_backend(name: str | None, device: torch.device, arch: str | None = None) -> Backend:
@@ -74,46 +82,43 @@ def nvrtc() -> _C.Nvrtc:
 
 
 class Binaries:
-    """Plans that lead to the same IR and config share one binary."""
+    """Plans that lead to the same IR and config share one binary. Threads may share this."""
 
     def __init__(self) -> None:
-        self.compilations = 0
-        self._executables: dict[Hashable, _C.Executable] = {}
-        self._cubins: dict[Hashable, _C.Cubin] = {}  # Each serves every device of its kind.
+        self.compilations = 0  # With those that the disk cache answered.
+        self.cache_hits = 0
+        self._executables: dict[tuple[str, str, torch.device], _C.Executable] = {}
+        self._lock = threading.Lock()
 
     def clear(self) -> None:
         self._executables.clear()
-        self._cubins.clear()
 
     def get(
         self, function: _C.Function, config: _C.Config, backend: Backend, settings: Settings
     ) -> _C.Executable:
-        # Hints have had their say in the config.
-        text = re.sub(r"(?m)^(  axis .*)hint=\d+", r"\1", str(function))
-        key = (text, config_key(config), backend.name, backend.device)
-        if key not in self._executables:
-            chosen, start = public_config([config]), time.perf_counter()
-            log.debug("compiling %s for %s with %s", function.name, backend.name, chosen)
-            self._executables[key] = self._compile(function, config, backend, settings)
-            self.compilations += 1
-            log.debug("compiled %s in %.3f s", function.name, time.perf_counter() - start)
-        return self._executables[key]
+        key = (_C.binary_key(function, config, backend.target), backend.name, backend.device)
+        if (known := self._executables.get(key)) is not None:
+            return known
+        binary = compile_and_log(function, config, backend, settings)
+        executable = binary.load(backend.device.index)
+        with self._lock:
+            if (known := self._executables.setdefault(key, executable)) is executable:
+                self.compilations += 1
+                self.cache_hits += binary.was_cached
+        return known
 
-    def _compile(
-        self, function: _C.Function, config: _C.Config, backend: Backend, settings: Settings
-    ) -> _C.Executable:
-        observer = observer_for(function, settings)
-        if settings.print_output_code:
-            print(backend.source(function, config), file=sys.stderr)
-        if backend.name == "cpu":
-            return _C.compile_cpu(function, config, observer)
-        kernel = _C.compile_for_gpu(function, config, backend.target, observer)
-        if backend.name != "cuda":
-            return _C.simulate(kernel)
-        key = (kernel.source, backend.target.name)
-        if key not in self._cubins:
-            self._cubins[key] = nvrtc().compile(kernel.source, kernel.name, backend.target.name)
-        return _C.load_cuda(kernel, self._cubins[key], backend.device.index)
+
+def compile_and_log(
+    function: _C.Function, config: _C.Config, backend: Backend, settings: Settings
+) -> _C.Binary:
+    log.debug("compiling %s for %s with %s", function.name, backend.name, public_config([config]))
+    start, observer = time.perf_counter(), observer_for(function, settings)
+    if settings.print_output_code:
+        print(backend.source(function, config), file=sys.stderr)
+    binary = backend.compile(function, config, observer)
+    origin = " (from the cache)" if binary.was_cached else ""
+    log.debug("compiled %s in %.3f s%s", function.name, time.perf_counter() - start, origin)
+    return binary
 
 
 def observer_for(function: _C.Function, settings: Settings) -> Observer | None:

@@ -60,10 +60,3 @@ def public_config(configs: Sequence[_C.Config]) -> Config:
         multicast=last.multicast or None,
         loop_splits=last.loop_splits or None,
     )
-
-
-def config_key(config: _C.Config) -> tuple[Any, ...]:
-    lists = (config.block_sizes, config.reduction_loops, config.loop_order)
-    numbers = (config.l2_grouping, config.num_warps, config.num_stages)
-    spread = (config.multicast, config.loop_splits)
-    return (*map(tuple, lists), *numbers, *spread, config.persistent, config.lag, config.turns)

@@ -1,0 +1,37 @@
+// A compiled kernel as plain data, which the cache, bundles and other processes can hold.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <variant>
+
+#include "codegen/targets/gpu_kernel.h"
+#include "csrc/cpu/cpu.h"
+#include "csrc/cuda/nvrtc.h"
+#include "csrc/executable.h"
+
+namespace tile {
+
+struct CudaKernel {
+  GpuKernel kernel;
+  Cubin cubin;
+};
+
+// A GpuKernel alone is for the simulator.
+using Binary = std::variant<CpuKernel, CudaKernel, GpuKernel>;
+
+size_t param_count(const Binary& binary);
+
+// Only CUDA has a use for the device's ordinal.
+std::unique_ptr<Executable> load_binary(const Binary& binary, int ordinal);
+
+std::string binary_to_bytes(const Binary& binary);
+Binary binary_from_bytes(std::string_view bytes);
+
+// These throw Unreadable unless every index and size is in bounds.
+void check_bounds(const Binary& binary);
+void check_bounds(const ScalarProgram& program, size_t inputs);
+void check_index(int64_t index, size_t count, std::string_view of);
+
+}  // namespace tile

@@ -1,0 +1,58 @@
+// What is stored of each struct in a binary and in its key. Bundles hold these lists, so a list can
+// only grow, at its end, and the default of a new field must mean what older bundles did.
+#pragma once
+
+#include "codegen/targets/target.h"
+#include "codegen/tune/config.h"
+#include "csrc/binary/archive.h"
+#include "csrc/binary/binary.h"
+
+namespace tile {
+
+// These two are only ever hashed, and so may change in any way.
+template <>
+inline constexpr auto kFields<Config> =
+    fields(&Config::block_sizes, &Config::reduction_loops, &Config::loop_order,
+           &Config::l2_grouping, &Config::num_warps, &Config::num_stages, &Config::persistent,
+           &Config::lag, &Config::turns, &Config::multicast, &Config::loop_splits);
+template <>
+inline constexpr auto kFields<Target> =
+    fields(&Target::name, &Target::is_gpu, &Target::processors, &Target::vector_bytes,
+           &Target::registers, &Target::cache_bytes, &Target::warp_size, &Target::max_threads,
+           &Target::shared_bytes, &Target::has_bulk_copy, &Target::has_group_mma,
+           &Target::max_cluster);
+
+template <>
+inline constexpr auto kFields<Scalar> = fields(&Scalar::bits);
+template <>
+inline constexpr auto kFields<Location> = fields(&Location::file, &Location::line);
+template <>
+inline constexpr auto kFields<ScalarProgram::Step> =
+    fields(&ScalarProgram::Step::kind, &ScalarProgram::Step::from, &ScalarProgram::Step::to,
+           &ScalarProgram::Step::operands, &ScalarProgram::Step::immediate);
+template <>
+inline constexpr auto kFields<ScalarProgram> = fields(&ScalarProgram::steps);
+template <>
+inline constexpr auto kFields<TensorMapSpec> =
+    fields(&TensorMapSpec::pointer, &TensorMapSpec::dtype, &TensorMapSpec::sizes,
+           &TensorMapSpec::strides, &TensorMapSpec::box, &TensorMapSpec::swizzle_bytes);
+template <>
+inline constexpr auto kFields<GpuKernel> =
+    fields(&GpuKernel::name, &GpuKernel::source, &GpuKernel::params, &GpuKernel::host,
+           &GpuKernel::tensor_maps, &GpuKernel::blocks, &GpuKernel::persistent, &GpuKernel::cluster,
+           &GpuKernel::threads, &GpuKernel::shared_bytes, &GpuKernel::registers);
+template <>
+inline constexpr auto kFields<Cubin> =
+    fields(&Cubin::image, &Cubin::log, &Cubin::registers, &Cubin::spill_bytes);
+template <>
+inline constexpr auto kFields<CudaKernel> = fields(&CudaKernel::kernel, &CudaKernel::cubin);
+template <>
+inline constexpr auto kFields<CpuKernel::Assertion> =
+    fields(&CpuKernel::Assertion::message, &CpuKernel::Assertion::file,
+           &CpuKernel::Assertion::line);
+template <>
+inline constexpr auto kFields<CpuKernel> =
+    fields(&CpuKernel::object, &CpuKernel::params, &CpuKernel::scratch_bytes, &CpuKernel::work,
+           &CpuKernel::assertions);
+
+}  // namespace tile

@@ -36,9 +36,10 @@ concept Record = !std::is_null_pointer_v<decltype(kFields<T>)>;
 
 template <class T, class... Members>
 constexpr auto fields(Members T::*... members) {
-  static_assert(requires { T{std::declval<Members>()...}; } &&
-                    !requires { T{std::declval<Members>()..., {}}; },
-                "This struct has a new field. Put it last in the struct, and last in this list.");
+  static_assert(
+      requires { T{std::declval<Members>()...}; } &&
+          !requires { T{std::declval<Members>()..., {}}; },
+      "This struct has a new field. Put it last in the struct, and last in this list.");
   return std::tuple(members...);
 }
 

@@ -16,11 +16,10 @@ inline constexpr auto kFields<Config> =
            &Config::l2_grouping, &Config::num_warps, &Config::num_stages, &Config::persistent,
            &Config::lag, &Config::turns, &Config::multicast, &Config::loop_splits);
 template <>
-inline constexpr auto kFields<Target> =
-    fields(&Target::name, &Target::is_gpu, &Target::processors, &Target::vector_bytes,
-           &Target::registers, &Target::cache_bytes, &Target::warp_size, &Target::max_threads,
-           &Target::shared_bytes, &Target::has_bulk_copy, &Target::has_group_mma,
-           &Target::max_cluster);
+inline constexpr auto kFields<Target> = fields(
+    &Target::name, &Target::is_gpu, &Target::processors, &Target::vector_bytes, &Target::registers,
+    &Target::cache_bytes, &Target::warp_size, &Target::max_threads, &Target::shared_bytes,
+    &Target::has_bulk_copy, &Target::has_group_mma, &Target::max_cluster);
 
 template <>
 inline constexpr auto kFields<Scalar> = fields(&Scalar::bits);
@@ -47,9 +46,8 @@ inline constexpr auto kFields<Cubin> =
 template <>
 inline constexpr auto kFields<CudaKernel> = fields(&CudaKernel::kernel, &CudaKernel::cubin);
 template <>
-inline constexpr auto kFields<CpuKernel::Assertion> =
-    fields(&CpuKernel::Assertion::message, &CpuKernel::Assertion::file,
-           &CpuKernel::Assertion::line);
+inline constexpr auto kFields<CpuKernel::Assertion> = fields(
+    &CpuKernel::Assertion::message, &CpuKernel::Assertion::file, &CpuKernel::Assertion::line);
 template <>
 inline constexpr auto kFields<CpuKernel> =
     fields(&CpuKernel::object, &CpuKernel::params, &CpuKernel::scratch_bytes, &CpuKernel::work,

@@ -140,8 +140,9 @@ void bind_binaries(nb::module_& module) {
       .def_prop_ro("spill_bytes",
                    [](const Compiled& c) { return of_cubin(c, &Cubin::spill_bytes); })
       .def("to_bytes", [](const Compiled& c) { return to_bytes(binary_to_bytes(c.binary)); })
-      .def_static("from_bytes",
-                  [](const nb::bytes& bytes) { return Compiled{binary_from_bytes(view_of(bytes))}; })
+      .def_static(
+          "from_bytes",
+          [](const nb::bytes& bytes) { return Compiled{binary_from_bytes(view_of(bytes))}; })
       .def(
           "load",
           [](const Compiled& c, std::optional<int> ordinal) {

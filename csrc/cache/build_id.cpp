@@ -66,7 +66,7 @@ std::string build_id(const void* function) {
 }
 
 std::string file_id(const std::string& path) {
-  struct stat status {};
+  struct stat status{};
   if (stat(path.c_str(), &status) != 0) return "";
   return cat(status.st_size, "@", status.st_mtim.tv_sec, ".", status.st_mtim.tv_nsec);
 }

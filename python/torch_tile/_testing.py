@@ -16,7 +16,15 @@ from ._kernel import Kernel
 from ._kernel_bound import BoundKernel
 from ._settings import Settings, reread_variables
 
-__all__ = ["cache_hits", "compilations", "cubins", "last_backend", "nvrtc", "reread_variables", "run_ir"]
+__all__ = [
+    "cache_hits",
+    "compilations",
+    "cubins",
+    "last_backend",
+    "nvrtc",
+    "reread_variables",
+    "run_ir",
+]
 
 
 def last_backend(kernel: Kernel) -> str | None:

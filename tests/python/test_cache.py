@@ -210,7 +210,9 @@ def test_a_damaged_entry_is_rebuilt_and_never_unpickled(tmp_path, folder):
     hits()
     (entry,) = set(entries(folder)) - {other}
     whole = entry.read_bytes()
-    flips = [whole[:i] + bytes([whole[i] ^ 1]) + whole[i + 1 :] for i in (0, 70, 900, len(whole) - 1)]
+    flips = [
+        whole[:i] + bytes([whole[i] ^ 1]) + whole[i + 1 :] for i in (0, 70, 900, len(whole) - 1)
+    ]
     cuts = [b"", whole[:20], whole[:-1], whole + b"\0", bytes(len(whole))]
     for damaged in [*flips, *cuts, other.read_bytes(), pickle.dumps(Trap())]:
         entry.write_bytes(damaged)
@@ -250,7 +252,10 @@ def test_a_process_killed_in_mid_write_harms_no_other(folder):
         hits()
 
     assert Child(die_writing).wait()[0] == -signal.SIGXFSZ
-    assert sorted(path.stat().st_size for path in entries(folder)) == [0, 500]  # A lock, and a part.
+    assert sorted(path.stat().st_size for path in entries(folder)) == [
+        0,
+        500,
+    ]  # A lock, and a part.
     assert [hits(), hits()] == [False, True]
 
 

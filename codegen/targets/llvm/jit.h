@@ -1,4 +1,5 @@
-// Machine code for this kind of computer from the low IR of lower_for_cpu. Any thread may call these.
+// Machine code for this kind of computer from the low IR of lower_for_cpu. Any thread may call
+// these.
 #pragma once
 
 #include <memory>

@@ -8,6 +8,7 @@ from ._integers import cdiv, next_power_of_2
 from ._kernel import Kernel, jit, kernel
 from ._kernel_bound import BoundKernel
 from ._register import register_op
+from ._roofline import roofline
 from ._settings import RefMode, Settings
 from .language import *  # noqa: F403
 
@@ -25,6 +26,7 @@ __all__ = [
     "language",
     "next_power_of_2",
     "register_op",
+    "roofline",
     "runtime",
     "testing",
 ]

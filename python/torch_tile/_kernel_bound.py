@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import exc
 from ._config import Config, as_config
+from ._cost import Cost, count_cost
 from ._host.backends import choose_backend, observer_for
 from ._host.devices import device_of
 from ._host.native_config import public_config
@@ -64,6 +65,10 @@ class BoundKernel:
             )
 
     to_triton_code = to_code
+
+    def cost(self, config: Mapping[str, Any] | None = None) -> Cost:
+        """The FLOPs and bytes of a call with these arguments. Nothing is compiled or run."""
+        return count_cost(self._trace(config), self._args)
 
     def compile_config(self, config: Mapping[str, Any]) -> Callable[..., Any]:
         """Compiles with this config, and returns a callable that takes the kernel's arguments."""

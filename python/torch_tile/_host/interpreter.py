@@ -40,7 +40,7 @@ def _never(number: int, value: Any, is_argument: bool) -> bool:
 def collect_loops(job: Job, args: tuple[Any, ...]) -> Loops:
     """Runs the host code before the loops, on copies of the tensors, and launches nothing."""
     mode = HostMode(job.config, job.settings.static_shapes)
-    collected = Loops(job.backend, [], [])
+    collected = Loops(job.backend, [], [], [], is_host_traced=False)
 
     def on_loop(index: int, variables: dict[str, Any]) -> None:
         tracer = Tracer(job, PythonGuards(), [], _never)
@@ -48,6 +48,7 @@ def collect_loops(job: Job, args: tuple[Any, ...]) -> Loops:
         mode.slots = tracer.attempt.slots
         collected.functions.extend(loops.functions)
         collected.configs.extend(loops.configs)
+        collected.steps.extend(loops.steps)
         if index == len(job.host.source.loops) - 1:
             raise _LastLoopSeen
 

@@ -22,11 +22,11 @@ from .guards import PythonGuards
 from .host_function import HostFunction
 from .host_mode import BlockSize, HostMode, Slots
 from .native_config import complete_configs
-from .recorder import Launch, Recorder, VaryingRule
+from .recorder import Call, Launch, Recorder, VaryingRule
 from .sandbox import Sandbox, reveal
 from .scalar import HostScalar, slot_of
 from .structure import find_items, map_items, replace_leaves
-from .values import HostTensor
+from .values import Buffer, HostTensor
 
 _MAX_ATTEMPTS = 5
 
@@ -42,6 +42,8 @@ class Loops(NamedTuple):
     backend: Backend
     functions: list[_C.Function]
     configs: list[_C.Config]
+    steps: list[Buffer | Call | Launch]  # The allocations, ATen calls and launches, in order.
+    is_host_traced: bool = True
 
 
 @dataclass
@@ -259,7 +261,7 @@ class Tracer:
     def _complete(self, fixed: dict[int, int]) -> Loops:
         backend, functions = self._job.backend, self.attempt.functions
         configs = functions and complete_configs(functions, self._job.config, fixed, backend.target)
-        return Loops(backend, functions, configs)
+        return Loops(backend, functions, configs, self.attempt.recorder.steps)
 
 
 def check_block_count(job: Job, slots: Slots, loops_run: int) -> None:

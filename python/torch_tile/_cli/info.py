@@ -1,0 +1,95 @@
+"""What works on this machine. A backend works if a small kernel gives the right result on it."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import platform
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from .. import _C, exc
+from .. import language as hl
+from .._host import disk_cache
+from .._host.autograd import native_autograd
+from .._host.backends import nvrtc
+from .._kernel import kernel
+from .._settings import BACKENDS, RefMode
+
+_ARCH = "sm_90a"
+
+
+def version() -> str:
+    try:
+        return importlib.metadata.version("torch-tile")
+    except importlib.metadata.PackageNotFoundError:
+        return "(not installed)"
+
+
+def facts() -> Iterator[tuple[str, str]]:
+    yield "torch-tile", version()
+    yield "PyTorch", f"{torch.__version__}, on Python {platform.python_version()}"
+    yield "cache", str(disk_cache.store().folder)
+    yield "calls", _call_path()
+    yield "cpu", _outcome(_check_cpu)
+    yield "cuda", _outcome(_check_cuda)
+    yield "NVRTC", _outcome(_check_nvrtc)
+    yield f"sim:{_ARCH}", _outcome(lambda: _run("cpu", backend=f"sim:{_ARCH}"))
+    yield "ref-eager", _outcome(lambda: _run("cpu", ref_mode=RefMode.EAGER))
+    for name in BACKENDS:
+        if name not in ("cpu", "cuda", "cute"):
+            yield name, _outcome(lambda: _run("cpu", backend=name))  # noqa: B023 (Called at once.)
+
+
+def _call_path() -> str:
+    return "in C++" if native_autograd() else "partly in Python, which this PyTorch makes necessary"
+
+
+def _outcome(check: Callable[[], str | None]) -> str:
+    try:
+        detail = check()
+    except Exception as error:
+        return f"no: {str(error).strip().splitlines()[0]}"
+    return f"works: {detail}" if detail else "works"
+
+
+def _doubled(x: torch.Tensor) -> torch.Tensor:
+    out = torch.empty_like(x)
+    for tile in hl.tile(x.size(0)):
+        out[tile] = x[tile] * 2
+    return out
+
+
+def _probe(**settings: Any) -> Any:
+    usual = {"ref_mode": RefMode.OFF, "fallback": "error", "autotune_effort": "none"}
+    return kernel(_doubled, **usual | settings)
+
+
+def _run(device: str, **settings: Any) -> None:
+    x = torch.arange(100.0, device=device)
+    if not torch.equal(_probe(**settings)(x), x * 2):
+        raise exc.InternalError("A kernel that doubles a vector gave a wrong result.")
+
+
+def _check_cpu() -> str:
+    _run("cpu", backend="cpu")
+    return f"{_C.cpu_target(1).name}, {torch.get_num_threads()} thread(s)"
+
+
+def _check_cuda() -> str:
+    if torch.version.cuda is None:
+        raise exc.BackendUnsupported("This PyTorch was built without CUDA.")
+    torch.cuda.init()  # Its error says whether the driver or a card is missing.
+    ordinals = range(torch.cuda.device_count())
+    for ordinal in ordinals:
+        _run(f"cuda:{ordinal}", backend="cuda")
+    return ", ".join(
+        f"{torch.cuda.get_device_name(i)} ({_C.cuda_target(i).name})" for i in ordinals
+    )
+
+
+def _check_nvrtc() -> str:
+    source = _probe().bind((torch.ones(100),)).to_code(backend="cuda", arch=_ARCH)
+    nvrtc().compile(source, _doubled.__name__, _ARCH)
+    return f"compiles for {_ARCH}"

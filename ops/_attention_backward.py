@@ -18,7 +18,7 @@ from ._gradients import Needs, ops, register_backward
 from ._heads import check_heads, heads_per_key_head
 from ._views import with_rank
 
-# The sums for `dk` and `dv` of a wider head outgrow a GPU's registers, so programs share them.
+# The sums for `dk` and `dv` of a wider head outgrow a GPU's registers, so they take turns.
 WIDEST_SUMS = 128
 
 
@@ -46,7 +46,7 @@ def _attention_backward(
     scale = dim**-0.5 if scale is None else scale
     factor = scale * LOG2_E
     means = new_floats(q, offsets.shape)  # Of the weights' gradients, under the weights.
-    is_wide = dim > WIDEST_SUMS
+    sweeps = [(True, True)] if dim <= WIDEST_SUMS else [(True, False), (False, True)]
 
     for batch, head, queries in hl.tile(dq.shape[:3], block_size=[1, 1, None]):
         b, h = batch.begin, head.begin
@@ -69,30 +69,30 @@ def _attention_backward(
 
     hl.barrier()
 
-    for batch, head, part, keys in hl.tile(
-        [*dk.shape[:2], dim if is_wide else 1, key_count],
-        block_size=[1, 1, WIDEST_SUMS if is_wide else 1, None],
-    ):
+    for batch, head, keys in hl.tile(dk.shape[:3], block_size=[1, 1, None]):
         b, key_head = batch.begin, head.begin
         key, value = all_keys[b, key_head, keys, :], all_values[b, key_head, keys, :]
-        key_sum, value_sum = (hl.zeros([keys, part if is_wide else dim]) for _ in range(2))
-        for h in range(key_head * group, (key_head + 1) * group):
-            for queries in hl.tile(min(keys.begin, query_count) if causal else 0, query_count):
-                query, incoming = all_queries[b, h, queries, :], all_grads[b, h, queries, :]
-                scores, d_weights = hl.dot(key, query.T), hl.dot(value, incoming.T)
-                weights = torch.exp2(scores * factor - offsets[b, h, queries][None, :])
-                if causal:
-                    visible = keys.index[:, None] <= queries.index[None, :]
-                    weights = torch.where(visible, weights, 0.0)
-                d_scores = weights * (d_weights - means[b, h, queries][None, :])
-                if is_wide:
-                    query = all_queries[b, h, queries, part]
-                    incoming = all_grads[b, h, queries, part]
-                value_sum = hl.dot(weights.to(q.dtype), incoming, acc=value_sum)
-                key_sum = hl.dot(d_scores.to(q.dtype), query, acc=key_sum)
-        columns = part if is_wide else slice(None)
-        dk[b, key_head, keys, columns] = key_sum * scale
-        dv[b, key_head, keys, columns] = value_sum
+        for sums_keys, sums_values in sweeps:
+            key_sum, value_sum = hl.zeros([keys, dim]), hl.zeros([keys, dim])
+            for h in range(key_head * group, (key_head + 1) * group):
+                for queries in hl.tile(min(keys.begin, query_count) if causal else 0, query_count):
+                    # First, so that these loads are on their way while the dots run.
+                    offset, mean = offsets[b, h, queries], means[b, h, queries]
+                    query, incoming = all_queries[b, h, queries, :], all_grads[b, h, queries, :]
+                    scores, d_weights = hl.dot(key, query.T), hl.dot(value, incoming.T)
+                    weights = torch.exp2(scores * factor - offset[None, :])
+                    if causal:
+                        visible = keys.index[:, None] <= queries.index[None, :]
+                        weights = torch.where(visible, weights, 0.0)
+                    d_scores = weights * (d_weights - mean[None, :])
+                    if sums_values:
+                        value_sum = hl.dot(weights.to(q.dtype), incoming, acc=value_sum)
+                    if sums_keys:
+                        key_sum = hl.dot(d_scores.to(q.dtype), query, acc=key_sum)
+            if sums_keys:
+                dk[b, key_head, keys, :] = key_sum * scale
+            if sums_values:
+                dv[b, key_head, keys, :] = value_sum
     return dq.view(q.shape), dk.view(k.shape), dv.view(v.shape)
 
 

@@ -12,6 +12,9 @@ from ._common import library_kernel
 from ._gradients import gradient, ops
 from ._views import with_rank
 
+# Random numbers come four at a time, and serve four neighbouring strips of this many elements.
+STRIP = 1024
+
 
 def _gain(p: float) -> float:
     if not 0.0 <= p <= 1.0:
@@ -23,25 +26,25 @@ def _gain(p: float) -> float:
 def dropout(x: Tensor, p: float, seed: int) -> Tensor:
     """Zeroes each element with probability `p`, and divides the others by `1 - p`.
 
-    The element at row-major position `i` is kept if word `i % 4` of `hl.rand4x(seed, i // 4)` is
-    `p` or more.
+    The mask depends only on `p`, `seed` and each element's row-major position.
     """
     check_float("dropout", x=x)
     gain = _gain(p)
     out = x.new_empty(x.shape)
     source, result = with_rank(x, 1), with_rank(out, 1)
-    for span in hl.tile(source.size(0)):
-        first, second, third, fourth = hl.rand4x(seed, span.index >> 2)
-        is_odd = (span.index & 1) != 0
-        low, high = torch.where(is_odd, second, first), torch.where(is_odd, fourth, third)
-        is_kept = torch.where((span.index & 2) != 0, high, low) >= p
-        result[span] = source[span].float() * torch.where(is_kept, gain, 0.0)
+    count = source.size(0)
+    for chunk in hl.grid(tt.cdiv(count, 4 * STRIP)):
+        for strip, chances in enumerate(hl.rand4x(seed, chunk * STRIP + hl.arange(STRIP))):
+            first = (4 * chunk + strip) * STRIP
+            for span in hl.tile(first, max(first, min(first + STRIP, count)), block_size=STRIP):
+                result[span] = source[span].float() * torch.where(chances >= p, gain, 0.0)
     return out
 
 
 def dropout_reference(x: Tensor, p: float, seed: int) -> Tensor:
-    words = philox.words(seed, torch.arange(tt.cdiv(x.numel(), 4), device=x.device))
-    is_kept = philox.uniform(torch.stack(words, -1)).flatten()[: x.numel()] >= p
+    counters = torch.arange(tt.cdiv(x.numel(), 4 * STRIP) * STRIP, device=x.device)
+    words = torch.stack(philox.words(seed, counters.view(-1, STRIP)), 1)
+    is_kept = philox.uniform(words).flatten()[: x.numel()] >= p
     return x * is_kept.view(x.shape) * _gain(p)
 
 

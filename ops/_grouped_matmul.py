@@ -11,6 +11,9 @@ import torch_tile.language as hl
 from ._checks import INDEX_DTYPES, check_dtype, check_rank, check_same_float, check_shape, show
 from ._common import library_kernel
 
+# The rows of one job. The list of jobs depends on it, so it is not tuned.
+ROWS = 128
+
 
 def _check(x: Tensor, weights: Tensor, offsets: Tensor) -> None:
     check_same_float("grouped_matmul", x=x, weights=weights)
@@ -38,10 +41,9 @@ def grouped_matmul(x: Tensor, weights: Tensor, offsets: Tensor) -> Tensor:
     group_count, _, width = weights.shape
     leading_zeros = offsets.size(0) - group_count
     out = x.new_empty([row_count, width])
-    block = hl.register_block_size(row_count)
     # Each group has a job for each tile of rows, and at most one more that is idle. Its first job
-    # is `begin // block + group`, so no running sum is needed. The rows left over are a last group.
-    job_count = row_count // block + group_count + 1
+    # is `begin // ROWS + group`, so no running sum is needed. The rows left over are a last group.
+    job_count = row_count // ROWS + group_count + 1
     jobs = x.new_empty([job_count, 3], dtype=torch.int64)
 
     for group in hl.grid(group_count + 1):
@@ -52,17 +54,17 @@ def grouped_matmul(x: Tensor, weights: Tensor, offsets: Tensor) -> Tensor:
         is_valid = is_ordered & ((group > 0) | (begin == 0))
         hl.device_assert(is_valid, "grouped_matmul: offsets must rise from 0 and stay within x")
         if is_valid:
-            for step in range(end // block - begin // block + 1):
-                for field, value in enumerate([group, begin + step * block, end]):
-                    jobs[begin // block + group + step, field] = value
+            for step in range(end // ROWS - begin // ROWS + 1):
+                for field, value in enumerate([group, begin + step * ROWS, end]):
+                    jobs[begin // ROWS + group + step, field] = value
 
     hl.barrier()
 
     for job, columns in hl.tile([job_count, width], block_size=[1, None]):
         group, first, end = (jobs[job.begin, field] for field in range(3))
         # Whole tiles load fastest, so they run on into the next group. Only the store stops.
-        last = min(first + block, row_count) if first < end else first
-        for rows in hl.tile(first, last, block_size=block):
+        last = min(first + ROWS, row_count) if first < end else first
+        for rows in hl.tile(first, last, block_size=ROWS):
             acc = hl.zeros([rows, columns])
             for inner in hl.tile(depth if group < group_count else 0):
                 acc = hl.dot(x[rows, inner], weights[group, inner, columns], acc=acc)

@@ -78,9 +78,9 @@ def _make_linear(saves: bool) -> Spec:
                 acc = hl.dot(source[rows, inner], weight[columns, inner].T, acc=acc)
             if bias is not None:
                 acc = acc + bias[None, columns].float()
+            result[rows, columns] = activate(acc)
             if saves and needs_input:
                 before[rows, columns] = acc
-            result[rows, columns] = activate(acc)
         return (out, saved) if saves else out
 
     return linear

@@ -41,6 +41,13 @@ double round_to(double value, DType dtype) {
   }
 }
 
+// Not through double, which would round a long integer twice.
+template <class T>
+double round_whole(T value, DType dtype) {
+  return dtype == DType::F64 ? static_cast<double>(value)
+                             : round_to(static_cast<float>(value), dtype);
+}
+
 double evaluate_float(OpKind kind, double a, double b, double c) {
   switch (kind) {
     case OpKind::Add: return a + b;
@@ -120,9 +127,8 @@ Scalar compare(OpKind kind, T a, T b) {
 Scalar convert(Scalar value, DType from, DType to) {
   if (!is_float(from)) {
     if (!is_float(to)) return Scalar::of_int(wrap(value.as_int(), to));
-    const double real = from == DType::U64 ? static_cast<double>(static_cast<uint64_t>(value.bits))
-                                           : static_cast<double>(value.bits);
-    return Scalar::of_float(round_to(real, to));
+    return Scalar::of_float(from == DType::U64 ? round_whole(static_cast<uint64_t>(value.bits), to)
+                                               : round_whole(value.bits, to));
   }
   const double real = value.as_float();
   if (is_float(to)) return Scalar::of_float(round_to(real, to));

@@ -39,6 +39,7 @@ struct GpuKernel {
   // If not 0, the kernel moves registers between its warps, and hangs unless it was compiled with
   // this many for each thread.
   int64_t registers = 0;
+  bool follows_addresses = false;  // It may reach memory that none of its params points into.
 };
 
 }  // namespace tile

@@ -34,14 +34,24 @@ Polynomial product(const Polynomial& a, const Polynomial& b) {
 
 class Expander {
  public:
+  // The block sizes of the tracer's axes stay unknowns, even where they are constants.
+  explicit Expander(const Tracer* tracer = nullptr) : tracer_(tracer) {}
+
+  // `end - begin`.
+  Polynomial difference(Value* begin, Value* end) {
+    const Polynomial start = expand(begin);
+    return sum(expand(end), start, true);
+  }
+
+ private:
   const Polynomial& expand(Value* value, int depth = 0) {
     // Both ends must see a shared value in the same way, however deep it lies in each.
     if (const auto found = known_.find(value); found != known_.end()) return found->second;
     return known_.emplace(value, compute(value, depth)).first->second;
   }
 
- private:
   Polynomial compute(Value* value, int depth) {
+    if (tracer_ && tracer_->axis_measured_by(value)) return {{{value}, 1}};
     if (const auto number = constant_int(value)) return {{{}, static_cast<uint64_t>(*number)}};
     const Op* op = value->op;
     const auto is_long = [](const Value* x) {
@@ -56,12 +66,25 @@ class Expander {
         case OpKind::Mul: return product(operand(0), operand(1));
         default: break;
       }
+      if (is_elementwise(op->kind)) {  // Both ends may spell out the same `i // 2`.
+        std::vector<Polynomial> operands;
+        for (size_t i = 0; i < op->operands.size(); ++i) operands.push_back(operand(i));
+        value = unknowns_.try_emplace({op->kind, std::move(operands)}, value).first->second;
+      }
     }
     return {{{value}, 1}};
   }
 
+  const Tracer* tracer_;
   std::map<Value*, Polynomial> known_;
+  std::map<std::pair<OpKind, std::vector<Polynomial>>, Value*> unknowns_;
 };
+
+std::optional<Dim> axis_of(const Tracer& tracer, const Polynomial& length) {
+  if (length.size() != 1) return std::nullopt;
+  const auto& [values, factor] = *length.begin();
+  return values.size() == 1 && factor == 1 ? tracer.axis_measured_by(values[0]) : std::nullopt;
+}
 
 std::optional<Extent> extent_of(const Tracer& tracer, const Value* value) {
   if (const auto number = constant_int(value)) {
@@ -108,13 +131,10 @@ std::optional<Distance> distance(Tracer& tracer, Operand begin, Operand end) {
       throw UserError("InvalidIndexingType", "The ends of a range must be integer scalars.");
     }
   }
-  Expander expander;
-  const Polynomial start = expander.expand(begin.value);
-  const Polynomial length = sum(expander.expand(end.value), start, true);
+  const Polynomial length = Expander().difference(begin.value, end.value);
   Distance result;
-  if (length.size() == 1 && length.begin()->first.size() == 1 && length.begin()->second == 1) {
-    result.dim = tracer.axis_measured_by(length.begin()->first[0]);
-  }
+  result.dim = axis_of(tracer, Expander(&tracer).difference(begin.value, end.value));
+  if (!result.dim) result.dim = axis_of(tracer, length);
   if (const auto extent = extent_of(tracer, length); extent && !result.dim) {
     result.dim = tracer.derive_axis({*extent, {}, {}});
   }

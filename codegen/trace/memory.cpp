@@ -1,6 +1,7 @@
 // Subscripts of host tensors. One whose indices all run 0, 1, 2... from a scalar, each along its
 // own dimension, becomes a box; any other becomes a gather or a scatter.
 #include <algorithm>
+#include <bit>
 
 #include "codegen/ir/access.h"
 #include "codegen/trace/lanes.h"
@@ -59,18 +60,15 @@ class Access {
       throw UserError("RankMismatch", cat("`", tensor_->name, "` has ", rank,
                                           " dimensions, but the subscript indexes ", given, "."));
     }
-    std::vector<std::pair<Operand, size_t>> ends;
+    std::vector<size_t> ends;
     for (const Operands& group : groups_of(subscript)) {
       Shape shape = group.empty() ? Shape{1} : Shape{};
       for (const Operand& index : group) shape = broadcast_shapes(tracer, shape, index.shape());
       shape_.insert(shape_.end(), shape.begin(), shape.end());
-      for (const Operand& index : group) ends.emplace_back(index, shape_.size());
+      ends.insert(ends.end(), group.size(), shape_.size());
     }
-    for (const auto& [index, end] : ends) indices_.push_back(place(index, end));
-    auto placed = indices_.begin();
-    for (const Index& index : subscript) {
-      if (index.is_ignored) *placed = b_.integer(0, index_dtype());
-      if (index.value) ++placed;
+    for (const auto& [value, kind, is_ignored] : subscript) {
+      if (value) add_index(*value, kind, is_ignored, ends.at(indices_.size()));
     }
   }
 
@@ -78,6 +76,7 @@ class Access {
 
   // Emits a load, or a store of `value`; null if the subscript is not a box.
   Op* emit_box(Value* value, Value* mask) {
+    if (addresses_) return nullptr;
     Values operands = value ? Values{tensor_, value} : Values{tensor_};
     Ints dims(shape_.size(), -1);
     for (int64_t i = 0; i < std::ssize(indices_); ++i) {
@@ -86,10 +85,16 @@ class Access {
       if (ramp->dim >= 0) dims[ramp->dim] = i;
       operands.push_back(ramp->origin);
     }
+    Values counts;
     for (size_t i = 0; i < shape_.size(); ++i) {
       if (value && dims[i] < 0 && shape_[i].is_axis()) return nullptr;  // Lanes would collide.
-      operands.push_back(tracer_.count(shape_[i]));
+      counts.push_back(tracer_.count(shape_[i]));
     }
+    for (const Slice& slice : slices_) {
+      Value*& count = counts[slice.dim];
+      count = b_.min(count, b_.sub(size_of(slice), slice.begin));
+    }
+    operands.insert(operands.end(), counts.begin(), counts.end());
     for (int64_t i = 0; i < std::ssize(shape_); ++i) {
       if (Value* live = gap_mask(tracer_, shape_, i)) mask = mask ? b_.both(mask, live) : live;
     }
@@ -102,15 +107,29 @@ class Access {
   Op* emit_indexed(OpKind kind, Value* value, Value* mask) {
     Values operands = value ? Values{tensor_, value} : Values{tensor_};
     Value* live = live_mask(tracer_, shape_);
-    operands.push_back(mask ? b_.both(mask, live) : live);
+    for (const Slice& slice : slices_) {
+      live = b_.both(live, b_.less(indices_[slice.tensor_dim], size_of(slice)));
+    }
+    if (mask) live = b_.both(mask, live);
+    if (addresses_) check_addresses(live);
+    operands.push_back(live);
     operands.insert(operands.end(), indices_.begin(), indices_.end());
     Op* op = b_.create(kind, std::move(operands));
     if (kind != OpKind::Scatter) op->add_result(type());
     return op;
   }
 
-  Value* fit_mask(std::optional<Operand> mask) const {
-    if (!mask) return nullptr;
+  // A count cannot turn off the first lanes of a box, so that is left to the kernel's own mask.
+  Value* fit_mask(std::optional<Operand> mask) {
+    if (!mask) {
+      for (const Slice& slice : slices_) {
+        require_at_run_time(
+            tracer_, b_.less(b_.integer(-1, index_dtype()), slice.begin),
+            cat("A slice of `", tensor_->name, "` begins before its first element. ",
+                "Turn those lanes off with extra_mask."));
+      }
+      return nullptr;
+    }
     if (mask->dtype() != DType::Bool) {
       throw UserError("TypeInferenceError",
                       cat("extra_mask must be bool, not ", name_of(mask->dtype()), "."));
@@ -131,7 +150,43 @@ class Access {
   }
 
  private:
+  // One that may reach outside the tensor.
+  struct Slice {
+    int64_t tensor_dim;
+    int64_t dim;  // Of the access.
+    Value* begin;
+  };
+
   DType index_dtype() const { return tracer_.options().index_dtype; }
+
+  Value* size_of(const Slice& slice) {
+    return b_.cast(TensorOp(tensor_).size(slice.tensor_dim), index_dtype());
+  }
+
+  // The index's own last dimension stands just before `end`.
+  void add_index(Operand index, Index::Kind kind, bool is_ignored, size_t end) {
+    if (kind == Index::Kind::Address) {
+      addresses_ = spread(cast(tracer_, index, DType::I64), end);
+      const int bits = std::countr_zero(static_cast<unsigned>(bytes_of(tensor_->dtype())));
+      return indices_.push_back(b_.apply(OpKind::Shr, addresses_, bits));
+    }
+    // A slice broadcasts a dimension of size 1 only where it stands for a tile.
+    if (kind == Index::Kind::Slice && !(is_ignored && tracer_.is_tiling(shape_.at(end - 1)))) {
+      Value* begin = pick(tracer_, index.value, {b_.integer(0, index_dtype())}, {});
+      slices_.push_back(
+          {std::ssize(indices_), static_cast<int64_t>(end) - 1, b_.cast(begin, index_dtype())});
+      is_ignored = false;
+    }
+    indices_.push_back(is_ignored ? b_.integer(0, index_dtype())
+                                  : spread(cast(tracer_, index, index_dtype()), end));
+  }
+
+  void check_addresses(Value* live) {
+    Value* spare = b_.apply(OpKind::And, addresses_, bytes_of(tensor_->dtype()) - 1);
+    Value* is_sound = b_.both(b_.apply(OpKind::Ne, addresses_, 0), b_.apply(OpKind::Eq, spare, 0));
+    require_at_run_time(tracer_, b_.apply(OpKind::Or, {is_sound, b_.apply(OpKind::Not, {live})}),
+                        "An address of a StackTensor is null, or not aligned to its dtype.");
+  }
 
   // Each group adds its broadcast shape to the result. `None` is an empty group.
   static std::vector<Operands> groups_of(const Subscript& subscript) {
@@ -145,9 +200,9 @@ class Access {
       }
       run.clear();
     };
-    for (const auto& [value, is_range, is_ignored] : subscript) {
+    for (const auto& [value, kind, is_ignored] : subscript) {
       if (value) check_index(*value);
-      if (value && !is_range && value->rank() > 0) {
+      if (value && kind == Index::Kind::Plain && value->rank() > 0) {
         run.push_back(*value);
       } else {
         end_run();
@@ -168,15 +223,13 @@ class Access {
     return broadcast_to(tracer_, {tracer_.builder().arrange(x.value, dims, padded)}, shape_).value;
   }
 
-  Value* place(Operand index, size_t end) const {
-    return spread(cast(tracer_, index, index_dtype()), end);
-  }
-
   Tracer& tracer_;
   Builder b_;
   Value* tensor_;
   Shape shape_;
   Values indices_;  // Each is a scalar or has the shape of the access.
+  std::vector<Slice> slices_;
+  Value* addresses_ = nullptr;  // Of a StackTensor.
 };
 
 }  // namespace
@@ -212,7 +265,8 @@ Operand atomic(Tracer& tracer, Operand tensor, const Subscript& subscript, Opera
   }
   Access access(tracer, tensor, subscript);
   Value* compared = expected ? access.fit_value(*expected) : nullptr;
-  Op* op = access.emit_indexed(OpKind::Atomic, access.fit_value(value), nullptr);
+  Value* operand = access.fit_value(value);
+  Op* op = access.emit_indexed(OpKind::Atomic, operand, access.fit_mask({}));
   if (compared) op->operands.push_back(compared);
   op->attributes = {{"combine", combine}, {"order", order}};
   return {op->result()};

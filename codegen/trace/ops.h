@@ -107,9 +107,17 @@ Operand matmul(Tracer& tracer, Operand a, Operand b, std::optional<DType> out_dt
 
 // One entry of a host tensor's subscript.
 struct Index {
+  // All but the first keep their axes apart from those of their neighbours.
+  enum class Kind : uint8_t {
+    Plain,    // A number or an index tensor.
+    Range,    // A tile, or a slice that is known to lie inside the tensor.
+    Slice,    // Its lanes outside the tensor are masked off.
+    Address,  // In bytes, for a dimension of stride 1 whose pointer is null.
+  };
+
   std::optional<Operand> value;  // Empty for `None`.
-  bool is_range = false;         // A tile or a slice, which never broadcasts with its neighbours.
-  bool is_ignored = false;       // Of a dimension of size 1: it adds its axes, but counts as 0.
+  Kind kind = Kind::Plain;
+  bool is_ignored = false;  // Of a dimension of size 1: it adds its axes, but counts as 0.
 };
 
 using Subscript = std::vector<Index>;

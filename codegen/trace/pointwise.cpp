@@ -121,13 +121,28 @@ Term is_finite(const Terms& x) {
   return is_float(x[0].dtype()) ? abs(x[0]) < kInfinity : equal(x[0], x[0]);
 }
 
-Term gelu(const Terms& x) {
-  return x[0] * 0.5 * (1 + (x[0] * (1 / std::numbers::sqrt2)).apply(OpKind::Erf));
+// The slope of the exact gate at 0, and the weight of the cube in the approximate one.
+constexpr double kGeluScale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+constexpr double kGeluCube = 0.044715;
+
+// Each runs from -1 to 1.
+Term gelu_gate(Term x) { return (x * (1 / std::numbers::sqrt2)).apply(OpKind::Erf); }
+Term gelu_tanh_gate(Term x) { return tanh(x * (kGeluScale + x * x * (kGeluScale * kGeluCube))); }
+
+Term gelu(const Terms& x) { return x[0] * 0.5 * (1 + gelu_gate(x[0])); }
+Term gelu_tanh(const Terms& x) { return x[0] * 0.5 * (1 + gelu_tanh_gate(x[0])); }
+
+Term gelu_slope(Term x) { return (1 + gelu_gate(x) + x * exp(x * x * -0.5) * kGeluScale) * 0.5; }
+
+Term gelu_tanh_slope(Term x) {
+  const Term gate = gelu_tanh_gate(x);
+  const Term inner_slope = kGeluScale + x * x * (3 * kGeluScale * kGeluCube);
+  return (1 + gate + x * (1 - gate * gate) * inner_slope) * 0.5;
 }
 
-Term gelu_tanh(const Terms& x) {
-  constexpr double kScale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  return x[0] * 0.5 * (1 + tanh(x[0] * (kScale + x[0] * x[0] * (kScale * 0.044715))));
+Term silu_slope(Term x) {
+  const Term gate = 1 / (1 + exp(-x));
+  return gate * (1 + x * (1 - gate));
 }
 
 // (x, beta, threshold)
@@ -136,10 +151,17 @@ Term softplus(const Terms& x) {
   return select(scaled > x[2], x[0], log1p(exp(scaled)) / x[1]);
 }
 
-Term log_add_exp(const Terms& x) {
-  // Equal infinities have no difference.
-  const Term gap = select(equal(x[0], x[1]), 0, abs(x[0] - x[1]));
-  return max(x[0], x[1]) + log1p(exp(-gap));
+// Equal infinities have no difference.
+Term gap(Term a, Term b) { return select(equal(a, b), 0, abs(a - b)); }
+
+Term log_add_exp(const Terms& x) { return max(x[0], x[1]) + log1p(exp(-gap(x[0], x[1]))); }
+
+Term log_add_exp2(const Terms& x) {
+  return max(x[0], x[1]) + log1p((-gap(x[0], x[1])).apply(OpKind::Exp2)) * std::numbers::log2e;
+}
+
+Term entropy(const Terms& x) {
+  return select(x[0] < 0, -kInfinity, select(equal(x[0], 0), 0, -x[0] * log(x[0])));
 }
 
 // Each half of the way is exact at its own end.
@@ -209,6 +231,14 @@ constexpr auto kRows = std::to_array<Row>({
     {"ceil", 1, Numeric, Never, rounding<OpKind::Ceil>},
     {"trunc", 1, Numeric, Never, rounding<OpKind::Trunc>},
     {"round", 1, Numeric, Never, rounding<OpKind::Round>},
+    // (x, a power of ten)
+    {"round_to_fraction", 2, Floating, Always,
+     TILE_FORMULA((x[0] * x[1]).apply(OpKind::Round) / x[1])},
+    {"round_to_multiple", 2, Floating, Always,
+     TILE_FORMULA((x[0] / x[1]).apply(OpKind::Round) * x[1])},
+    {"binary_fraction", 1, Floating, Always, TILE_FORMULA(binary_fraction(x[0]))},
+    {"binary_exponent", 1, Floating, Always, TILE_FORMULA(binary_exponent(x[0]))},
+    {"nextafter", 2, Floating, Never, TILE_FORMULA(next_after(x[0], x[1]))},
     {"frac", 1, Floating, Never, TILE_FORMULA(x[0] - x[0].apply(OpKind::Trunc))},
 
     {"sqrt", 1, Floating, Never, direct<OpKind::Sqrt>},
@@ -221,6 +251,7 @@ constexpr auto kRows = std::to_array<Row>({
     {"log10", 1, Floating, Always, TILE_FORMULA(log(x[0]) * std::numbers::log10e)},
     {"log1p", 1, Floating, Never, direct<OpKind::Log1p>},
     {"logaddexp", 2, Floating, Always, log_add_exp},
+    {"logaddexp2", 2, Floating, Always, log_add_exp2},
     {"sin", 1, Floating, Never, direct<OpKind::Sin>},
     {"cos", 1, Floating, Never, direct<OpKind::Cos>},
     {"tan", 1, Floating, Always, TILE_FORMULA(x[0].apply(OpKind::Sin) / x[0].apply(OpKind::Cos))},
@@ -247,6 +278,20 @@ constexpr auto kRows = std::to_array<Row>({
     {"erfc", 1, Floating, Always, TILE_FORMULA(complementary_error(x[0]))},
     {"erfinv", 1, Floating, Always, TILE_FORMULA(inverse_error(x[0]))},
     {"erf", 1, Floating, Never, direct<OpKind::Erf>},
+    {"erfcx", 1, Floating, Always, TILE_FORMULA(scaled_complementary_error(x[0]))},
+    {"ndtr", 1, Floating, Always, TILE_FORMULA(normal_probability(x[0]))},
+    {"log_ndtr", 1, Floating, Always, TILE_FORMULA(log_normal_probability(x[0]))},
+    {"ndtri", 1, Floating, Always, TILE_FORMULA(normal_quantile(x[0]))},
+    {"entr", 1, Floating, Always, entropy},
+    {"lgamma", 1, Floating, Always, TILE_FORMULA(log_gamma(x[0]))},
+    {"digamma", 1, Floating, Always, TILE_FORMULA(digamma(x[0]))},
+    {"trigamma", 1, Floating, Always, TILE_FORMULA(trigamma(x[0]))},
+    {"i0", 1, Floating, Always, TILE_FORMULA(bessel_i(0, x[0], false))},
+    {"i0e", 1, Floating, Always, TILE_FORMULA(bessel_i(0, x[0], true))},
+    {"i1", 1, Floating, Always, TILE_FORMULA(bessel_i(1, x[0], false))},
+    {"i1e", 1, Floating, Always, TILE_FORMULA(bessel_i(1, x[0], true))},
+    {"angle", 1, Floating, Never,
+     TILE_FORMULA(select(is_nan(x[0]), x[0], select(x[0] < 0, std::numbers::pi, x[0].like(0))))},
 
     {"relu", 1, Numeric, Never, TILE_FORMULA(max(x[0], 0))},
     {"leaky_relu", 2, Floating, Always, TILE_FORMULA(select(x[0] > 0, x[0], x[0] * x[1]))},
@@ -266,6 +311,14 @@ constexpr auto kRows = std::to_array<Row>({
     {"gelu", 1, Floating, Always, gelu},
     {"gelu_tanh", 1, Floating, Always, gelu_tanh},
     {"softplus", 3, Floating, Always, softplus},
+
+    // (the gradient, the result)
+    {"sigmoid_backward", 2, Floating, Always, TILE_FORMULA(x[0] * (1 - x[1]) * x[1])},
+    {"tanh_backward", 2, Floating, Always, TILE_FORMULA(x[0] * (1 - x[1] * x[1]))},
+    // (the gradient, the input)
+    {"silu_backward", 2, Floating, Always, TILE_FORMULA(x[0] * silu_slope(x[1]))},
+    {"gelu_backward", 2, Floating, Always, TILE_FORMULA(x[0] * gelu_slope(x[1]))},
+    {"gelu_tanh_backward", 2, Floating, Always, TILE_FORMULA(x[0] * gelu_tanh_slope(x[1]))},
 
     {"eq", 2, Compare, Never, direct<OpKind::Eq>},
     {"ne", 2, Compare, Never, direct<OpKind::Ne>},

@@ -21,6 +21,26 @@ Term other_leg(Term x);
 Term hypotenuse(Term x, Term y);
 
 Term complementary_error(Term x);
+// erfcx.
+Term scaled_complementary_error(Term x);
 Term inverse_error(Term y);
+
+// Of the standard normal distribution.
+Term normal_probability(Term x);
+Term log_normal_probability(Term x);
+Term normal_quantile(Term p);
+
+Term log_gamma(Term x);
+Term digamma(Term x);
+Term trigamma(Term x);
+
+// The modified Bessel function of the first kind, of order 0 or 1; if `is_scaled`, times e^-|x|.
+Term bessel_i(int order, Term x, bool is_scaled);
+
+// The two results of frexp, both in the dtype of x.
+Term binary_fraction(Term x);
+Term binary_exponent(Term x);
+// It also takes f16 and bf16.
+Term next_after(Term x, Term towards);
 
 }  // namespace tile::trace

@@ -7,10 +7,25 @@
 #include "codegen/ir/verify.h"
 
 namespace tile::trace {
+namespace {
+
+// An address that the kernel has loaded may lie in any of its tensors.
+void note_loaded_addresses(Function& function) {
+  const std::vector<Op*> params = function.params();
+  const auto is_anywhere = [](const Op* param) { return param->attributes.flag("anywhere"); };
+  if (std::ranges::none_of(params, is_anywhere)) return;
+  function.attributes.set("follows_addresses", int64_t{1});
+  for (Op* param : params) {
+    if (param->attributes.has("alias")) param->attributes.set("alias", int64_t{0});
+  }
+}
+
+}  // namespace
 
 Tracer::Tracer(std::string name, Options options) : options_(std::move(options)) {
   function_.name = Names("kernel").fresh(std::move(name));
   if (options_.fast_math) function_.attributes.set("fast_math", int64_t{1});
+  if (options_.dtype_asserts) function_.attributes.set("dtype_asserts", int64_t{1});
   scopes_.push_back({function_.body.get(), {}, {}});
 }
 
@@ -136,6 +151,7 @@ Function Tracer::finish(const std::function<int64_t()>& next_reduction_slot) {
   }
   TILE_CHECK(scopes_.size() == 2 && leave() == grid_, "only the grid may be open");
   for (const Dim dim : reduced_) axis(dim).attributes.set("reduction_slot", next_reduction_slot());
+  note_loaded_addresses(function_);
   verify(function_);
   // A kernel that writes nothing is still a kernel, so the grid itself stays.
   Op* anchor = Builder(grid_->body()).create(OpKind::Param, {});

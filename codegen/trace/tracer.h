@@ -17,6 +17,7 @@ struct Options {
   DType index_dtype = DType::I32;
   std::string dot_precision = "ieee";
   bool fast_math = false;
+  bool dtype_asserts = false;
 };
 
 // An axis whose size follows from others. If a reshape of padded axes made it, so does its mask: it
@@ -48,7 +49,8 @@ class Tracer {
   Operand real(double number) const { return {prologue().real(number, DType::F64), true}; }
   Operand boolean(bool truth) const { return {prologue().boolean(truth), true}; }
   Operand scalar_param(std::string name, DType dtype, Attributes facts) const;
-  // Adds one param, the pointer.
+  // Adds one param, the pointer. One that is {anywhere} is null, so an offset from it is an
+  // address.
   Operand tensor(const std::string& name, DType dtype, const Operands& sizes,
                  const Operands& strides, Attributes pointer_facts, bool wide) const;
 

@@ -48,7 +48,12 @@ void bind_types(nb::module_& module) {
   nb::class_<Form>(module, "Form")
       .def_static("of", &Form::of)
       .def(nb::self == nb::self);  // NOLINT(misc-redundant-expression)
-  nb::class_<Index>(module, "Index").def(nb::init<std::optional<Operand>, bool, bool>());
+  nb::enum_<Index::Kind>(module, "IndexKind")
+      .value("plain", Index::Kind::Plain)
+      .value("range", Index::Kind::Range)
+      .value("slice", Index::Kind::Slice)
+      .value("address", Index::Kind::Address);
+  nb::class_<Index>(module, "Index").def(nb::init<std::optional<Operand>, Index::Kind, bool>());
   nb::class_<Range>(module, "Range")
       .def(nb::init<Operand, Operand, Operand, std::optional<Dim>, std::optional<Operand>>());
   nb::class_<Piece>(module, "Piece").def_ro("begin", &Piece::begin).def_ro("end", &Piece::end);
@@ -65,8 +70,9 @@ void bind_state(nb::class_<Tracer>& tracer) {
   tracer
       .def("__init__",
            [](Tracer* self, std::string name, DType index_dtype, std::string dot_precision,
-              bool fast_math) {
-             new (self) Tracer(std::move(name), {index_dtype, std::move(dot_precision), fast_math});
+              bool fast_math, bool dtype_asserts) {
+             new (self) Tracer(std::move(name),
+                               {index_dtype, std::move(dot_precision), fast_math, dtype_asserts});
            })
       .def("locate", &Tracer::locate)
       .def("integer", &Tracer::integer)

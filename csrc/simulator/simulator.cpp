@@ -104,7 +104,7 @@ class SimulatedKernel final : public Executable {
     TILE_CHECK(arguments.size() == kernel_.params.size(), "wrong number of arguments");
     const uint64_t seed = seed_from_environment();
     try {
-      run_grid(arguments, tensors, seed);
+      run_grid(arguments, kernel_.follows_addresses ? tensors.first(0) : tensors, seed);
     } catch (const SimulatorFault& error) {
       sim::fault("in the simulated kernel ", kernel_.name, " (TILE_SIM_SEED=", seed, "), ",
                  error.what());

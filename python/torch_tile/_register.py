@@ -12,7 +12,7 @@ from . import _C, exc
 from ._host.autocast import Policy, autocast_off, check_policy, register_autocast
 from ._host.autograd import Gradient, native_autograd, register_gradient
 from ._host.batching import Batching, batched_positions
-from ._host.mutation import mutated_parameters
+from ._host.mutation import follows_addresses, mutated_parameters
 from ._host.plan_cache import PRIVATE, define_private
 from ._host.protection import protecting, unshared
 from ._host.schema import Schema, as_list, infer_schema
@@ -57,6 +57,11 @@ def register_op(
         raise exc.InvalidAPIUsage(f"`{namespace}::{name}` is not a valid name for an operator.")
     if hasattr(getattr(torch.ops, namespace), name):
         raise exc.InvalidAPIUsage(f"torch.ops.{namespace}.{name} exists already.")
+    if follows_addresses(kernel.fn):
+        raise exc.InvalidAPIUsage(
+            f"{kernel.name} uses hl.stacktensor_like, so no schema can tell PyTorch what it reads "
+            "and writes. Call the kernel itself."
+        )
     schema = infer_schema(kernel, mutated_parameters(kernel._runner.host.source))
     gradient = Gradient(backward, setup_context, differentiable, reference)
     gradient.check(name, schema)

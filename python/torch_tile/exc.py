@@ -187,6 +187,18 @@ class AtomicOnDeviceTensor(Base):
     """The target of an atomic is not a host tensor."""
 
 
+class StackTensorExampleOnDevice(Base):
+    """The template of a StackTensor is not a host tensor."""
+
+
+class StackTensorDevPtrOnHost(Base):
+    """The addresses of a StackTensor have not been loaded."""
+
+
+class StackTensorDevPtrDtype(Base):
+    """The addresses of a StackTensor are not 64-bit integers."""
+
+
 class InvalidJaggedTileUsage(Base):
     """A value has a jagged axis without the axes that it depends on."""
 

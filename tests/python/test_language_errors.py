@@ -91,6 +91,18 @@ def different_axes(x):
         x[i, 0] = x[i, 1] + x[j, 2]  # here
 
 
+@raises(exc.ShapeMismatch, r"\[t\] and \[4\]")
+def tile_axis_and_whole_axis(x):
+    for t in hl.tile(4):
+        x[t, 0] = x[t, 1] + x[:, 2]  # here
+
+
+@raises(exc.ShapeMismatch, "does not broadcast")
+def store_of_a_transposed_tile(x):
+    for i, j in hl.tile([4, 4]):
+        x[i, j] = x[j, i]  # here
+
+
 @raises(exc.ShapeMismatch, "inner dimensions")
 def dot_of_different_axes(x):
     for t in hl.tile(4):
@@ -273,6 +285,24 @@ def unpacking_what_is_not_packed(x):
         hl.float4_e2m1fn_x2_to_float32(x[t, :])  # here
 
 
+@raises(exc.StackTensorDevPtrOnHost, "Load")
+def stack_of_addresses_that_are_not_loaded(x):
+    for t in hl.tile(4):
+        hl.stacktensor_like(x, x)  # here
+
+
+@raises(exc.StackTensorDevPtrDtype, "uint64")
+def stack_of_floats(x):
+    for t in hl.tile(4):
+        hl.stacktensor_like(x, x[t, 0])  # here
+
+
+@raises(exc.StackTensorExampleOnDevice, "host tensor")
+def stack_like_a_device_value(x):
+    for t in hl.tile(4):
+        hl.stacktensor_like(x[t, 0], t.index.long())  # here
+
+
 def faulty_helper(v):
     return v.sum(5)  # here
 
@@ -310,6 +340,32 @@ def clear(x):
 def test_mistake(device, function, kind, words):
     with pytest.raises(kind, match=words) as caught:
         tt.kernel(function, autotune_effort="none")(torch.ones(4, 6, device=device))
+    assert str(caught.value).endswith("# here")
+
+
+# To ref-eager these are ordinary Python or PyTorch, which a debugging session may want.
+ONLY_WHEN_COMPILING = (
+    host_list_on_device,
+    list_grows_in_a_loop,
+    name_from_one_branch,
+    name_from_a_loop,
+    list_at_a_run_time_index,
+    reversed_range,
+    unknown_function,
+    unknown_keyword,
+    sort_with_padding_among_its_lanes,
+    combining_function_that_reduces,
+    endless_recursion,
+)
+
+
+@pytest.mark.modes("ref")
+@pytest.mark.parametrize(
+    ("function", "kind", "words"), [m for m in MISTAKES if m.values[0] not in ONLY_WHEN_COMPILING]
+)
+def test_mistake_in_ref_eager(device, function, kind, words):
+    with pytest.raises(kind) as caught:
+        tt.kernel(function)(torch.ones(4, 6, device=device))
     assert str(caught.value).endswith("# here")
 
 

@@ -283,7 +283,7 @@ def test_mistakes_have_names(mistake, error):
     assert caught.value.line == mistake.__code__.co_firstlineno
 
 
-def test_print_shows_plain_tensors(capsys):
+def test_print_shows_plain_tensors_without_padding(capsys):
     @ref(2)
     def show(x):
         for span in hl.tile(x.size(0)):
@@ -292,5 +292,17 @@ def test_print_shows_plain_tensors(capsys):
     show(torch.tensor([1, 2, 3]))
     assert capsys.readouterr().out.splitlines() == [
         "Tile(begin=0, end=2, block_size=2) tensor([1, 2])",
-        "Tile(begin=2, end=3, block_size=2) tensor([3, 0])",
+        "Tile(begin=2, end=3, block_size=2) tensor([3])",
     ]
+
+
+def test_print_shows_the_live_lanes_of_each_jagged_row(capsys):
+    @ref(4, 4)
+    def show(x, lengths):
+        for rows in hl.tile(x.size(0)):
+            for steps in hl.jagged_tile(lengths[rows]):
+                print(f"{x[rows, steps]}", steps.index)
+
+    show(torch.arange(8).view(2, 4), torch.tensor([1, 3]))
+    want = "jagged([[0], [4, 5, 6]]) tensor([0, 1, 2], dtype=torch.int32)\n"
+    assert capsys.readouterr().out == want

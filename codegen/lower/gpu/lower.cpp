@@ -201,6 +201,7 @@ void describe_launch(const Function& function, GpuKernel& kernel) {
   const Attributes& attributes = function.attributes;
   for (const Op* param : function.params()) kernel.params.push_back(param->result()->type);
   kernel.blocks = kernel.host.add(grid_of(function)->operand(0), function.params());
+  kernel.follows_addresses = attributes.flag("follows_addresses");
   kernel.persistent = attributes.flag("persistent");
   kernel.threads = attributes.integer("threads") + attributes.integer("producer_threads", 0);
   kernel.shared_bytes = attributes.integer("shared_bytes");

@@ -93,9 +93,16 @@ class Printer {
     if (std::exchange(last_mark_, mark) != mark && mark.find('\n') == std::string::npos) line(mark);
   }
 
+  CExpression spell(const Op& op, const std::vector<CExpression>& operands) const {
+    CExpression expression = c_expression(op, operands);
+    const bool is_value = !op.results.empty() && !op.attributes.has("literal");
+    if (!is_value || !function_.attributes.flag("dtype_asserts")) return expression;
+    return {cat("typed<", c_type(op.result()->type), ">(", expression.text, ")")};
+  }
+
   // Sets `reads` if the text reads memory.
   CExpression use(const Value* value, bool* reads = nullptr) {
-    if (is_literal(value->op)) return c_expression(*value->op, {});
+    if (is_literal(value->op)) return spell(*value->op, {});
     if (fixed_.contains(value)) return fixed_.at(value);
     const auto found = std::ranges::find(deferred_, value, &Deferred::value);
     if (found == deferred_.end()) return {names_.of(value)};
@@ -163,7 +170,7 @@ class Printer {
 
   void print_computation(const Op& op) {
     bool reads = op.is(OpKind::Read);
-    const CExpression expression = c_expression(op, use_all(op.operands, &reads));
+    const CExpression expression = spell(op, use_all(op.operands, &reads));
     if (op.results.empty()) return statement(expression.text + ";");
     const Value* result = op.result();
     const Op* user = uses_.only(result);

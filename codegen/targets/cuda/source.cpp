@@ -27,6 +27,9 @@ constexpr std::string_view kAtomics =
 constexpr std::string_view kFloat8 =
 #include "embedded/float8.cuh.inc"
     ;
+constexpr std::string_view kTypeChecks =
+#include "embedded/type_checks.cuh.inc"
+    ;
 
 bool has_float8(const Function& function) {
   bool found = false;
@@ -79,7 +82,8 @@ void print_cuda(const Function& function, GpuKernel& kernel) {
       cat(kTypes, "\n#ifndef TILE_SIMULATOR\n", kPrimitives,
           wgmmas.empty() ? "" : cat("\n", kHopper, "\n"), join(wgmmas, "\n"),
           "#else\n#include \"tile_simulator.h\"\n#endif\n\n", kHelpers,
-          has_float8(function) ? cat("\n", kFloat8) : "", has_atomics ? cat("\n", kAtomics) : "");
+          has_float8(function) ? cat("\n", kFloat8) : "", has_atomics ? cat("\n", kAtomics) : "",
+          function.attributes.flag("dtype_asserts") ? cat("\n", kTypeChecks) : "");
   const std::string heading =
       cat("KERNEL(", kernel.threads, ", ", function.attributes.integer("least_blocks", 0), ")");
   const PrintedKernel printed = print_c_kernel(function, heading, prelude);

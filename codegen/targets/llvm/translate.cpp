@@ -85,6 +85,10 @@ class Translator {
   }
 
   void define(const Value* value, Llvm translated) {
+    const Type& type = value->type;
+    TILE_CHECK(
+        translated->getType() == (type.kind == TypeKind::Pointer ? b_.getPtrTy() : type_of(type)),
+        "LLVM gives another type to a value of dtype ", name_of(type.dtype));
     if (!translated->hasName() && llvm::isa<llvm::Instruction>(translated))
       translated->setName(value->name);
     values_[value] = translated;

@@ -12,6 +12,7 @@ import torch
 
 from .. import exc
 from .._host.values import HostScalar, HostTensor
+from ..language import StackTensor
 from . import torch_ops
 from .emitter import Emitter, direct_usage
 from .python_ops import apply
@@ -63,6 +64,10 @@ def attribute(emit: Emitter, owner: Any, name: str) -> Any:
             return owner.dtype
         is_neutral = name in ("view", "shape", "size", "ndim", "dim", "device")
         return _of_tensor(emit, owner.bytes if is_neutral else emit.value(owner), name)
+    if isinstance(owner, StackTensor):
+        if name == "shape":
+            return torch_ops.shape_of(emit, owner.dev_ptrs) + owner.tensor_like.shape
+        return getattr(owner, name)
     if isinstance(owner, DeviceValue | HostTensor):
         return _of_tensor(emit, owner, name)
     if isinstance(owner, HostScalar):

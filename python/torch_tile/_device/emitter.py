@@ -28,15 +28,15 @@ if TYPE_CHECKING:
 
 # For an axis whose loop has bounds from memory and indexes no tensor.
 _UNKNOWN_EXTENT = 1024
+_ADDRESSES = 2**57  # No machine has more.
 
 
 class Emitter:
     def __init__(self, name: str, context: Context) -> None:
         settings = context.settings
         self.context = context
-        self.tracer = _C.Tracer(
-            name, ir_dtype(context.index_dtype), settings.dot_precision, bool(settings.fast_math)
-        )
+        flags = bool(settings.fast_math), bool(settings.dtype_asserts)
+        self.tracer = _C.Tracer(name, ir_dtype(context.index_dtype), settings.dot_precision, *flags)
         self.arguments: list[HostTensor | HostScalar] = []
         self.trips: list[
             Any
@@ -118,15 +118,31 @@ class Emitter:
     def tensor(self, tensor: HostTensor) -> _C.Operand:
         key = _key_of(tensor)
         if key not in self._params:
-            name = self.name_of(tensor)
-            sizes = self._geometry(tensor.shape, f"{name}_size")
-            strides = self._geometry(tensor.stride(), f"{name}_stride")
+            name, dtype, sizes, strides = self._layout(tensor)
             facts = {"align": tensor.alignment(), "alias": tensor.alias_group()}
-            dtype = ir_dtype(torch.uint8 if tensor.dtype in PACKED_DTYPES else tensor.dtype)
             is_wide = tensor.is_wide()
             self._params[key] = self.tracer.tensor(name, dtype, sizes, strides, facts, is_wide)
             self.arguments.append(tensor)
         return self._params[key]
+
+    def all_memory(self, like: HostTensor) -> _C.Operand:
+        """A tensor whose first index picks where a buffer begins, and whose others are `like`'s."""
+        key = ("anywhere", _key_of(like))
+        if key not in self._params:
+            name, dtype, sizes, strides = self._layout(like)
+            sizes, strides = [self.operand(_ADDRESSES), *sizes], [self.operand(1), *strides]
+            facts = {"anywhere": 1, "alias": 0}
+            self._params[key] = self.tracer.tensor(name, dtype, sizes, strides, facts, True)
+            graph = like.buffer.recorder.graph
+            self.arguments.append(HostScalar(graph, graph.constant(0)))
+        return self._params[key]
+
+    def _layout(self, tensor: HostTensor) -> tuple[str, _C.DType, list[Any], list[Any]]:
+        name = self.name_of(tensor)
+        sizes = self._geometry(tensor.shape, f"{name}_size")
+        strides = self._geometry(tensor.stride(), f"{name}_stride")
+        dtype = ir_dtype(torch.uint8 if tensor.dtype in PACKED_DTYPES else tensor.dtype)
+        return name, dtype, sizes, strides
 
     def _geometry(self, numbers: Any, name: str) -> list[_C.Operand]:
         for i, number in enumerate(numbers):

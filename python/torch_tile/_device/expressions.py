@@ -14,6 +14,7 @@ from .. import _composites, exc
 from .._host.scalar import simplest
 from .._host.values import HostTensor
 from .._source import FunctionNode
+from ..language import StackTensor
 from . import attributes, calls, dtype_asserts, python_ops, subscripts
 from .control import Control
 from .emitter import Emitter
@@ -95,7 +96,7 @@ class Evaluator(ABC):
         return attributes.attribute(self.emit, self.admit(owner), name)
 
     def subscript(self, owner: Any, index: Any) -> Any:
-        if isinstance(owner, HostTensor):
+        if isinstance(owner, HostTensor | StackTensor):
             return subscripts.load(self.emit, owner, index)
         if isinstance(owner, DeviceValue):
             return subscripts.view(self.emit, owner, index)

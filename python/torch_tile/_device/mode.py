@@ -144,6 +144,10 @@ class DeviceMode(Mode):
     def store(self, tensor: Any, index: Any, value: Any, mask: Any) -> None:
         subscripts.store(self._emit, tensor, _as_tuple(index), value, mask)
 
+    def stacktensor_like(self, like: Any, addresses: Any) -> tuple[bool, bool]:
+        """Whether each argument lives where it should."""
+        return isinstance(like, HostTensor), isinstance(addresses, DeviceValue)
+
     def _atomic(self, combine: str, tensor: Any, index: Any, *rest: Any) -> DeviceValue:
         return subscripts.atomic(self._emit, combine, tensor, _as_tuple(index), rest[:-1], rest[-1])
 

@@ -220,7 +220,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
 }
 for _kind, _names in (
     (float, "sqrt exp expm1 log log2 log10 log1p sin cos tan tanh erf pow fmod"),
-    (float, "asin acos atan atan2 sinh cosh asinh acosh atanh erfc hypot copysign"),
+    (float, "asin acos atan atan2 sinh cosh asinh acosh atanh erfc hypot copysign lgamma"),
     (int, "floor ceil trunc"),
     (bool, "isnan isinf isfinite"),
 ):

@@ -9,6 +9,7 @@ from typing import Any
 from .. import _C, exc
 from .._host.values import HostScalar, HostTensor
 from .._source import FunctionNode, assigned_names
+from ..language import StackTensor
 from . import python_ops, subscripts
 from .expressions import Evaluator
 from .loops import LoopNest
@@ -75,7 +76,7 @@ class Walker(Evaluator):
             self.assign(target.value if isinstance(target, ast.Starred) else target, item)
 
     def _set_item(self, owner: Any, index: Any, value: Any) -> None:
-        if isinstance(owner, HostTensor | DeviceValue):
+        if isinstance(owner, HostTensor | StackTensor | DeviceValue):
             subscripts.store(self.emit, owner, index, value)
         elif isinstance(owner, list | dict):
             self.control.check_owned(owner)

@@ -7,6 +7,7 @@ from typing import Any
 
 from .. import _C, exc
 from .._host.values import HostScalar, HostTensor, same_value
+from ..language import StackTensor
 from .emitter import Emitter
 from .values import PACKED_DTYPES, DeviceValue, Packed, Span, Tile, describe, ir_dtype, is_number
 
@@ -20,8 +21,8 @@ class Counter(DeviceValue):
 
 
 def load(emit: Emitter, tensor: Any, index: Any, mask: Any = None) -> DeviceValue | Packed:
-    subscript = _resolve(emit, tensor, index, is_masked=mask is not None)
-    value = DeviceValue(emit.tracer.load(emit.tensor(tensor), subscript, _mask(emit, mask)))
+    source, subscript = _access(emit, tensor, index, is_masked=mask is not None)
+    value = DeviceValue(emit.tracer.load(source, subscript, _mask(emit, mask)))
     return Packed(value, tensor.dtype) if tensor.dtype in PACKED_DTYPES else value
 
 
@@ -30,13 +31,12 @@ def store(emit: Emitter, tensor: Any, index: Any, value: Any, mask: Any = None) 
         raise exc.DeviceTensorSubscriptAssignmentNotAllowed(
             "A device value cannot be changed in place. Build a new one with torch.where."
         )
-    subscript = _resolve(emit, tensor, index, is_masked=mask is not None)
+    target, subscript = _access(emit, tensor, index, is_masked=mask is not None, writes=True)
     if tensor.dtype in PACKED_DTYPES:
         if not isinstance(value, Packed) or value.dtype != tensor.dtype:
             raise exc.TypeInferenceError(f"Nothing converts to {tensor.dtype}; store its bytes.")
         value = value.bytes
-    tensor.mark_written()
-    emit.tracer.store(emit.tensor(tensor), subscript, emit.operand(value), _mask(emit, mask))
+    emit.tracer.store(target, subscript, emit.operand(value), _mask(emit, mask))
 
 
 def atomic(
@@ -44,13 +44,11 @@ def atomic(
 ) -> DeviceValue:
     if isinstance(tensor, DeviceValue):
         raise exc.AtomicOnDeviceTensor("The target of an atomic must be a host tensor.")
-    subscript = _resolve(emit, tensor, index, is_masked=False)
-    tensor.mark_written()
+    target, subscript = _access(emit, tensor, index, writes=True)
     ir_dtype(tensor.dtype)  # Refuses a packed one.
     value = emit.operand(operands[-1])
     expected = emit.operand(operands[0]) if combine == "cas" else None
-    old = emit.tracer.atomic(emit.tensor(tensor), subscript, value, combine, sem, expected)
-    return DeviceValue(old)
+    return DeviceValue(emit.tracer.atomic(target, subscript, value, combine, sem, expected))
 
 
 def view(emit: Emitter, value: DeviceValue, index: Any) -> DeviceValue:
@@ -92,9 +90,23 @@ def _entries(index: Any, rank: int) -> list[Any]:
     return entries
 
 
-def _resolve(emit: Emitter, tensor: Any, index: Any, *, is_masked: bool) -> list[_C.Index]:
+def _access(
+    emit: Emitter, tensor: Any, index: Any, *, is_masked: bool = False, writes: bool = False
+) -> tuple[_C.Operand, list[_C.Index]]:
+    """The tracer's tensor and subscript."""
+    if isinstance(tensor, StackTensor):
+        like: Any = tensor.tensor_like
+        addresses = _C.Index(emit.operand(tensor.dev_ptrs), _C.IndexKind.address, False)
+        return emit.all_memory(like), [addresses, *_resolve(emit, like, index, is_masked)]
     if not isinstance(tensor, HostTensor):
         raise exc.InvalidAPIUsage(f"A host tensor is needed here, not {describe(tensor)}.")
+    subscript = _resolve(emit, tensor, index, is_masked)
+    if writes:
+        tensor.mark_written()
+    return emit.tensor(tensor), subscript
+
+
+def _resolve(emit: Emitter, tensor: HostTensor, index: Any, is_masked: bool) -> list[_C.Index]:
     entries = _entries(index, tensor.ndim)
     given = sum(entry is not None for entry in entries)
     if given != tensor.ndim:
@@ -104,7 +116,7 @@ def _resolve(emit: Emitter, tensor: Any, index: Any, *, is_masked: bool) -> list
         )
     sizes = iter(tensor.shape)
     return [
-        _C.Index(None, False, False)
+        _C.Index(None, _C.IndexKind.plain, False)
         if entry is None
         else _index(emit, entry, next(sizes), is_masked)
         for entry in entries
@@ -112,19 +124,20 @@ def _resolve(emit: Emitter, tensor: Any, index: Any, *, is_masked: bool) -> list
 
 
 def _index(emit: Emitter, entry: Any, size: Any, is_masked: bool) -> _C.Index:
-    is_range = isinstance(entry, Tile | slice)
+    kind = _C.IndexKind.range if isinstance(entry, Tile | slice) else _C.IndexKind.plain
     if isinstance(entry, Tile):
         emit.suggest_extent(entry.dim, size)
         value, is_inside = emit.lanes(entry.dim, entry.begin), _is_inside(entry.span, size)
     elif isinstance(entry, slice):
-        value, is_inside = _slice(emit, entry, size, is_masked), _is_whole(entry)
+        value, is_inside = _slice(emit, entry, size, is_masked)
+        kind = kind if is_inside else _C.IndexKind.slice
     elif is_number(entry) or isinstance(entry, HostTensor):
         value = _from_front(entry, size)
         is_inside = _is_inside(entry.span, size) if isinstance(entry, Counter) else _is_zero(value)
     else:
         raise exc.InvalidIndexingType(f"An index cannot be {describe(entry)}.")
     # Asking whether a size is 1 costs a guard, so it is asked only where the answer matters.
-    return _C.Index(emit.operand(value), is_range, not is_inside and same_value(size, 1))
+    return _C.Index(emit.operand(value), kind, not is_inside and same_value(size, 1))
 
 
 def _is_zero(value: object) -> bool:
@@ -145,16 +158,18 @@ def _from_front(index: Any, size: Any) -> Any:
     return index + size if is_host_int and index < 0 else index
 
 
-def _slice(emit: Emitter, entry: slice, size: Any, is_masked: bool) -> DeviceValue:
+def _slice(emit: Emitter, entry: slice, size: Any, is_masked: bool) -> tuple[DeviceValue, bool]:
+    """Its indices, and whether they are known to lie inside the dimension."""
     if _is_whole(entry):
-        return emit.lanes(emit.whole_axis(size), 0)
+        return emit.lanes(emit.whole_axis(size), 0), True
     begin = 0 if entry.start is None else _from_front(entry.start, size)
     end = size if entry.stop is None else _from_front(entry.stop, size)
     for bound in (begin, end):
         if not is_number(bound) or isinstance(bound, float):
             raise exc.InvalidIndexingType(f"A slice cannot end at {describe(bound)}.")
     is_host = not isinstance(begin, DeviceValue) and not isinstance(end, DeviceValue)
-    if is_host and not is_masked:  # With a mask, the lanes past the end are the kernel's business.
+    is_clipped = is_host and not is_masked  # A mask has the shape of the slice as it is written.
+    if is_clipped:
         begin, end = (0 if begin < 0 else begin), (size if end > size else end)
     if entry.step is not None and entry.step != 1:
         if not is_host or entry.step < 1:
@@ -162,11 +177,12 @@ def _slice(emit: Emitter, entry: slice, size: Any, is_masked: bool) -> DeviceVal
                 "A slice with a step needs a positive one, and bounds that the host knows."
             )
         dim = emit.axis_between(0, (end - begin + entry.step - 1) // entry.step)
-        return emit.pointwise("add", emit.pointwise("mul", emit.lanes(dim, 0), entry.step), begin)
+        steps = emit.pointwise("mul", emit.lanes(dim, 0), entry.step)
+        return emit.pointwise("add", steps, begin), is_clipped
     dim = emit.axis_between(begin, end)
     if dim is None:
         raise exc.DataDependentOutputShapeNotSupported(
             "The length of a slice must be a constant, a size or a block size. "
             "Loop over the range with hl.tile(begin, end)."
         )
-    return emit.lanes(dim, begin)
+    return emit.lanes(dim, begin), is_clipped

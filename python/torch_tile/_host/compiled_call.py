@@ -20,7 +20,7 @@ from torch._dynamo.variables import ConstantVariable, NestedUserFunctionVariable
 from .. import exc
 from .._kernel import Kernel, kernels_by_label
 from ..language import constexpr
-from .mutation import mutated_parameters
+from .mutation import follows_addresses, mutated_parameters
 from .plan_cache import PRIVATE, define_private
 from .protection import protecting, shares_memory, unshared
 from .structure import container_parts, fingerprint, is_plain, make_cell
@@ -52,7 +52,7 @@ def call(kernel: Kernel, args: tuple[Any, ...]) -> Any:
     leaves = _Leaves([], [], [])
     unknown: list[Any] = []
     outline = _take_apart(args, leaves, unknown)
-    if unknown:
+    if unknown or _follows_addresses(kernel._label):
         return torch.compiler.disable(kernel.__call__)(*args)
     tensors, ints, floats = leaves
     site = _site_for(kernel._label, outline)
@@ -177,6 +177,11 @@ def _name_scope(scope: dict[str, Any]) -> str:
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _scope_of(function: types.FunctionType) -> str:
     return _name_scope(function.__globals__)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _follows_addresses(label: str) -> bool:
+    return follows_addresses(kernels_by_label[label].fn)
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import functools
 import types
 from collections.abc import Iterable
@@ -54,6 +55,21 @@ def mutated_parameters(source: KernelSource) -> set[str]:
     scope = {name: _Value(frozenset([name])) for name in names}
     _Walk(source.fn, scope, written, 0, list(source.loops)).run(source.tree)
     return written
+
+
+def follows_addresses(function: Any) -> bool:
+    """Whether it or a function that it names uses a StackTensor, which no schema can declare."""
+    seen, pending = {function}, [function]
+    while pending and language.stacktensor_like not in seen:
+        caller = pending.pop()
+        with contextlib.suppress(exc.SourceUnavailable):
+            for node in ast.walk(_parse_once(caller.__code__)):
+                named = resolve_name(caller, node) if isinstance(node, ast.expr) else None
+                if isinstance(named, types.FunctionType) and named not in seen:
+                    seen.add(named)
+                    if not is_from_package(named, "torch") and not _is_language(named):
+                        pending.append(named)
+    return language.stacktensor_like in seen
 
 
 def _parameters(tree: FunctionNode) -> list[str]:

@@ -1,6 +1,6 @@
 """Ref-eager: a spec runs as ordinary Python and PyTorch, one tile after another.
 
-The user's own function object runs, so prints, breakpoints and tracebacks land on its lines. A
+The user's own code object runs, so prints, breakpoints and tracebacks land on its lines. A
 `RefMode` answers the functions of the language, and a `TorchOps` gives PyTorch's functions their
 meaning on the device.
 """
@@ -9,7 +9,8 @@ from __future__ import annotations
 
 import os
 import traceback
-from collections.abc import Mapping, Sequence
+import types
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -26,10 +27,9 @@ if TYPE_CHECKING:
     from .._source import KernelSource
 
 _NOT_THE_USERS = (
-    os.path.dirname(__file__) + os.sep,
+    os.path.dirname(exc.__file__) + os.sep + "_",
     os.path.dirname(language.__file__) + os.sep,
     os.path.dirname(torch.__file__) + os.sep,
-    _mode.__file__,
 )
 
 
@@ -40,23 +40,36 @@ def run(
     config: Mapping[str, Any] | None,
 ) -> Any:
     """Calls the kernel. With no config, an axis is one piece unless its block size is given."""
+    if isinstance(outer := _mode.active(), RefMode) and outer.on_device:
+        raise exc.NestedKernelCallsNotSupported("A kernel cannot call another kernel.")
     args = [arg.value if isinstance(arg, language.constexpr) else arg for arg in args]
     leaves = tree_leaves(args)
     mode = RefMode(
         Slots(source, config), device_of(args), settings.index_dtype or _index_dtype(leaves)
     )
+    function = _with_range(source.fn, mode.range)
     positional = source.fn.__code__.co_argcount
     keywords = [arg.arg for arg in source.tree.args.kwonlyargs]
     try:
         with torch.no_grad(), torch._C._EnableTorchFunction(), _mode.activate(mode), TorchOps(mode):
-            return source.fn(
+            result = function(
                 *args[:positional], **dict(zip(keywords, args[positional:], strict=True))
             )
+        mode.finish()
     except exc.Base as error:
         for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
             if not frame.f_code.co_filename.startswith(_NOT_THE_USERS):
                 error.at(frame.f_code.co_filename, line)
         raise
+    return result
+
+
+def _with_range(fn: Any, device_range: Callable[..., Any]) -> Any:
+    """The same code, in which the builtin `range` is the mode's."""
+    if "range" not in fn.__code__.co_names:
+        return fn
+    scope = {"range": device_range} | fn.__globals__
+    return types.FunctionType(fn.__code__, scope, fn.__name__, None, fn.__closure__)
 
 
 def _index_dtype(leaves: list[object]) -> torch.dtype:

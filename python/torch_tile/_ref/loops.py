@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -14,6 +14,7 @@ from .. import exc
 from .slots import Slots
 from .tiles import BlockSize, RefTile, RunTimeInt
 from .values import Axis, axes_of, fill_padding, plain_torch
+from .variables import LoopVariables, loops_over_range
 
 
 class Loops:
@@ -22,6 +23,7 @@ class Loops:
         self.device = device
         self.index_dtype = index_dtype
         self.depth = 0
+        self._left_early: exc.Base | None = None
 
     def tile(self, begin_or_end: Any, end_or_none: Any, block_size: Any) -> Iterator[Any]:
         spans = _read_spans(begin_or_end, end_or_none)
@@ -39,6 +41,13 @@ class Loops:
         points = itertools.product(*(map(RunTimeInt, indices) for indices in ranges))
         return self._run(points, whole=_is_sequence(begin_or_end))
 
+    def python_range(self, *bounds: Any) -> Iterable[int]:
+        """As the iterable of a `for` in device code, `range` means `grid`."""
+        steps = range(*bounds)
+        if self.depth == 0 or not loops_over_range(self.slots.source, self.slots.kernel_frame()):
+            return steps
+        return self.grid(steps.start, steps.stop, steps.step)
+
     @plain_torch
     def jagged_tile(self, lengths: Tensor) -> Iterator[Any]:
         parents = tuple(axis for axis in axes_of(lengths) if axis is not None and axis.is_running)
@@ -50,14 +59,25 @@ class Loops:
         width.axis.parents = parents
         return self._run(self._tiles([span], [width], lengths), whole=False)
 
+    def check_none_left_early(self) -> None:
+        if self._left_early is not None:
+            raise self._left_early
+
     def _tuned(self, position: int, extent: int) -> BlockSize:
-        return BlockSize(self.slots.block_size(position) or max(extent, 1), Axis())
+        return BlockSize(self.slots.block_size(position) or max(extent, 1), Axis(is_tuned=True))
 
     def _run(self, points: Iterator[tuple[Any, ...]], whole: bool) -> Iterator[Any]:
+        frame = self.slots.kernel_frame()
+        variables = LoopVariables(self.slots.source, frame)
         self.depth += 1
         try:
             for point in points:
                 yield point if whole else point[0]
+                variables.check()
+        except GeneratorExit:  # Python ignores what is raised here.
+            error = exc.StatementNotSupported("A device loop cannot `break` or `return`.")
+            self._left_early = self._left_early or error.at(self.slots.source.file, frame.f_lineno)
+            raise
         finally:
             self.depth -= 1
 

@@ -9,68 +9,76 @@ import torch
 from torch import Tensor
 
 from .. import exc
-from .subscripts import Subscript
-from .values import Value, as_tensor, axes_of, make_value
+from ..language._memory import StackTensor, Target
+from .subscripts import StackSubscript, Subscript
+from .values import Value, as_tensor, axes_of, check_lined_up, make_value
 
 _MEMORY_ORDERS = ("relaxed", "acquire", "release", "acq_rel")
 _INT_OF_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
-def load(tensor: Tensor, index: Any, extra_mask: Tensor | None = None) -> Tensor:
+def load(tensor: Target, index: Any, extra_mask: Tensor | None = None) -> Tensor:
     if isinstance(tensor, Value):
         raise exc.InvalidAPIUsage("hl.load reads a host tensor, and this is a device value.")
-    subscript = Subscript(tensor, index)
-    result = _bits(tensor).new_zeros(subscript.shape).view(tensor.dtype)
+    subscript = _subscript(tensor, index, extra_mask)
+    result = _bits(subscript.tensor).new_zeros(subscript.shape).view(tensor.dtype)
     if extra_mask is None and (box := subscript.as_box()) is not None:
         _corner(_bits(result), box).copy_(_bits(box))
     else:
         live, indices = subscript.as_lanes(extra_mask)
-        _bits(result)[live] = _bits(tensor)[indices]
+        _bits(result)[live] = _bits(subscript.memory)[indices]
     return make_value(result, subscript.axes)
 
 
 def store(
-    tensor: Tensor, index: Any, value: Tensor | float, extra_mask: Tensor | None = None
+    tensor: Target, index: Any, value: Tensor | float, extra_mask: Tensor | None = None
 ) -> None:
     if isinstance(tensor, Value):
         raise exc.DeviceTensorSubscriptAssignmentNotAllowed(
             "A device value is immutable; make a new one with torch.where."
         )
-    subscript = Subscript(tensor, index)
+    subscript = _subscript(tensor, index, extra_mask)
     lanes = _operand(subscript, value)
     if extra_mask is None and (box := subscript.as_box()) is not None and 0 not in box.stride():
         box.copy_(_corner(lanes, box))
     else:
         live, indices = subscript.as_lanes(extra_mask)
-        _write(tensor, indices, _bits(lanes)[live].view(tensor.dtype))
+        _write(subscript.memory, indices, _bits(lanes)[live].view(tensor.dtype))
 
 
 def atomic(
-    update: Callable[..., Tensor], target: Tensor, index: Any, operands: list[Any], sem: str
+    update: Callable[..., Tensor], target: Target, index: Any, operands: list[Any], sem: str
 ) -> Tensor:
     """Applies `update(old, *operands)` as if lane by lane, and returns what each lane found."""
     if isinstance(target, Value):
         raise exc.AtomicOnDeviceTensor("The target of an atomic must be a host tensor.")
     if sem not in _MEMORY_ORDERS:
         raise exc.InvalidAPIUsage(f"sem must be one of {_MEMORY_ORDERS}, not {sem!r}.")
-    subscript = Subscript(target, index)
+    subscript = _subscript(target, index, None)
+    memory = subscript.memory
     live, indices = subscript.as_lanes(None)
     values = [_operand(subscript, operand)[live] for operand in operands]
     offsets = torch.zeros_like(values[0], dtype=torch.int64)
-    for dim_index, stride in zip(indices, target.stride(), strict=True):
+    for dim_index, stride in zip(indices, memory.stride(), strict=True):
         offsets += dim_index * stride
     found = torch.empty_like(values[0])
     for lanes in _rounds_without_repeats(offsets):
         places = tuple(dim_index[lanes] for dim_index in indices)
-        found[lanes] = target[places]
-        _write(target, places, update(found[lanes], *(value[lanes] for value in values)))
-    result = target.new_zeros(subscript.shape)
+        found[lanes] = memory[places]
+        _write(memory, places, update(found[lanes], *(value[lanes] for value in values)))
+    result = memory.new_zeros(subscript.shape)
     result[live] = found
     return make_value(result, subscript.axes)
 
 
 def swap_if_same(old: Tensor, expected: Tensor, value: Tensor) -> Tensor:
     return torch.where(_bits(old) == _bits(expected), value, old)
+
+
+def _subscript(tensor: Target, index: Any, extra_mask: Tensor | None) -> Subscript:
+    if isinstance(tensor, StackTensor):
+        return StackSubscript(tensor, index, is_masked=extra_mask is not None)
+    return Subscript(tensor, index, is_masked=extra_mask is not None)
 
 
 def _rounds_without_repeats(offsets: Tensor) -> Iterator[Tensor]:
@@ -87,7 +95,14 @@ def _operand(subscript: Subscript, value: Tensor | float) -> Tensor:
             f"The subscript has {len(subscript.shape)} dimensions, but the value has "
             f"{value.ndim}. Add the others with None."
         )
-    return subscript.broadcast(as_tensor(value, subscript.tensor), "the value")
+    lanes = subscript.broadcast(as_tensor(value, subscript.tensor), "the value")
+    if isinstance(value, Value):
+        for size, *axes in zip(
+            value.shape[::-1], value.axes[::-1], subscript.axes[::-1], strict=False
+        ):
+            if size > 1:
+                check_lined_up(*axes)
+    return lanes
 
 
 def _write(tensor: Tensor, indices: tuple[Tensor, ...], values: Tensor) -> None:

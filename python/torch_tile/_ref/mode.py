@@ -15,13 +15,15 @@ from .._mode import Mode
 from . import memory, philox, products, reductions
 from .loops import Loops
 from .slots import Slots
-from .tiles import BlockSize, RefTile, axis_of_range, read_shape
+from .tiles import BlockSize, RefTile, axis_of_range, known_size, read_shape
 from .values import (
     Axis,
+    Value,
     as_tensor,
     axes_of,
     broadcast_axes,
     fill_padding,
+    is_host_tensor,
     make_value,
     plain_torch,
 )
@@ -76,10 +78,14 @@ class RefMode(Mode):
         self._index_dtype = index_dtype
         self.tile = self._loops.tile
         self.grid = self._loops.grid
+        self.range = self._loops.python_range
 
     @property
     def on_device(self) -> bool:
         return self._loops.depth > 0
+
+    def finish(self) -> None:
+        self._loops.check_none_left_early()
 
     # ---- Host ----
 
@@ -95,7 +101,7 @@ class RefMode(Mode):
     def register_block_size(self, min_or_max: int, max_or_none: int | None) -> int:
         widest = max(1, min_or_max, max_or_none or 0)
         width = self._slots.block_size(0) or 1 << (widest - 1).bit_length()
-        return BlockSize(width, Axis(is_registered=True))
+        return BlockSize(width, Axis(is_registered=True, is_tuned=True))
 
     @_host_only
     def register_tunable(self, name: str, fragment: Any) -> Any:
@@ -117,6 +123,9 @@ class RefMode(Mode):
 
     load = _forward_to(lambda tensor, index, mask, _policy: memory.load(tensor, index, mask))
     store = _forward_to(memory.store)
+    stacktensor_like = _forward_to(
+        lambda like, addresses: (is_host_tensor(like), isinstance(addresses, Value))
+    )
     atomic_add = _atomic(torch.add)
     atomic_and = _atomic(torch.bitwise_and)
     atomic_or = _atomic(torch.bitwise_or)
@@ -139,7 +148,7 @@ class RefMode(Mode):
 
     @_device_only
     def full(self, shape: Sequence[object], value: Any, dtype: torch.dtype, _: object) -> Tensor:
-        sizes, axes = read_shape(shape)
+        sizes, axes = read_shape(map(known_size, shape))
         result = torch.empty(sizes, dtype=dtype, device=self._device)
         return make_value(result.copy_(as_tensor(value, result)), axes)
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .. import exc
-from .values import axes_of, broadcast_axes, fill_padding, make_value, widen
+from .values import axes_of, broadcast_axes, check_lined_up, fill_padding, make_value, widen
 
 
 def dot(mat1: Tensor, mat2: Tensor, acc: Tensor | None, out_dtype: torch.dtype | None) -> Tensor:
@@ -38,6 +38,10 @@ def addmm(acc: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Any = 1, alpha: Any 
     return make_value(result.to(acc.dtype), broadcast_axes(result.shape, [product, acc]))
 
 
+def outer(input: Tensor, vec2: Tensor) -> Tensor:
+    return make_value(torch.outer(input, vec2), axes_of(input) + axes_of(vec2))
+
+
 def _product(mat1: Tensor, mat2: Tensor) -> Tensor:
     left, right = (
         fill_padding(make_value(widen(operand), axes_of(operand)), 0) for operand in (mat1, mat2)
@@ -46,6 +50,8 @@ def _product(mat1: Tensor, mat2: Tensor) -> Tensor:
         raise exc.ShapeMismatch(
             f"Shapes {list(left.shape)} and {list(right.shape)} cannot be multiplied."
         )
+    if left.size(-1) > 1:
+        check_lined_up(axes_of(mat1)[-1], axes_of(mat2)[max(mat2.ndim - 2, 0)])
     dtype = torch.promote_types(left.dtype, right.dtype)
     with torch.autocast(left.device.type, enabled=False):
         if dtype.is_floating_point:
@@ -65,6 +71,8 @@ RULES = {
     "bmm": matmul,
     "matmul": matmul,
     "dot": matmul,
+    "mv": matmul,
+    "outer": outer,
     "__matmul__": matmul,
     "addmm": addmm,
     "baddbmm": addmm,

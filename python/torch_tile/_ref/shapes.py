@@ -14,6 +14,8 @@ from .calls import Call, with_axes
 from .tiles import BlockSize, read_shape
 from .values import Axes, Axis, axes_of, broadcast_axes, fill_padding, live_lanes, make_value
 
+_UNSIZED = ("flatten", "unflatten", "ravel")  # Reshapes that are not given the whole shape.
+
 
 def subscript(value: Tensor, index: Any) -> Tensor:
     entries = list(index) if isinstance(index, tuple | list) else [index]
@@ -74,7 +76,7 @@ def _asked_axes(call: Call, rank: int) -> Axes:
     """The axes that the tiles, block sizes or other value among the arguments ask for."""
     if call.name.endswith("_as"):
         return axes_of(call.argument(1, "other"))
-    if call.name in ("flatten", "unflatten") or isinstance(call.argument(1, "dtype"), torch.dtype):
+    if call.name in _UNSIZED or isinstance(call.argument(1, "dtype"), torch.dtype):
         return (None,) * rank
     return read_shape(call.sequence(1, "shape" if "shape" in call.kwargs else "size"))[1]
 
@@ -179,9 +181,11 @@ def _gather(call: Call) -> Tensor:
 
 RULES: dict[str, Callable[[Call], Any]] = {
     **dict.fromkeys(["size", "shape"], _size),
-    **dict.fromkeys(["T", "mT", "t", "transpose", "swapaxes", "permute", "movedim"], _permute),
+    **dict.fromkeys(["T", "mT", "t", "transpose", "swapaxes", "swapdims"], _permute),
+    **dict.fromkeys(["permute", "movedim", "moveaxis"], _permute),
     **dict.fromkeys(["expand", "expand_as", "broadcast_to"], _expand),
-    **dict.fromkeys(["reshape", "view", "reshape_as", "view_as", "flatten", "unflatten"], _reshape),
+    **dict.fromkeys(["reshape", "view", "reshape_as", "view_as"], _reshape),
+    **dict.fromkeys(_UNSIZED, _reshape),
     **dict.fromkeys(["split", "chunk"], _split),
     "unsqueeze": _unsqueeze,
     "squeeze": _squeeze,

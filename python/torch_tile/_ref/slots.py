@@ -24,7 +24,7 @@ class Slots:
 
     def __init__(self, source: KernelSource, config: Mapping[str, Any] | None) -> None:
         self.config: Mapping[str, Any] = {} if config is None else config
-        self._source = source
+        self.source = source
         self._block_sizes: list[int] = list(self.config.get("block_sizes") or ())
         self._first_slot_at_line = self._count_in_source() if self._block_sizes else {}
         self._taken: dict[tuple[int, int], int] = {}
@@ -33,28 +33,28 @@ class Slots:
         """For the running call's tunable axis number `position`. None if it is not configured."""
         if not self._block_sizes:
             return None
-        frame = self._kernel_frame()
+        frame = self.kernel_frame()
         first = self._first_slot_at_line.get(frame.f_lineno)
         slot = self._taken.setdefault(
             (frame.f_lasti, position), len(self._taken) if first is None else first + position
         )
         if slot >= len(self._block_sizes):
             raise exc.InvalidConfig(
-                f"block_sizes has {len(self._block_sizes)} entries, but {self._source.name} has "
+                f"block_sizes has {len(self._block_sizes)} entries, but {self.source.name} has "
                 "more tunable axes than that."
             )
         return self._block_sizes[slot]
 
-    def _kernel_frame(self) -> FrameType:
+    def kernel_frame(self) -> FrameType:
         frame = inspect.currentframe()
-        while frame is not None and frame.f_code is not self._source.fn.__code__:
+        while frame is not None and frame.f_code is not self.source.fn.__code__:
             frame = frame.f_back
         if frame is None:
-            raise exc.NotInsideKernel(f"{self._source.name} is no longer running.")
+            raise exc.NotInsideKernel(f"{self.source.name} is no longer running.")
         return frame
 
     def _count_in_source(self) -> dict[int, int]:
-        nodes = list(ast.walk(self._source.tree))
+        nodes = list(ast.walk(self.source.tree))
         targets = {node.iter: node.target for node in nodes if isinstance(node, ast.For)}
         calls = [node for node in nodes if isinstance(node, ast.Call)]
         first_slots: dict[int, int] = {}
@@ -68,7 +68,7 @@ class Slots:
         return first_slots if total == len(self._block_sizes) else {}
 
     def _count_in_call(self, call: ast.Call, target: ast.expr | None) -> int:
-        function = self._source.resolve(call.func)
+        function = self.source.resolve(call.func)
         if function is language.register_block_size or function is language.jagged_tile:
             return 1
         if function is not language.tile:

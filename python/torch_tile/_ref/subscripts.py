@@ -14,8 +14,9 @@ from torch import Tensor
 
 from .. import _mode, exc
 from .._host.devices import device_mismatch
-from .tiles import RefTile, RunTimeInt, axis_of_range
-from .values import Axes, broadcast_axes, live_lanes
+from ..language import StackTensor
+from .tiles import BlockSize, RefTile, RunTimeInt, axis_of_range
+from .values import WHOLE, Axes, axes_of, broadcast_axes, live_lanes
 
 
 @dataclass
@@ -26,15 +27,17 @@ class Part:
     axes: Axes
     # One for each dimension of the tensor that the part indexes. A range holds only live lanes.
     indices: list[int | range | Tensor]
+    is_clipped: bool = False  # Whether the lanes past the end of the tensor are turned off.
 
 
 class Subscript:
-    def __init__(self, tensor: Tensor, index: Any) -> None:
+    def __init__(self, tensor: Tensor, index: Any, *, is_masked: bool = False) -> None:
         device = getattr(_mode.active(), "_device", tensor.device)
         if tensor.device != device:
             raise device_mismatch(_name_of(tensor), tensor.device, device)
         self.tensor = tensor
-        self._parts = list(_read_parts(tensor, _read_entries(tensor, index)))
+        self.memory = tensor  # What `as_lanes` gives indices into.
+        self._parts = list(_read_parts(tensor, _read_entries(tensor, index), is_masked))
         self.shape = [size for part in self._parts for size in part.shape]
         self.axes: Axes = tuple(axis for part in self._parts for axis in part.axes)
 
@@ -63,7 +66,12 @@ class Subscript:
             live &= padding_mask
         if extra_mask is not None:
             live &= self.broadcast(extra_mask, "extra_mask")
-        indices = [index.expand(self.shape)[live].long() for index in self._index_tensors()]
+        lanes = list(self._index_tensors())
+        clipped = [part.is_clipped for part in self._parts for _ in part.indices]
+        for index, size, is_clipped in zip(lanes, self.tensor.shape, clipped, strict=True):
+            if is_clipped:
+                live &= index < size
+        indices = [index.expand(self.shape)[live].long() for index in lanes]
         return live, tuple(self._checked(dim, index) for dim, index in enumerate(indices))
 
     def broadcast(self, value: Tensor, role: str) -> Tensor:
@@ -77,7 +85,7 @@ class Subscript:
             ) from None
 
     def _index_tensors(self) -> Iterator[Tensor]:
-        dims_after = len(self.shape)
+        dims_after = sum(len(part.shape) for part in self._parts)
         for part in self._parts:
             dims_after -= len(part.shape)
             for index in part.indices:
@@ -99,6 +107,32 @@ class Subscript:
         return index
 
 
+class StackSubscript(Subscript):
+    """The lanes of a StackTensor, as positions in a `memory` that spans every address."""
+
+    def __init__(self, stack: StackTensor, index: Any, *, is_masked: bool = False) -> None:
+        super().__init__(stack.tensor_like, index, is_masked=is_masked)
+        addresses, itemsize = stack.dev_ptrs, stack.dtype.itemsize
+        self._addresses = addresses.long().reshape([*addresses.shape, *[1] * len(self.shape)])
+        self.shape, self.axes = [*addresses.shape, *self.shape], axes_of(addresses) + self.axes
+        # PyTorch takes no storage at address 0, so position 0 is one element further.
+        storage = torch._C._construct_storage_from_data_pointer(itemsize, stack.device, 2**57)
+        self.memory = self.tensor.new_empty(0).set_(storage)
+
+    def as_box(self) -> None:
+        return None
+
+    def as_lanes(self, extra_mask: Tensor | None) -> tuple[Tensor, tuple[Tensor, ...]]:
+        live, indices = super().as_lanes(extra_mask)
+        addresses, itemsize = self._addresses.expand(self.shape)[live], self.tensor.itemsize
+        if ((addresses == 0) | (addresses % itemsize != 0)).any():
+            raise exc.DeviceAssertionError(
+                "An address of a StackTensor is null, or not aligned to its dtype."
+            )
+        steps = zip(indices, self.tensor.stride(), strict=True)
+        return live, (addresses // itemsize - 1 + sum(index * stride for index, stride in steps),)
+
+
 def _read_entries(tensor: Tensor, index: Any) -> list[Any]:
     entries: list[Any] = []
     for entry in index if isinstance(index, tuple | list) else [index]:
@@ -116,7 +150,7 @@ def _read_entries(tensor: Tensor, index: Any) -> list[Any]:
     return entries
 
 
-def _read_parts(tensor: Tensor, entries: list[Any]) -> Iterator[Part]:
+def _read_parts(tensor: Tensor, entries: list[Any], is_masked: bool) -> Iterator[Part]:
     sizes = iter(tensor.shape)
     for are_tensors, run in itertools.groupby(entries, _has_lanes):
         group = list(run)
@@ -125,14 +159,15 @@ def _read_parts(tensor: Tensor, entries: list[Any]) -> Iterator[Part]:
                 next(sizes)
             yield _tensor_part(group)
         else:
-            yield from (_part(entry, 1 if entry is None else next(sizes)) for entry in group)
+            for entry in group:
+                yield _part(entry, 1 if entry is None else next(sizes), is_masked)
 
 
 def _has_lanes(entry: object) -> bool:
     return isinstance(entry, Tensor) and entry.ndim > 0
 
 
-def _part(entry: object, size: int) -> Part:
+def _part(entry: object, size: int, is_masked: bool) -> Part:
     if entry is None:
         return Part((1,), (None,), [])
     if isinstance(entry, RefTile):
@@ -140,10 +175,7 @@ def _part(entry: object, size: int) -> Part:
     if isinstance(entry, Tensor):
         return _tensor_part([entry])
     if isinstance(entry, slice):
-        span = _read_slice(entry, size)
-        if span.step == 1 and (width := axis_of_range(span.start, entry.stop)):
-            return Part((int(width),), (width.axis,), [range(span.start, span.start + width.count)])
-        return Part((len(span),), (None,), [span])
+        return _slice_part(entry, size, is_masked)
     if isinstance(entry, int) and not isinstance(entry, bool):
         return Part((), (), [_position(entry, size)])
     raise exc.InvalidIndexingType(f"A {type(entry).__name__} cannot stand in a subscript.")
@@ -164,6 +196,33 @@ def _tensor_part(indices: list[Tensor]) -> Part:
     return Part(tuple(shape), broadcast_axes(shape, indices), list(indices))
 
 
+def _slice_part(entry: slice, size: int, is_masked: bool) -> Part:
+    span = _read_slice(entry, size)
+    if entry.start is entry.stop is entry.step is None:
+        return Part((size,), (WHOLE if size > 1 else None,), [span])
+    if not is_masked and not _is_run_time(entry.start) and not _is_run_time(entry.stop):
+        span = range(max(span.start, 0), min(span.stop, size), span.step)
+    width = axis_of_range(span.start, entry.stop) if span.step == 1 else None
+    if width is None or span.stop - span.start not in (width, width.count):
+        bounds = (entry.start, entry.stop)
+        if any(b is None for b in bounds) and any(isinstance(b, RunTimeInt) for b in bounds):
+            raise exc.DataDependentOutputShapeNotSupported(
+                "The length of a slice must be a constant, a size or a block size. "
+                "Loop over the range with hl.tile(begin, end)."
+            )
+        return Part((len(span),), (None,), [span], is_clipped=True)
+    broadcasts = size == 1 and width.axis.is_running
+    lanes = range(span.start, span.start + width.count)
+    return Part((int(width),), (width.axis,), [lanes], is_clipped=not broadcasts)
+
+
+def _is_run_time(bound: object) -> bool:
+    """Whether the compiler learns it only on the device, as it does a tuned tile's block size."""
+    if isinstance(bound, BlockSize):
+        return bound.axis.is_tuned and not bound.axis.is_registered
+    return isinstance(bound, RunTimeInt | Tensor)
+
+
 def _read_slice(entry: slice, size: int) -> range:
     step = 1 if entry.step is None else operator.index(entry.step)
     if step < 1:
@@ -173,9 +232,8 @@ def _read_slice(entry: slice, size: int) -> range:
 
 
 def _position(index: Any, size: int) -> int:
-    is_constant = not isinstance(index, RunTimeInt | Tensor)
     position = int(operator.index(index))
-    return position + size if is_constant and -size <= position < 0 else position
+    return position + size if not _is_run_time(index) and -size <= position < 0 else position
 
 
 def _name_of(tensor: Tensor) -> str:

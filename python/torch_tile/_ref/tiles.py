@@ -5,11 +5,12 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
+from .. import exc
 from .values import Axes, Axis, make_value, plain_torch
 
 
@@ -104,6 +105,13 @@ class RefTile:
     def __sub__(self, offset: Tensor | int) -> Tensor:
         return self.index - offset
 
+    def __mul__(self, _: object) -> NoReturn:
+        raise exc.IncorrectTileUsage(
+            "A tile is not a number. Use its .index, .begin, .end or .block_size."
+        )
+
+    __rmul__ = __floordiv__ = __mod__ = __lt__ = __le__ = __gt__ = __ge__ = __mul__
+
     def __repr__(self) -> str:
         return f"Tile(begin={self.begin}, end={self.end}, block_size={self.block_size})"
 
@@ -114,6 +122,17 @@ def axis_of_range(begin: Any, end: Any) -> BlockSize | None:
     if width is None or not isinstance(begin, int):
         return None
     return width if end - begin in (width, width.count) else None
+
+
+def known_size(size: Any) -> Any:
+    """An entry of a new value's shape, where `tile.end - tile.begin` means the tile."""
+    if not isinstance(size, RunTimeInt):
+        return size
+    if (width := axis_of_range(0, size)) is None:
+        raise exc.ShapeSpecializingAllocation(
+            "This size is known only at run time. Use a tile, a block size or a constant."
+        )
+    return width
 
 
 def read_shape(shape: Iterable[Any]) -> tuple[list[int], Axes]:

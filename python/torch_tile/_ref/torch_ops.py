@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from .. import exc
+from .._aten import plain_name
 from . import memory, products, reductions, shapes
 from .calls import Call, tensors_in, with_axes
 from .values import Value, axes_of, broadcast_axes, host_tensor_error, live_lanes
@@ -22,17 +23,25 @@ _RULES = {**shapes.RULES, **reductions.RULES}
 _FILLS = {"zeros": 0, "empty": 0, "ones": 1, "full": None}
 _DIVISIONS = ("floor_divide", "remainder", "fmod", "div", "__floordiv__", "__mod__")
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+_READS_ONE_NUMBER = ("__bool__", "__int__", "__float__", "__index__", "item")
 _REVERSED_DIVISIONS = {"__rfloordiv__": "floor_divide", "__rmod__": "remainder"}
+
+# The name of a mistake that PyTorch finds, by words of its message.
+_ERRORS = {
+    "Dimension out of range": exc.RankMismatch,
+    "is invalid for input of size": exc.ShapeMismatch,
+    "must match": exc.ShapeMismatch,
+}
 
 # Functions that work lane by lane although ATen does not tag them as pointwise.
 _ALSO_POINTWISE = """
     to type type_as float double half bfloat16 int long short char byte bool contiguous detach
     where masked_fill broadcast_tensors zeros_like ones_like full_like empty_like rand_like
     randn_like tril triu gelu relu6 elu selu celu leaky_relu softplus softsign hardswish hardsigmoid
-    hardtanh mish log_sigmoid logsigmoid multiply divide subtract negative absolute isclose isfinite
-    special_expit special_erf special_erfc special_exp2 special_expm1 special_log1p
-    special_xlog1py special_logit special_sinc tanhshrink threshold _threshold arcsin arccos arctan
-    arctan2 arcsinh arccosh arctanh heaviside hardshrink softshrink special_erfinv"""
+    hardtanh mish logsigmoid multiply divide subtract negative absolute isclose isfinite expit
+    tanhshrink threshold arcsin arccos arctan arctan2 arcsinh arccosh arctanh heaviside hardshrink
+    softshrink fix not_equal less less_equal greater greater_equal gammaln psi ndtr conj real
+    _to_copy"""
 
 
 class TorchOps(TorchFunctionMode):
@@ -49,10 +58,16 @@ class TorchOps(TorchFunctionMode):
     ) -> Any:
         if not self._mode.on_device:
             return func(*args, **(kwargs or {}))
-        name = func.__name__
+        name = plain_name(func)
         if name == "__get__":  # A property, such as `.T`.
             name = func.__self__.__name__  # type: ignore[attr-defined]
-        return self._on_device(Call(name, func, args, kwargs or {}))
+        try:
+            return self._on_device(Call(name, func, args, kwargs or {}))
+        except (exc.Base, torch.OutOfMemoryError):
+            raise
+        except (RuntimeError, IndexError) as error:
+            kinds = (kind for words, kind in _ERRORS.items() if words in str(error))
+            raise next(kinds, exc.TypeInferenceError)(str(error)) from None
 
     def _on_device(self, call: Call) -> Any:
         name = call.name
@@ -67,6 +82,11 @@ class TorchOps(TorchFunctionMode):
             )
         if name.removeprefix("new_") in _FILLS:
             return self._fill(call)
+        if name in _READS_ONE_NUMBER and _has_lanes(call.input):
+            raise exc.ShapeMismatch(
+                f"One number is needed here, not a value of shape {list(call.input.shape)}. "
+                "Choose lane by lane with torch.where."
+            )
         if name == "arange":
             return self._mode.arange(*_arange_arguments(call), None)
         if not all(isinstance(t, Value) or t.ndim == 0 for t in call.tensors()):
@@ -98,6 +118,11 @@ def _arange_arguments(call: Call) -> tuple[list[Any], torch.dtype | None]:
     return bounds, call.kwargs.get("dtype") or (None if is_real else torch.int64)
 
 
+def _has_lanes(value: Tensor) -> bool:
+    is_tuned = isinstance(value, Value) and any(axis and axis.is_tuned for axis in value.axes)
+    return is_tuned or value.numel() != 1
+
+
 def _writes_an_argument(call: Call) -> bool:
     return call.kwargs.get("out") is not None or bool(call.kwargs.get("inplace"))
 
@@ -106,9 +131,13 @@ def _writes_an_argument(call: Call) -> bool:
 def _is_pointwise(name: str) -> bool:
     if name in _ALSO_POINTWISE.split() or name in _DIVISIONS or name.startswith("__"):
         return True
-    packet = getattr(torch.ops.aten, name, None)
-    overloads = packet.overloads() if isinstance(packet, torch._ops.OpOverloadPacket) else []
-    return any(torch.Tag.pointwise in getattr(packet, overload).tags for overload in overloads)
+    packets = (getattr(torch.ops.aten, prefix + name, None) for prefix in ("", "special_"))
+    return any(
+        torch.Tag.pointwise in getattr(packet, overload).tags
+        for packet in packets
+        if isinstance(packet, torch._ops.OpOverloadPacket)
+        for overload in packet.overloads()
+    )
 
 
 def _pointwise(call: Call) -> Any:

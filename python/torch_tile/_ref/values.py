@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
@@ -22,13 +22,16 @@ class Axis:
     """What a loop runs along. The mask is here and not on a value, so it ends with the loop."""
 
     is_registered: bool = False
+    is_tuned: bool = False  # The config decides its width, so it lines up with no other axis.
     is_running: bool = False
     # Which lanes are live now, over the dimensions (*parents, self). None says all of them.
     mask: Tensor | None = None
     parents: tuple[Axis, ...] = ()
 
 
-# A dimension with no axis, such as that of a `:`, has no padding.
+# That of every `:` longer than 1.
+WHOLE = Axis()
+# A dimension with no axis has no padding, and lines up with any other of its size.
 Axes = tuple[Axis | None, ...]
 
 
@@ -41,7 +44,7 @@ class Value(Tensor):
 
     def __repr__(self) -> str:  # type: ignore[override]
         with torch._C.DisableTorchFunction():
-            return repr(self.as_subclass(Tensor))
+            return _show_live_lanes(self)
 
 
 # `a += b` binds a new value.
@@ -67,6 +70,10 @@ def make_value(tensor: Tensor, axes: Iterable[Axis | None] | None = None) -> Val
     return value
 
 
+def is_host_tensor(value: object) -> bool:
+    return isinstance(value, Tensor) and not isinstance(value, Value)
+
+
 def axes_of(tensor: Tensor) -> Axes:
     if isinstance(tensor, Value):
         return tensor.axes
@@ -88,10 +95,23 @@ def broadcast_axes(shape: Sequence[int], operands: Iterable[Tensor]) -> Axes:
         axes = axes_of(operand)
         for dim in range(-min(operand.ndim, len(shape)), 0):
             axis, chosen = axes[dim], result[dim]
+            if operand.size(dim) > 1:
+                check_lined_up(chosen, axis)
             is_better = chosen is None or not chosen.is_running
             if axis is not None and is_better and operand.size(dim) == shape[dim]:
                 result[dim] = axis
     return tuple(result)
+
+
+def check_lined_up(a: Axis | None, b: Axis | None) -> None:
+    """Refuses two axes that have one width only by the chance of this config."""
+    if a is None or b is None or a is b:
+        return
+    if (a.is_tuned or b.is_tuned) and all(axis.is_tuned or axis is WHOLE for axis in (a, b)):
+        raise exc.ShapeMismatch(
+            "A tile's axis does not line up with that of another tile or of a `:`, whatever their "
+            "sizes are now. Subscript both with one tile, or add a dimension with None."
+        )
 
 
 def live_lanes(axes: Axes, dims: Iterable[int] | None = None) -> Tensor | None:
@@ -115,6 +135,23 @@ def _parent_dims(axis: Axis, axes: Axes) -> list[int]:
 def _place(mask: Tensor, dims: list[int], rank: int) -> Tensor:
     padded = mask.reshape([*mask.shape, *[1] * (rank - mask.ndim)])
     return padded.movedim(list(range(mask.ndim)), dims)
+
+
+def _show_live_lanes(value: Value) -> str:
+    def rows(lanes: Tensor, live: Tensor) -> Any:
+        if lanes.ndim == 1:
+            return lanes[live].tolist()
+        return [rows(*pair) for pair in zip(lanes, live, strict=True)]
+
+    lanes = value.as_subclass(Tensor)
+    has_parents = all(p in value.axes for axis in value.axes if axis for p in axis.parents)
+    mask = live_lanes(value.axes) if has_parents else None
+    live = torch.ones_like(lanes, dtype=torch.bool) if mask is None else mask.expand(lanes.shape)
+    for dim, axis in enumerate(value.axes):
+        if axis is not None and axis.mask is not None:
+            kept = (slice(None),) * dim + (axis.mask.reshape(-1, axis.mask.size(-1)).any(0),)
+            lanes, live = lanes[kept], live[kept]
+    return repr(lanes) if live.all() else f"jagged({rows(lanes, live)})"
 
 
 def fill_padding(value: Tensor, fill: float, dims: Iterable[int] | None = None) -> Tensor:

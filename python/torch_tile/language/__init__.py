@@ -19,6 +19,7 @@ from ._loops import (
     tile_index,
 )
 from ._memory import (
+    StackTensor,
     atomic_add,
     atomic_and,
     atomic_cas,
@@ -28,6 +29,7 @@ from ._memory import (
     atomic_xchg,
     atomic_xor,
     load,
+    stacktensor_like,
     store,
 )
 from ._targets import (
@@ -40,7 +42,6 @@ from ._targets import (
     load_float4_e2m1fn_x16_to_float16,
     make_async_remote_copy,
     remote_barrier,
-    stacktensor_like,
     triton_kernel,
 )
 from ._values import (
@@ -64,6 +65,7 @@ from ._values import (
 
 __all__ = [
     "ProcessGroupName",
+    "StackTensor",
     "Tile",
     "arange",
     "associative_scan",

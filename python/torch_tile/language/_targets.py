@@ -96,11 +96,3 @@ def make_async_remote_copy(
 def remote_barrier(device_ids: Any) -> NoReturn:
     """Raises BackendUnsupported."""
     _refuse_remote()
-
-
-def stacktensor_like(tensor_like: Tensor, dev_ptrs: Tensor) -> NoReturn:
-    """Raises BackendUnsupported."""
-    raise exc.BackendUnsupported(
-        "A kernel cannot follow addresses that it has loaded. Pass the tensors as a list, and "
-        "loop over it."
-    )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ import torch
 from ... import exc
 from ..._host.values import HostTensor
 from ..emitter import Emitter
-from ..values import DeviceValue
+from ..values import DeviceValue, python_type
 from .table import converted, equals, family, rule
 
 
@@ -30,20 +31,22 @@ def _activation(name: str, emit: Emitter, input: Any, inplace: bool = False) -> 
 
 family(
     _unary,
-    "neg=negative abs=absolute sign=sgn square reciprocal floor ceil trunc=fix round frac sqrt "
+    "neg=negative abs=absolute sign=sgn reciprocal floor ceil trunc=fix frac sqrt "
     "rsqrt exp exp2 expm1 log log2 log10 log1p sin cos tan tanh erf sigmoid=expit logsigmoid "
     "isnan isinf isfinite bitwise_not logical_not sinh cosh asinh=arcsinh acosh=arccosh "
     "atanh=arctanh asin=arcsin acos=arccos atan=arctan sinc deg2rad rad2deg signbit softsign "
-    "erfc erfinv",
+    "erfc erfinv erfcx ndtr log_ndtr ndtri entr lgamma=gammaln digamma=psi angle i0e i1e "
+    "i0=modified_bessel_i0 i1=modified_bessel_i1",
 )
 family(
     _binary,
     "mul=multiply floor_divide remainder fmod minimum maximum fmin fmax logaddexp eq ne=not_equal "
     "lt=less le=less_equal gt=greater ge=greater_equal bitwise_and bitwise_or bitwise_xor "
     "bitwise_left_shift bitwise_right_shift logical_and logical_or logical_xor "
-    "atan2=arctan2 hypot xlogy xlog1py copysign heaviside",
+    "atan2=arctan2 hypot xlogy xlog1py copysign heaviside logaddexp2",
 )
 family(_activation, "relu silu mish selu hardsigmoid hardswish")
+family(_binary, "sigmoid_backward tanh_backward silu_backward")
 
 
 def _sum_of_two(name: str, emit: Emitter, input: Any, other: Any, *, alpha: Any = 1) -> DeviceValue:
@@ -76,6 +79,71 @@ def _pow(emit: Emitter, input: Any, exponent: Any) -> DeviceValue:
     return emit.pointwise("pow", input, exponent)
 
 
+@rule("square")
+def _square(emit: Emitter, input: Any) -> DeviceValue:
+    value = emit.value(input)
+    return emit.cast(value, torch.int64) if value.kind is bool else emit.pointwise("square", value)
+
+
+@rule("float_power")
+def _float_power(emit: Emitter, input: Any, exponent: Any) -> DeviceValue:
+    return _pow(emit, emit.cast(input, torch.float64), emit.cast(exponent, torch.float64))
+
+
+@rule("round")
+def _round(emit: Emitter, input: Any, *, decimals: Any = 0) -> DeviceValue:
+    if equals(decimals, 0):
+        return emit.pointwise("round", input)
+    places = operator.index(decimals)
+    name = "round_to_fraction" if places > 0 else "round_to_multiple"
+    return emit.pointwise(name, _floating(emit, "round with decimals", input), 10.0 ** abs(places))
+
+
+@rule("frexp")
+def _frexp(emit: Emitter, input: Any) -> Any:
+    value = _floating(emit, "frexp", input)
+    exponent = emit.cast(emit.pointwise("binary_exponent", value), torch.int32)
+    return torch.return_types.frexp((emit.pointwise("binary_fraction", value), exponent))
+
+
+@rule("nextafter")
+def _nextafter(emit: Emitter, input: Any, other: Any) -> DeviceValue:
+    return emit.pointwise("nextafter", _floating(emit, "nextafter", input), other)
+
+
+def _floating(emit: Emitter, name: str, input: Any) -> DeviceValue:
+    value = emit.value(input)
+    if value.kind is not float:
+        raise exc.TypeInferenceError(f"{name} takes floats, not {value.dtype}.")
+    return value
+
+
+@rule("polygamma")
+def _polygamma(emit: Emitter, n: Any, input: Any) -> DeviceValue:
+    if python_type(n) is torch.Tensor:  # The method takes its tensor first.
+        n, input = input, n
+    if operator.index(n) not in (0, 1):
+        raise exc.UnsupportedOperation("Device code has polygamma only of the orders 0 and 1.")
+    return emit.pointwise("trigamma" if n else "digamma", input)
+
+
+@rule("isclose")
+def _isclose(
+    emit: Emitter,
+    input: Any,
+    other: Any,
+    rtol: Any = 1e-5,
+    atol: Any = 1e-8,
+    equal_nan: Any = False,
+) -> DeviceValue:
+    op = emit.pointwise
+    a, b = op("mul", input, 1.0), op("mul", other, 1.0)
+    error, allowed = op("abs", op("sub", a, b)), op("add", op("abs", op("mul", b, rtol)), atol)
+    is_near = op("logical_and", op("isfinite", error), op("le", error, allowed))
+    are_nan = op("logical_and", op("logical_and", op("isnan", a), op("isnan", b)), equal_nan)
+    return op("logical_or", op("logical_or", op("eq", input, other), is_near), are_nan)
+
+
 @rule("lerp")
 def _lerp(emit: Emitter, input: Any, end: Any, weight: Any) -> DeviceValue:
     return emit.pointwise("lerp", input, end, weight)
@@ -92,13 +160,15 @@ def _clamp(emit: Emitter, input: Any, min: Any = None, max: Any = None) -> Devic
     return emit.pointwise("clamp", input, min, max)
 
 
+@rule("hardtanh")
+def _hardtanh(emit: Emitter, input: Any, min_val: Any = -1, max_val: Any = 1) -> DeviceValue:
+    dtype = emit.value(input).dtype
+    return _clamp(emit, input, emit.cast(min_val, dtype), emit.cast(max_val, dtype))
+
+
 rule("clamp_min")(lambda emit, input, min: _clamp(emit, input, min=min))
 rule("clamp_max")(lambda emit, input, max: _clamp(emit, input, max=max))
 rule("relu6")(lambda emit, input: _clamp(emit, input, 0, 6))
-rule("hardtanh")(
-    lambda emit, input, min_val=-1.0, max_val=1.0: _clamp(emit, input, min_val, max_val)
-)
-rule("positive")(lambda emit, input: emit.value(input))
 rule("rsub")(
     lambda emit, input, other, alpha=1: _sum_of_two("sub", emit, other, input, alpha=alpha)
 )
@@ -123,11 +193,20 @@ rule("softplus")(
 )
 
 
-@rule("gelu")
-def _gelu(emit: Emitter, input: Any, approximate: str = "none") -> DeviceValue:
+def _gelu_form(approximate: str) -> str:
     if approximate not in ("none", "tanh"):
         raise exc.InvalidAPIUsage("approximate must be 'none' or 'tanh'.")
-    return emit.pointwise("gelu" if approximate == "none" else "gelu_tanh", input)
+    return "gelu" if approximate == "none" else "gelu_tanh"
+
+
+@rule("gelu")
+def _gelu(emit: Emitter, input: Any, approximate: str = "none") -> DeviceValue:
+    return emit.pointwise(_gelu_form(approximate), input)
+
+
+@rule("gelu_backward")
+def _gelu_backward(emit: Emitter, grad: Any, input: Any, *, approximate: str = "none") -> Any:
+    return emit.pointwise(f"{_gelu_form(approximate)}_backward", grad, input)
 
 
 @rule("nan_to_num")
@@ -159,6 +238,11 @@ def _threshold(emit: Emitter, input: Any, threshold: Any, value: Any) -> Any:
     return _masked_fill(emit, input, emit.pointwise("le", input, threshold), value)
 
 
+@rule("threshold_backward")
+def _threshold_backward(emit: Emitter, grad: Any, input: Any, threshold: Any) -> Any:
+    return _masked_fill(emit, grad, emit.pointwise("le", input, threshold), 0)
+
+
 # ---- Conversions ----
 
 _CONVERSIONS = {
@@ -174,11 +258,13 @@ _CONVERSIONS = {
     "double": torch.float64,
 }
 family(lambda name, emit, input: emit.cast(input, _CONVERSIONS[name]), " ".join(_CONVERSIONS))
-rule("contiguous", "clone", "detach")(lambda emit, input: emit.value(input))
+rule("contiguous", "clone", "detach", "positive", "conj", "conj_physical", "real")(
+    lambda emit, input: emit.value(input)
+)
 rule("item")(lambda emit, input: emit.item(input))
 
 
-@rule("to", "type", "type_as")
+@rule("to", "type", "type_as", "_to_copy")
 def _to(
     emit: Emitter, input: Any, *targets: Any, dtype: Any = None, device: Any = None
 ) -> DeviceValue:

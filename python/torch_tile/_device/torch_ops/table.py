@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import torch
 
+from ..._aten import plain_name
 from ..emitter import Emitter
 from ..values import DeviceValue
 
@@ -40,6 +41,9 @@ def _names_by_function() -> dict[int, str]:
 
 def name_of(function: object) -> str | None:
     """The entry of RULES for a function of PyTorch."""
+    if isinstance(function, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+        name = plain_name(function)
+        return name if name in RULES else None
     return _names_by_function().get(id(function))
 
 

@@ -1,0 +1,99 @@
+"""The rules for what a device loop assigns, which Python itself would let pass."""
+
+from __future__ import annotations
+
+import ast
+import functools
+from types import FrameType
+from typing import Any
+
+from .. import exc
+from .._source import KernelSource, assigned_names
+from .values import Value, plain_torch
+
+
+class LoopVariables:
+    """Watches the variables of the loop that `frame` is about to enter."""
+
+    def __init__(self, source: KernelSource, frame: FrameType) -> None:
+        self._source = source
+        self._frame = frame
+        self._is_top_level, self._lines = _watched(source, frame.f_lineno)
+        self._before = self._read()
+
+    @plain_torch
+    def check(self) -> None:
+        """Call it after an iteration."""
+        for name, value in self._read().items():
+            before = self._before.get(name, value)
+            if self._is_top_level and not _is_same(before, value):
+                raise exc.CannotModifyHostVariableOnDevice(
+                    f"`{name}` belongs to the host code. Choose another name on the device."
+                ).at(self._source.file, self._lines[name])
+            if not self._is_top_level and not _have_one_form(before, value):
+                raise exc.ControlFlowTensorMismatch(
+                    f"`{name}` is {_form(before)} before the loop and {_form(value)} after an "
+                    "iteration, but a loop keeps the dtype and shape of what it carries."
+                ).at(self._source.file, self._lines[name])
+
+    def _read(self) -> dict[str, Any]:
+        variables = self._frame.f_locals if self._lines else {}
+        return {name: variables[name] for name in self._lines if name in variables}
+
+
+def loops_over_range(source: KernelSource, frame: FrameType) -> bool:
+    loop = _loop_at(source, frame.f_lineno)
+    call = loop and loop.iter
+    return isinstance(call, ast.Call) and source.resolve(call.func) is range
+
+
+@functools.lru_cache(maxsize=256)
+def _loop_at(source: KernelSource, line: int) -> ast.For | None:
+    loops = (node for node in ast.walk(source.tree) if isinstance(node, ast.For))
+    return next((loop for loop in loops if loop.lineno <= line < loop.body[0].lineno), None)
+
+
+@functools.lru_cache(maxsize=256)
+def _watched(source: KernelSource, line: int) -> tuple[bool, dict[str, int]]:
+    """Whether the loop on this line is top-level, and where it assigns each name to watch."""
+    if (loop := _loop_at(source, line)) is None:
+        return False, {}
+    is_top_level = loop in source.loops
+    names = _host_names(source) if is_top_level else _carried_names(loop)
+    stores = [node for node in _names_in(loop, ast.Store) if node.id in names]
+    return is_top_level, {node.id: node.lineno for node in reversed(stores)}
+
+
+def _host_names(source: KernelSource) -> set[str]:
+    parameters = {node.arg for node in ast.walk(source.tree.args) if isinstance(node, ast.arg)}
+    return (parameters | set(assigned_names(source.before))) - {"_"}
+
+
+def _carried_names(loop: ast.For) -> set[str]:
+    """Those that every iteration surely reads before it assigns to them."""
+    carried: set[str] = set()
+    assigned = set(assigned_names([loop.target]))
+    for statement in loop.body:
+        if isinstance(statement, ast.Assign | ast.AugAssign):
+            read = {node.id for node in _names_in(statement.value, ast.Load)}
+            if isinstance(statement, ast.AugAssign):
+                read.update(assigned_names([statement.target]))
+            carried |= read - assigned
+        assigned.update(assigned_names([statement]))
+    return carried
+
+
+def _names_in(tree: ast.AST, context: type[ast.expr_context]) -> list[ast.Name]:
+    return [n for n in ast.walk(tree) if isinstance(n, ast.Name) and isinstance(n.ctx, context)]
+
+
+def _is_same(a: object, b: object) -> bool:
+    return a is b or (isinstance(a, int | float | str) and repr(a) == repr(b))
+
+
+def _have_one_form(a: object, b: object) -> bool:
+    return not (isinstance(a, Value) and isinstance(b, Value)) or _form(a) == _form(b)
+
+
+def _form(value: Any) -> str:
+    return f"{value.dtype}{list(value.shape)}"

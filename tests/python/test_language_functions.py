@@ -1,0 +1,154 @@
+"""Special functions, and every other pointwise op of ATen."""
+
+import math
+
+import pytest
+import torch
+from torch import special
+
+import torch_tile.language as hl
+from test_language_lanes import kernel
+from test_language_ops import cases, check, floats
+from torch_tile import exc
+
+aten = torch.ops.aten
+
+# What device code refuses: the rarer special functions, and what is not a function of lanes.
+LEFT_OUT = """airy_ai bessel_j bessel_y bessel_k polynomial zeta igamma mvlgamma gcd lcm equal rrelu
+    logit_backward dropout"""
+
+
+def apply(function, x, out):
+    for t in hl.tile(x.size(0)):
+        out[t, :] = function(x[t])
+
+
+def trigamma(x):
+    return x.polygamma(1)
+
+
+GAMMAS = [torch.lgamma, special.digamma, trigamma]
+NORMAL = [special.erfcx, special.ndtr, special.log_ndtr, special.ndtri, special.entr]
+BESSEL = [torch.i0, special.i0e, special.i1, special.i1e]
+
+
+def each_of(functions, x):
+    out = x.new_empty(len(functions), x.size(0))
+    for t in hl.tile(x.size(0)):
+        for i, function in enumerate(functions):
+            out[i, t] = function(x[t])
+    return out
+
+
+@pytest.mark.matrix
+@pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 1e-5), (torch.float64, 1e-11)])
+@pytest.mark.parametrize("functions", [GAMMAS, NORMAL, BESSEL], ids=["gamma", "normal", "bessel"])
+def test_special_functions(device, functions, dtype, error):
+    sizes = torch.cat([torch.linspace(0.013, 8.9, 300), torch.logspace(-12, 1.9, 150)])
+    edges = torch.tensor([0, -0.0, 1, 2, 0.5, math.inf, math.nan, 1 - 2**-20])
+    x = torch.cat([sizes, -sizes[:300], -sizes[300::7], edges]).to(device, dtype)
+    got = kernel(64)(each_of)(functions, x)
+    for function, row in zip(functions, got, strict=True):
+        # PyTorch's trigamma has only ten digits, and its float32 loses more near a pole.
+        slack = 1000 if function is trigamma else 1
+        want = function(x.double()).to(dtype)
+        torch.testing.assert_close(row, want, rtol=error * slack, atol=error / 4, equal_nan=True)
+
+
+@pytest.mark.modes("cpu")
+@pytest.mark.parametrize(("dtype", "rtol"), [(torch.float32, 1e-5), (torch.float64, 1e-12)])
+def test_roots_and_tails_keep_their_digits(device, dtype, rtol):
+    def functions(x):
+        return [(1 + x).lgamma(), (2 - x).lgamma(), (1 / x).lgamma(), special.ndtri(x * x * x)]
+
+    x = 2.0 ** -torch.arange(1, 22, dtype=dtype)
+    out = torch.empty(21, 4, dtype=dtype)
+    kernel(32)(apply)(lambda x: torch.stack(functions(x), 1), x, out)
+    want = torch.stack(functions(x.double()), 1).to(dtype)
+    torch.testing.assert_close(out, want, rtol=rtol, atol=0)
+
+
+@pytest.mark.matrix
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64])
+def test_functions_of_bits_are_exact(device, dtype):
+    def functions(x):
+        parts = [*x.frexp(), x.nextafter(x * 0), x.nextafter(x * 0 - 5), torch.nextafter(x, x)]
+        return torch.stack([part.double() for part in parts], 1)
+
+    info = torch.finfo(dtype)
+    sizes = [0, info.tiny * info.eps, info.tiny / 2, info.tiny, 0.3, 1, 5, info.max, math.inf]
+    x = torch.tensor([*sizes, *(-size for size in sizes), math.nan], dtype=dtype, device=device)
+    out = x.new_empty(x.size(0), 5, dtype=torch.float64)
+    kernel(32)(apply)(functions, x, out)
+    torch.testing.assert_close(out, functions(x), rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.matrix
+@cases(
+    lambda x, y: torch.stack([x.round(decimals=1), (y * 99).round(decimals=-1), x.angle()], 1),
+    lambda x, y: torch.stack([x.logaddexp2(y), x.abs().float_power(y), x.conj()], 1),
+    lambda x, y: (x > y).square() + x.isclose(y, 0.5, 1) * 2 + torch.isclose(x, x, equal_nan=True),
+    lambda x, y: aten.sigmoid_backward(y, x) + aten.tanh_backward.default(x, y),
+    lambda x, y: aten.silu_backward(x, y) + aten.threshold_backward(x, y, 0),
+    lambda x, y: aten.gelu_backward(x, y) + aten.gelu_backward(x, y, approximate="tanh"),
+    lambda x, y: aten.sum.dim_IntList(aten._to_copy(x, dtype=torch.float64) + 1, [1]),
+)
+def test_more_pointwise_ops(device, function):
+    check(function, *floats(device))
+
+
+def pointwise_overloads():
+    for qualified in sorted(torch._C._dispatch_get_all_op_names()):
+        space, _, full_name = qualified.partition("::")
+        name, _, overload = full_name.partition(".")
+        if space == "aten" and not name.endswith("_"):
+            op = getattr(getattr(aten, name), overload or "default")
+            if torch.Tag.pointwise in op.tags and not op._schema.is_mutable:
+                yield op
+
+
+def operands_for(op, x):
+    needed = [each for each in op._schema.arguments if not each.has_default_value()]
+    return [x if "Tensor" in str(each.type) else 1 for each in needed if not each.kwarg_only]
+
+
+@pytest.mark.modes("cpu")
+def test_each_pointwise_op_has_pytorchs_dtype_or_is_refused_by_name(device):
+    refused = set()
+    for op in pointwise_overloads():
+        for dtype in (torch.bool, torch.int32, torch.bfloat16):
+            x = torch.ones(3, dtype=dtype)
+            try:
+                result = op(*(operands := operands_for(op, x)))
+            except RuntimeError:
+                continue
+            first = result[0] if isinstance(result, tuple) else result
+            facts = [torch.is_tensor(each) for each in operands], getattr(first, "dtype", None)
+            try:
+                traced(op, x, facts)
+            except exc.UnsupportedOperation as error:
+                name = op.overloadpacket.__name__
+                assert name in str(error)
+                refused.add(name)
+    assert [name for name in refused if not any(word in name for word in LEFT_OUT.split())] == []
+
+
+def traced(op, x, facts):
+    def call(v):
+        return op(*[v if is_tensor else 1 for is_tensor in facts[0]])
+
+    kernel(4)(check_dtype)(call, x, facts[1])
+
+
+def check_dtype(call, x, dtype):
+    for t in hl.tile(x.size(0)):
+        result = call(x[t])
+        assert (result[0] if isinstance(result, tuple) else result).dtype == dtype
+
+
+def test_a_long_constant_is_rounded_once(device):
+    long = 2**60 + 2**36 + 1  # As a double, it is halfway between two floats.
+    x = torch.zeros(3, device=device)
+    out = x.new_empty(3, 1)
+    kernel(4)(apply)(lambda x: (x + hl.full([], long, torch.int64).float())[:, None], x, out)
+    assert out.tolist() == [[2**60 + 2**37]] * 3

@@ -17,6 +17,7 @@ GpuKernel compile_for_gpu(const Function& traced, const Config& config, const Ta
   run("select_instructions", select_instructions, config, target);
   run("simplify", simplify);
   if (config.lag.value_or(true)) run("lag_dots", lag_dots);
+  if (config.multicast > 1) run("multicast_fills", multicast_fills, config, target);
   run("map_grid", map_grid, config);
   run("split_roles", split_roles);
   // After the lag, so that dots stay overlapped across the cut; after the roles, so that the
@@ -28,6 +29,7 @@ GpuKernel compile_for_gpu(const Function& traced, const Config& config, const Ta
   // Needs the stages: a loop may run ahead only if its rings have a slot to spare.
   run("place_awaits", place_awaits);
   run("insert_barriers", insert_barriers, target);
+  if (config.turns.value_or(false)) run("take_turns", take_turns);
   run("lower_for_gpu", lower_for_gpu, target, kernel);
   run("simplify", simplify);
   print_cuda(function, kernel);

@@ -2,6 +2,7 @@
 #include "codegen/pass_runner.h"
 #include "codegen/passes/passes.h"
 #include "codegen/pipeline.h"
+#include "codegen/schedule/schedule.h"
 #include "codegen/tune/gpu_defaults.h"
 #include "codegen/tune/lanes.h"
 
@@ -15,6 +16,8 @@ Function specialize(const Function& traced, const Config& config, const Target& 
   run("roll_rows", roll_rows, config);
   run("bind_config", bind_config, config,
       [&](const AxisUse& use) { return lanes_for(use, target); });
+  // While every mask is in place, so that a block may run a chunk that lies past a row's end.
+  if (config.loop_splits > 1) run("split_over_cluster", split_over_cluster, config, target);
   // Decides the counts, so that the next pass knows which unit dimensions are live.
   run("simplify", simplify);
   run("drop_unit_dims", drop_unit_dims);

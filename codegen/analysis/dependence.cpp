@@ -29,6 +29,16 @@ Values all_operands(const Op* op) {
   return operands;
 }
 
+Values deciding_values(const Op* op) {
+  Values values;
+  for (const Op* outer = op->parent->parent; outer; outer = outer->parent->parent) {
+    const size_t count = outer->is(OpKind::For) ? ForOp::kBounds : outer->operands.size();
+    values.insert(values.end(), outer->operands.begin(),
+                  std::next(outer->operands.begin(), static_cast<int64_t>(count)));
+  }
+  return values;
+}
+
 bool orders_memory(const Op* op) {
   return op->is(OpKind::Atomic) && op->attributes.has("order") &&
          op->attributes.text("order") != "relaxed";

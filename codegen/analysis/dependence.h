@@ -17,6 +17,9 @@ inline bool depends_on(const Value* value, const Value* input) {
 // Every value that the op, or an op inside it, uses.
 Values all_operands(const Op* op);
 
+// The bounds of the loops and the tests of the branches around an op.
+Values deciding_values(const Op* op);
+
 // Whether the op is an atomic that acquires or releases, and so orders accesses to every tensor.
 bool orders_memory(const Op* op);
 

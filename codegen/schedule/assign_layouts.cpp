@@ -42,7 +42,8 @@ std::vector<Values> lockstep_groups(Op* op) {
   } else if (op->is(OpKind::Dot) || op->is(OpKind::Mma)) {
     groups.push_back({op->result(), op->operand(2)});
   } else if (is_elementwise(op->kind) || is_access(op) || op->is(OpKind::Mask) ||
-             op->is(OpKind::Pick) || op->is(OpKind::Print) || op->is(OpKind::Asm)) {
+             op->is(OpKind::Pick) || op->is(OpKind::Exchange) || op->is(OpKind::Print) ||
+             op->is(OpKind::Asm)) {
     Values& group = groups.emplace_back(op->result_values());
     group.insert(group.end(), op->operands.begin() + (op->is(OpKind::Pick) ? 1 : 0),
                  op->operands.end());

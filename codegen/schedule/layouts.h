@@ -10,6 +10,9 @@ namespace tile {
 constexpr int64_t kGroupThreads = 128;
 constexpr int64_t kGroupRows = 64;
 
+// A thread keeps up to this many elements of a tile in registers. More go to its local memory.
+constexpr int64_t kMostUnrolled = 192;
+
 // The product of the sizes of this owner's digits.
 int64_t count_owned(const std::vector<Digit>& digits, Owner owner);
 int64_t count_owned(const Layout& layout, Owner owner);

@@ -17,9 +17,19 @@ class GridMapper {
         grid_(grid_of(function)),
         top_(Builder::before(grid_)),
         order_(config.loop_order),
-        persistent_(config.persistent.value_or(!find_all(*function.body, OpKind::Ring).empty())) {
+        cluster_(function.attributes.integer("cluster", 1)),
+        cluster_dim_(function.attributes.integer("cluster_dim", -1)) {
+    const auto has = [&](OpKind kind) { return !find_all(*function.body, kind).empty(); };
+    // Each block passes each of its exchanges once.
+    persistent_ = config.persistent.value_or(has(OpKind::Ring)) && !has(OpKind::Exchange);
     for (Value* count : grid_->operands) counts_.push_back(top_.cast(count, DType::I32));
-    if (order_.size() != counts_.size()) {
+    if (cluster_ > 1) {
+      Value*& count = counts_[cluster_dim_];
+      count = top_.natural(OpKind::Div, top_.add(count, cluster_ - 1), top_.integer(cluster_));
+    }
+    // The dimension that split loops have added is not the config's to order.
+    const bool has_extra = !counts_.empty() && constant_int(counts_.back()) == 1;
+    if (order_.size() != counts_.size() && !(has_extra && order_.size() + 1 == counts_.size())) {
       order_.resize(counts_.size());
       std::iota(order_.rbegin(), order_.rend(), 0);
     }
@@ -28,15 +38,17 @@ class GridMapper {
     if (order_.size() >= 2 && !mirrored_count_) {
       const bool both_reuse = reuses_along(order_[0]) && reuses_along(order_[1]);
       grouping_ = config.l2_grouping > 0 ? config.l2_grouping : both_reuse ? kDefaultGrouping : 1;
+      if (order_[1] == cluster_dim_) grouping_ = ceil_div(grouping_, cluster_);
     }
   }
 
   void run() {
-    Value* total = top_.integer(1, DType::I64);
+    Value* total = top_.integer(cluster_, DType::I64);
     for (const int64_t dim : order_) total = top_.mul(total, top_.cast(counts_[dim], DType::I64));
     Block& body = top_.create(OpKind::Grid, {total})->add_block();
     Value* block = body.add_argument(Type::scalar(DType::I32), "block");
     Builder builder(body, grid_->location);
+    rank_ = builder.natural(OpKind::Rem, block, builder.integer(cluster_));
     if (persistent_) {
       Value* blocks = builder.value(OpKind::BlockCount, {}, block->type);
       builder.loop(block, builder.cast(total, DType::I32), blocks, {},
@@ -89,6 +101,7 @@ class GridMapper {
 
   Values locate(Builder& builder, Value* program) const {
     Values indices(counts_.size(), builder.integer(0));
+    program = builder.natural(OpKind::Div, program, builder.integer(cluster_));
     size_t done = 0;
     if (grouping_ > 1) {
       // Walk bands of rows column by column, so that the blocks that run together form a square.
@@ -127,7 +140,12 @@ class GridMapper {
                  });
   }
 
-  void build_program(Builder& builder, const Values& indices) const {
+  void build_program(Builder& builder, Values indices) const {
+    if (cluster_ > 1) {
+      Value* last = builder.add(builder.cast(grid_->operand(cluster_dim_), DType::I32), -1);
+      Value*& place = indices[cluster_dim_];
+      place = builder.min(builder.add(builder.mul(place, cluster_), rank_), last);
+    }
     ValueMap map;
     for (int64_t dim = 0; dim < std::ssize(indices); ++dim) {
       map.set(index(dim), builder.cast(indices[dim], index(dim)->dtype()));
@@ -140,7 +158,10 @@ class GridMapper {
   Builder top_;
   Values counts_;
   Ints order_;
-  bool persistent_;
+  int64_t cluster_;
+  int64_t cluster_dim_;
+  Value* rank_ = nullptr;  // Of the block in its cluster.
+  bool persistent_ = false;
   int64_t grouping_ = 1;
   Value* mirrored_count_ = nullptr;
 };

@@ -1,6 +1,7 @@
 // The passes that schedule specialised tile IR for a GPU, in their order. They record the
 // function's {threads} that compute, {producer_threads}, {least_blocks} on a processor,
-// {persistent} and {shared_bytes}.
+// {persistent} and {shared_bytes}, and the size of a {cluster} with the {cluster_dim} of the grid
+// along which its blocks lie.
 #pragma once
 
 #include "codegen/ir/ir.h"
@@ -8,6 +9,10 @@
 #include "codegen/tune/config.h"
 
 namespace tile {
+
+// Shares the trips of a program's accumulating loops among `loop_splits` blocks, if they are
+// independent. This is split-K for a dot, and spreads a rolled row.
+void split_over_cluster(Function& function, const Config& config, const Target& target);
 
 // Walks the depth of a dot in a loop if its operands would not fit in shared memory and the depth
 // is a whole `:` axis {whole_depth}, which no config can shorten.
@@ -21,6 +26,9 @@ void select_instructions(Function& function, const Config& config, const Target&
 // Delays each dot that depends on another by one iteration, so that the arithmetic between the two
 // runs while the tensor cores are busy.
 void lag_dots(Function& function);
+
+// Lets `multicast` neighbouring programs that stream the same operand load it once.
+void multicast_fills(Function& function, const Config& config, const Target& target);
 
 // Leaves a grid of one dimension, the blocks, and works out each program's indices from its number.
 void map_grid(Function& function, const Config& config);
@@ -39,5 +47,8 @@ void place_awaits(Function& function);
 
 // Orders accesses by different threads to reused shared memory and to the same tensor.
 void insert_barriers(Function& function, const Target& target);
+
+// Makes the groups of threads start their dots one group after another.
+void take_turns(Function& function);
 
 }  // namespace tile

@@ -36,17 +36,34 @@ bool in_loop(const Op* op) {
 // The most groups that split the rows of every dot evenly. `num_warps` lowers that, unless the
 // accumulators would then outgrow the registers.
 int64_t threads_for_mma(const std::vector<Op*>& mmas, const Config& config) {
-  constexpr int64_t kAccumulatorRegisters = 192;
   int64_t elements = 0;
   for (const Op* mma : mmas) elements += mma->result()->type.elements();
   const int64_t wanted = std::max(config.num_warps > 0 ? config.num_warps / 4 : kMostGroups,
-                                  ceil_div(elements, kAccumulatorRegisters * kGroupThreads));
+                                  ceil_div(elements, kMostUnrolled * kGroupThreads));
   int64_t groups = std::min(wanted, kMostGroups);
   const auto splits = [&](const Op* mma) {
     return mma->result()->type.size(0) % (groups * kGroupRows) == 0;
   };
   while (!std::ranges::all_of(mmas, splits)) --groups;
   return groups * kGroupThreads;
+}
+
+// A tile that outgrows the registers lives in memory, where a running dot cannot have it.
+bool fits_registers(const Function& function, const std::vector<Op*>& mmas, int64_t threads) {
+  std::unordered_set<const Value*> operands;
+  for (const Op* mma : mmas) {
+    for (const Value* value : {mma->operand(0), mma->operand(1)}) {
+      for (; is_transpose(value->op); value = value->op->operand(0)) operands.insert(value);
+      operands.insert(value);
+    }
+  }
+  bool fits = true;
+  walk(*function.body, [&](const Op* op) {
+    for (const Value* result : op->result_values()) {
+      fits &= operands.contains(result) || result->type.elements() <= kMostUnrolled * threads;
+    }
+  });
+  return fits;
 }
 
 int64_t threads_for_tiles(const Function& function, const Config& config, const Target& target) {
@@ -70,8 +87,7 @@ class Selector {
  public:
   Selector(Function& function, const Target& target) : function_(function), target_(target) {}
 
-  void select_dot(Op* dot) {
-    const bool is_mma = suits_tensor_cores(dot, target_);
+  void select_dot(Op* dot, bool is_mma) {
     if (is_mma) dot->kind = OpKind::Mma;
     Value*& a = dot->operands[0];
     if (!is_mma || is_transpose(a->op) || can_ring(a)) a = to_shared(a, is_mma);
@@ -117,17 +133,25 @@ class Selector {
     });
   }
 
+  // The producer joins the cluster's barriers only once it has filled its last slot.
+  bool follows_exchange(Op* load) const {
+    const Block& program = grid_of(function_)->body();
+    const Op* place = program.ancestor_of(load);
+    return place && std::any_of(program.ops.begin(), OpList::const_iterator(place->position),
+                                [](const auto& op) { return op->is(OpKind::Exchange); });
+  }
+
   bool can_ring(const Value* value) const {
     Op* load = value->defined_by(OpKind::Load);
     if (!load || !target_.has_bulk_copy || BoxAccess{load}.mask() || !is_unwritten(load)) {
       return false;
     }
-    Values needed = load->operands;
+    if (follows_exchange(load)) return false;
     for (const Op* outer = load->parent->parent; outer; outer = outer->parent->parent) {
       if (outer->attributes.flag("while")) return false;
-      const size_t deciding = outer->is(OpKind::For) ? ForOp::kBounds : outer->operands.size();
-      std::copy_n(outer->operands.begin(), deciding, std::back_inserter(needed));
     }
+    Values needed = deciding_values(load);
+    needed.insert(needed.end(), load->operands.begin(), load->operands.end());
     return std::ranges::all_of(needed, [&](const Value* v) { return producer_can_compute(v); });
   }
 
@@ -180,10 +204,14 @@ class Selector {
 
 void select_instructions(Function& function, const Config& config, const Target& target) {
   Selector selector(function, target);
-  for (Op* dot : find_all(*function.body, OpKind::Dot)) selector.select_dot(dot);
+  const std::vector<Op*> dots = find_all(*function.body, OpKind::Dot);
+  std::vector<Op*> mmas = dots;
+  std::erase_if(mmas, [&](const Op* dot) { return !suits_tensor_cores(dot, target); });
+  if (!fits_registers(function, mmas, threads_for_mma(mmas, config))) mmas.clear();
+  for (Op* dot : dots) selector.select_dot(dot, std::ranges::count(mmas, dot) > 0);
   for (Op* pick : find_all(*function.body, OpKind::Pick)) selector.select_pick(pick);
   remove_dead_code(*function.body);
-  const std::vector<Op*> mmas = find_all(*function.body, OpKind::Mma);
+  mmas = find_all(*function.body, OpKind::Mma);
   for (Op* store : find_all(*function.body, OpKind::Store)) selector.select_store(store, mmas);
   const int64_t threads =
       mmas.empty() ? threads_for_tiles(function, config, target) : threads_for_mma(mmas, config);

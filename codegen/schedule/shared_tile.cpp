@@ -49,6 +49,11 @@ std::vector<Scratch> find_scratch(const Function& function, const Target& target
       found.push_back({op, last, tile.bytes(), tile.alignment()});
     } else if (op->is(OpKind::Pick) && op->operand(0)->type.is_tile()) {
       found.push_back({op, op, kWindowBytes, 16});
+    } else if (op->is(OpKind::Exchange)) {
+      // Another block may read it at any later time.
+      const Type& type = op->result()->type;
+      found.push_back(
+          {op, op->parent->last(), threads * registers_of(type) * bytes_of(type.dtype), 16});
     } else if (op->is(OpKind::Reduce)) {
       const int64_t warps =
           warps_along(op->operand(0)->type.layout, op->attributes.integer("dim"), target.warp_size);

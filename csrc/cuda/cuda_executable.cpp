@@ -101,7 +101,21 @@ class CudaExecutable final : public Executable {
                kernel_.registers, " registers for each thread and was compiled with ", registers);
   }
 
+  int64_t count_resident_clusters() const {
+    const LaunchShape shape{.grid = {static_cast<unsigned>(kernel_.cluster), 1, 1},
+                            .block = {static_cast<unsigned>(kernel_.threads), 1, 1},
+                            .shared_bytes = static_cast<unsigned>(kernel_.shared_bytes)};
+    int clusters = 0;
+    driver_.check(driver_.cuOccupancyMaxActiveClusters(&clusters, function_, &shape),
+                  "compute the occupancy");
+    if (clusters > 0) return clusters;
+    throw UserError("InvalidConfig",
+                    cat("no cluster of ", kernel_.cluster, " blocks of ", kernel_.name,
+                        " fits on this device. Lower multicast or loop_splits."));
+  }
+
   int64_t count_resident_blocks() const {
+    if (kernel_.cluster > 1) return count_resident_clusters() * kernel_.cluster;
     int each = 0;
     driver_.check(driver_.cuOccupancyMaxActiveBlocksPerMultiprocessor(
                       &each, function_, static_cast<int>(kernel_.threads), kernel_.shared_bytes),

@@ -23,6 +23,7 @@ Driver open_driver() {
   TILE_LOAD(cuda, cuFuncGetAttribute);
   TILE_LOAD(cuda, cuFuncSetAttribute);
   TILE_LOAD(cuda, cuOccupancyMaxActiveBlocksPerMultiprocessor);
+  TILE_LOAD(cuda, cuOccupancyMaxActiveClusters);
   TILE_LOAD(cuda, cuTensorMapEncodeTiled);
   TILE_LOAD(cuda, cuLaunchKernel);
   // PyTorch has loaded this one already, so its name alone finds it.

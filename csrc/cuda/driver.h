@@ -13,6 +13,16 @@ struct alignas(128) TensorMap {
   std::array<uint64_t, 16> words;
 };
 
+// CUlaunchConfig.
+struct LaunchShape {
+  std::array<unsigned, 3> grid{1, 1, 1};
+  std::array<unsigned, 3> block{1, 1, 1};
+  unsigned shared_bytes = 0;
+  void* stream = nullptr;
+  void* attributes = nullptr;
+  unsigned attribute_count = 0;
+};
+
 // Each function returns 0 or an error code. Handles are void*, and enums are int.
 struct Driver {
   static constexpr int kMultiprocessorCount = 16;
@@ -36,6 +46,7 @@ struct Driver {
   int (*cuFuncSetAttribute)(void* function, int attribute, int value);
   int (*cuOccupancyMaxActiveBlocksPerMultiprocessor)(int* blocks, void* function, int threads,
                                                      size_t shared_bytes);
+  int (*cuOccupancyMaxActiveClusters)(int* clusters, void* function, const LaunchShape* shape);
   int (*cuTensorMapEncodeTiled)(TensorMap* map, int dtype, uint32_t rank, void* address,
                                 const uint64_t* sizes, const uint64_t* byte_strides,
                                 const uint32_t* box, const uint32_t* element_strides,

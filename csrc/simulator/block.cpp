@@ -1,9 +1,11 @@
 #include "csrc/simulator/block.h"
 
+#include <algorithm>
 #include <cstdio>
 #include <cstring>
 
 #include "csrc/simulator/bulk_copy.h"
+#include "csrc/simulator/cluster_barrier.h"
 #include "csrc/simulator/fault.h"
 #include "csrc/simulator/float16.h"
 #include "csrc/simulator/mma_operands.h"
@@ -15,15 +17,38 @@ namespace {
 
 constexpr int kWarpSize = 32;
 
+struct Block;
+
+struct Cluster {
+  ClusterBarrier barrier;
+  std::vector<std::unique_ptr<Block>> blocks;
+};
+
 // The units of a multiprocessor, and the instructions that need no unit of their own.
 struct Block {
-  Block(Launch& launch, int index)
+  Block(Launch& launch, Cluster& cluster, int index)
       : launch(launch),
+        cluster(cluster),
         index(index),
-        scheduler(static_cast<int>(launch.kernel.threads), kWarpSize, launch.random),
+        scheduler(static_cast<int>(launch.kernel.threads), kWarpSize,
+                  static_cast<int>(index % launch.kernel.cluster), launch.random,
+                  [this] { run_thread(); }),
         shared(launch.kernel.shared_bytes, scheduler.threads()),
         pool(scheduler, warpgroups, static_cast<int>(launch.kernel.registers)),
         wgmma_queues(warpgroups.count()) {}
+
+  Block& peer(int rank) const {
+    if (rank < 0 || rank >= std::ssize(cluster.blocks))
+      fault("reaches for block ", rank, " of its cluster");
+    Block& other = *cluster.blocks[rank];
+    if (other.scheduler.is_done()) fault("reaches into block ", other.index, ", which has ended");
+    return other;
+  }
+
+  void arrive_in(Block& owner, const Word* barrier, int expected_bytes) {
+    owner.mbarriers.arrive(shared.offset_of(barrier), expected_bytes);
+    scheduler.yield();
+  }
 
   WgmmaQueue& wgmmas() {
     auto& queue = wgmma_queues[warpgroups.index()];
@@ -66,6 +91,7 @@ struct Block {
   }
 
   Launch& launch;
+  Cluster& cluster;
   int index;
   Scheduler scheduler;
   SharedMemory shared;
@@ -98,7 +124,8 @@ void add_threads(Machine& m) {
   });
   m.flush = [] { static_cast<void>(std::fflush(stdout)); };
   m.sync_warp = [] { entry([](Block& b) { b.warps.current().meet({"sync_warp"}); })(); };
-  m.sync_threads = entry([](Block& b, int id, int count) { b.named_barriers.sync(id, count); });
+  m.meet_threads =
+      entry([](Block& b, auto... arguments) { b.named_barriers.arrive(arguments...); });
   m.shuffle = entry([](Block& b, unsigned word, unsigned lane) {
     return static_cast<unsigned>(b.warps.current().exchange({"a shuffle"}, word)[lane % kWarpSize]);
   });
@@ -106,8 +133,8 @@ void add_threads(Machine& m) {
 }
 
 void add_memory(Machine& m) {
-  m.stacks = reinterpret_cast<Word>(stack_of(0));
-  m.stacks_bytes = kMaxThreads * kStackBytes;
+  m.stacks = reinterpret_cast<Word>(stack_at(0));
+  m.stacks_bytes = kStacks * kStackBytes;
   m.shared_memory = [] { return reinterpret_cast<unsigned char*>(block->shared.at(0)); };
   m.shared_address = [](const void* at) {
     return static_cast<unsigned>(block->shared.offset_of(at) + SharedMemory::kFirstAddress);
@@ -121,16 +148,43 @@ void add_bulk_copies(Machine& m) {
       [](Block& b, Word* at, int arrivals) { b.mbarriers.init(b.shared.offset_of(at), arrivals); });
   m.barrier_wait = entry(
       [](Block& b, Word* at, int parity) { b.mbarriers.wait(b.shared.offset_of(at), parity); });
-  m.barrier_arrive = entry(
-      [](Block& b, Word* at, int bytes) { b.mbarriers.arrive(b.shared.offset_of(at), bytes); });
+  m.barrier_arrive = entry([](Block& b, Word* at, int bytes) { b.arrive_in(b, at, bytes); });
   m.async_proxy_fence = [] { block->shared.fence(block->scheduler.current()); };
   m.bulk_load = entry([](Block& b, void* to, const void* map, Word* barrier, const int* at,
-                         size_t rank) { b.copies.load(to, map, barrier, {at, rank}); });
+                         size_t rank, int blocks) {
+    for (int i = 0; i < blocks; ++i) {
+      (blocks == 1 ? b : b.peer(i))
+          .copies.load(b.shared.offset_of(to), map, b.shared.offset_of(barrier), {at, rank});
+    }
+  });
   m.bulk_store = entry([](Block& b, const void* from, const void* map, const int* at, size_t rank) {
     b.copies.store(from, map, {at, rank});
   });
   m.bulk_commit = [] { block->copies.commit(); };
   m.bulk_wait = entry([](Block& b, int leave) { b.copies.wait(leave); });
+}
+
+void add_clusters(Machine& m) {
+  m.cluster_arrive = [] { entry([](Block& b) { b.cluster.barrier.arrive(b.scheduler); })(); };
+  m.cluster_wait = [] { entry([](Block& b) { b.cluster.barrier.wait(b.scheduler); })(); };
+  m.barrier_arrive_in =
+      entry([](Block& b, Word* at, int rank) { b.arrive_in(b.peer(rank), at, 0); });
+  m.read_peer = entry([](Block& b, void* to, const void* from, int bytes, int rank) {
+    const int64_t offset = b.shared.offset_of(from);
+    b.shared.check(offset, bytes, bytes, "reads");
+    std::memcpy(to, b.peer(rank).shared.at(offset), bytes);
+  });
+}
+
+// Faults name the block.
+template <class Action>
+auto in_block(Block& which, Action action) {
+  block = &which;
+  try {
+    return action();
+  } catch (const SimulatorFault& error) {
+    fault("block ", which.index, ": ", error.what());
+  }
 }
 
 void add_arithmetic(Machine& m) {
@@ -150,17 +204,37 @@ const Machine& machine() {
     add_threads(m);
     add_memory(m);
     add_bulk_copies(m);
+    add_clusters(m);
     add_arithmetic(m);
     return m;
   }();
   return table;
 }
 
-void run_block(Launch& launch, int index) {
-  const auto state = std::make_unique<Block>(launch, index);
-  block = state.get();
-  state->scheduler.run([&] { state->run_thread(); }, [&] { return state->copies.finish_a_load(); });
-  state->copies.check_block_exit();
+// Each block runs for as long as it can before another does.
+void run_cluster(Launch& launch, int index) {
+  const auto size = static_cast<int>(launch.kernel.cluster);
+  Cluster cluster{ClusterBarrier(size * launch.kernel.threads), {}};
+  std::vector<Block*> alive;
+  alive.reserve(size);
+  for (int rank = 0; rank < size; ++rank) {
+    auto made = std::make_unique<Block>(launch, cluster, index * size + rank);
+    alive.push_back(cluster.blocks.emplace_back(std::move(made)).get());
+  }
+  while (!alive.empty()) {
+    std::ranges::shuffle(alive, launch.random);
+    const auto runs = [](Block* b) {
+      return in_block(*b, [&] {
+        const bool has_run = b->scheduler.run([&] { return b->copies.finish_a_load(); });
+        if (b->scheduler.is_done()) b->copies.check_block_exit();
+        return has_run;
+      });
+    };
+    if (std::ranges::none_of(alive, runs)) {
+      in_block(*alive[0], [&] { alive[0]->scheduler.report_deadlock(); });
+    }
+    std::erase_if(alive, [](const Block* b) { return b->scheduler.is_done(); });
+  }
 }
 
 }  // namespace tile::sim

@@ -21,7 +21,7 @@ struct Launch {
 // The table through which a kernel reaches the block that is running.
 const Machine& machine();
 
-// Only one block can run at a time, in the whole process.
-void run_block(Launch& launch, int index);
+// Only one cluster can run at a time, in the whole process.
+void run_cluster(Launch& launch, int index);
 
 }  // namespace tile::sim

@@ -46,11 +46,11 @@ BulkCopies::BulkCopies(Scheduler& scheduler, const GlobalMemory& global, SharedM
       barriers_(barriers),
       stores_(scheduler.threads()) {}
 
-BoxCopy BulkCopies::describe(const void* shared, const void* map,
+BoxCopy BulkCopies::describe(int64_t shared_offset, const void* map,
                              std::span<const int> origin) const {
-  BoxCopy copy{.map = {}, .shared_offset = shared_.offset_of(shared)};
+  BoxCopy copy{.map = {}, .shared_offset = shared_offset};
   const auto* bytes = static_cast<const std::byte*>(map);
-  const bool is_parameter = bytes >= stack_of(0) && bytes < stack_of(kMaxThreads);
+  const bool is_parameter = bytes >= stack_at(0) && bytes < stack_at(kStacks);
   if (is_parameter) std::memcpy(&copy.map, map, sizeof copy.map);
   if (!is_parameter || copy.map.mark != TensorMap::kMark) {
     fault("starts a bulk copy with something that is not a tensor map");
@@ -68,10 +68,9 @@ BoxCopy BulkCopies::describe(const void* shared, const void* map,
   return copy;
 }
 
-void BulkCopies::load(const void* to, const void* map, const void* barrier,
-                      std::span<const int> origin) {
+void BulkCopies::load(int64_t to, const void* map, int64_t barrier, std::span<const int> origin) {
   BoxCopy copy = describe(to, map, origin);
-  copy.barrier = shared_.offset_of(barrier);
+  copy.barrier = barrier;
   barriers_.check(copy.barrier);
   std::memset(shared_.at(copy.shared_offset), SharedMemory::kPoison, copy.map.box_bytes());
   shared_.forget_stores(copy.shared_offset, copy.map.box_bytes());
@@ -79,7 +78,7 @@ void BulkCopies::load(const void* to, const void* map, const void* barrier,
 }
 
 void BulkCopies::store(const void* from, const void* map, std::span<const int> origin) {
-  BoxCopy copy = describe(from, map, origin);
+  BoxCopy copy = describe(shared_.offset_of(from), map, origin);
   if (std::ranges::min(origin) < 0) fault("starts a bulk store at a negative coordinate");
   shared_.check_fenced(copy.shared_offset, copy.map.box_bytes(), "a bulk store");
   Stores& stores = stores_[scheduler_.current()];

@@ -27,7 +27,8 @@ class BulkCopies {
   BulkCopies(Scheduler& scheduler, const GlobalMemory& global, SharedMemory& shared,
              Mbarriers& barriers);
 
-  void load(const void* to, const void* map, const void* barrier, std::span<const int> origin);
+  // It takes offsets, since another block of the cluster may start it.
+  void load(int64_t to, const void* map, int64_t barrier, std::span<const int> origin);
   void store(const void* from, const void* map, std::span<const int> origin);
   void commit();
   void wait(int leave);
@@ -44,7 +45,7 @@ class BulkCopies {
     int64_t committed = 0;
   };
 
-  BoxCopy describe(const void* shared, const void* map, std::span<const int> origin) const;
+  BoxCopy describe(int64_t shared_offset, const void* map, std::span<const int> origin) const;
   void transfer(const BoxCopy& copy, bool is_load);
 
   Scheduler& scheduler_;

@@ -49,17 +49,17 @@ void Fiber::switch_to(Fiber& next) { swapcontext(&context_, &next.context_); }
 
 #endif
 
-std::byte* stack_of(int thread) {
+std::byte* stack_at(int number) {
   static std::byte* const stacks = [] {
     // The spare stack at the end takes a small overrun of the last thread's arrays.
-    const size_t bytes = (kMaxThreads + 1) * kStackBytes;
+    const size_t bytes = (kStacks + 1) * kStackBytes;
     void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (memory == MAP_FAILED) throw std::bad_alloc();
     madvise(memory, bytes, MADV_NOHUGEPAGE);  // Only the top of each is ever touched.
     return static_cast<std::byte*>(memory);
   }();
-  return stacks + thread * kStackBytes;
+  return stacks + number * kStackBytes;
 }
 
 }  // namespace tile::sim

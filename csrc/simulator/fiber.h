@@ -28,10 +28,12 @@ class Fiber {
 // The most that a kernel's frame may take, as on the device.
 constexpr size_t kMaxFrameBytes = size_t{512} * 1024;
 constexpr int kMaxThreads = 1024;
+constexpr int kMaxCluster = 8;
+constexpr int kStacks = kMaxThreads * kMaxCluster;
 // No multiple of a page, so that the threads' frames fall in different cache sets.
 constexpr size_t kStackBytes = kMaxFrameBytes + size_t{128} * 1024 + 320;
 
-// The stack of one thread. They adjoin, and serve every launch.
-std::byte* stack_of(int thread);
+// One of `kStacks`. They adjoin, and serve every launch.
+std::byte* stack_at(int number);
 
 }  // namespace tile::sim

@@ -54,7 +54,6 @@ void Mbarriers::arrive(int64_t offset, int64_t expected_bytes) {
   }
   --barrier.missing_arrivals;
   end_phase_if_complete(barrier);
-  scheduler_.yield();
 }
 
 void Mbarriers::receive(int64_t offset, int64_t bytes) {

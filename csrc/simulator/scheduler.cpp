@@ -38,30 +38,38 @@ bool Reason::operator==(const Reason& other) const {
          (text == other.text || std::strcmp(text, other.text) == 0);
 }
 
-Scheduler::Scheduler(int threads, int warp_size, std::mt19937_64& random)
+Scheduler::Scheduler(int threads, int warp_size, int rank, std::mt19937_64& random,
+                     std::function<void()> body)
     : warp_size_(warp_size),
+      first_stack_(rank * threads),
       random_(random),
       threads_(threads),
-      ready_lanes_(ceil_div(threads, warp_size)) {}
-
-void Scheduler::run(const std::function<void()>& body, const std::function<bool()>& make_progress) {
-  running = this;
-  body_ = &body;
-  alive_ = threads();
-  for (int thread = 0; thread < threads(); ++thread) {
+      ready_lanes_(ceil_div(threads, warp_size)),
+      body_(std::move(body)),
+      alive_(threads) {
+  for (int thread = 0; thread < threads; ++thread) {
     threads_[thread].fiber.start(stack_of(thread), kStackBytes, thread_main);
     wake(thread);
   }
-  for (run_ready_threads(); alive_ > 0; run_ready_threads()) {
-    const bool progressed = random_below(2) == 0 ? wake_lingering() || make_progress()
-                                                 : make_progress() || wake_lingering();
-    if (!progressed) report_deadlock();
+}
+
+bool Scheduler::run(const std::function<bool()>& make_progress) {
+  running = this;
+  const auto finish_something = [&] {
+    return random_below(2) == 0 ? wake_lingering() || make_progress()
+                                : make_progress() || wake_lingering();
+  };
+  bool has_run = false;
+  while (alive_ > 0 && (ready_warps_ != 0 || finish_something())) {
+    run_ready_threads();
+    has_run = true;
   }
+  return has_run;
 }
 
 void Scheduler::thread_main() {
   Scheduler& self = *running;
-  self.guarded([&] { (*self.body_)(); });
+  self.guarded([&] { self.body_(); });
   self.threads_[self.current_].has_exited = true;
   --self.alive_;
   self.abandon();

@@ -25,11 +25,17 @@ struct Reason {
 // so warps drift as far apart as their barriers allow.
 class Scheduler {
  public:
-  Scheduler(int threads, int warp_size, std::mt19937_64& random);
+  // Each thread will run `body`. `rank` is the block's place in its cluster.
+  Scheduler(int threads, int warp_size, int rank, std::mt19937_64& random,
+            std::function<void()> body);
 
-  // Runs `body` in every thread. When none can run, `make_progress` may finish asynchronous work;
-  // it returns false if there is none. Throws the first fault, or a deadlock.
-  void run(const std::function<void()>& body, const std::function<bool()>& make_progress);
+  // Runs until no thread can, and returns whether any did. `make_progress` may finish asynchronous
+  // work; it returns false if there is none. Throws the first fault.
+  bool run(const std::function<bool()>& make_progress);
+  [[noreturn]] void report_deadlock() const;
+
+  bool is_done() const { return alive_ == 0; }
+  std::byte* stack_of(int thread) const { return stack_at(first_stack_ + thread); }
 
   int threads() const { return static_cast<int>(threads_.size()); }
   int warp_size() const { return warp_size_; }
@@ -71,19 +77,19 @@ class Scheduler {
   void run_ready_threads();
   bool wake_lingering();
   [[noreturn]] void report_failure();
-  [[noreturn]] void report_deadlock() const;
 
   int warp_size_;
+  int first_stack_;
   std::mt19937_64& random_;
   std::vector<Thread> threads_;
   std::vector<uint64_t> ready_lanes_;  // For each warp.
   uint64_t ready_warps_ = 0;
   std::vector<int> lingering_;
   Fiber main_;
-  const std::function<void()>* body_ = nullptr;
+  std::function<void()> body_;
   std::exception_ptr failure_;
   int current_ = 0;
-  int alive_ = 0;
+  int alive_;
   bool keep_warp_ = false;
 };
 

@@ -53,6 +53,9 @@ void check_resources(const GpuKernel& kernel) {
   if (kernel.threads < 1 || kernel.threads > sim::kMaxThreads) {
     sim::fault("a block cannot have ", kernel.threads, " threads");
   }
+  if (kernel.cluster < 1 || kernel.cluster > sim::kMaxCluster) {
+    sim::fault("a cluster cannot have ", kernel.cluster, " blocks");
+  }
   if (kernel.shared_bytes < 0 || kernel.shared_bytes > kMaxSharedBytes) {
     sim::fault("a block cannot have ", kernel.shared_bytes, " bytes of shared memory");
   }
@@ -119,27 +122,23 @@ class SimulatedKernel final : public Executable {
     kernel_.host.run(arguments, slots);
     int64_t blocks = slots.at(kernel_.blocks).as_int();
     // With few blocks, each takes several tiles and its rings wrap from one to the next.
-    if (kernel_.persistent) blocks = std::min(blocks, 2 + static_cast<int64_t>(seed % 2));
+    if (kernel_.persistent)
+      blocks = std::min(blocks, (2 + static_cast<int64_t>(seed % 2)) * kernel_.cluster);
     if (blocks <= 0) return;
     if (blocks > std::numeric_limits<int>::max()) sim::fault("the grid has ", blocks, " blocks");
+    if (blocks % kernel_.cluster != 0) sim::fault(blocks, " blocks are not whole clusters");
 
     const Parameters parameters(kernel_, arguments, slots);
     sim::Launch launch{kernel_, static_cast<int>(blocks), sim::GlobalMemory(tensors),
                        std::mt19937_64(seed), [&] { run_(parameters.addresses()); }};
-    std::vector<int> order(blocks);
+    std::vector<int> order(blocks / kernel_.cluster);
     std::iota(order.begin(), order.end(), 0);
     std::ranges::shuffle(order, launch.random);
 
     static std::mutex one_launch;
     const std::scoped_lock lock(one_launch);
     bind_(&sim::machine());
-    for (const int index : order) {
-      try {
-        sim::run_block(launch, index);
-      } catch (const SimulatorFault& error) {
-        sim::fault("block ", index, ": ", error.what());
-      }
-    }
+    for (const int index : order) sim::run_cluster(launch, index);
   }
 
   GpuKernel kernel_;

@@ -55,26 +55,31 @@ Teams::Teams(Scheduler& scheduler, int size) : scheduler_(scheduler), size_(size
   }
 }
 
-void NamedBarriers::sync(int id, int threads) {
-  const Reason instruction{"sync_threads(#, #)", id, threads};
+void NamedBarriers::arrive(int id, int threads, bool waits) {
+  const Reason instruction{waits ? "sync_threads(#, #)" : "arrive_threads(#, #)", id, threads};
   const int warp_size = scheduler_.warp_size();
   if (id < 0 || id >= std::ssize(barriers_) || threads <= 0 || threads % warp_size != 0) {
     fault("runs ", instruction.str(), ", which takes an id below 16 and a count of whole warps");
   }
   Barrier& barrier = barriers_[id];
-  warps_.current().meet(instruction, [&] {
-    if (barrier.waiting.empty()) barrier.threads = threads;
+  Team& warp = warps_.current();
+  warp.meet(instruction, [&] {
+    if (barrier.arrived.empty()) barrier.threads = threads;
     if (barrier.threads != threads) {
       fault("runs ", instruction.str(), " while that barrier waits for ", barrier.threads);
     }
-    barrier.waiting.push_back(scheduler_.current());
-    if (std::ssize(barrier.waiting) * warp_size < threads) {
+    if (std::ranges::count(barrier.arrived, warp.first()) > 0) {
+      fault("runs ", instruction.str(), " while its warp has already arrived there");
+    }
+    barrier.arrived.push_back(warp.first());
+    if (std::ssize(barrier.arrived) * warp_size < threads) {
+      if (!waits) return;
+      barrier.waiting.push_back(scheduler_.current());
       scheduler_.sleep(instruction);
       return;
     }
-    barrier.waiting.pop_back();
     for (const int thread : barrier.waiting) scheduler_.wake(thread);
-    barrier.waiting.clear();
+    barrier = {};
     scheduler_.yield();  // Or the last warp to arrive would always be the first to leave.
   });
 }

@@ -64,17 +64,18 @@ class Teams {
   std::vector<Team> teams_;
 };
 
-// bar.sync, which counts whole warps.
+// bar.sync and bar.arrive, which count whole warps.
 class NamedBarriers {
  public:
   NamedBarriers(Scheduler& scheduler, Teams& warps) : scheduler_(scheduler), warps_(warps) {}
 
-  void sync(int id, int threads);
+  void arrive(int id, int threads, bool waits);
 
  private:
   struct Barrier {
     int threads = 0;
-    std::vector<int> waiting;  // One thread of each warp.
+    std::vector<int> arrived;  // The first thread of each warp.
+    std::vector<int> waiting;
   };
 
   Scheduler& scheduler_;

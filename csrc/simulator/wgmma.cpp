@@ -56,7 +56,7 @@ WgmmaQueue::WgmmaQueue(Scheduler& scheduler, Team& warpgroup, SharedMemory& shar
     : scheduler_(scheduler), warpgroup_(warpgroup), shared_(shared), members_(kWarpgroupSize) {}
 
 std::byte* WgmmaQueue::registers(int rank, int64_t depth) const {
-  return stack_of(warpgroup_.first() + rank + 1) - depth;
+  return scheduler_.stack_of(warpgroup_.first() + rank + 1) - depth;
 }
 
 int64_t WgmmaQueue::depth_of_registers(const void* start, int64_t bytes) const {

@@ -72,6 +72,36 @@ TEST(MapGrid, PairsLongProgramsWithShortOnes) {
   EXPECT_EQ(constant_int(ops(scheduled("map_grid", even), Grid)[0]->operand(0)), 8);
 }
 
+TEST(SplitOverCluster, SumsThePartsBeforeTheFirstBlockStores) {
+  const Function function = scheduled("split_over_cluster", kMatmul, {.loop_splits = 4});
+  EXPECT_EQ(sequence(*function.body, {For, Exchange, If, Store}), "for exchange if store");
+  EXPECT_EQ(constant_int(ForOp{ops(function, For)[0]}.step()), 256);
+}
+
+TEST(SplitOverCluster, LeavesARunningMaximumThatIsLookedAt) {
+  const Function function = scheduled("split_over_cluster", kAttention, {.loop_splits = 4});
+  EXPECT_FALSE(function.attributes.has("cluster"));
+}
+
+TEST(MulticastFills, SharesTheLargerOperand) {
+  const Function function = scheduled("multicast_fills", kMatmul, {.multicast = 2});
+  EXPECT_EQ(function.attributes.integer("cluster_dim"), 0);
+  EXPECT_FALSE(ops(function, Ring)[0]->attributes.flag("multicast"));
+  EXPECT_TRUE(ops(function, Ring)[1]->attributes.flag("multicast"));
+}
+
+TEST(MulticastFills, NeedsLoopsOfOneLength) {
+  const Function function = scheduled("multicast_fills", kAttention, {.multicast = 2});
+  EXPECT_FALSE(function.attributes.has("cluster"));
+}
+
+TEST(TakeTurns, HoldsOneTurnForBothDotsOfALaggedLoop) {
+  const Function function = scheduled("take_turns", kAttention, {.turns = true});
+  const std::vector<Op*> dots = find_all(loop_around(function, Mma), Mma);
+  EXPECT_TRUE(dots[0]->attributes.flag("takes_turn") && !dots[0]->attributes.flag("passes_turn"));
+  EXPECT_TRUE(dots[1]->attributes.flag("passes_turn") && !dots[1]->attributes.flag("takes_turn"));
+}
+
 TEST(SplitRoles, LeavesTheProducerNothingButFills) {
   const Function function = scheduled("split_roles", kAttention);
   const Op* roles = ops(function, Roles)[0];

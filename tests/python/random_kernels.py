@@ -103,7 +103,9 @@ class RandomKernel:
             "lag": rng.random() < 0.5,
         }
         chosen = {key: value for key, value in options.items() if rng.random() < 0.5}
-        return {"block_sizes": [rng.choice(blocks) for _ in range(count)]} | chosen
+        chosen["block_sizes"] = [rng.choice(blocks) for _ in range(count)]
+        spread = {"turns": True, "multicast": 2, "loop_splits": rng.choice([2, 3, 4, 8])}
+        return chosen | {key: value for key, value in spread.items() if rng.random() < 0.4}
 
     def shuffled(self, axes):
         return "".join(self.rng.sample(axes, len(axes)))

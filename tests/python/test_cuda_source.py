@@ -48,13 +48,32 @@ def bind(name):
     return kernel.bind(tuple(arguments))
 
 
-@pytest.mark.parametrize("name", [*PIPELINED, *OTHERS])
-def test_ptxas_has_no_complaint(name):
-    for cubin in _testing.cubins(bind(name)):
+def assert_no_complaint(cubins):
+    for cubin in cubins:
         assert cubin.registers > 0
         assert "serialized" not in cubin.log
         assert "ignored" not in cubin.log
         assert cubin.spill_bytes == 0
+
+
+@pytest.mark.parametrize("name", [*PIPELINED, *OTHERS])
+def test_ptxas_has_no_complaint(name):
+    assert_no_complaint(_testing.cubins(bind(name)))
+
+
+@pytest.mark.parametrize(
+    ("name", "config"),
+    [
+        ("matmul", {"multicast": 2}),
+        ("matmul", {"loop_splits": 4, "block_sizes": [64, 64, 64]}),
+        ("attention", {"turns": True, "multicast": 2}),
+        ("softmax", {"loop_splits": 4, "reduction_loops": [16384]}),
+    ],
+    ids=str,
+)
+def test_ptxas_takes_clusters(name, config):
+    assert " CLUSTER(" in bind(name).to_code(config, backend="cuda").split("\nKERNEL(")[1]
+    assert_no_complaint(_testing.cubins(bind(name), config))
 
 
 @pytest.mark.parametrize("name", PIPELINED)

@@ -101,24 +101,25 @@ def test_computed_operands(device):
     assert_exact(shifted(a, b), (a.float() + 1) @ (b.float() - 1))
 
 
+def two_layers(x, first, second):
+    out = torch.empty([x.size(0), second.size(1)], dtype=torch.float32, device=x.device)
+    for rows in hl.tile(x.size(0)):
+        inputs = x[rows, :]
+        acc = hl.zeros([rows, second.size(1)])
+        for hidden in hl.tile(first.size(1)):
+            active = torch.relu(hl.dot(inputs, first[:, hidden]) + 1.0)
+            acc = hl.dot(active.to(x.dtype), second[hidden, :], acc=acc)
+        out[rows, :] = acc
+    return out
+
+
 @pytest.mark.parametrize("lag", [True, False])
 def test_chained_dots(device, lag):
-    @tt.kernel(config=tt.Config(block_sizes=[128, 48], lag=lag))
-    def two_layers(x, first, second):
-        out = torch.empty([x.size(0), second.size(1)], dtype=torch.float32, device=x.device)
-        for rows in hl.tile(x.size(0)):
-            inputs = x[rows, :]
-            acc = hl.zeros([rows, second.size(1)])
-            for hidden in hl.tile(first.size(1)):
-                active = torch.relu(hl.dot(inputs, first[:, hidden]) + 1.0)
-                acc = hl.dot(active.to(x.dtype), second[hidden, :], acc=acc)
-            out[rows, :] = acc
-        return out
-
+    kernel = tt.kernel(two_layers, config=tt.Config(block_sizes=[128, 48], lag=lag))
     x, first = whole(520, 96, device=device), whole(96, 200, device=device, seed=1)
     second = whole(200, 80, device=device, seed=2)
     want = torch.relu(x.float() @ first.float() + 1) @ second.float()
-    assert_exact(two_layers(x, first, second), want)
+    assert_exact(kernel(x, first, second), want)
 
 
 def test_the_five_dots_of_attention_backward(device):

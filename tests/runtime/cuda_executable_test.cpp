@@ -116,6 +116,10 @@ const Driver kDriver = {
     .cuFuncSetAttribute = [](void*, int, int value) { return give(&machine.shared_limit, value); },
     .cuOccupancyMaxActiveBlocksPerMultiprocessor = [](int* blocks, void*, int,
                                                       size_t) { return give(blocks, 2); },
+    .cuOccupancyMaxActiveClusters =
+        [](int* clusters, void*, const LaunchShape* shape) {
+          return give(clusters, 120 / static_cast<int>(shape->grid[0]));
+        },
     .cuTensorMapEncodeTiled = encode,
     .cuLaunchKernel = launch,
     .aoti_torch_get_current_cuda_stream =
@@ -181,6 +185,13 @@ TEST_F(CudaLaunch, PersistentKernelTakesWhatTheDeviceHolds) {
   EXPECT_EQ(machine.shape[0], 264U);
   run(7);
   EXPECT_EQ(machine.shape[0], 7U);
+}
+
+TEST_F(CudaLaunch, PersistentClustersAreCountedWhole) {
+  kernel.persistent = true;
+  kernel.cluster = 7;
+  run(700);
+  EXPECT_EQ(machine.shape[0], 119U);
 }
 
 TEST_F(CudaLaunch, RefusesAKernelThatWouldHang) {

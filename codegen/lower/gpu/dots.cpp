@@ -51,6 +51,14 @@ class Descriptors {
   Expr first_;
 };
 
+// Each group waits for its turn at a barrier of its own, at which the group before it arrives.
+constexpr int64_t kFirstTurnBarrier = 3;
+
+void pass_turn(Lowering& lowering) {
+  const Expr next = (lowering.warp / 4 + 1) % (lowering.threads() / kGroupThreads);
+  lowering.emit.call("arrive_threads", {next + kFirstTurnBarrier, 2 * kGroupThreads});
+}
+
 void pin(Emitter& emit, const Expr& array, int64_t count) { emit.call({"pin", {count}}, {array}); }
 
 }  // namespace
@@ -103,6 +111,9 @@ void lower_mma(Lowering& lowering, const Op* op) {
   const Callee wgmma("wgmma", {columns, shared_a && shared_a->transposed(), b.transposed()},
                      a->dtype());
 
+  if (op->attributes.flag("takes_turn")) {
+    emit.call("sync_threads", {lowering.warp / 4 + kFirstTurnBarrier, 2 * kGroupThreads});
+  }
   if (!from_zero) pin(emit, acc, registers_of(type));
   emit.call("wgmma_fence");
   const auto issue = [&](const Expr& step) {
@@ -115,7 +126,23 @@ void lower_mma(Lowering& lowering, const Op* op) {
   };
   emit.unrolled(steps, issue, 1, "step");
   emit.call("wgmma_commit");
+  if (op->attributes.flag("passes_turn")) pass_turn(lowering);
   tiles.bind(op->result(), acc);
+}
+
+void start_turns(Lowering& lowering) {
+  const auto takes_turn = [](const Op* mma) { return mma->attributes.flag("takes_turn"); };
+  if (std::ranges::none_of(find_all(*lowering.function.body, OpKind::Mma), takes_turn)) return;
+  lowering.emit.when(equal(lowering.warp / 4, lowering.threads() / kGroupThreads - 1),
+                     [&] { pass_turn(lowering); });
+}
+
+// Unpinned, the start values may be set on the path around the loop, just before the wait, and
+// ptxas then serialises every dot.
+void lower_defer(Lowering& lowering, const Op* op) {
+  const Expr acc = lowering.tiles.owned_registers(op->operand(0), op);
+  pin(lowering.emit, acc, registers_of(op->result()->type));
+  lowering.tiles.bind(op->result(), acc);
 }
 
 void lower_await(Lowering& lowering, const Op* op) {

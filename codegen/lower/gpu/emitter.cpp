@@ -73,6 +73,11 @@ Expr Emitter::array(DType dtype, int64_t size, const std::string& name) {
       .named(name);
 }
 
+void Emitter::copy(const Expr& to, const Expr& from, int64_t count) {
+  if (count <= most_unrolled_) return call({"copy", {count}}, {to, from});
+  unrolled(count, [&](const Expr& i) { to.set(i, from[i]); });
+}
+
 Op* Emitter::create_call(const Callee& callee, const Exprs& operands) {
   Op* op = builder().create(OpKind::Call, unwrap(operands), {}, {{"callee", callee.name}});
   if (callee.of) op->attributes.set("of", std::string(name_of(*callee.of)));
@@ -90,7 +95,7 @@ Expr Emitter::call(const Callee& callee, const Exprs& operands, Type result, boo
 
 void Emitter::unrolled(int64_t count, const LoopBody& body, int64_t step, const char* index) {
   if (count <= step) return body(0);
-  loop(0, count, step, ceil_div(count, step), index, body);
+  loop(0, count, step, count > most_unrolled_ ? 2 : ceil_div(count, step), index, body);
 }
 
 void Emitter::loop(const Expr& begin, const Expr& end, const Expr& step, int64_t unroll,

@@ -65,7 +65,8 @@ class Emitter {
   using Body = std::function<void()>;
   using LoopBody = std::function<void(const Expr& index)>;
 
-  explicit Emitter(Block& block) : root_(block) {}
+  // A loop over more than `most_unrolled` elements stays a loop.
+  Emitter(Block& block, int64_t most_unrolled) : root_(block), most_unrolled_(most_unrolled) {}
 
   Builder& builder() { return *builder_; }
   Expr wrap(Value* value) { return {*this, value}; }
@@ -80,6 +81,7 @@ class Emitter {
     return apply(OpKind::Select, {test, a, b});
   }
   Expr array(DType dtype, int64_t size, const std::string& name);
+  void copy(const Expr& to, const Expr& from, int64_t count);
 
   void call(const Callee& callee, const Exprs& operands = {});
   Expr call(const Callee& callee, const Exprs& operands, Type result, bool pure = false);
@@ -98,6 +100,7 @@ class Emitter {
 
   Builder root_;
   Builder* builder_ = &root_;
+  int64_t most_unrolled_;
 };
 
 }  // namespace tile

@@ -36,7 +36,7 @@ Values lower_yield(Lowering& lowering, const Block& block, const Exprs& arrays) 
     moves.emplace_back(i, from);
   }
   for (const auto& [i, from] : moves) {
-    lowering.emit.call({"copy", {registers_of(yielded[i]->type)}}, {arrays[i], from});
+    lowering.emit.copy(arrays[i], from, registers_of(yielded[i]->type));
   }
   return scalars;
 }
@@ -123,6 +123,7 @@ void lower_roles(Lowering& lowering, const Op* op) {
   const Expr thread = lowering.tiles.thread;
   const auto consume = [&] {
     if (moves_registers) emit.call({"take_registers", {for_consumers}});
+    start_turns(lowering);
     lower_block(lowering, op->body(0));
     finish_bulk_stores(lowering);
   };
@@ -136,16 +137,20 @@ void lower_roles(Lowering& lowering, const Op* op) {
     emit.when(works, [&] {
       if (alone) lowering.tiles.thread = 0;
       lower_block(lowering, op->body(1));
+      drain_multicast_rings(lowering);
     });
+    attend_exchanges(lowering);
   };
   emit.when(lowering.warp < lowering.threads() / lowering.target.warp_size, consume, produce);
 }
 
 void lower_grid(Lowering& lowering, const Op* op) {
-  const Expr block = lowering.emit.call("block_index", {}, Type::scalar(DType::I32), true);
-  lowering.tiles.bind(op->body().argument(0), block.named("block"));
+  lowering.tiles.bind(op->body().argument(0), lowering.block().named("block"));
+  const bool has_roles = !find_all(op->body(), OpKind::Roles).empty();
+  if (!has_roles) start_turns(lowering);
   lower_block(lowering, op->body());
-  if (find_all(op->body(), OpKind::Roles).empty()) finish_bulk_stores(lowering);
+  if (!has_roles) finish_bulk_stores(lowering);
+  outlive_exchanges(lowering);
 }
 
 void lower_op(Lowering& lowering, Op* op) {
@@ -158,7 +163,7 @@ void lower_op(Lowering& lowering, Op* op) {
     case OpKind::Yield: return;
     case OpKind::Arrange:
       return tiles.bind(op->result(), tiles(op->operand(0)));  // Of a shared tile.
-    case OpKind::Defer: return tiles.bind(op->result(), tiles.owned_registers(op->operand(0), op));
+    case OpKind::Defer: return lower_defer(lowering, op);
     case OpKind::BlockCount:
       return tiles.bind(op->result(),
                         lowering.emit.call("block_count", {}, op->result()->type, true));
@@ -179,6 +184,7 @@ void lower_op(Lowering& lowering, Op* op) {
     case OpKind::Stage: return lower_stage(lowering, op);
     case OpKind::Convert: return lower_convert(lowering, op);
     case OpKind::Reduce: return lower_reduce(lowering, op);
+    case OpKind::Exchange: return lower_exchange(lowering, op);
     case OpKind::Dot: return lower_dot(lowering, op);
     case OpKind::Mma: return lower_mma(lowering, op);
     case OpKind::Await: return lower_await(lowering, op);
@@ -203,6 +209,7 @@ void describe_launch(const Function& function, GpuKernel& kernel) {
   kernel.blocks = kernel.host.add(grid_of(function)->operand(0), function.params());
   kernel.follows_addresses = attributes.flag("follows_addresses");
   kernel.persistent = attributes.flag("persistent");
+  kernel.cluster = attributes.integer("cluster", 1);
   kernel.threads = attributes.integer("threads") + attributes.integer("producer_threads", 0);
   kernel.shared_bytes = attributes.integer("shared_bytes");
 }
@@ -212,7 +219,9 @@ void describe_launch(const Function& function, GpuKernel& kernel) {
 void lower_for_gpu(Function& function, const Target& target, GpuKernel& kernel) {
   describe_launch(function, kernel);
   auto low = std::make_unique<Block>();
-  Lowering lowering(function, target, kernel, *low);
+  const bool has_mma = !find_all(*function.body, OpKind::Mma).empty();
+  // A loop that indexed an accumulator would move it out of the registers.
+  Lowering lowering(function, target, kernel, *low, has_mma ? INT64_MAX : kMostUnrolled);
   Emitter& emit = lowering.emit;
   for (const Op* param : function.params()) {
     ValueMap map;
@@ -221,7 +230,7 @@ void lower_for_gpu(Function& function, const Target& target, GpuKernel& kernel) 
   const Type i32 = Type::scalar(DType::I32);
   lowering.tiles.thread = emit.call("thread_index", {}, i32, true).named("thread");
   lowering.after_params = low->last();
-  if (!find_all(*function.body, OpKind::Mma).empty()) {
+  if (has_mma) {
     lowering.warp =
         emit.call("from_first_lane", {lowering.tiles.thread / target.warp_size}, i32).named("warp");
   }

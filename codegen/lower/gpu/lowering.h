@@ -12,8 +12,13 @@
 namespace tile {
 
 struct Lowering {
-  Lowering(const Function& function, const Target& target, GpuKernel& kernel, Block& low)
-      : function(function), target(target), kernel(kernel), emit(low), tiles(emit, function) {}
+  Lowering(const Function& function, const Target& target, GpuKernel& kernel, Block& low,
+           int64_t most_unrolled)
+      : function(function),
+        target(target),
+        kernel(kernel),
+        emit(low, most_unrolled),
+        tiles(emit, function) {}
 
   // A thread's place in a ring. The producer and the consumers each move their own.
   struct Cursor {
@@ -35,6 +40,8 @@ struct Lowering {
 
   int64_t threads() const { return function.attributes.integer("threads"); }
   Expr lane() const { return tiles.thread % target.warp_size; }
+  Expr block() { return emit.call("block_index", {}, Type::scalar(DType::I32), true); }
+  Expr cluster_rank() { return block() % kernel.cluster; }
   void sync_tile_threads() { emit.call("sync_threads", {1, threads()}); }
   Expr shared_at(int64_t offset, DType dtype) {
     return emit.call({"shared_at", {}, dtype}, {offset}, Type::pointer(dtype), true);
@@ -75,7 +82,19 @@ void lower_reduce(Lowering& lowering, const Op* op);
 // dots.cpp
 void lower_dot(Lowering& lowering, const Op* op);
 void lower_mma(Lowering& lowering, const Op* op);
+void lower_defer(Lowering& lowering, const Op* op);
 void lower_await(Lowering& lowering, const Op* op);
+
+// Gives the first turn to the first group.
+void start_turns(Lowering& lowering);
+
+// clusters.cpp
+void sync_cluster(Emitter& emit);
+void lower_exchange(Lowering& lowering, const Op* op);
+// For threads that hold no tiles: a cluster's barrier counts them too.
+void attend_exchanges(Lowering& lowering);
+// A block must not end while another may read its memory.
+void outlive_exchanges(Lowering& lowering);
 
 // escapes.cpp
 void lower_assert(Lowering& lowering, const Op* op);
@@ -84,6 +103,8 @@ void lower_asm(Lowering& lowering, const Op* op);
 
 // rings.cpp
 void init_rings(Lowering& lowering);
+// A block must not end while another may release its slots.
+void drain_multicast_rings(Lowering& lowering);
 void lower_fill(Lowering& lowering, Op* op);
 void lower_take(Lowering& lowering, const Op* op);
 void lower_release(Lowering& lowering, const Op* op);

@@ -1,5 +1,6 @@
 // Rings and bulk copies. Each slot of a ring has two barriers: `full`, on which one thread of the
-// producer arrives, and `empty`, on which one lane of each consumer warp does.
+// producer arrives, and `empty`, on which one lane of each consumer warp does: those of all
+// the cluster's blocks, if the ring is multicast.
 #include <algorithm>
 #include <numeric>
 
@@ -21,6 +22,10 @@ class Ring {
 
   SharedTile tile() const { return SharedTile::of(op_); }
   int64_t stages() const { return op_->attributes.integer("stages"); }
+  // How many blocks load a share of each tile.
+  int64_t sharers() const {
+    return op_->attributes.flag("multicast") ? lowering_.kernel.cluster : 1;
+  }
   Expr slot() const { return cursor_.slot[0]; }
   Expr parity() const { return cursor_.parity[0]; }
 
@@ -108,18 +113,22 @@ Exprs with_coordinates(Lowering& lowering, Exprs operands, BoxAccess box, const 
 void fill_in_bulk(Lowering& lowering, BoxAccess box, const Ring& ring) {
   Emitter& emit = lowering.emit;
   const SharedTile tile = ring.tile();
-  int64_t rows = std::min(tile.rows(), kMostBoxRows);
-  while (tile.rows() % rows != 0) rows -= 8;
+  const int64_t share = tile.rows() / ring.sharers();
+  int64_t rows = std::min(share, kMostBoxRows);
+  while (share % rows != 0) rows -= 8;
   const Expr map = tensor_map(lowering, box.value()->op, box, tile, rows);
   emit.when(equal(lowering.tiles.thread, 0), [&] {
     const Expr slot = ring.slot();
     emit.call("barrier_wait", {ring.empty(slot), ring.parity() ^ 1});
     emit.call("barrier_expect", {ring.full(slot), tile.type.elements() * tile.element_bytes()});
+    const bool alone = ring.sharers() == 1;
+    const Callee load = alone ? Callee("bulk_load") : Callee("bulk_multicast", {ring.sharers()});
+    const Expr first_row = alone ? 0 : lowering.cluster_rank() * share;
     const auto copy_panel = [&](const Expr& column) {
-      for (int64_t row = 0; row < tile.rows(); row += rows) {
+      for (int64_t done = 0; done < share; done += rows) {
+        const Expr row = first_row + done;
         const Expr to = ring.memory(slot) + (column * tile.rows() + row * tile.panel_columns());
-        emit.call("bulk_load",
-                  with_coordinates(lowering, {to, map, ring.full(slot)}, box, row, column));
+        emit.call(load, with_coordinates(lowering, {to, map, ring.full(slot)}, box, row, column));
       }
     };
     emit.unrolled(tile.columns(), copy_panel, tile.panel_columns(), "column");
@@ -217,13 +226,30 @@ void init_rings(Lowering& lowering) {
       const Ring ring(lowering, op->result());
       emit.unrolled(ring.stages(), [&](const Expr& slot) {
         emit.call("barrier_init", {ring.full(slot), 1});
-        emit.call("barrier_init",
-                  {ring.empty(slot), lowering.threads() / lowering.target.warp_size});
+        emit.call("barrier_init", {ring.empty(slot), ring.sharers() * lowering.threads() /
+                                                         lowering.target.warp_size});
       });
     }
     emit.call("barrier_init_fence");
   });
-  emit.call("sync_threads", {0, lowering.kernel.threads});
+  if (std::ranges::none_of(rings, [](const Op* op) { return op->attributes.flag("multicast"); })) {
+    return emit.call("sync_threads", {0, lowering.kernel.threads});
+  }
+  sync_cluster(emit);
+}
+
+void drain_multicast_rings(Lowering& lowering) {
+  Emitter& emit = lowering.emit;
+  for (const Op* op : find_all(*lowering.function.body, OpKind::Ring)) {
+    const Ring ring(lowering, op->result());
+    if (ring.sharers() == 1) continue;
+    emit.when(equal(lowering.tiles.thread, 0), [&] {
+      emit.loop(0, ring.stages(), 1, 1, "stage", [&](const Expr&) {
+        emit.call("barrier_wait", {ring.empty(ring.slot()), ring.parity() ^ 1});
+        ring.advance();
+      });
+    });
+  }
 }
 
 void lower_fill(Lowering& lowering, Op* op) {
@@ -246,8 +272,13 @@ void lower_take(Lowering& lowering, const Op* op) {
 void lower_release(Lowering& lowering, const Op* op) {
   const Ring ring(lowering, op->operand(0));
   const Expr slot = ring.next_to_release();
-  lowering.emit.when(equal(lowering.lane(), 0),
-                     [&] { lowering.emit.call("barrier_arrive", {ring.empty(slot)}); });
+  Emitter& emit = lowering.emit;
+  const Expr lane = lowering.lane();
+  if (ring.sharers() == 1) {
+    return emit.when(equal(lane, 0), [&] { emit.call("barrier_arrive", {ring.empty(slot)}); });
+  }
+  emit.when(lane < ring.sharers(),
+            [&] { emit.call("barrier_arrive_in", {ring.empty(slot), lane}); });
 }
 
 void lower_bulk_store(Lowering& lowering, Op* op) {

@@ -138,7 +138,7 @@ Expr Tiles::new_array(const Value* like) {
 
 void Tiles::write(const Expr& array, const Value* value) {
   const int64_t count = registers_of(value->type);
-  if (is_array(value)) return emit_.call({"copy", {count}}, {array, bound_.at(value)});
+  if (is_array(value)) return emit_.copy(array, bound_.at(value), count);
   const Op* cast = value->defined_by(OpKind::Cast);
   if (cast && is_float(value->dtype()) && bytes_of(value->dtype()) == 2 && count % 2 == 0) {
     const auto round_pair = [&](const Expr& i) {

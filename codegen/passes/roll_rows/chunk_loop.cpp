@@ -161,8 +161,10 @@ void replace_with_chunk_loop(const std::vector<Op*>& sinks, const RowAxis& axis,
     }
     return totals;
   };
-  const Op* loop = builder.loop(builder.integer(0, end->dtype()), end,
-                                builder.integer(chunk, end->dtype()), initial, body);
+  Op* loop = builder.loop(builder.integer(0, end->dtype()), end,
+                          builder.integer(chunk, end->dtype()), initial, body);
+  // The most trips that it can have. Those among them that are past its end would do nothing.
+  loop->attributes.set("chunks", ceil_div(axis.size(), chunk));
   size_t next = 0;
   for (Op* sink : sinks) {
     Values results;

@@ -26,7 +26,7 @@ constexpr std::string_view kKeywords =
     "template this thread_local throw true typedef typeid typename typeof union unix unsigned "
     "using "
     "virtual void volatile wchar_t xor xor_eq NULL KERNEL DEVICE UNROLL NO_UNROLL UNWRAP BY_VALUE "
-    "ATOMIC USER_ASM "
+    "ATOMIC USER_ASM CLUSTER Piece "
     "TensorMap i8 i16 i64 u8 u16 u32 u64 f16 bf16 f8e4m3 f8e5m2 fabs fabsf fmod fmodf rint rintf";
 
 bool is_word_letter(char letter) {

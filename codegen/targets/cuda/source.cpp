@@ -17,6 +17,9 @@ constexpr std::string_view kPrimitives =
 constexpr std::string_view kHopper =
 #include "embedded/hopper.cuh.inc"
     ;
+constexpr std::string_view kClusters =
+#include "embedded/clusters.cuh.inc"
+    ;
 constexpr std::string_view kHelpers =
 #include "embedded/helpers.cuh.inc"
     ;
@@ -81,11 +84,13 @@ void print_cuda(const Function& function, GpuKernel& kernel) {
   const std::string prelude =
       cat(kTypes, "\n#ifndef TILE_SIMULATOR\n", kPrimitives,
           wgmmas.empty() ? "" : cat("\n", kHopper, "\n"), join(wgmmas, "\n"),
+          kernel.cluster > 1 ? cat("\n", kClusters) : "",
           "#else\n#include \"tile_simulator.h\"\n#endif\n\n", kHelpers,
           has_float8(function) ? cat("\n", kFloat8) : "", has_atomics ? cat("\n", kAtomics) : "",
           function.attributes.flag("dtype_asserts") ? cat("\n", kTypeChecks) : "");
   const std::string heading =
-      cat("KERNEL(", kernel.threads, ", ", function.attributes.integer("least_blocks", 0), ")");
+      cat("KERNEL(", kernel.threads, ", ", function.attributes.integer("least_blocks", 0), ")",
+          kernel.cluster > 1 ? cat(" CLUSTER(", kernel.cluster, ")") : "");
   const PrintedKernel printed = print_c_kernel(function, heading, prelude);
   kernel.name = printed.name;
   kernel.source = cat(prelude, "\n", printed.definition);

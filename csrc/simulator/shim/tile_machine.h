@@ -41,7 +41,7 @@ struct Machine {
   void (*access)(Space space, const void* at, Word bytes, Word alignment, bool is_write);
 
   void (*sync_warp)();
-  void (*sync_threads)(int id, int threads);
+  void (*meet_threads)(int id, int threads, bool waits);
   unsigned (*shuffle)(unsigned word, int source_lane);
   void (*store_matrices)(void* row, const void* registers);
   void (*set_registers)(int count, bool is_increase);
@@ -51,10 +51,16 @@ struct Machine {
   void (*barrier_arrive)(Word* barrier, int expected_bytes);
 
   void (*async_proxy_fence)();
-  void (*bulk_load)(void* to, const void* map, Word* barrier, const int* at, int rank);
+  // With more than one block, it loads into that many of the cluster.
+  void (*bulk_load)(void* to, const void* map, Word* barrier, const int* at, int rank, int blocks);
   void (*bulk_store)(const void* from, const void* map, const int* at, int rank);
   void (*bulk_commit)();
   void (*bulk_wait)(int leave);
+
+  void (*cluster_arrive)();
+  void (*cluster_wait)();
+  void (*barrier_arrive_in)(Word* barrier, int block);
+  void (*read_peer)(void* to, const void* from, int bytes, int block);
 
   void (*wgmma_fence)();
   void (*wgmma)(const WgmmaCall* call);

@@ -1,4 +1,4 @@
-// What a printed kernel includes in place of primitives.cuh and hopper.cuh. It only forwards to the
+// What a printed kernel includes in place of the device's primitives. It only forwards to the
 // simulator: every line here is compiled again for each kernel.
 #pragma once
 
@@ -123,7 +123,12 @@ DEVICE u8* shared_memory() { return simulator::machine.shared_memory(); }
 DEVICE u32 shared_address(const void* at) { return simulator::machine.shared_address(at); }
 
 DEVICE void sync_warp() { simulator::machine.sync_warp(); }
-DEVICE void sync_threads(int id, int threads) { simulator::machine.sync_threads(id, threads); }
+DEVICE void sync_threads(int id, int threads) {
+  simulator::machine.meet_threads(id, threads, true);
+}
+DEVICE void arrive_threads(int id, int threads) {
+  simulator::machine.meet_threads(id, threads, false);
+}
 DEVICE u32 shuffle_word_xor(u32 word, int lanes) {
   return simulator::machine.shuffle(word, thread_index() ^ lanes);
 }
@@ -222,10 +227,15 @@ DEVICE void barrier_arrive(u64* at) { simulator::machine.barrier_arrive(at, 0); 
 DEVICE void barrier_expect(u64* at, int bytes) { simulator::machine.barrier_arrive(at, bytes); }
 DEVICE void async_proxy_fence() { simulator::machine.async_proxy_fence(); }
 
+template <int Blocks, class... Coordinates>
+DEVICE void bulk_multicast(void* to, const TensorMap* map, u64* barrier,
+                           Coordinates... coordinates) {
+  const int at[] = {int(coordinates)...};
+  simulator::machine.bulk_load(to, map, barrier, at, sizeof...(coordinates), Blocks);
+}
 template <class... Coordinates>
 DEVICE void bulk_load(void* to, const TensorMap* map, u64* barrier, Coordinates... coordinates) {
-  const int at[] = {int(coordinates)...};
-  simulator::machine.bulk_load(to, map, barrier, at, sizeof...(coordinates));
+  bulk_multicast<1>(to, map, barrier, coordinates...);
 }
 template <class... Coordinates>
 DEVICE void bulk_store(const void* from, const TensorMap* map, Coordinates... coordinates) {
@@ -273,4 +283,20 @@ DEVICE void wgmma(float* d, const T* a, u64 b, bool accumulate) {
   const simulator::WgmmaCall call{
       simulator::input_of(T{}), N, TransposeA != 0, TransposeB != 0, accumulate, d, a, 0, b};
   simulator::machine.wgmma(&call);
+}
+
+// clusters.cuh
+#define CLUSTER(blocks)
+DEVICE void cluster_arrive() { simulator::machine.cluster_arrive(); }
+DEVICE void cluster_wait() { simulator::machine.cluster_wait(); }
+template <int N, class T>
+DEVICE void write_piece(T* to, const T* registers) {
+  store_shared<N * sizeof(T)>(to, registers);
+}
+template <int N, class T>
+DEVICE void read_piece_of(T* registers, const T* from, int block) {
+  simulator::machine.read_peer(registers, from, N * sizeof(T), block);
+}
+DEVICE void barrier_arrive_in(u64* at, int block) {
+  simulator::machine.barrier_arrive_in(at, block);
 }

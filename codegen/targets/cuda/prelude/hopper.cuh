@@ -34,12 +34,21 @@ DEVICE void barrier_expect(u64* barrier, int bytes) {
 DEVICE void async_proxy_fence() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 // Copies one box of a tensor map. There is one coordinate for each of its 1 to 5 dimensions.
-#define BULK_COPY(rank, list, parameters, operands)                                             \
+#define BULK_COPY(rank, list, mask, parameters, operands)                                       \
   DEVICE void bulk_load(void* to, const TensorMap* map, u64* barrier, UNWRAP parameters) {      \
     asm volatile("cp.async.bulk.tensor." rank ".shared::cluster.global.tile"                    \
                  ".mbarrier::complete_tx::bytes [%0], [%1, {" list "}], [%2];"                  \
                  ::"r"(shared_address(to)), "l"(map), "r"(shared_address(barrier)),             \
                  UNWRAP operands : "memory");                                                   \
+  }                                                                                             \
+  /* To the same place in each of the cluster's blocks, whose own barriers count the bytes. */  \
+  template <int Blocks>                                                                         \
+  DEVICE void bulk_multicast(void* to, const TensorMap* map, u64* barrier, UNWRAP parameters) { \
+    asm volatile("cp.async.bulk.tensor." rank ".shared::cluster.global.tile"                    \
+                 ".mbarrier::complete_tx::bytes.multicast::cluster"                             \
+                 " [%0], [%1, {" list "}], [%2], " mask ";"                                     \
+                 ::"r"(shared_address(to)), "l"(map), "r"(shared_address(barrier)),             \
+                 UNWRAP operands, "h"(u16((1 << Blocks) - 1)) : "memory");                      \
   }                                                                                             \
   DEVICE void bulk_store(const void* from, const TensorMap* map, UNWRAP parameters) {           \
     asm volatile("cp.async.bulk.tensor." rank ".global.shared::cta.tile.bulk_group"             \
@@ -47,11 +56,12 @@ DEVICE void async_proxy_fence() { asm volatile("fence.proxy.async.shared::cta;" 
                  ::"r"(shared_address(from)), "l"(map), "n"(0), UNWRAP operands : "memory");    \
   }
 #define UNWRAP(...) __VA_ARGS__
-BULK_COPY("1d", "%3", (int a), ("r"(a)))
-BULK_COPY("2d", "%3, %4", (int a, int b), ("r"(a), "r"(b)))
-BULK_COPY("3d", "%3, %4, %5", (int a, int b, int c), ("r"(a), "r"(b), "r"(c)))
-BULK_COPY("4d", "%3, %4, %5, %6", (int a, int b, int c, int d), ("r"(a), "r"(b), "r"(c), "r"(d)))
-BULK_COPY("5d", "%3, %4, %5, %6, %7", (int a, int b, int c, int d, int e),
+BULK_COPY("1d", "%3", "%4", (int a), ("r"(a)))
+BULK_COPY("2d", "%3, %4", "%5", (int a, int b), ("r"(a), "r"(b)))
+BULK_COPY("3d", "%3, %4, %5", "%6", (int a, int b, int c), ("r"(a), "r"(b), "r"(c)))
+BULK_COPY("4d", "%3, %4, %5, %6", "%7", (int a, int b, int c, int d),
+          ("r"(a), "r"(b), "r"(c), "r"(d)))
+BULK_COPY("5d", "%3, %4, %5, %6, %7", "%8", (int a, int b, int c, int d, int e),
           ("r"(a), "r"(b), "r"(c), "r"(d), "r"(e)))
 DEVICE void bulk_commit() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
 // Waits until only this thread's newest `Leave` groups of stores still read shared memory.

@@ -21,6 +21,10 @@ DEVICE void sync_warp() { __syncwarp(); }
 DEVICE void sync_threads(int id, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }
+// Counts towards that barrier, and goes on.
+DEVICE void arrive_threads(int id, int threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
+}
 DEVICE u32 shuffle_word_xor(u32 word, int lanes) { return __shfl_xor_sync(~0u, word, lanes); }
 // Tells ptxas that the value is the same in all lanes, so that it may use a uniform register.
 DEVICE int from_first_lane(int value) { return __shfl_sync(~0u, value, 0); }

@@ -1,0 +1,135 @@
+"""Blocks that work together: split loops and multicast. Also turns between groups of threads."""
+
+import pytest
+import torch
+
+import torch_tile as tt
+import torch_tile.language as hl
+from test_gpu_dots import assert_exact, product, two_layers, whole
+
+pytestmark = pytest.mark.modes("sim", "cuda")
+
+
+def run(function, *arguments, uses, static_shapes=True, **config):
+    """Calls the kernel, once its source is seen to have `uses`, or to lack it after "no "."""
+    kernel = tt.kernel(function, config=tt.Config(**config), static_shapes=static_shapes)
+    code = kernel.bind(arguments).to_code(backend="cuda", arch="sm_90a").split("\nKERNEL(")[1]
+    assert (uses.removeprefix("no ") in code) != uses.startswith("no ")
+    return kernel(*arguments)
+
+
+@pytest.mark.matrix
+@pytest.mark.parametrize("splits", [2, 3, 8])
+@pytest.mark.parametrize("depth", [72, 1000])
+@pytest.mark.parametrize("sizes", [[16, 64, 64], [128, 48, 32]], ids=str)
+def test_split_k(device, splits, depth, sizes):
+    a, b = whole(40, depth, device=device), whole(depth, 104, device=device, seed=1)
+    got = run(product, a, b, block_sizes=sizes, loop_splits=splits, uses="read_piece_of")
+    assert_exact(got, a.float() @ b.float())
+
+
+def test_a_split_sum_counts_its_start_once(device):
+    def with_count(x, bias, calls):
+        total = torch.empty_like(bias)
+        for rows in hl.tile(x.size(0)):
+            hl.atomic_add(calls, [rows], 1)
+            acc, best = bias[rows], bias[rows]
+            for columns in hl.tile(x.size(1)):
+                acc = acc + x[rows, columns].sum(1)
+                best = torch.maximum(best, x[rows, columns].amax(1))
+            total[rows] = acc * best
+        return total
+
+    x, bias = (whole(*shape, device=device, dtype=torch.int64) for shape in ([5, 700], [5]))
+    calls = torch.zeros_like(bias)
+    got = run(with_count, x, bias + 1, calls, block_sizes=[2, 64], loop_splits=4, uses="CLUSTER(4)")
+    assert_exact(got, (x.sum(1) + bias + 1) * torch.maximum(x.amax(1), bias + 1))
+    assert_exact(calls, torch.ones_like(calls))
+
+
+def softmax(x, out):
+    for rows in hl.tile(x.size(0)):
+        out[rows, :] = torch.softmax(x[rows, :], -1)
+
+
+@pytest.mark.matrix
+@pytest.mark.parametrize("columns", [4096, 3100, 2050])
+@pytest.mark.parametrize("chunk", [256, 1024, 2048])
+@pytest.mark.parametrize("static_shapes", [True, False])
+def test_a_row_spreads_over_a_cluster(device, columns, chunk, static_shapes):
+    x = torch.randn(3, columns, device=device) * 4
+    out = torch.empty_like(x)
+    config = {"block_sizes": [1], "reduction_loops": [chunk], "loop_splits": 4}
+    run(softmax, x, out, static_shapes=static_shapes, uses="read_piece_of", **config)
+    torch.testing.assert_close(out, x.softmax(-1))
+
+
+def test_a_row_that_is_changed_in_place_stays_in_one_block(device):
+    x = torch.randn(3, 4096, device=device)
+    want = x.softmax(-1)
+    run(softmax, x, x, block_sizes=[1], reduction_loops=[1024], loop_splits=4, uses="no CLUSTER")
+    torch.testing.assert_close(x, want)
+
+
+def test_trips_that_depend_on_each_other_stay_in_one_block(device):
+    def decayed(x):
+        out = x.new_empty(x.size(0))
+        for rows in hl.tile(x.size(0)):
+            acc = hl.zeros([rows])
+            for columns in hl.tile(x.size(1)):
+                acc = acc * 2 + x[rows, columns].sum(1)
+            out[rows] = acc
+        return out
+
+    def last_wins(x):
+        out = x.new_empty(x.size(0))
+        for rows in hl.tile(x.size(0)):
+            for columns in hl.tile(x.size(1)):
+                out[rows] = x[rows, columns].sum(1)
+        return out
+
+    x = whole(3, 128, device=device, dtype=torch.float32)
+    sums = x.view(3, 4, 32).sum(2)
+    config = {"block_sizes": [2, 32], "loop_splits": 2, "uses": "no CLUSTER"}
+    assert_exact(run(decayed, x, **config), sums @ x.new_tensor([8, 4, 2, 1]))
+    assert_exact(run(last_wins, x, **config), sums[:, -1])
+
+
+@pytest.mark.matrix
+@pytest.mark.parametrize("blocks", [2, 4])
+@pytest.mark.parametrize("transposed", ["", "a", "b"])
+@pytest.mark.parametrize("sizes", [[128, 64, 64], [64, 128, 32]], ids=str)
+@pytest.mark.parametrize("pid_type", ["flat", "persistent_interleaved"])
+def test_multicast(device, blocks, transposed, sizes, pid_type):
+    a, b = whole(328, 200, device=device), whole(200, 280, device=device, seed=1)
+    a = a.T.contiguous().T if "a" in transposed else a
+    b = b.T.contiguous().T if "b" in transposed else b
+    config = {"block_sizes": sizes, "multicast": blocks, "pid_type": pid_type, "num_stages": 3}
+    assert_exact(run(product, a, b, uses="bulk_multicast", **config), a.float() @ b.float())
+
+
+def test_a_program_that_adds_to_its_result_never_runs_twice(device):
+    def add_product(a, b, out):
+        for rows, columns in hl.tile(out.shape):
+            acc = out[rows, columns]
+            for inner in hl.tile(a.size(1)):
+                acc = hl.dot(a[rows, inner], b[inner, columns], acc=acc)
+            out[rows, columns] = acc
+
+    for size, uses in ((192, "no CLUSTER"), (128, "bulk_multicast")):
+        a, b = whole(size, 128, device=device), whole(128, size, device=device, seed=1)
+        out = torch.ones(size, size, device=device)
+        run(add_product, a, b, out, block_sizes=[64, 64, 64], multicast=2, uses=uses)
+        assert_exact(out, 1 + a.float() @ b.float())
+
+
+@pytest.mark.matrix
+@pytest.mark.parametrize("rows", [128, 192])
+@pytest.mark.parametrize("lag", [True, False])
+@pytest.mark.parametrize("spread", [{}, {"multicast": 2}, {"loop_splits": 2}], ids=str)
+def test_turns(device, rows, lag, spread):
+    x, first = whole(520, 96, device=device), whole(96, 200, device=device, seed=1)
+    second = whole(200, 80, device=device, seed=2)
+    config = {"block_sizes": [rows, 48], "lag": lag, "turns": True, **spread}
+    got = run(two_layers, x, first, second, uses="arrive_threads", **config)
+    assert_exact(got, torch.relu(x.float() @ first.float() + 1) @ second.float())

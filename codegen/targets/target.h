@@ -4,7 +4,15 @@
 #include <string>
 #include <string_view>
 
+#include "codegen/ir/dtype.h"
+
 namespace tile {
+
+// Which prelude and which compiler the printed source is for.
+enum class Dialect : uint8_t { Cuda, Hip };
+
+// How the lanes of a warp hold a dot of 16 rows and 16 columns. See schedule/warp_dots.h.
+enum class MatrixUnit : uint8_t { None, MmaSync, Mfma };
 
 // What a machine can do. Passes read the capabilities, never the name.
 struct Target {
@@ -21,9 +29,17 @@ struct Target {
   bool has_bulk_copy = false;  // TMA and mbarriers.
   bool has_group_mma = false;  // wgmma.
   int64_t max_cluster = 1;     // Blocks that can reach each other's shared memory.
+
+  Dialect dialect = Dialect::Cuda;
+  MatrixUnit matrix_unit = MatrixUnit::None;
+  int64_t matrix_inputs = 0;    // A bit for each dtype that the matrix unit takes.
+  bool has_async_copy = false;  // cp.async.
+  int64_t chiplets = 1;         // Each has its own L2, and they are dealt blocks in turn.
+
+  bool multiplies(DType dtype) const { return (matrix_inputs >> static_cast<int>(dtype) & 1) != 0; }
 };
 
-// "sm_90a", "sm_86" and so on. Throws UserError for a name that is not an architecture.
+// "sm_90a", "sm_86", "gfx942" and so on. Throws UserError for a name that is not an architecture.
 Target gpu_target(std::string_view arch);
 
 }  // namespace tile

@@ -19,7 +19,8 @@ template <>
 inline constexpr auto kFields<Target> = fields(
     &Target::name, &Target::is_gpu, &Target::processors, &Target::vector_bytes, &Target::registers,
     &Target::cache_bytes, &Target::warp_size, &Target::max_threads, &Target::shared_bytes,
-    &Target::has_bulk_copy, &Target::has_group_mma, &Target::max_cluster);
+    &Target::has_bulk_copy, &Target::has_group_mma, &Target::max_cluster, &Target::dialect,
+    &Target::matrix_unit, &Target::matrix_inputs, &Target::has_async_copy, &Target::chiplets);
 
 template <>
 inline constexpr auto kFields<Scalar> = fields(&Scalar::bits);

@@ -14,6 +14,9 @@ constexpr std::string_view kTypes =
 constexpr std::string_view kPrimitives =
 #include "embedded/primitives.cuh.inc"
     ;
+constexpr std::string_view kAmpere =
+#include "embedded/ampere.cuh.inc"
+    ;
 constexpr std::string_view kHopper =
 #include "embedded/hopper.cuh.inc"
     ;
@@ -59,14 +62,18 @@ std::string define_wgmma(const Op& call) {
   const std::string a = a_in_registers
                             ? cat("{%", n + 2, ", %", n + 3, ", %", n + 4, ", %", n + 5, "}")
                             : cat("%", n + 2);
+  const bool is_float8 = dtype.starts_with("f8");
+  const std::string input = is_float8 ? dtype.substr(2) : dtype;
+  const std::string transposes =
+      is_float8 ? "" : cat(a_in_registers ? "" : cat(", ", immediates[1]), ", ", immediates[2]);
   return cat(
       "template <>\n__device__ __forceinline__ void wgmma<", dtype, ", ", join(immediates, ", "),
       ">(float* d, ", a_in_registers ? cat("const ", dtype, "*") : "u64",
       " a, u64 b, bool accumulate) {\n", a_in_registers ? "  const u32* r = (const u32*)a;\n" : "",
       "  asm volatile(\"{ .reg .pred p; setp.ne.b32 p, %", n, ", 0;\"\n",
-      "      \" wgmma.mma_async.sync.aligned.m64n", immediates[0], "k16.f32.", dtype, ".", dtype,
-      " {\"\n      \"", slots, "},\"\n      \" ", a, ", %", n + 1, ", p, 1, 1, ",
-      a_in_registers ? "" : cat(immediates[1], ", "), immediates[2], "; }\"\n      : ", outputs,
+      "      \" wgmma.mma_async.sync.aligned.m64n", immediates[0], is_float8 ? "k32" : "k16",
+      ".f32.", input, ".", input, " {\"\n      \"", slots, "},\"\n      \" ", a, ", %", n + 1,
+      ", p, 1, 1", transposes, "; }\"\n      : ", outputs,
       "\n      : \"r\"(int(accumulate)), \"l\"(b), ",
       a_in_registers ? R"("r"(r[0]), "r"(r[1]), "r"(r[2]), "r"(r[3]))" : R"("l"(a))", ");\n}\n");
 }
@@ -76,15 +83,17 @@ std::string define_wgmma(const Op& call) {
 void print_cuda(const Function& function, GpuKernel& kernel) {
   std::set<std::string> wgmmas;
   bool has_atomics = false;
+  bool has_warp_dots = false;
   for (const Op* call : find_all(*function.body, OpKind::Call)) {
     const std::string& callee = call->attributes.text("callee");
     if (callee == "wgmma") wgmmas.insert(define_wgmma(*call));
+    has_warp_dots |= callee == "warp_dot";
     has_atomics |= callee.starts_with("atomic_");
   }
   const std::string prelude =
       cat(kTypes, "\n#ifndef TILE_SIMULATOR\n", kPrimitives,
-          wgmmas.empty() ? "" : cat("\n", kHopper, "\n"), join(wgmmas, "\n"),
-          kernel.cluster > 1 ? cat("\n", kClusters) : "",
+          has_warp_dots ? cat("\n", kAmpere) : "", wgmmas.empty() ? "" : cat("\n", kHopper, "\n"),
+          join(wgmmas, "\n"), kernel.cluster > 1 ? cat("\n", kClusters) : "",
           "#else\n#include \"tile_simulator.h\"\n#endif\n\n", kHelpers,
           has_float8(function) ? cat("\n", kFloat8) : "", has_atomics ? cat("\n", kAtomics) : "",
           function.attributes.flag("dtype_asserts") ? cat("\n", kTypeChecks) : "");

@@ -96,7 +96,7 @@ DEVICE void pin(T* registers) {
   }
 }
 
-// d (64 x N) = a @ b, plus d if `accumulate`. K is 32 bytes of T: f16, bf16, or float as tf32.
+// d (64 x N) = a @ b, plus d if `accumulate`. K is 32 bytes of T: f16, bf16 or an fp8.
 // `a` is a descriptor or four registers. The printer defines the forms that a kernel uses.
 template <class T, int N, int TransposeA, int TransposeB>
 DEVICE void wgmma(float* d, u64 a, u64 b, bool accumulate);

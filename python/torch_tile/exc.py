@@ -223,9 +223,32 @@ class TensorOperationInWrapper(BaseWarning):
     """Host code computes on tensors, which runs in PyTorch and not in the kernel."""
 
 
+class _NeverGiven(BaseWarning):
+    """Stands for Helion's warnings that do not apply, which `ignore_warnings` may still list."""
+
+
 class EagerFallback(BaseWarning):
     """No backend can serve the kernel, so it runs as ordinary PyTorch."""
 
 
 class CacheUnwritable(BaseWarning):
     """The cache folder is read-only or full, so the next process will compile and tune again."""
+
+
+# Helion tells these apart. Each name stands for the class that the same mistake raises here.
+BaseError = Base
+BarrierOnlyAllowedAtTopLevel = SpecializeOnDevice = NotAllowedOnDevice
+BreakpointInDeviceLoopRequiresInterpret = GraphModuleUnsupportedOps = UnsupportedOperation
+CantCombineTypesInControlFlow = ControlFlowTensorMismatch
+ClosureMutation = GlobalMutation = CannotModifyHostVariableOnDevice
+DotBatchDimensionMismatch = ShapeMismatch
+FailedToUnpackTile = FailedToUnpackTupleAssign
+InvalidAssignment = StatementNotSupported
+InvalidSequenceSubscription = NonTensorSubscriptAssign = TypeInferenceError
+RequiresTensorInAssignment = TorchOpTracingError = TypeInferenceError
+OverpackedTile = InvalidIndexingType
+ReductionDimInvalidForShape = RankMismatch
+RegisterTunableArgTypes = SpecializeArgType = InvalidAPIUsage
+StackTensorcOnHost = DeviceAPIOnHost
+TensorOperationsInHostCall = TensorOperationInWrapper
+BlockSizeIgnoredInInterpretMode = TiledKMatmulAccumulationWarning = WrongDevice = _NeverGiven

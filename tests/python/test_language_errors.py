@@ -236,6 +236,32 @@ def specialize_on_device(x):
         hl.specialize(x.size(1))  # here
 
 
+@raises(exc.SpecializeArgType, "not the tensor")
+def specialize_a_tensor(x):
+    hl.specialize(x)  # here
+    for t in hl.tile(4):
+        x[t, :] = 0
+
+
+@raises(exc.RegisterTunableArgTypes, "fragment")
+def tunable_without_a_fragment(x):
+    hl.register_tunable("splits", 4)  # here
+    for t in hl.tile(4):
+        x[t, :] = 0
+
+
+@raises(exc.FailedToUnpackTile, "unpack")
+def two_names_for_one_tile(x):
+    for i, j in hl.tile(4):  # here
+        x[i, j] = 0
+
+
+@raises(exc.UnsupportedOperation, "in place")
+def activation_in_place(x):
+    for t in hl.tile(4):
+        torch.nn.functional.relu(x[t, :], inplace=True)  # here
+
+
 @raises(exc.StatementNotSupported, "`break`")
 def break_on_device(x):
     for t in hl.tile(4):

@@ -66,6 +66,48 @@ def test_rand_like_follows_the_generator(device):
     assert moments.tolist() == pytest.approx([1 / 2, 1 / 12, 0, 1], abs=0.06)
 
 
+def test_the_kin_of_rand_like(device):
+    @kernel(64)
+    def draw(out):
+        for t in hl.tile(out.size(1)):
+            out[0, t, :] = torch.rand([t, 8])
+            out[1, t, :] = torch.randn(t, 8)
+            out[2, t, :] = torch.randint_like(out[0, t, :], -2, 3)
+        return out
+
+    torch.manual_seed(1)
+    out = draw(torch.zeros(3, 1000, 8, device=device)).flatten(1)
+    assert out[2].unique().tolist() == [-2, -1, 0, 1, 2]
+    moments = [*out.mean(1).tolist(), *out.var(1).tolist()]
+    assert moments == pytest.approx([1 / 2, 0, 0, 1 / 12, 1, 2], abs=0.08)
+
+
+@pytest.mark.matrix
+@pytest.mark.parametrize(
+    ("narrow", "wide"),
+    [(torch.uint8, torch.int32), (torch.bfloat16, torch.float32), (torch.int16, torch.int64)],
+)
+def test_views_as_a_dtype_of_another_size(device, narrow, wide):
+    @kernel(4, 4, 4, 8)
+    def there_and_back(x, narrow):
+        ratio = x.dtype.itemsize // narrow.itemsize
+        parts, whole = x.new_empty(5, 6 * ratio, dtype=narrow), torch.empty_like(x)
+        for rows, columns in hl.tile(x.shape):
+            first = columns.begin * ratio
+            parts[rows, first : first + columns.block_size * ratio] = x[rows, columns].view(narrow)
+        hl.barrier()
+        for rows, columns in hl.tile(parts.shape):
+            first = columns.begin // ratio
+            whole[rows, first : first + columns.block_size // ratio] = parts[rows, columns].view(
+                x.dtype
+            )
+        return parts, whole
+
+    x = (numbers(device, 5, 6) * 12345.678).to(wide)
+    parts, whole = there_and_back(x, narrow)
+    assert torch.equal(parts.view(wide), x) and torch.equal(whole, x)
+
+
 def test_unpacking_fp4(device):
     @kernel(64)
     def unpack(x):

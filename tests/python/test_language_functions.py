@@ -4,6 +4,7 @@ import math
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch import special
 
 import torch_tile.language as hl
@@ -88,6 +89,8 @@ def test_functions_of_bits_are_exact(device, dtype):
     lambda x, y: torch.stack([x.round(decimals=1), (y * 99).round(decimals=-1), x.angle()], 1),
     lambda x, y: torch.stack([x.logaddexp2(y), x.abs().float_power(y), x.conj()], 1),
     lambda x, y: (x > y).square() + x.isclose(y, 0.5, 1) * 2 + torch.isclose(x, x, equal_nan=True),
+    lambda x, y: F.elu(x, inplace=False).to(torch.float64, non_blocking=True) + y.new_tensor(2),
+    lambda x, y: torch.as_tensor(x) + torch.as_tensor(2) + y.isreal(),
     lambda x, y: aten.sigmoid_backward(y, x) + aten.tanh_backward.default(x, y),
     lambda x, y: aten.silu_backward(x, y) + aten.threshold_backward(x, y, 0),
     lambda x, y: aten.gelu_backward(x, y) + aten.gelu_backward(x, y, approximate="tanh"),

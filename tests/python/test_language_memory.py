@@ -23,6 +23,8 @@ SLICES = {
     "scaled_begin": lambda t: slice(2 * t.begin, 2 * (t.begin + t.block_size)),
     "shifted_tile": lambda t: slice(t.begin + 3, t.end + 3),
     "constant_length": lambda t: slice(t.id * 6, (t.id + 1) * 6),
+    "stepped": lambda t: slice(t.begin + 1, t.begin + 8, 3),
+    "stepped_blocks": lambda t: slice(t.begin, t.begin + 4 * t.block_size, 2),
     "one_element": lambda t: slice(t.begin + 3, t.begin + 4),
 }
 

@@ -92,6 +92,6 @@ def _of_tensor(emit: Emitter, owner: DeviceValue | HostTensor, name: str) -> Any
         return Method(owner, name)
     if isinstance(owner, HostTensor):
         raise direct_usage(owner)
-    if name.endswith("_"):
+    if name.endswith("_") and not name.startswith("_"):
         raise exc.UnsupportedOperation(f"A device value cannot be changed in place by .{name}.")
     raise exc.UnsupportedOperation(f"Tensor.{name} is not supported in device code.")

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 _MAX_CALL_DEPTH = 32
 _SYNONYMS = {"axis": "dim", "keepdims": "keepdim", "batch1": "mat1", "batch2": "mat2"}
+# A device value has no memory and no gradient, so these options of PyTorch's mean nothing.
+_IDLE_OPTIONS = ("memory_format", "non_blocking", "copy", "layout", "pin_memory", "requires_grad")
 _MUTATORS = ("append", "extend", "insert", "pop", "clear", "reverse", "update", "setdefault")
 _READERS = ("get", "keys", "values", "items", "copy")
 _PURE = (torch.finfo, torch.iinfo, torch.promote_types, torch.can_cast, torch.device, str)
@@ -136,7 +138,11 @@ def _bind(
 def _call_rule(
     walker: Evaluator, name: str, rule: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]
 ) -> Any:
-    kwargs = {_SYNONYMS.get(key, key): value for key, value in kwargs.items()}
+    if name in torch_ops.RULES:
+        if kwargs.get("inplace"):
+            raise exc.UnsupportedOperation("A device value cannot be changed in place.")
+        idle = ("inplace", *_IDLE_OPTIONS)
+        kwargs = {_SYNONYMS.get(key, key): x for key, x in kwargs.items() if key not in idle}
     _bind(name, rule, [walker.emit, *args], kwargs)
     return rule(walker.emit, *args, **kwargs)
 

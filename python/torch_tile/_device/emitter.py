@@ -264,6 +264,21 @@ class Emitter:
         terms = (self._scalars[param.id] * factor for param, factor in distance.terms)
         return self.whole_axis(_at_least_zero(sum(terms, distance.constant)))
 
+    def axis_of_steps(self, begin: Any, end: Any, step: Any) -> _C.Dim | None:
+        """As `axis_between`, for a positive step."""
+        is_host = isinstance(begin, int | HostScalar) and isinstance(end, int | HostScalar)
+        if is_host and self._axis_named_by(end) is None:
+            length = _at_least_zero(end - begin)
+        elif (dim := self.axis_between(begin, end)) is not None:
+            length = self.size_of(dim)
+        else:
+            return None
+        if isinstance(length, DeviceValue):
+            return self.axis_between(
+                0, self.pointwise("floor_divide", length, operator.index(step))
+            )
+        return self.whole_axis((length + step - 1) // step)
+
     def shape(self, sizes: Any) -> list[_C.Dim]:
         if not isinstance(sizes, list | tuple):
             return [self._axis_of_size(sizes)]

@@ -9,7 +9,7 @@ import torch
 
 from .. import exc
 from .emitter import Emitter
-from .torch_ops import RULES, rule
+from .torch_ops import RULES, family, rule
 from .values import DeviceValue, Tile
 
 
@@ -36,21 +36,28 @@ def uniforms(emit: Emitter, seed: Any, counter: Any) -> tuple[DeviceValue, ...]:
 
 
 def integers(emit: Emitter, shape: Any, low: Any, high: Any, seed: Any) -> DeviceValue:
+    word = emit.cast(words(emit, seed, positions(emit, shape))[0], torch.int64)
+    return emit.cast(_between(emit, emit.pointwise("abs", word), low, high), torch.int32)
+
+
+def _between(emit: Emitter, word: DeviceValue, low: Any, high: Any) -> DeviceValue:
     if not isinstance(low, DeviceValue) and not isinstance(high, DeviceValue) and low >= high:
         raise exc.InvalidAPIUsage("randint needs `low` to be less than `high`.")
-    word = emit.cast(words(emit, seed, positions(emit, shape))[0], torch.int64)
     span = emit.pointwise("sub", emit.cast(high, torch.int64), low)
-    rest = emit.pointwise("remainder", emit.pointwise("abs", word), span)
-    return emit.cast(emit.pointwise("add", rest, low), torch.int32)
+    return emit.pointwise("add", emit.pointwise("remainder", word, span), low)
 
 
-def _uniforms_like(emit: Emitter, like: DeviceValue) -> tuple[DeviceValue, ...]:
-    """Each iteration of each loop has a seed of its own."""
+def _long_word(emit: Emitter, seed: Any, counter: Any) -> DeviceValue:
+    low, high = (emit.cast(word, torch.int64) for word in words(emit, seed, counter)[:2])
+    return emit.pointwise("bitwise_xor", low, emit.pointwise("bitwise_left_shift", high, 32))
+
+
+def _draw_for(emit: Emitter, like: DeviceValue) -> tuple[DeviceValue, DeviceValue]:
+    """A seed and counters. Each iteration of each loop has a seed of its own."""
     seed = emit.fresh_seed()
     for trip in emit.trips:
-        low, high = (emit.cast(word, torch.int64) for word in words(emit, seed, trip)[:2])
-        seed = emit.pointwise("bitwise_xor", low, emit.pointwise("bitwise_left_shift", high, 32))
-    return uniforms(emit, seed, positions(emit, RULES["size"](emit, like)))
+        seed = _long_word(emit, seed, trip)
+    return seed, positions(emit, RULES["size"](emit, like))
 
 
 def _float_dtype(like: DeviceValue, dtype: Any) -> Any:
@@ -64,15 +71,33 @@ def _rand_like(emit: Emitter, input: Any, *, dtype: Any = None, device: Any = No
     like = emit.value(input)
     dtype = _float_dtype(like, dtype)
     below_one = 1 - torch.finfo(dtype).eps / 2  # So that rounding does not reach 1.
-    return emit.cast(emit.pointwise("minimum", _uniforms_like(emit, like)[0], below_one), dtype)
+    uniform = uniforms(emit, *_draw_for(emit, like))[0]
+    return emit.cast(emit.pointwise("minimum", uniform, below_one), dtype)
+
+
+@rule("randint_like")
+def _randint_like(
+    emit: Emitter, input: Any, low: Any, high: Any = None, *, dtype: Any = None, device: Any = None
+) -> DeviceValue:
+    like = emit.value(input)
+    bounds = (0, low) if high is None else (low, high)
+    word = _long_word(emit, *_draw_for(emit, like))
+    return emit.cast(_between(emit, word, *bounds), dtype or like.dtype)
 
 
 @rule("randn_like")
 def _randn_like(emit: Emitter, input: Any, *, dtype: Any = None, device: Any = None) -> DeviceValue:
     """By the Box-Muller transform."""
     like, op = emit.value(input), emit.pointwise
-    first, second = _uniforms_like(emit, like)[:2]
+    first, second = uniforms(emit, *_draw_for(emit, like))[:2]
     radius = op("sqrt", op("mul", op("log1p", op("neg", first)), -2))
     return emit.cast(
         op("mul", radius, op("cos", op("mul", second, math.tau))), _float_dtype(like, dtype)
     )
+
+
+def _of_shape(name: str, emit: Emitter, *sizes: Any, **options: Any) -> Any:
+    return RULES[f"{name}_like"](emit, RULES["zeros"](emit, *sizes, **options))
+
+
+family(_of_shape, "rand randn")

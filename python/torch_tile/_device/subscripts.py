@@ -171,18 +171,18 @@ def _slice(emit: Emitter, entry: slice, size: Any, is_masked: bool) -> tuple[Dev
     is_clipped = is_host and not is_masked  # A mask has the shape of the slice as it is written.
     if is_clipped:
         begin, end = (0 if begin < 0 else begin), (size if end > size else end)
-    if entry.step is not None and entry.step != 1:
-        if not is_host or entry.step < 1:
-            raise exc.InvalidIndexingType(
-                "A slice with a step needs a positive one, and bounds that the host knows."
-            )
-        dim = emit.axis_between(0, (end - begin + entry.step - 1) // entry.step)
-        steps = emit.pointwise("mul", emit.lanes(dim, 0), entry.step)
-        return emit.pointwise("add", steps, begin), is_clipped
-    dim = emit.axis_between(begin, end)
+    step = 1 if entry.step is None else entry.step
+    if isinstance(step, DeviceValue) or step < 1:
+        raise exc.InvalidIndexingType(
+            "The step of a slice must be positive, and known to the host."
+        )
+    is_dense = bool(step == 1)
+    dim = emit.axis_between(begin, end) if is_dense else emit.axis_of_steps(begin, end, step)
     if dim is None:
         raise exc.DataDependentOutputShapeNotSupported(
             "The length of a slice must be a constant, a size or a block size. "
             "Loop over the range with hl.tile(begin, end)."
         )
-    return emit.lanes(dim, begin), is_clipped
+    if is_dense:
+        return emit.lanes(dim, begin), is_clipped
+    return emit.pointwise("add", emit.pointwise("mul", emit.lanes(dim, 0), step), begin), is_clipped

@@ -90,9 +90,16 @@ def _expand(call: Call) -> Tensor:
 def _reshape(call: Call) -> Tensor:
     value = call.input
     result = call.run_on(value.contiguous())
-    axes = list(_asked_axes(call, result.ndim))
-    if value.itemsize != result.itemsize:
-        return make_value(result, _with_constant_length(value, -1, call.name))
+    if value.itemsize > result.itemsize:  # As a reshape of each element's parts into one row.
+        parts = result.unflatten(-1, (value.size(-1), value.itemsize // result.itemsize))
+        value = make_value(parts, (*axes_of(value), None))
+    elif value.itemsize < result.itemsize:
+        parts = value.unflatten(-1, (result.size(-1), result.itemsize // value.itemsize))
+        return make_value(result, _reshaped_axes(value, parts, [None] * parts.ndim)[:-1])
+    return make_value(result, _reshaped_axes(value, result, list(_asked_axes(call, result.ndim))))
+
+
+def _reshaped_axes(value: Tensor, result: Tensor, axes: list[Axis | None]) -> Axes:
     for old, new in _matching_runs(value.shape, result.shape):
         if len(old) == 1 and len(new) == 1:
             axes[new[0]] = axes_of(value)[old[0]] or axes[new[0]]
@@ -101,7 +108,7 @@ def _reshape(call: Call) -> Tensor:
             masks = _factor(live, shape, [result.size(dim) for dim in new])
             for dim, mask in zip(new, masks, strict=True):
                 axes[dim] = Axis(is_running=True, mask=mask)
-    return make_value(result, axes)
+    return tuple(axes)
 
 
 def _matching_runs(old: Sequence[int], new: Sequence[int]) -> Iterator[tuple[range, range]]:

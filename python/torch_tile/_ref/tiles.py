@@ -105,6 +105,9 @@ class RefTile:
     def __sub__(self, offset: Tensor | int) -> Tensor:
         return self.index - offset
 
+    def __iter__(self) -> NoReturn:
+        raise exc.FailedToUnpackTupleAssign("This loop yields one tile, which cannot be unpacked.")
+
     def __mul__(self, _: object) -> NoReturn:
         raise exc.IncorrectTileUsage(
             "A tile is not a number. Use its .index, .begin, .end or .block_size."

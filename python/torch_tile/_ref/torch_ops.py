@@ -14,7 +14,7 @@ from .. import exc
 from .._aten import plain_name
 from . import memory, products, reductions, shapes
 from .calls import Call, tensors_in, with_axes
-from .values import Value, axes_of, broadcast_axes, host_tensor_error, live_lanes
+from .values import Value, axes_of, broadcast_axes, host_tensor_error, live_lanes, make_value
 
 if TYPE_CHECKING:
     from .mode import RefMode
@@ -37,11 +37,11 @@ _ERRORS = {
 _ALSO_POINTWISE = """
     to type type_as float double half bfloat16 int long short char byte bool contiguous detach
     where masked_fill broadcast_tensors zeros_like ones_like full_like empty_like rand_like
-    randn_like tril triu gelu relu6 elu selu celu leaky_relu softplus softsign hardswish hardsigmoid
-    hardtanh mish logsigmoid multiply divide subtract negative absolute isclose isfinite expit
-    tanhshrink threshold arcsin arccos arctan arctan2 arcsinh arccosh arctanh heaviside hardshrink
-    softshrink fix not_equal less less_equal greater greater_equal gammaln psi ndtr conj real
-    _to_copy"""
+    randn_like randint_like isreal tril triu gelu relu6 elu selu celu leaky_relu softplus
+    softsign hardswish hardsigmoid hardtanh mish logsigmoid multiply divide subtract negative
+    absolute isclose isfinite expit tanhshrink threshold arcsin arccos arctan arctan2 arcsinh
+    arccosh arctanh heaviside hardshrink softshrink fix not_equal less less_equal greater
+    greater_equal gammaln psi ndtr conj real _to_copy as_tensor new_tensor"""
 
 
 class TorchOps(TorchFunctionMode):
@@ -87,6 +87,9 @@ class TorchOps(TorchFunctionMode):
                 f"One number is needed here, not a value of shape {list(call.input.shape)}. "
                 "Choose lane by lane with torch.where."
             )
+        if name in ("rand", "randn"):
+            zeros = self._fill(Call("zeros", torch.zeros, call.args, call.kwargs))
+            return make_value(getattr(torch, f"{name}_like")(zeros), axes_of(zeros))
         if name == "arange":
             return self._mode.arange(*_arange_arguments(call), None)
         if not all(isinstance(t, Value) or t.ndim == 0 for t in call.tensors()):
@@ -141,7 +144,7 @@ def _is_pointwise(name: str) -> bool:
 
 
 def _pointwise(call: Call) -> Any:
-    operands = call.tensors()
+    operands = call.tensors()[call.name == "new_tensor" :]
     if call.name in ("to", "type_as"):
         operands = operands[:1]
     if call.name in _REVERSED_DIVISIONS:

@@ -50,7 +50,9 @@ def loops_over_range(source: KernelSource, frame: FrameType) -> bool:
 @functools.lru_cache(maxsize=256)
 def _loop_at(source: KernelSource, line: int) -> ast.For | None:
     loops = (node for node in ast.walk(source.tree) if isinstance(node, ast.For))
-    return next((loop for loop in loops if loop.lineno <= line < loop.body[0].lineno), None)
+    return next(
+        (loop for loop in loops if loop.lineno <= line <= (loop.iter.end_lineno or 0)), None
+    )
 
 
 @functools.lru_cache(maxsize=256)

@@ -106,11 +106,19 @@ def register_block_size(min_or_max: int, max_or_none: int | None = None, /) -> i
 
 def register_tunable(name: str, fragment: Any) -> Any:
     """Declares a tunable number, and returns `config[name]`."""
+    if not isinstance(name, str) or not hasattr(fragment, "default"):
+        raise exc.InvalidAPIUsage(
+            "hl.register_tunable takes a name and a fragment, such as PowerOfTwoFragment(1, 8)."
+        )
     return forward("register_tunable", name, fragment)
 
 
 def specialize(value: Any) -> Any:
     """Makes a size, an int or a sequence of them constant, compiling once for each value."""
+    if hasattr(value, "stride"):
+        raise exc.InvalidAPIUsage(
+            "hl.specialize takes a tensor's sizes or strides, not the tensor."
+        )
     return forward("specialize", value)
 
 

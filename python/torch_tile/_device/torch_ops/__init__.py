@@ -9,13 +9,14 @@ from .movement import broadcast_tensors, cumulate, stack, unbind
 from .pointwise import where
 from .reductions import matmul
 from .shapes import shape_of
-from .table import RULES, name_of, rule
+from .table import RULES, family, name_of, rule
 
 __all__ = [
     "RULES",
     "arange",
     "broadcast_tensors",
     "cumulate",
+    "family",
     "filled",
     "matmul",
     "name_of",

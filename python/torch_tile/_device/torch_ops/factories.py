@@ -12,7 +12,7 @@ import torch
 from ... import _C, exc
 from ..emitter import Emitter
 from ..values import DeviceValue, ir_dtype, python_type
-from .table import RULES, equals, rule
+from .table import RULES, converted, equals, rule
 
 _FILLS = {"zeros": 0, "empty": 0, "ones": 1}
 
@@ -79,9 +79,18 @@ for _name, _fill in _FILLS.items():
     _add_factories(_name, _fill)
 
 
-@rule("tensor", "scalar_tensor")
+@rule("tensor", "as_tensor", "scalar_tensor")
 def _tensor(emit: Emitter, data: Any, *, dtype: Any = None, device: Any = None) -> DeviceValue:
+    if python_type(data) is torch.Tensor:
+        return converted(emit, data, dtype)
     return _full(emit, (), data, dtype=dtype)
+
+
+@rule("new_tensor")
+def _new_tensor(
+    emit: Emitter, input: Any, data: Any, *, dtype: Any = None, device: Any = None
+) -> Any:
+    return _tensor(emit, data, dtype=dtype or input.dtype)
 
 
 @rule("arange")
@@ -98,6 +107,8 @@ def arange(
     natural = _default_dtype(start, end, step)
     if natural is torch.int64 and equals(step, 1):
         dim = emit.axis_between(start, end)
+    elif natural is torch.int64 and isinstance(step, int) and step > 1:
+        dim = emit.axis_of_steps(start, end, step)
     else:
         dim = emit.whole_axis(max(0, math.ceil((_plain(end) - _plain(start)) / _plain(step))))
     if dim is None:

@@ -23,12 +23,6 @@ def _binary(name: str, emit: Emitter, input: Any, other: Any) -> DeviceValue:
     return emit.pointwise(name, input, other)
 
 
-def _activation(name: str, emit: Emitter, input: Any, inplace: bool = False) -> DeviceValue:
-    if inplace:
-        raise exc.UnsupportedOperation("A device value cannot be changed in place.")
-    return emit.pointwise(name, input)
-
-
 family(
     _unary,
     "neg=negative abs=absolute sign=sgn reciprocal floor ceil trunc=fix frac sqrt "
@@ -45,7 +39,7 @@ family(
     "bitwise_left_shift bitwise_right_shift logical_and logical_or logical_xor "
     "atan2=arctan2 hypot xlogy xlog1py copysign heaviside logaddexp2",
 )
-family(_activation, "relu silu mish selu hardsigmoid hardswish")
+family(_unary, "relu silu mish selu hardsigmoid hardswish")
 family(_binary, "sigmoid_backward tanh_backward silu_backward")
 
 
@@ -172,6 +166,7 @@ rule("relu6")(lambda emit, input: _clamp(emit, input, 0, 6))
 rule("rsub")(
     lambda emit, input, other, alpha=1: _sum_of_two("sub", emit, other, input, alpha=alpha)
 )
+rule("isreal")(lambda emit, input: emit.pointwise("logical_or", input, True))
 rule("isposinf")(lambda emit, input: emit.pointwise("eq", input, math.inf))
 rule("isneginf")(lambda emit, input: emit.pointwise("eq", input, -math.inf))
 rule("tanhshrink")(lambda emit, input: emit.pointwise("sub", input, emit.pointwise("tanh", input)))

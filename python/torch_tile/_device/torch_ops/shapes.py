@@ -13,7 +13,9 @@ from ... import _C, exc
 from ..._host.values import HostTensor
 from ..emitter import Emitter
 from ..values import DeviceValue, ir_dtype
-from .table import as_ints, equals, rule
+from .table import RULES, as_ints, equals, rule
+
+_UNSIGNED = {1: torch.uint8, 2: torch.uint16, 4: torch.uint32, 8: torch.uint64}
 
 
 def shape_of(emit: Emitter, input: Any) -> tuple[Any, ...]:
@@ -91,7 +93,7 @@ def _reshape(
 ) -> DeviceValue:
     value = emit.value(input)
     if dtype or (sizes and isinstance(sizes[0], torch.dtype)):
-        return DeviceValue(emit.tracer.bitcast(value.operand, ir_dtype(dtype or sizes[0])))
+        return _view_as(emit, value, dtype or sizes[0])
     wanted = _shape_with_gaps(emit, sizes or shape)
     dims = [dim for dim in wanted if dim is not None]
     if len(wanted) > len(dims) + 1:
@@ -100,6 +102,24 @@ def _reshape(
         gap = next(i for i, dim in enumerate(wanted) if dim is None)
         dims.insert(gap, emit.tracer.remaining_axis(value.dims, dims))
     return DeviceValue(emit.tracer.reshape(value.operand, dims))
+
+
+def _view_as(emit: Emitter, value: DeviceValue, dtype: torch.dtype) -> DeviceValue:
+    """If the sizes differ, the last dimension grows or shrinks. The low bytes come first."""
+    old, new, op = value.dtype.itemsize, dtype.itemsize, emit.pointwise
+    if old == new:
+        return DeviceValue(emit.tracer.bitcast(value.operand, ir_dtype(dtype)))
+    if value.ndim == 0:
+        raise exc.RankMismatch(f"A 0-d value of {value.dtype} cannot be viewed as {dtype}.")
+    parts, wide = max(old, new) // min(old, new), _UNSIGNED[max(old, new)]
+    shifts = op("mul", emit.cast(emit.lanes(emit.whole_axis(parts), 0), wide), 8 * min(old, new))
+    bits = emit.cast(_view_as(emit, value, _UNSIGNED[old]), wide)
+    if new < old:
+        bits = _flatten(emit, op("bitwise_right_shift", unsqueeze(emit, bits, -1), shifts), -2)
+    else:
+        placed = op("bitwise_left_shift", _unflatten(emit, bits, -1, (-1, parts)), shifts)
+        bits = RULES["sum"](emit, emit.cast(placed, torch.int64), -1)
+    return _view_as(emit, emit.cast(bits, _UNSIGNED[new]), dtype)
 
 
 rule("expand_as")(lambda emit, input, other: _expand(emit, input, shape_of(emit, other)))

@@ -23,6 +23,7 @@
 #include "codegen/ir/op_kind.h"
 #include "codegen/ir/type.h"
 #include "codegen/support/text.h"
+#include "codegen/targets/target.h"
 #include "csrc/cache/seal.h"
 
 namespace tile {
@@ -53,6 +54,12 @@ class Writer {
   std::string bytes;
 
   void write(std::integral auto number) { write_number(static_cast<int64_t>(number)); }
+  // These are only ever part of a key, which no later release reads.
+  template <class T>
+    requires std::same_as<T, Dialect> || std::same_as<T, MatrixUnit>
+  void write(T choice) {
+    write_number(static_cast<int64_t>(choice));
+  }
   void write(std::string_view text);
   void write(DType dtype) { write(name_of(dtype)); }
   void write(OpKind kind) { write(name_of(kind)); }

@@ -19,6 +19,29 @@ ScalarProgram::Slot intern(std::vector<ScalarProgram::Step>& steps,
   return slot;
 }
 
+// `evaluate`, with no call for the steps that make up most of a launch's guards.
+Scalar evaluate_step(const ScalarProgram::Step& step, Scalar a, Scalar b, Scalar c) {
+  if (step.from == DType::I64 || step.from == DType::Bool) {
+    const auto x = static_cast<uint64_t>(a.bits);
+    const auto y = static_cast<uint64_t>(b.bits);
+    const auto wrapped = [](uint64_t value) { return Scalar::of_int(static_cast<int64_t>(value)); };
+    const bool is_wide = step.from == DType::I64;
+    switch (step.kind) {
+      case OpKind::Eq: return wrapped(a.bits == b.bits);
+      case OpKind::Ne: return wrapped(a.bits != b.bits);
+      case OpKind::Lt: return wrapped(a.bits < b.bits);
+      case OpKind::Le: return wrapped(a.bits <= b.bits);
+      case OpKind::And: return wrapped(x & y);
+      case OpKind::Or: return wrapped(x | y);
+      case OpKind::Add: return wrapped(is_wide ? x + y : x | y);
+      case OpKind::Sub: return wrapped(is_wide ? x - y : x ^ y);
+      case OpKind::Mul: return wrapped(x * y);
+      default: break;
+    }
+  }
+  return evaluate(step.kind, step.from, step.to, std::array{a, b, c});
+}
+
 }  // namespace
 
 ScalarProgram::Slot ScalarProgram::input(int number, DType dtype) {
@@ -59,7 +82,7 @@ void ScalarProgram::run(std::span<const Scalar> inputs, std::span<Scalar> slots)
       slots[i] = step.immediate;
     } else {
       const auto [a, b, c] = step.operands;
-      slots[i] = evaluate(step.kind, step.from, step.to, std::array{slots[a], slots[b], slots[c]});
+      slots[i] = evaluate_step(step, slots[a], slots[b], slots[c]);
     }
   }
 }

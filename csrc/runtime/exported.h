@@ -7,14 +7,14 @@ namespace tile {
 // What LibTorch exports without a promise, or null. A function's name spells its parameters' types,
 // so one that changes is missing.
 template <class Type>
-Type* exported(const char* name) {
+Type* exported(const char* name, void* library = RTLD_DEFAULT) {
   // The default scope includes the libraries that this module depends on.
-  return reinterpret_cast<Type*>(dlsym(RTLD_DEFAULT, name));
+  return reinterpret_cast<Type*>(dlsym(library, name));
 }
 
 template <class Type>
-bool load_exported(Type*& pointer, const char* name) {
-  pointer = exported<Type>(name);
+bool load_exported(Type*& pointer, const char* name, void* library = RTLD_DEFAULT) {
+  pointer = exported<Type>(name, library);
   return pointer != nullptr;
 }
 

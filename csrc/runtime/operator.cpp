@@ -111,13 +111,17 @@ void add_to_key(std::pmr::string& key, uint64_t word) {
   key.append(std::bit_cast<std::array<char, sizeof word>>(word).data(), sizeof word);
 }
 
-void add_to_key(std::pmr::string& key, StringHandle text) {
+void add_to_key(std::pmr::string& key, std::string_view text) {
+  add_to_key(key, text.size());
+  key += text;
+}
+
+std::string_view text_of(StringHandle text) {
   size_t length = 0;
   const char* letters = nullptr;
   torch_string_length(text, &length);
   torch_string_c_str(text, &letters);
-  add_to_key(key, length);
-  key.append(letters, length);
+  return {letters, length};
 }
 
 }  // namespace
@@ -165,9 +169,7 @@ void Operator::call(StableIValue* stack, size_t result_count) {
   std::shared_ptr<PlanTable> table;
   std::shared_ptr<const Plan> plan;
   try {
-    std::pmr::string key(call.memory());
-    read_arguments(stack, call, key);
-    table = table_for(key);
+    table = table_for(unbox_arguments(stack, call), call);
     plan = table->match(call);
     if (plan) results = call.replay(*plan);
   } catch (...) {
@@ -226,19 +228,34 @@ bool Operator::needs_python(const StableIValue* stack) const {
   return is_needed;
 }
 
-void Operator::read_arguments(const StableIValue* stack, Invocation& call,
-                              std::pmr::string& key) const {
-  for (size_t i = 0; i < parameters_.size(); ++i) {
-    if (parameters_[i].is_optional) key += stack[i] == 0 ? '0' : '1';
-  }
+std::pmr::vector<Operator::Argument> Operator::unbox_arguments(const StableIValue* stack,
+                                                               Invocation& call) const {
+  std::pmr::vector<Argument> arguments(parameters_.size(), {true, 0, {}}, call.memory());
   for_each_argument(stack, [&](const Parameter& parameter, StableIValue value) {
-    switch (parameter.kind) {
+    const bool is_text = parameter.kind == Kind::String;
+    arguments[&parameter - parameters_.data()] = {
+        false, value, is_text ? text_of(unbox<StringHandle>(value)) : std::string_view()};
+  });
+  return arguments;
+}
+
+std::shared_ptr<PlanTable> Operator::table_for(std::span<const Argument> arguments,
+                                               Invocation& call) {
+  std::pmr::string key(call.memory());
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    if (parameters_[i].is_optional) key += arguments[i].is_none ? '0' : '1';
+  }
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const auto& [is_none, value, text] = arguments[i];
+    if (is_none) continue;
+    switch (parameters_[i].kind) {
       case Kind::Tensor: call.add_tensor(unbox<AtenTensorHandle>(value)); break;
       case Kind::Number: call.add_number(std::bit_cast<Scalar>(value)); break;
       case Kind::Constant: add_to_key(key, value); break;
-      case Kind::String: add_to_key(key, unbox<StringHandle>(value)); break;
+      case Kind::String: add_to_key(key, text); break;
     }
-  });
+  }
+  return table_for(key);
 }
 
 void Operator::free_arguments(const StableIValue* stack) const {

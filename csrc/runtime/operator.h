@@ -22,6 +22,13 @@ class Operator {
     bool is_written = false;
   };
 
+  // A string is in `text`, and anything else is in `value`, boxed and borrowed.
+  struct Argument {
+    bool is_none = false;
+    StableIValue value = 0;
+    std::string_view text;
+  };
+
   // Implements the operator `name` of the namespace `space`, whose results are tensors. A call that
   // no plan fits goes to the operator `on_miss`, which takes the number of a table and then the
   // same arguments, and returns a Tensor[]. The operator lives as long as the process.
@@ -32,6 +39,10 @@ class Operator {
   // gradient, or that Python takes part in anyway, goes to `in_python`, which is like `on_miss`.
   void bypass_autograd(const Autograd& autograd, std::string in_python);
 
+  const std::vector<Parameter>& parameters() const { return parameters_; }
+  // Gives `call` the tensors and numbers, and finds the table for the other arguments.
+  std::shared_ptr<PlanTable> table_for(std::span<const Argument> arguments, Invocation& call);
+
   void forget_plans();
   void call(StableIValue* stack, size_t result_count);
   void call_above_autograd(StableIValue* stack, size_t result_count) const;
@@ -41,7 +52,7 @@ class Operator {
   template <class Visit>
   void for_each_argument(const StableIValue* stack, const Visit& visit) const;
   bool needs_python(const StableIValue* stack) const;
-  void read_arguments(const StableIValue* stack, Invocation& call, std::pmr::string& key) const;
+  std::pmr::vector<Argument> unbox_arguments(const StableIValue* stack, Invocation& call) const;
   void free_arguments(const StableIValue* stack) const;
   std::shared_ptr<PlanTable> table_for(std::string_view key);
   void call_python(const std::string& name, int64_t table, StableIValue* stack,

@@ -14,8 +14,8 @@ import torch
 
 from . import exc
 from ._config import Config, as_config
-from ._host.routing import needs_operator
 from ._host.runner import Runner
+from ._host.shortcut import needs_operator
 from ._host.structure import key_of
 from ._kernel_bound import BoundKernel
 from ._settings import Settings
@@ -85,11 +85,15 @@ class Kernel:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
             return self._call_while_compiling(args, kwargs)
+        result = self._runner.routes.follow(args, kwargs)
+        if result is not NotImplemented:
+            return result
         if self._operators and needs_operator(*args, *kwargs.values()):
             return self._operators[0](*args, **kwargs)
         if kwargs or not len(args) == len(self._names) == self._positional_count:
             args = self.normalize_args(*args, **kwargs)
-        return self._runner.call(args)
+        with torch._C._profiler._RecordFunctionFast(self.name):
+            return self._runner.call(args)
 
     def normalize_args(self, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Every argument by position, with the defaults filled in."""

@@ -10,12 +10,13 @@ from torch._C import DispatchKey
 
 from . import _C, exc
 from ._host.autocast import Policy, autocast_off, check_policy, register_autocast
-from ._host.autograd import Gradient, native_autograd, register_gradient
+from ._host.autograd import Differentiator, Gradient
 from ._host.batching import Batching, batched_positions
 from ._host.mutation import follows_addresses, mutated_parameters
 from ._host.plan_cache import PRIVATE, define_private
 from ._host.protection import protecting, unshared
 from ._host.schema import Schema, as_list, infer_schema
+from ._host.shortcut import install_shortcut, native_autograd
 from ._kernel import Kernel
 
 _operators: dict[str, _Operator] = {}
@@ -68,9 +69,8 @@ def register_op(
     check_policy(autocast)
     positions = batched_positions(name, schema, batched)
 
-    operator = _Operator(kernel, namespace, name, schema, reference)
+    operator = _Operator(kernel, namespace, name, schema, gradient)
     library, overload = operator.library, operator.overload
-    operator.bypass_autograd(register_gradient(library, overload, schema, gradient))
     Batching(overload, schema, positions, vmap).register(library)
     if autocast is not None:
         register_autocast(library, overload, schema, autocast)
@@ -87,11 +87,10 @@ class _Operator:
         namespace: str,
         name: str,
         schema: Schema,
-        reference: Callable[..., Any] | None,
+        gradient: Gradient,
     ) -> None:
         self.kernel = kernel
         self.schema = schema
-        self.reference = reference
         self.library = torch.library.Library(namespace, "FRAGMENT")
         self.library.define(name + schema.text, tags=[torch.Tag.pt2_compliant_tag])
         self.overload = getattr(getattr(torch.ops, namespace), name).default
@@ -100,12 +99,17 @@ class _Operator:
         self._native = _C.implement_operator(
             namespace, name, on_miss, schema.parameters, kernel._runner.last_plan
         )
+        differentiator = Differentiator(self.overload, schema, gradient)
+        install_shortcut(self.overload, self._native, schema, differentiator.record)
+        differentiator.register(self.library)
+        self._bypass_autograd(differentiator.kernel)
         torch.library.register_fake(self.overload, self._fake, lib=self.library)
         kernel._reset_hooks.append(self._native.forget_plans)
         kernel._operators.append(self.overload)
         kernel._keep_result_shapes()
+        kernel._forget_plans()  # Its plain calls now have an operator to think of.
 
-    def bypass_autograd(self, in_python: Callable[..., Any]) -> None:
+    def _bypass_autograd(self, in_python: Callable[..., Any]) -> None:
         """Lets C++ skip the operator's Python autograd kernel where that has nothing to do."""
         autograd = native_autograd()
         if autograd is None:

@@ -12,8 +12,8 @@ import torch
 from .. import _C, exc
 from .. import language as hl
 from .._host import disk_cache
-from .._host.autograd import native_autograd
 from .._host.backends import nvrtc
+from .._host.shortcut import python_tensors
 from .._kernel import kernel
 from .._settings import BACKENDS, RefMode
 
@@ -43,7 +43,7 @@ def facts() -> Iterator[tuple[str, str]]:
 
 
 def _call_path() -> str:
-    return "in C++" if native_autograd() else "partly in Python, which this PyTorch makes necessary"
+    return "direct" if python_tensors() else "slower: this PyTorch is not laid out as expected"
 
 
 def _outcome(check: Callable[[], str | None]) -> str:

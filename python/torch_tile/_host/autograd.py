@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 import torch
 from torch.autograd import forward_ad
 
-from .. import _C, exc
+from .. import exc
 from .autocast import autocast_off
 from .plan_cache import PRIVATE, define_private
 from .schema import Schema, as_list
@@ -41,33 +41,52 @@ class Gradient(NamedTuple):
             )
 
 
-@functools.cache
-def native_autograd() -> _C.Autograd | None:
-    """None if this PyTorch lacks what C++ needs, which only makes calls slower."""
-    names = ("AutogradFunctionality", "AutogradOther", "AutogradNestedTensor", "ADInplaceOrView")
-    if not all(hasattr(torch._C.DispatchKey, name) for name in names):
-        return None
-    *keys, in_place = (int(getattr(torch._C.DispatchKey, name)) for name in names)
-    return _C.find_autograd(keys, in_place)
+class Differentiator:
+    """An operator's autograd kernel. That of `register_autograd` fails under `torch.func`."""
 
+    def __init__(self, operator: Any, schema: Schema, gradient: Gradient) -> None:
+        self.operator = operator
+        self.schema = schema
+        self._record = self._recorder(gradient)
 
-def register_gradient(
-    library: torch.library.Library, operator: Any, schema: Schema, gradient: Gradient
-) -> Callback:
-    """Gives the autograd kernel. `torch.library.register_autograd`'s fails under `torch.func`."""
-    record = _recorder(operator, schema, gradient)
+    def register(self, library: torch.library.Library) -> None:
+        library.impl(self.operator, self.kernel, "Autograd", with_keyset=True)
+        if self.schema.mutated:
+            library.impl(self.operator, self._count_versions, "ADInplaceOrView", with_keyset=True)
 
-    def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
-        args = schema.complete(args, kwargs)
-        _refuse_tangents(operator, args)
+    def kernel(self, keys: Any, *args: Any, **kwargs: Any) -> Any:
+        args = self.schema.complete(args, kwargs)
+        _refuse_tangents(self.operator, args)
         if torch.is_grad_enabled() and torch._C._any_requires_grad(*args):
-            return record(keys, args)
-        return _below_autograd(operator, schema, keys, args)
+            return self._record(keys, args)
+        return self.below(keys, args)
 
-    library.impl(operator, kernel, "Autograd", with_keyset=True)
-    if schema.mutated:
-        _count_versions(library, operator, schema)
-    return kernel
+    def record(self, args: _Arguments) -> Any:
+        """Serves a call that needs a gradient, and has come by the shortcut."""
+        return self._record(None, self.schema.complete(args, {}))
+
+    def below(self, keys: Any, args: _Arguments) -> Any:
+        """Calls the operator with no regard to autograd."""
+        with torch._C._AutoDispatchBelowAutograd():
+            remaining = keys & torch._C._after_autograd_keyset
+            return self.schema.call(self.operator.redispatch, args, remaining)
+
+    def _count_versions(self, keys: Any, *args: Any, **kwargs: Any) -> Any:
+        args = self.schema.complete(args, kwargs)
+        torch.autograd.graph.increment_version(self.schema.written(args))
+        with torch._C._AutoDispatchBelowADInplaceOrView():
+            remaining = keys & torch._C._after_ADInplaceOrView_keyset
+            return self.schema.call(self.operator.redispatch, args, remaining)
+
+    def _recorder(self, gradient: Gradient) -> Callable[[Any, _Arguments], Any]:
+        if (differentiable := gradient.differentiable) is not None:
+            return lambda keys, args: self.schema.call(differentiable, args)
+        if self.schema.mutated:
+            return functools.partial(_refuse_mutation, self.operator)
+        if self.schema.result_count == 0:
+            return torch.no_grad()(lambda keys, args: self.schema.call(self.operator, args))
+        kind = _ReferenceFormula if gradient.reference else _NoFormula
+        return (_GivenFormula if gradient.backward else kind)(self, gradient).apply
 
 
 def _refuse_tangents(operator: Any, args: _Arguments) -> None:
@@ -81,56 +100,34 @@ def _refuse_tangents(operator: Any, args: _Arguments) -> None:
         )
 
 
-def _below_autograd(operator: Any, schema: Schema, keys: Any, args: _Arguments) -> Any:
-    with torch._C._AutoDispatchBelowAutograd():
-        return schema.call(operator.redispatch, args, keys & torch._C._after_autograd_keyset)
-
-
-def _recorder(operator: Any, schema: Schema, gradient: Gradient) -> Callable[[Any, Any], Any]:
-    """Gives what serves a call that needs a gradient, given its dispatch keys and arguments."""
-    if (differentiable := gradient.differentiable) is not None:
-        return lambda keys, args: schema.call(differentiable, args)
-    if schema.mutated:
-        return functools.partial(_refuse_mutation, operator)
-    if schema.result_count == 0:
-        return functools.partial(_below_autograd, operator, schema)
-    formula = (
-        _GivenFormula(operator, schema, gradient)
-        if gradient.backward is not None
-        else _ReferenceFormula(operator, schema, gradient)
-        if gradient.reference is not None
-        else _NoFormula(operator, schema, gradient)
-    )
-    # The name shows in `grad_fn` and in the profiler.
-    methods = {"forward": staticmethod(formula.forward), "backward": staticmethod(formula.backward)}
-    base = torch.autograd.function._SingleLevelFunction
-    function: Any = type(operator.name().replace("::", "_"), (base,), methods)
-
-    def record(keys: Any, args: _Arguments) -> Any:
-        if not torch._C._are_functorch_transforms_active():
-            return function.apply(*args, keys)
-        with torch._functorch.utils.enable_single_level_autograd_function():
-            return function.apply(*args, keys)
-
-    return record
-
-
 class _Formula:
     """One level of autograd, as a built-in operator has. Its last input is the dispatch keys."""
 
-    def __init__(self, operator: Any, schema: Schema, gradient: Gradient) -> None:
-        self.operator = operator
-        self.schema = schema
+    def __init__(self, owner: Differentiator, gradient: Gradient) -> None:
+        self.operator = owner.operator
+        self.schema = owner.schema
         self.given: Any = gradient
+        self._below = owner.below
+        name = owner.operator.name().replace("::", "_")  # It shows in `grad_fn` and the profiler.
+        methods = {"forward": staticmethod(self.forward), "backward": staticmethod(self.backward)}
+        self._function: Any = type(name, (torch.autograd.function._SingleLevelFunction,), methods)
+
+    def apply(self, keys: Any, args: _Arguments) -> Any:
+        if keys is None or not torch._C._are_functorch_transforms_active():
+            return self._function.apply(*args, keys)
+        with torch._functorch.utils.enable_single_level_autograd_function():
+            return self._function.apply(*args, keys)
 
     def forward(self, ctx: Any, *inputs: Any) -> Any:
         args, keys = inputs[:-1], inputs[-1]
-        if torch._C._are_functorch_transforms_active():
+        if keys is None:  # Gradients are off in here, so this too takes the shortcut.
+            result = self.schema.call(self.operator, args)
+        elif not torch._C._are_functorch_transforms_active():
+            result = self._below(keys, args)
+        else:
             # The transforms further out have their own graphs to record.
             with torch.enable_grad(), forward_ad._set_fwd_grad_enabled(True):
-                result = _below_autograd(self.operator, self.schema, keys, args)
-        else:
-            result = _below_autograd(self.operator, self.schema, keys, args)
+                result = self._below(keys, args)
         self.save(ctx, args, result)
         return result
 
@@ -230,14 +227,3 @@ def _refuse_mutation(operator: Any, *_: Any) -> NoReturn:
         f"{operator.name()} writes to an argument, so it has no gradient. Call it under "
         "torch.no_grad(), or detach its inputs."
     )
-
-
-def _count_versions(library: torch.library.Library, operator: Any, schema: Schema) -> None:
-    def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
-        args = schema.complete(args, kwargs)
-        torch.autograd.graph.increment_version(schema.written(args))
-        with torch._C._AutoDispatchBelowADInplaceOrView():
-            below = keys & torch._C._after_ADInplaceOrView_keyset
-            return schema.call(operator.redispatch, args, below)
-
-    library.impl(operator, kernel, "ADInplaceOrView", with_keyset=True)

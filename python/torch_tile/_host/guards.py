@@ -7,6 +7,7 @@ import types
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
 
+from .. import _C
 from .structure import (
     MAX_DEPTH,
     MISSING,
@@ -20,6 +21,8 @@ from .structure import (
 from .values import HostScalar, HostTensor
 
 Read = Callable[[], Any]
+# A place and the very object that was there, as `_C.is_unchanged` takes them.
+_Probe = tuple[Any, str | None, Any]
 
 
 class _Guard(NamedTuple):
@@ -35,13 +38,15 @@ class PythonGuards:
         self.reads_torch_state = False
         self._guards: dict[Hashable, _Guard] = {}
         self._checks: tuple[_Guard, ...] = ()
+        self.probes: tuple[_Probe, ...] = ()
 
     def read(self, read: Read) -> Any:
         value = read()
         if not isinstance(value, HostTensor | HostScalar):
             guard = _Guard(read, value, fingerprint(value), list(_mutable_contents(value)))
-            self._guards.setdefault(_place_of(read), guard)
-            self._checks = tuple(self._guards.values())
+            if self._guards.setdefault(_place_of(read), guard) is guard:
+                self._checks += (guard,)
+                self.probes += tuple(_probes_of(guard))
         return value
 
     def read_state(self, read: Read) -> Any:
@@ -52,6 +57,8 @@ class PythonGuards:
         return self.read(functools.partial(dict.get, scope, name, MISSING))
 
     def hold(self) -> bool:
+        if _C.is_unchanged(self.probes):
+            return True
         try:
             for read, known, expected, contents in self._checks:
                 value = read()
@@ -62,6 +69,21 @@ class PythonGuards:
         except (LookupError, AttributeError, NameError, ValueError):  # The place is gone.
             return False
         return True
+
+
+def _probes_of(guard: _Guard) -> Iterator[_Probe]:
+    read, value = guard.read, guard.value
+    function, args = (read.func, read.args) if isinstance(read, functools.partial) else (read, ())
+    if function is dict.get and value is not NotImplemented:
+        yield args[0], args[1], NotImplemented if value is MISSING else value
+    elif function is getattr and len(args) == 2 and not isinstance(args[0], dict):
+        yield args[0], args[1], value
+    elif function is cell_value and value is not MISSING:
+        yield args[0], "cell_contents", value
+    else:
+        yield read, None, value
+    for content in guard.contents:
+        yield functools.partial(_is_untouched, content), None, True
 
 
 def _items_of(container: Any) -> list[Any]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -44,7 +44,8 @@ def replay_outcome(attempt: Attempt, loops: Loops, binaries: Binaries) -> Outcom
     arguments = attempt.recorder.arguments
     written = [buffer.leaf for buffer in arguments if buffer.is_written and buffer.leaf is not None]
     is_whole = template is None or len({x.buffer for x in results}) == len(places)
-    return Outcome(writer.plan, _builder(template), written, is_whole)
+    is_one_result = isinstance(template, _Place) and not template.is_leaf and not written
+    return Outcome(writer.plan, _builder(template), written, is_whole, is_one_result)
 
 
 def delegating_outcome(attempt: Attempt, run: Callable[[Any], Any]) -> Outcome:
@@ -71,7 +72,7 @@ def _place_of(value: Any, results: list[HostTensor]) -> Any:
     return _Place([id(known) for known in results].index(id(value)), False)
 
 
-def _builder(template: Any) -> Callable[[list[torch.Tensor], list[Any], Any], Any]:
+def _builder(template: Any) -> Callable[[Sequence[torch.Tensor], Sequence[Any], Any], Any]:
     def is_result(value: Any, index: int) -> bool:
         return isinstance(value, _Place) and not value.is_leaf and value.index == index
 
@@ -82,7 +83,7 @@ def _builder(template: Any) -> Callable[[list[torch.Tensor], list[Any], Any], An
     if type(template) is tuple and all(is_result(x, i) for i, x in enumerate(template)):
         return lambda results, leaves, args: tuple(results)
 
-    def build(results: list[torch.Tensor], leaves: list[Any], args: Any) -> Any:
+    def build(results: Sequence[torch.Tensor], leaves: Sequence[Any], args: Any) -> Any:
         def fill(x: Any) -> Any:
             return (leaves if x.is_leaf else results)[x.index] if isinstance(x, _Place) else x
 

@@ -67,9 +67,15 @@ class Outcome(NamedTuple):
 
     plan: _C.Plan
     # Given the plan's results, the leaves of the call and its arguments.
-    finish: Callable[[list[torch.Tensor], list[Any], Any], Any]
+    finish: Callable[[Sequence[torch.Tensor], Sequence[Any], Any], Any]
     written: Sequence[int] = ()  # Leaves.
     is_whole: bool = False  # Whether the plan's results are the call's, and share no memory.
+    is_one_result: bool = False  # Whether `complete` would only give the plan's first result.
+
+    def complete(self, results: Sequence[torch.Tensor], leaves: Sequence[Any], args: Any) -> Any:
+        if self.written:
+            torch.autograd.graph.increment_version([leaves[i] for i in self.written])
+        return self.finish(results, leaves, args)
 
 
 class _Table(NamedTuple):
@@ -94,6 +100,10 @@ class PlanCache:
     def captured(self) -> list[torch.Tensor]:
         return self._table.captured
 
+    @property
+    def table(self) -> _C.PlanTable:
+        return self._table.owner
+
     def run(self, leaves: list[Any], arguments: Any) -> tuple[Outcome | None, Any]:
         """Has no effect, and gives no outcome, if no plan fits."""
         replay, number, captured, _owner = self._table
@@ -109,9 +119,7 @@ class PlanCache:
         if tag < 0:
             return None, None
         outcome = self.outcomes[tag]
-        if outcome.written:
-            torch.autograd.graph.increment_version([leaves[i] for i in outcome.written])
-        return outcome, outcome.finish(results, leaves, arguments)
+        return outcome, outcome.complete(results, leaves, arguments)
 
     def add(self, outcome: Outcome, leaves: Sequence[Any], captured: list[torch.Tensor]) -> None:
         if len(captured) > len(self.captured):

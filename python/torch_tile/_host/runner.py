@@ -29,6 +29,7 @@ from .outcomes import delegating_outcome, replay_outcome
 from .plan_cache import Outcome, PlanCache, PlanCaches, new_tag
 from .protection import watching_pytorch
 from .repro import repro_script
+from .shortcut import Routes
 from .structure import key_of, replace_leaves
 from .tracer import Job, Loops, Tracer
 
@@ -45,6 +46,7 @@ class Runner:
         self.last_plan = _C.LastPlan()
         self._kernel = kernel
         self._caches = PlanCaches()
+        self.routes = Routes()
         self._interpreters: dict[Hashable, Interpreter] = {}
         self._backends: dict[int, str] = {}  # By the tag of a plan.
         self._plain_tags = {name: self._tag_for(name) for name in ("ref", "meta")}
@@ -57,17 +59,21 @@ class Runner:
 
     def forget_plans(self) -> None:
         self._caches = PlanCaches()
+        self.routes = Routes()
         self._interpreters = {}
 
     def last_backend(self) -> str | None:
         return self._backends.get(self.last_plan.tag)
 
     def call(self, args: tuple[Any, ...]) -> Any:
+        routes = self.routes  # Taken first, so that a forgotten cache never enters newer routes.
         key, leaves = self._split(args)
         cache = self._caches.get(key)
         if cache is not None and cache.guards.hold():
             outcome, result = cache.run(leaves, args)
             if outcome is not None:
+                if self._kernel._key is None:
+                    routes.add(self._kernel, key, cache, args)
                 return result
         return self._call_slowly(args, key, leaves)[0]
 

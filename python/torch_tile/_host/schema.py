@@ -32,12 +32,16 @@ class Schema(NamedTuple):
     plain: list[str]  # The parameters with no defaults, no mutation and names of their own.
     parameters: list[_C.Parameter]
     names: tuple[str, ...]
+    types: list[type]
     positional: int  # How many parameters are not keyword-only.
     defaults: dict[str, Any]
-    tensors: list[int]
     mutated: list[int]
     result_count: int
     unspellable: dict[int, float]  # Defaults such as infinity, for which the schema has None.
+
+    @property
+    def tensors(self) -> list[int]:
+        return [i for i, kind in enumerate(self.types) if kind is torch.Tensor]
 
     def complete(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         """Every argument by position. The dispatcher leaves out those that have their defaults."""
@@ -81,7 +85,7 @@ def as_list(result: Any) -> list[Any]:
 
 def infer_schema(kernel: Kernel, mutated_names: set[str]) -> Schema:
     hints = _annotations(kernel)
-    declared, plain, native, tensors, mutated = [], [], [], [], []
+    declared, plain, native, bases, mutated = [], [], [], [], []
     unspellable = {}
     for index, parameter in enumerate(kernel.signature.parameters.values()):
         base, is_optional = _parameter_type(kernel, parameter, hints.get(parameter.name))
@@ -93,8 +97,7 @@ def infer_schema(kernel: Kernel, mutated_names: set[str]) -> Schema:
             unspellable[index], default, is_optional = default, None, True
         mark = "?" * is_optional
         plain.append(f"{spelling}{mark} a{index}")
-        if base is torch.Tensor:
-            tensors.append(index)
+        bases.append(base)
         if base is torch.Tensor and parameter.name in mutated_names:
             mutated.append(index)
             spelling += f"(a{index}!)"
@@ -109,9 +112,9 @@ def infer_schema(kernel: Kernel, mutated_names: set[str]) -> Schema:
         plain=plain,
         parameters=native,
         names=kernel._names,
+        types=bases,
         positional=kernel._positional_count,
         defaults=kernel._defaults,
-        tensors=tensors,
         mutated=mutated,
         result_count=count,
         unspellable=unspellable,

@@ -1,0 +1,271 @@
+// Replays a plan straight from Python's arguments. Each function here gives NotImplemented, having
+// done nothing, for any call that is not of the plainest kind; _host/shortcut.py has the rest.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "csrc/bindings/bindings.h"
+#include "csrc/bindings/python_tensors.h"
+#include "csrc/runtime/operator.h"
+
+namespace nb = nanobind;
+
+namespace tile {
+namespace {
+
+using Objects = std::pmr::vector<nb::handle>;
+using Results = std::pmr::vector<OwnedTensor>;
+
+nb::object declined() { return nb::not_implemented(); }
+
+// Python's side builds these tuples, so their sizes need no check.
+nb::handle item(nb::handle tuple, Py_ssize_t index) { return PyTuple_GetItem(tuple.ptr(), index); }
+
+std::optional<Scalar> int_in(nb::handle object) {
+  if (!PyLong_CheckExact(object.ptr())) return std::nullopt;
+  int overflow = 0;
+  const int64_t value = PyLong_AsLongLongAndOverflow(object.ptr(), &overflow);
+  return overflow == 0 ? std::optional(Scalar::of_int(value)) : std::nullopt;
+}
+
+std::optional<Scalar> float_in(nb::handle object) {
+  if (!PyFloat_CheckExact(object.ptr())) return std::nullopt;
+  return Scalar::of_float(PyFloat_AsDouble(object.ptr()));
+}
+
+bool is_type(nb::handle object, const PyTypeObject& type) {
+  return static_cast<const void*>(object.ptr()) == &type;
+}
+
+// Puts every argument in its position. `signature` is (names, how many may come by position, the
+// defaults by name).
+bool place_arguments(nb::handle signature, const nb::tuple& args, const nb::dict& kwargs,
+                     Objects& bound) {
+  const nb::handle names = item(signature, 0);
+  const Py_ssize_t count = PyTuple_Size(names.ptr());
+  const Py_ssize_t given = PyTuple_Size(args.ptr());
+  if (given > PyLong_AsSsize_t(item(signature, 1).ptr())) return false;
+  bound.reserve(count);
+  for (Py_ssize_t i = 0; i < given; ++i) bound.push_back(item(args, i));
+  size_t keywords = kwargs.size();
+  for (Py_ssize_t i = given; i < count; ++i) {
+    PyObject* name = item(names, i).ptr();
+    PyObject* value = keywords > 0 ? PyDict_GetItem(kwargs.ptr(), name) : nullptr;
+    keywords -= value ? 1 : 0;
+    bound.emplace_back(value ? value : PyDict_GetItem(item(signature, 2).ptr(), name));
+    if (!bound.back().is_valid()) return false;
+  }
+  return keywords == 0;
+}
+
+Results replay(Invocation& call, const Plan& plan) {
+  const nb::gil_scoped_release no_gil;
+  return call.replay(plan);
+}
+
+template <class Items, class Convert>
+nb::object tuple_of(const Items& items, const Convert& convert) {
+  nb::object tuple = nb::steal(PyTuple_New(std::ssize(items)));
+  if (!tuple.is_valid()) nb::raise_python_error();
+  for (Py_ssize_t i = 0; i < std::ssize(items); ++i) {
+    PyTuple_SetItem(tuple.ptr(), i, convert(items[i]).release().ptr());
+  }
+  return tuple;
+}
+
+nb::object tuple_of(const Objects& objects) {
+  return tuple_of(objects, [](nb::handle each) { return nb::borrow(each); });
+}
+
+nb::object tuple_of(const Results& results, const PythonTensors& tensors) {
+  return tuple_of(results, [&](const OwnedTensor& each) { return tensors.wrap(each.get()); });
+}
+
+// ---- Operators ----
+
+struct OperatorShortcut {
+  PythonTensors tensors;
+  Operator* called = nullptr;
+  nb::tuple signature;
+  std::vector<nb::object> types;  // Of each parameter.
+  nb::object record;  // Serves a call that needs a gradient, given a tuple of its arguments.
+
+  nb::object call(const nb::tuple& args, const nb::dict& kwargs) const {
+    if (!tensors.is_unobserved()) return declined();
+    Invocation call;
+    Objects bound(call.memory());
+    if (!place_arguments(signature, args, kwargs, bound)) return declined();
+    const std::vector<Operator::Parameter>& parameters = called->parameters();
+    std::pmr::vector<Operator::Argument> arguments(bound.size(), call.memory());
+    bool requires_grad = false;
+    for (size_t i = 0; i < bound.size(); ++i) {
+      if (!read(parameters[i], types[i], bound[i], arguments[i], requires_grad)) return declined();
+    }
+    if (requires_grad && aoti_torch_grad_mode_is_enabled()) {
+      return record(tuple_of(bound));
+    }
+    const std::shared_ptr<const Plan> plan = called->table_for(arguments, call)->match(call);
+    if (!plan) return declined();
+    for (size_t i = 0; i < bound.size(); ++i) {
+      if (!parameters[i].is_written || arguments[i].is_none) continue;
+      tensors.autograd().bump_version(unbox<AtenTensorHandle>(arguments[i].value));
+    }
+    const Results results = replay(call, *plan);
+    if (results.size() > 1) return tuple_of(results, tensors);
+    return results.empty() ? nb::none() : tensors.wrap(results[0].get());
+  }
+
+  bool read(const Operator::Parameter& parameter, nb::handle type, nb::handle object,
+            Operator::Argument& argument, bool& requires_grad) const {
+    argument.is_none = object.is_none();
+    if (argument.is_none) return parameter.is_optional;
+    if (parameter.kind == Operator::Kind::Tensor) {
+      AtenTensorHandle tensor = tensors.plain_tensor(object);
+      if (!tensor || tensors.autograd().has_tangent(tensor)) return false;
+      requires_grad |= tensors.autograd().requires_grad(tensor);
+      argument.value = box(tensor);
+      return true;
+    }
+    if (parameter.kind == Operator::Kind::String) return nb::try_cast(object, argument.text, false);
+    if (is_type(type, PyBool_Type)) {
+      argument.value = object.is(Py_True) ? 1 : 0;
+      return PyBool_Check(object.ptr());
+    }
+    std::optional<Scalar> number = int_in(object);
+    if (is_type(type, PyFloat_Type)) {
+      number = number ? Scalar::of_float(static_cast<double>(number->as_int())) : float_in(object);
+    }
+    argument.value = std::bit_cast<StableIValue>(number.value_or(Scalar()));
+    return number.has_value();
+  }
+};
+
+// Stands in for `dispatch`, the function behind a call of torch.ops.
+nb::object operator_entry(const OperatorShortcut& shortcut, const std::string& name,
+                          const nb::object& dispatch) {
+  return nb::cpp_function(
+      [shortcut, dispatch](const nb::args& args, const nb::kwargs& kwargs) {
+        nb::object result = shortcut.call(args, kwargs);
+        return result.is(Py_NotImplemented) ? dispatch(*args, **kwargs) : result;
+      },
+      nb::name(name.c_str()));
+}
+
+// ---- Plain calls ----
+
+// Each probe is (dict, key, value), with NotImplemented for no value, or (object, attribute,
+// value), or (function, None, result).
+bool is_unchanged(const nb::tuple& probes) {
+  for (Py_ssize_t i = 0, count = PyTuple_Size(probes.ptr()); i < count; ++i) {
+    const nb::handle probe = item(probes, i);
+    PyObject* owner = item(probe, 0).ptr();
+    PyObject* name = item(probe, 1).ptr();
+    PyObject* known = item(probe, 2).ptr();
+    if (name != Py_None && PyDict_Check(owner)) {
+      if (PyDict_GetItem(owner, name) != (known == Py_NotImplemented ? nullptr : known))
+        return false;
+      continue;
+    }
+    const nb::object found =
+        nb::steal(name == Py_None ? PyObject_CallNoArgs(owner) : PyObject_GetAttr(owner, name));
+    if (found.is(known)) continue;
+    if (!found.is_valid() && !PyErr_ExceptionMatches(PyExc_Exception)) nb::raise_python_error();
+    PyErr_Clear();  // Python reads it again, and decides.
+    return false;
+  }
+  return true;
+}
+
+bool is_same_constant(nb::handle a, nb::handle b) {
+  if (a.is(b)) return true;
+  if (!a.type().is(b.type())) return false;
+  return PyFloat_CheckExact(a.ptr()) ? float_in(a) == float_in(b) : a.equal(b);
+}
+
+// Each entry of a pattern is the class of a leaf, with `object` for a tensor, or else a constant.
+bool matches(nb::handle pattern, const Objects& bound, const PythonTensors& tensors) {
+  for (Py_ssize_t i = 0; i < std::ssize(bound); ++i) {
+    const nb::handle wanted = item(pattern, i);
+    const bool is_match = is_type(wanted, PyBaseObject_Type) ? !!tensors.plain_tensor(bound[i])
+                          : is_type(wanted, PyLong_Type)     ? int_in(bound[i]).has_value()
+                          : is_type(wanted, PyFloat_Type)    ? float_in(bound[i]).has_value()
+                                                             : is_same_constant(wanted, bound[i]);
+    if (!is_match) return false;
+  }
+  return true;
+}
+
+// A route is (pattern, table, guards, outcomes by tag).
+nb::object follow(nb::handle route, const Objects& bound, const PythonTensors& tensors,
+                  bool has_operator, Invocation& call) {
+  static const nb::handle hold = PyUnicode_InternFromString("hold");
+  static const nb::handle probes = PyUnicode_InternFromString("probes");
+  static const nb::handle complete = PyUnicode_InternFromString("complete");
+  static const nb::handle is_one_result = PyUnicode_InternFromString("is_one_result");
+  const bool records = has_operator && aoti_torch_grad_mode_is_enabled();
+  const Autograd& autograd = tensors.autograd();
+  Objects leaves(call.memory());
+  leaves.reserve(bound.size());
+  for (Py_ssize_t i = 0; i < std::ssize(bound); ++i) {
+    if (!PyType_Check(item(item(route, 0), i).ptr())) continue;
+    leaves.push_back(bound[i]);
+    if (AtenTensorHandle tensor = tensors.plain_tensor(bound[i])) {
+      if (records && autograd.requires_grad(tensor)) return declined();
+      if (has_operator && autograd.has_tangent(tensor)) return declined();
+      call.add_tensor(tensor);
+    } else {
+      call.add_number(int_in(bound[i]).value_or(float_in(bound[i]).value_or(Scalar())));
+    }
+  }
+  const nb::handle guards = item(route, 2);
+  if (!is_unchanged(nb::borrow<nb::tuple>(guards.attr(probes))) &&
+      !guards.attr(hold)().is(Py_True)) {
+    return declined();
+  }
+  const auto plan = nb::cast<const PlanTable&>(item(route, 1)).match(call);
+  if (!plan) return declined();
+  const Results results = replay(call, *plan);
+  const nb::object outcome = item(route, 3)[nb::int_(plan->tag)];
+  if (outcome.attr(is_one_result).is(Py_True)) return tensors.wrap(results.at(0).get());
+  return outcome.attr(complete)(tuple_of(results, tensors), tuple_of(leaves), tuple_of(bound));
+}
+
+nb::object call_kernel(const PythonTensors& tensors, const nb::tuple& signature, bool has_operator,
+                       const nb::tuple& routes, const nb::tuple& args, const nb::dict& kwargs) {
+  if (!tensors.is_unobserved()) return declined();
+  Invocation call;
+  Objects bound(call.memory());
+  if (!place_arguments(signature, args, kwargs, bound)) return declined();
+  for (const nb::handle route : routes) {
+    if (matches(item(route, 0), bound, tensors)) {
+      return follow(route, bound, tensors, has_operator, call);
+    }
+  }
+  return declined();
+}
+
+std::optional<PythonTensors> find_python_tensors(
+    const Autograd& autograd, std::vector<nb::object> types, uint64_t plain_keys,
+    const std::vector<std::tuple<nb::object, uintptr_t, uint64_t>>& given) {
+  std::vector<PythonTensors::Sample> samples;
+  for (const auto& [tensor, impl, keys] : given) samples.push_back({tensor, impl, keys});
+  return PythonTensors::find(autograd, std::move(types), plain_keys, samples);
+}
+
+}  // namespace
+
+void bind_shortcuts(nb::module_& module) {
+  nb::class_<PythonTensors>(module, "PythonTensors")
+      .def("tolerate_thread_state", &PythonTensors::tolerate_thread_state)
+      .def("is_unobserved", &PythonTensors::is_unobserved)
+      .def("call_kernel", call_kernel);
+  module.def("find_python_tensors", find_python_tensors);
+  module.def("is_unchanged", is_unchanged);
+  nb::class_<OperatorShortcut>(module, "OperatorShortcut")
+      .def(nb::init<PythonTensors, Operator*, nb::tuple, std::vector<nb::object>, nb::object>())
+      .def("entry", operator_entry);
+}
+
+}  // namespace tile

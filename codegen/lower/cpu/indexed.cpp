@@ -61,15 +61,32 @@ Value* Evaluator::pick(const Op* op, const Point& point) {
   if (source->type.is_scalar()) return evaluate(source, point);
   const View& view = frame.view(source);
   Values coordinates;
+  Value* last = nullptr;  // The last coordinate, before it is clamped.
   for (int dim = 0; dim < source->type.rank(); ++dim) {
-    Value* wanted = b.cast(evaluate(op->operand(1 + dim), point), DType::I64);
+    last = b.cast(evaluate(op->operand(1 + dim), point), DType::I64);
     coordinates.push_back(
-        b.apply(OpKind::Min, b.apply(OpKind::Max, wanted, 0), source->type.size(dim) - 1));
+        b.apply(OpKind::Min, b.apply(OpKind::Max, last, 0), source->type.size(dim) - 1));
   }
   Value* at = view.offset_of(b, coordinates);
   if (at->type.is_scalar()) return read(b, view.pointer, at, {});
-  return b.value(OpKind::ReadEach, {view.pointer, at, spread(b, b.boolean(true), point.shape())},
-                 at->type.with(source->dtype()));
+  const auto read_each = [&](Builder& inside) {
+    Value* all = spread(inside, inside.boolean(true), point.shape());
+    return Values{
+        inside.value(OpKind::ReadEach, {view.pointer, at, all}, at->type.with(source->dtype()))};
+  };
+
+  // A shift, as in a scan, reads neighbours except at the ends of the row.
+  Value* start = last->type.is_scalar() ? nullptr : start_of_run(b, last);
+  if (!start || constant_int(view.strides.back()) != 1) return read_each(b)[0];
+  coordinates.back() = start;
+  Value* first = view.offset_of(b, coordinates);
+  if (!first->type.is_scalar()) return read_each(b)[0];
+  const auto read_run = [&](Builder& inside) {
+    return Values{read(inside, view.pointer, first, point.shape())};
+  };
+  Value* is_inside = b.both(b.apply(OpKind::Le, {index(b, 0), start}),
+                            b.apply(OpKind::Le, start, view.shape.back().size - point.width));
+  return b.branch(is_inside, read_run, read_each)->result();
 }
 
 Value* Evaluator::access_indexed(IndexedAccess access, const Point& point, Value* active) {

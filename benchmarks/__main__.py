@@ -11,41 +11,28 @@ import traceback
 from collections.abc import Callable
 
 import torch
-from torch import Tensor
+from torch._functorch import config as functorch_config
 
 # A row that fell back would time PyTorch against itself.
 os.environ["TILE_FALLBACK"] = "error"
 
+from . import training_step
+from .checking import check
 from .rows import DTYPES, SUITES, Row
-from .timing import CpuTimer, GpuTimer, copy_bandwidth, host_times, time_in_turn
+from .timing import Clock
 
 HOST_ROW = "host time"
-NAME_WIDTH = 36
+TRAINING_ROW = "training step"
+NAME_WIDTH = 44
 show = functools.partial(print, flush=True)
-
-
-class WrongResultError(Exception):
-    pass
-
-
-def check(got: Tensor, want: Tensor) -> None:
-    """Compares each row by itself, so that one bad tile cannot hide among many good ones."""
-    if (got.shape, got.dtype) != (want.shape, want.dtype):
-        raise WrongResultError(f"{got.dtype} {got.shape} in place of {want.dtype} {want.shape}")
-    width = min(got.size(-1), 1 << 17) if got.ndim else 1
-    got_rows, want_rows = got.reshape(-1, width).float(), want.reshape(-1, width).float()
-    error = float(((got_rows - want_rows).norm(dim=-1) / want_rows.norm(dim=-1)).max())
-    if not error <= (1e-4 if got.dtype == torch.float32 else 3e-2):
-        raise WrongResultError(f"a row differs from eager PyTorch by {error:.1e} of its norm")
 
 
 class Runner:
     def __init__(self, device: str, rounds: int, with_compile: bool) -> None:
         self.device = device
-        self.rounds = rounds
         self.peers = ["eager", "compile"] if with_compile else ["eager"]
-        self.timer = GpuTimer() if device == "cuda" else CpuTimer()
-        self.bandwidth = copy_bandwidth(self.timer, device, rounds)
+        self.clock = Clock(device, rounds)
+        self.bandwidth = self.clock.copy_bandwidth()
 
     def show_header(self) -> None:
         cpu = f"CPU, {torch.get_num_threads()} threads"
@@ -57,33 +44,51 @@ class Runner:
 
     def measure(self, row: Row) -> str:
         case = row.case(self.device)
-        functions = [case.ours, case.eager]
+        functions = [case.eager]
         if "compile" in self.peers:
             torch.compiler.reset()
             functions.append(torch.compile(case.eager, fullgraph=True, dynamic=False))
-        ours, *peers = calls = [functools.partial(f, *case.inputs) for f in functions]
 
         start = time.perf_counter()
+        ours = row.call(case, case.ours)
         got = ours()
-        self.timer.wait()
+        self.clock.timer.wait()
         first_call = time.perf_counter() - start
-        with case.context():
-            for peer in peers:
-                check(got, peer())
-            times = time_in_turn(self.timer, calls, self.rounds)
+        # A compiled backward that reuses what was saved could run only once.
+        with case.context(), functorch_config.patch(donated_buffer=False):
+            peers = [row.call(case, function) for function in functions]
+            wanted = [peer() for peer in peers]
+            for want in [row.call(case, case.reference)()] if case.reference else wanted:
+                check(got, want)
+            times = self.clock.medians([ours, *peers])
 
+        per_second = (case.backward_factor if row.backward else 1) / times[0]
         if case.flops:
-            rate = f"{case.flops / times[0] / 1e12:#.3g} TFLOPS"
+            rate = f"{case.flops * per_second / 1e12:#.3g} TFLOPS"
         else:
-            moved = got.nbytes + sum(tensor.nbytes for tensor in case.inputs)
-            rate = f"{moved / times[0] / self.bandwidth:.2f} of copy"
+            rate = f"{case.moved_bytes() * per_second / self.bandwidth:.2f} of copy"
         return f"{_columns(times)}{rate:>16}{first_call:>10.1f} s"
 
     def measure_host(self) -> str:
         x = torch.randn(1024, device=self.device)
-        check(torch.ops.tile.add(x, x), x + x)
+        check([torch.ops.tile.add(x, x)], [x + x])
         calls = [functools.partial(add, x, x) for add in (torch.ops.tile.add, torch.add)]
-        return _columns(host_times(self.timer, calls, self.rounds))
+        return _columns(self.clock.host_times(calls))
+
+    def measure_training_step(self) -> str:
+        sizes = training_step.SIZES[self.device]
+        torch.compiler.reset()
+        steps = training_step.make_steps(sizes, self.device, DTYPES[self.device])
+        ours, *peers = steps.values()
+        for peer in peers:
+            check(ours(), peer())
+        times = self.clock.medians([ours, *peers])
+        lines = [f"  {sizes}"]
+        for (name, step), seconds in zip(steps.items(), times, strict=True):
+            peak = training_step.peak_bytes(step, self.device) / 2**20
+            figures = f"{seconds * 1e6:12.1f} us{seconds / times[0]:7.2f}{peak:10.1f} MiB at most"
+            lines.append(f"  {name:{NAME_WIDTH - 2}}{figures}")
+        return "\n".join(lines)
 
 
 def _columns(times: list[float]) -> str:
@@ -115,7 +120,7 @@ def main() -> int:
     parser.add_argument("--verbose", action="store_true", help="show the traceback of a failure")
     options = parser.parse_args()
     device = options.device or ("cuda" if torch.cuda.is_available() else "cpu")
-    names = [row.name for row in SUITES[device]] + [HOST_ROW]
+    names = [row.name for row in SUITES[device]] + [HOST_ROW, TRAINING_ROW]
     wanted = [name for name in names if any(part in name for part in options.rows or [""])]
     if not wanted:
         parser.error("no row matches; the rows are:\n  " + "\n  ".join(names))
@@ -128,6 +133,7 @@ def main() -> int:
         row.name: functools.partial(runner.measure, row) for row in SUITES[device]
     }
     rows[HOST_ROW] = runner.measure_host
+    rows[TRAINING_ROW] = runner.measure_training_step
     passed = [report(name, rows[name], options.verbose) for name in wanted]
     return 0 if all(passed) else 1
 

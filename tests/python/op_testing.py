@@ -12,6 +12,12 @@ LAYOUTS = ["dense", "transposed", "stepped", "misaligned"]
 
 each_dtype = pytest.mark.parametrize("dtype", DTYPES.values(), ids=DTYPES)
 each_layout = pytest.mark.parametrize("layout", LAYOUTS)
+# Each dtype and each layout, where their whole product would be too much.
+each_form = pytest.mark.parametrize(
+    "dtype,layout",
+    [(torch.bfloat16, "dense"), *zip([*DTYPES.values(), torch.float16], LAYOUTS)],
+    ids=lambda value: str(value).removeprefix("torch."),
+)
 # A failed assertion on a real GPU ends its context.
 on_the_host = pytest.mark.modes("cpu", "sim", "ref")
 

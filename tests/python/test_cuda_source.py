@@ -8,6 +8,13 @@ import torch_tile.language as hl
 from examples.alibi_attention import alibi_attention
 from examples.matmul_epilogue import matmul_with_epilogue, squared_relu_plus
 from torch_tile import _testing, ops
+from torch_tile.ops._attention import _attention_forward
+from torch_tile.ops._attention_backward import _attention_backward
+from torch_tile.ops._cross_entropy import _cross_entropy_backward
+from torch_tile.ops._embedding import _embedding_backward
+from torch_tile.ops._linear import _gated_linear_forward, _linear_forward
+from torch_tile.ops._norms import _norm_backward
+from torch_tile.ops._softmax import _softmax_backward
 
 
 def meta(*shape, dtype=torch.bfloat16):
@@ -19,6 +26,8 @@ def heads(dim):
 
 
 SQUARE, ROW = meta(4096, 4096), meta(4096)
+IDS, FP8 = meta(4096, dtype=torch.int64), meta(4096, 4096, dtype=torch.float8_e4m3fn)
+LOG_SUMS, ONE = meta(4, 16, 4096, dtype=torch.float32), meta(dtype=torch.float32)
 PIPELINED = {
     "matmul": (ops.matmul, SQUARE, SQUARE),
     "matmul, transposed": (ops.matmul, SQUARE.T, SQUARE.T),
@@ -27,6 +36,17 @@ PIPELINED = {
     "attention, causal": (ops.attention, *heads(128), True),
     "attention, dim 96": (ops.attention, *heads(96), True),
     "attention, dim 256": (ops.attention, *heads(256)),
+    "linear, saving": (_linear_forward, SQUARE, SQUARE, ROW, "gelu_tanh"),
+    "gated_linear, saving": (_gated_linear_forward, SQUARE, SQUARE, SQUARE),
+    "attention, saving": (_attention_forward, *heads(128), True),
+    "attention, backward": (
+        _attention_backward,
+        *heads(128),
+        *heads(128)[:2],
+        LOG_SUMS,
+        True,
+        None,
+    ),
     "a user's epilogue": (matmul_with_epilogue, SQUARE, SQUARE, SQUARE, squared_relu_plus),
     "a user's score bias": (alibi_attention, *heads(128), meta(16, dtype=torch.float32)),
 }
@@ -36,8 +56,20 @@ OTHERS = {
     "softmax": (ops.softmax, meta(2048, 50257)),
     "rms_norm": (ops.rms_norm, SQUARE, ROW),
     "layer_norm": (ops.layer_norm, SQUARE, ROW, ROW),
-    "cross_entropy": (ops.cross_entropy, SQUARE, meta(4096, dtype=torch.int64)),
+    "cross_entropy": (ops.cross_entropy, SQUARE, IDS),
     "rope": (ops.rope, heads(128)[0], meta(4096, 128), meta(4096, 128)),
+    "attention, one query": (ops.attention, meta(4, 64, 1, 128), *heads(128)[:2]),
+    "embedding": (ops.embedding, IDS, SQUARE),
+    "dropout": (ops.dropout, SQUARE, 0.1, 7),
+    "cumsum": (ops.cumsum, SQUARE),
+    "scaled_mm": (ops.scaled_mm, FP8, FP8, ONE, ONE),
+    "int4_linear": (ops.int4_linear, SQUARE[:16], meta(4096, 2048).byte(), meta(4096, 32), 128),
+    "grouped_matmul": (ops.grouped_matmul, SQUARE, meta(8, 4096, 4096), IDS[:8]),
+    "cholesky_update": (ops.cholesky_update, SQUARE.double(), ROW.double()),
+    "softmax, backward": (_softmax_backward, SQUARE, SQUARE),
+    "layer_norm, backward": (_norm_backward, SQUARE, SQUARE, ROW, ROW, 1e-5),
+    "cross_entropy, backward": (_cross_entropy_backward, ONE, SQUARE, IDS, ROW.float(), ONE, -100),
+    "embedding, backward": (_embedding_backward, SQUARE, IDS, 128256),
     "matmul, misaligned": (ops.matmul, meta(1001, 1001), meta(1001, 1001)),
     "matmul, fp32": (ops.matmul, SQUARE.float(), SQUARE.float()),
 }

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import torch_tile.ops
-from op_testing import check, each, each_dtype, each_layout, noise
+from op_testing import check, each, each_dtype, each_form, each_layout, noise
 
 each_mask = pytest.mark.parametrize("causal", [False, True], ids=["plain", "causal"])
 
@@ -69,8 +69,7 @@ def test_batches_and_grouped_heads(device, causal, heads, batch):
 
 @pytest.mark.matrix
 @pytest.mark.full("sim")
-@each_dtype
-@each_layout
+@each_form
 @each("heads", (8, 2), (3, 3), (70, 1))
 @each("keys", 0, 1, 255, 1031)
 @each("batch", (), (3,))

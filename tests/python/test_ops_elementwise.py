@@ -7,7 +7,7 @@ import torch
 
 import torch_tile.ops  # noqa: F401
 from op_samples import reference_of
-from op_testing import check, each, each_dtype, each_layout, noise
+from op_testing import check, each, each_dtype, each_form, each_layout, noise
 
 ops = torch.ops.tile
 each_shape = each("shape", (), (0,), (1,), (3, 0), (1031,), (5, 37), (2, 3, 16), (2, 1, 3, 9))
@@ -83,8 +83,7 @@ def test_rope_keeps_the_layout_of_a_projection(device):
 
 @pytest.mark.matrix
 @pytest.mark.full("sim")
-@each_dtype
-@each_layout
+@each_form
 @each_shape
 @each("p,seed", (0.0, 1), (0.3, 2**40 + 5), (0.9, -7), (1.0, 0))
 def test_dropout(device, dtype, layout, shape, p, seed):

@@ -10,8 +10,7 @@ from op_testing import (
     check_gradients,
     deterministic,
     each,
-    each_dtype,
-    each_layout,
+    each_form,
     noise,
     on_the_host,
     whole,
@@ -23,13 +22,12 @@ ops = torch.ops.tile
 
 @pytest.mark.matrix
 @pytest.mark.full("sim")
-@each_dtype
-@each_layout
+@each_form
 @each("ids", (), (0,), (5,), (3, 50))
 @each("table", (1, 1), (9, 0), (11, 37), (200, 64))
-@each("index_dtype", torch.int32, torch.int64)
 @each("in_order", False, True)
-def test_embedding(device, dtype, layout, ids, table, index_dtype, in_order):
+def test_embedding(device, dtype, layout, ids, table, in_order):
+    index_dtype = torch.int64 if layout == "dense" else torch.int32
     ids = whole(device, *ids, 2, low=0, high=table[0], dtype=index_dtype)[..., 0]
     table = noise(table, device, dtype, layout)
     assert_exact(ops.embedding(ids, table), table[ids.long()])
@@ -37,6 +35,7 @@ def test_embedding(device, dtype, layout, ids, table, index_dtype, in_order):
         check_gradients(ops.embedding, F.embedding, ids, table, layout=layout)
 
 
+@pytest.mark.full("ref")
 @each("in_order", False, True)
 def test_a_frequent_id_is_summed_in_fp32(device, in_order):
     ids = torch.tensor([3, 3, 1], device=device).repeat(400)

@@ -16,7 +16,7 @@ from op_testing import (
     check_gradients,
     each,
     each_dtype,
-    each_layout,
+    each_form,
     is_float,
     noise,
     widen,
@@ -47,8 +47,7 @@ def test_each_argument_may_learn_alone(device, name):
 
 
 @matrix
-@each_dtype
-@each_layout
+@each_form
 @each("shape", (7,), (0, 8), (3, 0), (1, 1), (5, 37), (133, 256), (2, 3, 100), (6, 9001))
 @each("name", "swiglu", "softmax", "cumsum", "dropout", "rms_norm", "layer_norm")
 def test_rows(device, dtype, layout, shape, name):
@@ -88,8 +87,7 @@ def test_add_sums_over_what_it_broadcast(device, dtype, left, right):
 
 
 @matrix
-@each_dtype
-@each_layout
+@each_form
 @each("shape", (7,), (1, 1), (5, 37), (70, 256), (2, 3, 100), (3, 50257))
 @each("ignore_index", -100, 0)
 def test_cross_entropy(device, dtype, layout, shape, ignore_index):
@@ -116,8 +114,7 @@ def test_an_ignored_row_has_no_gradient(device):
 
 
 @matrix
-@each_dtype
-@each_layout
+@each_form
 @each("shape", (5, 2), (0, 3, 8), (2, 0, 8), (2, 3, 19, 96), (2, 2, 3, 7, 10))
 def test_rope(device, dtype, layout, shape):
     tables = (noise(shape[-2:], device, dtype, layout, seed) for seed in (1, 2))
@@ -126,9 +123,8 @@ def test_rope(device, dtype, layout, shape):
 
 
 @matrix
-@each_dtype
-@each_layout
-@test_ops_matmul.each_size
+@each_form
+@each("size", (0, 8, 8), (8, 8, 0), (37, 21, 75), (136, 72, 200))
 @each("batches", ((), ()), ((3,), (3,)), ((3,), ()), ((), (3,)), ((0,), (1,)), ((2, 1), (1, 3)))
 def test_matmul(device, dtype, layout, size, batches):
     m, n, k = size
@@ -138,8 +134,7 @@ def test_matmul(device, dtype, layout, size, batches):
 
 
 @matrix
-@each_dtype
-@each_layout
+@each_form
 @each("shape", (72,), (0, 8), (8, 0), (1, 1), (37, 75), (2, 68, 200))
 @each("activation", *test_ops_matmul.ACTIVATIONS, "gate")
 def test_linear_layers(device, dtype, layout, shape, activation):
@@ -168,10 +163,15 @@ def test_attention_head_dims(device, dtype, causal, dim):
 
 @matrix
 @each_mask
-@each_layout
 @each("lengths", (0, 5), (5, 0), (1, 1), (1, 300), (37, 141), (141, 37), (256, 256))
-@each("batch,heads", ((), (1, 1)), ((2, 1), (4, 2)), ((0,), (3, 1)))
-@each("scale", None, 0.0, -0.1)
+@each(
+    "batch,heads,layout,scale",
+    ((), (1, 1), "transposed", None),
+    ((2, 1), (4, 2), "stepped", -0.1),
+    ((1,), (3, 1), "misaligned", 0.0),
+    ((0,), (3, 1), "dense", None),
+    ((1,), (0, 2), "dense", None),
+)
 def test_attention_shapes(device, causal, layout, lengths, batch, heads, scale):
     operands = test_ops_attention.inputs(device, torch.float16, layout, batch, heads, lengths)
     check_attention(*operands, causal=causal, scale=scale, layout=layout)

@@ -8,7 +8,7 @@ import torch
 
 import torch_tile.ops
 from op_samples import arguments, each_operator, reference_of
-from op_testing import noise
+from op_testing import each, noise
 from torch_tile._testing import compilations, last_backend
 
 ops = torch.ops.tile
@@ -67,6 +67,20 @@ def test_mixed_dtypes_are_named(device, name):
     first, *rest = arguments(name, device)
     with pytest.raises(TypeError, match=f"{name}: .* one dtype.*float32.*bfloat16"):
         getattr(ops, name)(first.float(), *rest)
+
+
+@each(
+    "name,position,shape,message",
+    ("embedding", 1, (4,), "table must have 2 dimensions"),
+    ("grouped_matmul", 1, (3, 32, 32), r"weights must have shape \[3, 64, 32\]"),
+    ("grouped_matmul", 2, (5,), r"offsets must have shape \[3\] or \[4\], got \[5\]"),
+    ("scaled_mm", 1, (64, 32), r"b must have shape \[64, 64\]"),
+)
+def test_a_bad_shape_among_other_dtypes_is_named(device, name, position, shape, message):
+    args = list(arguments(name, device))
+    args[position] = args[position].new_zeros(shape)
+    with pytest.raises(ValueError, match=f"{name}: {message}"):
+        getattr(ops, name)(*args)
 
 
 def test_labels_must_be_integers(device):

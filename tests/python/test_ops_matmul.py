@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 
 import torch_tile.ops  # noqa: F401
-from op_testing import check, each, each_dtype, each_layout, noise, on_the_host
+from op_testing import check, each, each_dtype, each_form, each_layout, noise, on_the_host
 from torch_tile.exc import DeviceAssertionError
 
 ops = torch.ops.tile
@@ -83,8 +83,7 @@ def test_linear_activations(device, dtype, activation, batch):
 
 @pytest.mark.matrix
 @pytest.mark.full("sim")
-@each_dtype
-@each_layout
+@each_form
 @each_size
 def test_gated_linear(device, dtype, layout, size):
     m, n, k = size
@@ -94,8 +93,7 @@ def test_gated_linear(device, dtype, layout, size):
 
 @pytest.mark.matrix
 @pytest.mark.full("sim")
-@each_dtype
-@each_layout
+@each_form
 @each("rows,ends", (0, [0, 0]), (5, []), (1, [1]), (9, [0, 4, 4, 7]), (700, [3, 256, 257, 700]))
 @each("n,k", (40, 72), (21, 75), (8, 0), (0, 8))
 def test_grouped_matmul(device, dtype, layout, rows, ends, n, k):

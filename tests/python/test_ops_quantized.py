@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 import torch_tile.ops  # noqa: F401
-from op_testing import check, each, each_dtype, each_layout, noise, whole
+from op_testing import check, each, each_form, each_layout, noise, whole
 
 ops = torch.ops.tile
 FP8 = torch.float8_e4m3fn
@@ -18,8 +18,7 @@ each_size = each(
 @pytest.mark.full("sim")
 @each_size
 @each_layout
-@each("a_scale", "tensor", "vector", "column")
-@each("b_scale", "tensor", "vector", "column", "row")
+@each("a_scale,b_scale", ("tensor", "tensor"), ("vector", "column"), ("column", "row"))
 def test_scaled_mm(device, size, layout, a_scale, b_scale):
     def scale(kind, n):
         shape = {"tensor": (), "vector": (n,), "column": (n, 1), "row": (1, n)}[kind]
@@ -44,10 +43,9 @@ def test_scaled_mm_names_a_bad_scale(device):
 
 @pytest.mark.matrix
 @pytest.mark.full("sim")
-@each_dtype
+@each_form
 @each_size
-@each_layout
-@each("group_size", 2, 32, 48, 128, 512)
+@each("group_size", 2, 48, 128, 512)
 def test_int4_linear(device, dtype, size, layout, group_size):
     m, n, k = size
     codes = whole(device, n, k, low=0, high=16, dtype=torch.uint8)

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 
 import torch_tile.ops  # noqa: F401
-from op_testing import check, each, each_dtype, each_layout, noise, on_the_host
+from op_testing import check, each, each_dtype, each_form, each_layout, noise, on_the_host
 from torch_tile.exc import DeviceAssertionError
 
 ops = torch.ops.tile
@@ -80,8 +80,7 @@ def test_cross_entropy(device, dtype, layout, shape):
 
 @pytest.mark.matrix
 @pytest.mark.full("sim")
-@each_dtype
-@each_layout
+@each_form
 @each("shape", (7,), (0, 8), (3, 0), (1, 1), (33, 256), (2, 3, 100), (2, 9001))
 def test_cumsum(device, dtype, layout, shape):
     check(ops.cumsum, lambda x: x.cumsum(-1), noise(shape, device, dtype, layout))

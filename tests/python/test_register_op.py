@@ -189,6 +189,22 @@ def written_through_getattr(x: Tensor) -> None:
         hl.store(*[alias, [i], 1.0])
 
 
+def test_a_keyword_named_out_is_a_write_only_if_the_callee_writes():
+    def size_of(out):
+        return out.size(0)
+
+    def clear(out):
+        out.zero_()
+
+    def spec(x: Tensor, y: Tensor, z: Tensor) -> None:
+        clear(out=y)
+        torch.neg(x, out=z)
+        for span in hl.tile(size_of(out=x)):
+            hl.device_assert(x[span] > 0, "not positive")
+
+    assert [each.is_write for each in register(spec)[1]._schema.arguments] == [False, True, True]
+
+
 def test_the_scan_follows_getattr():
     assert register(written_through_getattr)[1]._schema.is_mutable
 

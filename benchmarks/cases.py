@@ -1,0 +1,213 @@
+"""Each operator beside the way to do the same in eager PyTorch."""
+
+import functools
+import math
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from examples.alibi_attention import alibi_attention, alibi_bias, alibi_slopes
+from examples.matmul_epilogue import matmul_with_epilogue, squared_relu_plus
+from torch_tile.ops._cholesky import cholesky_update_reference
+from torch_tile.ops._dropout import dropout_reference
+from torch_tile.ops._quantized import int4_linear_reference
+
+ops = torch.ops.tile
+
+
+@dataclass
+class Case:
+    """Both functions take `inputs`. With no `flops`, the row is bound by memory."""
+
+    ours: Callable[..., Tensor]
+    eager: Callable[..., Tensor]
+    inputs: list[Tensor]
+    flops: float = 0
+    context: Callable[[], AbstractContextManager[object]] = nullcontext
+    # What to check against, where eager PyTorch's result is not meant to be ours.
+    reference: Callable[..., Tensor] | None = None
+    constants: tuple[int, ...] = ()  # The floating inputs that do not learn.
+    moved: int | None = None  # Bytes, where that is not all of the inputs and the result.
+    backward_factor: float = 2  # The backward's flops or bytes over the forward's.
+
+    def moved_bytes(self) -> int:
+        return self.moved or sum(x.nbytes for x in [*self.inputs, self.ours(*self.inputs)])
+
+
+class Cases:
+    """Makes cases on one device, in one dtype."""
+
+    def __init__(self, device: str, dtype: torch.dtype) -> None:
+        self.device = device
+        self.noise = functools.partial(torch.randn, device=device, dtype=dtype)
+
+    def add(self, n: int) -> Case:
+        return Case(ops.add, torch.add, [self.noise(n), self.noise(n)])
+
+    def swiglu(self, m: int, n: int) -> Case:
+        inputs = [self.noise(m, n), self.noise(m, n)]
+        return Case(ops.swiglu, lambda g, u: F.silu(g) * u, inputs, backward_factor=5 / 3)
+
+    def softmax(self, m: int, n: int) -> Case:
+        return Case(ops.softmax, lambda x: x.softmax(-1), [self.noise(m, n)], backward_factor=1.5)
+
+    def rms_norm(self, m: int, n: int) -> Case:
+        inputs = [self.noise(m, n), self.noise(n)]
+        return Case(
+            ops.rms_norm, lambda x, w: F.rms_norm(x, [n], w, 1e-6), inputs, backward_factor=1.5
+        )
+
+    def layer_norm(self, m: int, n: int) -> Case:
+        inputs = [self.noise(m, n), self.noise(n), self.noise(n)]
+        return Case(
+            ops.layer_norm, lambda x, w, b: F.layer_norm(x, [n], w, b), inputs, backward_factor=1.5
+        )
+
+    def cross_entropy(self, m: int, n: int) -> Case:
+        labels = torch.randint(n, [m], device=self.device)
+        return Case(ops.cross_entropy, F.cross_entropy, [self.noise(m, n), labels])
+
+    def rope(self, *shape: int) -> Case:
+        def eager(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+            low, high = x.chunk(2, -1)
+            return x * cos + torch.cat([-high, low], -1) * sin
+
+        angles = self.noise(shape[-2:])
+        inputs = [self.noise(shape), angles.cos(), angles.sin()]
+        return Case(ops.rope, eager, inputs, constants=(1, 2), backward_factor=1)
+
+    def embedding(self, tokens: int, rows: int, dim: int) -> Case:
+        ids, table = torch.randint(rows, [tokens], device=self.device), self.noise(rows, dim)
+        return Case(
+            ops.embedding,
+            F.embedding,
+            [ids, table],
+            moved=2 * tokens * table[0].nbytes,
+            backward_factor=(tokens + rows) / (2 * tokens),
+        )
+
+    def dropout(self, m: int, n: int) -> Case:
+        return Case(
+            lambda x: ops.dropout(x, 0.1, 7),
+            lambda x: F.dropout(x, 0.1),
+            [self.noise(m, n)],
+            reference=lambda x: dropout_reference(x, 0.1, 7),
+            backward_factor=1,
+        )
+
+    def cumsum(self, m: int, n: int) -> Case:
+        return Case(ops.cumsum, lambda x: x.cumsum(-1), [self.noise(m, n)], backward_factor=1)
+
+    def cholesky_update(self, batch: int, n: int) -> Case:
+        """PyTorch has no update, so it factors the sum afresh."""
+        lower = (self.noise(batch, n, n) / n).tril() + torch.eye(n, device=self.device)
+        return Case(ops.cholesky_update, cholesky_update_reference, [lower, self.noise(batch, n)])
+
+    def matmul(self, m: int, n: int, k: int) -> Case:
+        return Case(ops.matmul, torch.mm, [self.noise(m, k), self.noise(k, n)], 2 * m * n * k)
+
+    def linear(self, m: int, n: int, k: int) -> Case:
+        flops = 2 * m * n * k if m > 16 else 0
+        return Case(ops.linear, F.linear, [self.noise(m, k), self.noise(n, k)], flops)
+
+    def linear_bias_gelu(self, m: int, n: int, k: int) -> Case:
+        return Case(
+            lambda x, w, b: ops.linear(x, w, b, "gelu_tanh"),
+            lambda x, w, b: F.gelu(F.linear(x, w, b), approximate="tanh"),
+            [self.noise(m, k), self.noise(n, k) * k**-0.5, self.noise(n)],
+            2 * m * n * k,
+        )
+
+    def gated_linear(self, m: int, n: int, k: int) -> Case:
+        return Case(
+            ops.gated_linear,
+            lambda x, gate, up: F.silu(F.linear(x, gate)) * F.linear(x, up),
+            [self.noise(m, k), self.noise(n, k) * k**-0.5, self.noise(n, k) * k**-0.5],
+            4 * m * n * k,
+        )
+
+    def scaled_mm(self, m: int, n: int, k: int) -> Case:
+        operands = [self.noise(rows, k).to(torch.float8_e4m3fn) for rows in (m, n)]
+        scales = [torch.tensor(scale, device=self.device) for scale in (0.5, 0.03)]
+        return Case(
+            ops.scaled_mm,
+            lambda a, b, *scales: torch._scaled_mm(a, b.T, *scales, out_dtype=torch.bfloat16),
+            operands + scales,
+            2 * m * n * k,
+        )
+
+    def int4_linear(self, m: int, n: int, k: int) -> Case:
+        """PyTorch gets the weights unpacked, which is done beforehand and not timed."""
+        group = min(k, 128)
+        x, scales = self.noise(m, k), self.noise(n, k // group)
+        packed = torch.randint(256, [n, k // 2], dtype=torch.uint8, device=self.device)
+        identity = torch.eye(k, dtype=x.dtype, device=self.device)
+        weight = int4_linear_reference(identity, packed, scales, group).T.contiguous()
+        return Case(
+            lambda *inputs: ops.int4_linear(*inputs, group),
+            lambda x, *_: F.linear(x, weight),
+            [x, packed, scales],
+            2 * m * n * k if m > 16 else 0,
+        )
+
+    def grouped_matmul(self, groups: int, m: int, n: int, k: int) -> Case:
+        """Each row goes to an expert at random."""
+        experts = torch.randint(groups, [m], device=self.device)
+        ends = experts.bincount(minlength=groups).cumsum(0).int()
+        return Case(
+            ops.grouped_matmul,
+            lambda x, weights, ends: F.grouped_mm(x, weights, offs=ends),
+            [self.noise(m, k), self.noise(groups, k, n), ends],
+            2 * m * n * k,
+        )
+
+    def user_epilogue(self, m: int, n: int, k: int) -> Case:
+        return Case(
+            lambda a, b, residual: matmul_with_epilogue(a, b, residual, squared_relu_plus),
+            lambda a, b, residual: squared_relu_plus(a @ b, residual),
+            [self.noise(m, k), self.noise(k, n) * k**-0.5, self.noise(m, n)],
+            2 * m * n * k,
+        )
+
+    def attention(self, *shape: int, causal: bool = False) -> Case:
+        return Case(
+            lambda q, k, v: ops.attention(q, k, v, causal),
+            lambda q, k, v: F.scaled_dot_product_attention(q, k, v, is_causal=causal),
+            [self.noise(shape) for _ in range(3)],
+            4 * math.prod(shape) * shape[2] / (2 if causal else 1),
+            _cudnn_attention if self.device == "cuda" else nullcontext,
+            backward_factor=2.5,  # By custom, five dots for two, however many are really done.
+        )
+
+    def attention_causal(self, *shape: int) -> Case:
+        return self.attention(*shape, causal=True)
+
+    def attention_decode(self, batch: int, heads: int, length: int, dim: int) -> Case:
+        """One query against a cache, with four heads for each key head."""
+        cache = [self.noise(batch, heads // 4, length, dim) for _ in range(2)]
+        return Case(
+            ops.attention,
+            lambda q, k, v: F.scaled_dot_product_attention(q, k, v, enable_gqa=True),
+            [self.noise(batch, heads, 1, dim), *cache],
+        )
+
+    def user_alibi(self, *shape: int) -> Case:
+        """PyTorch reads the bias from a matrix, which is made beforehand and not timed."""
+        case = self.attention_causal(*shape)
+        slopes = alibi_slopes(shape[1], self.device)
+        bias = alibi_bias(slopes, shape[2]).to(case.inputs[0].dtype)[None]
+        return Case(
+            lambda q, k, v: alibi_attention(q, k, v, slopes),
+            lambda q, k, v: F.scaled_dot_product_attention(q, k, v, attn_mask=bias),
+            case.inputs,
+            case.flops,
+        )
+
+
+def _cudnn_attention() -> AbstractContextManager[object]:
+    return sdpa_kernel(SDPBackend.CUDNN_ATTENTION)

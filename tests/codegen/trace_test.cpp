@@ -105,9 +105,10 @@ TEST_F(Trace, OnlyAxesOfEqualSizeLineUp) {
 TEST_F(Trace, AReductionMasksAndAccumulatesInF32) {
   const Operand x = matrix(BF16);
   const Dim columns = whole(20);
-  const Operand tile = load(t_, x, {{row_index(), true}, {iota(t_, columns), true}}, {});
+  const Operand tile =
+      load(t_, x, {{row_index(), Index::Kind::Range}, {iota(t_, columns), Index::Kind::Range}}, {});
   const Operand peak = reduce(t_, "amax", tile, {-1}, false);
-  store(t_, x, {{row_index(), true}, {t_.integer(0)}}, peak, {});
+  store(t_, x, {{row_index(), Index::Kind::Range}, {t_.integer(0)}}, peak, {});
   const Function function = finish();
   const Op* mask = find_all(*function.body, OpKind::Reduce).at(0)->operand(0)->op;
   EXPECT_EQ(mask->result()->dtype(), F32);
@@ -140,7 +141,8 @@ TEST_F(Trace, ADotMasksBothOperandsAlongK) {
 
 TEST_F(Trace, ShiftedTilesAreBoxes) {
   const Operand shifted = apply("sub", {row_index(), t_.integer(3)});
-  const Operand tile = load(t_, matrix(F32), {{shifted}, {}, {iota(t_, whole(20)), true}}, {});
+  const Operand tile =
+      load(t_, matrix(F32), {{shifted}, {}, {iota(t_, whole(20)), Index::Kind::Range}}, {});
   ASSERT_TRUE(tile.value->defined_by(OpKind::Load));
   EXPECT_THAT(BoxAccess{tile.value->op}.dims(), ElementsAre(0, -1, 1));
   EXPECT_EQ(BoxAccess{tile.value->op}.count(0), t_.count(rows_));

@@ -1,12 +1,14 @@
 """Special functions, and every other pointwise op of ATen."""
 
 import math
+import re
 
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import special
 
+import torch_tile as tt
 import torch_tile.language as hl
 from test_language_lanes import kernel
 from test_language_ops import cases, check, floats
@@ -15,8 +17,7 @@ from torch_tile import exc
 aten = torch.ops.aten
 
 # What device code refuses: the rarer special functions, and what is not a function of lanes.
-LEFT_OUT = """airy_ai bessel_j bessel_y bessel_k polynomial zeta igamma mvlgamma gcd lcm equal rrelu
-    logit_backward dropout"""
+LEFT_OUT = "airy|bessel_[jyk]|polynomial|zeta|^igamma|mvlgamma|gcd|lcm|equal|rrelu|logit_b|dropout"
 
 
 def apply(function, x, out):
@@ -110,43 +111,43 @@ def pointwise_overloads():
                 yield op
 
 
-def operands_for(op, x):
+def on_one_tensor(op):
+    """`op` of a tensor wherever it needs one, and of 1 wherever it needs a number."""
     needed = [each for each in op._schema.arguments if not each.has_default_value()]
-    return [x if "Tensor" in str(each.type) else 1 for each in needed if not each.kwarg_only]
+    are_tensors = ["Tensor" in str(each.type) for each in needed if not each.kwarg_only]
+
+    def function(x):
+        result = op(*[x if is_tensor else 1 for is_tensor in are_tensors])
+        return result[0] if isinstance(result, tuple) else result
+
+    return function
 
 
-@pytest.mark.modes("cpu")
-def test_each_pointwise_op_has_pytorchs_dtype_or_is_refused_by_name(device):
-    refused = set()
-    for op in pointwise_overloads():
-        for dtype in (torch.bool, torch.int32, torch.bfloat16):
-            x = torch.ones(3, dtype=dtype)
-            try:
-                result = op(*(operands := operands_for(op, x)))
-            except RuntimeError:
-                continue
-            first = result[0] if isinstance(result, tuple) else result
-            facts = [torch.is_tensor(each) for each in operands], getattr(first, "dtype", None)
-            try:
-                traced(op, x, facts)
-            except exc.UnsupportedOperation as error:
-                name = op.overloadpacket.__name__
-                assert name in str(error)
-                refused.add(name)
-    assert [name for name in refused if not any(word in name for word in LEFT_OUT.split())] == []
-
-
-def traced(op, x, facts):
-    def call(v):
-        return op(*[v if is_tensor else 1 for is_tensor in facts[0]])
-
-    kernel(4)(check_dtype)(call, x, facts[1])
-
-
-def check_dtype(call, x, dtype):
+def apply_exactly(function, x, out):
     for t in hl.tile(x.size(0)):
-        result = call(x[t])
-        assert (result[0] if isinstance(result, tuple) else result).dtype == dtype
+        value = function(x[t])
+        assert value.dtype == out.dtype
+        out[t] = value
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.int32, torch.bfloat16])
+def test_each_pointwise_op_is_pytorchs_or_is_refused_by_name(dtype):
+    x = torch.tensor([1, 2, 3] if dtype is torch.int32 else [0.25, 1, -2.5]).to(dtype)
+    for op in pointwise_overloads():
+        function, name = on_one_tensor(op), op.overloadpacket.__name__
+        try:
+            want = torch.as_tensor(function(x))
+        except RuntimeError:
+            continue
+        for ref_mode in tt.RefMode.OFF, tt.RefMode.EAGER:
+            out = torch.zeros_like(x, dtype=want.dtype)
+            compiled = tt.kernel(apply_exactly, config={"block_sizes": [4]}, ref_mode=ref_mode)
+            if re.search(LEFT_OUT, name):
+                with pytest.raises(exc.UnsupportedOperation, match=name):
+                    compiled(function, x, out)
+                break
+            compiled(function, x, out)
+            torch.testing.assert_close(out, want, equal_nan=True, msg=f"{op}: {out}, not {want}")
 
 
 def test_a_long_constant_is_rounded_once(device):

@@ -97,7 +97,8 @@ def _round(emit: Emitter, input: Any, *, decimals: Any = 0) -> DeviceValue:
 def _frexp(emit: Emitter, input: Any) -> Any:
     value = _floating(emit, "frexp", input)
     exponent = emit.cast(emit.pointwise("binary_exponent", value), torch.int32)
-    return torch.return_types.frexp((emit.pointwise("binary_fraction", value), exponent))
+    parts: Any = emit.pointwise("binary_fraction", value), exponent
+    return torch.return_types.frexp(parts)
 
 
 @rule("nextafter")

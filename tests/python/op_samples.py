@@ -45,7 +45,7 @@ def arguments(name, device, batch=2, length=24, dtype=torch.bfloat16, seed=0):
         "swiglu": lambda: (x(), x()),
         "softmax": lambda: (x(),),
         "cumsum": lambda: (x(),),
-        "dropout": lambda: (x(), 0.25, 7),
+        "dropout": lambda: (x(), 0.25, 7 + seed),
         "rms_norm": lambda: (x(), make(64)),
         "layer_norm": lambda: (x(), make(64), make(64)),
         "cross_entropy": lambda: (x(), below(64, batch, length)),

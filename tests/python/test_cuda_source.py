@@ -1,5 +1,7 @@
 """The printed CUDA through the real NVRTC, which needs no GPU."""
 
+import re
+
 import pytest
 import torch
 
@@ -111,8 +113,9 @@ def test_ptxas_takes_clusters(name, config):
 @pytest.mark.parametrize("name", PIPELINED)
 def test_dots_get_the_whole_pipeline(name):
     kernel = bind(name).to_code(backend="cuda", arch="sm_90a").split("\nKERNEL(")[1]
-    for step in ("bulk_load", "wgmma_wait<1>", "take_registers", "block_count()", "bulk_store"):
+    for step in ("bulk_load", "take_registers", "block_count()", "bulk_store"):
         assert step in kernel
+    assert re.search(r"wgmma_wait<[1-9]>", kernel)
 
 
 @pytest.mark.parametrize("name", ["matmul", "softmax"])

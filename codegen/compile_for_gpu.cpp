@@ -11,6 +11,7 @@ GpuKernel compile_for_gpu(const Function& traced, const Config& config, const Ta
                           const PassObserver& observer) {
   Function function = specialize(traced, config, target, observer);
   GpuKernel kernel;
+  kernel.arch = target.name;
   const PassRunner run(function, observer);
   run("split_deep_dots", split_deep_dots, target);
   // Early, while each box's position is still a plain function of the loop indices.

@@ -40,6 +40,7 @@ struct GpuKernel {
   // this many for each thread.
   int64_t registers = 0;
   bool follows_addresses = false;  // It may reach memory that none of its params points into.
+  std::string arch;                // The name of its target.
 };
 
 }  // namespace tile

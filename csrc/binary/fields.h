@@ -41,7 +41,7 @@ inline constexpr auto kFields<GpuKernel> =
     fields(&GpuKernel::name, &GpuKernel::source, &GpuKernel::params, &GpuKernel::host,
            &GpuKernel::tensor_maps, &GpuKernel::blocks, &GpuKernel::persistent, &GpuKernel::cluster,
            &GpuKernel::threads, &GpuKernel::shared_bytes, &GpuKernel::registers,
-           &GpuKernel::follows_addresses);
+           &GpuKernel::follows_addresses, &GpuKernel::arch);
 template <>
 inline constexpr auto kFields<Cubin> =
     fields(&Cubin::image, &Cubin::log, &Cubin::registers, &Cubin::spill_bytes);

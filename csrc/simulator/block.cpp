@@ -4,18 +4,18 @@
 #include <cstdio>
 #include <cstring>
 
+#include "csrc/simulator/async_copy.h"
 #include "csrc/simulator/bulk_copy.h"
 #include "csrc/simulator/cluster_barrier.h"
 #include "csrc/simulator/fault.h"
 #include "csrc/simulator/float16.h"
 #include "csrc/simulator/mma_operands.h"
 #include "csrc/simulator/register_pool.h"
+#include "csrc/simulator/warp_dot.h"
 #include "csrc/simulator/wgmma.h"
 
 namespace tile::sim {
 namespace {
-
-constexpr int kWarpSize = 32;
 
 struct Block;
 
@@ -30,12 +30,19 @@ struct Block {
       : launch(launch),
         cluster(cluster),
         index(index),
-        scheduler(static_cast<int>(launch.kernel.threads), kWarpSize,
+        scheduler(static_cast<int>(launch.kernel.threads),
+                  static_cast<int>(launch.target.warp_size),
                   static_cast<int>(index % launch.kernel.cluster), launch.random,
                   [this] { run_thread(); }),
         shared(launch.kernel.shared_bytes, scheduler.threads()),
         pool(scheduler, warpgroups, static_cast<int>(launch.kernel.registers)),
         wgmma_queues(warpgroups.count()) {}
+
+  bool is_nvidia() const { return launch.target.dialect == Dialect::Cuda; }
+
+  void require(bool has_it, const char* instruction) const {
+    if (!has_it) fault("runs ", instruction, ", which ", launch.target.name, " lacks");
+  }
 
   Block& peer(int rank) const {
     if (rank < 0 || rank >= std::ssize(cluster.blocks))
@@ -51,9 +58,32 @@ struct Block {
   }
 
   WgmmaQueue& wgmmas() {
+    require(launch.target.has_group_mma, "wgmma");
     auto& queue = wgmma_queues[warpgroups.index()];
     if (!queue) queue = std::make_unique<WgmmaQueue>(scheduler, warpgroups.current(), shared);
     return *queue;
+  }
+
+  AsyncCopies& cp_async() {
+    require(launch.target.has_async_copy, "cp.async");
+    return async_copies;
+  }
+
+  BulkCopies& tma() {
+    require(launch.target.has_bulk_copy, "a bulk copy");
+    return copies;
+  }
+
+  ClusterBarrier& cluster_barrier() const {
+    require(launch.target.max_cluster > 1, "a cluster's barrier");
+    return cluster.barrier;
+  }
+
+  // AMD has one barrier, which waits for every wave that has not ended.
+  void meet_threads(int id, int threads, bool waits) {
+    require(is_nvidia() || (waits && threads == scheduler.threads()),
+            "a barrier at which not all of the block waits");
+    named_barriers.arrive(is_nvidia() ? id : 0, threads, waits);
   }
 
   void access(Space space, const void* at, Word bytes, Word alignment, bool is_write) {
@@ -64,16 +94,41 @@ struct Block {
     }
     const int64_t offset = shared.offset_of(at);
     shared.check(offset, static_cast<int64_t>(bytes), static_cast<int64_t>(alignment), verb);
+    async_copies.check_access(offset, static_cast<int64_t>(bytes), is_write);
     if (is_write) shared.note_store(offset, static_cast<int64_t>(bytes), scheduler.current());
   }
 
   // Lane 8j + i points at row i of matrix j, and register j holds two elements of that matrix.
-  void store_matrices(void* row, const void* registers) {
+  const std::vector<uint64_t>& exchange_rows(const char* instruction, const void* row,
+                                             bool is_write) {
     Team& warp = warps.current();
-    if (warp.alive() != kWarpSize) fault("runs store_matrices in an incomplete warp");
-    shared.check(shared.offset_of(row), 16, 16, "writes");
-    const auto& rows = warp.exchange({"store_matrices"}, shared.offset_of(row));
-    const int64_t lane = warp.rank();
+    if (warp.alive() != scheduler.warp_size())
+      fault("runs ", instruction, " in an incomplete warp");
+    const int64_t offset = shared.offset_of(row);
+    shared.check(offset, 16, 16, is_write ? "writes" : "reads");
+    async_copies.check_access(offset, 16, is_write);
+    return warp.exchange({instruction}, offset);
+  }
+
+  void load_matrices(void* registers, const void* row, bool transpose) {
+    require(is_nvidia(), "ldmatrix");
+    const auto& rows =
+        exchange_rows(transpose ? "load_matrices<1>" : "load_matrices<0>", row, false);
+    const int64_t lane = warps.current().rank();
+    for (int64_t i = 0; i < 8; ++i) {
+      int64_t matrix_row = lane / 4;
+      int64_t column = 2 * (lane % 4) + i % 2;
+      if (transpose) std::swap(matrix_row, column);
+      const int64_t offset = static_cast<int64_t>(rows[i / 2 * 8 + matrix_row]) + 2 * column;
+      shared.check(offset, 2, 2, "reads");
+      std::memcpy(static_cast<std::byte*>(registers) + 2 * i, shared.at(offset), 2);
+    }
+  }
+
+  void store_matrices(void* row, const void* registers) {
+    require(launch.target.has_group_mma, "stmatrix");
+    const auto& rows = exchange_rows("store_matrices", row, true);
+    const int64_t lane = warps.current().rank();
     for (int64_t matrix = 0; matrix < 4; ++matrix) {
       const int64_t offset = static_cast<int64_t>(rows[8 * matrix + lane / 4]) + 4 * (lane % 4);
       shared.check(offset, 4, 4, "writes");
@@ -85,6 +140,7 @@ struct Block {
   void run_thread() {
     launch.run_thread();
     copies.check_thread_exit();
+    async_copies.check_thread_exit();
     if (const auto& queue = wgmma_queues[warpgroups.index()]) queue->check_thread_exit();
     warps.current().leave();
     warpgroups.current().leave();
@@ -95,9 +151,10 @@ struct Block {
   int index;
   Scheduler scheduler;
   SharedMemory shared;
-  Teams warps{scheduler, kWarpSize};
+  Teams warps{scheduler, scheduler.warp_size()};
   Teams warpgroups{scheduler, kWarpgroupSize};
-  NamedBarriers named_barriers{scheduler, warps};
+  AsyncCopies async_copies{scheduler, launch.memory, shared};
+  NamedBarriers named_barriers{scheduler, warps, [this] { async_copies.note_barrier(); }};
   Mbarriers mbarriers{scheduler, shared};
   BulkCopies copies{scheduler, launch.memory, shared, mbarriers};
   RegisterPool pool;
@@ -123,13 +180,20 @@ void add_threads(Machine& m) {
     throw UserError("DeviceAssertionError", message, {file, line});
   });
   m.flush = [] { static_cast<void>(std::fflush(stdout)); };
-  m.sync_warp = [] { entry([](Block& b) { b.warps.current().meet({"sync_warp"}); })(); };
-  m.meet_threads =
-      entry([](Block& b, auto... arguments) { b.named_barriers.arrive(arguments...); });
+  m.sync_warp = [] {
+    entry([](Block& b) {
+      b.warps.current().meet({"sync_warp"}, [&] { b.async_copies.note_warp_sync(); });
+    })();
+  };
+  m.meet_threads = entry([](Block& b, auto... arguments) { b.meet_threads(arguments...); });
   m.shuffle = entry([](Block& b, unsigned word, unsigned lane) {
-    return static_cast<unsigned>(b.warps.current().exchange({"a shuffle"}, word)[lane % kWarpSize]);
+    const auto& words = b.warps.current().exchange({"a shuffle"}, word);
+    return static_cast<unsigned>(words[lane & (words.size() - 1)]);
   });
-  m.set_registers = entry([](Block& b, int count, bool more) { b.pool.set(count, more); });
+  m.set_registers = entry([](Block& b, int count, bool more) {
+    b.require(b.launch.target.has_group_mma, "setmaxnreg");
+    b.pool.set(count, more);
+  });
 }
 
 void add_memory(Machine& m) {
@@ -141,11 +205,19 @@ void add_memory(Machine& m) {
   };
   m.access = entry([](Block& b, auto... arguments) { b.access(arguments...); });
   m.store_matrices = entry([](Block& b, auto... arguments) { b.store_matrices(arguments...); });
+  m.load_matrices = entry([](Block& b, auto... arguments) { b.load_matrices(arguments...); });
+  m.copy_async = entry([](Block& b, void* to, const void* from, int bytes, bool is_live) {
+    b.cp_async().start(b.shared.offset_of(to), from, bytes, is_live);
+  });
+  m.copy_commit = [] { entry([](Block& b) { b.cp_async().commit(); })(); };
+  m.copy_wait = entry([](Block& b, int leave) { b.cp_async().wait(leave); });
 }
 
 void add_bulk_copies(Machine& m) {
-  m.barrier_init = entry(
-      [](Block& b, Word* at, int arrivals) { b.mbarriers.init(b.shared.offset_of(at), arrivals); });
+  m.barrier_init = entry([](Block& b, Word* at, int arrivals) {
+    b.require(b.is_nvidia(), "mbarrier.init");
+    b.mbarriers.init(b.shared.offset_of(at), arrivals);
+  });
   m.barrier_wait = entry(
       [](Block& b, Word* at, int parity) { b.mbarriers.wait(b.shared.offset_of(at), parity); });
   m.barrier_arrive = entry([](Block& b, Word* at, int bytes) { b.arrive_in(b, at, bytes); });
@@ -154,19 +226,20 @@ void add_bulk_copies(Machine& m) {
                          size_t rank, int blocks) {
     for (int i = 0; i < blocks; ++i) {
       (blocks == 1 ? b : b.peer(i))
-          .copies.load(b.shared.offset_of(to), map, b.shared.offset_of(barrier), {at, rank});
+          .tma()
+          .load(b.shared.offset_of(to), map, b.shared.offset_of(barrier), {at, rank});
     }
   });
   m.bulk_store = entry([](Block& b, const void* from, const void* map, const int* at, size_t rank) {
-    b.copies.store(from, map, {at, rank});
+    b.tma().store(from, map, {at, rank});
   });
   m.bulk_commit = [] { block->copies.commit(); };
   m.bulk_wait = entry([](Block& b, int leave) { b.copies.wait(leave); });
 }
 
 void add_clusters(Machine& m) {
-  m.cluster_arrive = [] { entry([](Block& b) { b.cluster.barrier.arrive(b.scheduler); })(); };
-  m.cluster_wait = [] { entry([](Block& b) { b.cluster.barrier.wait(b.scheduler); })(); };
+  m.cluster_arrive = [] { entry([](Block& b) { b.cluster_barrier().arrive(b.scheduler); })(); };
+  m.cluster_wait = [] { entry([](Block& b) { b.cluster_barrier().wait(b.scheduler); })(); };
   m.barrier_arrive_in =
       entry([](Block& b, Word* at, int rank) { b.arrive_in(b.peer(rank), at, 0); });
   m.read_peer = entry([](Block& b, void* to, const void* from, int bytes, int rank) {
@@ -188,6 +261,13 @@ auto in_block(Block& which, Action action) {
 }
 
 void add_arithmetic(Machine& m) {
+  m.mma_sync = entry([](Block& b, const WarpDotCall* call) {
+    b.require(b.is_nvidia(), "mma.sync");
+    mma_sync(b.warps.current(), *call);
+  });
+  m.mfma = entry([](Block& b, const WarpDotCall* call) {
+    mfma(b.warps.current(), b.launch.target.name, *call);
+  });
   m.wgmma_fence = [] { entry([](Block& b) { b.wgmmas().fence(); })(); };
   m.wgmma = entry([](Block& b, const WgmmaCall* call) { b.wgmmas().issue(*call); });
   m.wgmma_commit = [] { entry([](Block& b) { b.wgmmas().commit(); })(); };

@@ -4,6 +4,7 @@
 #include <random>
 
 #include "codegen/targets/gpu_kernel.h"
+#include "codegen/targets/target.h"
 #include "csrc/simulator/memory.h"
 #include "csrc/simulator/shim/tile_machine.h"
 
@@ -12,6 +13,7 @@ namespace tile::sim {
 // What the blocks of one launch have in common.
 struct Launch {
   const GpuKernel& kernel;
+  const Target& target;
   int blocks;
   GlobalMemory memory;
   std::mt19937_64 random;

@@ -26,11 +26,12 @@ class SharedMemory {
  public:
   // The device keeps the first KiB of the shared address space for itself.
   static constexpr int64_t kFirstAddress = 1024;
-  // A NaN in every float format.
+  // A NaN in every float format but the FNUZ ones, where it is the least value.
   static constexpr int kPoison = 0xFF;
 
   SharedMemory(int64_t bytes, int threads);
 
+  int64_t bytes() const { return bytes_; }
   std::byte* at(int64_t offset) { return start_ + offset; }
   int64_t offset_of(const void* pointer) const;
   bool contains(const void* pointer) const;

@@ -1,9 +1,10 @@
-// Where wgmma finds the elements of its operands. This follows the PTX ISA and shares nothing with
-// the compiler's layouts, so that each checks the other.
+// The elements of a matrix instruction's operands, and where NVIDIA's find them. This follows the
+// PTX ISA and shares nothing with the compiler's layouts, so that each checks the other.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+#include <string_view>
 
 #include "csrc/simulator/shim/tile_machine.h"
 
@@ -12,10 +13,19 @@ namespace tile::sim {
 constexpr int kWarpgroupSize = 128;
 constexpr int kWgmmaRows = 64;
 
-constexpr int element_bytes(MmaInput input) { return input == MmaInput::TF32 ? 4 : 2; }
+constexpr int element_bytes(MmaInput input) {
+  if (input == MmaInput::F16 || input == MmaInput::BF16) return 2;
+  return input == MmaInput::TF32 || input == MmaInput::F32 ? 4 : 1;
+}
+// Of a wgmma.
 constexpr int depth_of(MmaInput input) { return 32 / element_bytes(input); }
+std::string_view name_of(MmaInput input);
 
-float read_element(MmaInput input, const std::byte* at);
+// Reads `count` adjacent elements.
+void widen(MmaInput input, const void* from, int count, float* to);
+
+// Both operands are stored as [K][M or N]. `m` is a multiple of 4, and `n` of 8.
+void multiply_add(const float* a, const float* b, float* sums, size_t m, size_t n, size_t depth);
 
 struct Position {
   int row;

@@ -16,8 +16,11 @@
 namespace tile {
 namespace {
 
-constexpr int64_t kMaxSharedBytes = int64_t{227} * 1024;
-constexpr int64_t kRegisterFile = 65536;
+// What the device's compiler would define, and what tells the shim whose device it is.
+std::string macros_of(const Target& target) {
+  if (target.dialect != Dialect::Hip) return "";
+  return cat("#define TILE_SIMULATOR_AMD\n#define __", target.name, "__ 1\n");
+}
 
 // Adds the two functions through which the simulator enters the kernel.
 std::string with_entries(const GpuKernel& kernel) {
@@ -49,17 +52,18 @@ uint64_t seed_from_environment() {
   return seed;
 }
 
-void check_resources(const GpuKernel& kernel) {
+void check_resources(const GpuKernel& kernel, const Target& target) {
   if (kernel.threads < 1 || kernel.threads > sim::kMaxThreads) {
     sim::fault("a block cannot have ", kernel.threads, " threads");
   }
-  if (kernel.cluster < 1 || kernel.cluster > sim::kMaxCluster) {
+  if (kernel.cluster < 1 ||
+      kernel.cluster > std::min<int64_t>(target.max_cluster, sim::kMaxCluster)) {
     sim::fault("a cluster cannot have ", kernel.cluster, " blocks");
   }
-  if (kernel.shared_bytes < 0 || kernel.shared_bytes > kMaxSharedBytes) {
+  if (kernel.shared_bytes < 0 || kernel.shared_bytes > target.shared_bytes) {
     sim::fault("a block cannot have ", kernel.shared_bytes, " bytes of shared memory");
   }
-  if (kernel.registers * kernel.threads > kRegisterFile) {
+  if (kernel.registers * kernel.threads > target.registers) {
     sim::fault(kernel.threads, " threads cannot have ", kernel.registers, " registers each");
   }
 }
@@ -95,7 +99,8 @@ class SimulatedKernel final : public Executable {
  public:
   explicit SimulatedKernel(GpuKernel kernel)
       : kernel_(std::move(kernel)),
-        library_(with_entries(kernel_)),
+        target_(gpu_target(kernel_.arch)),
+        library_(macros_of(target_) + with_entries(kernel_)),
         bind_(reinterpret_cast<decltype(bind_)>(library_.symbol("simulator_bind"))),
         run_(reinterpret_cast<decltype(run_)>(library_.symbol("simulator_run"))) {}
 
@@ -117,7 +122,7 @@ class SimulatedKernel final : public Executable {
  private:
   void run_grid(std::span<const Scalar> arguments, std::span<const MemoryRange> tensors,
                 uint64_t seed) const {
-    check_resources(kernel_);
+    check_resources(kernel_, target_);
     std::vector<Scalar> slots(kernel_.host.steps.size());
     kernel_.host.run(arguments, slots);
     int64_t blocks = slots.at(kernel_.blocks).as_int();
@@ -129,8 +134,12 @@ class SimulatedKernel final : public Executable {
     if (blocks % kernel_.cluster != 0) sim::fault(blocks, " blocks are not whole clusters");
 
     const Parameters parameters(kernel_, arguments, slots);
-    sim::Launch launch{kernel_, static_cast<int>(blocks), sim::GlobalMemory(tensors),
-                       std::mt19937_64(seed), [&] { run_(parameters.addresses()); }};
+    sim::Launch launch{kernel_,
+                       target_,
+                       static_cast<int>(blocks),
+                       sim::GlobalMemory(tensors),
+                       std::mt19937_64(seed),
+                       [&] { run_(parameters.addresses()); }};
     std::vector<int> order(blocks / kernel_.cluster);
     std::iota(order.begin(), order.end(), 0);
     std::ranges::shuffle(order, launch.random);
@@ -142,6 +151,7 @@ class SimulatedKernel final : public Executable {
   }
 
   GpuKernel kernel_;
+  Target target_;
   sim::HostLibrary library_;
   void (*bind_)(const sim::Machine*);
   void (*run_)(const void* const*);

@@ -38,8 +38,7 @@ void Team::release() {
 }
 
 const std::vector<uint64_t>& Team::exchange(const Reason& instruction, uint64_t value) {
-  sent_[rank()] = value;
-  meet(instruction, [&] { received_ = sent_; });
+  gather(instruction, value, [&](const std::vector<uint64_t>& values) { received_ = values; });
   return received_;
 }
 
@@ -80,6 +79,7 @@ void NamedBarriers::arrive(int id, int threads, bool waits) {
     }
     for (const int thread : barrier.waiting) scheduler_.wake(thread);
     barrier = {};
+    on_release_();
     scheduler_.yield();  // Or the last warp to arrive would always be the first to leave.
   });
 }

@@ -2,6 +2,8 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
+#include <utility>
 #include <vector>
 
 #include "csrc/simulator/scheduler.h"
@@ -27,6 +29,13 @@ class Team {
   }
   void meet(const Reason& instruction) {
     meet(instruction, [] {});
+  }
+
+  // Meets, and one member runs `action` on the values of all.
+  template <class Action>
+  void gather(const Reason& instruction, uint64_t value, Action action) {
+    sent_[rank()] = value;
+    meet(instruction, [&] { action(sent_); });
   }
 
   // Meets, and gives each member's value until the next meeting. An exited member's is all ones.
@@ -67,7 +76,9 @@ class Teams {
 // bar.sync and bar.arrive, which count whole warps.
 class NamedBarriers {
  public:
-  NamedBarriers(Scheduler& scheduler, Teams& warps) : scheduler_(scheduler), warps_(warps) {}
+  // `on_release` runs whenever a barrier lets its threads go.
+  NamedBarriers(Scheduler& scheduler, Teams& warps, std::function<void()> on_release)
+      : scheduler_(scheduler), warps_(warps), on_release_(std::move(on_release)) {}
 
   void arrive(int id, int threads, bool waits);
 
@@ -80,6 +91,7 @@ class NamedBarriers {
 
   Scheduler& scheduler_;
   Teams& warps_;
+  std::function<void()> on_release_;
   std::array<Barrier, 16> barriers_;
 };
 

@@ -11,39 +11,19 @@ namespace tile::sim {
 namespace {
 
 constexpr int kMaxN = 256;
-constexpr int kMaxDepth = 16;
+constexpr int kMaxDepth = 32;
 constexpr int64_t kABytes = 16;
 // A signalling NaN: any arithmetic on it changes it.
 constexpr uint32_t kPoison = 0x7FA0DEAD;
 
-// Both operands are stored as [K][M or N], and n is a multiple of 8.
-void multiply_add(const float* a, const float* b, float* sums, size_t n, size_t depth) {
-  using Vector [[gnu::vector_size(16), gnu::aligned(4), gnu::may_alias]] = float;
-  for (size_t row = 0; row < kWgmmaRows; row += 4) {
-    for (size_t column = 0; column < n; column += 8) {
-      Vector block[4][2] = {};
-      for (size_t k = 0; k < depth; ++k) {
-        const auto* right = reinterpret_cast<const Vector*>(b + k * n + column);
-#pragma GCC unroll 4
-        for (size_t i = 0; i < 4; ++i) {
-          block[i][0] += a[k * kWgmmaRows + row + i] * right[0];
-          block[i][1] += a[k * kWgmmaRows + row + i] * right[1];
-        }
-      }
-#pragma GCC unroll 4
-      for (size_t i = 0; i < 4; ++i) {
-        auto* out = reinterpret_cast<Vector*>(sums + (row + i) * n + column);
-        out[0] += block[i][0];
-        out[1] += block[i][1];
-      }
-    }
-  }
-}
-
 void check_form(const WgmmaCall& call) {
   if (call.n < 8 || call.n > kMaxN || call.n % 8 != 0) fault("runs a wgmma with N = ", call.n);
-  if (call.input == MmaInput::TF32 && (call.transpose_a || call.transpose_b)) {
-    fault("runs a wgmma that transposes a tf32 operand");
+  if (call.input == MmaInput::I8 || call.input == MmaInput::E4M3FNUZ ||
+      call.input == MmaInput::E5M2FNUZ) {
+    fault("runs a wgmma of ", name_of(call.input));
+  }
+  if (element_bytes(call.input) != 2 && (call.transpose_a || call.transpose_b)) {
+    fault("runs a wgmma that transposes an operand of ", name_of(call.input));
   }
   if (call.a_registers != nullptr && call.transpose_a) {
     fault("runs a wgmma that transposes an A in registers");
@@ -170,24 +150,24 @@ void WgmmaQueue::return_accumulator(const Pending& pending) {
 
 void WgmmaQueue::read_operand(uint64_t descriptor, MmaInput input, bool is_mn_major, int extent,
                               float* to) {
-  const int bytes = element_bytes(input);
+  const int count = 16 / element_bytes(input);
+  const int stride = is_mn_major ? 1 : extent;
   const SharedOperand operand(descriptor, input, is_mn_major, extent);
+  std::array<float, 16> chunk;
   operand.for_each_chunk([&](int64_t address, int mn, int k) {
-    const std::byte* chunk = shared_.at(address - SharedMemory::kFirstAddress);
-    for (int byte = 0, index = k * extent + mn; byte < 16; byte += bytes) {
-      to[index] = read_element(input, chunk + byte);
-      index += is_mn_major ? 1 : extent;
-    }
+    widen(input, shared_.at(address - SharedMemory::kFirstAddress), count, chunk.data());
+    for (int i = 0; i < count; ++i) to[k * extent + mn + i * stride] = chunk[i];
   });
 }
 
 void WgmmaQueue::read_a_registers(const Instruction& instruction, float* to) const {
-  const int64_t bytes = element_bytes(instruction.input);
+  const int count = static_cast<int>(kABytes) / element_bytes(instruction.input);
+  std::array<float, kABytes> elements;
   for (int rank = 0; rank < kWarpgroupSize; ++rank) {
-    const std::byte* a = registers(rank, instruction.a_depth);
-    for (int i = 0; i * bytes < kABytes; ++i) {
+    widen(instruction.input, registers(rank, instruction.a_depth), count, elements.data());
+    for (int i = 0; i < count; ++i) {
       const auto [row, k] = a_position(instruction.input, rank, i);
-      to[k * kWgmmaRows + row] = read_element(instruction.input, a + i * bytes);
+      to[k * kWgmmaRows + row] = elements[i];
     }
   }
 }
@@ -204,7 +184,8 @@ void WgmmaQueue::finish_oldest() {
   }
   read_operand(instruction.b, instruction.input, instruction.transpose_b, instruction.n, b.data());
   if (!instruction.accumulate) std::ranges::fill(*oldest.sums, 0.0F);
-  multiply_add(a.data(), b.data(), oldest.sums->data(), instruction.n, depth_of(instruction.input));
+  multiply_add(a.data(), b.data(), oldest.sums->data(), kWgmmaRows, instruction.n,
+               depth_of(instruction.input));
   const bool ends_chain = oldest.sums.use_count() == 1;
   if (ends_chain) return_accumulator(oldest);
   pending_.pop_front();

@@ -19,6 +19,7 @@ class TestKernel {
  public:
   explicit TestKernel(int threads, int shared_bytes = 0, int blocks = 1) {
     kernel.name = "test";
+    kernel.arch = "sm_90a";
     kernel.threads = threads;
     kernel.shared_bytes = shared_bytes;
     kernel.blocks = constant(blocks);
@@ -111,6 +112,15 @@ inline uint16_t to_bf16(float value) { return std::bit_cast<uint32_t>(value) >> 
 // Small integers with no short period.
 inline float sample(int row, int column, int salt) {
   return static_cast<float>((row * 31 + column * 17 + row * column % 11 + salt) % 7 - 3);
+}
+
+// Of m x k samples with salt 0, and the transpose of n x k with salt 1.
+inline std::vector<float> product(int m, int n, int k) {
+  std::vector<float> c(static_cast<size_t>(m) * n);
+  for (int i = 0; i < m * n; ++i) {
+    for (int j = 0; j < k; ++j) c[i] += sample(i / n, j, 0) * sample(i % n, j, 1);
+  }
+  return c;
 }
 
 }  // namespace tile

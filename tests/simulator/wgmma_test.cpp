@@ -7,14 +7,6 @@ namespace {
 
 using testing::HasSubstr;
 
-std::vector<float> product(int m, int n, int k) {
-  std::vector<float> c(static_cast<size_t>(m) * n);
-  for (int i = 0; i < m * n; ++i) {
-    for (int j = 0; j < k; ++j) c[i] += sample(i / n, j, 0) * sample(i % n, j, 1);
-  }
-  return c;
-}
-
 // `extent` by `k` samples, with K contiguous unless `is_mn_major`.
 std::vector<uint16_t> operand(int extent, int k, int salt, bool is_mn_major) {
   std::vector<uint16_t> data(static_cast<size_t>(extent) * k);
@@ -86,7 +78,8 @@ TEST(Wgmma, ReadsEachSwizzleInEitherMajor) {
 constexpr const char* kRegisterProduct = R"(
   constexpr int N = 8, stride = N, packed = 4 / sizeof(T), K = 8 * packed;
   const auto sample = [](int r, int c, int salt) { return (r * 31 + c * 17 + r * c % 11 + salt) % 7 - 3; };
-  if (t < N * K) ((T*)shared)[t % K / (K / 2) * 4 * K + t / K * (K / 2) + t % (K / 2)] = narrow(sample(t / K, t % K, 1));
+  for (int i = t; i < N * K; i += 128)
+    ((T*)shared)[i % K / (K / 2) * 4 * K + i / K * (K / 2) + i % (K / 2)] = narrow(sample(i / K, i % K, 1));
   if (mistake != 1) async_proxy_fence();
   sync_threads(0, 128);
   T a[4 * packed];
@@ -126,6 +119,22 @@ TEST_F(RegisterProduct, TakesF16AndTruncatesTf32) {
   EXPECT_EQ(fault(0, "using T = float; auto narrow = [](float x) { return x * 1.0001f; };"),
             "no fault");
   EXPECT_EQ(out, product(64, 8, 8));
+}
+
+TEST_F(RegisterProduct, TakesBothKindsOfFp8) {
+  // The codes of 0, 1, 2 and 3.
+  for (const char* type : {"using T = f8e4m3; const u8 codes[] = {0, 0x38, 0x40, 0x44};",
+                           "using T = f8e5m2; const u8 codes[] = {0, 0x3C, 0x40, 0x42};"}) {
+    const std::string narrow =
+        "auto narrow = [&](int x) { return T{u8(codes[magnitude(x) % 4] | (x < 0) << 7)}; };";
+    EXPECT_EQ(fault(0, (type + narrow).c_str()), "no fault");
+    EXPECT_EQ(out, product(64, 8, 32));
+  }
+}
+
+TEST(Wgmma, TransposesOnlyElementsOf16Bits) {
+  EXPECT_THAT(TestKernel(128).fault("float d[4]; wgmma<f8e4m3, 8, 0, 1>(d, u64(0), 0, false);"),
+              HasSubstr("transposes an operand of e4m3"));
 }
 
 TEST_F(RegisterProduct, ReportsMistakes) {

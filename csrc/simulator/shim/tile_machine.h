@@ -7,7 +7,7 @@ namespace tile::sim {
 using Word = unsigned long long;
 
 enum class Space : unsigned char { Global, Shared, Either };
-enum class MmaInput : unsigned char { F16, BF16, TF32 };
+enum class MmaInput : unsigned char { F16, BF16, TF32, F32, I8, E4M3, E5M2, E4M3FNUZ, E5M2FNUZ };
 
 // One thread's part in a wgmma.
 struct WgmmaCall {
@@ -20,6 +20,16 @@ struct WgmmaCall {
   const void* a_registers;  // Null if A is in shared memory.
   Word a;
   Word b;
+};
+
+// One lane's part in d (16 x columns) += a @ b. Sums are int for I8, and else float.
+struct WarpDotCall {
+  MmaInput input;
+  int columns;
+  int depth;
+  void* d;
+  const void* a;
+  const void* b;
 };
 
 // Each entry acts for the thread that is running. One that finds a fault does not return.
@@ -44,7 +54,12 @@ struct Machine {
   void (*meet_threads)(int id, int threads, bool waits);
   unsigned (*shuffle)(unsigned word, int source_lane);
   void (*store_matrices)(void* row, const void* registers);
+  void (*load_matrices)(void* registers, const void* row, bool transpose);
   void (*set_registers)(int count, bool is_increase);
+
+  void (*copy_async)(void* to, const void* from, int bytes, bool is_live);
+  void (*copy_commit)();
+  void (*copy_wait)(int leave);
 
   void (*barrier_init)(Word* barrier, int arrivals);
   void (*barrier_wait)(Word* barrier, int parity);
@@ -61,6 +76,10 @@ struct Machine {
   void (*cluster_wait)();
   void (*barrier_arrive_in)(Word* barrier, int block);
   void (*read_peer)(void* to, const void* from, int bytes, int block);
+
+  // With 16 columns, it stands for two instructions.
+  void (*mma_sync)(const WarpDotCall* call);
+  void (*mfma)(const WarpDotCall* call);
 
   void (*wgmma_fence)();
   void (*wgmma)(const WgmmaCall* call);

@@ -49,6 +49,30 @@ SIMULATOR_UNWATCHED static void move(Space space, void* to, const void* from, bo
   __builtin_memcpy(to, from, Bytes);
 }
 
+constexpr MmaInput input_of(f16) { return MmaInput::F16; }
+constexpr MmaInput input_of(bf16) { return MmaInput::BF16; }
+constexpr MmaInput input_of(float) { return MmaInput::TF32; }
+constexpr MmaInput input_of(i8) { return MmaInput::I8; }
+constexpr MmaInput input_of(f8e4m3) { return MmaInput::E4M3; }
+constexpr MmaInput input_of(f8e5m2) { return MmaInput::E5M2; }
+
+template <class T>
+struct SumOf {
+  using Type = float;
+};
+template <>
+struct SumOf<i8> {
+  using Type = int;
+};
+
+template <class T>
+SIMULATOR_UNWATCHED static void dot(void (*instruction)(const WarpDotCall*), MmaInput input,
+                                    int columns, int depth, typename SumOf<T>::Type* d, const T* a,
+                                    const T* b) {
+  const WarpDotCall call{input, columns, depth, d, a, b};
+  instruction(&call);
+}
+
 }  // namespace simulator
 
 // The kernel is compiled with -fsanitize=thread but not linked to that sanitizer, so the compiler
@@ -210,7 +234,42 @@ DEVICE float maximum(float a, float b) {
 DEVICE float fast_exp2(float x) { return x < -126 ? 0 : exp2f(x); }
 DEVICE float fast_divide(float a, float b) { return a / b; }
 
+// AMD's v_mfma_*_16x16xK.
+template <int K, class Sum, class T>
+DEVICE void mfma(Sum* d, const T* a, const T* b) {
+  constexpr auto input = sizeof(T) == 4 ? simulator::MmaInput::F32 : simulator::input_of(T{});
+  simulator::dot(simulator::machine.mfma, input, 16, K, d, a, b);
+}
+
+// ampere.cuh
+template <int Bytes>
+DEVICE void copy_async(void* to, const void* from, bool live) {
+  static_assert(Bytes == 4 || Bytes == 8 || Bytes == 16);
+  simulator::machine.copy_async(to, from, Bytes, live);
+}
+DEVICE void copy_commit() { simulator::machine.copy_commit(); }
+template <int Leave>
+DEVICE void copy_wait() {
+  simulator::machine.copy_wait(Leave);
+}
+template <int Transpose>
+DEVICE void load_matrices(void* registers, const void* row) {
+  simulator::machine.load_matrices(registers, row, Transpose);
+}
+template <class Sum, class T>
+DEVICE void mma_sync(Sum* d, const T* a, const T* b) {
+  simulator::dot(simulator::machine.mma_sync, simulator::input_of(T{}), 8, 32 / sizeof(T), d, a, b);
+}
+#ifndef TILE_SIMULATOR_AMD
+template <int Count, class Sum, class T>
+DEVICE void warp_dot(Sum* d, const T* a, const T* b) {
+  static_assert(Count * sizeof(T) == 16);
+  simulator::dot(simulator::machine.mma_sync, simulator::input_of(T{}), 16, 2 * Count, d, a, b);
+}
+#endif
+
 // hopper.cuh
+struct TensorMap;
 template <int Registers>
 DEVICE void give_registers() {
   simulator::machine.set_registers(Registers, false);
@@ -265,12 +324,6 @@ template <int N, class T>
 DEVICE void pin(T* registers) {
   asm volatile("" ::"r"(registers) : "memory");
 }
-
-namespace simulator {
-constexpr MmaInput input_of(f16) { return MmaInput::F16; }
-constexpr MmaInput input_of(bf16) { return MmaInput::BF16; }
-constexpr MmaInput input_of(float) { return MmaInput::TF32; }
-}  // namespace simulator
 
 template <class T, int N, int TransposeA, int TransposeB>
 DEVICE void wgmma(float* d, u64 a, u64 b, bool accumulate) {

@@ -58,7 +58,7 @@ def choose_backend(name: str | None, device: torch.device, arch: str | None = No
     assert name is not None
     if name == "cpu":
         return Backend(name, _C.cpu_target(torch.get_num_threads()), device)
-    if name.startswith("sim:") and not name.startswith("sim:gfx"):
+    if name.startswith("sim:"):
         return Backend(name, _C.gpu_target(arch or name.removeprefix("sim:")), device)
     if name != "cuda":
         raise exc.BackendUnsupported(f"There is no backend for {name}.")

@@ -3,7 +3,7 @@
 #include "codegen/pass_runner.h"
 #include "codegen/passes/passes.h"
 #include "codegen/schedule/schedule.h"
-#include "codegen/targets/cuda/source.h"
+#include "codegen/targets/gpu_source.h"
 
 namespace tile {
 
@@ -33,7 +33,7 @@ GpuKernel compile_for_gpu(const Function& traced, const Config& config, const Ta
   if (config.turns.value_or(false)) run("take_turns", take_turns);
   run("lower_for_gpu", lower_for_gpu, target, kernel);
   run("simplify", simplify);
-  print_cuda(function, kernel);
+  print_gpu_source(function, target.dialect, kernel);
   return kernel;
 }
 

@@ -5,7 +5,7 @@ namespace tile {
 namespace {
 
 std::string printed(std::string_view low_ir) {
-  return print_c_kernel(parse_valid(low_ir), "void", "DEVICE int taken(").definition;
+  return print_c_kernel(parse_valid(low_ir), Dialect::Cuda, "void", "DEVICE int taken(").definition;
 }
 
 GpuKernel compiled(std::string_view text) {

@@ -130,45 +130,62 @@ std::string literal(std::string_view text) {
   return cat('"', join(text, "", spell), '"');
 }
 
-// From LLVM's spelling: operands are $0, $1 and so on, and % is a plain letter.
-std::string assembly_text(std::string_view text) {
+// From LLVM's spelling: operands are $0, $1 and so on, and the `special` letters are plain ones.
+std::string assembly_text(std::string_view text, std::string_view special) {
   std::string converted;
   for (size_t i = 0; i < text.size(); ++i) {
     if (text.substr(i).starts_with("$$")) {
       converted += text[i++];
+    } else if (special.find(text[i]) != std::string_view::npos) {
+      converted += cat('%', text[i]);
     } else {
-      converted += text[i] == '$' ? "%" : text[i] == '%' ? "%%" : cat(text[i]);
+      converted += text[i] == '$' ? '%' : text[i];
     }
   }
   return literal(converted);
 }
 
-// Each operand points at one register's worth of memory.
-CExpression assembly(const Op& op, const Operands& operands) {
+struct AssemblySyntax {
+  std::string_view constraints;
+  std::string_view special;
+  std::string_view output;
+};
+constexpr AssemblySyntax kPtx{"chrlfd", "%", "="};
+// These registers are the real ones, so a result must not share one with an argument.
+constexpr AssemblySyntax kAmdgcn{"vsa", "%{}", "=&"};
+
+std::string_view register_type(char constraint, DType dtype) {
   static const std::map<char, std::string_view> types = {
-      {'c', "u16"}, {'h', "u16"}, {'r', "u32"}, {'l', "u64"}, {'f', "float"}, {'d', "double"}};
+      {'h', "u16"}, {'r', "u32"}, {'l', "u64"}, {'f', "float"}, {'d', "double"}};
+  if (types.contains(constraint)) return types.at(constraint);
+  return bytes_of(dtype) == 8 ? "u64" : "u32";
+}
+
+// Each operand points at one register's worth of memory.
+CExpression assembly(const Op& op, const Operands& operands, const AssemblySyntax& syntax) {
   std::vector<std::string> outputs;
   std::vector<std::string> inputs;
   std::istringstream list(op.attributes.text("constraints"));
-  for (const CExpression& operand : operands) {
+  for (size_t i = 0; i < operands.size(); ++i) {
     std::string constraint;
     std::getline(list, constraint, ',');
     std::erase_if(constraint, [](char letter) { return letter == ' ' || letter == '&'; });
     const bool is_output = constraint.starts_with('=');
-    if (constraint.size() != (is_output ? 2 : 1) || !types.contains(constraint.back())) {
-      throw UserError(
-          "InvalidAPIUsage",
-          cat("'", constraint,
-              "' is not an assembly constraint: use c, h, r, l, f or d, after = for a result"),
-          op.location);
+    if (constraint.size() != (is_output ? 2 : 1) ||
+        syntax.constraints.find(constraint.back()) == std::string_view::npos) {
+      throw UserError("InvalidAPIUsage",
+                      cat("'", constraint, "' is not an assembly constraint of this GPU: use one of ",
+                          join(syntax.constraints, ", "), ", after = for a result"),
+                      op.location);
     }
-    std::ranges::replace(constraint, 'c', 'h');
+    const char letter = constraint.back() == 'c' ? 'h' : constraint.back();
     (is_output ? outputs : inputs)
-        .push_back(cat(literal(constraint), "(*(", types.at(constraint.back()), "*)",
-                       operand.within(CExpression::kAtom), ")"));
+        .push_back(cat(literal(cat(is_output ? syntax.output : "", letter)), "(*(",
+                       register_type(letter, op.operand(i)->dtype()), "*)",
+                       operands[i].within(CExpression::kAtom), ")"));
   }
-  return {cat("USER_ASM(", assembly_text(op.attributes.text("text")), " : ", join(outputs, ", "),
-              " : ", join(inputs, ", "), ")")};
+  return {cat("USER_ASM(", assembly_text(op.attributes.text("text"), syntax.special), " : ",
+              join(outputs, ", "), " : ", join(inputs, ", "), ")")};
 }
 
 std::string callee(const Attributes& attributes) {
@@ -196,8 +213,8 @@ std::string c_type(const Type& type) {
   return c_type(type.dtype) + (type.kind == TypeKind::Pointer ? "*" : "");
 }
 
-CExpression c_expression(const Op& op, const Operands& operands) {
-  if (op.is(OpKind::Asm)) return assembly(op, operands);
+CExpression c_expression(const Op& op, const Operands& operands, Dialect dialect) {
+  if (op.is(OpKind::Asm)) return assembly(op, operands, dialect == Dialect::Hip ? kAmdgcn : kPtx);
   if (op.attributes.has("literal")) return {literal(op.attributes.text("literal"))};
   if (op.is(OpKind::Call)) return call(callee(op.attributes), operands);
   const DType dtype = op.result()->dtype();

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "codegen/ir/ir.h"
+#include "codegen/targets/target.h"
 
 namespace tile {
 
@@ -25,6 +26,6 @@ std::string c_type(DType dtype);
 std::string c_type(const Type& type);
 
 // Any op of the low IR that has one result and no blocks, other than `param` and `array`.
-CExpression c_expression(const Op& op, const std::vector<CExpression>& operands);
+CExpression c_expression(const Op& op, const std::vector<CExpression>& operands, Dialect dialect);
 
 }  // namespace tile

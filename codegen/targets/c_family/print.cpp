@@ -25,8 +25,7 @@ constexpr std::string_view kKeywords =
     "reinterpret_cast requires short signed sizeof static static_assert static_cast struct switch "
     "template this thread_local throw true typedef typeid typename typeof union unix unsigned "
     "using "
-    "virtual void volatile wchar_t xor xor_eq NULL KERNEL DEVICE UNROLL NO_UNROLL UNWRAP BY_VALUE "
-    "ATOMIC USER_ASM CLUSTER Piece "
+    "virtual void volatile wchar_t xor xor_eq NULL CLUSTER Piece "
     "TensorMap i8 i16 i64 u8 u16 u32 u64 f16 bf16 f8e4m3 f8e5m2 fabs fabsf fmod fmodf rint rintf";
 
 bool is_word_letter(char letter) {
@@ -39,11 +38,12 @@ bool is_literal(const Op* op) {
 
 class Printer {
  public:
-  Printer(const Function& function, std::string_view prelude)
-      : function_(function), uses_(*function.body) {
+  Printer(const Function& function, Dialect dialect, std::string_view prelude)
+      : function_(function), dialect_(dialect), uses_(*function.body) {
     std::istringstream keywords{std::string(kKeywords)};
     for (std::string word; keywords >> word;) names_.reserve(word);
     reserve_functions(prelude);
+    reserve_macros(prelude);
     walk(*function.body, [&](const Op* op) {
       if (op->is(OpKind::Call)) names_.reserve(op->attributes.text("callee"));
       if (!has_trait(op->kind, kFloatOnly)) return;
@@ -84,6 +84,13 @@ class Printer {
     }
   }
 
+  void reserve_macros(std::string_view prelude) {
+    std::istringstream words{std::string(prelude)};
+    for (std::string word; words >> word;) {
+      if (word == "#define" && words >> word) names_.reserve(word.substr(0, word.find('(')));
+    }
+  }
+
   void line(const std::string& text) { out_ += cat(std::string(2 * depth_, ' '), text, "\n"); }
 
   void mark_source(const Location& location) {
@@ -94,7 +101,7 @@ class Printer {
   }
 
   CExpression spell(const Op& op, const std::vector<CExpression>& operands) const {
-    CExpression expression = c_expression(op, operands);
+    CExpression expression = c_expression(op, operands, dialect_);
     const bool is_value = !op.results.empty() && !op.attributes.has("literal");
     if (!is_value || !function_.attributes.flag("dtype_asserts")) return expression;
     return {cat("typed<", c_type(op.result()->type), ">(", expression.text, ")")};
@@ -237,6 +244,7 @@ class Printer {
   }
 
   const Function& function_;
+  Dialect dialect_;
   Uses uses_;
   Names names_{"t"};
   std::unordered_map<const Value*, CExpression> fixed_;
@@ -267,9 +275,9 @@ std::string with_line_directives(std::string_view source) {
   return marked;
 }
 
-PrintedKernel print_c_kernel(const Function& function, std::string_view heading,
+PrintedKernel print_c_kernel(const Function& function, Dialect dialect, std::string_view heading,
                              std::string_view prelude) {
-  return Printer(function, prelude).run(heading);
+  return Printer(function, dialect, prelude).run(heading);
 }
 
 }  // namespace tile

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "codegen/ir/ir.h"
+#include "codegen/targets/target.h"
 
 namespace tile {
 
@@ -13,7 +14,7 @@ struct PrintedKernel {
 };
 
 // Low IR as a C++ function, after `heading`. No name of the user's hides a word of `prelude`.
-PrintedKernel print_c_kernel(const Function& function, std::string_view heading,
+PrintedKernel print_c_kernel(const Function& function, Dialect dialect, std::string_view heading,
                              std::string_view prelude);
 
 // Turns the comments that name the user's lines into directives, so that a profiler shows the spec.

@@ -20,7 +20,7 @@ from .native_config import public_config
 
 Observer = Callable[[str, str], None]  # Given the name of a pass, and the IR after it.
 
-_DEFAULT_ARCH = "sm_90a"
+_DEFAULT_ARCH = {"cuda": "sm_90a", "hip": "gfx942"}
 
 
 class Backend(NamedTuple):
@@ -30,7 +30,7 @@ class Backend(NamedTuple):
 
     def check_device(self) -> None:
         """Source can be printed for any device, but run only on the backend's own."""
-        wanted = "cuda" if self.name == "cuda" else "cpu"
+        wanted = "cuda" if self.name in _DEFAULT_ARCH else "cpu"
         if self.device.type != wanted:
             raise exc.BackendUnsupported(
                 f"The backend {self.name} needs tensors on {wanted}, not on {self.device}."
@@ -60,12 +60,14 @@ def choose_backend(name: str | None, device: torch.device, arch: str | None = No
         return Backend(name, _C.cpu_target(torch.get_num_threads()), device)
     if name.startswith("sim:"):
         return Backend(name, _C.gpu_target(arch or name.removeprefix("sim:")), device)
+    if name == "hip" and device.type != "cuda":
+        return Backend(name, _C.gpu_target(arch or _DEFAULT_ARCH[name]), device)
     if name != "cuda":
         raise exc.BackendUnsupported(f"There is no backend for {name}.")
     if device.type == "cuda" and arch is None:
         index = torch.cuda.current_device() if device.index is None else device.index
         return Backend(name, _C.cuda_target(index), torch.device("cuda", index))
-    return Backend(name, _C.gpu_target(arch or _DEFAULT_ARCH), device)
+    return Backend(name, _C.gpu_target(arch or _DEFAULT_ARCH[name]), device)
 
 
 @functools.cache

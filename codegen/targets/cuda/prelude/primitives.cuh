@@ -56,6 +56,18 @@ DEVICE void load_global(void* registers, const void* from, bool live = true) {
                  : "+r"(r[0]), "+r"(r[1]), "+r"(r[2]), "+r"(r[3])
                  : "l"(address), "r"(int(live)) : "memory");
 }
+template <int Bytes>
+DEVICE void load_shared(void* registers, const void* from) {
+  u32* r = (u32*)registers;
+  const u32 address = shared_address(from);
+  if constexpr (Bytes == 4)
+    asm volatile("ld.shared.b32 %0, [%1];" : "=r"(r[0]) : "r"(address) : "memory");
+  else if constexpr (Bytes == 8)
+    asm volatile("ld.shared.v2.b32 {%0, %1}, [%2];" : "=r"(r[0]), "=r"(r[1]) : "r"(address) : "memory");
+  else
+    asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3]) : "r"(address) : "memory");
+}
 #define VECTOR_STORE(space, address, kind)                                                        \
   template <int Bytes>                                                                            \
   DEVICE void store_##space(void* to, const void* registers) {                                    \

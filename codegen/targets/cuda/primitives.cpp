@@ -1,16 +1,10 @@
-#include "codegen/targets/cuda/source.h"
+#include "codegen/targets/cuda/primitives.h"
 
 #include <set>
-
-#include "codegen/targets/c_family/expressions.h"
-#include "codegen/targets/c_family/print.h"
 
 namespace tile {
 namespace {
 
-constexpr std::string_view kTypes =
-#include "embedded/types.cuh.inc"
-    ;
 constexpr std::string_view kPrimitives =
 #include "embedded/primitives.cuh.inc"
     ;
@@ -23,29 +17,8 @@ constexpr std::string_view kHopper =
 constexpr std::string_view kClusters =
 #include "embedded/clusters.cuh.inc"
     ;
-constexpr std::string_view kHelpers =
-#include "embedded/helpers.cuh.inc"
-    ;
-constexpr std::string_view kAtomics =
-#include "embedded/atomics.cuh.inc"
-    ;
 
-constexpr std::string_view kFloat8 =
-#include "embedded/float8.cuh.inc"
-    ;
-constexpr std::string_view kTypeChecks =
-#include "embedded/type_checks.cuh.inc"
-    ;
 
-bool has_float8(const Function& function) {
-  bool found = false;
-  walk(*function.body, [&](const Op* op) {
-    for (const Value* result : op->result_values()) {
-      found |= is_float(result->dtype()) && bytes_of(result->dtype()) == 1;
-    }
-  });
-  return found;
-}
 
 // PTX names every register of an instruction, so each shape needs a function of its own.
 std::string define_wgmma(const Op& call) {
@@ -80,29 +53,15 @@ std::string define_wgmma(const Op& call) {
 
 }  // namespace
 
-void print_cuda(const Function& function, GpuKernel& kernel) {
+Primitives cuda_primitives(const Function& function, const GpuKernel& kernel) {
   std::set<std::string> wgmmas;
-  bool has_atomics = false;
-  bool has_warp_dots = false;
   for (const Op* call : find_all(*function.body, OpKind::Call)) {
-    const std::string& callee = call->attributes.text("callee");
-    if (callee == "wgmma") wgmmas.insert(define_wgmma(*call));
-    has_warp_dots |= callee == "warp_dot";
-    has_atomics |= callee.starts_with("atomic_");
+    if (call->attributes.text("callee") == "wgmma") wgmmas.insert(define_wgmma(*call));
   }
-  const std::string prelude =
-      cat(kTypes, "\n#ifndef TILE_SIMULATOR\n", kPrimitives,
-          has_warp_dots ? cat("\n", kAmpere) : "", wgmmas.empty() ? "" : cat("\n", kHopper, "\n"),
-          join(wgmmas, "\n"), kernel.cluster > 1 ? cat("\n", kClusters) : "",
-          "#else\n#include \"tile_simulator.h\"\n#endif\n\n", kHelpers,
-          has_float8(function) ? cat("\n", kFloat8) : "", has_atomics ? cat("\n", kAtomics) : "",
-          function.attributes.flag("dtype_asserts") ? cat("\n", kTypeChecks) : "");
-  const std::string heading =
-      cat("KERNEL(", kernel.threads, ", ", function.attributes.integer("least_blocks", 0), ")",
-          kernel.cluster > 1 ? cat(" CLUSTER(", kernel.cluster, ")") : "");
-  const PrintedKernel printed = print_c_kernel(function, heading, prelude);
-  kernel.name = printed.name;
-  kernel.source = cat(prelude, "\n", printed.definition);
+  return {cat(kPrimitives, calls(function, "warp_dot") ? cat("\n", kAmpere) : "",
+              wgmmas.empty() ? "" : cat("\n", kHopper, "\n"), join(wgmmas, "\n"),
+              kernel.cluster > 1 ? cat("\n", kClusters) : ""),
+          ""};
 }
 
 }  // namespace tile

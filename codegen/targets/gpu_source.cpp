@@ -1,0 +1,55 @@
+#include "codegen/targets/gpu_source.h"
+
+#include "codegen/targets/c_family/print.h"
+#include "codegen/targets/cuda/primitives.h"
+#include "codegen/targets/hip/primitives.h"
+
+namespace tile {
+namespace {
+
+constexpr std::string_view kTypes =
+#include "embedded/types.cuh.inc"
+    ;
+constexpr std::string_view kHelpers =
+#include "embedded/helpers.cuh.inc"
+    ;
+constexpr std::string_view kAtomics =
+#include "embedded/atomics.cuh.inc"
+    ;
+constexpr std::string_view kFloat8 =
+#include "embedded/float8.cuh.inc"
+    ;
+constexpr std::string_view kTypeChecks =
+#include "embedded/type_checks.cuh.inc"
+    ;
+
+bool has_float8(const Function& function) {
+  bool found = false;
+  walk(*function.body, [&](const Op* op) {
+    for (const Value* result : op->result_values()) {
+      found |= is_float(result->dtype()) && bytes_of(result->dtype()) == 1;
+    }
+  });
+  return found;
+}
+
+}  // namespace
+
+void print_gpu_source(const Function& function, Dialect dialect, GpuKernel& kernel) {
+  const Primitives primitives =
+      dialect == Dialect::Hip ? hip_primitives(function) : cuda_primitives(function, kernel);
+  const std::string prelude =
+      cat(kTypes, "\n#ifndef TILE_SIMULATOR\n", primitives.of_hardware,
+          "#else\n#include \"tile_simulator.h\"\n#endif\n\n", kHelpers, primitives.derived,
+          has_float8(function) ? cat("\n", kFloat8) : "",
+          calls(function, "atomic_") ? cat("\n", kAtomics) : "",
+          function.attributes.flag("dtype_asserts") ? cat("\n", kTypeChecks) : "");
+  const std::string heading =
+      cat("KERNEL(", kernel.threads, ", ", function.attributes.integer("least_blocks", 0), ")",
+          kernel.cluster > 1 ? cat(" CLUSTER(", kernel.cluster, ")") : "");
+  const PrintedKernel printed = print_c_kernel(function, dialect, heading, prelude);
+  kernel.name = printed.name;
+  kernel.source = cat(prelude, "\n", printed.definition);
+}
+
+}  // namespace tile

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "codegen/ir/ir.h"
+#include "codegen/targets/gpu_kernel.h"
+#include "codegen/targets/target.h"
+
+namespace tile {
+
+// Sets the kernel's name and its source, which needs no headers, from low IR.
+void print_gpu_source(const Function& function, Dialect dialect, GpuKernel& kernel);
+
+}  // namespace tile

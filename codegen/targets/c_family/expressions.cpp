@@ -173,10 +173,11 @@ CExpression assembly(const Op& op, const Operands& operands, const AssemblySynta
     const bool is_output = constraint.starts_with('=');
     if (constraint.size() != (is_output ? 2 : 1) ||
         syntax.constraints.find(constraint.back()) == std::string_view::npos) {
-      throw UserError("InvalidAPIUsage",
-                      cat("'", constraint, "' is not an assembly constraint of this GPU: use one of ",
-                          join(syntax.constraints, ", "), ", after = for a result"),
-                      op.location);
+      throw UserError(
+          "InvalidAPIUsage",
+          cat("'", constraint, "' is not an assembly constraint of this GPU: use one of ",
+              join(syntax.constraints, ", "), ", after = for a result"),
+          op.location);
     }
     const char letter = constraint.back() == 'c' ? 'h' : constraint.back();
     (is_output ? outputs : inputs)

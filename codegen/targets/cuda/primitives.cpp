@@ -18,8 +18,6 @@ constexpr std::string_view kClusters =
 #include "embedded/clusters.cuh.inc"
     ;
 
-
-
 // PTX names every register of an instruction, so each shape needs a function of its own.
 std::string define_wgmma(const Op& call) {
   const Ints& immediates = call.attributes.ints("immediates");

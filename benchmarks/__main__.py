@@ -16,7 +16,7 @@ from torch._functorch import config as functorch_config
 # A row that fell back would time PyTorch against itself.
 os.environ["TILE_FALLBACK"] = "error"
 
-from . import training_step
+from . import host_time, training_step
 from .checking import check
 from .rows import DTYPES, SUITES, Row
 from .timing import Clock
@@ -68,12 +68,6 @@ class Runner:
         else:
             rate = f"{case.moved_bytes() * per_second / self.bandwidth:.2f} of copy"
         return f"{_columns(times)}{rate:>16}{first_call:>10.1f} s"
-
-    def measure_host(self) -> str:
-        x = torch.randn(1024, device=self.device)
-        check([torch.ops.tile.add(x, x)], [x + x])
-        calls = [functools.partial(add, x, x) for add in (torch.ops.tile.add, torch.add)]
-        return _columns(self.clock.host_times(calls))
 
     def measure_training_step(self) -> str:
         sizes = training_step.SIZES[self.device]
@@ -132,7 +126,7 @@ def main() -> int:
     rows: dict[str, Callable[[], str]] = {
         row.name: functools.partial(runner.measure, row) for row in SUITES[device]
     }
-    rows[HOST_ROW] = runner.measure_host
+    rows[HOST_ROW] = functools.partial(host_time.measure, runner.clock, NAME_WIDTH)
     rows[TRAINING_ROW] = runner.measure_training_step
     passed = [report(name, rows[name], options.verbose) for name in wanted]
     return 0 if all(passed) else 1

@@ -1,7 +1,5 @@
 """Times functions in turn, so that a drifting clock affects them alike. All times are seconds."""
 
-import statistics
-import time
 from collections.abc import Sequence
 
 import torch
@@ -26,17 +24,3 @@ class Clock:
         target = source.clone()
         (seconds,) = self.medians([lambda: target.copy_(source)])
         return 2 * source.nbytes / seconds
-
-    def host_times(self, functions: Sequence[Function]) -> list[float]:
-        """How long the caller waits for each. Too few calls are made to fill a GPU's queue."""
-        calls = 500
-
-        def once(function: Function) -> float:
-            self.timer.wait()
-            start = time.perf_counter()
-            for _ in range(calls):
-                function()
-            return (time.perf_counter() - start) / calls
-
-        table = [[once(function) for function in functions] for _ in range(self.rounds + 1)]
-        return [statistics.median(column) for column in zip(*table[1:], strict=True)]

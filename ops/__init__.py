@@ -1,5 +1,6 @@
 """The operator library. Importing it registers `torch.ops.tile.*` and compiles nothing."""
 
+from . import _sharding  # noqa: F401 (It registers the rules.)
 from ._attention import attention
 from ._cholesky import cholesky_update
 from ._cross_entropy import cross_entropy

@@ -10,7 +10,7 @@ from ._checks import broadcast_shape, check_min_rank, check_same_float, show
 from ._common import library_kernel
 from ._gradients import Needs, gradient, ops
 from ._sums import sum_to
-from ._views import broadcasting_vmap, with_rank
+from ._views import as_rows, broadcasting_vmap, with_rank
 
 
 def _product_shape(a: Tensor, b: Tensor) -> list[int]:
@@ -50,7 +50,7 @@ def matmul_reference(a: Tensor, b: Tensor) -> Tensor:
 
 def summed_outer_products(left: Tensor, right: Tensor) -> Tensor:
     """`left.T @ right`, where all but the last dimension of each count as rows."""
-    return ops.matmul(with_rank(left, 2).mT, with_rank(right, 2))
+    return ops.matmul(as_rows(left).mT, as_rows(right))
 
 
 def _keep(needs: Needs, out: Tensor, a: Tensor, b: Tensor) -> list[object]:

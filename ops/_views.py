@@ -18,6 +18,18 @@ def with_rank(x: Tensor, rank: int) -> Tensor:
     return x.reshape([math.prod(x.shape[:merged]), *x.shape[merged:]])
 
 
+def as_rows(x: Any) -> Tensor:
+    """`with_rank(x, 2)`. A DTensor is first gathered wherever its shards could not be merged."""
+    if x.ndim > 2 and hasattr(x, "device_mesh"):
+        from torch.distributed.tensor import Replicate
+
+        free = {x.ndim - 1} | ({0} if x.size(0) % x.device_mesh.size() == 0 else set())
+        kept = [p if not hasattr(p, "dim") or p.dim in free else Replicate() for p in x.placements]
+        if kept != list(x.placements):  # What is gathered may have gaps, hence the copy.
+            x = x.redistribute(placements=kept).clone(memory_format=torch.contiguous_format)
+    return with_rank(x, 2)
+
+
 def flat_if_contiguous(*tensors: Tensor) -> tuple[Tensor, ...]:
     """Tensors of one shape as vectors if all are contiguous, so that no row has a ragged end."""
     if all(tensor.is_contiguous() for tensor in tensors):

@@ -10,6 +10,7 @@ from ._kernel_bound import BoundKernel
 from ._register import register_op
 from ._roofline import roofline
 from ._settings import RefMode, Settings
+from ._sharding import register_sharding
 from .language import *  # noqa: F403
 
 __all__ = [
@@ -26,6 +27,7 @@ __all__ = [
     "language",
     "next_power_of_2",
     "register_op",
+    "register_sharding",
     "roofline",
     "runtime",
     "testing",

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from torch_tile import ops
-from torch_tile._cli import main
+from torch_tile._cli import main, workloads
 from torch_tile._host import disk_cache
 from torch_tile.ops._samples import SAMPLES
 
@@ -27,6 +27,7 @@ def lookup(table, ids, *, gain=1.0, how="plain"):
 if __name__ == "__main__":
     raise SystemExit("This file is only to be read.")
 """
+META = torch.device("meta")
 LOOKUP_ARGUMENTS = ["[50]", "i32[4000]:50", "gain=-2.5", "how=fast", "--dtype", "f16"]
 
 
@@ -56,8 +57,12 @@ def test_roofline_takes_a_file_and_operators(lookup, tmp_path, capsys):
     assert "lookup [50]" in picture.read_text()
 
 
-def test_samples_name_operators():
-    assert set(SAMPLES) <= set(ops.__all__)
+@pytest.mark.parametrize("on_gpu", [False, True])
+def test_each_operator_has_samples_that_it_takes(on_gpu):
+    assert set(SAMPLES) == set(ops.__all__)
+    for name, samples in SAMPLES.items():
+        args = workloads.arguments_for(getattr(ops, name), samples[on_gpu].split(), "bf16", META)
+        assert getattr(ops, name)(*args).is_meta
 
 
 @pytest.mark.parametrize(

@@ -63,6 +63,7 @@ def chosen(options: argparse.Namespace) -> Iterator[tuple[str, BoundKernel]]:
     """Each kernel that the options name, with a label."""
     if not options.kernel and not options.ops:
         raise exc.InvalidAPIUsage("Name a kernel, or some operators: --ops softmax,matmul")
+    torch.manual_seed(0)
     device = _device(options.device)
     dtype = options.dtype or ("bf16" if device.type == "cuda" else "f32")
     wanted = [(options.kernel, options.arguments)] if options.kernel else []
@@ -73,7 +74,8 @@ def chosen(options: argparse.Namespace) -> Iterator[tuple[str, BoundKernel]]:
     for kernel, (name, words) in zip(kernels, wanted, strict=True):
         if not words and name in _samples():
             words = _samples()[name][device.type == "cuda"].split()
-        yield f"{kernel.name} {words[0] if words else ''}", _bind(kernel, words, dtype, device)
+        bound = kernel.bind(arguments_for(kernel, words, dtype, device))
+        yield " ".join([kernel.name, *words[:1]]), bound
 
 
 def _device(name: str | None) -> torch.device:
@@ -106,19 +108,20 @@ def _find(name: str) -> Kernel:
     return kernels[attribute]
 
 
-def _bind(kernel: Kernel, words: Sequence[str], dtype: str, device: torch.device) -> BoundKernel:
-    generator = torch.Generator(device).manual_seed(0)
+def arguments_for(
+    kernel: Kernel, words: Sequence[str], dtype: str, device: torch.device
+) -> tuple[Any, ...]:
     args, keywords = [], {}
     for word in words:
         name, is_named, text = word.partition("=")
         if is_named and name.isidentifier():
-            keywords[name] = _value(text, dtype, generator)
+            keywords[name] = _value(text, dtype, device)
         else:
-            args.append(_value(word, dtype, generator))
-    return kernel.bind(kernel.normalize_args(*args, **keywords))
+            args.append(_value(word, dtype, device))
+    return kernel.normalize_args(*args, **keywords)
 
 
-def _value(text: str, default_dtype: str, generator: torch.Generator) -> Any:
+def _value(text: str, default_dtype: str, device: torch.device) -> Any:
     if (match := _TENSOR.fullmatch(text)) is None:
         try:
             return _DTYPES.get(text) or ast.literal_eval(text)
@@ -131,9 +134,8 @@ def _value(text: str, default_dtype: str, generator: torch.Generator) -> Any:
     if (dtype := _DTYPES.get(match["dtype"] or default_dtype)) is None:
         raise exc.InvalidAPIUsage(f"The dtype of `{text}` is not one of {', '.join(_DTYPES)}.")
     sizes = [int(size) for size in re.findall(r"\d+", match["sizes"])]
-    where: dict[str, Any] = {"device": generator.device, "generator": generator}
     if dtype.is_floating_point and not match["end"]:
-        values = torch.randn(sizes, **where)
+        values = torch.randn(sizes, device=device)
     else:
-        values = torch.randint(int(match["end"] or 2), sizes, **where)
+        values = torch.randint(int(match["end"] or 2), sizes, device=device)
     return (values.sort().values if match["sort"] else values).to(dtype)

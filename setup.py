@@ -36,7 +36,7 @@ operators = ["torch_tile.ops", *(f"torch_tile.ops.{name}" for name in find_packa
 setup(
     packages=[*find_packages("python", exclude=operators), *operators],
     package_dir={"": "python", "torch_tile.ops": "ops"},
-    package_data={"": ["py.typed", "*.pyi"]},
+    package_data={"": ["py.typed", "*.pyi"], "torch_tile.ops": ["tuned/*.json"]},
     include_package_data=False,
     ext_modules=[Extension("torch_tile._C", sources=[], py_limited_api=True)],
     cmdclass={"build_ext": BuildWithCMake},

@@ -15,6 +15,7 @@ from torch._functorch import config as functorch_config
 
 # A row that fell back would time PyTorch against itself.
 os.environ["TILE_FALLBACK"] = "error"
+os.environ["TILE_AUTOTUNE_EFFORT"] = "none"
 
 from . import host_time, training_step
 from .checking import check

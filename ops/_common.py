@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -17,7 +18,11 @@ LOWEST = torch.finfo(torch.float32).min
 
 # An operator serves every size, and its first call never waits for a search.
 library_kernel = functools.partial(
-    tt.kernel, static_shapes=False, autotune_effort="none", dot_precision="ieee"
+    tt.kernel,
+    static_shapes=False,
+    autotune_effort="none",
+    autotune_results=Path(__file__).with_name("tuned"),
+    dot_precision="ieee",
 )
 
 Spec = Callable[..., Any]

@@ -1,5 +1,6 @@
 #include "codegen/tune/axis_survey.h"
 
+#include "codegen/analysis/axes.h"
 #include "codegen/analysis/dependence.h"
 #include "codegen/ir/access.h"
 
@@ -13,10 +14,16 @@ Ints factors_of(const Function& function, const Dim& dim) {
   return facts.has("of") ? facts.ints("of") : Ints{dim.axis};
 }
 
+// The axis that an op walks, if it is a loop over tiles.
+std::optional<int64_t> axis_of_loop(Op* op) {
+  const Op* step = op->is(OpKind::For) ? ForOp{op}.step()->defined_by(OpKind::BlockSize) : nullptr;
+  return step ? std::optional(step->attributes.integer("axis")) : std::nullopt;
+}
+
 }  // namespace
 
 AxisSurvey::AxisSurvey(const Function& function, Config& config)
-    : function_(function), config_(config) {
+    : function_(function), config_(config), groups_(axis_groups(function)) {
   for (const Axis& axis : function.axes) axes_.push_back(read_axis(axis.attributes));
   walk(*function.body, [&](Op* op) { survey(op); });
 }
@@ -45,11 +52,16 @@ void AxisSurvey::mark(const Dim& dim, bool AxisChoice::* role) {
 
 void AxisSurvey::survey(Op* op) {
   for (const auto& result : op->results) note_shape(result->type.shape);
-  if (op->is(OpKind::For)) {
-    if (const Op* step = ForOp{op}.step()->defined_by(OpKind::BlockSize)) {
-      AxisChoice& axis = axes_[step->attributes.integer("axis")];
-      axis.in_loop = true;
-      axis.in_grid = false;
+  note_site(op);
+  if (const std::optional<int64_t> walked = axis_of_loop(op)) {
+    axes_[*walked].in_loop = true;
+    axes_[*walked].in_grid = false;
+  } else if (op->is(OpKind::Reduce)) {
+    // What follows a reduction reads the row again. Reductions often share a loop.
+    const Dim& dim = op->operand(0)->type.shape[op->attributes.integer("dim")];
+    for (int i = 0; dim.is_axis() && i < std::ssize(axes_); ++i) {
+      if (groups_[i] == groups_[dim.axis])
+        axes_[i].sweeps = std::min<int64_t>(axes_[i].sweeps + 1, 3);
     }
   } else if (op->is(OpKind::Grid)) {
     // A guess at a batch size or a number of heads that is known only at run time.
@@ -92,6 +104,80 @@ void AxisSurvey::note_shape(const Shape& shape) {
   if (std::ranges::find(shapes_, shape) == shapes_.end()) shapes_.push_back(shape);
 }
 
+void AxisSurvey::note_site(Op* op) {
+  Site site{.op = op};
+  if (is_box_access(op)) {
+    const BoxAccess box{op};
+    site.shape = box.value()->type.shape;
+    site.bytes = bytes_of(box.tensor().dtype());
+    for (int i = 0; i < box.rank(); ++i) {
+      if (box.tensor().is_contiguous(box.dims()[i])) site.run = site.shape[i];
+    }
+  } else if (is_indexed_access(op)) {
+    const IndexedAccess access{op};
+    site.shape = access.value()->type.shape;
+    site.bytes = bytes_of(access.tensor().dtype());
+    if (!site.shape.empty()) site.run = site.shape.back();
+  } else if (op->is(OpKind::Reduce)) {
+    site.shape = op->operand(0)->type.shape;
+  } else if (is_elementwise(op->kind) || op->is(OpKind::Dot) || op->is(OpKind::Pick)) {
+    site.shape = op->result()->type.shape;
+  }
+  if (site.shape.empty()) return;
+  for (Op* outer = op->parent->parent; outer; outer = outer->parent->parent) {
+    if (const std::optional<int64_t> walked = axis_of_loop(outer)) site.loops.push_back(*walked);
+  }
+  sites_.push_back(std::move(site));
+}
+
+void AxisSurvey::resize(const Config& config) {
+  for (size_t i = 0; i < axes_.size(); ++i) {
+    const Attributes& facts = function_.axes[i].attributes;
+    if (facts.has("slot")) axes_[i].size = config.block_sizes.at(facts.integer("slot"));
+    if (!facts.has("reduction_slot")) continue;
+    const int64_t chunk = config.reduction_loops.at(facts.integer("reduction_slot"));
+    for (size_t j = 0; j < axes_.size(); ++j) {
+      const Attributes& row = function_.axes[j].attributes;
+      if (groups_[j] != groups_[i] || !row.has("whole")) continue;
+      axes_[j].in_loop = chunk > 0 && chunk < row.integer("size");
+      axes_[j].size = axes_[j].in_loop ? chunk : row.integer("size");
+    }
+  }
+}
+
+bool AxisSurvey::follows(const Shape& shape, int64_t axis) const {
+  return std::ranges::any_of(shape, [&](const Dim& dim) {
+    return std::ranges::count(factors_of(function_, dim), axis) > 0;
+  });
+}
+
+double AxisSurvey::extent_of(const Shape& shape) const {
+  double product = 1;
+  for (const Dim& dim : shape) {
+    product *= static_cast<double>(size_of(dim));
+    for (const int64_t factor : factors_of(function_, dim))
+      product *=
+          static_cast<double>(axes_[factor].extent) / static_cast<double>(axes_[factor].size);
+  }
+  return product;
+}
+
+double AxisSurvey::steps_of(const Site& site, int64_t blocks) const {
+  double steps = 1;
+  for (const int64_t axis : site.loops) steps *= static_cast<double>(axes_[axis].pieces());
+  for (const Dim& dim : site.shape) {
+    if (!dim.is_axis() || !function_.axes[dim.axis].attributes.has("whole")) continue;
+    const AxisChoice& row = axes_[dim.axis];
+    const bool is_repeated = site.op->is(OpKind::Load) && row.pieces() > blocks;
+    if (row.in_loop) steps *= static_cast<double>(row.pieces() * (is_repeated ? row.sweeps : 1));
+  }
+  return steps;
+}
+
+double AxisSurvey::distinct_bytes(const Site& site) const {
+  return extent_of(site.shape) * static_cast<double>(site.bytes * untuned_programs_);
+}
+
 int64_t AxisSurvey::size_of(const Dim& dim) const {
   if (!dim.is_axis()) return dim.size;
   const Attributes& facts = function_.axes[dim.axis].attributes;
@@ -102,20 +188,21 @@ int64_t AxisSurvey::size_of(const Dim& dim) const {
 
 int64_t AxisSurvey::elements(const Shape& shape) const {
   int64_t product = 1;
-  for (const Dim& dim : shape) product *= size_of(dim);
+  for (const Dim& dim : shape) product = std::min<int64_t>(product, INT32_MAX) * size_of(dim);
   return product;
 }
 
 int64_t AxisSurvey::largest_tile_with(int axis) const {
   int64_t largest = axes_[axis].size;
   for (const Shape& shape : shapes_) {
-    const auto follows = [&](const Dim& dim) {
-      return std::ranges::count(factors_of(function_, dim), axis) > 0;
-    };
-    if (std::ranges::any_of(shape, follows)) {
-      largest = std::max(largest, elements(shape));
-    }
+    if (follows(shape, axis)) largest = std::max(largest, elements(shape));
   }
+  return largest;
+}
+
+int64_t AxisSurvey::largest_tile() const {
+  int64_t largest = 1;
+  for (const Shape& shape : shapes_) largest = std::max(largest, elements(shape));
   return largest;
 }
 

@@ -45,6 +45,11 @@ const std::string& own_build() {
 
 }  // namespace
 
+std::string toolchain_key(const Target& target, const Nvrtc* nvrtc) {
+  const std::string backend = nvrtc ? nvrtc->id() : target.is_gpu ? "" : cpu_compiler_id();
+  return digest_of(encode(own_build(), backend, target));
+}
+
 std::string binary_key(const Function& traced, const Config& config, const Target& target) {
   Target relevant = target;
   if (!target.is_gpu) relevant.processors = 1;  // CPU code serves any number of threads.

@@ -13,6 +13,9 @@ struct Compiled {
   std::shared_ptr<const Executable> loaded;
 };
 
+// A digest of the target, and of the builds of everything that compiles for it.
+std::string toolchain_key(const Target& target, const Nvrtc* nvrtc);
+
 // A digest of all that affects what the compiler's passes and LLVM make, their own build included.
 std::string binary_key(const Function& traced, const Config& config, const Target& target);
 

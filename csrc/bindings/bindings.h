@@ -20,6 +20,7 @@ void bind_compiler(nanobind::module_& module);
 void bind_analysis(nanobind::module_& module);
 void bind_runtime(nanobind::module_& module);
 void bind_shortcuts(nanobind::module_& module);
+void bind_tune(nanobind::module_& module);
 void bind_cache(nanobind::module_& module);
 
 // Python holds only this handle, so that a thread without the GIL may drop the executable.

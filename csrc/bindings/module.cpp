@@ -9,5 +9,6 @@ NB_MODULE(_C, module) {
   tile::bind_analysis(module);
   tile::bind_runtime(module);
   tile::bind_shortcuts(module);
+  tile::bind_tune(module);
   tile::bind_cache(module);
 }

@@ -4,6 +4,7 @@ import torch as _torch  # noqa: F401 (The extension needs LibTorch loaded.)
 
 from . import autotuner, exc, language, runtime, testing
 from ._config import Config
+from ._decorators import aot_kernel, autotune, heuristics
 from ._integers import cdiv, next_power_of_2
 from ._kernel import Kernel, jit, kernel
 from ._kernel_bound import BoundKernel
@@ -19,9 +20,12 @@ __all__ = [
     "Kernel",
     "RefMode",
     "Settings",
+    "aot_kernel",
+    "autotune",
     "autotuner",
     "cdiv",
     "exc",
+    "heuristics",
     "jit",
     "kernel",
     "language",

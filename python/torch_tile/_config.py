@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-import copy
+import difflib
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from . import exc
+from torch import Size
+
+from . import _json_files, exc
 
 _FORMAT_KEY = "torch_tile_config"
 _FORMAT_VERSION = 1
@@ -62,69 +64,112 @@ _RULES: dict[str, tuple[_Check, str]] = {
     **dict.fromkeys(("flatten_loops", "static_ranges", "range_flattens"), _FLAGS),
     **dict.fromkeys(("range_warp_specializes", "range_multi_buffers"), _FLAGS),
 }
+# Triton's and Helion's other keys, which have no effect here.
+_HINTS = """advanced_controls_file atomic_indexing epilogue_subtile indexing ir_override
+    load_cache_modifiers load_eviction_policies matrix_instr_nonkdim num_ctas num_threads occupancy
+    store_cache_modifiers waves_per_eu xcd_remap"""
+_KNOWN = frozenset([*_RULES, *_HINTS.split()])
+_HINT_PREFIXES = ("cute_", "pallas_", "tcgen05_", "_")
 
 
 class Config(Mapping[str, Any]):
     """An immutable, hashable mapping. What it omits, the compiler picks.
 
-    `block_sizes`, `reduction_loops`, `loop_orders`, `l2_groupings`, `num_warps`, `num_stages`,
-    `pid_type` and `lag` shape the code. Any other key is a hint, or the value of a tunable.
+    A key is one of the compiler's (`block_sizes`, `num_warps` and so on), a tunable of the kernel,
+    or one of its constexpr parameters. As in Triton, those may also come first as a dictionary, and
+    `pre_hook` is called with the arguments by name before every launch.
     """
 
-    def __init__(self, **fields: Any) -> None:
+    def __init__(
+        self,
+        values: Mapping[str, Any] | None = None,
+        /,
+        num_warps: int | None = None,
+        num_stages: int | None = None,
+        *,
+        pre_hook: Callable[[dict[str, Any]], object] | None = None,
+        **fields: Any,
+    ) -> None:
+        if values is None and isinstance(fields.get("kwargs"), Mapping):
+            values = fields.pop("kwargs")  # Triton's name for the dictionary.
+        if not (pre_hook is None or callable(pre_hook)):
+            raise exc.InvalidConfig(f"In a config, `pre_hook` must be callable; got {pre_hook!r}.")
+        self._pre_hook = pre_hook
         self._fields: dict[str, Any] = {}
-        for spelling, value in fields.items():
+        fields.update(num_warps=num_warps, num_stages=num_stages)
+        for spelling, value in [*_named({} if values is None else values).items(), *fields.items()]:
             name = spelling + "s" if spelling in _SINGULAR else spelling
+            if value is None and name in _KNOWN:
+                continue
             if name in self._fields:
-                raise exc.InvalidConfig(f"A config gives both `{name[:-1]}` and `{name}`.")
-            if value is not None:
-                self._fields[name] = _checked(name, _normalized(name, _as_lists(value)))
+                raise exc.InvalidConfig(f"A config gives `{name}` twice, once as `{spelling}`.")
+            self._fields[name] = _checked(name, _normalized(name, _as_lists(value)))
 
     @classmethod
     def from_dict(cls, fields: Mapping[str, Any]) -> Config:
-        if not isinstance(fields, Mapping) or not all(isinstance(key, str) for key in fields):
-            raise exc.InvalidConfig(f"A config maps names to values; got {fields!r}.")
-        return cls(**fields)
+        return cls(_named(fields))
 
     @classmethod
     def from_json(cls, text: str) -> Config:
-        """Reads what `to_json` wrote, or a plain object of fields."""
-        try:
-            fields = json.loads(text.removeprefix("\ufeff"))
-        except json.JSONDecodeError as error:
-            raise exc.InvalidConfig(f"A config is not valid JSON: {error}.") from None
-        version = fields.pop(_FORMAT_KEY, _FORMAT_VERSION) if isinstance(fields, dict) else None
-        if version not in (None, _FORMAT_VERSION):
-            raise exc.InvalidConfig(
-                f"A config has format {version!r}; this torch-tile reads format {_FORMAT_VERSION}."
-            )
-        return cls.from_dict(fields)
+        """Reads what `to_json` wrote, or a plain object of fields, which is what Helion writes."""
+        fields = _named(_json_files.parse(text))
+        for name, value in fields.items():
+            try:
+                if name == _FORMAT_KEY:
+                    _json_files.check_format(value, _FORMAT_VERSION)
+                cls({name: value})
+            except exc.InvalidConfig as error:
+                raise exc.InvalidConfig(f"{_json_files.place_of(name, text)}{error}") from None
+        return cls({name: value for name, value in fields.items() if name != _FORMAT_KEY})
 
     def to_json(self) -> str:
-        return json.dumps({_FORMAT_KEY: _FORMAT_VERSION, **dict(sorted(self.items()))}, indent=2)
+        if self._pre_hook is not None:
+            raise exc.InvalidConfig("JSON cannot hold a `pre_hook`. Save Config(dict(config)).")
+        try:
+            return json.dumps(
+                {_FORMAT_KEY: _FORMAT_VERSION, **dict(sorted(self.items()))}, indent=2
+            )
+        except TypeError as error:
+            raise exc.InvalidConfig(f"JSON cannot hold {self!r}: {error}.") from None
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Config:
         try:
-            return cls.from_json(Path(path).read_text(encoding="utf-8"))
-        except (exc.InvalidConfig, UnicodeDecodeError) as error:
+            return cls.from_json(_json_files.decode(Path(path).read_bytes()))
+        except exc.InvalidConfig as error:
             raise exc.InvalidConfig(f"{os.fspath(path)}: {error}") from None
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        from ._host.disk_cache import write_atomically  # It needs the settings, which need this.
+
+        text = self.to_json() + "\n"
         Path(path).parent.mkdir(parents=True, exist_ok=True)
-        Path(path).write_text(self.to_json() + "\n", encoding="utf-8")
+        write_atomically(path, text.encode())
+
+    @property
+    def pre_hook(self) -> Callable[[dict[str, Any]], object] | None:
+        return self._pre_hook
+
+    @property
+    def kwargs(self) -> dict[str, Any]:
+        """The values for the kernel's own tunables and parameters."""
+        return {name: self[name] for name in self._fields if name not in _KNOWN}
+
+    def all_kwargs(self) -> dict[str, Any]:
+        """With `num_warps` and `num_stages`, which are None where the compiler picks them."""
+        return {"num_warps": None, "num_stages": None, **self}
 
     @property
     def block_sizes(self) -> list[int]:
         return list(self._fields.get("block_sizes", ()))
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name not in self._fields:
+        if name.startswith("_") or not (name in self._fields or name in _KNOWN):
             raise AttributeError(f"This config has no `{name}`.")
-        return self[name]
+        return self.get(name)
 
     def __getitem__(self, name: str) -> Any:
-        return copy.deepcopy(self._fields[name])
+        return _as_lists(self._fields[name])  # A copy.
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._fields)
@@ -132,19 +177,49 @@ class Config(Mapping[str, Any]):
     def __len__(self) -> int:
         return len(self._fields)
 
+    def __eq__(self, other: object) -> bool:
+        return super().__eq__(other) is True and self._pre_hook is getattr(other, "pre_hook", None)
+
     def __hash__(self) -> int:
         return hash((frozenset(self._fields), tuple(self.block_sizes)))
 
     def __repr__(self) -> str:
-        return f"Config({', '.join(f'{name}={value!r}' for name, value in sorted(self.items()))})"
+        parts = [f"{name}={value!r}" for name, value in sorted(self.items())]
+        if self._pre_hook is not None:
+            parts.append(f"pre_hook={getattr(self._pre_hook, '__name__', self._pre_hook)}")
+        return f"Config({', '.join(parts)})"
 
 
 def as_config(config: Mapping[str, Any]) -> Config:
     return config if isinstance(config, Config) else Config.from_dict(config)
 
 
+def overridden(config: Config, fields: Mapping[str, Any]) -> Config:
+    return Config({**config, **as_config(fields)}, pre_hook=config.pre_hook) if fields else config
+
+
+def check_keys(config: Config, own: Collection[str], kernel_name: str) -> None:
+    """`own` holds the names of the kernel's tunables."""
+    for name in config:
+        if name not in _KNOWN and name not in own and not name.startswith(_HINT_PREFIXES):
+            near = difflib.get_close_matches(name, [*_KNOWN, *own], n=1)
+            raise exc.InvalidConfig(
+                f"The config has `{name}`, which is no key of the compiler's, no tunable of "
+                f"{kernel_name}, and no hl.constexpr parameter that its configs give."
+                + (f" Did you mean `{near[0]}`?" if near else "")
+            )
+
+
+def _named(fields: Any) -> Mapping[str, Any]:
+    if not isinstance(fields, Mapping) or not all(isinstance(key, str) for key in fields):
+        raise exc.InvalidConfig(f"A config maps names to values; got {fields!r}.")
+    return fields
+
+
 def _as_lists(value: Any) -> Any:
-    return [_as_lists(item) for item in value] if isinstance(value, list | tuple) else value
+    if type(value) is dict:
+        return {name: _as_lists(item) for name, item in value.items()}
+    return [_as_lists(item) for item in value] if type(value) in (list, tuple, Size) else value
 
 
 def _normalized(name: str, value: Any) -> Any:

@@ -7,7 +7,7 @@ import inspect
 import itertools
 import types
 import weakref
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any, overload
 
 import torch
@@ -19,9 +19,14 @@ from ._host.shortcut import needs_operator
 from ._host.structure import key_of
 from ._kernel_bound import BoundKernel
 from ._settings import Settings
+from .autotuner._hooks import Hooks
+from .autotuner._session import autotune
 from .language import constexpr
 
 ConfigLike = Mapping[str, Any]
+Supplied = Sequence[tuple[int, Any]]
+
+_NO_DEFAULT = inspect.Parameter.empty
 
 # A compiled graph can hold a string, but not a kernel.
 kernels_by_label: weakref.WeakValueDictionary[str, Kernel] = weakref.WeakValueDictionary()
@@ -44,14 +49,11 @@ class Kernel:
         functools.update_wrapper(self, fn)
         self.fn = fn
         self.name = fn.__name__
-        self.signature = inspect.signature(fn)
-        parameters = self.signature.parameters.values()
+        self._parameters = inspect.signature(fn).parameters  # With those that a caller omits.
+        parameters = self._parameters.values()
         if any(each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD) for each in parameters):
             raise exc.InvalidAPIUsage(f"The kernel {self.name} cannot take *args or **kwargs.")
-        self._names = tuple(self.signature.parameters)
-        self._positional_count = fn.__code__.co_argcount
-        self._defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
-        self._constants = [i for i, p in enumerate(parameters) if _is_constexpr(p.annotation)]
+        self._hooks = Hooks()
         self._key = key
         self._bound_configs: dict[Hashable, Config] = {}
         self._operators: list[Any] = []
@@ -70,7 +72,22 @@ class Kernel:
     @configs.setter
     def configs(self, configs: Sequence[ConfigLike]) -> None:
         self._configs = tuple(map(as_config, configs))
+        constants = [p.name for p in self._parameters.values() if _is_constexpr(p.annotation)]
+        given = [name for name in constants if any(name in each for each in self._configs)]
+        self._omit({*given, *self._hooks.heuristics})
         self._forget_plans()
+
+    def _omit(self, supplied: Collection[str]) -> None:
+        """Takes the parameters that configs and heuristics give out of the signature."""
+        self._supplied = {name: i for i, name in enumerate(self._parameters) if name in supplied}
+        kept = [p for p in self._parameters.values() if p.name not in supplied]
+        self.signature = inspect.signature(self.fn).replace(parameters=kept)
+        self._names = tuple(p.name for p in kept)
+        self._positional_count = sum(p.kind != p.KEYWORD_ONLY for p in kept)
+        self._defaults = {p.name: p.default for p in kept if p.default is not p.empty}
+        self._constants = [i for i, p in enumerate(kept) if _is_constexpr(p.annotation)]
+        has_pre_hook = any(each.pre_hook for each in self._configs)
+        self._has_call_hooks = bool(supplied) or has_pre_hook or self._hooks.key is not None
 
     @property
     def settings(self) -> Settings:
@@ -104,7 +121,8 @@ class Kernel:
             try:
                 self.signature.bind(*args, **kwargs)
             except TypeError as error:
-                raise TypeError(f"{self.name}(): {error}") from None
+                advice = f" (it is given {', '.join(self._supplied)})" if self._supplied else ""
+                raise TypeError(f"{self.name}(): {error}{advice}") from None
         return (*args, *(given[name] for name in rest))
 
     def specialization_key(self, args: Sequence[Any]) -> Hashable:
@@ -121,9 +139,25 @@ class Kernel:
         """The kernel for arguments like these. Nothing is compiled yet."""
         return BoundKernel(self, self._complete(args))
 
+    def autotune(self, args: Sequence[Any], *, force: bool = True, **options: Any) -> Config:
+        """Searches now, and uses the fastest config for later calls like this one.
+
+        With `force=False` it keeps to the kernel's `configs`, and takes a stored result. `options`
+        are `effort`, `budget_seconds`, `save_to`, and any other `autotune_` setting.
+        """
+        return autotune(self, [args], force, options)
+
+    def autotune_multi(
+        self, arg_sets: Sequence[Sequence[Any]], *, force: bool = True, **options: Any
+    ) -> Config:
+        """Finds one config for all these calls. It also takes `aggregation` and `relative_to`."""
+        options.pop("cache_tag", None)  # Helion's. A result here is keyed by the traced code.
+        return autotune(self, arg_sets, force, options)
+
     def reset(self) -> None:
-        """Forgets all compiled code, and each config that `set_config` installed."""
+        """Forgets all compiled code, and each config that was tuned or installed."""
         self._bound_configs.clear()
+        self._runner.chooser.forget_results()
         self._runner.binaries.clear()
         self._forget_plans()
 
@@ -162,11 +196,40 @@ class Kernel:
             return None
         return self._key(*(arg.value if isinstance(arg, constexpr) else arg for arg in args))
 
-    def _config_for(self, args: tuple[Any, ...]) -> Config | None:
-        default = self._configs[0] if self._configs else None
-        if not self._bound_configs:
-            return default
-        return self._bound_configs.get(self.specialization_key(args), default)
+    def _variant(self, configs: Sequence[ConfigLike], hooks: Hooks) -> Kernel:
+        made = type(self)(self.fn, settings=self.settings, key=self._key)
+        made._hooks = hooks
+        made.configs = configs
+        return made
+
+    def _supply(self, args: tuple[Any, ...], config: Config | None) -> tuple[Config, Supplied]:
+        """Splits a config into what the compiler takes, and the arguments that the caller omits."""
+        config = Config() if config is None else config
+        if not self._supplied:
+            return config, ()
+        named = self._by_name(args)
+        for name in self._supplied:
+            if (value := config.get(name, self._parameters[name].default)) is not _NO_DEFAULT:
+                named[name] = value
+        for name, heuristic in self._hooks.heuristics.items():
+            named[name] = heuristic({**config.all_kwargs(), **named})
+        if missing := [name for name in self._supplied if name not in named]:
+            raise exc.InvalidConfig(f"{config!r} lacks `{missing[0]}`, which {self.name} needs.")
+        rest = Config({name: config[name] for name in config if name not in self._supplied})
+        return rest, [(place, named[name]) for name, place in self._supplied.items()]
+
+    def _inputs(self, args: tuple[Any, ...], supplied: Supplied) -> tuple[Any, ...]:
+        """An argument for every parameter of the function, with each constexpr marked."""
+        inputs = list(self._with_constexprs(args))
+        for place, value in supplied:
+            inputs.insert(place, constexpr(value))
+        return tuple(inputs)
+
+    def _by_name(self, args: tuple[Any, ...], supplied: Supplied = ()) -> dict[str, Any]:
+        """For the user's own functions."""
+        names = list(self._parameters)
+        named = [*zip(self._names, args), *((names[place], value) for place, value in supplied)]
+        return {name: arg.value if isinstance(arg, constexpr) else arg for name, arg in named}
 
     def _call_while_compiling(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self._operators:

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from . import exc
-from ._config import Config, as_config
+from ._config import Config, as_config, overridden
 from ._cost import Cost, count_cost
 from ._host.backends import choose_backend, observer_for
 from ._host.devices import device_of
 from ._host.native_config import public_config
 from ._host.tracer import Loops
 from ._settings import RefMode, is_backend
+from .autotuner._hooks import Hooks
 
 if TYPE_CHECKING:
     from ._kernel import Kernel
@@ -26,7 +27,10 @@ class ConfigSpec:
 
     def default_config(self) -> Config:
         """What the compiler picks when it is given no config."""
-        return public_config(self._bound._trace(Config()).configs)
+        kernel = self._bound.kernel
+        first = next(iter(kernel.configs), Config())
+        values = Config({name: first[name] for name in kernel._supplied if name in first})
+        return overridden(public_config(self._bound._trace(values).configs), values)
 
 
 class BoundKernel:
@@ -73,9 +77,9 @@ class BoundKernel:
     def compile_config(self, config: Mapping[str, Any]) -> Callable[..., Any]:
         """Compiles with this config, and returns a callable that takes the kernel's arguments."""
         original = self.kernel
-        fixed = type(original)(
-            original.fn, configs=[config], settings=original.settings, key=original._key
-        )
+        fixed = original._variant([config], Hooks(original._hooks.heuristics))
+        fixed._omit(original._supplied)
+        fixed._runner.chooser.may_be_forced = False
         fixed._runner.binaries = original._runner.binaries
         if original.settings.ref_mode is RefMode.OFF:
             fixed._runner.prepare(self._args)
@@ -83,8 +87,16 @@ class BoundKernel:
 
     def set_config(self, config: Mapping[str, Any]) -> None:
         """Uses this config for every later call with the same specialisation key."""
-        self.kernel._bound_configs[self.kernel.specialization_key(self._args)] = as_config(config)
-        self.kernel._forget_plans()
+        kernel, chosen = self.kernel, as_config(config)
+        kernel._bound_configs[kernel.specialization_key(self._args)] = chosen
+        kernel._has_call_hooks |= chosen.pre_hook is not None
+        kernel._forget_plans()
+
+    def autotune(
+        self, args: Sequence[Any] | None = None, *, force: bool = True, **options: Any
+    ) -> Config:
+        """As `Kernel.autotune`, by default with the bound arguments."""
+        return self.kernel.autotune(self._args if args is None else args, force=force, **options)
 
     def run_ref(self, *args: Any, **kwargs: Any) -> Any:
         """Runs the kernel as ordinary PyTorch."""
@@ -94,6 +106,7 @@ class BoundKernel:
         self, config: Mapping[str, Any] | None, backend: str | None = None, arch: str | None = None
     ) -> Loops:
         kernel = self.kernel
-        chosen = kernel._config_for(self._args) if config is None else as_config(config)
         target = choose_backend(backend or kernel.settings.backend, self._device, arch)
-        return kernel._runner.trace_loops(self._args, chosen or Config(), target)
+        if config is None:
+            config = kernel._runner.chooser.choose(self._args, target).config
+        return kernel._runner.trace_loops(self._args, as_config(config), target)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import difflib
 import enum
+import json
 import logging
+import math
 import os
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
@@ -66,6 +68,34 @@ def _are_warnings(value: Any) -> bool:
     )
 
 
+def _parse_json(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
+
+
+def _number(
+    default: float | None, wanted: str, kind: Any = int | float, least: float = 0
+) -> _Setting:
+    def is_valid(value: Any) -> bool:
+        is_number = isinstance(value, kind) and not isinstance(value, bool)
+        return value is default or (is_number and least <= value < math.inf)
+
+    return _Setting(default, is_valid, wanted, _parse_json)
+
+
+def _one_or_more(kind: Any) -> Callable[[Any], bool]:
+    return lambda value: value is None or all(isinstance(each, kind) for each in as_list(value))
+
+
+def as_list(value: Any) -> list[Any]:
+    """Of a setting that takes None, one item or several."""
+    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
+
+
+_FUNCTION = _Setting(None, lambda value: value is None or callable(value), "a function")
+_TOLERANCE = _number(None, "a number, not negative")
 _SETTINGS = {
     "backend": _Setting(None, is_backend, f"one of {', '.join(BACKENDS)} or sim:ARCH"),
     "ref_mode": _choice(
@@ -76,6 +106,31 @@ _SETTINGS = {
     ),
     "fallback": _choice("warn", "error"),
     "autotune_effort": _choice("quick", "none", "full"),
+    "autotune_budget_seconds": _number(None, "a number of seconds"),
+    "autotune_results": _Setting(
+        None,
+        _one_or_more(str | os.PathLike),
+        "a path or a list of paths",
+        lambda text: list(filter(None, text.split(os.pathsep))),
+    ),
+    "force_autotune": _flag(False),
+    "autotune_config_overrides": _Setting(
+        None, lambda value: value is None or isinstance(value, Mapping), "a dictionary", _parse_json
+    ),
+    "autotune_seed_configs": _Setting(
+        None, _one_or_more(Mapping), "a config or a list of configs", _parse_json
+    ),
+    "autotune_config_filter": _FUNCTION,
+    "autotune_accuracy_check": _flag(True),
+    "autotune_baseline_fn": _FUNCTION,
+    "autotune_baseline_accuracy_check_fn": _FUNCTION,
+    "autotune_baseline_atol": _TOLERANCE,
+    "autotune_baseline_rtol": _TOLERANCE,
+    "autotune_benchmark_subprocess": _flag(True),
+    "autotune_benchmark_timeout": _number(30, "a positive number of seconds", least=1e-3),
+    "autotune_precompile_jobs": _number(None, "a positive integer", int, 1),
+    "autotune_progress_bar": _flag(True),
+    "autotune_log_level": _number(logging.INFO, "a level of `logging`, as a number", int),
     "static_shapes": _flag(True),
     "index_dtype": _choice(
         None, torch.int32, torch.int64, parse=lambda text: getattr(torch, text, text)
@@ -97,17 +152,14 @@ _VARIABLES = {name: f"TILE_{name.upper()}" for name in _SETTINGS} | {"ref_mode":
 _OTHER_SPELLINGS = {"debug_dtype_asserts": "dtype_asserts"}
 
 # Helion's other settings are kept as given, and have no effect.
-_TUNING = """accuracy_check adaptive_timeout baseline_accuracy_check_fn baseline_atol baseline_fn
-    baseline_rtol benchmark_fn benchmark_subprocess benchmark_timeout best_available_max_cache_scan
-    best_available_max_configs budget_seconds cache compile_timeout config_filter config_overrides
-    force_persistent ignore_errors initial_population_strategy log log_details log_level
-    max_generations precompile precompile_jobs progress_bar random_seed rebenchmark_threshold
-    search_acf seed_configs with_torch_compile_fusion"""
+_TUNING = """adaptive_timeout benchmark_fn best_available_max_cache_scan best_available_max_configs
+    best_of_k cache compile_timeout force_persistent ignore_errors initial_population_strategy log
+    log_details max_generations precompile random_seed rebenchmark_threshold search_acf
+    suspicious_rebenchmark_ratio with_torch_compile_fusion"""
 _INERT = {f"autotune_{name}" for name in _TUNING.split()} | {
     "allow_warp_specialize",
     "autotuner_fn",
     "disable_autotuner_heuristics",
-    "force_autotune",
     "output_origin_lines",
     "pallas_interpret",
     "persistent_reserved_sms",
@@ -126,6 +178,22 @@ class Settings:
     ref_mode: RefMode
     fallback: str
     autotune_effort: str
+    autotune_budget_seconds: float | None
+    autotune_results: Any
+    force_autotune: bool
+    autotune_config_overrides: Mapping[str, Any] | None
+    autotune_seed_configs: Any
+    autotune_config_filter: Callable[..., Any] | None
+    autotune_accuracy_check: bool
+    autotune_baseline_fn: Callable[..., Any] | None
+    autotune_baseline_accuracy_check_fn: Callable[[Any, Any], object] | None
+    autotune_baseline_atol: float | None
+    autotune_baseline_rtol: float | None
+    autotune_benchmark_subprocess: bool
+    autotune_benchmark_timeout: float
+    autotune_precompile_jobs: int | None
+    autotune_progress_bar: bool
+    autotune_log_level: int
     static_shapes: bool
     index_dtype: torch.dtype | None
     dot_precision: str
@@ -183,6 +251,13 @@ def reread_variables() -> None:
     """Applies the variables as they are now to the kernels that exist already."""
     for settings in list(_all_settings):
         settings._read_variables()
+
+
+def result_paths(settings: Settings) -> list[Any]:
+    """The variable adds to a kernel's own, so that it reaches the library's kernels too."""
+    return list(
+        dict.fromkeys(as_list(_default("autotune_results")) + as_list(settings.autotune_results))
+    )
 
 
 def _default(name: str) -> Any:

@@ -215,6 +215,10 @@ class DeviceAssertionError(Base):
     """A `device_assert` failed."""
 
 
+class AutotuneError(Base):
+    """A search that was asked for cannot run, or none of its configs works."""
+
+
 class BaseWarning(UserWarning):
     """Any warning of torch-tile. The `ignore_warnings` setting silences them by class."""
 

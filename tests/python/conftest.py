@@ -19,6 +19,9 @@ from torch_tile._testing import reread_variables
 # A kernel that falls back to PyTorch would pass every comparison with PyTorch.
 os.environ["TILE_FALLBACK"] = "error"
 
+# Only the tests of tuning ask for a search.
+os.environ["TILE_AUTOTUNE_EFFORT"] = "none"
+
 # Not the user's cache. Tests that need a cold one make their own.
 os.environ["TILE_CACHE_DIR"] = str(Path(__file__).parents[2] / "build" / "cache")
 

@@ -24,6 +24,7 @@ class Slots:
     blocks: int = 0
     reductions: int = 0
     registered: dict[int, int] = field(default_factory=dict)  # The values that host code saw.
+    tunables: dict[str, Any] = field(default_factory=dict)  # The range of each.
 
     def next_block(self) -> int:
         self.blocks += 1
@@ -67,6 +68,7 @@ class HostMode(Mode):
         return map_items(value, lambda x: x.specialize() if isinstance(x, HostScalar) else x)
 
     def register_tunable(self, name: str, fragment: Any) -> Any:
+        self.slots.tunables[name] = fragment
         return self.config[name] if name in self.config else fragment.default()
 
     def register_block_size(self, min_or_max: Any, max_or_none: Any) -> Any:

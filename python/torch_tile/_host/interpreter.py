@@ -13,6 +13,7 @@ from .backends import Binaries
 from .guards import PythonGuards
 from .host_function import HostFunction, LoopHook
 from .host_mode import HostMode, Slots
+from .journal import undoing_effects
 from .outcomes import replay_outcome
 from .plan_cache import PlanCache, PlanCaches
 from .recorder import VaryingRule
@@ -40,7 +41,7 @@ def _never(number: int, value: Any, is_argument: bool) -> bool:
 def collect_loops(job: Job, args: tuple[Any, ...]) -> Loops:
     """Runs the host code before the loops, on copies of the tensors, and launches nothing."""
     mode = HostMode(job.config, job.settings.static_shapes)
-    collected = Loops(job.backend, [], [], [], is_host_traced=False)
+    collected = Loops(job.backend, [], [], [], mode.slots.tunables, is_host_traced=False)
 
     def on_loop(index: int, variables: dict[str, Any]) -> None:
         tracer = Tracer(job, PythonGuards(), [], _never)
@@ -52,8 +53,10 @@ def collect_loops(job: Job, args: tuple[Any, ...]) -> Loops:
         if index == len(job.host.source.loops) - 1:
             raise _LastLoopSeen
 
+    copies = replace_leaves(args, _copy)
     try:
-        run_host(job.host, mode, replace_leaves(args, _copy), on_loop)
+        with undoing_effects(job.backend.device):
+            run_host(job.host, mode, copies, on_loop)
     except _LastLoopSeen:
         check_block_count(job, mode.slots, len(collected.functions))
     return collected

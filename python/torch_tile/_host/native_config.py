@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any
 
 from .. import _C
@@ -46,10 +47,13 @@ def public_config(configs: Sequence[_C.Config]) -> Config:
     if not configs:
         return Config()
     last = configs[-1]
+    # Under host code that runs in Python, each loop's config holds only its own slots.
+    sizes = map(max, zip_longest(*(each.block_sizes for each in configs), fillvalue=0))
+    chunks = map(max, zip_longest(*(each.reduction_loops for each in configs), fillvalue=0))
     pid_types: dict[Any, str] = {True: "persistent_interleaved", False: "flat"}
     return Config(
-        block_sizes=[size or 1 for size in last.block_sizes],
-        reduction_loops=[chunk if chunk > 0 else None for chunk in last.reduction_loops] or None,
+        block_sizes=[size or 1 for size in sizes],
+        reduction_loops=[chunk if chunk > 0 else None for chunk in chunks] or None,
         loop_orders=[each.loop_order for each in configs if each.loop_order] or None,
         l2_groupings=[each.l2_grouping for each in configs if each.l2_grouping] or None,
         num_warps=last.num_warps or None,

@@ -6,7 +6,7 @@ A schema comes from a scan of the source. A write that the scan missed is stoppe
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -18,6 +18,10 @@ from .structure import find_items
 
 _Named = Sequence[tuple[str, torch.Tensor]]
 _protected: ContextVar[tuple[str, _Named] | None] = ContextVar("protected", default=None)
+# Told of tensors before they are written.
+write_observer: ContextVar[Callable[[Sequence[torch.Tensor]], None] | None] = ContextVar(
+    "write_observer", default=None
+)
 
 
 def shares_memory(tensor: torch.Tensor, others: Iterable[torch.Tensor]) -> bool:
@@ -46,6 +50,8 @@ def protecting(kernel_name: str, tensors: _Named, writable: list[torch.Tensor]) 
 
 
 def check_writes(written: Sequence[torch.Tensor]) -> None:
+    if observer := write_observer.get():
+        observer(written)
     kernel_name, tensors = _protected.get() or ("", ())
     for name, tensor in tensors:
         if shares_memory(tensor, written):
@@ -57,10 +63,10 @@ def check_writes(written: Sequence[torch.Tensor]) -> None:
 
 def watching_pytorch() -> contextlib.AbstractContextManager[Any]:
     """For code that runs in Python, whose writes are known only as it makes them."""
-    return contextlib.nullcontext() if _protected.get() is None else _Watch()
+    return contextlib.nullcontext() if _protected.get() is None else Watch()
 
 
-class _Watch(TorchDispatchMode):
+class Watch(TorchDispatchMode):
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # Or else PyTorch imports Dynamo.

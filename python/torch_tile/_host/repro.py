@@ -37,7 +37,7 @@ def repro_script(job: Job, args: tuple[Any, ...]) -> str:
     options = [f"config=torch_tile.{job.config!r}"] + [
         f"{name}={script.spell(value)}"
         for name, value in job.settings.to_dict().items()
-        if name not in _NOT_REPEATED and is_plain(value)
+        if name not in _NOT_REPEATED and "autotune" not in name and is_plain(value)
     ]
     return "\n".join(
         [

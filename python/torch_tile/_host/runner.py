@@ -17,6 +17,7 @@ from .. import _C, _ref, exc
 from .._config import Config
 from .._settings import RefMode, log
 from .._source import KernelSource
+from ..autotuner._choice import Chooser
 from .backends import Backend, Binaries, choose_backend
 from .devices import device_of
 from .expressions import Untraceable
@@ -30,8 +31,8 @@ from .plan_cache import Outcome, PlanCache, PlanCaches, new_tag
 from .protection import watching_pytorch
 from .repro import repro_script
 from .shortcut import Routes
-from .structure import key_of, replace_leaves
-from .tracer import Job, Loops, Tracer
+from .structure import fingerprint, key_of, replace_leaves
+from .tracer import Attempt, Job, Loops, Tracer
 
 if TYPE_CHECKING:
     from .._kernel import Kernel
@@ -44,6 +45,7 @@ class Runner:
     def __init__(self, kernel: Kernel) -> None:
         self.binaries = Binaries()
         self.last_plan = _C.LastPlan()
+        self.chooser = Chooser(kernel)
         self._kernel = kernel
         self._caches = PlanCaches()
         self.routes = Routes()
@@ -55,12 +57,13 @@ class Runner:
 
     @functools.cached_property
     def host(self) -> HostFunction:
-        return HostFunction(KernelSource(self._kernel.fn), list(self._kernel._names))
+        return HostFunction(KernelSource(self._kernel.fn), list(self._kernel._parameters))
 
     def forget_plans(self) -> None:
         self._caches = PlanCaches()
         self.routes = Routes()
         self._interpreters = {}
+        self.chooser.forget_calls()
 
     def last_backend(self) -> str | None:
         return self._backends.get(self.last_plan.tag)
@@ -68,18 +71,24 @@ class Runner:
     def call(self, args: tuple[Any, ...]) -> Any:
         routes = self.routes  # Taken first, so that a forgotten cache never enters newer routes.
         key, leaves = self._split(args)
+        choice = None
+        if self._kernel._has_call_hooks:
+            key, choice = self._run_hooks(args, key)
         cache = self._caches.get(key)
         if cache is not None and cache.guards.hold():
             outcome, result = cache.run(leaves, args)
             if outcome is not None:
-                if self._kernel._key is None:
+                if self._kernel._key is None and choice is None:
                     routes.add(self._kernel, key, cache, args)
                 return result
-        return self._call_slowly(args, key, leaves)[0]
+        return self._call_slowly(args, key, leaves, choice)[0]
 
     def call_for_operator(self, args: tuple[Any, ...]) -> tuple[Any, _C.Plan | None]:
         """Also gives the plan, if C++ may replay it without Python."""
-        result, cache, outcome = self._call_slowly(args, *self._split(args))
+        key, leaves = self._split(args)
+        if self._kernel._has_call_hooks:
+            return self.call(args), None
+        result, cache, outcome = self._call_slowly(args, key, leaves, None)
         if cache is None or outcome is None or cache.captured:
             return result, None
         needs_python = cache.guards.reads_torch_state or self._kernel._key is not None
@@ -88,32 +97,53 @@ class Runner:
     def prepare(self, args: tuple[Any, ...]) -> None:
         """Compiles for these arguments, and runs nothing."""
         job = self._job(args)
-        loops = self.trace_loops(args, job.config, job.backend)
+        loops = self.trace_job(job, args)[0]
         with self.locating_errors():
             for function, config in zip(loops.functions, loops.configs, strict=True):
                 self.binaries.get(function, config, job.backend, job.settings)
 
     def trace_loops(self, args: tuple[Any, ...], config: Config, backend: Backend) -> Loops:
-        job = Job(self.host, self._kernel.settings, config, backend)
-        args = self._kernel._with_constexprs(args)
+        return self.trace_job(self.job_for(args, config, backend), args)[0]
+
+    def job_for(self, args: tuple[Any, ...], config: Config, backend: Backend) -> Job:
+        kernel = self._kernel
+        config, supplied = kernel._supply(args, config)
+        return Job(self.host, kernel.settings, config, backend, supplied)
+
+    def trace_job(self, job: Job, args: tuple[Any, ...]) -> tuple[Loops, Attempt | None]:
+        """Gives no attempt if the host code must run in Python."""
+        inputs = self._kernel._inputs(args, job.supplied)
         with self.locating_errors():
             try:
-                return self._trace(self._tracer(job, PythonGuards(), []), args)
+                tracer = self._tracer(job, PythonGuards(), [])
+                return self._trace(tracer, inputs), tracer.attempt
             except Untraceable:
                 pass
-            return collect_loops(job, args)
+            return collect_loops(job, inputs), None
 
     def run_eagerly(self, args: tuple[Any, ...]) -> Any:
         self.last_plan.tag = self._plain_tags["ref"]
         kernel = self._kernel
-        plain = replace_leaves(args, lambda leaf: leaf)
+        config = self.chooser.without_device(args)
+        plain = replace_leaves(kernel._inputs(args, kernel._supply(args, config)[1]), lambda x: x)
         with watching_pytorch():
-            return _ref.run(self.host.source, plain, kernel.settings, kernel._config_for(args))
+            return _ref.run(self.host.source, plain, kernel.settings, config)
 
     def run_for_shapes(self, args: tuple[Any, ...]) -> Any:
         """Runs only the host code, which gives fake and meta tensors all that they hold."""
-        mode = ShapeMode(next(iter(self._kernel.configs), Config()), True)
-        return run_host(self.host, mode, args, lambda index, variables: None)
+        kernel = self._kernel
+        config, supplied = kernel._supply(args, next(iter(kernel.configs), None))
+        inputs = kernel._inputs(args, supplied)
+        return run_host(self.host, ShapeMode(config, True), inputs, lambda index, variables: None)
+
+    def _run_hooks(self, args: tuple[Any, ...], key: Hashable) -> tuple[Hashable, Config]:
+        """For a kernel whose every call needs its config: also gives the key of its plans."""
+        kernel = self._kernel
+        config = self.chooser.for_call(args)
+        supplied = kernel._supply(args, config)[1]
+        if config.pre_hook is not None and device_of(args).type != "meta":
+            config.pre_hook(kernel._by_name(args, supplied))
+        return (key, fingerprint([config._fields, supplied])), config
 
     def _split(self, args: tuple[Any, ...]) -> tuple[Hashable, list[Any]]:
         """The key of a call's cache, and its tensors and numbers."""
@@ -133,7 +163,7 @@ class Runner:
         return tuple(key), leaves
 
     def _call_slowly(
-        self, args: tuple[Any, ...], key: Hashable, leaves: list[Any]
+        self, args: tuple[Any, ...], key: Hashable, leaves: list[Any], config: Config | None
     ) -> tuple[Any, PlanCache | None, Outcome | None]:
         if self._kernel.settings.ref_mode is RefMode.EAGER:
             return self.run_eagerly(args), None, None
@@ -146,16 +176,27 @@ class Runner:
             if outcome is not None:
                 return result, cache, outcome
             try:
-                job = self._job(args)
+                backend = self._backend(args)
             except exc.BackendUnsupported as error:
                 return self._fallback(error)(args), None, None
-            return self._trace_and_run(job, cache, args, leaves)
+            is_final = True
+            if config is None:
+                config, is_final = self.chooser.choose(args, backend, may_search=True)
+            job = self.job_for(args, config, backend)
+            if is_final:
+                return self._trace_and_run(job, cache, args, leaves)
+            once = PlanCache(leaves, self.last_plan)  # So that a later call is tuned.
+            return self._trace_and_run(job, once, args, leaves)[0], None, None
 
     def _trace_and_run(
         self, job: Job, cache: PlanCache, args: tuple[Any, ...], leaves: list[Any]
     ) -> tuple[Any, PlanCache | None, Outcome | None]:
         if job.settings.print_repro:
-            print(repro_script(job, args), file=sys.stderr, flush=True)
+            print(
+                repro_script(job, self._kernel._inputs(args, job.supplied)),
+                file=sys.stderr,
+                flush=True,
+            )
         log.debug("tracing %s: no plan fits these arguments", self._kernel.name)
         with self._lock:
             tracer = self._tracer(job, cache.guards, cache.captured)
@@ -177,11 +218,11 @@ class Runner:
         delegate: Callable[[Any], Any] | None = None
         backend = job.backend.name
         try:
-            loops = self._trace(tracer, self._kernel._with_constexprs(args))
+            loops = self._trace(tracer, self._kernel._inputs(args, job.supplied))
             outcome = replay_outcome(tracer.attempt, loops, self.binaries)
         except Untraceable as reason:
             log.debug("the host code of %s runs in Python: %s", self._kernel.name, reason)
-            delegate = functools.partial(self._interpret, self._interpreter(job))
+            delegate = functools.partial(self._interpret, job, self._interpreter(job))
         except exc.BackendUnsupported as error:
             delegate, backend = self._fallback(error), "ref"
         if delegate is not None:
@@ -192,11 +233,14 @@ class Runner:
         self._backends[outcome.plan.tag] = backend
         return outcome, delegate
 
-    def _job(self, args: tuple[Any, ...]) -> Job:
-        kernel, host = self._kernel, self.host
-        backend = choose_backend(kernel.settings.backend, device_of(args))
+    def _backend(self, args: tuple[Any, ...]) -> Backend:
+        backend = choose_backend(self._kernel.settings.backend, device_of(args))
         backend.check_device()
-        return Job(host, kernel.settings, kernel._config_for(args) or Config(), backend)
+        return backend
+
+    def _job(self, args: tuple[Any, ...]) -> Job:
+        backend = self._backend(args)
+        return self.job_for(args, self.chooser.choose(args, backend).config, backend)
 
     def _tracer(self, job: Job, guards: PythonGuards, captured: list[torch.Tensor]) -> Tracer:
         is_static = job.settings.static_shapes
@@ -209,11 +253,11 @@ class Runner:
         key = (job.config, job.backend.name, job.backend.device)
         return self._interpreters.setdefault(key, Interpreter(job, self.binaries))
 
-    def _interpret(self, interpreter: Interpreter, args: tuple[Any, ...]) -> Any:
+    def _interpret(self, job: Job, interpreter: Interpreter, args: tuple[Any, ...]) -> Any:
         versions = _versions(args)
         try:
             with self.locating_errors(), watching_pytorch():
-                return interpreter.run(args)
+                return interpreter.run(self._kernel._inputs(args, job.supplied))
         except exc.BackendUnsupported as error:
             is_unsure = None in versions and mutated_parameters(self.host.source)
             if is_unsure or versions != _versions(args):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 
 from .. import _C, _device, _mode, exc
-from .._config import Config
+from .._config import Config, check_keys
 from .._settings import Settings
 from .allocations import empty
 from .backends import Backend
@@ -24,7 +24,7 @@ from .host_mode import BlockSize, HostMode, Slots
 from .native_config import complete_configs
 from .recorder import Call, Launch, Recorder, VaryingRule
 from .sandbox import Sandbox, reveal
-from .scalar import HostScalar, slot_of
+from .scalar import HostScalar, hint_of, slot_of
 from .structure import find_items, map_items, replace_leaves
 from .values import Buffer, HostTensor
 
@@ -36,6 +36,7 @@ class Job(NamedTuple):
     settings: Settings
     config: Config
     backend: Backend
+    supplied: Sequence[tuple[int, Any]] = ()  # Arguments that the caller omits, by their place.
 
 
 class Loops(NamedTuple):
@@ -43,6 +44,7 @@ class Loops(NamedTuple):
     functions: list[_C.Function]
     configs: list[_C.Config]
     steps: list[Buffer | Call | Launch]  # The allocations, ATen calls and launches, in order.
+    tunables: Mapping[str, Any]  # The range of each.
     is_host_traced: bool = True
 
 
@@ -167,6 +169,11 @@ class _TracingMode(HostMode):
     def register_block_size(self, min_or_max: Any, max_or_none: Any) -> Any:
         return self._attempt.with_axis(super().register_block_size(min_or_max, max_or_none))
 
+    def register_tunable(self, name: str, fragment: Any) -> Any:
+        value = super().register_tunable(name, fragment)
+        self.slots.tunables[name] = map_items(reveal(fragment), hint_of)
+        return value
+
     def on_loop(self, index: int, variables: dict[str, Any]) -> None:
         source = self._attempt.job.host.source
         used = self._attempt.trace_loop(index, reveal(variables))
@@ -261,12 +268,20 @@ class Tracer:
     def _complete(self, fixed: dict[int, int]) -> Loops:
         backend, functions = self._job.backend, self.attempt.functions
         configs = functions and complete_configs(functions, self._job.config, fixed, backend.target)
-        return Loops(backend, functions, configs, self.attempt.recorder.steps)
+        attempt = self.attempt
+        return Loops(backend, functions, configs, attempt.recorder.steps, attempt.slots.tunables)
 
 
 def check_block_count(job: Job, slots: Slots, loops_run: int) -> None:
     source, given = job.host.source, len(job.config.block_sizes)
-    if loops_run == len(source.loops) and given > slots.blocks:
+    if loops_run != len(source.loops):
+        return
+    if job.config.kwargs.keys() - slots.tunables.keys():
+        # A tunable may be registered on a path that this call does not take.
+        texts = {node.value for node in ast.walk(source.tree) if isinstance(node, ast.Constant)}
+        names = {text for text in texts if isinstance(text, str)} | slots.tunables.keys()
+        check_keys(job.config, names, source.name)
+    if given > slots.blocks:
         raise exc.InvalidConfig(
             f"The config has {given} block sizes, but {source.name} has {slots.blocks} to choose."
         ).at(source.file, source.tree.lineno)

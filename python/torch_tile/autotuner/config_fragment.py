@@ -10,6 +10,8 @@ from .._integers import next_power_of_2
 
 __all__ = ["BooleanFragment", "EnumFragment", "IntegerFragment", "PowerOfTwoFragment"]
 
+_MOST_STEPS = 15
+
 
 @dataclass(frozen=True)
 class IntegerFragment:
@@ -23,6 +25,16 @@ class IntegerFragment:
         wanted = self.low if self.default_val is None else self.default_val
         return max(self.low, min(wanted, self.high))
 
+    def _values(self) -> list[Any]:
+        """What a search tries: all of a short range, and an even spread of a long one."""
+        span = max(self.high - self.low, 0)
+        steps = max(min(span, _MOST_STEPS), 1)
+        spread = {self.low + span * step // steps for step in range(steps + 1)}
+        return sorted(spread | {self.default(), *self._powers_of_two()})
+
+    def _powers_of_two(self) -> list[int]:
+        return [1 << k for k in range(self.high.bit_length()) if self.low <= 1 << k <= self.high]
+
 
 @dataclass(frozen=True)
 class PowerOfTwoFragment(IntegerFragment):
@@ -30,6 +42,9 @@ class PowerOfTwoFragment(IntegerFragment):
 
     def default(self) -> int:
         return next_power_of_2(super().default())
+
+    def _values(self) -> list[Any]:
+        return sorted({self.default(), *self._powers_of_two()})
 
 
 @dataclass(frozen=True)
@@ -41,6 +56,9 @@ class EnumFragment:
     def default(self) -> Any:
         return self.choices[0]
 
+    def _values(self) -> list[Any]:
+        return list(self.choices)
+
 
 @dataclass(frozen=True)
 class BooleanFragment:
@@ -48,3 +66,6 @@ class BooleanFragment:
 
     def default(self) -> bool:
         return False
+
+    def _values(self) -> list[Any]:
+        return [False, True]

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <memory>
+
+#include "codegen/tune/axis_survey.h"
+#include "codegen/tune/knob.h"
+
+namespace tile {
+
+struct Prediction {
+  double seconds = 0;
+  // The tiles' need of registers, shared memory or scratch memory, as a share of what there is.
+  double strain = 0;
+  // A bit for each key whose value the compiler would ignore or lower.
+  unsigned moot = 0;
+
+  void set_moot(Key key, bool is_moot) { moot |= unsigned{is_moot} << static_cast<unsigned>(key); }
+};
+
+// What a target offers for one function, and how long each choice would take. Nothing is compiled.
+class CostModel : protected AxisSurvey {
+ public:
+  virtual ~CostModel() = default;
+
+  // For a model that was made with a completed config, which gives each knob's start.
+  virtual std::vector<Knob> knobs() const = 0;
+
+  // Of any completed config.
+  virtual Prediction predict(const Config& config) = 0;
+
+ protected:
+  CostModel(const Function& function, Config& config, const Target& target)
+      : AxisSurvey(function, config), target_(target) {}
+
+  // The block sizes, the chunks and the loop order.
+  std::vector<Knob> tiling_knobs() const;
+  // In rising order, for a block size or a chunk.
+  virtual Ints sizes_for(int axis) const = 0;
+
+  static Ints powers_of_two(int64_t low, int64_t high);
+  bool is_reordered(const Config& config) const;
+
+  const Target& target_;
+};
+
+// The model keeps all three.
+std::unique_ptr<CostModel> make_cost_model(const Function& function, Config& config,
+                                           const Target& target);
+
+}  // namespace tile

@@ -1,0 +1,82 @@
+#include "codegen/tune/cpu_model.h"
+
+#include <cmath>
+
+namespace tile {
+namespace {
+
+// Of one core of a recent server. Only their ratios decide anything.
+constexpr double kCyclesPerSecond = 3e9;
+constexpr double kMemoryBytesPerCycle = 4;
+constexpr double kCacheBytesPerCycle = 16;
+constexpr double kRunStartBytes = 96;  // The cost of a jump to another place in memory.
+constexpr double kFirstCacheBytes = 32768;
+constexpr double kProgramCycles = 60;
+constexpr double kStepCycles = 3;
+constexpr double kElementBytes = 4;
+constexpr double kMostScratchBytes = 32 << 20;
+
+}  // namespace
+
+Ints CpuModel::sizes_for(int axis) const {
+  if (axes_[axis].in_dot()) return {8, 16, 32, 64, 96, 128, 192, 256, 384, 512, 1024, 2048};
+  return powers_of_two(1, 1 << 17);
+}
+
+// On average. Loops stop at the last live lane, so padding costs nothing.
+double CpuModel::live_size(const Dim& dim) const {
+  const double extent = extent_of({dim});
+  return extent / std::ceil(extent / static_cast<double>(size_of(dim)));
+}
+
+// In the whole grid.
+double CpuModel::cycles_of(const Site& site) const {
+  const double lanes = static_cast<double>(target_.vector_bytes) / kElementBytes;
+  const double runs = static_cast<double>(programs()) * steps_of(site);
+  double live = 1;
+  for (const Dim& dim : site.shape) live *= live_size(dim);
+  const double row = live_size(site.shape.back());
+  const double vectors = live / row * std::ceil(row / lanes);
+  if (site.op->is(OpKind::Dot)) {
+    // Two multiplications in each cycle. The accumulator is loaded and stored around them.
+    const double depth = live_size(site.op->operand(0)->type.shape.back());
+    const double rows = live_size(site.shape[site.shape.size() - 2]);
+    return runs * vectors * (depth / 2 * (1 + 2 / rows + lanes / row) + 4);
+  }
+  const double issued = runs * (vectors / 2 + live / row + kStepCycles);
+  if (site.bytes == 0) return issued;
+  const auto element = static_cast<double>(site.bytes);
+  const double moved = runs * live * element;
+  const double fetched = std::min(moved, distinct_bytes(site));
+  const double run = site.run ? live_size(*site.run) : 1;
+  const bool is_unbroken = site.run && (site.shape.size() == 1 || run >= extent_of({*site.run}));
+  const double jumps = is_unbroken ? 1 : 1 + kRunStartBytes / (run * element);
+  return issued +
+         jumps * (fetched / kMemoryBytesPerCycle + (moved - fetched) / kCacheBytesPerCycle);
+}
+
+double CpuModel::cache_penalty() const {
+  double bytes = dots_.empty() ? static_cast<double>(largest_tile()) * kElementBytes : 0;
+  for (const Op* dot : dots_) {
+    for (const Value* reused : {dot->operand(1), dot->result()})
+      bytes += static_cast<double>(elements(reused->type.shape)) * kElementBytes;
+  }
+  const double overflow =
+      std::max(std::log2(bytes / static_cast<double>(target_.cache_bytes)), 0.0);
+  return (dots_.empty() && bytes > kFirstCacheBytes ? 1.04 : 1) + 0.15 * overflow;
+}
+
+Prediction CpuModel::predict(const Config& config) {
+  resize(config);
+  const auto count = static_cast<double>(programs());
+  double cycles = count * kProgramCycles;
+  for (const Site& site : sites_) cycles += cycles_of(site);
+  // Threads run unevenly, so the last of them ends alone.
+  const auto waves = static_cast<double>(ceil_div(programs(), target_.processors));
+  const double tail = target_.processors > 1 && programs() > 1 ? 0.25 : 0;
+  cycles *= (waves + tail) / count * cache_penalty() * (is_reordered(config) ? 1.03 : 1);
+  return {.seconds = cycles / kCyclesPerSecond,
+          .strain = static_cast<double>(largest_tile()) * kElementBytes / kMostScratchBytes};
+}
+
+}  // namespace tile

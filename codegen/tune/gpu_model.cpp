@@ -1,0 +1,304 @@
+#include "codegen/tune/gpu_model.h"
+
+#include <cmath>
+
+#include "codegen/analysis/dependence.h"
+#include "codegen/passes/passes.h"
+
+namespace tile {
+namespace {
+
+// The most that one block holds in registers, and the widest side of a dot.
+constexpr int64_t kRowElements = 32768;
+constexpr int64_t kDotSide = 256;
+
+constexpr int64_t kGroupRows = 64;
+constexpr int64_t kGroupThreads = 128;
+constexpr int64_t kMostGroups = 3;
+constexpr int64_t kMostStages = 8;
+constexpr int64_t kUsualGrouping = 16;
+
+// Of one processor of an H100. Only their ratios decide anything.
+constexpr double kCyclesPerSecond = 1.7e9;
+constexpr double kMemoryBytesPerCycle = 14;
+constexpr double kCacheBytesPerCycle = 48;
+constexpr double kLanesPerCycle = 128;
+constexpr double kLatencyCycles = 900;
+constexpr double kLaunchCycles = 3400;
+constexpr double kClusterCycles = 1000;  // To combine the parts of a split loop.
+constexpr double kProgramCycles = 1500;  // To fill the pipeline of a dot, and to drain it.
+constexpr double kStepCycles = 60;
+
+double real(int64_t number) { return static_cast<double>(number); }
+
+double doublings_between(int64_t a, int64_t b) { return std::abs(std::log2(real(a) / real(b))); }
+
+// Of units that work at the same time, though never perfectly.
+double overlapped(std::initializer_list<double> cycles) {
+  double sum = 0;
+  for (const double each : cycles) sum += std::pow(each, 4);
+  return std::pow(sum, 0.25);
+}
+
+}  // namespace
+
+GpuModel::GpuModel(const Function& function, Config& config, const Target& target)
+    : CostModel(function, config, target), chunks_(axes_.size()) {
+  const auto is_dot = [](const Value* input) { return input->defined_by(OpKind::Dot); };
+  for (const Op* dot : dots_) {
+    if (std::ranges::any_of(inputs_of(dot->operand(0)), is_dot)) chained_.push_back(dot);
+  }
+  for (int i = 0; i < std::ssize(axes_); ++i) {
+    const Attributes& facts = function.axes[i].attributes;
+    if (!facts.has("whole")) continue;
+    const int64_t slot = facts.integer("reduction_slot", -1);
+    int64_t& chunk = slot < 0 ? chunks_[i] : config.reduction_loops[slot];
+    if (chunk == 0) chunk = default_chunk(i);
+    if (chunk > 0) {
+      axes_[i].size = std::min(axes_[i].size, chunk);
+      axes_[i].in_loop = true;
+    }
+    chunks_[i] = chunk;
+  }
+}
+
+int64_t GpuModel::default_chunk(int axis) const {
+  const AxisChoice& row = axes_[axis];
+  const int64_t beside = largest_tile_with(axis) / std::max<int64_t>(row.size, 1);
+  const bool too_wide = row.in_dot() ? row.size > kDotSide : row.size * beside > kRowElements;
+  if (!too_wide || !can_roll(function_, axis)) return Config::kWhole;
+  return row.in_dot() ? 64 : next_power_of_two(ceil_div(2 * kTileElements, beside));
+}
+
+bool GpuModel::on_tensor_cores(const Op* dot) const {
+  const Shape& shape = dot->result()->type.shape;
+  const Shape batch(shape.begin(), shape.end() - 2);
+  return target_.has_group_mma && bytes_of(dot->operand(0)->dtype()) == 2 &&
+         size_of(shape.back()) <= kDotSide && elements(batch) == 1;
+}
+
+bool GpuModel::is_batch(size_t axis) const {
+  return std::ranges::any_of(dots_, [&](const Op* dot) {
+    const Shape& shape = dot->result()->type.shape;
+    return std::count(shape.begin(), shape.end() - 2, Dim::of_axis(static_cast<int>(axis))) > 0;
+  });
+}
+
+bool GpuModel::is_chained(const Op* dot) const { return std::ranges::count(chained_, dot) > 0; }
+
+bool GpuModel::streams(const Shape& shape) const {
+  return std::ranges::any_of(
+      shape, [&](const Dim& dim) { return dim.is_axis() && axes_[dim.axis].in_loop; });
+}
+
+Ints GpuModel::sizes_for(int axis) const {
+  const AxisChoice& use = axes_[axis];
+  if (is_batch(axis)) return uses_tensor_cores() ? Ints{1} : Ints{1, 2, 4};
+  if (!use.in_dot()) {
+    Ints sizes = powers_of_two(1, kRowElements);
+    // Chunks that spread a wide row evenly over a cluster.
+    const Attributes& facts = function_.axes[axis].attributes;
+    for (const int64_t blocks : powers_of_two(2, facts.has("whole") ? target_.max_cluster : 1)) {
+      const int64_t chunk = round_up(ceil_div(facts.integer("size"), blocks), 1024);
+      if (chunk > kTileElements && chunk < kRowElements) sizes.push_back(chunk);
+    }
+    std::ranges::sort(sizes);
+    return sizes;
+  }
+  if (!uses_tensor_cores()) return powers_of_two(4, 128);
+  if (use.dot_rows) return {64, 128, 192, 256};
+  if (!use.dot_columns) return {32, 64, 128, 256};
+  return use.dot_inner ? Ints{32, 64, 96, 128, 176, 192, 256} : Ints{16, 32, 64, 96, 128, 192, 256};
+}
+
+std::vector<Knob> GpuModel::knobs() const {
+  std::vector<Knob> knobs = tiling_knobs();
+  const bool fast = uses_tensor_cores();
+  knobs.push_back({Key::Persistent, 0, {0, 1}, fast});
+  const bool may_loop =
+      std::ranges::any_of(axes_, &AxisChoice::in_loop) ||
+      std::ranges::any_of(knobs, [](const Knob& knob) { return knob.key == Key::ReductionLoop; });
+  if (may_loop) knobs.push_back({Key::LoopSplits, 0, powers_of_two(1, target_.max_cluster), 1});
+  const auto in_grid = [&](bool AxisChoice::* role) {
+    return std::ranges::any_of(axes_,
+                               [&](const AxisChoice& axis) { return axis.in_grid && axis.*role; });
+  };
+  const bool has_rows = in_grid(&AxisChoice::dot_rows);
+  const bool has_columns = in_grid(&AxisChoice::dot_columns);
+  if (has_rows && has_columns)
+    knobs.push_back({Key::L2Grouping, 0, {1, 4, 8, 16, 32}, kUsualGrouping});
+  if (!fast) {
+    const int64_t warps = usual_threads() / target_.warp_size;
+    knobs.push_back(
+        {Key::Warps, 0, powers_of_two(1, target_.max_threads / target_.warp_size), warps});
+    return knobs;
+  }
+  // 0 leaves both to the compiler, which takes as many as it can.
+  knobs.push_back({Key::Warps, 0, {4, 8, 0}, 0});
+  knobs.push_back({Key::Stages, 0, {2, 3, 4, 6, 0}, 0});
+  if (has_rows || has_columns)
+    knobs.push_back(
+        {Key::Multicast, 0, powers_of_two(1, std::min<int64_t>(target_.max_cluster, 4)), 1});
+  if (!chained_.empty()) {
+    knobs.push_back({Key::Lag, 0, {0, 1}, 1});
+    knobs.push_back({Key::Turns, 0, {0, 1}, 0});
+  }
+  return knobs;
+}
+
+GpuModel::DotStep GpuModel::dot_step(const Config& config) const {
+  DotStep step;
+  for (const Op* dot : dots_) {
+    const Shape& result = dot->result()->type.shape;
+    const bool fast = on_tensor_cores(dot);
+    const int64_t bands = ceil_div(size_of(result[result.size() - 2]), kGroupRows);
+    int64_t groups = config.num_warps > 0 ? config.num_warps / 4 : kMostGroups;
+    groups = std::clamp<int64_t>(groups, 1, kMostGroups);
+    while (bands % groups != 0) --groups;
+    step.groups = std::max(step.groups, groups);
+    const int64_t threads = (fast ? groups : 2) * kGroupThreads;
+    const int64_t products = elements(result) * size_of(dot->operand(0)->type.shape.back());
+    // One group leaves the tensor cores idle whenever it does anything else.
+    step.arithmetic += real(products) / (!fast ? 64 : groups == 1 ? 1500 : 2048);
+    step.registers += elements(result) / threads * (fast ? 1 : 3);
+    for (const Value* operand : {dot->operand(0), dot->operand(1)}) {
+      const Shape& shape = operand->type.shape;
+      if (fast && operand == dot->operand(0) && is_chained(dot)) {
+        step.registers += elements(shape) / threads / 2;
+      } else {
+        (streams(shape) ? step.streamed : step.resident) +=
+            elements(shape) * bytes_of(operand->dtype());
+      }
+    }
+  }
+  return step;
+}
+
+// From a processor's rates of arithmetic and of reading L2.
+double GpuModel::dot_cycles(const DotStep& step, int64_t splits) const {
+  double steps = 1;
+  for (const AxisChoice& axis : axes_) steps *= axis.in_loop ? real(axis.pieces()) : 1;
+  const double each = std::max(step.arithmetic, real(step.streamed) / kCacheBytesPerCycle);
+  const double waves = real(ceil_div(programs() * splits, target_.processors));
+  return waves * (std::ceil(steps / real(splits)) * (each + kStepCycles) + kProgramCycles +
+                  (splits > 1 ? kClusterCycles : 0));
+}
+
+// Of the longest loop that loads anything.
+double GpuModel::loop_steps(int64_t splits) const {
+  double steps = 1;
+  for (const Site& site : sites_) {
+    if (site.bytes > 0) steps = std::max(steps, steps_of(site, splits));
+  }
+  return steps;
+}
+
+// As select_instructions picks them where there are no tensor cores.
+int64_t GpuModel::usual_threads() const {
+  const int64_t largest = largest_tile() * (dots_.empty() ? 1 : 2);
+  const int64_t wanted = next_power_of_two(ceil_div(largest, largest > 16384 ? 64 : 32));
+  const int64_t least = std::clamp<int64_t>(next_power_of_two(largest), target_.warp_size, 128);
+  return std::clamp(wanted, least, target_.max_threads);
+}
+
+int64_t GpuModel::threads_for(const Config& config) const {
+  if (config.num_warps == 0) return usual_threads();
+  return std::min(next_power_of_two(config.num_warps) * target_.warp_size, target_.max_threads);
+}
+
+// To move each byte once, with every processor at work.
+double GpuModel::memory_cycles() const {
+  double bytes = 0;
+  for (const Site& site : sites_) bytes += distinct_bytes(site);
+  return bytes / kMemoryBytesPerCycle / real(target_.processors);
+}
+
+Prediction GpuModel::predict_tensor_cores(const Config& config, int64_t splits) const {
+  DotStep step = dot_step(config);
+  Prediction made;
+  // What the producer leaves to each thread, less what addresses and masks take.
+  const double registers = step.groups == kMostGroups ? 136 : 208;
+  made.strain = std::max(real(step.registers) / registers,
+                         real(step.shared_bytes(2)) / real(target_.shared_bytes));
+  const int64_t fitting = std::clamp<int64_t>(
+      (target_.shared_bytes - step.resident) / std::max<int64_t>(step.streamed, 1), 1, kMostStages);
+  const int64_t stages = config.num_stages > 0 ? std::min(config.num_stages, fitting) : fitting;
+  made.set_moot(Key::Stages, config.num_stages > 0 && (stages == fitting || step.streamed == 0));
+  made.set_moot(Key::Warps, config.num_warps > 0 && step.groups == dot_step(Config{}).groups);
+  made.set_moot(Key::Turns, config.turns == true && step.groups == 1);
+  made.set_moot(Key::Multicast,
+                config.multicast > 1 && (splits > 1 || programs() < config.multicast));
+
+  if (config.multicast > 1) step.streamed -= step.streamed / 4;
+  double cycles = dot_cycles(step, splits) * (1 + 0.3 / real(stages * stages));
+  if (config.persistent == false) cycles += kProgramCycles * real(programs() / target_.processors);
+  if (config.multicast > 2) cycles *= 1.03;  // Fewer clusters fit than there are processors for.
+  if (!chained_.empty()) {
+    // The arithmetic between two dots hides behind a lag, and behind other groups' dots.
+    cycles *= (config.lag == false ? 1.08 : 1) * (step.groups == kMostGroups ? 0.96 : 1);
+  }
+  made.seconds = overlapped({cycles, memory_cycles()}) / kCyclesPerSecond;
+  return made;
+}
+
+Prediction GpuModel::predict_plain_dots(const Config& config, int64_t splits) const {
+  const DotStep step = dot_step(config);
+  const int64_t threads = threads_for(config);
+  const double registers = real(std::min<int64_t>(target_.registers / threads, 208));
+  const double cycles =
+      dot_cycles(step, splits) * (1 + 0.08 * doublings_between(threads, usual_threads()));
+  return {.seconds = overlapped({cycles, memory_cycles()}) / kCyclesPerSecond,
+          .strain = std::max(real(step.registers * 2 * kGroupThreads / threads) / registers,
+                             real(step.shared_bytes(1)) / real(target_.shared_bytes))};
+}
+
+// Memory, instructions and latency overlap, if several blocks share a processor.
+Prediction GpuModel::predict_tiles(const Config& config, int64_t splits) const {
+  constexpr double kSectorBytes = 32;
+  constexpr double kThreadInstructions = 40;  // For addresses and masks, in each step.
+  constexpr double kReduceInstructions = 20;
+  const double threads = real(threads_for(config));
+  const double registers = 24 + 1.2 * std::ceil(real(largest_tile()) / threads);
+  const double fitting = std::floor(real(target_.registers) / (threads * registers));
+  const double resident = std::clamp(std::min(fitting, 2048 / threads), 1.0, 32.0);
+  const double steps = std::ceil(loop_steps(splits) / real(splits));
+
+  double bytes = 0;
+  double instructions = threads * kThreadInstructions * steps;
+  for (const Site& site : sites_) {
+    const double runs = steps_of(site, splits) / real(splits);
+    const double lanes = real(elements(site.shape));
+    const double run = real(site.bytes * (site.run ? size_of(*site.run) : 1));
+    if (site.bytes > 0) bytes += runs * lanes * real(site.bytes) * (1 + kSectorBytes / run);
+    instructions += runs * std::max(lanes / (site.bytes > 0 ? 4 : 1), threads);
+    if (site.op->is(OpKind::Reduce)) instructions += threads * kReduceInstructions;
+  }
+  const double blocks = real(ceil_div(programs() * splits, target_.processors));
+  const double wait = steps * kLatencyCycles + (splits > 1 ? kClusterCycles : 0);
+  const double cycles =
+      overlapped({memory_cycles(), blocks * bytes / kCacheBytesPerCycle,
+                  blocks * instructions / kLanesPerCycle, std::ceil(blocks / resident) * wait}) *
+      (1 + 0.25 / (resident * resident)) * (config.persistent == true ? 1.03 : 1);
+  Prediction made{.seconds = cycles / kCyclesPerSecond,
+                  .strain = registers / std::min(real(target_.registers) / threads, 255.0)};
+  made.set_moot(Key::Persistent, config.persistent == true && blocks <= resident);
+  return made;
+}
+
+Prediction GpuModel::predict(const Config& config) {
+  resize(config);
+  const int64_t splits = std::clamp<int64_t>(config.loop_splits, 1, target_.max_cluster);
+  Prediction made = dots_.empty()         ? predict_tiles(config, splits)
+                    : uses_tensor_cores() ? predict_tensor_cores(config, splits)
+                                          : predict_plain_dots(config, splits);
+  // A dot gains from a split only while processors are idle.
+  const bool is_full = !dots_.empty() && programs() >= target_.processors;
+  made.set_moot(Key::LoopSplits, splits > 1 && (loop_steps(INT32_MAX) < real(splits) || is_full));
+  if (config.l2_grouping > 0)
+    made.seconds *= 1 + 0.005 * doublings_between(config.l2_grouping, kUsualGrouping);
+  if (is_reordered(config)) made.seconds *= 1.03;
+  made.seconds += kLaunchCycles / kCyclesPerSecond;
+  return made;
+}
+
+}  // namespace tile

@@ -1,0 +1,56 @@
+#pragma once
+
+#include "codegen/tune/cost_model.h"
+
+namespace tile {
+
+class GpuModel : public CostModel {
+ public:
+  // Fills the open reduction loops of `config`.
+  GpuModel(const Function& function, Config& config, const Target& target);
+
+  // For each axis, the length of its chunks; 0 or less if it stays as it is.
+  const Ints& chunks() const { return chunks_; }
+
+  std::vector<Knob> knobs() const override;
+  Prediction predict(const Config& config) override;
+
+ protected:
+  // Elements that a program loads at once: enough in flight, yet many programs on a processor.
+  static constexpr int64_t kTileElements = 4096;
+
+  // One step of the loop around the dots.
+  struct DotStep {
+    double arithmetic = 0;  // Cycles.
+    int64_t streamed = 0;   // Bytes loaded for the step,
+    int64_t resident = 0;   // and once for the program.
+    int64_t registers = 0;  // Of each thread.
+    int64_t groups = 1;
+
+    int64_t shared_bytes(int64_t stages) const { return stages * streamed + resident; }
+  };
+
+  DotStep dot_step(const Config& config) const;
+  double dot_cycles(const DotStep& step, int64_t splits) const;
+  bool on_tensor_cores(const Op* dot) const;
+  bool is_batch(size_t axis) const;
+
+ private:
+  Ints sizes_for(int axis) const override;
+  int64_t default_chunk(int axis) const;
+  bool streams(const Shape& shape) const;
+  bool uses_tensor_cores() const { return !dots_.empty() && on_tensor_cores(dots_[0]); }
+  bool is_chained(const Op* dot) const;
+  double loop_steps(int64_t splits) const;
+  int64_t usual_threads() const;
+  int64_t threads_for(const Config& config) const;
+  double memory_cycles() const;
+  Prediction predict_tensor_cores(const Config& config, int64_t splits) const;
+  Prediction predict_plain_dots(const Config& config, int64_t splits) const;
+  Prediction predict_tiles(const Config& config, int64_t splits) const;
+
+  Ints chunks_;
+  std::vector<const Op*> chained_;  // Dots whose left operand is computed from another dot.
+};
+
+}  // namespace tile

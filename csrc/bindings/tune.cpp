@@ -1,0 +1,110 @@
+// The search, and the means to try a launch in another process first.
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "codegen/ir/access.h"
+#include "codegen/tune/space.h"
+#include "csrc/binary/compile.h"
+#include "csrc/bindings/bindings.h"
+#include "csrc/bindings/interpreter.h"
+
+namespace nb = nanobind;
+
+namespace tile {
+namespace {
+
+using Ranges = std::vector<std::pair<uintptr_t, size_t>>;
+// Given the bits of each argument, and the storages of the call. It may throw.
+using Veto = std::function<void(const Ints&, const Ranges&)>;
+
+class VettedExecutable final : public Executable {
+ public:
+  VettedExecutable(std::shared_ptr<const Executable> inner, Veto veto)
+      : inner_(std::move(inner)), veto_(std::move(veto)) {}
+
+  bool checks_bounds() const override { return true; }
+  void launch(std::span<const Scalar> arguments) const override { launch_within(arguments, {}); }
+  void launch_within(std::span<const Scalar> arguments,
+                     std::span<const MemoryRange> tensors) const override {
+    Ints bits;
+    for (const Scalar argument : arguments) bits.push_back(argument.as_int());
+    Ranges ranges;
+    for (const auto& [start, bytes] : tensors) ranges.emplace_back(start, bytes);
+    veto_(bits, ranges);
+    inner_->launch(arguments);
+  }
+
+ private:
+  std::shared_ptr<const Executable> inner_;
+  Veto veto_;
+};
+
+void launch_bits(const ExecutableHandle& executable, const Ints& bits) {
+  std::vector<Scalar> arguments;
+  for (const int64_t each : bits) arguments.push_back(Scalar::of_int(each));
+  executable.shared->launch(arguments);
+}
+
+// For each param that is a pointer, whether the function reads and whether it writes through it.
+std::vector<std::optional<std::pair<bool, bool>>> pointer_uses(const Function& function) {
+  std::vector<std::optional<std::pair<bool, bool>>> uses;
+  for (const Op* param : function.params()) {
+    auto& use = uses.emplace_back();
+    if (param->result()->type.kind != TypeKind::Pointer) continue;
+    use.emplace(false, false);
+    walk(*function.body, [&](const Op* op) {
+      if (!is_access(op) || TensorOp(op->operand(0)).pointer() != param->result()) return;
+      use->first |= has_trait(op->kind, kReads);
+      use->second |= has_trait(op->kind, kWrites);
+    });
+  }
+  return uses;
+}
+
+void bind_search(nb::module_& module) {
+  nb::class_<Tunable>(module, "Tunable").def(nb::init<int64_t, int64_t, bool>());
+  nb::class_<Candidate>(module, "Candidate")
+      .def(nb::init<std::vector<Config>, Ints>())
+      .def_prop_ro("configs", [](const Candidate& candidate) { return candidate.configs; })
+      .def_ro("tunables", &Candidate::tunables);
+  nb::class_<Space>(module, "Space")
+      .def(nb::init<std::vector<const Function*>, std::vector<Config>, Target, std::vector<Tunable>,
+                    const std::vector<std::string>&>(),
+           nb::keep_alive<1, 2>())
+      .def("candidate", &Space::candidate)
+      .def("nearest_point", &Space::nearest_point)
+      .def("predict", &Space::predict)
+      .def("rank", [](const Space& space, size_t count) { return rank(space.landscape(), count); })
+      .def(
+          "search",
+          [](const Space& space, double boldness, const std::vector<Point>& seeds) {
+            return new Search(space.landscape(), boldness, seeds);
+          },
+          nb::keep_alive<0, 1>());
+  nb::class_<Search>(module, "Search")
+      .def("ask", &Search::ask)
+      .def("tell", &Search::tell, nb::arg(), nb::arg().none());
+}
+
+}  // namespace
+
+void bind_tune(nb::module_& module) {
+  bind_search(module);
+  module.def("vetted", [](const ExecutableHandle& executable, Veto veto) {
+    return ExecutableHandle{std::make_shared<VettedExecutable>(executable.shared, std::move(veto))};
+  });
+  module.def("launch_bits", launch_bits, WithoutGil());
+  module.def("pointer_uses", pointer_uses);
+  module.def("toolchain_key", toolchain_key, nb::arg(), nb::arg().none());
+  module.def("follows_addresses", [](const Function& function) {
+    return function.attributes.flag("follows_addresses");
+  });
+  module.def("prints", [](const Function& function) {
+    return !find_all(*function.body, OpKind::Print).empty();
+  });
+}
+
+}  // namespace tile

@@ -1,0 +1,49 @@
+"""Reads the JSON that people edit: configs and tuning results."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Any
+
+from . import exc
+
+
+def decode(data: bytes) -> str:
+    """Takes UTF-8, or the UTF-16 that PowerShell writes, with or without a byte-order mark."""
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise exc.InvalidConfig(f"line {line}: This is not UTF-8 text.") from None
+
+
+def parse(text: str) -> Any:
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        fields: dict[str, Any] = {}
+        for name, value in pairs:
+            if fields.setdefault(name, value) is not value:
+                raise exc.InvalidConfig(f"{place_of(name, text)}One object has `{name}` twice.")
+        return fields
+
+    try:
+        return json.loads(text.removeprefix("\ufeff"), object_pairs_hook=without_repeats)
+    except json.JSONDecodeError as error:
+        place = f"line {error.lineno}, column {error.colno}"
+        raise exc.InvalidConfig(f"{place}: This is not valid JSON: {error.msg}.") from None
+    except (RecursionError, ValueError) as error:
+        raise exc.InvalidConfig(f"This JSON cannot be read: {error}.") from None
+
+
+def place_of(key: str, text: str) -> str:
+    """The start of a message: the lines that hold a key, if they are few enough to help."""
+    found = re.finditer(re.escape(json.dumps(key, ensure_ascii=False)) + r"\s*:", text)
+    lines = sorted({text.count("\n", 0, each.start()) + 1 for each in found})
+    return f"line {' and '.join(map(str, lines))}: " if 0 < len(lines) <= 2 else ""
+
+
+def check_format(version: Any, newest: int) -> None:
+    if type(version) is not int or not 1 <= version <= newest:
+        raise exc.InvalidConfig(
+            f"It has format {version!r}; this torch-tile reads format {newest}."
+        )

@@ -1,0 +1,88 @@
+"""Whether a candidate computes what the baseline does."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+
+from .._host.structure import find_items, map_items
+from .._settings import Settings
+
+_PIECE = 1 << 24  # Elements that are widened at a time.
+
+
+class WrongResultError(Exception):
+    pass
+
+
+def tolerance_for(tensors: Sequence[torch.Tensor], code: str) -> float:
+    """Configs round in another order, in the coarsest float that the kernel's IR or data has."""
+    dtypes = {x.dtype for x in tensors if x.is_floating_point()}
+    dtypes |= {dtype for name, dtype in _IR_NAMES.items() if name in code}
+    return max((_TOLERANCES.get(dtype, 3e-2) for dtype in dtypes), default=0.0)
+
+
+_IR_NAMES = {" bf16": torch.bfloat16, " f16": torch.float16, " f32": torch.float32}
+_TOLERANCES = {torch.float64: 1e-7, torch.float32: 1e-3, torch.float16: 1e-2}
+
+
+class Expectation:
+    """What the baseline returned, and what it left in the tensors that it wrote."""
+
+    def __init__(
+        self, result: Any, written: list[torch.Tensor], tolerance: float, settings: Settings
+    ) -> None:
+        self._result = map_items(result, lambda x: x.clone() if torch.is_tensor(x) else x)
+        self._written = [(x, x.clone()) for x in written]
+        self._tolerance = tolerance
+        self._settings = settings
+
+    def check(self, result: Any) -> None:
+        """Right after a run, whose writes are still in place."""
+        if custom := self._settings.autotune_baseline_accuracy_check_fn:
+            returned = [] if self._result is None else [(result, self._result)]
+            try:
+                for got, expected in returned + self._written:
+                    custom(got, expected)
+            except AssertionError as error:
+                raise WrongResultError(str(error) or "the accuracy check fails") from None
+            return
+        gotten, wanted = (find_items(each, torch.Tensor) for each in (result, self._result))
+        if len(gotten) != len(wanted):
+            raise WrongResultError(f"it returns {len(gotten)} tensors, not {len(wanted)}")
+        for got, expected in [*zip(gotten, wanted), *self._written]:
+            self._compare(got, expected)
+
+    def _compare(self, got: torch.Tensor, expected: torch.Tensor) -> None:
+        if (got.shape, got.dtype) != (expected.shape, expected.dtype):
+            found, wanted = (f"{x.dtype} {list(x.shape)}" for x in (got, expected))
+            raise WrongResultError(f"it gives {found}, not {wanted}")
+        rtol, atol = self._settings.autotune_baseline_rtol, self._settings.autotune_baseline_atol
+        usual = self._tolerance if got.is_floating_point() else 0.0
+        if rtol is None:
+            # A result that is rounded the other way is a whole step off.
+            rtol = usual and max(usual, torch.finfo(got.dtype).eps)
+        wrong = 0
+        for ours, theirs in zip(_pieces(got), _pieces(expected)):
+            near = usual * _typical_size(theirs) if atol is None and usual else atol or 0.0
+            is_close = (
+                torch.isclose(ours, theirs, rtol, near, True) if rtol or near else ours == theirs
+            )
+            wrong += int(is_close.logical_not().sum())
+        if wrong:
+            raise WrongResultError(f"{wrong} of {got.numel()} elements differ from the baseline's")
+
+
+def _pieces(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
+    for piece in tensor.reshape(-1).split(_PIECE):
+        yield piece.float() if piece.is_floating_point() and piece.itemsize < 4 else piece
+
+
+def _typical_size(values: torch.Tensor) -> float:
+    """A median, which a few huge values such as a mask's do not move, nor many zeros."""
+    sample = values[:: values.numel() // 4093 | 1].abs()
+    sample = sample[(sample > 0) & (sample < math.inf)]
+    return float(sample.median()) if sample.numel() else 0.0

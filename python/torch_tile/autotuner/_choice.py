@@ -1,0 +1,194 @@
+"""Which config a call gets: a given one, a stored one, a search's, or the cost model's."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import torch
+
+from .. import _C, exc
+from .._config import Config
+from .._host.backends import Backend, choose_backend
+from .._host.devices import device_of
+from .._host.structure import fingerprint
+from .._settings import RefMode, log, result_paths
+from . import _results, _session
+from ._describe import as_json
+from ._problem import Problem
+from ._tuner import Objective
+
+if TYPE_CHECKING:
+    from .._kernel import Kernel
+
+# By the cost model. A call this short is nearly all overhead, which no config changes.
+_NEGLIGIBLE_SECONDS = 4e-6
+_MOST_BORROWED = 3  # Neighbours whose configs are considered for a call that may not search.
+
+
+def _decide_alone(key: str, decide: Callable[[], Config]) -> Config:
+    return decide()
+
+
+# Wraps each decision that may take a search. The key is equal in processes that make the same call.
+agree: Callable[[str, Callable[[], Config]], Config] = _decide_alone
+
+
+class Choice(NamedTuple):
+    config: Config
+    is_final: bool = True  # False if a later call should search.
+
+
+class Chooser:
+    def __init__(self, kernel: Kernel) -> None:
+        self.may_be_forced = True
+        self._kernel = kernel
+        self._by_problem: dict[str, Config] = {}
+        self._by_call: dict[Hashable, Config] = {}
+        self._has_collected = False
+
+    def forget_calls(self) -> None:
+        self._by_call = {}
+
+    def forget_results(self) -> None:
+        self._by_problem = {}
+
+    def remember(self, problem: Problem, config: Config) -> None:
+        self._by_problem[problem.key] = config
+
+    def keeps_results(self) -> bool:
+        return bool(self._kernel._hooks.collection or result_paths(self._kernel.settings))
+
+    def without_device(self, args: tuple[Any, ...]) -> Config | None:
+        """Where nothing is compiled."""
+        installed = self._installed(args)
+        return next(iter(self._listed(args)), None) if installed is None else installed
+
+    def for_call(self, args: tuple[Any, ...]) -> Config:
+        """For a kernel that needs its config in every call."""
+        if (installed := self._installed(args)) is not None:
+            return installed
+        key = self._key_of(args)
+        if (known := self._by_call.get(key)) is not None:
+            return known
+        choice = Choice(self.without_device(args) or Config())
+        settings = self._kernel.settings
+        if settings.ref_mode is RefMode.OFF:
+            with (
+                contextlib.suppress(exc.BackendUnsupported),
+                self._kernel._runner.locating_errors(),
+            ):
+                backend = choose_backend(settings.backend, device_of(args))
+                choice = self.choose(args, backend, may_search=True)
+        if choice.is_final:
+            self._by_call[key] = choice.config
+        return choice.config
+
+    def choose(self, args: tuple[Any, ...], backend: Backend, may_search: bool = False) -> Choice:
+        kernel, settings = self._kernel, self._kernel.settings
+        if (installed := self._installed(args)) is not None:
+            return Choice(installed)
+        if self._by_call and (known := self._by_call.get(self._key_of(args))) is not None:
+            return Choice(known)
+        is_timed = _session.has_real_times(backend)
+        is_forced = settings.force_autotune and self.may_be_forced and is_timed
+        listed = [] if is_forced else self._listed(args)
+        problem = Problem(kernel, args, backend, listed, settings)
+        collection = kernel._hooks.collection
+        is_open = settings.autotune_effort != "none" and not collection
+        wants_search = is_forced or len(listed) > 1 or is_open
+        if len(listed) == 1 or not is_timed or not (wants_search or self.keeps_results()):
+            return Choice(problem.fallback)
+        if collection and may_search and collection.is_open():
+            is_first, self._has_collected = not self._has_collected, True
+            _session.collect(problem, collection, is_first)
+        if not (wants_search or self._by_problem or self._has_stored(problem)):
+            return Choice(problem.fallback)
+        try:
+            problem.loops  # noqa: B018
+        except Exception:
+            return Choice(problem.fallback)  # The call meets the same error, and deals with it.
+        if not problem.loops.functions or not problem.can_be_undone:
+            return Choice(problem.fallback)
+        if problem.key not in self._by_problem:
+            if not wants_search:
+                return Choice(self._stored(problem))
+            if not may_search or self._must_wait(backend):
+                settled = _session.settled_config(problem, _session.effort_of(settings))
+                return (
+                    Choice(self._borrowed(problem), False) if settled is None else Choice(settled)
+                )
+            self.remember(problem, self._agreed(problem, is_forced))
+        return Choice(self._by_problem[problem.key])
+
+    def _installed(self, args: tuple[Any, ...]) -> Config | None:
+        installed = self._kernel._bound_configs
+        return installed.get(self._kernel.specialization_key(args)) if installed else None
+
+    def _listed(self, args: tuple[Any, ...]) -> list[Config]:
+        kernel = self._kernel
+        return kernel._hooks.prune(kernel.configs, kernel._by_name(args))
+
+    def _key_of(self, args: tuple[Any, ...]) -> Hashable:
+        kernel = self._kernel
+        if kernel._hooks.key is None:
+            return kernel.specialization_key(args)
+        named = kernel._by_name(args)
+        values = [named[name] for name in kernel._hooks.key]
+        tensors = [(x.dtype, x.device) for x in args if isinstance(x, torch.Tensor)]
+        return fingerprint([x.shape if torch.is_tensor(x) else x for x in values]), *tensors
+
+    def _must_wait(self, backend: Backend) -> bool:
+        """The winner of a search varies from run to run, and its sums' order with it."""
+        return _session.is_capturing(backend) or torch.are_deterministic_algorithms_enabled()
+
+    def _has_stored(self, problem: Problem) -> bool:
+        """Without a trace."""
+        return bool(_session.kept_results(problem) or _results.cached_names(problem.call))
+
+    def _stored(self, problem: Problem) -> Config:
+        """For a kernel that never searches, any finished search will do."""
+        request = problem.request("none")
+        found = [each for each in _results.read_cached(request) if each.effort != "none"]
+        kept = [each for each in _session.kept_results(problem) if each.key == request.key]
+        config = problem.revive((kept + found)[0].config) if kept or found else None
+        return self._borrowed(problem) if config is None else config
+
+    def _borrowed(self, problem: Problem) -> Config:
+        """From the files alone, so that the cache's history does not decide a call's rounding."""
+        for result in _session.nearest_first(problem, _session.kept_results(problem))[
+            :_MOST_BORROWED
+        ]:
+            config = problem.revive(result.config)
+            if config is not None and problem.can_borrow(config, result.is_for(problem.call)):
+                log.debug("%s takes the result for %s", result.kernel, result.arguments)
+                return config
+        return problem.fallback
+
+    def _agreed(self, problem: Problem, is_forced: bool) -> Config:
+        def decide() -> Config:
+            return Config(as_json(self._look_up_or_search(problem, is_forced)))
+
+        config = problem.revive(agree(problem.key, decide))
+        return problem.fallback if config is None else config
+
+    def _look_up_or_search(self, problem: Problem, is_forced: bool) -> Config:
+        effort = _session.effort_of(problem.settings)
+        if not is_forced and (settled := _session.settled_config(problem, effort)) is not None:
+            return settled
+        if not is_forced and not problem.listed and not _is_worth_a_search(problem):
+            return problem.fallback
+        with _results.cache_lock(problem.request(effort)):
+            if not is_forced and (settled := _session.settled_config(problem, effort)) is not None:
+                return settled  # Another process has just found it.
+            return _session.search([problem], None, Objective()).config
+
+
+def _is_worth_a_search(problem: Problem) -> bool:
+    """A kernel that prints is being debugged, and would print for every candidate."""
+    if any(map(_C.prints, problem.loops.functions)):
+        return False
+    predicted = problem.predict(problem.fixed)
+    is_negligible = predicted is not None and predicted < _NEGLIGIBLE_SECONDS
+    return not is_negligible and len(problem.ranking(2)) > 1

@@ -1,0 +1,232 @@
+"""Searches that the user asks for, and what is done with any search's result."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from .. import exc
+from .._config import Config, as_config
+from .._host.backends import Backend, choose_backend
+from .._host.devices import device_of
+from .._settings import RefMode, Settings, as_list, result_paths
+from . import _results
+from ._describe import as_json, device_name
+from ._hooks import Collection
+from ._problem import Problem, describe_arguments
+from ._results import PathLike, Result
+from ._trials import Report
+from ._tuner import OUT_OF_TIME, Objective, Tuner, no_config_works
+
+if TYPE_CHECKING:
+    from .._kernel import Kernel
+
+_NEIGHBOURS = 2  # Whose configs a search tries first.
+
+
+def tune(
+    kernel: Kernel,
+    arg_sets: Sequence[Sequence[Any]],
+    *,
+    configs: Sequence[Mapping[str, Any]] | None = None,
+    save_to: PathLike | None = None,
+    aggregation: str = "geomean",
+    relative_to: str | None = None,
+    **settings: Any,
+) -> Report:
+    """Finds one config for the calls in `arg_sets`, uses it for such calls, and stores it.
+
+    It searches the compiler's space, or only `configs`. `save_to` is a results file to add to.
+    `settings` override the kernel's, with or without their `autotune_`: `effort="full"`,
+    `budget_seconds=30`. Times of several calls are joined by their "geomean" or their "max", each
+    as it is or relative to that call's "default" config or to its "baseline" function.
+    """
+    problems = _problems_for(kernel, arg_sets, list(map(as_config, configs or ())), settings)
+    if aggregation not in ("geomean", "max"):
+        raise exc.InvalidAPIUsage(f"`aggregation` must be geomean or max; got {aggregation!r}.")
+    if relative_to not in (None, "default", "baseline"):
+        raise exc.InvalidAPIUsage(
+            f"`relative_to` must be default or baseline; got {relative_to!r}."
+        )
+    if relative_to == "baseline" and problems[0].settings.autotune_baseline_fn is None:
+        raise exc.InvalidAPIUsage('relative_to="baseline" needs an `autotune_baseline_fn`.')
+    if save_to is not None:
+        _results.read_files([save_to])  # A malformed file should not cost a search.
+    with kernel._runner.locating_errors():
+        if not problems[0].loops.functions:
+            raise exc.AutotuneError(f"This call of {kernel.name} launches nothing.")
+        if not problems[0].can_be_undone:
+            raise exc.AutotuneError(
+                f"{kernel.name} reaches memory through addresses, which tuning could not restore."
+            )
+        report = search(problems, save_to, Objective(aggregation, relative_to))
+        if report.seconds is None:
+            raise no_config_works(problems[0], report)
+    _install(problems, report.config)
+    return report
+
+
+def autotune(
+    kernel: Kernel, arg_sets: Sequence[Sequence[Any]], force: bool, options: dict[str, Any]
+) -> Config:
+    """Helion's way in."""
+    if force:
+        return tune(kernel, arg_sets, **options).config
+    problem, *others = problems = _problems_for(kernel, arg_sets, kernel.configs, {})
+    config = problem.listed[0] if len(problem.listed) == 1 else None
+    if config is None and not others and not options:
+        config = settled_config(problem, effort_of(problem.settings))
+    if config is None:
+        return tune(kernel, arg_sets, configs=kernel.configs, **options).config
+    _install(problems, config)
+    return config
+
+
+def collect(problem: Problem, collection: Collection, is_first: bool) -> None:
+    """Tunes a kernel ahead of time, at a call for which it has no plan."""
+
+    def winner(args: Sequence[Any], configs: Sequence[Config]) -> Config:
+        return tune(problem.kernel, [args], configs=configs, save_to=collection.path).config
+
+    if collection.to_search is not None:
+        calls = collection.to_search() if is_first else ()
+    else:
+        request = problem.request(effort_of(problem.settings))
+        is_known = any(each.settles(request) for each in kept_results(problem))
+        calls = [] if is_known else [problem.args]
+    winners = list(dict.fromkeys(winner(args, problem.kernel.configs) for args in calls))
+    if is_first and winners and collection.to_measure is not None:
+        for args in collection.to_measure():
+            winner(args, winners)
+
+
+def record(
+    kernel: Kernel,
+    args: Sequence[Any],
+    config: Mapping[str, Any],
+    path: PathLike,
+    *,
+    device: str | None = None,
+    arch: str | None = None,
+) -> None:
+    """Adds a config to a results file, as if it had been tuned for these arguments.
+
+    With a GPU's name and architecture, such as "NVIDIA H200" and "sm_90a", it needs no GPU.
+    """
+    if (device is None) != (arch is None):
+        raise exc.InvalidAPIUsage("Give both `device` and `arch`, or neither.")
+    bound = kernel.bind(args)
+    bound.to_code(config, arch=arch)  # It raises for a config that does not suit the call.
+    backend = choose_backend("cuda" if arch else None, bound._device, arch)
+    name = device or device_name(backend.device)
+    arguments, fields = describe_arguments(kernel, bound._args), as_json(as_config(config))
+    _results.add_to_file(path, [Result(kernel.name, arguments, name, fields, backend.target.name)])
+
+
+def has_real_times(backend: Backend) -> bool:
+    return backend.name.replace("hip", "cuda") == backend.device.type
+
+
+def effort_of(settings: Settings) -> str:
+    """For a search that was asked for."""
+    return "quick" if settings.autotune_effort == "none" else settings.autotune_effort
+
+
+def kept_results(problem: Problem) -> list[Result]:
+    """Those of the call's family in the user's and the kernel's files."""
+    collection = problem.kernel._hooks.collection
+    paths = result_paths(problem.settings) + ([collection.path] if collection else [])
+    return [each for each in _results.read_files(paths) if each.family == problem.call.family]
+
+
+def nearest_first(problem: Problem, results: list[Result]) -> list[Result]:
+    collection = problem.kernel._hooks.collection
+    minor_sizes = collection.minor_sizes if collection else ()
+    return sorted(results, key=lambda each: each.distance(problem.call, minor_sizes))
+
+
+def settled_config(problem: Problem, effort: str) -> Config | None:
+    """What an earlier search like this one found."""
+    request = problem.request(effort)
+    results = kept_results(problem) + _results.read_cached(request)
+    configs = (problem.revive(each.config) for each in results if each.settles(request))
+    return next((config for config in configs if config is not None), None)
+
+
+def search(problems: Sequence[Problem], save_to: PathLike | None, objective: Objective) -> Report:
+    """Stores the result, if there is one."""
+    first, effort = problems[0], effort_of(problems[0].settings)
+    report = Tuner(problems, effort, [] if first.listed else _seeds_for(first), objective).run()
+    if report.seconds is None:
+        return report
+    results = []
+    for problem in problems:
+        request = problem.request(effort)
+        is_whole = report.stopped in (None, OUT_OF_TIME)
+        result = dataclasses.replace(
+            request,
+            config=as_json(report.config),
+            effort=request.effort if is_whole else "none",
+            budget_seconds=request.budget_seconds if report.stopped == OUT_OF_TIME else None,
+            seconds=float(f"{report.seconds:.4g}")
+            if objective == Objective() and len(problems) == 1
+            else None,
+        )
+        _results.write_cached(result)
+        results.append(result)
+    if save_to is not None:
+        _results.add_to_file(save_to, results)
+    return report
+
+
+def _seeds_for(problem: Problem) -> list[Config]:
+    known = kept_results(problem) + _results.read_cached_family(problem.call)
+    revived = (problem.revive(each.config) for each in nearest_first(problem, known)[:_NEIGHBOURS])
+    given = map(problem.complete, as_list(problem.settings.autotune_seed_configs))
+    return [*given, *(config for config in revived if config is not None)]
+
+
+def _problems_for(
+    kernel: Kernel, arg_sets: Sequence[Sequence[Any]], listed: list[Config], options: dict[str, Any]
+) -> list[Problem]:
+    if not isinstance(arg_sets, list | tuple) or not arg_sets:
+        raise exc.InvalidAPIUsage(f"Tuning {kernel.name} needs a list of tuples of arguments.")
+    settings = copy.copy(kernel.settings)
+    for name, value in options.items():
+        if value is not None:
+            setattr(settings, f"autotune_{name.removeprefix('autotune_')}", value)
+    problems: list[Problem] = []
+    for args in map(kernel._complete, arg_sets):
+        backend = choose_backend(settings.backend, device_of(args))
+        if settings.ref_mode is RefMode.EAGER or not has_real_times(backend):
+            way = "ref-eager mode" if settings.ref_mode is RefMode.EAGER else backend.name
+            raise exc.AutotuneError(f"{way} has no real times for tensors on {backend.device}.")
+        if is_capturing(backend):
+            raise exc.AutotuneError("Nothing can be tuned while a CUDA graph is being captured.")
+        if problems and backend.device != problems[0].backend.device:
+            raise exc.InvalidAPIUsage("Calls that are tuned together must be on one device.")
+        pruned = kernel._hooks.prune(listed, kernel._by_name(args))
+        problems.append(Problem(kernel, args, backend, pruned, settings))
+    return problems
+
+
+def is_capturing(backend: Backend) -> bool:
+    if backend.device.type != "cuda":
+        return False
+    with torch.cuda.device(backend.device):
+        return torch.cuda.is_current_stream_capturing()
+
+
+def _install(problems: Sequence[Problem], config: Config) -> None:
+    for problem in problems:
+        kernel = problem.kernel
+        if kernel._runner.chooser.keeps_results() and not kernel.configs:
+            # Its other sizes keep their own results.
+            kernel._runner.chooser.remember(problem, config)
+            kernel._forget_plans()
+        else:
+            kernel.bind(problem.args).set_config(config)

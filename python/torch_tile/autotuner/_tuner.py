@@ -1,0 +1,261 @@
+"""One search, from the first compilation to the finalists."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import statistics
+import threading
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch.utils._python_dispatch import _disable_current_modes
+
+from .. import exc
+from .._config import Config
+from .._text import with_unit
+from .._timing import Function, timer_for
+from ._accuracy import WrongResultError
+from ._candidates import Candidate, Candidates
+from ._isolation import HangError, LaunchError, NoWorkerError, OutOfTimeError, Sandbox
+from ._problem import Problem
+from ._progress import Progress
+from ._trials import Report, Trial
+from ._workload import Workload
+
+INTERRUPTED = "Ctrl-C"
+OUT_OF_TIME = "autotune_budget_seconds has passed"
+
+_one_at_a_time = threading.RLock()  # Two searches would spoil each other's times.
+
+
+class _Effort(NamedTuple):
+    trials: int
+    seconds: float  # Before the finals.
+    boldness: float
+    finalists: int
+    final_rounds: int
+
+
+_EFFORTS = {"quick": _Effort(48, 13.5, 1.5, 4, 4), "full": _Effort(400, 85, 2.5, 6, 10)}
+_SAMPLE_SECONDS = 0.02
+_FINALIST_RATIO = 1.15
+_CLEAR_GAIN = 0.99  # Below this, the first config gives way.
+
+
+class Objective(NamedTuple):
+    """How the times of several calls become one."""
+
+    aggregation: str = "geomean"
+    relative_to: str | None = None
+
+
+class Tuner:
+    def __init__(
+        self,
+        problems: Sequence[Problem],
+        effort: str,
+        seeds: Sequence[Config],
+        objective: Objective,
+    ) -> None:
+        self._start = time.monotonic()
+        self._problems, self._problem = problems, problems[0]
+        self._settings = settings = self._problem.settings
+        self._objective = objective
+        listed = self._problem.listed
+        self._effort = _EFFORTS[effort]
+        if listed:
+            self._effort = self._effort._replace(trials=len(listed), seconds=math.inf)
+        self._given = listed or [self._problem.ranking(1)[0], *seeds]
+        self._subject = f"among {len(listed)} configs" if listed else f"effort {effort}"
+        budget = settings.autotune_budget_seconds
+        self._deadline = self._start + (math.inf if budget is None else budget)
+        self._target = min(self._deadline, self._start + self._effort.seconds)
+        self._sandbox: Sandbox | None = None
+        self._workloads: list[Workload] = []
+        self._units = [1.0] * len(problems)
+        self._distinct: list[Candidate] = []
+        self._worrying: list[Trial] = []
+        self._finalists: list[Candidate] = []
+        self._has_fault = False
+        self._is_short_of_time = False
+
+    def run(self) -> Report:
+        """Raises if no config works, and one of them would have harmed the process."""
+        self._progress = Progress(self._problem.call, self._subject, self._settings)
+        stopped = None
+        try:
+            with _one_at_a_time, contextlib.ExitStack() as stack:
+                self._set_up(stack)
+                stopped = self._search(stack)
+                self._time_finalists()
+        except KeyboardInterrupt:
+            stopped = INTERRUPTED
+        except torch.OutOfMemoryError:
+            stopped = "there is no memory for copies of the arguments"
+        except NoWorkerError as error:
+            stopped = (
+                f"no process could start to try configs in ({error}); "
+                "autotune_benchmark_subprocess=False tries them in this one"
+            )
+        finally:
+            self._progress.clear()
+        report = self._report(stopped)
+        self._progress.finish(report, self._spell(report.seconds), self._worrying)
+        if report.seconds is None and self._has_fault and stopped is None:
+            raise no_config_works(self._problem, report)
+        return report
+
+    def _set_up(self, stack: contextlib.ExitStack) -> None:
+        settings, device = self._settings, self._problem.backend.device
+        if settings.autotune_benchmark_subprocess:
+            self._sandbox = Sandbox(device, settings.autotune_benchmark_timeout, self._deadline)
+            stack.callback(self._sandbox.close)
+        stack.enter_context(_disable_current_modes())
+        stack.enter_context(torch.no_grad())
+        stack.callback(self._release)
+        timer = timer_for(device)
+        for problem in self._problems:
+            self._workloads.append(Workload(problem, self._sandbox, timer))
+            stack.callback(self._workloads[-1].close)
+        if baseline := settings.autotune_baseline_fn:
+            calls = [workload.expect_baseline(baseline) for workload in self._workloads]
+            if self._objective.relative_to == "baseline":
+                self._units = self._time_each(calls)
+
+    def _release(self) -> None:
+        """The copies must not wait for the garbage collector."""
+        self._workloads.clear()
+        for candidate in self._distinct:
+            candidate.calls, candidate.traces = [], []
+
+    def _search(self, stack: contextlib.ExitStack) -> str | None:
+        effort, problem = self._effort, self._problem
+        boldness = None if problem.listed else effort.boldness
+        candidates = Candidates(problem, self._workloads, self._given, boldness, effort.trials)
+        stack.callback(candidates.close)
+        self._distinct = candidates.distinct
+        try:
+            if self._objective.relative_to == "default":
+                self._units = self._time_each(
+                    [self._own_default(i) for i in range(len(self._units))]
+                )
+            while self._run_round(candidates):
+                pass
+        except OutOfTimeError:
+            return OUT_OF_TIME
+        is_cut = time.monotonic() >= self._deadline or self._is_short_of_time
+        return OUT_OF_TIME if is_cut and self._target == self._deadline else None
+
+    def _run_round(self, candidates: Candidates) -> bool:
+        """Nothing compiles while configs are timed. Tells whether to go on."""
+        start = time.monotonic() - self._seconds_waited()
+        batch = candidates.next_batch(self._target, self._deadline)
+        for candidate in batch:
+            if time.monotonic() >= (self._target if self._ranked() else self._deadline):
+                self._is_short_of_time = True
+                return False
+            if not (candidates.drop_if_spilling(candidate) or self._measure(candidates, candidate)):
+                return False
+        duration = time.monotonic() - self._seconds_waited() - start
+        has_more = bool(batch) and not candidates.is_spent
+        # A round that compiles for longer than is left would measure nothing.
+        self._is_short_of_time = has_more and time.monotonic() + 0.7 * duration >= self._target
+        return has_more and not self._is_short_of_time
+
+    def _seconds_waited(self) -> float:
+        return self._sandbox.seconds_waited if self._sandbox else 0
+
+    def _own_default(self, index: int) -> Function:
+        workload, config = self._workloads[index], self._problems[index].fixed
+        return workload.check(config, workload.trace(config))
+
+    def _measure(self, candidates: Candidates, candidate: Candidate) -> bool:
+        trial, may_go_on = candidate.trial, True
+        try:
+            pairs = zip(self._workloads, candidate.traces)
+            candidate.calls = [workload.check(trial.config, traced) for workload, traced in pairs]
+            if not self._ranked():
+                self._time_each(candidate.calls)  # Clocks rise, and the allocator fills its pool.
+            trial.seconds = self._score(self._time_each(candidate.calls))
+            candidates.settle(candidate)
+        except (OutOfTimeError, NoWorkerError):
+            raise
+        except Exception as error:
+            candidates.drop(candidate, error)
+            # The compiler's own pick may just be slow, or meet the user's failed assertion.
+            is_own_pick = candidate.number == 0 and not self._problem.listed
+            is_fault = isinstance(error, LaunchError) and error.is_fault
+            is_fault &= not (is_own_pick and isinstance(error, HangError))
+            may_go_on = is_fault or not is_own_pick or isinstance(error, WrongResultError)
+            self._has_fault |= is_fault or isinstance(error, WrongResultError)
+            self._worrying.append(trial)
+        ranked = self._ranked()
+        if self._sandbox:
+            self._sandbox.end_candidate(is_typical=bool(ranked) and ranked[0] is candidate)
+        count = sum(each.is_settled for each in self._distinct)
+        spent = (time.monotonic() - self._start) / max(self._target - self._start, 1e-3)
+        best = self._spell(ranked[0].trial.seconds if ranked else None)
+        self._progress.show(trial, max(count / self._effort.trials, spent), count, best)
+        return may_go_on
+
+    def _time_each(self, calls: Sequence[Function]) -> list[float]:
+        pairs = zip(self._workloads, calls, strict=True)
+        return [workload.time([call], 1, _SAMPLE_SECONDS)[0] for workload, call in pairs]
+
+    def _score(self, times: Sequence[float]) -> float:
+        shares = [max(each, 1e-9) / unit for each, unit in zip(times, self._units, strict=True)]
+        is_max = self._objective.aggregation == "max"
+        return max(shares) if is_max else statistics.geometric_mean(shares)
+
+    def _spell(self, score: float | None) -> str:
+        if score is None:
+            return "none yet"
+        unit = self._objective.relative_to
+        return f"{score:.2f} of the {unit}'s time" if unit else with_unit(score, "s")
+
+    def _ranked(self) -> list[Candidate]:
+        timed = [each for each in self._distinct if each.trial.seconds is not None]
+        return sorted(
+            timed, key=lambda each: (each.trial.seconds or 0) * (1 if each.number else _CLEAR_GAIN)
+        )
+
+    def _time_finalists(self) -> None:
+        """One time each is too noisy to tell the best few apart."""
+        ranked = self._ranked()
+        if len(ranked) < 2:
+            return
+        limit = _FINALIST_RATIO * (ranked[0].trial.seconds or 0)
+        near = [each for each in ranked if (each.trial.seconds or 0) <= limit]
+        finalists = near[: self._effort.finalists]
+        finalists += [each for each in ranked if each.number == 0 and each not in finalists]
+        scores = [each.trial.seconds or 0 for each in finalists]
+        each_round = sum(max(_SAMPLE_SECONDS, s * unit) for s in scores for unit in self._units)
+        left = min(self._deadline, max(self._target, time.monotonic()) + 1) - time.monotonic()
+        rounds = int(min(left / each_round - 1, self._effort.final_rounds))
+        if len(finalists) < 2 or rounds < 1:
+            return
+        table = [
+            workload.time([each.calls[i] for each in finalists], rounds, _SAMPLE_SECONDS)
+            for i, workload in enumerate(self._workloads)
+        ]
+        for finalist, times in zip(finalists, zip(*table), strict=True):
+            finalist.trial.seconds = self._score(times)
+        self._finalists = finalists
+
+    def _report(self, stopped: str | None) -> Report:
+        ranked = [each for each in self._ranked() if not self._finalists or each in self._finalists]
+        best = ranked[0].trial if ranked else Trial(self._problem.fallback)
+        settled = sorted(self._distinct, key=lambda each: each.number)
+        trials = [each.trial for each in settled if each.trial.seconds or each.trial.failure]
+        first = next((each.trial.seconds for each in settled if each.number == 0), None)
+        elapsed = time.monotonic() - self._start
+        return Report(best.config, best.seconds, first, elapsed, trials, stopped)
+
+
+def no_config_works(problem: Problem, report: Report) -> exc.AutotuneError:
+    lines = [f"\n  {trial.config!r}: {trial.failure}" for trial in report.trials[:5]]
+    reason = f" {report.stopped}." if report.stopped else ""
+    return exc.AutotuneError(f"No config of {problem.kernel.name} works.{reason}{''.join(lines)}")

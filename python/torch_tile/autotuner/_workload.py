@@ -1,0 +1,161 @@
+"""Runs, checks and times configs on a copy of one call's arguments."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, cast
+
+import torch
+
+from .. import _C, exc
+from .._config import Config
+from .._host.backends import Backend, Binaries
+from .._host.expressions import Untraceable
+from .._host.interpreter import Interpreter
+from .._host.journal import Journal, keeping_random_state, poison_for
+from .._host.outcomes import replay_outcome
+from .._host.plan_cache import PlanCache
+from .._host.recorder import Call, NumberOperand
+from .._host.structure import find_items, key_of
+from .._host.tracer import Attempt
+from .._host.values import Buffer
+from .._settings import Settings
+from .._timing import Function, Timer, time_in_turn
+from ._accuracy import Expectation, tolerance_for
+from ._isolation import Sandbox
+from ._memory import scratch_copy
+from ._problem import Problem, Traced
+
+
+class Compiled:
+    """Stands in for `Binaries`, so that the kernel keeps no loser, and none prints its code."""
+
+    def __init__(self, sandbox: Sandbox | None = None, shared: Compiled | None = None) -> None:
+        self._sandbox = sandbox
+        self._binaries: dict[str, _C.Binary] = shared._binaries if shared else {}
+        self._executables: dict[str, _C.Executable] = shared._executables if shared else {}
+
+    def compile(self, function: _C.Function, config: _C.Config, backend: Backend) -> _C.Binary:
+        key = _C.binary_key(function, config, backend.target)
+        if key not in self._binaries:
+            self._binaries[key] = backend.compile(function, config)
+        return self._binaries[key]
+
+    def get(
+        self, function: _C.Function, config: _C.Config, backend: Backend, settings: Settings
+    ) -> _C.Executable:
+        key = _C.binary_key(function, config, backend.target)
+        binary = self.compile(function, config, backend)
+        if key not in self._executables:
+            self._executables[key] = binary.load(backend.device.index)
+        if self._sandbox is None:
+            return self._executables[key]
+        vet = functools.partial(self._sandbox.vet, binary, _C.pointer_uses(function))
+        return _C.vetted(self._executables[key], vet)
+
+
+class Workload:
+    def __init__(self, problem: Problem, sandbox: Sandbox | None, timer: Timer) -> None:
+        self.compiled = Compiled()
+        self._vetted = Compiled(sandbox, self.compiled)
+        self._problem, self._kernel, self._settings = problem, problem.kernel, problem.settings
+        self._timer = timer
+        self._args = scratch_copy(problem.args)
+        self._journal = Journal()
+        self._expected: Expectation | None = None
+
+    def trace(self, config: Config) -> Traced:
+        return self._problem.trace(config, self._args)
+
+    def expect_baseline(self, baseline: Callable[..., Any]) -> Function:
+        call = functools.partial(baseline, *self._kernel._by_name(self._args).values())
+        self._check(call)
+        return call
+
+    def check(self, config: Config, traced: Traced) -> Function:
+        """Runs the config with every safeguard, and gives what runs it without them.
+
+        The first config to come through is the baseline, if there is no other.
+        """
+        plain = self._with_hooks(config, traced, self._caller(traced, self.compiled))
+        if traced.attempt is not None:
+            _poison_allocations(traced.attempt)
+        self._check(self._with_hooks(config, traced, self._caller(traced, self._vetted)))
+        return plain
+
+    def time(self, calls: Sequence[Function], rounds: int, seconds_each: float) -> list[float]:
+        with keeping_random_state(self._problem.backend.device):
+            return time_in_turn(self._timer, calls, rounds, seconds_each, self._reset)
+
+    def close(self) -> None:
+        self._journal.undo()  # Host code may have written tensors that are not arguments.
+
+    def _reset(self) -> None:
+        self._journal.undo()
+        hooks = self._kernel._hooks
+        if hooks.reset_to_zero or hooks.before_run:
+            named = self._kernel._by_name(self._args)
+            for tensor in find_items([named[name] for name in hooks.reset_to_zero], torch.Tensor):
+                tensor.zero_()
+            if hooks.before_run:
+                hooks.before_run(named)
+
+    def _check(self, call: Function) -> None:
+        self._reset()
+        with keeping_random_state(self._problem.backend.device), self._journal.watching():
+            result = call()
+        if not self._settings.autotune_accuracy_check:
+            return
+        if self._expected is not None:
+            return self._expected.check(result)
+        tensors = find_items([self._args, result], torch.Tensor)
+        tolerance = tolerance_for(tensors, "".join(map(str, self._problem.loops.functions)))
+        self._expected = Expectation(result, self._journal.written, tolerance, self._settings)
+
+    def _with_hooks(self, config: Config, traced: Traced, call: Function) -> Function:
+        pre_hook, after_run = config.pre_hook, self._kernel._hooks.after_run
+        if pre_hook is None and after_run is None:
+            return call
+        named = self._kernel._by_name(self._args, traced.job.supplied)
+
+        def hooked() -> Any:
+            if pre_hook:
+                pre_hook(dict(named))
+            result = call()
+            if after_run:
+                after_run(dict(named), exception=None)
+            return result
+
+        return hooked
+
+    def _caller(self, traced: Traced, compiled: Compiled) -> Function:
+        job, loops, attempt = traced
+        inputs, binaries = self._kernel._inputs(self._args, job.supplied), cast(Binaries, compiled)
+        outcome = None
+        with contextlib.suppress(Untraceable):
+            outcome = replay_outcome(attempt, loops, binaries) if attempt else None
+        if attempt is None or outcome is None:
+            return functools.partial(Interpreter(job, binaries).run, inputs)
+        leaves: list[Any] = []
+        key_of(inputs, leaves)
+        cache = PlanCache(leaves, _C.LastPlan())
+        cache.add(outcome, leaves, attempt.captured)
+
+        def call() -> Any:
+            ran, result = cache.run(leaves, inputs)
+            if ran is None:
+                raise exc.InternalError("A candidate fails its own guards.")
+            return result
+
+        return call
+
+
+def _poison_allocations(attempt: Attempt) -> None:
+    steps = attempt.recorder.steps
+    for place, step in reversed(list(enumerate(steps))):
+        if isinstance(step, Buffer):
+            poison = poison_for(step.whole.dtype)
+            number = NumberOperand(poison, torch.float64 if type(poison) is float else torch.int64)
+            steps.insert(place + 1, Call(torch.ops.aten.fill_.Tensor, (step.whole, number)))

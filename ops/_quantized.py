@@ -17,6 +17,8 @@ from ._views import with_rank
 # What a 4-bit code exceeds its weight by.
 INT4_ZERO = 8
 
+FP8_DTYPES = (torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz)
+
 
 def _for_each_row(name: str, scale: Tensor, rows: Sequence[int]) -> Tensor:
     """A vector with the scale of each row of an operand whose leading dimensions are `rows`."""
@@ -34,11 +36,11 @@ def _for_each_row(name: str, scale: Tensor, rows: Sequence[int]) -> Tensor:
 
 @library_kernel
 def scaled_mm(a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Tensor) -> Tensor:
-    """`(a * a_scale) @ (b * b_scale).T` in bf16, for fp8 e4m3 `[..., k]` and `[n, k]`.
+    """`(a * a_scale) @ (b * b_scale).T` in bf16, for fp8 `[..., k]` and `[n, k]`.
 
     A scale has one element, or one for each row.
     """
-    check_dtype("scaled_mm", [torch.float8_e4m3fn], a=a, b=b)
+    check_dtype("scaled_mm", FP8_DTYPES, a=a, b=b)
     check_min_rank("scaled_mm", 1, a=a)
     check_rank("scaled_mm", 2, b=b)
     check_shape("scaled_mm", [b.size(0), a.size(-1)], b=b)

@@ -18,6 +18,8 @@ enum class DType : uint8_t {
   U64,
   F8E4M3,
   F8E5M2,
+  F8E4M3FNUZ,  // These two have no infinity and no -0, whose code is their only NaN.
+  F8E5M2FNUZ,
   F16,
   BF16,
   F32,
@@ -31,6 +33,7 @@ std::optional<DType> parse_dtype(std::string_view name);
 int bytes_of(DType dtype);
 
 constexpr bool is_float(DType dtype) { return dtype >= DType::F8E4M3; }
+constexpr bool is_float8(DType dtype) { return is_float(dtype) && dtype < DType::F16; }
 constexpr bool is_signed_int(DType dtype) { return dtype >= DType::I8 && dtype <= DType::I64; }
 constexpr bool is_unsigned_int(DType dtype) { return dtype >= DType::U8 && dtype <= DType::U64; }
 constexpr bool is_int(DType dtype) { return is_signed_int(dtype) || is_unsigned_int(dtype); }

@@ -37,6 +37,9 @@ double round_to(double value, DType dtype) {
     case DType::F16: return round_to_format(value, 11, -14, 65504, kInfinity);
     case DType::F8E5M2: return round_to_format(value, 3, -14, 57344, kInfinity);
     case DType::F8E4M3: return round_to_format(value, 4, -6, 448, kNaN);
+    // Adding 0 turns -0 into 0.
+    case DType::F8E5M2FNUZ: return round_to_format(value, 3, -15, 57344, kNaN) + 0.0;
+    case DType::F8E4M3FNUZ: return round_to_format(value, 4, -7, 240, kNaN) + 0.0;
     default: return value;
   }
 }

@@ -27,7 +27,7 @@ bool has_float8(const Function& function) {
   bool found = false;
   walk(*function.body, [&](const Op* op) {
     for (const Value* result : op->result_values()) {
-      found |= is_float(result->dtype()) && bytes_of(result->dtype()) == 1;
+      found |= is_float8(result->dtype());
     }
   });
   return found;

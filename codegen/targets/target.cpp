@@ -49,7 +49,7 @@ struct Instinct {
 
 constexpr std::array kInstincts = {
     Instinct{"gfx90a", 104, 64, 1, 0},
-    Instinct{"gfx942", 304, 64, 8, 0},
+    Instinct{"gfx942", 304, 64, 8, bits_of({DType::F8E4M3FNUZ, DType::F8E5M2FNUZ})},
     Instinct{"gfx950", 256, 160, 8, bits_of({DType::F8E4M3, DType::F8E5M2})},
 };
 

@@ -7,9 +7,8 @@ DType operand_dtype(Operand a, Operand b) {
   if (a.dtype() == DType::Bool || b.dtype() == DType::Bool) {
     throw UserError("TypeInferenceError", "A matrix product does not take bool.");
   }
-  const auto is_fp8 = [](Operand x) { return is_float(x.dtype()) && bytes_of(x.dtype()) == 1; };
-  // f16 holds both fp8 formats exactly.
-  if (is_fp8(a) && is_fp8(b) && a.dtype() != b.dtype()) return DType::F16;
+  // f16 holds every fp8 format exactly.
+  if (is_float8(a.dtype()) && is_float8(b.dtype()) && a.dtype() != b.dtype()) return DType::F16;
   return promote(a.dtype(), b.dtype());
 }
 

@@ -6,7 +6,6 @@
 namespace tile::trace {
 namespace {
 
-bool is_fp8(DType dtype) { return dtype == DType::F8E4M3 || dtype == DType::F8E5M2; }
 bool is_wide_unsigned(DType dtype) { return is_unsigned_int(dtype) && dtype != DType::U8; }
 
 }  // namespace
@@ -20,7 +19,7 @@ DType promote(DType a, DType b) {
   if (a == b) return a;
   const DType low = std::min(a, b);
   const DType high = std::max(a, b);
-  if (is_fp8(low) || is_fp8(high) || is_wide_unsigned(high)) {
+  if (is_float8(low) || is_float8(high) || is_wide_unsigned(high)) {
     throw UserError("TypeInferenceError", cat("PyTorch does not mix ", name_of(a), " with ",
                                               name_of(b), "; convert one with .to(dtype)."));
   }

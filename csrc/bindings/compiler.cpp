@@ -72,7 +72,10 @@ void bind_configs(nb::module_& module) {
       .def_rw("turns", &Config::turns, nb::arg().none())
       .def_rw("multicast", &Config::multicast)
       .def_rw("loop_splits", &Config::loop_splits);
-  nb::class_<Target>(module, "Target").def_ro("name", &Target::name);
+  nb::class_<Target>(module, "Target")
+      .def_ro("name", &Target::name)
+      .def_rw("vector_bytes", &Target::vector_bytes)
+      .def_rw("registers", &Target::registers);
   module.def("cpu_target", cpu_target);
   module.def("gpu_target", gpu_target);
   module.def("cuda_target", cuda_target);

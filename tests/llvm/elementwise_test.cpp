@@ -152,7 +152,7 @@ TEST_P(Elementwise, ApproximationsHoldOverTheWholeRange) {
 }
 
 TEST_P(Elementwise, NarrowFloatsRoundToEven) {
-  for (const DType dtype : {F16, BF16, F8E4M3, F8E5M2}) {
+  for (const DType dtype : {F16, BF16, F8E4M3, F8E5M2, F8E4M3FNUZ, F8E5M2FNUZ}) {
     for (const int64_t step : {1 << 15, 40009})
       check(Cast, F32, dtype, floats_with_step(step), floats_with_step(step), 0);
   }

@@ -15,7 +15,7 @@ AXES = GRID + INNER + WHOLE
 FLOATS = [torch.float32] * 3 + [torch.float16, torch.bfloat16] * 2 + [torch.float64]
 INTEGERS = [torch.int32, torch.int32, torch.int64, torch.int16, torch.int8, torch.uint8]
 DTYPES = [*FLOATS, *INTEGERS, torch.bool]
-BYTE_FLOATS = [torch.float8_e4m3fn, torch.float8_e5m2]
+BYTE_FLOATS = [torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz]
 DOT_DTYPES = [torch.float16, torch.bfloat16] * 3 + [torch.float32, torch.int8]
 
 UNARY = [

@@ -1,4 +1,4 @@
-"""What the CPU backend does in its own way: fp8 in software, and failures among threads."""
+"""What the CPU backend does in its own way: dots of bytes, and failures among threads."""
 
 import pytest
 import torch
@@ -9,25 +9,8 @@ import torch_tile.language as hl
 pytestmark = pytest.mark.modes("cpu")
 
 
-@tt.kernel
-def convert(x, dtype):
-    out = torch.empty_like(x, dtype=dtype)
-    for tile in hl.tile(x.size(0)):
-        out[tile] = x[tile].to(dtype)
-    return out
-
-
 def assert_same(got, want):
     torch.testing.assert_close(got.double(), want.double(), rtol=0, atol=0, equal_nan=True)
-
-
-@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2], ids=str)
-def test_fp8_rounds_as_in_pytorch_at_and_beside_every_tie(device, dtype):
-    upper_halves = torch.arange(-(2**15), 2**15, dtype=torch.int32) << 16
-    wide = torch.cat([upper_halves + step for step in (-1, 0, 1)]).view(torch.float32)
-    assert_same(convert(wide, dtype), wide.to(dtype))
-    narrow = torch.arange(256, dtype=torch.uint8).view(dtype)
-    assert_same(convert(narrow, torch.bfloat16), narrow)
 
 
 @pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2, torch.int8], ids=str)

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import torch_tile.language as hl
+from random_kernels import BYTE_FLOATS
 from test_language_lanes import kernel, numbers
 from torch_tile import exc
 from torch_tile._ref import philox
@@ -136,7 +137,44 @@ def test_loads_of_groups(device):
     assert torch.equal(products(packed, x), want)
 
 
-@pytest.mark.parametrize("dtype", [torch.int8, torch.float8_e4m3fn, torch.float8_e5m2])
+def assert_same_bits(got, want):
+    """But for those of a NaN, of which some formats have several."""
+    got, want = got.cpu().float(), want.float()
+    assert torch.equal(got.isnan(), want.isnan())
+    assert torch.equal(*(x.masked_fill(x.isnan(), 0).view(torch.int32) for x in (got, want)))
+
+
+@pytest.mark.parametrize("dtype", BYTE_FLOATS, ids=str)
+def test_fp8_rounds_as_in_pytorch_at_and_beside_every_tie(device, dtype):
+    @kernel(4096)
+    def convert(x, out):
+        for tile in hl.tile(x.size(0)):
+            out[tile] = x[tile].to(out.dtype)
+        return out
+
+    upper_halves = torch.arange(-(2**15), 2**15, dtype=torch.int32) << 16
+    wide = torch.cat([upper_halves + step for step in (-1, 0, 1)]).view(torch.float32)
+    codes = torch.arange(256, dtype=torch.uint8).view(dtype)
+    for x, want in ((wide, wide.to(dtype)), (codes, codes.bfloat16())):
+        assert_same_bits(convert(x.to(device), torch.empty_like(want, device=device)), want)
+
+
+@pytest.mark.parametrize("dtype", BYTE_FLOATS, ids=str)
+def test_fp8_constants_round_as_in_pytorch(device, dtype):
+    values = (-0.0, -1e-9, 3e-3, 2e-5, 0.3, -247.0, 248.0, 470.0, -6e4, 62e3, -torch.inf, torch.nan)
+
+    @kernel(2)
+    def constants(out):
+        for tile in hl.tile(out.size(1)):
+            for i in hl.static_range(len(values)):
+                out[i, tile] = hl.full([tile], values[i]).to(out.dtype)
+        return out
+
+    want = torch.tensor(values).to(dtype)[:, None].expand(-1, 2)
+    assert_same_bits(constants(torch.empty(want.shape, dtype=dtype, device=device)), want)
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, *BYTE_FLOATS], ids=str)
 def test_products_of_bytes(device, dtype):
     @kernel(16, 16, 32)
     def matmul(a, b, out):

@@ -35,6 +35,20 @@ def test_scaled_mm(device, size, layout, a_scale, b_scale):
     )
 
 
+@each(
+    "left,right",
+    (torch.float8_e4m3fnuz, torch.float8_e4m3fnuz),
+    (torch.float8_e5m2fnuz, torch.float8_e5m2fnuz),
+    (torch.float8_e4m3fnuz, torch.float8_e5m2fnuz),
+    (torch.float8_e5m2, FP8),
+)
+def test_scaled_mm_takes_each_kind_of_fp8(device, left, right):
+    a = whole(device, 40, 96, low=-4, high=5, dtype=left)
+    b = whole(device, 48, 96, low=-4, high=5, dtype=right, seed=1)
+    half = torch.full((), 0.5, device=device)
+    assert torch.equal(ops.scaled_mm(a, b, half, half), (a.float() @ b.float().T / 4).bfloat16())
+
+
 def test_scaled_mm_names_a_bad_scale(device):
     a, one = noise((4, 16), device, FP8), torch.ones((), device=device)
     with pytest.raises(ValueError, match=r"a_scale must have one element, or shape \[4\]"):

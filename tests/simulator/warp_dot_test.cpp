@@ -94,6 +94,8 @@ TEST(WarpDot, MfmaTakesEachInput) {
   for (const Form& form : {Form{"gfx942", "f16", "float", 16}, Form{"gfx942", "bf16", "float", 16},
                            Form{"gfx942", "float", "float", 4}, Form{"gfx942", "i8", "int", 32},
                            Form{"gfx90a", "i8", "int", 16}, Form{"gfx950", "i8", "int", 64},
+                           Form{"gfx942", "f8e4m3fnuz", "float", 32, 0x40, 8},
+                           Form{"gfx942", "f8e5m2fnuz", "float", 32, 0x40, 4},
                            Form{"gfx950", "f8e4m3", "float", 32, 0x38, 8},
                            Form{"gfx950", "f8e5m2", "float", 32, 0x3C, 4}}) {
     std::vector<float> out(256);
@@ -105,8 +107,8 @@ TEST(WarpDot, MfmaTakesEachInput) {
 TEST(WarpDot, AnMfmaThatTheCardLacksIsAFault) {
   for (const Form& form :
        {Form{"gfx90a", "i8", "int", 32}, Form{"gfx942", "i8", "int", 16},
-        Form{"gfx942", "f8e4m3", "float", 32}, Form{"gfx1100", "f16", "float", 16},
-        Form{"sm_86", "f16", "float", 16}}) {
+        Form{"gfx942", "f8e4m3", "float", 32}, Form{"gfx950", "f8e4m3fnuz", "float", 32},
+        Form{"gfx1100", "f16", "float", 16}, Form{"sm_86", "f16", "float", 16}}) {
     std::vector<float> out(256);
     EXPECT_THAT(run_mfma(form, out), HasSubstr(cat("which ", form.arch, " lacks")));
   }

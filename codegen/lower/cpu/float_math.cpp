@@ -11,6 +11,7 @@ namespace {
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 constexpr int kMantissaBits = 23;
+constexpr int kFnuzNaN = 0x80;
 constexpr int kBias = 127;
 constexpr int64_t kSignBit = 0x80000000;
 
@@ -137,17 +138,33 @@ Expr round_off(Expr bits, int count) {
   return (bits + ((bits >> count) & 1) + ((1 << (count - 1)) - 1)) >> count;
 }
 
-Expr to_byte_float(Expr wide, int mantissa_bits, int bias, int overflow) {
+// The code of the nearest value to `wide` without its sign, or `overflow`.
+Expr byte_float_size(Expr wide, int mantissa_bits, int bias, int overflow) {
   const Expr size = wide.apply(OpKind::Abs);
   const Expr rebased = size.bits_as(DType::U32) - ((kBias - bias) << kMantissaBits);
   const Expr normal = round_off(rebased, kMantissaBits - mantissa_bits).at_most(overflow);
   // Adding this leaves the count of the smallest steps in the low bits.
   const double shift = std::ldexp(1.0, 1 - bias - mantissa_bits + kMantissaBits);
   const Expr denormal = (size + shift).bits_as(DType::U32) & 0x7f;
-  const Expr magnitude =
-      normal.unless(size < std::ldexp(1.0, 1 - bias), denormal).unless(wide.is_nan(), 0x7f);
-  return (magnitude | ((wide.bits_as(DType::U32) >> 24) & 0x80)).to(DType::U8);
+  return normal.unless(size < std::ldexp(1.0, 1 - bias), denormal);
 }
+
+Expr with_sign_bit(Expr wide, Expr size) {
+  return size | ((wide.bits_as(DType::U32) >> 24) & 0x80);
+}
+
+Expr to_byte_float(Expr wide, int mantissa_bits, int bias, int overflow) {
+  const Expr size = byte_float_size(wide, mantissa_bits, bias, overflow);
+  return with_sign_bit(wide, size.unless(wide.is_nan(), 0x7f)).to(DType::U8);
+}
+
+// A NaN overflows too.
+Expr to_fnuz(Expr wide, int mantissa_bits, int bias) {
+  const Expr size = byte_float_size(wide, mantissa_bits, bias, kFnuzNaN);
+  return with_sign_bit(wide, size).unless(size.equals(0), 0).to(DType::U8);
+}
+
+Expr from_half(Expr bits) { return bits.bits_as(DType::F16).to(DType::F32); }
 
 }  // namespace
 
@@ -169,15 +186,25 @@ Expr widen(Expr narrow) {
   if (narrow.dtype() == DType::BF16)
     return (narrow.bits_as(DType::U16).to(DType::U32) << 16).bits_as(DType::F32);
   const Expr bits = narrow.bits_as(DType::U8).to(DType::U16);
-  if (narrow.dtype() == DType::F8E5M2) return (bits << 8).bits_as(DType::F16).to(DType::F32);
+  if (narrow.dtype() == DType::F8E5M2) return from_half(bits << 8);
   const Expr size = bits & 0x7f;
-  const Expr scaled = ((size << 7) | ((bits & 0x80) << 8)).bits_as(DType::F16).to(DType::F32);
+  if (narrow.dtype() == DType::F8E5M2FNUZ) {
+    // Its last exponent is finite, unlike f16's.
+    return (from_half(bits << 8) * 0.5)
+        .unless((size >> 2).equals(0x1f), from_half((bits - 4) << 8))
+        .unless(bits.equals(kFnuzNaN), kNaN);
+  }
+  const Expr scaled = from_half((size << 7) | ((bits & 0x80) << 8));
+  if (narrow.dtype() == DType::F8E4M3FNUZ)
+    return (scaled * 128).unless(bits.equals(kFnuzNaN), kNaN);
   return (scaled * 256).unless(size.equals(0x7f), kNaN);
 }
 
 Expr narrow(Expr wide, DType dtype) {
   if (dtype == DType::F8E4M3) return to_byte_float(wide, 3, 7, 0x7f).bits_as(dtype);
   if (dtype == DType::F8E5M2) return to_byte_float(wide, 2, 15, 0x7c).bits_as(dtype);
+  if (dtype == DType::F8E4M3FNUZ) return to_fnuz(wide, 3, 8).bits_as(dtype);
+  if (dtype == DType::F8E5M2FNUZ) return to_fnuz(wide, 2, 16).bits_as(dtype);
   return round_off(wide.bits_as(DType::U32), 16)
       .unless(wide.is_nan(), 0x7fc0)
       .to(DType::U16)

@@ -26,7 +26,8 @@ constexpr std::string_view kKeywords =
     "template this thread_local throw true typedef typeid typename typeof union unix unsigned "
     "using "
     "virtual void volatile wchar_t xor xor_eq NULL CLUSTER Piece "
-    "TensorMap i8 i16 i64 u8 u16 u32 u64 f16 bf16 f8e4m3 f8e5m2 fabs fabsf fmod fmodf rint rintf";
+    "TensorMap i8 i16 i64 u8 u16 u32 u64 f16 bf16 f8e4m3 f8e5m2 f8e4m3fnuz f8e5m2fnuz "
+    "fabs fabsf fmod fmodf rint rintf";
 
 bool is_word_letter(char letter) {
   return std::isalnum(static_cast<unsigned char>(letter)) != 0 || letter == '_';

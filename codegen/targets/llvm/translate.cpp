@@ -19,6 +19,8 @@ const llvm::fltSemantics& format_of(DType narrow) {
     case DType::F16: return llvm::APFloat::IEEEhalf();
     case DType::BF16: return llvm::APFloat::BFloat();
     case DType::F8E5M2: return llvm::APFloat::Float8E5M2();
+    case DType::F8E5M2FNUZ: return llvm::APFloat::Float8E5M2FNUZ();
+    case DType::F8E4M3FNUZ: return llvm::APFloat::Float8E4M3FNUZ();
     default: return llvm::APFloat::Float8E4M3FN();
   }
 }

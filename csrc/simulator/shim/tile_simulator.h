@@ -55,6 +55,8 @@ constexpr MmaInput input_of(float) { return MmaInput::TF32; }
 constexpr MmaInput input_of(i8) { return MmaInput::I8; }
 constexpr MmaInput input_of(f8e4m3) { return MmaInput::E4M3; }
 constexpr MmaInput input_of(f8e5m2) { return MmaInput::E5M2; }
+constexpr MmaInput input_of(f8e4m3fnuz) { return MmaInput::E4M3FNUZ; }
+constexpr MmaInput input_of(f8e5m2fnuz) { return MmaInput::E5M2FNUZ; }
 
 template <class T>
 struct SumOf {

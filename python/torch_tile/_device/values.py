@@ -22,6 +22,8 @@ _IR_DTYPES = {
     torch.uint64: _C.DType.u64,
     torch.float8_e4m3fn: _C.DType.f8e4m3,
     torch.float8_e5m2: _C.DType.f8e5m2,
+    torch.float8_e4m3fnuz: _C.DType.f8e4m3fnuz,
+    torch.float8_e5m2fnuz: _C.DType.f8e5m2fnuz,
     torch.float16: _C.DType.f16,
     torch.bfloat16: _C.DType.bf16,
     torch.float32: _C.DType.f32,

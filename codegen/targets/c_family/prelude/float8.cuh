@@ -1,24 +1,40 @@
-DEVICE float to_float(f8e5m2 x) { return to_float(f16{u16(x.bits << 8)}); }
+// The FNUZ kinds have no infinity and no -0, whose code 0x80 is their only NaN.
+DEVICE float e5m2_value(u32 code) { return to_float(f16{u16(code << 8)}); }
+DEVICE float e4m3_value(u32 code, float scale) {
+  return to_float(f16{u16((code & 0x80) << 8 | (code & 0x7f) << 7)}) * scale;
+}
+DEVICE float to_float(f8e5m2 x) { return e5m2_value(x.bits); }
 DEVICE float to_float(f8e4m3 x) {
-  if ((x.bits & 0x7f) == 0x7f) return not_a_number<float>();
-  return to_float(f16{u16((x.bits & 0x80) << 8 | (x.bits & 0x7f) << 7)}) * 256.0f;
+  return (x.bits & 0x7f) == 0x7f ? not_a_number<float>() : e4m3_value(x.bits, 256.0f);
+}
+DEVICE float to_float(f8e5m2fnuz x) {
+  if (x.bits == 0x80) return not_a_number<float>();
+  return (x.bits & 0x7c) == 0x7c ? e5m2_value(x.bits - 4) : e5m2_value(x.bits) * 0.5f;
+}
+DEVICE float to_float(f8e4m3fnuz x) {
+  return x.bits == 0x80 ? not_a_number<float>() : e4m3_value(x.bits, 128.0f);
 }
 
 // To nearest even. As in PyTorch, what is too large becomes `Overflow` rather than the largest.
 template <int Mantissa, int Bias, int Overflow>
 DEVICE u8 round_to_byte(float x) {
+  constexpr bool is_fnuz = Overflow == 0x80;
   const u32 sign = bit_cast<u32>(x) >> 24 & 0x80, bits = bit_cast<u32>(x) & 0x7fffffff;
-  if (x != x) return sign | 0x7f;
-  if (bits < u32(128 - Bias) << 23) return sign | u32(rintf(fabsf(x) * (1 << (Bias - 1 + Mantissa))));
+  if (x != x) return is_fnuz ? 0x80 : sign | 0x7f;
+  if (bits < u32(128 - Bias) << 23) {
+    const u32 steps = u32(rintf(fabsf(x) * (1 << (Bias - 1 + Mantissa))));
+    return is_fnuz && steps == 0 ? 0 : sign | steps;
+  }
   const int dropped = 23 - Mantissa;
   const u32 rounded = (bits + (1 << (dropped - 1)) - 1 + (bits >> dropped & 1)) >> dropped;
   return sign | minimum<u32>(rounded - ((127 - Bias) << Mantissa), Overflow);
 }
-DEVICE void round_pair(f8e4m3* to, float low, float high) {
-  to[0].bits = round_to_byte<3, 7, 0x7f>(low);
-  to[1].bits = round_to_byte<3, 7, 0x7f>(high);
-}
-DEVICE void round_pair(f8e5m2* to, float low, float high) {
-  to[0].bits = round_to_byte<2, 15, 0x7c>(low);
-  to[1].bits = round_to_byte<2, 15, 0x7c>(high);
-}
+#define ROUND_PAIR(T, ...)                               \
+  DEVICE void round_pair(T* to, float low, float high) { \
+    to[0].bits = round_to_byte<__VA_ARGS__>(low);        \
+    to[1].bits = round_to_byte<__VA_ARGS__>(high);       \
+  }
+ROUND_PAIR(f8e4m3, 3, 7, 0x7f)
+ROUND_PAIR(f8e5m2, 2, 15, 0x7c)
+ROUND_PAIR(f8e4m3fnuz, 3, 8, 0x80)
+ROUND_PAIR(f8e5m2fnuz, 2, 16, 0x80)

@@ -7,6 +7,8 @@ typedef unsigned int u32;
 typedef unsigned long long u64;
 struct f8e4m3 { u8 bits; };
 struct f8e5m2 { u8 bits; };
+struct f8e4m3fnuz { u8 bits; };
+struct f8e5m2fnuz { u8 bits; };
 struct f16 { u16 bits; };
 struct bf16 { u16 bits; };
 struct alignas(64) TensorMap { u64 opaque[16]; };

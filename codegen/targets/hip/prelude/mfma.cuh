@@ -17,6 +17,10 @@ MFMA(i8, 16, int, i32_16x16x16i8, int)
 #else
 MFMA(i8, 32, int, i32_16x16x32_i8, long)
 #endif
+#ifdef __gfx942__
+MFMA(f8e4m3fnuz, 32, float, f32_16x16x32_fp8_fp8, long)
+MFMA(f8e5m2fnuz, 32, float, f32_16x16x32_bf8_bf8, long)
+#endif
 #ifdef __gfx950__
 MFMA(f16, 32, float, f32_16x16x32_f16, Vector<_Float16, 8>)
 MFMA(bf16, 32, float, f32_16x16x32_bf16, Vector<__bf16, 8>)

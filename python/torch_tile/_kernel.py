@@ -15,7 +15,7 @@ import torch
 from . import exc
 from ._config import Config, as_config
 from ._host.runner import Runner
-from ._host.shortcut import needs_operator
+from ._host.shortcut import is_making_a_graph, needs_operator
 from ._host.structure import key_of
 from ._kernel_bound import BoundKernel
 from ._settings import Settings
@@ -107,6 +107,8 @@ class Kernel:
             return result
         if self._operators and needs_operator(*args, *kwargs.values()):
             return self._operators[0](*args, **kwargs)
+        if is_making_a_graph():
+            return self._call_while_compiling(args, kwargs)
         if kwargs or not len(args) == len(self._names) == self._positional_count:
             args = self.normalize_args(*args, **kwargs)
         with torch._C._profiler._RecordFunctionFast(self.name):

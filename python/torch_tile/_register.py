@@ -15,6 +15,7 @@ from ._host.batching import Batching, batched_positions
 from ._host.mutation import follows_addresses, mutated_parameters
 from ._host.plan_cache import PRIVATE, define_private
 from ._host.protection import protecting, unshared
+from ._host.randomness import keep_calls_apart, tags_for
 from ._host.schema import Schema, as_list, infer_schema
 from ._host.shortcut import install_shortcut, native_autograd
 from ._kernel import Kernel
@@ -92,8 +93,10 @@ class _Operator:
         self.kernel = kernel
         self.schema = schema
         self.library = torch.library.Library(namespace, "FRAGMENT")
-        self.library.define(name + schema.text, tags=[torch.Tag.pt2_compliant_tag])
+        self.library.define(name + schema.text, tags=tags_for(schema.is_random))
         self.overload = getattr(getattr(torch.ops, namespace), name).default
+        if schema.is_random:
+            keep_calls_apart(self.overload)
 
         on_miss = self._define_callback("miss", self._serve, "CompositeExplicitAutograd")
         self._native = _C.implement_operator(

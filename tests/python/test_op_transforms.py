@@ -168,6 +168,8 @@ def test_vmap_needs_no_rule(device, capfd):
     close(torch.vmap(torch.vmap(kernel), (0, None))(x, gains, negate=True), -x * gains)
     assert torch.vmap(op, (1, 0))(x[:, :0], gains[:0]).shape == (0, 3, 4)
     close(torch.vmap(register(peaks)[1])(x), tuple(x.max(-1)))
+    with pytest.raises(exc.InvalidAPIUsage, match="register it with register_op"):
+        torch.vmap(tt.kernel(square))(x)
     assert not capfd.readouterr().err
 
 

@@ -3,6 +3,7 @@
 import functools
 import gc
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 from typing import NamedTuple
 
@@ -10,14 +11,19 @@ import pytest
 import torch
 from functorch.compile import make_boxed_func
 from torch._dynamo.backends.common import aot_autograd
+from torch.utils.checkpoint import checkpoint
 
 import torch_tile as tt
 import torch_tile.language as hl
 from op_testing import assert_exact, whole
+from test_register_op import register
 from torch_tile import exc
 
 on_hardware = pytest.mark.modes("cpu", "cuda")
 on_gpu = pytest.mark.modes("cuda")
+each_kind = pytest.mark.parametrize(
+    "make", [tt.kernel, lambda fn: register(fn)[1]], ids=["plain", "operator"]
+)
 GAIN = 2.0
 
 
@@ -30,7 +36,7 @@ def compiled(function, backend="aot_eager", **options):
     return torch.compile(function, backend=backend, fullgraph=True, **options)
 
 
-def square(x):
+def square(x: torch.Tensor) -> torch.Tensor:
     out = torch.empty_like(x)
     for tile in hl.tile(x.size()):
         out[tile] = x[tile] * x[tile]
@@ -250,12 +256,46 @@ def test_inductor_calls_kernels_and_operators(device):
         assert_exact((traced(total, target, x), total, target), (want + rows, want, -want))
 
 
+def noise(x: torch.Tensor) -> torch.Tensor:
+    out = torch.empty_like(x)
+    for tile in hl.tile(x.size()):
+        out[tile] = torch.rand_like(x[tile])
+    return out
+
+
+@on_hardware
+@each_kind
+def test_random_calls_are_neither_merged_nor_redone_with_new_numbers(device, make):
+    def masked(x):
+        return x * kernel(x.detach())
+
+    kernel, x = make(noise), torch.ones(64, device=device, requires_grad=True)
+    traced = compiled(lambda x: masked(x) - masked(x), "aot_eager_decomp_partition")
+    assert traced(x).any()
+    out = compiled(lambda x: checkpoint(masked, x, use_reentrant=False))(x)
+    assert_exact(torch.autograd.grad(out.sum(), x)[0], out.detach())
+
+
+@on_hardware
+@each_kind
+def test_threads_share_a_compiled_graph(device, make):
+    kernel = make(square)
+    traced = compiled(lambda x: kernel(x) + 1.0, dynamic=True)
+    inputs = [whole(device, 2 + size % 20, seed=size) for size in range(60)]
+    traced(inputs[0])
+    with ThreadPoolExecutor(4) as pool:
+        for x, (got, plain) in zip(inputs, pool.map(lambda x: (traced(x), kernel(x)), inputs)):
+            assert_exact((got, plain), (x * x + 1.0, x * x))
+
+
 @on_gpu
-def test_a_launch_waits_on_the_current_stream(device):
-    kernel, values = tt.kernel(square), whole(device, 70)
+@each_kind
+def test_a_launch_waits_on_the_current_stream(device, make):
+    kernel, values = make(square), whole(device, 70)
     for function in (kernel, compiled(lambda x: kernel(x))):
         x, stream = torch.zeros_like(values), torch.cuda.Stream()
-        function(x)  # Compiling would take longer than the sleep.
+        for _ in range(2):  # Compiling would take longer than the sleep.
+            function(x)
         torch.cuda.synchronize()
         with torch.cuda.stream(stream):
             torch.cuda._sleep(50_000_000)
@@ -266,9 +306,10 @@ def test_a_launch_waits_on_the_current_stream(device):
 
 
 @on_gpu
+@each_kind
 @pytest.mark.parametrize("is_warm", [True, False])
-def test_graph_replay_reads_new_data(device, is_warm):
-    squared, accumulate = tt.kernel(square), tt.kernel(add_into)
+def test_graph_replay_reads_new_data(device, make, is_warm):
+    squared, accumulate = make(square), tt.kernel(add_into)
     x, total = whole(device, 70), torch.zeros(70, device=device)
     if is_warm:
         accumulate(total.clone(), squared(x))
@@ -283,8 +324,9 @@ def test_graph_replay_reads_new_data(device, is_warm):
 
 
 @on_gpu
-def test_inductor_captures_kernels_in_its_graphs(device):
-    squared, accumulate = tt.kernel(square), tt.kernel(add_into)
+@each_kind
+def test_inductor_captures_kernels_in_its_graphs(device, make):
+    squared, accumulate = make(square), tt.kernel(add_into)
     traced = compiled(
         lambda x: accumulate(x + 1.0, squared(x)) * 2.0, "inductor", mode="reduce-overhead"
     )

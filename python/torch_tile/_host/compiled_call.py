@@ -1,4 +1,4 @@
-"""A plain call of a kernel under torch.compile. Only Dynamo imports this module.
+"""A plain call of a kernel under torch.compile or another tracer, which alone import this module.
 
 Dynamo traces `call`, which splits the arguments into leaves and a constant outline. One private
 operator runs the host code on fake tensors, to learn what the call writes and returns. A second,
@@ -7,6 +7,7 @@ whose schema says just that, stays in the graph and makes the plain call.
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import functools
 import types
@@ -16,6 +17,8 @@ from typing import Any, NamedTuple
 import torch
 from torch._dynamo.comptime import comptime
 from torch._dynamo.variables import ConstantVariable, NestedUserFunctionVariable
+from torch._subclasses import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 
 from .. import exc
 from .._kernel import Kernel, kernels_by_label
@@ -23,7 +26,8 @@ from ..language import constexpr
 from .mutation import follows_addresses, mutated_parameters
 from .plan_cache import PRIVATE, define_private
 from .protection import protecting, shares_memory, unshared
-from .structure import container_parts, fingerprint, is_plain, make_cell
+from .randomness import draws_random_numbers, keep_calls_apart, tags_for
+from .structure import container_parts, find_items, fingerprint, is_plain, make_cell
 
 # A tuple that begins with a tag, and holds only constants.
 Outline = tuple[Any, ...]
@@ -35,6 +39,11 @@ _CONSTANTS = (
     enum.Enum,
     types.BuiltinFunctionType,
     types.ModuleType,
+)
+_LEAF_KINDS = (
+    ("tensors", torch.Tensor),
+    ("ints", (int, torch.SymInt)),
+    ("floats", (float, torch.SymFloat)),
 )
 _NUMBERS = "SymInt[] ints, float[] floats"
 
@@ -53,14 +62,21 @@ def call(kernel: Kernel, args: tuple[Any, ...]) -> Any:
     unknown: list[Any] = []
     outline = _take_apart(args, leaves, unknown)
     if unknown or _follows_addresses(kernel._label):
-        return torch.compiler.disable(kernel.__call__)(*args)
+        if not torch.compiler.is_dynamo_compiling():
+            cause = (
+                f"an argument of type {type(unknown[0]).__name__}" if unknown else "a StackTensor"
+            )
+            raise exc.InvalidAPIUsage(f"A graph cannot hold a call of {kernel.name} with {cause}.")
+        return torch.compiler.disable(kernel._runner.call)(args)
     tensors, ints, floats = leaves
     site = _site_for(kernel._label, outline)
-    _examine(site, tensors, ints, floats)
+    (_examine if torch.compiler.is_dynamo_compiling() else _examine_aside)(site, *leaves)
     name, effect, written, result = _findings_at(site)
     reads = [x for i, x in enumerate(tensors) if i not in written]
     writes = [tensors[i] for i in written]
-    made = getattr(torch.ops._torch_tile, name)(effect, reads, writes, ints, floats)
+    # PyTorch finds the generator to save by a tensor argument that is in no list.
+    sample = reads[0] if reads and name.endswith("_random") else None
+    made = getattr(torch.ops._torch_tile, name)(effect, sample, reads, writes, ints, floats)
     made = () if made is None else made if isinstance(made, tuple) else (made,)
     return _put_together(result, _Leaves([*tensors, *made], [], []))
 
@@ -71,7 +87,7 @@ def _take_apart(value: Any, leaves: _Leaves, unknown: list[Any]) -> Outline:
 
     if value is None or isinstance(value, _CONSTANTS):
         return "constant", value
-    for tag, kind in (("tensors", torch.Tensor), ("ints", int), ("floats", float)):
+    for tag, kind in _LEAF_KINDS:
         if isinstance(value, kind):
             known = getattr(leaves, tag)
             known.append(value)
@@ -210,8 +226,19 @@ def _examine_fakes(name: str, tensors: list[torch.Tensor], ints: Any, floats: An
     layouts = [(x.dtype, x.device, tuple(x.shape), x.stride()) for x in made]
     effect = f"{name} writes {written}, makes {layouts}, returns {result}"
     _effects[effect] = _Effect(site, written, result)
-    _findings[name] = _operator_for(bool(written), len(made)), effect, written, result
+    functions = [site.kernel.fn, *find_items(args, types.FunctionType)]
+    operator = _operator_for(bool(written), len(made), any(map(draws_random_numbers, functions)))
+    _findings[name] = operator, effect, written, result
     return torch.empty(0)
+
+
+def _examine_aside(name: str, tensors: list[torch.Tensor], ints: Any, floats: Any) -> None:
+    """For a tracer that runs this module's code, and would record the examination."""
+    with disable_proxy_modes_tracing(), contextlib.ExitStack() as stack:
+        if torch._guards.active_fake_mode() is None:
+            mode = stack.enter_context(FakeTensorMode(allow_non_fake_inputs=True))
+            tensors = list(map(mode.from_tensor, tensors))
+        _examine_fakes(name, tensors, ints, floats)
 
 
 def _split_result(value: Any, arguments: Sequence[torch.Tensor]) -> tuple[Outline, list[Any]]:
@@ -250,11 +277,14 @@ torch.library.register_fake(_examine, _examine_fakes, lib=PRIVATE)
 
 
 @functools.cache
-def _operator_for(writes: bool, result_count: int) -> str:
-    name = f"{'write' if writes else 'call'}_{result_count}"
+def _operator_for(writes: bool, result_count: int, is_random: bool) -> str:
+    name = f"{'write' if writes else 'call'}_{result_count}{'_random' * is_random}"
     tensors = f"Tensor[] reads, Tensor{'(a!)' * writes}[] writes"
     results = ", ".join(["Tensor"] * result_count)
-    operator = define_private(name, f"(str effect, {tensors}, {_NUMBERS}) -> ({results})")
+    signature = f"(str effect, Tensor? sample, {tensors}, {_NUMBERS}) -> ({results})"
+    operator = define_private(name, signature, tags_for(is_random))
+    if is_random:
+        keep_calls_apart(operator)
     PRIVATE.impl(name, functools.partial(_run, False), "CompositeExplicitAutograd")
     torch.library.register_fake(operator, functools.partial(_run, True), lib=PRIVATE)
     if result_count == 0 and not writes:  # It is there to print, to assert or for a global.
@@ -262,7 +292,12 @@ def _operator_for(writes: bool, result_count: int) -> str:
     return name
 
 
-def _run(is_fake: bool, name: str, reads: Any, writes: Any, ints: Any, floats: Any) -> Any:
+def _run(is_fake: bool, name: str, _: Any, reads: Any, writes: Any, ints: Any, floats: Any) -> Any:
+    if name not in _effects:
+        raise exc.InvalidAPIUsage(
+            f"This graph calls {name.partition('#')[0]}, a kernel of another process. To save and "
+            "load a graph, register its kernels with register_op."
+        )
     (kernel, outline), written, expected = _effects[name]
     tensors = list(_merged(reads, writes, written))
     args = _put_together(outline, _Leaves(tensors, ints, floats))

@@ -6,7 +6,7 @@ import ast
 import contextlib
 import functools
 import types
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from .. import exc, language
@@ -59,17 +59,24 @@ def mutated_parameters(source: KernelSource) -> set[str]:
 
 def follows_addresses(function: Any) -> bool:
     """Whether it or a function that it names uses a StackTensor, which no schema can declare."""
+    return any(named is language.stacktensor_like for _, named in mentions(function))
+
+
+def mentions(function: Any) -> Iterator[tuple[ast.expr, Any]]:
+    """Each expression in it and in the user's functions that it names, with what it names."""
     seen, pending = {function}, [function]
-    while pending and language.stacktensor_like not in seen:
+    while pending:
         caller = pending.pop()
         with contextlib.suppress(exc.SourceUnavailable):
             for node in ast.walk(_parse_once(caller.__code__)):
-                named = resolve_name(caller, node) if isinstance(node, ast.expr) else None
+                if not isinstance(node, ast.expr):
+                    continue
+                named = resolve_name(caller, node)
+                yield node, named
                 if isinstance(named, types.FunctionType) and named not in seen:
                     seen.add(named)
                     if not is_from_package(named, "torch") and not _is_language(named):
                         pending.append(named)
-    return language.stacktensor_like in seen
 
 
 def _parameters(tree: FunctionNode) -> list[str]:

@@ -23,8 +23,8 @@ _definitions = threading.Lock()
 _tags = itertools.count()
 
 
-def define_private(name: str, signature: str) -> Any:
-    PRIVATE.define(name + signature)
+def define_private(name: str, signature: str, tags: Sequence[torch.Tag] = ()) -> Any:
+    PRIVATE.define(name + signature, tags=tags)
     PRIVATE.impl(name, torch.library.fallthrough_kernel, "Autograd")
     return getattr(getattr(torch.ops, PRIVATE.ns), name).default
 
@@ -32,6 +32,10 @@ def define_private(name: str, signature: str) -> Any:
 def _refuse_lazy_view(*_: Any) -> NoReturn:
     # PyTorch would pass a copy, and the kernel's stores would be lost.
     raise exc.InvalidAPIUsage("A kernel cannot take a negated view. Call resolve_neg() on it.")
+
+
+def _refuse_vmap(*_: Any) -> NoReturn:
+    raise exc.InvalidAPIUsage("To run a kernel under torch.vmap, register it with register_op.")
 
 
 def _refuse_long_ints(leaves: Sequence[Any]) -> None:
@@ -57,6 +61,7 @@ def _replay_operator(leaves: Sequence[Any]) -> Callable[..., Any]:
             parameters = ["int table", *(f"{kind} a{i}" for i, kind in enumerate(kinds))]
             operator = define_private(name, f"({', '.join(parameters)}) -> (int, Tensor[])")
             PRIVATE.impl(name, _refuse_lazy_view, "Negative")
+            PRIVATE.impl(name, _refuse_vmap, "FuncTorchBatched")
             _C.implement_replay(PRIVATE.ns, name)
             _replay_operators[name] = operator._op
         return _replay_operators[name]

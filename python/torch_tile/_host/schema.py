@@ -14,6 +14,7 @@ import torch
 
 from .. import _C, exc
 from ..language import constexpr
+from .randomness import draws_random_numbers
 
 if TYPE_CHECKING:
     from .._kernel import Kernel
@@ -38,6 +39,7 @@ class Schema(NamedTuple):
     mutated: list[int]
     result_count: int
     unspellable: dict[int, float]  # Defaults such as infinity, for which the schema has None.
+    is_random: bool = False
 
     @property
     def tensors(self) -> list[int]:
@@ -118,6 +120,7 @@ def infer_schema(kernel: Kernel, mutated_names: set[str]) -> Schema:
         mutated=mutated,
         result_count=count,
         unspellable=unspellable,
+        is_random=draws_random_numbers(kernel.fn),
     )
 
 

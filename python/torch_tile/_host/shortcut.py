@@ -90,6 +90,12 @@ def install_shortcut(
     packet.__class__ = type(type(packet).__name__, (type(packet),), members)
 
 
+def is_making_a_graph() -> bool:
+    """Whether fake tensors or a tracer other than Dynamo are at work, as in `torch.export`."""
+    keys = torch._C._TorchDispatchModeKey
+    return any(torch._C._get_dispatch_mode(key) is not None for key in (keys.FAKE, keys.PROXY))
+
+
 def needs_operator(*args: object) -> bool:
     """Whether autograd, autocast, a transform, a mode or a subclass has a say in the call."""
     return (

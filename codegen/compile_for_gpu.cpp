@@ -14,20 +14,23 @@ GpuKernel compile_for_gpu(const Function& traced, const Config& config, const Ta
   kernel.arch = target.name;
   const PassRunner run(function, observer);
   run("split_deep_dots", split_deep_dots, target);
+  run("select_units", select_units, config, target);
   // Early, while each box's position is still a plain function of the loop indices.
-  run("select_instructions", select_instructions, config, target);
+  run("route_operands", route_operands, target);
   run("simplify", simplify);
   if (config.lag.value_or(true)) run("lag_dots", lag_dots);
   if (config.multicast > 1) run("multicast_fills", multicast_fills, config, target);
-  run("map_grid", map_grid, config);
+  run("map_grid", map_grid, config, target);
   run("split_roles", split_roles);
   // After the lag, so that dots stay overlapped across the cut; after the roles, so that the
   // producer keeps one loop.
   run("split_loops", split_loops, false);
   run("simplify", simplify);
+  run("prefetch_operands", prefetch_operands);
   run("assign_layouts", assign_layouts, target);
   run("allocate_shared", allocate_shared, config, target);
   // Needs the stages: a loop may run ahead only if its rings have a slot to spare.
+  run("pipeline_copies", pipeline_copies);
   run("place_awaits", place_awaits);
   run("insert_barriers", insert_barriers, target);
   if (config.turns.value_or(false)) run("take_turns", take_turns);

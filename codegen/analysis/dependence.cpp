@@ -1,5 +1,7 @@
 #include "codegen/analysis/dependence.h"
 
+#include <algorithm>
+
 namespace tile {
 
 std::unordered_set<const Value*> inputs_of(const Value* value) {
@@ -17,6 +19,17 @@ std::unordered_set<const Value*> inputs_of(const Value* value) {
     }
   }
   return seen;
+}
+
+bool comes_from_dot(const Value* value) {
+  return std::ranges::any_of(inputs_of(value),
+                             [](const Value* input) { return is_dot(input->op); });
+}
+
+bool is_transpose(const Op* op) {
+  return op && op->is(OpKind::Arrange) &&
+         op->operand(0)->type.rank() == op->result()->type.rank() &&
+         std::ranges::count(op->attributes.ints("dims"), -1) == 0;
 }
 
 Values all_operands(const Op* op) {

@@ -14,6 +14,15 @@ inline bool depends_on(const Value* value, const Value* input) {
   return inputs_of(value).contains(input);
 }
 
+inline bool is_dot(const Op* op) {
+  return op && (op->is(OpKind::Dot) || op->is(OpKind::Mma) || op->is(OpKind::WarpDot));
+}
+
+bool comes_from_dot(const Value* value);
+
+// Whether the op is an `arrange` that only permutes dimensions.
+bool is_transpose(const Op* op);
+
 // Every value that the op, or an op inside it, uses.
 Values all_operands(const Op* op);
 

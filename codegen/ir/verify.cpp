@@ -198,6 +198,7 @@ void check_op(Op& op) {
     case OpKind::Arrange: return check_arrange(op);
     case OpKind::Reduce: return check_reduce(op);
     case OpKind::Dot:
+    case OpKind::WarpDot:
     case OpKind::Mma: return check_dot(op);
     default: return;
   }

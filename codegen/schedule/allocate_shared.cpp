@@ -9,6 +9,9 @@ namespace tile {
 namespace {
 
 constexpr int64_t kMostStages = 8;
+constexpr int64_t kMostCopyStages = 4;
+// What the device keeps of shared memory for each block.
+constexpr int64_t kReservedBytes = 1024;
 // Smaller buffers are not worth the barrier that reusing their memory costs.
 constexpr int64_t kReuseBytes = 2048;
 
@@ -16,6 +19,8 @@ struct Depths {
   int64_t streaming;  // Stages of the rings that inner loops fill.
   int64_t resident;   // Stages of those filled once for each program.
   int64_t staging;    // Buffers of each warp of a bulk store.
+  // Whether staged operands of one trip take turns in one buffer, at the price of more barriers.
+  bool crowded = true;
 };
 
 class Allocator {
@@ -24,7 +29,8 @@ class Allocator {
       : rings_(find_all(*function.body, OpKind::Ring)),
         stores_(find_all(*function.body, OpKind::BulkStore)),
         scratch_(find_scratch(function, target)),
-        warps_(function.attributes.integer("threads") / target.warp_size) {
+        warps_(function.attributes.integer("threads") / target.warp_size),
+        has_barriers_(function.attributes.has("producer_threads")) {
     int clock = 0;
     number(*function.body, clock);
   }
@@ -45,8 +51,9 @@ class Allocator {
       store->attributes.set("buffers", buffers);
       store->attributes.set("offset", append(warps_ * buffers * tile.bytes(), tile.alignment()));
     }
-    lay_out_scratch();
+    lay_out_scratch(depths.crowded);
     for (Op* ring : rings_) {
+      if (!has_barriers_) break;
       ring->attributes.set("barriers", append(ring->attributes.integer("stages") * 2 * 8, 8));
     }
     return end_;
@@ -81,14 +88,15 @@ class Allocator {
   }
 
   // First fit, among the buffers whose lives overlap.
-  void lay_out_scratch() {
+  void lay_out_scratch(bool crowded) {
     const int64_t base = end_;
     for (auto next = scratch_.begin(); next != scratch_.end(); ++next) {
       int64_t offset = round_up(base, next->alignment);
       for (auto placed = scratch_.begin(); placed != next;) {
         const int64_t begin = placed->op->attributes.integer("offset");
-        const bool is_live =
-            placed->bytes < kReuseBytes || ends_.at(placed->last) >= starts_.at(next->op);
+        const bool is_live = placed->bytes < kReuseBytes ||
+                             (!crowded && placed->op->parent == next->op->parent) ||
+                             ends_.at(placed->last) >= starts_.at(next->op);
         if (is_live && offset < begin + placed->bytes && begin < offset + next->bytes) {
           offset = round_up(begin + placed->bytes, next->alignment);
           placed = scratch_.begin();
@@ -105,6 +113,7 @@ class Allocator {
   std::vector<Op*> stores_;
   std::vector<Scratch> scratch_;
   int64_t warps_;
+  bool has_barriers_;
   std::unordered_map<const Op*, int> starts_;
   std::unordered_map<const Op*, int> ends_;
   int64_t end_ = 0;
@@ -115,12 +124,28 @@ class Allocator {
 void allocate_shared(Function& function, const Config& config, const Target& target) {
   Allocator allocator(function, target);
   int64_t bytes = 0;
-  for (int64_t stages = config.num_stages > 0 ? config.num_stages : kMostStages; stages > 0;
-       --stages) {
-    for (const Depths& depths :
-         {Depths{stages, 2, 2}, {stages, 2, 1}, {stages, 1, 2}, {stages, 1, 1}}) {
-      bytes = allocator.lay_out(depths);
-      if (bytes <= target.shared_bytes) return function.attributes.set("shared_bytes", bytes);
+  const auto fits = [&](const Depths& depths, int64_t limit) {
+    bytes = allocator.lay_out(depths);
+    function.attributes.set("shared_bytes", bytes);
+    return bytes <= limit;
+  };
+  const bool is_given = config.num_stages > 0;
+  if (find_all(*function.body, OpKind::WarpDot).empty()) {
+    for (int64_t stages = is_given ? config.num_stages : kMostStages; stages > 0; --stages) {
+      for (const Depths& depths :
+           {Depths{stages, 2, 2}, {stages, 2, 1}, {stages, 1, 2}, {stages, 1, 1}}) {
+        if (fits(depths, target.shared_bytes)) return;
+      }
+    }
+  } else {
+    // Warps that fetch for themselves gain more from a second block than from deeper rings.
+    for (int64_t stages = kMostCopyStages; stages > 1 && !is_given; --stages) {
+      if (fits({stages, 1, 1, false}, target.shared_bytes / 2 - kReservedBytes)) return;
+    }
+    for (int64_t stages = is_given ? config.num_stages : kMostCopyStages; stages > 0; --stages) {
+      for (const bool crowded : {false, true}) {
+        if (fits({stages, 1, 1, crowded}, target.shared_bytes)) return;
+      }
     }
   }
   throw UserError("InvalidConfig", cat("this config needs ", bytes,

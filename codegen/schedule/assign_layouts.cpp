@@ -6,11 +6,14 @@
 #include <map>
 #include <unordered_set>
 
+#include "codegen/analysis/dependence.h"
 #include "codegen/ir/access.h"
 #include "codegen/ir/rewrite.h"
 #include "codegen/schedule/boxes.h"
 #include "codegen/schedule/layouts.h"
 #include "codegen/schedule/schedule.h"
+#include "codegen/schedule/shared_tile.h"
+#include "codegen/schedule/warp_dots.h"
 
 namespace tile {
 namespace {
@@ -39,7 +42,7 @@ std::vector<Values> lockstep_groups(Op* op) {
       if (op->is(OpKind::For))
         group.insert(group.end(), {ForOp{op}.carried(i), ForOp{op}.initial(i)});
     }
-  } else if (op->is(OpKind::Dot) || op->is(OpKind::Mma)) {
+  } else if (is_dot(op)) {
     groups.push_back({op->result(), op->operand(2)});
   } else if (is_elementwise(op->kind) || is_access(op) || op->is(OpKind::Mask) ||
              op->is(OpKind::Pick) || op->is(OpKind::Exchange) || op->is(OpKind::Print) ||
@@ -131,14 +134,30 @@ class Assigner {
                      aligned_run(box, target_.vector_bytes));
   }
 
+  static bool on_matrix_unit(const Op* op) { return is_dot(op) && !op->is(OpKind::Dot); }
+
+  // The layout of the left operand (0), or of the accumulator and the result (2).
+  Layout demanded_by(const Op* dot, size_t operand) const {
+    if (dot->is(OpKind::Mma))
+      return accumulator_layout(dot->operand(operand)->type.shape, threads_);
+    const WarpDot split(dot, threads_, target_);
+    return operand == 0 ? split.whole_left : split.whole_sum;
+  }
+
   void add_anchors(Op* op, std::vector<Anchor>& anchors) const {
     const auto add = [&](Value* value, const Layout& layout, int64_t urgency, int64_t width) {
       anchors.push_back({value, layout, {urgency, value->type.elements(), width}});
     };
-    if (op->is(OpKind::Mma)) {
-      for (Value* tile : {op->result(), op->operand(0)}) {
-        if (tile->type.is_tile()) add(tile, accumulator_layout(tile->type.shape, threads_), 2, 0);
-      }
+    if (on_matrix_unit(op)) {
+      add(op->result(), demanded_by(op, 2), 2, 0);
+      if (op->operand(0)->type.is_tile()) add(op->operand(0), demanded_by(op, 0), 2, 0);
+    } else if (op->attributes.has("turns_runs_of")) {
+      const SharedTile tile = SharedTile::of(op);
+      const int64_t run = op->attributes.integer("turns_runs_of");
+      add(op->operand(0),
+          transposing_layout(tile.type.shape, 1 - tile.inner, run,
+                             tile.grain / tile.element_bytes(), kBankBytes / tile.grain, threads_),
+          1, 0);
     } else if (op->is(OpKind::Dot)) {
       const Type& type = op->result()->type;
       add(op->result(), coalesced(type, type.rank() - 1, 4), 1, 0);
@@ -165,8 +184,8 @@ class Assigner {
 
   // Some ops have no choice, whatever reached their results first.
   void impose_own_layouts(Op* op) const {
-    if (op->is(OpKind::Mma)) {
-      op->result()->type.layout = accumulator_layout(op->result()->type.shape, threads_);
+    if (on_matrix_unit(op)) {
+      op->result()->type.layout = demanded_by(op, 2);
     } else if (op->is(OpKind::Reduce)) {
       op->result()->type.layout =
           without_dim(own_or_plain(op->operand(0)), op->attributes.integer("dim"));
@@ -203,12 +222,13 @@ class Assigner {
     return value->type.layout.empty() ? plain(value->type) : value->type.layout;
   }
 
-  // A store takes the layout that its value has, unless neighbouring threads then hit other rows.
+  // A store takes the layout that its value has, unless neighbouring threads then hit other rows
+  // with short runs.
   Layout layout_for_store(BoxAccess box) const {
     const Type& type = box.value()->type;
     if (type.layout.empty() || box.op->is(OpKind::BulkStore)) return suited_to(box);
     const auto contiguous = contiguous_dim(box);
-    if (!contiguous || type.size(*contiguous) < 8 ||
+    if (!contiguous || type.size(*contiguous) < 8 || run_length(type.layout, *contiguous) >= 4 ||
         type.elements() * bytes_of(type.dtype) > kMostTransposedBytes) {
       return type.layout;
     }
@@ -227,7 +247,8 @@ class Assigner {
     switch (op->kind) {
       case OpKind::For: return op->result(i - ForOp::kBounds)->type.layout;
       case OpKind::Yield: return op->parent->parent->result(i)->type.layout;
-      case OpKind::Mma: return accumulator_layout(operand->type.shape, threads_);
+      case OpKind::Mma:
+      case OpKind::WarpDot: return demanded_by(op, i);
       case OpKind::Arrange:
         if (op->result()->type.is_scalar()) return own_or_plain(operand);
         return layout_before_arrange(op, op->result()->type.layout);
@@ -252,7 +273,7 @@ class Assigner {
       if (op->operand(i)->type.is_tile())
         op->operands[i] = in_layout(op->operand(i), needed(op, i));
     }
-    if (op->is(OpKind::Stage)) choose_inner_dim(op);
+    if (op->is(OpKind::Stage) && !op->attributes.has("inner")) choose_inner_dim(op);
   }
 
   static void choose_inner_dim(Op* stage) {

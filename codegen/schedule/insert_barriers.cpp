@@ -1,5 +1,6 @@
-// An op that goes through shared memory has a barrier of its own between its writes and its reads.
-// This pass adds those that separate one op from an earlier one.
+// An op that both writes and reads shared memory has a barrier of its own in between. This pass
+// adds those that separate one op from an earlier one, such as a dot from the `stage` that it
+// reads.
 #include <algorithm>
 #include <set>
 
@@ -15,10 +16,12 @@ namespace {
 // What some thread may still be doing, as no barrier has come since.
 struct Unsettled {
   std::set<const Scratch*> reading;
+  std::set<const Op*> staging;
   std::set<const Op*> accesses;
 
   void merge(const Unsettled& other) {
     reading.insert(other.reading.begin(), other.reading.end());
+    staging.insert(other.staging.begin(), other.staging.end());
     accesses.insert(other.accesses.begin(), other.accesses.end());
   }
 };
@@ -48,13 +51,23 @@ class Inserter {
           is_access(op) && !op->is(OpKind::Fill) && !op->is(OpKind::BulkStore);
       const auto overwrites = [&](const Scratch* other) { return overlap(*own, *other); };
       const auto races = [&](const Op* earlier) { return conflict(earlier, op); };
-      if ((own != scratch_.end() && std::ranges::any_of(state.reading, overwrites)) ||
+      const auto is_staging = [&](const Value* value) {
+        return state.staging.contains(source_of_shared(value));
+      };
+      const bool reads_staged = !state.staging.empty() && !op->is(OpKind::Arrange) &&
+                                std::ranges::any_of(all_operands(op), is_staging);
+      if (reads_staged ||
+          (own != scratch_.end() && std::ranges::any_of(state.reading, overwrites)) ||
           (touches_tensor && std::ranges::any_of(state.accesses, races))) {
         Builder::before(op).create(OpKind::Barrier, {});
         state = {};
       }
       if (touches_tensor) state.accesses.insert(op);
-      if (op->is(OpKind::Barrier) || own != scratch_.end()) state = {};
+      if (op->is(OpKind::Stage)) {
+        state.staging.insert(op);
+      } else if (op->is(OpKind::Barrier) || own != scratch_.end()) {
+        state = {};
+      }
       visit_blocks(op, state);
       for (const Scratch& scratch : scratch_) {
         if (scratch.last == op) state.reading.insert(&scratch);

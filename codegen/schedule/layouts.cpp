@@ -4,45 +4,28 @@
 #include <numeric>
 
 namespace tile {
-namespace {
+LayoutMaker::LayoutMaker(const Shape& shape) {
+  layout_.dims.resize(shape.size());
+  for (const Dim& dim : shape) left_.push_back(dim.size);
+}
 
-// Hands out digits, each above the earlier ones of its owner.
-class LayoutMaker {
- public:
-  explicit LayoutMaker(const Shape& shape) {
-    layout_.dims.resize(shape.size());
-    for (const Dim& dim : shape) left_.push_back(dim.size);
+void LayoutMaker::give(Owner owner, int64_t dim, int64_t size) {
+  if (size == 1) return;
+  int64_t& stride = owner == Owner::Register ? registers_ : threads_;
+  std::vector<Digit>& digits = layout_.dims[dim];
+  if (!digits.empty() && digits.back().owner == owner &&
+      digits.back().size * digits.back().stride == stride) {
+    digits.back().size *= size;
+  } else {
+    digits.push_back({owner, size, stride});
   }
+  stride *= size;
+  left_[dim] /= size;
+}
 
-  void give(Owner owner, int64_t dim, int64_t size) {
-    if (size == 1) return;
-    int64_t& stride = owner == Owner::Register ? registers_ : threads_;
-    std::vector<Digit>& digits = layout_.dims[dim];
-    if (!digits.empty() && digits.back().owner == owner &&
-        digits.back().size * digits.back().stride == stride) {
-      digits.back().size *= size;
-    } else {
-      digits.push_back({owner, size, stride});
-    }
-    stride *= size;
-    left_[dim] /= size;
-  }
-
-  // Spreads the dimension over more threads, until `limit` are in use.
-  void give_threads(int64_t dim, int64_t limit) {
-    if (threads_ < limit) give(Owner::Thread, dim, std::gcd(left_[dim], limit / threads_));
-  }
-  void give_rest_to_registers(int64_t dim) { give(Owner::Register, dim, left_[dim]); }
-  const Layout& layout() const { return layout_; }
-
- private:
-  Layout layout_;
-  Ints left_;
-  int64_t registers_ = 1;
-  int64_t threads_ = 1;
-};
-
-}  // namespace
+void LayoutMaker::give_threads(int64_t dim, int64_t limit) {
+  if (threads_ < limit) give(Owner::Thread, dim, std::gcd(left_[dim], limit / threads_));
+}
 
 int64_t count_owned(const std::vector<Digit>& digits, Owner owner) {
   int64_t product = 1;
@@ -109,6 +92,26 @@ Layout coalesced_layout(const Shape& shape, int64_t fastest, int64_t run, int64_
   maker.give_threads(fastest, threads);
   maker.give_rest_to_registers(fastest);
   for (const int64_t dim : others) maker.give_rest_to_registers(dim);
+  return maker.layout();
+}
+
+Layout transposing_layout(const Shape& shape, int64_t fastest, int64_t run, int64_t turned,
+                          int64_t lanes_in_row, int64_t threads) {
+  threads = power_of_two_in(threads);
+  const int64_t other = 1 - fastest;
+  const int64_t elements = shape[0].size * shape[1].size;
+  run = std::gcd(run, shape[fastest].size);
+  turned = std::gcd(turned, shape[other].size);
+  while (turned > 1 && elements / (run * turned) < threads) turned /= 2;
+
+  LayoutMaker maker(shape);
+  maker.give(Owner::Register, fastest, run);
+  maker.give(Owner::Register, other, turned);
+  maker.give_threads(fastest, lanes_in_row);
+  maker.give_threads(other, threads);
+  maker.give_threads(fastest, threads);
+  maker.give_rest_to_registers(fastest);
+  maker.give_rest_to_registers(other);
   return maker.layout();
 }
 

@@ -13,6 +13,24 @@ constexpr int64_t kGroupRows = 64;
 // A thread keeps up to this many elements of a tile in registers. More go to its local memory.
 constexpr int64_t kMostUnrolled = 192;
 
+// Hands out digits, each above the earlier ones of its owner.
+class LayoutMaker {
+ public:
+  explicit LayoutMaker(const Shape& shape);
+
+  void give(Owner owner, int64_t dim, int64_t size);
+  // Spreads the dimension over more threads, until `limit` are in use.
+  void give_threads(int64_t dim, int64_t limit);
+  void give_rest_to_registers(int64_t dim) { give(Owner::Register, dim, left_[dim]); }
+  const Layout& layout() const { return layout_; }
+
+ private:
+  Layout layout_;
+  Ints left_;
+  int64_t registers_ = 1;
+  int64_t threads_ = 1;
+};
+
 // The product of the sizes of this owner's digits.
 int64_t count_owned(const std::vector<Digit>& digits, Owner owner);
 int64_t count_owned(const Layout& layout, Owner owner);
@@ -31,6 +49,11 @@ Layout without_dim(const Layout& layout, int64_t dim);
 // over the other dimensions first, so that a row stays in as few warps as it can.
 Layout coalesced_layout(const Shape& shape, int64_t fastest, int64_t run, int64_t threads,
                         int64_t warp_size);
+
+// For a matrix that is read in runs of `run` along `fastest` and written in runs of up to `turned`
+// along its other dimension: a thread holds a small block, and transposes it in its registers.
+Layout transposing_layout(const Shape& shape, int64_t fastest, int64_t run, int64_t turned,
+                          int64_t lanes_in_row, int64_t threads);
 
 // The result of an `mma`, and its left operand when that is in registers.
 Layout accumulator_layout(const Shape& shape, int64_t threads);

@@ -12,7 +12,7 @@ constexpr int64_t kDefaultGrouping = 16;
 
 class GridMapper {
  public:
-  GridMapper(Function& function, const Config& config)
+  GridMapper(Function& function, const Config& config, const Target& target)
       : function_(function),
         grid_(grid_of(function)),
         top_(Builder::before(grid_)),
@@ -21,7 +21,8 @@ class GridMapper {
         cluster_dim_(function.attributes.integer("cluster_dim", -1)) {
     const auto has = [&](OpKind kind) { return !find_all(*function.body, kind).empty(); };
     // Each block passes each of its exchanges once.
-    persistent_ = config.persistent.value_or(has(OpKind::Ring)) && !has(OpKind::Exchange);
+    persistent_ =
+        config.persistent.value_or(has(OpKind::Ring) && has(OpKind::Mma)) && !has(OpKind::Exchange);
     for (Value* count : grid_->operands) counts_.push_back(top_.cast(count, DType::I32));
     if (cluster_ > 1) {
       Value*& count = counts_[cluster_dim_];
@@ -35,9 +36,12 @@ class GridMapper {
     }
     std::erase_if(order_, [&](int64_t dim) { return constant_int(counts_[dim]) == 1; });
     if (persistent_) pair_uneven_programs();
+    if (!persistent_ && !order_.empty() && reuses_along(order_[0])) chiplets_ = target.chiplets;
     if (order_.size() >= 2 && !mirrored_count_) {
+      // A chiplet runs fewer blocks at once than a whole device.
+      const int64_t usual = chiplets_ > 1 ? kDefaultGrouping / 2 : kDefaultGrouping;
       const bool both_reuse = reuses_along(order_[0]) && reuses_along(order_[1]);
-      grouping_ = config.l2_grouping > 0 ? config.l2_grouping : both_reuse ? kDefaultGrouping : 1;
+      grouping_ = config.l2_grouping > 0 ? config.l2_grouping : both_reuse ? usual : 1;
       if (order_[1] == cluster_dim_) grouping_ = ceil_div(grouping_, cluster_);
     }
   }
@@ -58,7 +62,7 @@ class GridMapper {
                      return Values{};
                    });
     } else {
-      build_programs(builder, locate(builder, block));
+      build_programs(builder, locate(builder, undeal(builder, block, total)));
     }
     function_.attributes.set("persistent", int64_t{persistent_});
     grid_->erase();
@@ -90,6 +94,16 @@ class GridMapper {
       reuses |= std::ranges::none_of(op->operands, varies);
     });
     return reuses;
+  }
+
+  // Blocks are dealt to the chiplets in turn. Each gets a run of programs, which share its L2.
+  Value* undeal(Builder& builder, Value* block, Value* total) const {
+    if (chiplets_ == 1) return block;
+    Value* chiplets = builder.integer(chiplets_);
+    Value* each = builder.cast(total, DType::I32);
+    Value* spare = next_digit(builder, each, chiplets);
+    Value* chiplet = next_digit(builder, block, chiplets);
+    return builder.add(builder.add(builder.mul(chiplet, each), builder.min(chiplet, spare)), block);
   }
 
   // Splits off the fastest digit of `number`.
@@ -163,11 +177,14 @@ class GridMapper {
   Value* rank_ = nullptr;  // Of the block in its cluster.
   bool persistent_ = false;
   int64_t grouping_ = 1;
+  int64_t chiplets_ = 1;
   Value* mirrored_count_ = nullptr;
 };
 
 }  // namespace
 
-void map_grid(Function& function, const Config& config) { GridMapper(function, config).run(); }
+void map_grid(Function& function, const Config& config, const Target& target) {
+  GridMapper(function, config, target).run();
+}
 
 }  // namespace tile

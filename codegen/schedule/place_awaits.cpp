@@ -173,6 +173,7 @@ class Placer {
 }  // namespace
 
 void place_awaits(Function& function) {
+  if (find_all(*function.body, OpKind::Mma).empty()) return;
   const Uses uses(*function.body);
   Placer(*function.body, uses).run();
 }

@@ -18,10 +18,14 @@ void split_over_cluster(Function& function, const Config& config, const Target& 
 // is a whole `:` axis {whole_depth}, which no config can shorten.
 void split_deep_dots(Function& function, const Target& target);
 
-// Turns each dot that the tensor cores can take into an `mma`, and says how its operands arrive: a
-// box of memory through a ring of its own, a computed left operand from registers, and the rest
-// through `stage`. Stores of the same shape become bulk stores. Picks the number of threads.
-void select_instructions(Function& function, const Config& config, const Target& target);
+// Turns the dots that the matrix units can take into `mma` or `warp_dot`, and picks the number of
+// threads.
+void select_units(Function& function, const Config& config, const Target& target);
+
+// Says how the operands of each dot arrive: a box of memory through a ring of its own, a computed
+// left operand from registers, and the rest through `stage`. Stores of the shape of an `mma` become
+// bulk stores.
+void route_operands(Function& function, const Target& target);
 
 // Delays each dot that depends on another by one iteration, so that the arithmetic between the two
 // runs while the tensor cores are busy.
@@ -31,16 +35,23 @@ void lag_dots(Function& function);
 void multicast_fills(Function& function, const Config& config, const Target& target);
 
 // Leaves a grid of one dimension, the blocks, and works out each program's indices from its number.
-void map_grid(Function& function, const Config& config);
+void map_grid(Function& function, const Config& config, const Target& target);
 
-// Moves every `fill` to a producer that runs its own copy of the loops.
+// Where dots are `mma`, moves every `fill` to a producer that runs its own copy of the loops.
 void split_roles(Function& function);
+
+// Loads an operand that has no ring one trip early, into registers.
+void prefetch_operands(Function& function);
 
 // Gives each tile in registers a layout, spreading from dots and then from memory accesses.
 void assign_layouts(Function& function, const Target& target);
 
 // Picks the stages of each ring and the offset of each buffer. Throws UserError if none fit.
 void allocate_shared(Function& function, const Config& config, const Target& target);
+
+// With no producer, starts each `fill` of a loop as many trips early as its ring has slots to
+// spare.
+void pipeline_copies(Function& function);
 
 // Lets each `mma` run until its result is needed, and releases a slot when its last reader ends.
 void place_awaits(Function& function);

@@ -13,7 +13,9 @@ int64_t bytes_of_tile(const Type& type) { return type.elements() * bytes_of(type
 SharedTile SharedTile::of(const Op* op) {
   const Type& type = op->result()->type;
   return {type, op->attributes.integer("inner", type.rank() - 1),
-          op->is(OpKind::Ring) || op->attributes.flag("swizzled")};
+          op->is(OpKind::Ring) || op->attributes.flag("swizzled"),
+          op->attributes.integer("grain", 16),
+          op->attributes.has("grain") && op->attributes.has("turns_runs_of")};
 }
 
 SharedTile SharedTile::for_bulk_store(const Op* op) {
@@ -40,12 +42,13 @@ Op* last_reader(Op* source) {
 std::vector<Scratch> find_scratch(const Function& function, const Target& target) {
   const Uses uses(*function.body);
   const int64_t threads = function.attributes.integer("threads");
+  const bool has_mma = !find_all(*function.body, OpKind::Mma).empty();
   std::vector<Scratch> found;
   walk(*function.body, [&](Op* op) {
     if (op->is(OpKind::Stage) || op->is(OpKind::Convert)) {
       const SharedTile tile = SharedTile::of(op);
       // An mma may run until the end of the block, and keeps its operands that long.
-      Op* last = tile.swizzled ? op->parent->last() : last_reader(op);
+      Op* last = tile.swizzled && has_mma ? op->parent->last() : last_reader(op);
       found.push_back({op, last, tile.bytes(), tile.alignment()});
     } else if (op->is(OpKind::Pick) && op->operand(0)->type.is_tile()) {
       found.push_back({op, op, kWindowBytes, 16});

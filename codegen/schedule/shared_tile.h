@@ -9,6 +9,9 @@
 
 namespace tile {
 
+// The width of all the banks of shared memory.
+constexpr int64_t kBankBytes = 128;
+
 // A tile in shared memory is rows that are contiguous along dimension `inner`.
 //
 // A swizzled tile, which is what the tensor cores and bulk copies take, is cut into panels that are
@@ -18,6 +21,9 @@ struct SharedTile {
   Type type;
   int64_t inner = 0;
   bool swizzled = false;
+  int64_t grain = 16;  // The bytes of the pieces that are permuted.
+  // The permutation also changes from each group of rows to the next, for writers that transpose.
+  bool rotates = false;
 
   // What a `ring` holds, or a `stage` or `convert` writes.
   static SharedTile of(const Op* op);
@@ -28,7 +34,7 @@ struct SharedTile {
   int64_t columns() const { return type.size(inner); }
   int64_t rows() const { return type.elements() / columns(); }
   int64_t span() const {
-    return std::min<int64_t>(power_of_two_in(columns() * element_bytes()), 128);
+    return std::min<int64_t>(power_of_two_in(columns() * element_bytes()), kBankBytes);
   }
   int64_t panel_columns() const { return span() / element_bytes(); }
   int64_t pitch() const { return swizzled ? columns() : columns() + ceil_div(4, element_bytes()); }

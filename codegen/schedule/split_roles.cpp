@@ -21,7 +21,7 @@ void replace_with_constants(Op* op) {
 // which the consumers take them, and neither can wait for the other in a circle.
 void split_roles(Function& function) {
   Block& body = grid_of(function)->body();
-  if (find_all(body, OpKind::Fill).empty()) return;
+  if (find_all(body, OpKind::Fill).empty() || find_all(body, OpKind::Mma).empty()) return;
 
   const std::vector<Op*> program = body.snapshot();
   Op* roles = Builder(body, body.parent->location).create(OpKind::Roles, {});

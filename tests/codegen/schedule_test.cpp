@@ -20,35 +20,61 @@ const Block& loop_around(const Function& function, OpKind kind) {
   throw std::logic_error("no such loop");
 }
 
-TEST(SelectInstructions, GivesEachLoadOfADotItsOwnRing) {
-  const Function function = scheduled("select_instructions", kMatmul);
+TEST(RouteOperands, GivesEachLoadOfADotItsOwnRing) {
+  const Function function = scheduled("route_operands", kMatmul);
   EXPECT_EQ(sequence(*function.body, {Ring, Load, Fill, Take, Mma, Store, BulkStore}),
             "ring ring fill take:a fill take:b mma bulk_store");
   EXPECT_EQ(function.attributes.integer("threads"), 256);
 }
 
-TEST(SelectInstructions, FeedsADependentDotFromRegisters) {
-  const Function function = scheduled("select_instructions", kAttention);
+TEST(RouteOperands, FeedsADependentDotFromRegisters) {
+  const Function function = scheduled("route_operands", kAttention);
   EXPECT_EQ(count_of(function, Stage), 0);
   EXPECT_TRUE(ops(function, Mma)[1]->operand(0)->type.is_tile());
 }
 
-TEST(SelectInstructions, FillsByThreadsWhereRowsAreMisaligned) {
-  const Function function =
-      scheduled("select_instructions", replaced(kMatmul, ", multiple_of=8", ""));
+TEST(RouteOperands, FillsByThreadsWhereRowsAreMisaligned) {
+  const Function function = scheduled("route_operands", replaced(kMatmul, ", multiple_of=8", ""));
   EXPECT_EQ(constant_int(ops(function, Fill)[0]->operands.back()), 0);
   EXPECT_NE(constant_int(ops(function, Fill)[1]->operands.back()), 0);
 }
 
-TEST(SelectInstructions, DoesNotRunAheadOfItsOwnStores) {
-  const Function function =
-      scheduled("select_instructions", replaced(kMatmul, "alias=2", "alias=0"));
+TEST(RouteOperands, DoesNotRunAheadOfItsOwnStores) {
+  const Function function = scheduled("route_operands", replaced(kMatmul, "alias=2", "alias=0"));
   EXPECT_EQ(sequence(*function.body, {Load, Take, Store, BulkStore}), "load take:b store");
 }
 
-TEST(SelectInstructions, AsksTheTargetForTensorCores) {
-  const Function function = scheduled("select_instructions", kMatmul, {}, "sm_86");
-  EXPECT_EQ(sequence(*function.body, {Ring, Stage, Mma, Dot}), "stage stage dot");
+TEST(RouteOperands, AsksTheTargetWhatItHas) {
+  const auto on = [](const char* arch) {
+    const std::string smaller = replaced(kMatmul, "256", "128");
+    return sequence(*scheduled("route_operands", smaller, {}, arch).body,
+                    {Ring, Stage, Mma, WarpDot, Dot});
+  };
+  EXPECT_EQ(on("sm_86"), "ring ring warp_dot");
+  EXPECT_EQ(on("gfx942"), "stage stage warp_dot");
+  EXPECT_EQ(on("gfx1100"), "stage stage dot");
+}
+
+TEST(PipelineCopies, StartsLaterTilesRightAfterTheOneBarrierOfATrip) {
+  const Function function = scheduled("insert_barriers", kMatmul, {.num_stages = 3}, "sm_80");
+  const Block& body = loop_around(function, WarpDot);
+  EXPECT_EQ(sequence(body, {AwaitCopies, Barrier, Fill, CommitCopies, WarpDot}),
+            "await_copies barrier fill fill commit_copies warp_dot");
+  EXPECT_EQ(find_all(body, AwaitCopies)[0]->attributes.integer("leave"), 1);
+}
+
+TEST(PrefetchOperands, LoadsTheNextTilesWhileTheDotRuns) {
+  const Function function = scheduled("insert_barriers", kMatmul, {}, "gfx942");
+  EXPECT_EQ(sequence(loop_around(function, WarpDot), {Barrier, Load, Stage, WarpDot}),
+            "barrier stage stage load load barrier warp_dot");
+}
+
+TEST(AssignLayouts, ChainsWarpDotsInRegisters) {
+  for (const char* arch : {"sm_80", "gfx942"}) {
+    const Function function = scheduled("assign_layouts", kAttention, {}, arch);
+    EXPECT_EQ(count_of(function, Convert), 0) << arch;
+    EXPECT_TRUE(ops(function, WarpDot)[1]->operand(0)->type.is_tile()) << arch;
+  }
 }
 
 TEST(LagDots, LeavesAPlainAccumulationAlone) {

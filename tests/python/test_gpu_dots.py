@@ -51,6 +51,34 @@ def test_product(device, config, transposed):
     assert_exact(kernel(a, b), a.float() @ b.float())
 
 
+@pytest.mark.matrix
+@pytest.mark.parametrize("dtype", ["int8", "float8_e4m3fn", "float8_e5m2", "bfloat16", "float32"])
+@pytest.mark.parametrize("transposed", ["", "a", "b", "ab"])
+@pytest.mark.parametrize("sizes", [[128, 64, 64], [16, 80, 32]], ids=str)
+def test_other_inputs(device, dtype, transposed, sizes):
+    @tt.kernel(config=tt.Config(block_sizes=sizes))
+    def wide_product(a, b, out):
+        for rows, columns in hl.tile(out.shape):
+            acc = hl.zeros([rows, columns], dtype=out.dtype)
+            for inner in hl.tile(a.size(1)):
+                acc = hl.dot(a[rows, inner], b[inner, columns], acc=acc)
+            out[rows, columns] = acc
+
+    a, b = whole(144, 208, device=device), whole(208, 96, device=device, seed=1)
+    left = a.T.contiguous().T if "a" in transposed else a
+    right = b.T.contiguous().T if "b" in transposed else b
+    out = a.new_empty([144, 96], dtype=torch.int32 if dtype == "int8" else torch.float32)
+    wide_product(left.to(getattr(torch, dtype)), right.to(getattr(torch, dtype)), out)
+    assert_exact(out, a.float() @ b.float())
+
+
+@pytest.mark.parametrize("columns", [97, 98, 100])
+def test_rows_that_are_aligned_to_a_few_bytes(device, columns):
+    a, b = whole(70, columns, device=device), whole(columns, columns, device=device, seed=1)
+    kernel = tt.kernel(product, config=tt.Config(block_sizes=[64, 64, 32]))
+    assert_exact(kernel(a, b), a.float() @ b.float())
+
+
 def test_a_loop_that_ends_inside_the_tensor_reads_no_further(device):
     @tt.kernel(config=tt.Config(block_sizes=[64, 64, 64]))
     def leading_product(a, b, depth: int):
@@ -154,7 +182,7 @@ def test_the_five_dots_of_attention_backward(device):
 def test_a_config_that_cannot_fit_is_refused(device):
     a = whole(512, 512, device=device)
     kernel = tt.kernel(product, config=tt.Config(block_sizes=[128, 256, 512]))
-    message = r"needs 4\d{5} bytes of shared memory.* has 232448 bytes. Lower the block_sizes"
+    message = r"needs \d{6} bytes of shared memory.* has \d+ bytes. Lower the block_sizes"
     with pytest.raises(tt.exc.InvalidConfig, match=message):
         kernel(a, a)
 

@@ -61,7 +61,7 @@ void attend_exchanges(Lowering& lowering) {
 }
 
 void outlive_exchanges(Lowering& lowering) {
-  if (!exchanges_of(lowering).empty()) lowering.emit.call("cluster_wait");
+  if (lowering.has(OpKind::Exchange)) lowering.emit.call("cluster_wait");
 }
 
 }  // namespace tile

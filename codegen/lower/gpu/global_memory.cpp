@@ -12,14 +12,9 @@ namespace {
 
 constexpr int64_t kLeastVectorBytes = 4;
 
-// Called for each piece of `width` elements that starts at register `i`.
-using PieceVisitor =
-    std::function<void(const Expr& i, const Expr& address, int64_t width, const Expr& live)>;
-
-void visit_pieces(Lowering& lowering, BoxAccess box, const Value* mask, int64_t width,
-                  const PieceVisitor& visit) {
+void visit_pieces(Lowering& lowering, BoxAccess box, const Type& type, const Value* mask,
+                  int64_t width, const PieceVisitor& visit) {
   Tiles& tiles = lowering.tiles;
-  const Type& type = box.value()->type;
   Expr first = 0;
   for (int dim = 0; dim < type.rank(); ++dim) {
     first = first + tiles.thread_part(type, dim) * box_stride(lowering, box, dim);
@@ -35,21 +30,6 @@ void visit_pieces(Lowering& lowering, BoxAccess box, const Value* mask, int64_t 
     visit(i, base + offset, width, live);
   };
   lowering.emit.unrolled(registers_of(type), visit_piece, width);
-}
-
-// Uses the widest pieces that are aligned, except where the count cuts one of them.
-void visit_box(Lowering& lowering, BoxAccess box, const Value* mask, const PieceVisitor& visit) {
-  const Type& type = box.value()->type;
-  const auto contiguous = contiguous_dim(box);
-  const auto by_elements = [&] { visit_pieces(lowering, box, mask, 1, visit); };
-  if (!contiguous || (mask && mask->type.is_tile())) return by_elements();
-  const int64_t width = std::gcd(aligned_run(box, lowering.target.vector_bytes),
-                                 run_length(type.layout, *contiguous));
-  if (width == 1 || width * bytes_of(type.dtype) < kLeastVectorBytes) return by_elements();
-  Value* count = box.count(*contiguous);
-  const Expr whole = is_multiple_of(count, width) ? lowering.emit.truth(true)
-                                                  : equal(lowering.tiles(count) & (width - 1), 0);
-  lowering.emit.when(whole, [&] { visit_pieces(lowering, box, mask, width, visit); }, by_elements);
 }
 
 Expr address_of(Lowering& lowering, IndexedAccess access, const Expr& i) {
@@ -98,6 +78,21 @@ void lower_atomic(Lowering& lowering, IndexedAccess access) {
 
 }  // namespace
 
+void visit_box(Lowering& lowering, BoxAccess box, const Type& type, const Value* mask,
+               const PieceVisitor& visit) {
+  const auto contiguous = contiguous_dim(box);
+  const auto by_elements = [&] { visit_pieces(lowering, box, type, mask, 1, visit); };
+  if (!contiguous || (mask && mask->type.is_tile())) return by_elements();
+  const int64_t width = std::gcd(aligned_run(box, lowering.target.vector_bytes),
+                                 run_length(type.layout, *contiguous));
+  if (width == 1 || width * bytes_of(type.dtype) < kLeastVectorBytes) return by_elements();
+  Value* count = box.count(*contiguous);
+  const Expr whole = is_multiple_of(count, width) ? lowering.emit.truth(true)
+                                                  : equal(lowering.tiles(count) & (width - 1), 0);
+  lowering.emit.when(
+      whole, [&] { visit_pieces(lowering, box, type, mask, width, visit); }, by_elements);
+}
+
 Expr box_origin(Lowering& lowering, BoxAccess box) {
   const TensorOp tensor = box.tensor();
   Tiles& tiles = lowering.tiles;
@@ -110,7 +105,9 @@ Expr box_origin(Lowering& lowering, BoxAccess box) {
 
 Expr box_stride(Lowering& lowering, BoxAccess box, int64_t tile_dim) {
   const int64_t dim = box.dims()[tile_dim];
-  return dim < 0 ? 0 : lowering.tiles(box.tensor().stride(dim)).to(box.tensor().offset_dtype());
+  // The stride of a dimension of size 1 can be anything, and would misalign the dead lanes.
+  if (dim < 0 || constant_int(box.tensor().size(dim)) == 1) return 0;
+  return lowering.tiles(box.tensor().stride(dim)).to(box.tensor().offset_dtype());
 }
 
 void load_piece(Emitter& emit, const Expr& to, const Expr& from, int64_t width, const Expr& live) {
@@ -127,7 +124,7 @@ void load_piece(Emitter& emit, const Expr& to, const Expr& from, int64_t width, 
 void lower_load(Lowering& lowering, Op* op) {
   const BoxAccess box{op};
   const Expr array = lowering.tiles.new_array(op->result());
-  visit_box(lowering, box, box.mask(),
+  visit_box(lowering, box, op->result()->type, box.mask(),
             [&](const Expr& i, const Expr& address, int64_t width, const Expr& live) {
               load_piece(lowering.emit, array + i, address, width, live);
             });
@@ -150,8 +147,9 @@ void lower_store(Lowering& lowering, Op* op, bool masked) {
       }
     });
   };
-  emit.when(lowering.tiles.is_first_copy(value->type),
-            [&] { visit_box(lowering, box, masked ? box.mask() : nullptr, store_piece); });
+  emit.when(lowering.tiles.is_first_copy(value->type), [&] {
+    visit_box(lowering, box, value->type, masked ? box.mask() : nullptr, store_piece);
+  });
 }
 
 void lower_indexed_access(Lowering& lowering, Op* op) {

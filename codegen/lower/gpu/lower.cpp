@@ -105,7 +105,7 @@ void lower_if(Lowering& lowering, const Op* op) {
 
 // A bulk store reads shared memory, which must outlive it.
 void finish_bulk_stores(Lowering& lowering) {
-  if (find_all(*lowering.function.body, OpKind::BulkStore).empty()) return;
+  if (!lowering.has(OpKind::BulkStore)) return;
   lowering.emit.when(equal(lowering.lane(), 0), [&] { lowering.emit.call({"bulk_wait", {0}}); });
 }
 
@@ -146,10 +146,12 @@ void lower_roles(Lowering& lowering, const Op* op) {
 
 void lower_grid(Lowering& lowering, const Op* op) {
   lowering.tiles.bind(op->body().argument(0), lowering.block().named("block"));
-  const bool has_roles = !find_all(op->body(), OpKind::Roles).empty();
-  if (!has_roles) start_turns(lowering);
+  if (!lowering.has_producer()) {
+    init_rings(lowering);
+    start_turns(lowering);
+  }
   lower_block(lowering, op->body());
-  if (!has_roles) finish_bulk_stores(lowering);
+  if (!lowering.has_producer()) finish_bulk_stores(lowering);
   outlive_exchanges(lowering);
 }
 
@@ -187,6 +189,10 @@ void lower_op(Lowering& lowering, Op* op) {
     case OpKind::Exchange: return lower_exchange(lowering, op);
     case OpKind::Dot: return lower_dot(lowering, op);
     case OpKind::Mma: return lower_mma(lowering, op);
+    case OpKind::WarpDot: return lower_warp_dot(lowering, op);
+    case OpKind::CommitCopies: return lowering.emit.call("copy_commit");
+    case OpKind::AwaitCopies:
+      return lowering.emit.call({"copy_wait", {op->attributes.integer("leave")}});
     case OpKind::Await: return lower_await(lowering, op);
     case OpKind::Fill: return lower_fill(lowering, op);
     case OpKind::Take: return lower_take(lowering, op);

@@ -24,7 +24,7 @@ struct Lowering {
   struct Cursor {
     Expr slot;
     Expr parity;
-    Expr released;
+    Expr trailing;  // The next slot to release or, with no producer, to take.
   };
 
   const Function& function;
@@ -39,6 +39,8 @@ struct Lowering {
   std::vector<std::pair<Expr, int64_t>> running;  // Each running mma's left operand, and its size.
 
   int64_t threads() const { return function.attributes.integer("threads"); }
+  bool has(OpKind kind) const { return !find_all(*function.body, kind).empty(); }
+  bool has_producer() const { return function.attributes.has("producer_threads"); }
   Expr lane() const { return tiles.thread % target.warp_size; }
   Expr block() { return emit.call("block_index", {}, Type::scalar(DType::I32), true); }
   Expr cluster_rank() { return block() % kernel.cluster; }
@@ -56,6 +58,14 @@ struct Lowering {
 void lower_load(Lowering& lowering, Op* op);
 void lower_store(Lowering& lowering, Op* op, bool masked);
 void lower_indexed_access(Lowering& lowering, Op* op);
+// Called for each piece of `width` elements that starts at register `i`.
+using PieceVisitor =
+    std::function<void(const Expr& i, const Expr& address, int64_t width, const Expr& live)>;
+
+// Visits a box that has the layout of `type` in the widest pieces that are aligned, except where
+// the count cuts one of them.
+void visit_box(Lowering& lowering, BoxAccess box, const Type& type, const Value* mask,
+               const PieceVisitor& visit);
 // The address of a box's first element.
 Expr box_origin(Lowering& lowering, BoxAccess box);
 Expr box_stride(Lowering& lowering, BoxAccess box, int64_t tile_dim);
@@ -87,6 +97,10 @@ void lower_await(Lowering& lowering, const Op* op);
 
 // Gives the first turn to the first group.
 void start_turns(Lowering& lowering);
+
+// warp_dots.cpp
+void lower_warp_dot(Lowering& lowering, const Op* op);
+void copy_to_shared(Lowering& lowering, BoxAccess box, const SharedTile& tile, const Expr& memory);
 
 // clusters.cpp
 void sync_cluster(Emitter& emit);

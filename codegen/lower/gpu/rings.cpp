@@ -38,14 +38,16 @@ class Ring {
   }
 
   void advance() const {
-    const Expr wraps = equal(slot(), stages() - 1);
-    cursor_.parity.set(0, parity() ^ wraps.to(DType::I32));
+    if (lowering_.has_producer()) {
+      const Expr wraps = equal(slot(), stages() - 1);
+      cursor_.parity.set(0, parity() ^ wraps.to(DType::I32));
+    }
     step(cursor_.slot);
   }
 
-  Expr next_to_release() const {
-    const Expr slot = cursor_.released[0];
-    step(cursor_.released);
+  Expr next_trailing() const {
+    const Expr slot = cursor_.trailing[0];
+    step(cursor_.trailing);
     return slot;
   }
 
@@ -219,8 +221,12 @@ void init_rings(Lowering& lowering) {
       array.set(0, 0);
       return array;
     };
-    lowering.cursors[op->result()] = {counter("slot"), counter("parity"), counter("released")};
+    lowering.cursors[op->result()] =
+        lowering.has_producer()
+            ? Lowering::Cursor{counter("slot"), counter("parity"), counter("released")}
+            : Lowering::Cursor{counter("filled"), {}, counter("taken")};
   }
+  if (!lowering.has_producer()) return;
   emit.when(equal(lowering.tiles.thread, 0), [&] {
     for (const Op* op : rings) {
       const Ring ring(lowering, op->result());
@@ -255,14 +261,20 @@ void drain_multicast_rings(Lowering& lowering) {
 void lower_fill(Lowering& lowering, Op* op) {
   const BoxAccess box{op};
   const Ring ring(lowering, op->operand(1));
-  lowering.emit.when(
-      lowering.tiles(op->operands.back()), [&] { fill_in_bulk(lowering, box, ring); },
-      [&] { fill_by_threads(lowering, box, ring); });
+  if (lowering.has_producer()) {
+    lowering.emit.when(
+        lowering.tiles(op->operands.back()), [&] { fill_in_bulk(lowering, box, ring); },
+        [&] { fill_by_threads(lowering, box, ring); });
+  } else {
+    copy_to_shared(lowering, box, ring.tile(), ring.memory(ring.slot()));
+  }
   ring.advance();
 }
 
 void lower_take(Lowering& lowering, const Op* op) {
   const Ring ring(lowering, op->operand(0));
+  if (!lowering.has_producer())
+    return lowering.tiles.bind(op->result(), ring.memory(ring.next_trailing()));
   const Expr slot = ring.slot();
   lowering.emit.call("barrier_wait", {ring.full(slot), ring.parity()});
   lowering.tiles.bind(op->result(), ring.memory(slot));
@@ -271,7 +283,7 @@ void lower_take(Lowering& lowering, const Op* op) {
 
 void lower_release(Lowering& lowering, const Op* op) {
   const Ring ring(lowering, op->operand(0));
-  const Expr slot = ring.next_to_release();
+  const Expr slot = ring.next_trailing();
   Emitter& emit = lowering.emit;
   const Expr lane = lowering.lane();
   if (ring.sharers() == 1) {

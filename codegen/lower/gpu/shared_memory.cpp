@@ -16,17 +16,23 @@ Expr write_shared(Lowering& lowering, const Op* op) {
   const SharedTile tile = SharedTile::of(op);
   const Expr shared = lowering.shared_of(op, type.dtype).named(value->name + "_shared");
   const Expr array = tiles.registers(value);
-  const int64_t width =
-      tile.swizzled ? std::gcd(run_length(type.layout, tile.inner), 16 / tile.element_bytes()) : 1;
-  const auto write_piece = [&](const Expr& i) {
+  // A thread's neighbours along the rows of the tile are `apart` registers apart.
+  const std::vector<Digit>& along = type.layout.dims[tile.inner];
+  const bool runs = tile.swizzled && !along.empty() && along[0].owner == Owner::Register;
+  int64_t width = runs ? std::gcd(along[0].size, tile.grain / tile.element_bytes()) : 1;
+  if (width * tile.element_bytes() < 4) width = 1;
+  const int64_t apart = width > 1 ? along[0].stride : 1;
+  const auto write_piece = [&](const Expr& n) {
+    const Expr i = apart == 1 ? n : n / (apart * width) * (apart * width) + n / width % apart;
     const Expr at = shared_index(tile, tiles.coordinates(type, i));
     if (width == 1) return shared.set(at, array[i]);
-    emit.call({"store_shared", {width * tile.element_bytes()}}, {shared + at, array + i});
+    const Expr piece = apart == 1 ? array + i : emit.array(type.dtype, width, "turned");
+    if (apart > 1) emit.unrolled(width, [&](const Expr& k) { piece.set(k, array[i + k * apart]); });
+    emit.call({"store_shared", {width * tile.element_bytes()}}, {shared + at, piece});
   };
   emit.when(tiles.is_first_copy(type),
             [&] { emit.unrolled(registers_of(type), write_piece, width); });
-  if (tile.swizzled) emit.call("async_proxy_fence");
-  lowering.sync_tile_threads();
+  if (tile.swizzled && lowering.has(OpKind::Mma)) emit.call("async_proxy_fence");
   return shared;
 }
 
@@ -182,7 +188,10 @@ Expr shared_index(const SharedTile& tile, const Exprs& coordinates) {
   const Expr& column = coordinates[tile.inner];
   if (!tile.swizzled) return row * tile.pitch() + column;
   const int64_t width = tile.panel_columns();
-  const Expr twist = row / (128 / tile.span()) % (tile.span() / 16) * (16 / tile.element_bytes());
+  const int64_t pieces = tile.span() / tile.grain;
+  const Expr line = row / (kBankBytes / tile.span());
+  const Expr twist =
+      (tile.rotates ? line ^ (line / pieces) : line) % pieces * (tile.grain / tile.element_bytes());
   if (width == tile.columns()) return row * width + (column ^ twist);
   return (column / width * tile.rows() + row) * width + ((column % width) ^ twist);
 }
@@ -232,6 +241,7 @@ void lower_convert(Lowering& lowering, const Op* op) {
   Tiles& tiles = lowering.tiles;
   const Type& type = op->result()->type;
   const Expr shared = write_shared(lowering, op);
+  lowering.sync_tile_threads();
   const Expr array = tiles.new_array(op->result());
   lowering.emit.unrolled(registers_of(type), [&](const Expr& i) {
     array.set(i, shared[shared_index(SharedTile::of(op), tiles.coordinates(type, i))]);

@@ -1,0 +1,200 @@
+#include <algorithm>
+#include <map>
+
+#include "codegen/analysis/dependence.h"
+#include "codegen/ir/access.h"
+#include "codegen/ir/rewrite.h"
+#include "codegen/schedule/boxes.h"
+#include "codegen/schedule/schedule.h"
+#include "codegen/schedule/shared_tile.h"
+#include "codegen/schedule/warp_dots.h"
+
+namespace tile {
+namespace {
+
+// A left operand that a loop does not change may keep this much of each thread's registers.
+constexpr int64_t kMostHeldBytes = 128;
+
+// How a reader needs a tile to lie in shared memory.
+struct Storage {
+  bool swizzled = false;
+  int64_t inner = -1;  // The dimension that must be contiguous, if any.
+  int64_t grain = 0;   // The bytes that a lane reads at once, if the swizzle may be fitted to that.
+  auto operator<=>(const Storage&) const = default;
+};
+
+// The load of which this tile is a function, element by element; else null.
+Op* load_behind(const Value* tile) {
+  const Op* op = tile->op;
+  if (!op || op->is(OpKind::Load)) return tile->op;
+  if (!is_elementwise(op->kind) && !op->is(OpKind::Mask)) return nullptr;
+  const auto is_tile = [](const Value* operand) { return operand->type.is_tile(); };
+  return load_behind(*std::ranges::find_if(op->operands, is_tile));
+}
+
+bool in_loop(const Op* op) {
+  const Op* parent = op->parent->parent;
+  return parent && (parent->is(OpKind::For) || in_loop(parent));
+}
+
+class Router {
+ public:
+  Router(Function& function, const Target& target)
+      : function_(function),
+        target_(target),
+        has_producer_(target.has_bulk_copy && !find_all(*function.body, OpKind::Mma).empty()) {}
+
+  void route_dot(Op* dot) {
+    if (!stays_in_registers(dot))
+      dot->operands[0] = to_shared(dot->operand(0), storage_for(dot, 1));
+    dot->operands[1] = to_shared(dot->operand(1), storage_for(dot, 0));
+  }
+
+  void route_pick(Op* pick) {
+    const Type& type = pick->operand(0)->type;
+    if (type.is_tile() && type.elements() * bytes_of(type.dtype) <= kWindowBytes) {
+      pick->operands[0] = to_shared(pick->operand(0), {});
+    }
+  }
+
+  // A bulk store ends at an unknown time, so nothing else may touch its memory or publish it.
+  void route_store(Op* store, const std::vector<Op*>& mmas) {
+    const BoxAccess box{store};
+    const Type& type = box.value()->type;
+    const auto same_shape = [&](const Op* mma) { return mma->result()->type.shape == type.shape; };
+    if (!target_.has_bulk_copy || bytes_of(type.dtype) != 2 ||
+        std::ranges::none_of(mmas, same_shape) || contiguous_dim(box) != 1 || in_loop(store) ||
+        accesses_of(*function_.body, box.tensor(), kReads | kWrites).size() > 1 ||
+        std::ranges::any_of(find_all(*function_.body, OpKind::Atomic), orders_memory)) {
+      return;
+    }
+    Builder builder = Builder::before(store);
+    Value* bulk = bulk_condition(builder, box);
+    if (constant_int(bulk) == 0) return;
+    store->kind = OpKind::BulkStore;
+    store->operands.push_back(bulk);
+  }
+
+ private:
+  bool stays_in_registers(const Op* dot) const {
+    const Value* a = dot->operand(0);
+    if (dot->is(OpKind::Dot) || is_transpose(a->op) || can_ring(a, storage_for(dot, 1)))
+      return false;
+    if (dot->is(OpKind::Mma)) return bytes_of(a->dtype()) == 2;
+    const int64_t bytes = a->type.elements() * bytes_of(a->dtype());
+    return comes_from_dot(a) || (a->block() != dot->parent &&
+                                 bytes <= kMostHeldBytes * function_.attributes.integer("threads"));
+  }
+
+  Storage storage_for(const Op* dot, int64_t k_dim) const {
+    const DType dtype = dot->operand(0)->dtype();
+    if (dot->is(OpKind::Dot)) return {};
+    if (dot->is(OpKind::Mma)) return {true, bytes_of(dtype) == 2 ? -1 : k_dim};
+    if (loads_either_way(dtype, target_)) return {true};
+    return {true, k_dim, read_bytes(dot, target_)};
+  }
+
+  bool is_unwritten(const Op* access) const {
+    return accesses_of(*function_.body, TensorOp(access->operand(0)), kWrites).empty();
+  }
+
+  // The producer runs ahead, and has no tiles.
+  bool producer_can_compute(const Value* value) const {
+    return std::ranges::all_of(inputs_of(value), [&](const Value* input) {
+      const Op* op = input->op;
+      return input->type.shape.empty() && !input->defined_by(OpKind::Asm) &&
+             (!op || !is_access(op) || is_unwritten(op));
+    });
+  }
+
+  // The producer joins the cluster's barriers only once it has filled its last slot.
+  bool follows_exchange(Op* load) const {
+    const Block& program = grid_of(function_)->body();
+    const Op* place = program.ancestor_of(load);
+    return place && std::any_of(program.ops.begin(), OpList::const_iterator(place->position),
+                                [](const auto& op) { return op->is(OpKind::Exchange); });
+  }
+
+  bool can_ring(const Value* value, const Storage& storage) const {
+    Op* load = value->defined_by(OpKind::Load);
+    if (!load || !storage.swizzled || !(has_producer_ || target_.has_async_copy) ||
+        BoxAccess{load}.mask() || !is_unwritten(load)) {
+      return false;
+    }
+    // A copy cannot transpose.
+    if (storage.inner >= 0 && contiguous_dim({load}) != storage.inner) return false;
+    if (follows_exchange(load)) return false;
+    for (const Op* outer = load->parent->parent; outer; outer = outer->parent->parent) {
+      if (outer->attributes.flag("while")) return false;
+    }
+    Values needed = deciding_values(load);
+    needed.insert(needed.end(), load->operands.begin(), load->operands.end());
+    return std::ranges::all_of(needed, [&](const Value* v) { return producer_can_compute(v); });
+  }
+
+  Value* through_ring(Op* load) {
+    const BoxAccess box{load};
+    const Type& type = load->result()->type;
+    Builder top = Builder::before(grid_of(function_));
+    top.location = load->location;
+    Value* ring = top.value(
+        OpKind::Ring, {}, type.with(TypeKind::Ring),
+        {{"inner", contiguous_dim(box).value_or(1)}, {"streams", int64_t{in_loop(load)}}});
+    ring->name = box.tensor().op->result()->name;
+
+    Builder builder = Builder::after(load);
+    Values operands = load->operands;
+    operands.insert(operands.begin() + 1, ring);
+    operands.push_back(has_producer_ ? bulk_condition(builder, box) : builder.boolean(false));
+    builder.create(OpKind::Fill, operands, {}, load->attributes);
+    return builder.value(OpKind::Take, {ring}, type.with(TypeKind::Shared));
+  }
+
+  Value* stage(Value* value, const Storage& storage) const {
+    Attributes attributes{{"swizzled", int64_t{storage.swizzled}}};
+    if (storage.inner >= 0) attributes.set("inner", storage.inner);
+    if (storage.grain > 0) attributes.set("grain", storage.grain);
+    if (Op* load = load_behind(value);
+        load && storage.inner >= 0 && contiguous_dim({load}) == 1 - storage.inner) {
+      attributes.set("turns_runs_of", aligned_run({load}, target_.vector_bytes));
+    }
+    return Builder::after(value).value(OpKind::Stage, {value}, value->type.with(TypeKind::Shared),
+                                       attributes);
+  }
+
+  // Right after the definition, so that an operand from outside a loop is moved once.
+  Value* to_shared(Value* value, const Storage& storage) {
+    Value*& shared = moved_[{value, storage}];
+    if (shared) return shared;
+    if (const Op* op = value->op; is_transpose(op)) {
+      Storage before = storage;
+      if (storage.inner >= 0) before.inner = op->attributes.ints("dims")[storage.inner];
+      shared = Builder::after(value).value(OpKind::Arrange, {to_shared(op->operand(0), before)},
+                                           value->type.with(TypeKind::Shared), op->attributes);
+    } else {
+      shared = can_ring(value, storage) ? through_ring(value->op) : stage(value, storage);
+    }
+    shared->name = value->name;
+    return shared;
+  }
+
+  Function& function_;
+  const Target& target_;
+  bool has_producer_;
+  std::map<std::pair<const Value*, Storage>, Value*> moved_;
+};
+
+}  // namespace
+
+void route_operands(Function& function, const Target& target) {
+  Router router(function, target);
+  walk(*function.body, [&](Op* op) {
+    if (is_dot(op)) router.route_dot(op);
+    if (op->is(OpKind::Pick)) router.route_pick(op);
+  });
+  remove_dead_code(*function.body);
+  const std::vector<Op*> mmas = find_all(*function.body, OpKind::Mma);
+  for (Op* store : find_all(*function.body, OpKind::Store)) router.route_store(store, mmas);
+}
+
+}  // namespace tile

@@ -1,0 +1,169 @@
+// Without a producer, the threads that compute also fetch the operands of later trips: into a ring
+// by asynchronous copies, or else into registers.
+#include <algorithm>
+
+#include "codegen/analysis/dependence.h"
+#include "codegen/ir/access.h"
+#include "codegen/ir/rewrite.h"
+#include "codegen/schedule/schedule.h"
+
+namespace tile {
+namespace {
+
+// A quarter of a thread's registers.
+constexpr int64_t kMostPrefetchedBytes = 256;
+
+// Whether a load or fill of the loop's body gives the same whenever it is run for a given index.
+bool can_run_early(const Op* access, ForOp loop, const Function& function) {
+  const auto is_timeless = [&](const Op* op) {
+    return op && op->blocks.empty() && (op == access || !has_effect(op)) &&
+           (!is_access(op) ||
+            accesses_of(*function.body, TensorOp(op->operand(0)), kWrites).empty());
+  };
+  const auto is_known = [&](const Value* value) {
+    return value->block() != access->parent || value == loop.index() || is_timeless(value->op);
+  };
+  return !loop.is_while() && is_timeless(access) &&
+         std::ranges::all_of(access->operands, [&](const Value* operand) {
+           return std::ranges::all_of(inputs_of(operand), is_known);
+         });
+}
+
+// Copies ops of a loop's body, with all that they need from it, for another index.
+class OtherTrip {
+ public:
+  OtherTrip(Builder& builder, ForOp loop, Value* index) : builder_(builder) {
+    map_.set(loop.index(), index);
+  }
+
+  Op* copy(const Op* op) {
+    for (const Value* value : op->operands) {
+      if (value->block() == op->parent && !map_.has(value)) copy(value->op);
+    }
+    return clone(builder_, op, map_);
+  }
+
+ private:
+  Builder& builder_;
+  ValueMap map_;
+};
+
+void prefetch(ForOp loop, Op* load, Op* dot) {
+  const Type type = load->result()->type;
+  Builder before = Builder::before(loop.op);
+  const Op* first = before.branch(
+      before.less(loop.begin(), loop.end()),
+      [&](Builder& inside) {
+        return OtherTrip(inside, loop, loop.begin()).copy(load)->result_values();
+      },
+      [&](Builder& inside) { return Values{inside.constant({}, type)}; });
+
+  // The last trip fetches its own tile again, which spares a branch.
+  Builder ahead = Builder::before(dot);
+  Value* has_next = ahead.less(ahead.add(loop.index(), loop.step()), loop.end());
+  Value* leap = ahead.mul(ahead.cast(has_next, loop.index()->dtype()), loop.step());
+  Value* next = OtherTrip(ahead, loop, ahead.add(loop.index(), leap)).copy(load)->result();
+
+  loop.op->operands.push_back(first->result());
+  loop.op->add_result(type, load->result()->name);
+  loop.op->body().last()->operands.push_back(next);
+  replace_op(load, {loop.op->body().add_argument(type, load->result()->name)});
+}
+
+void await_copies(Builder& builder, int64_t leave) {
+  builder.create(OpKind::AwaitCopies, {}, {}, {{"leave", leave}});
+  builder.create(OpKind::Barrier, {});
+}
+
+// Every trip commits one group, even an empty one, so that a wait can count them.
+void fill_for_trip(Builder& builder, ForOp loop, Value* index, const std::vector<Op*>& fills) {
+  builder.when(builder.less(index, loop.end()), [&](Builder& inside) {
+    OtherTrip trip(inside, loop, index);
+    for (const Op* fill : fills) trip.copy(fill)->attributes.set("early", 1);
+  });
+  builder.create(OpKind::CommitCopies, {});
+}
+
+// A trip's barrier shows both that its tiles have come and that those of the trip before are read.
+void fill_ahead(ForOp loop, const Function& function) {
+  std::vector<Op*> fills = loop.op->body().snapshot();
+  const auto stages = [](const Op* fill) {
+    return fill->operand(1)->op->attributes.integer("stages");
+  };
+  std::erase_if(fills, [&](const Op* op) {
+    return !op->is(OpKind::Fill) || !op->operand(1)->op->attributes.flag("streams") ||
+           stages(op) < 2 || !can_run_early(op, loop, function);
+  });
+  if (fills.empty()) return;
+  const int64_t distance = stages(fills[0]) - 1;
+  Builder before = Builder::before(loop.op);
+  Value* lead = before.mul(loop.step(), distance);
+  before.create(OpKind::Barrier, {});
+  before.loop(loop.begin(), before.add(loop.begin(), lead), loop.step(), {},
+              [&](Builder& inside, Value* index, const Values&) {
+                fill_for_trip(inside, loop, index, fills);
+                return Values{};
+              });
+  Builder top = Builder::at_start(loop.op->body(), loop.op->location);
+  await_copies(top, distance - 1);
+  fill_for_trip(top, loop, top.add(loop.index(), lead), fills);
+  for (Op* fill : fills) fill->erase();
+}
+
+// Any other fill waits until its slot is read, and is awaited before the next dot.
+void await_other_fills(const Block& block) {
+  bool is_filling = false;
+  for (Op* op : block.snapshot()) {
+    for (const auto& inner : op->blocks) await_other_fills(*inner);
+    Builder before = Builder::before(op);
+    const auto has_dot = [](const auto& inner) {
+      return !find_all(*inner, OpKind::WarpDot).empty();
+    };
+    if (op->is(OpKind::Fill) && !op->attributes.flag("early")) {
+      if (!std::exchange(is_filling, true)) before.create(OpKind::Barrier, {});
+    } else if (is_filling &&
+               (op->is(OpKind::WarpDot) || std::ranges::any_of(op->blocks, has_dot))) {
+      before.create(OpKind::CommitCopies, {});
+      await_copies(before, 0);
+      is_filling = false;
+    }
+  }
+}
+
+}  // namespace
+
+void prefetch_operands(Function& function) {
+  for (Op* op : find_all(*function.body, OpKind::For)) {
+    const Block& body = op->body();
+    if (!find_all(body, OpKind::For).empty()) continue;
+    int64_t room = kMostPrefetchedBytes * function.attributes.integer("threads");
+    for (Op* dot : body.snapshot()) {
+      if (!is_dot(dot)) continue;
+      std::unordered_set<const Value*> inputs;
+      for (const Value* operand : {dot->operand(0), dot->operand(1)}) {
+        if (!comes_from_dot(operand)) inputs.merge(inputs_of(operand));
+      }
+      for (Op* load : body.snapshot()) {
+        if (!load->is(OpKind::Load) || !inputs.contains(load->result())) continue;
+        const Type& type = load->result()->type;
+        const int64_t bytes = type.elements() * bytes_of(type.dtype);
+        if (!type.is_tile() || bytes > room || load->attributes.flag("early") ||
+            !can_run_early(load, {op}, function)) {
+          continue;
+        }
+        room -= bytes;
+        load->attributes.set("early", 1);
+        prefetch({op}, load, dot);
+      }
+    }
+  }
+  remove_dead_code(*function.body);
+}
+
+void pipeline_copies(Function& function) {
+  if (function.attributes.has("producer_threads")) return;
+  for (Op* loop : find_all(*function.body, OpKind::For)) fill_ahead({loop}, function);
+  await_other_fills(*function.body);
+}
+
+}  // namespace tile

@@ -1,0 +1,169 @@
+#include <algorithm>
+
+#include "codegen/analysis/dependence.h"
+#include "codegen/ir/rewrite.h"
+#include "codegen/schedule/layouts.h"
+#include "codegen/schedule/schedule.h"
+#include "codegen/schedule/warp_dots.h"
+
+namespace tile {
+namespace {
+
+constexpr int64_t kMostGroups = 3;
+constexpr int64_t kMostMmaColumns = 256;
+constexpr int64_t kMostDotWarps = 8;
+
+bool is_float8(DType dtype) { return is_float(dtype) && bytes_of(dtype) == 1; }
+
+bool has_whole_pieces(const Op* dot) {
+  const Type& a = dot->operand(0)->type;
+  const Type& result = dot->result()->type;
+  return a.rank() == 2 && bytes_of(result.dtype) == 4 && a.size(0) % kPieceSide == 0 &&
+         result.size(1) % kPieceSide == 0 && a.size(1) % (bytes_of(a.dtype) == 1 ? 32 : 16) == 0;
+}
+
+bool suits_groups(const Op* dot, const Target& target) {
+  using enum DType;
+  const DType input = dot->operand(0)->dtype();
+  const Type& result = dot->result()->type;
+  return target.has_group_mma &&
+         (input == F16 || input == BF16 || input == F8E4M3 || input == F8E5M2) &&
+         has_whole_pieces(dot) && result.size(0) % kGroupRows == 0 &&
+         result.size(1) <= kMostMmaColumns;
+}
+
+bool suits_warps(const Op* dot, const Target& target) {
+  return target.multiplies(dot->operand(0)->dtype()) && has_whole_pieces(dot);
+}
+
+// Beneath any transposes, which cost nothing in shared memory.
+Value* as_f16(Value* tile) {
+  Builder builder = Builder::after(tile);
+  if (!is_transpose(tile->op)) return builder.cast(builder.cast(tile, DType::F32), DType::F16);
+  return builder.value(OpKind::Arrange, {as_f16(tile->op->operand(0))}, tile->type.with(DType::F16),
+                       tile->op->attributes);
+}
+
+// f16 holds every fp8 number.
+void widen_if_unsuited(Op* dot, const Target& target) {
+  if (!is_float8(dot->operand(0)->dtype()) || !target.multiplies(DType::F16)) return;
+  if (suits_groups(dot, target) || suits_warps(dot, target)) return;
+  for (const size_t i : {0, 1}) dot->operands[i] = as_f16(dot->operand(i));
+}
+
+// A group adds up fp8 products with about 14 bits, so its sum must stay short.
+bool sums_apart(const Op* dot, const Function& function) {
+  return is_float8(dot->operand(0)->dtype()) && !function.attributes.flag("fast_math") &&
+         constant_number(dot->operand(2)) != 0.0;
+}
+
+void sum_apart(Op* mma) {
+  Builder builder = Builder::before(mma);
+  const Type& type = mma->result()->type;
+  const Values operands{mma->operand(0), mma->operand(1), builder.constant({}, type)};
+  replace_op(mma, {builder.add(mma->operand(2), builder.value(OpKind::Mma, operands, type))});
+}
+
+// The most groups that split the rows of every dot evenly. `num_warps` lowers that, unless the
+// accumulators would then outgrow the registers.
+int64_t threads_for_groups(const Function& function, const std::vector<Op*>& dots,
+                           const Config& config) {
+  int64_t elements = 0;
+  for (const Op* dot : dots) {
+    elements += dot->result()->type.elements() * (sums_apart(dot, function) ? 2 : 1);
+  }
+  const int64_t wanted = std::max(config.num_warps > 0 ? config.num_warps / 4 : kMostGroups,
+                                  ceil_div(elements, kMostUnrolled * kGroupThreads));
+  int64_t groups = std::min(wanted, kMostGroups);
+  const auto splits = [&](const Op* dot) {
+    return dot->result()->type.size(0) % (groups * kGroupRows) == 0;
+  };
+  while (!std::ranges::all_of(dots, splits)) --groups;
+  return groups * kGroupThreads;
+}
+
+// Few warps, since each reads the whole right operand.
+int64_t threads_for_warps(const std::vector<Op*>& dots, const Config& config,
+                          const Target& target) {
+  int64_t elements = 0;
+  for (const Op* dot : dots) elements += dot->result()->type.elements();
+  const bool is_given = config.num_warps > 0;
+  const int64_t usual = std::min<int64_t>(ceil_div(elements, kPieceSide * kPieceSide), 4);
+  const int64_t needed = ceil_div(elements, (is_given ? kMostUnrolled : 128) * target.warp_size);
+  const int64_t warps =
+      std::max(is_given ? config.num_warps : usual, std::min(needed, kMostDotWarps));
+  return std::min(next_power_of_two(warps) * target.warp_size, target.max_threads);
+}
+
+int64_t threads_for_tiles(const Function& function, const Config& config, const Target& target) {
+  if (config.num_warps > 0) {
+    return std::min(next_power_of_two(config.num_warps) * target.warp_size, target.max_threads);
+  }
+  int64_t largest = 1;
+  walk(*function.body, [&](const Op* op) {
+    const int64_t weight = op->is(OpKind::Dot) ? 2 : 1;
+    for (const auto& result : op->results) {
+      largest = std::max(largest, weight * result->type.elements());
+    }
+  });
+  // 32 elements each keep enough loads in flight. The largest blocks leave a thread few registers.
+  const int64_t wanted = next_power_of_two(ceil_div(largest, largest > 16384 ? 64 : 32));
+  const int64_t least = std::clamp<int64_t>(next_power_of_two(largest), target.warp_size, 128);
+  return std::clamp(wanted, least, target.max_threads);
+}
+
+// A tile that outgrows the registers lives in memory, where a running dot cannot have it.
+bool fits_registers(const Function& function, const std::vector<Op*>& dots, int64_t threads) {
+  std::unordered_set<const Value*> operands;
+  for (const Op* dot : dots) {
+    for (const Value* value : {dot->operand(0), dot->operand(1)}) {
+      for (; is_transpose(value->op); value = value->op->operand(0)) operands.insert(value);
+      operands.insert(value);
+    }
+  }
+  bool fits = true;
+  walk(*function.body, [&](const Op* op) {
+    for (const Value* result : op->result_values()) {
+      fits &= operands.contains(result) || result->type.elements() <= kMostUnrolled * threads;
+    }
+  });
+  return fits;
+}
+
+}  // namespace
+
+void select_units(Function& function, const Config& config, const Target& target) {
+  for (Op* dot : find_all(*function.body, OpKind::Dot)) widen_if_unsuited(dot, target);
+  const auto those_that = [&](auto suit) {
+    std::vector<Op*> dots = find_all(*function.body, OpKind::Dot);
+    std::erase_if(dots, [&](const Op* dot) { return !suit(dot, target); });
+    return dots;
+  };
+  const auto take = [&](const std::vector<Op*>& dots, OpKind kind, int64_t threads) {
+    if (dots.empty() || !fits_registers(function, dots, threads)) return false;
+    for (Op* dot : dots) dot->kind = kind;
+    function.attributes.set("threads", threads);
+    // Told that one block may have a processor to itself, the assembler is generous with registers.
+    function.attributes.set("least_blocks", 1);
+    return true;
+  };
+  if (const auto dots = those_that(suits_groups);
+      take(dots, OpKind::Mma, threads_for_groups(function, dots, config))) {
+    for (Op* mma : dots) {
+      if (sums_apart(mma, function)) sum_apart(mma);
+    }
+    return;
+  }
+  if (const auto dots = those_that(suits_warps);
+      take(dots, OpKind::WarpDot, threads_for_warps(dots, config, target))) {
+    for (Op* dot : dots) {
+      dot->attributes.set("run", choose_run(dot, comes_from_dot(dot->operand(0)), target));
+    }
+    return;
+  }
+  const int64_t threads = threads_for_tiles(function, config, target);
+  function.attributes.set("threads", threads);
+  if (threads == target.max_threads) function.attributes.set("least_blocks", 1);
+}
+
+}  // namespace tile

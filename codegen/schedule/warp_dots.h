@@ -1,0 +1,40 @@
+// How warps share a `warp_dot`. It is a grid of pieces of 16 x 16. The warps split its rows, so
+// that a row is reduced within a warp, and its columns only once the rows have run out.
+#pragma once
+
+#include "codegen/ir/ir.h"
+#include "codegen/targets/target.h"
+
+namespace tile {
+
+constexpr int64_t kPieceSide = 16;
+
+struct WarpDot {
+  WarpDot(const Op* op, int64_t threads, const Target& target);
+
+  // One warp's part in one step. The dimensions of `right` are columns and then K.
+  Layout left;
+  Layout right;
+  Layout sum;
+  int64_t depth = 0;  // The K of one step.
+
+  int64_t row_warps;
+  int64_t column_warps;
+
+  // Of the whole tiles. A thread's pieces are in row-major order. Where the elements of the left
+  // operand have the size of a piece's run, its layout is that of a result, which can thus feed it.
+  Layout whole_left;
+  Layout whole_sum;
+};
+
+// How many neighbours along K a lane holds in one step. More make for wider reads, but a left
+// operand that comes from another dot has as many as a result.
+int64_t choose_run(const Op* dot, bool is_chained, const Target& target);
+
+// The bytes of shared memory that belong together in a read of an operand.
+int64_t read_bytes(const Op* dot, const Target& target);
+
+// Whether the unit's loads from shared memory can transpose this dtype.
+bool loads_either_way(DType dtype, const Target& target);
+
+}  // namespace tile

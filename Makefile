@@ -8,7 +8,7 @@ TIDY_FILES ?= $(filter %.cpp,$(CPP_FILES))
 
 export PYTHONPATH := $(CURDIR)/python
 
-.PHONY: build demo bench test test-full lint format wheel clean setup configure
+.PHONY: build demo bench tune test test-full lint format wheel clean setup configure
 
 build: configure
 	cmake --build $(BUILD) -j $(JOBS) --target _C
@@ -18,6 +18,9 @@ demo: build
 
 bench: build
 	$(BIN)/python -m benchmarks $(ARGS)
+
+tune: build
+	$(BIN)/python -m benchmarks.tune $(ARGS)
 
 test-full: override ARGS += --full
 test test-full: export TILE_FALLBACK := error

@@ -3,7 +3,6 @@
 A ratio is the peer's time over ours, so above 1 means that torch-tile is faster.
 """
 
-import argparse
 import functools
 import os
 import time
@@ -18,6 +17,7 @@ os.environ["TILE_FALLBACK"] = "error"
 os.environ["TILE_AUTOTUNE_EFFORT"] = "none"
 
 from . import host_time, training_step
+from .arguments import make_parser, select
 from .checking import check
 from .rows import DTYPES, SUITES, Row
 from .timing import Clock
@@ -105,20 +105,14 @@ def report(name: str, measure: Callable[[], str], verbose: bool) -> bool:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument(
-        "rows", nargs="*", help="run only the rows whose names contain one of these"
-    )
-    parser.add_argument("--device", choices=list(SUITES))
+    parser = make_parser("benchmarks", __doc__)
     parser.add_argument("--compile", action="store_true", help="also time torch.compile (slow)")
     parser.add_argument("--rounds", type=int, default=4)
     parser.add_argument("--verbose", action="store_true", help="show the traceback of a failure")
     options = parser.parse_args()
-    device = options.device or ("cuda" if torch.cuda.is_available() else "cpu")
+    device = options.device
     names = [row.name for row in SUITES[device]] + [HOST_ROW, TRAINING_ROW]
-    wanted = [name for name in names if any(part in name for part in options.rows or [""])]
-    if not wanted:
-        parser.error("no row matches; the rows are:\n  " + "\n  ".join(names))
+    wanted = select(parser, names, options.rows)
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
 

@@ -136,7 +136,7 @@ class Cases:
         scales = [torch.tensor(scale, device=self.device) for scale in (0.5, 0.03)]
         return Case(
             ops.scaled_mm,
-            lambda a, b, *scales: torch._scaled_mm(a, b.T, *scales, out_dtype=torch.bfloat16),
+            lambda a, b, s, t: torch._scaled_mm(a, b.T, s, t, out_dtype=torch.bfloat16),
             operands + scales,
             2 * m * n * k,
         )

@@ -10,7 +10,7 @@ import test_ops_attention
 import test_ops_elementwise
 import test_ops_matmul
 import test_ops_rows
-from op_samples import WITHOUT_GRADIENT, arguments, each_differentiable, reference_of
+from op_samples import WITH_GRADIENT, WITHOUT_GRADIENT, arguments, each_differentiable, reference_of
 from op_testing import (
     assert_exact,
     check_gradients,
@@ -177,6 +177,17 @@ def test_attention_shapes(device, causal, layout, lengths, batch, heads, scale):
     check_attention(*operands, causal=causal, scale=scale, layout=layout)
 
 
+@pytest.mark.full("sim")
+@each_mask
+def test_attention_with_large_scores(device, causal):
+    """A padding key scores 0, and so would get an infinite weight."""
+    q, k, v = test_ops_attention.inputs(device, torch.float32)
+    q[..., 0], k[..., 0] = 30.0, -30.0
+    got = with_gradients(ops.attention, q, k, v, causal)
+    want = with_gradients(test_ops_attention.attention, q.double(), k.double(), v.double(), causal)
+    torch.testing.assert_close(got, want, rtol=1e-3, atol=1e-2, check_dtype=False)
+
+
 def test_causal_attention_over_several_tiles(device):
     """The gradients keep the layout of the projections."""
     q, k, v = (
@@ -215,7 +226,7 @@ def test_what_is_saved_beside_the_inputs(device, name, extra):
     assert sum(x.numel() for x in saved if x.data_ptr() not in inputs) == extra
 
 
-@each_differentiable
+@each("name", *WITH_GRADIENT, "plain linear")
 @pytest.mark.modes("cpu")
 def test_a_second_derivative_is_right_or_refused(device, name):
     def penalty(op):
@@ -228,8 +239,11 @@ def test_a_second_derivative_is_right_or_refused(device, name):
 
         return function
 
+    is_linear = name in ("add", "matmul", "cumsum", "dropout", "embedding", "plain linear")
+    name = name.removeprefix("plain ")
     args = arguments(name, device, dtype=torch.float32)
-    if name in ("add", "matmul", "cumsum", "dropout", "embedding"):
+    if is_linear:
+        args = args[:3]
         got = with_gradients(penalty(getattr(ops, name)), *args)
         want = with_gradients(penalty(reference_of(name)), *map(widen, args))
         torch.testing.assert_close(got, want, check_dtype=False, rtol=1e-4, atol=1e-3)

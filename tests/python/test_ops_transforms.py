@@ -7,6 +7,7 @@ import torch
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.utils.checkpoint import checkpoint
 
+from examples.decoder_layer import TINY, decoder_layer, make_inputs
 from op_samples import WITH_GRADIENT, arguments, each_differentiable, each_operator
 from op_testing import assert_exact, deterministic, each, is_float, noise, with_gradients
 
@@ -38,6 +39,19 @@ def test_one_graph_trains_at_every_size(device, name):
         torch.testing.assert_close(with_gradients(compiled, *args), with_gradients(op, *args))
         graphs.add(counter.frame_count)  # A float argument makes the first call trace twice.
     assert len(graphs) == 1
+
+
+@pytest.mark.full
+def test_a_layer_trains_under_inductor(device):
+    x, weights = make_inputs(TINY, device, torch.float32)
+
+    def layer(x, *values):
+        return decoder_layer(ops, x, dict(zip(weights, values))).tanh()
+
+    torch.compiler.reset()
+    got = with_gradients(torch.compile(layer, fullgraph=True), x, *weights.values())
+    want = with_gradients(layer, x, *weights.values())
+    torch.testing.assert_close(got, want, rtol=1e-4, atol=1e-4)
 
 
 def test_one_graph_decodes_against_a_growing_cache(device):

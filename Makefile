@@ -49,7 +49,7 @@ wheel: setup
 	$(BIN)/python -m build --no-isolation --skip-dependency-check --sdist --wheel
 
 clean:
-	rm -rf build dist python/*.egg-info python/torch_tile/_C.*.so
+	rm -rf build dist python/*.egg-info python/torch_tile/_C.*.so python/torch_tile/lib python/torch_tile/include
 
 setup:
 	@scripts/setup.sh

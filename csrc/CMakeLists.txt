@@ -19,23 +19,25 @@ target_include_directories(tile_torch SYSTEM INTERFACE ${torch_folder}/include)
 target_compile_definitions(tile_torch INTERFACE TORCH_TARGET_VERSION=0x020b000000000000)
 target_link_libraries(tile_torch INTERFACE ${torch_folder}/lib/libtorch_cpu.so)
 
+option(TILE_LINK_IN_TREE "Link the extension into python/torch_tile, to run from the sources" ON)
+
 add_subdirectory(binary)
+add_subdirectory(bundle)
 add_subdirectory(cache)
 add_subdirectory(cpu)
 add_subdirectory(cuda)
+add_subdirectory(library)
 add_subdirectory(runtime)
 add_subdirectory(simulator)
 
 file(GLOB bindings CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(_C BACKEND_MODULE nanobind_backend NOMINSIZE NB_SUPPRESS_WARNINGS ${bindings})
-target_link_libraries(_C PRIVATE tile_binary tile_runtime)
-# Exporting one symbol lets our LLVM share a process with Triton's.
+target_link_libraries(_C PRIVATE tile_bundle torch_tile)
 target_link_options(_C PRIVATE LINKER:--exclude-libs,ALL LINKER:--gc-sections
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/bindings/exports.map)
-set_target_properties(_C PROPERTIES INSTALL_RPATH "$ORIGIN/../torch/lib")
+set_target_properties(_C PROPERTIES INSTALL_RPATH "$ORIGIN/lib;$ORIGIN/../torch/lib")
 install(TARGETS _C LIBRARY DESTINATION torch_tile)
 
-option(TILE_LINK_IN_TREE "Link the extension into python/torch_tile, to run from the sources" ON)
 if(TILE_LINK_IN_TREE)
   add_custom_command(TARGET _C POST_BUILD COMMAND ${CMAKE_COMMAND} -E create_symlink
     $<TARGET_FILE:_C> ${PROJECT_SOURCE_DIR}/python/torch_tile/$<TARGET_FILE_NAME:_C>)

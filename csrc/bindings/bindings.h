@@ -22,11 +22,18 @@ void bind_runtime(nanobind::module_& module);
 void bind_shortcuts(nanobind::module_& module);
 void bind_tune(nanobind::module_& module);
 void bind_cache(nanobind::module_& module);
+void bind_bundles(nanobind::module_& module);
 
 // Python holds only this handle, so that a thread without the GIL may drop the executable.
 struct ExecutableHandle {
   std::shared_ptr<const Executable> shared;
 };
+
+inline Scalar scalar_from(nanobind::handle number) {
+  namespace nb = nanobind;
+  if (nb::isinstance<nb::float_>(number)) return Scalar::of_float(nb::cast<double>(number));
+  return Scalar::of_int(nb::cast<int64_t>(nb::int_(number)));
+}
 
 // Runs `work`, which compiles `function` and whose errors have their locations in it.
 template <class Work>

@@ -168,7 +168,7 @@ void bind_binaries(nb::module_& module) {
 }  // namespace
 
 void bind_compiler(nb::module_& module) {
-  nb::class_<ExecutableHandle>(module, "Executable").def("launch", launch);
+  nb::class_<ExecutableHandle>(module, "Executable").def(nb::init<>()).def("launch", launch);
   module.def("parse_ir", [](std::string_view text) {
     Function function = parse(text);
     verify(function);

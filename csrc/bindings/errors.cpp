@@ -2,6 +2,7 @@
 #include <exception>
 
 #include "csrc/bindings/bindings.h"
+#include "csrc/bindings/interpreter.h"
 #include "csrc/runtime/determinism.h"
 #include "csrc/runtime/operator.h"
 
@@ -24,7 +25,7 @@ namespace {
 
 nb::object make_error(const char* kind, const char* message) {
   const nb::module_ errors = nb::module_::import_("torch_tile.exc");
-  return nb::getattr(errors, kind, errors.attr("Base"))(message);
+  return nb::getattr(errors, kind, errors.attr("Base"))(to_text(message));
 }
 
 void raise(nb::handle error) { PyErr_SetObject(error.type().ptr(), error.ptr()); }

@@ -11,4 +11,5 @@ NB_MODULE(_C, module) {
   tile::bind_shortcuts(module);
   tile::bind_tune(module);
   tile::bind_cache(module);
+  tile::bind_bundles(module);
 }

@@ -19,11 +19,6 @@ namespace {
 using Slots = std::vector<Plan::Slot>;
 using OperandValue = decltype(Plan::Operand::value);
 
-Scalar scalar_from(nb::handle number) {
-  if (nb::isinstance<nb::float_>(number)) return Scalar::of_float(nb::cast<double>(number));
-  return Scalar::of_int(nb::cast<int64_t>(nb::int_(number)));
-}
-
 Plan::Slot add_step(Plan& plan, std::string_view op, std::string_view dtype_name,
                     const Slots& operands, nb::handle immediate) {
   const OpKind kind = parse_op_kind(op).value();
@@ -47,6 +42,32 @@ void add_launch(Plan& plan, const ExecutableHandle& executable,
   plan.steps.emplace_back(std::move(launch));
 }
 
+// For each step, what add_step takes. Here and in guards, a float is given as its bits.
+nb::list program_of(const Plan& plan) {
+  nb::list steps;
+  for (const ScalarProgram::Step& step : plan.program.steps) {
+    const auto operands =
+        std::span(step.operands).first(std::clamp(operand_count(step.kind), 0, 3));
+    steps.append(nb::make_tuple(name_of(step.kind), name_of(step.to),
+                                Slots(operands.begin(), operands.end()), step.immediate.bits));
+  }
+  return steps;
+}
+
+std::vector<std::pair<int, int64_t>> pairs_of(const std::vector<Plan::Guard>& guards) {
+  std::vector<std::pair<int, int64_t>> pairs;
+  for (const auto& [index, value] : guards) pairs.emplace_back(index, value.bits);
+  return pairs;
+}
+
+std::vector<Plan::Allocate> allocations_of(const Plan& plan) {
+  std::vector<Plan::Allocate> allocations;
+  for (const auto& step : plan.steps) {
+    if (const auto* each = std::get_if<Plan::Allocate>(&step)) allocations.push_back(*each);
+  }
+  return allocations;
+}
+
 std::pair<int32_t, int32_t> device_code(const std::string& device) {
   uint32_t type = 0;
   int32_t index = 0;
@@ -55,10 +76,21 @@ std::pair<int32_t, int32_t> device_code(const std::string& device) {
 }
 
 void bind_plan(nb::module_& module) {
-  nb::class_<Plan::Geometry>(module, "Geometry").def(nb::init<Slots, Slots, Plan::Slot>());
+  nb::class_<Plan::Geometry>(module, "Geometry")
+      .def(nb::init<Slots, Slots, Plan::Slot>())
+      .def_ro("sizes", &Plan::Geometry::sizes)
+      .def_ro("strides", &Plan::Geometry::strides)
+      .def_ro("offset", &Plan::Geometry::offset);
+  nb::class_<Plan::Allocate>(module, "PlanAllocation")
+      .def_ro("geometry", &Plan::Allocate::geometry)
+      .def_ro("device_type", &Plan::Allocate::device_type)
+      .def_prop_ro("dtype",
+                   [](const Plan::Allocate& step) { return torch_dtype_name(step.dtype); });
   nb::class_<Plan::Tensor>(module, "PlanTensor")
       .def(nb::init<int, std::optional<Plan::Geometry>>(), nb::arg("buffer"),
-           nb::arg("view").none());
+           nb::arg("view").none())
+      .def_ro("buffer", &Plan::Tensor::buffer)
+      .def_ro("view", &Plan::Tensor::view);
   nb::class_<Plan::Number>(module, "PlanNumber")
       .def("__init__", [](Plan::Number* self, Plan::Slot slot, std::string_view dtype) {
         new (self) Plan::Number{slot, parse_dtype(dtype).value()};
@@ -67,6 +99,12 @@ void bind_plan(nb::module_& module) {
       .def(nb::init<int, size_t>())
       .def_ro("tag", &Plan::tag)
       .def_rw("nondeterministic", &Plan::nondeterministic)
+      .def_ro("input_count", &Plan::input_count)
+      .def_ro("results", &Plan::results)
+      .def_prop_ro("program", program_of)
+      .def_prop_ro("input_guards", [](const Plan& plan) { return pairs_of(plan.input_guards); })
+      .def_prop_ro("guards", [](const Plan& plan) { return pairs_of(plan.guards); })
+      .def_prop_ro("allocations", allocations_of)
       .def("add_step", add_step)
       .def("guard_input",
            [](Plan& plan, int input, nb::handle value) {
@@ -108,7 +146,9 @@ void bind_operators(nb::module_& module) {
       .value("Number", Operator::Kind::Number)
       .value("Constant", Operator::Kind::Constant)
       .value("String", Operator::Kind::String);
-  nb::class_<Operator::Parameter>(module, "Parameter").def(nb::init<Operator::Kind, bool, bool>());
+  nb::class_<Operator::Parameter>(module, "Parameter")
+      .def(nb::init<Operator::Kind, bool, bool>())
+      .def_ro("kind", &Operator::Parameter::kind);
   nb::class_<Operator>(module, "Operator")
       .def("forget_plans", &Operator::forget_plans)
       .def("bypass_autograd", &Operator::bypass_autograd);

@@ -1,2 +1,3 @@
 add_library(tile_cpu STATIC cpu.cpp)
-target_link_libraries(tile_cpu PUBLIC tile_codegen PRIVATE tile_cache tile_llvm tile_torch)
+# Whatever links this also links tile_llvm, or libtorch_tile.so, which holds that.
+target_link_libraries(tile_cpu PUBLIC tile_codegen PRIVATE tile_cache tile_torch)

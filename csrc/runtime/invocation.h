@@ -19,6 +19,8 @@ class Invocation {
   void add_tensor(AtenTensorHandle tensor);
   void add_number(Scalar number) { inputs_.push_back(number); }
 
+  std::span<const Scalar> inputs() const { return inputs_; }
+
   // Checks every guard, and has no side effect.
   bool fits(const Plan& plan);
 

@@ -148,6 +148,13 @@ Operator& Operator::implement(const std::string& space, const std::string& name,
   return *made;
 }
 
+Operator& Operator::implement(const std::string& space, const std::string& name, Planner planner,
+                              std::vector<Parameter> parameters) {
+  Operator& made = implement(space, name, "", std::move(parameters), std::make_shared<LastPlan>());
+  made.planner_ = std::move(planner);
+  return made;
+}
+
 void Operator::bypass_autograd(const Autograd& autograd, std::string in_python) {
   static constexpr auto kThunks =
       make_thunks<call_autograd>(std::make_index_sequence<kMaxOperators>());
@@ -169,8 +176,10 @@ void Operator::call(StableIValue* stack, size_t result_count) {
   std::shared_ptr<PlanTable> table;
   std::shared_ptr<const Plan> plan;
   try {
-    table = table_for(unbox_arguments(stack, call), call);
+    const std::pmr::vector<Argument> arguments = unbox_arguments(stack, call);
+    table = table_for(arguments, call);
     plan = table->match(call);
+    if (!plan && planner_) plan = planner_(arguments, call, *table);
     if (plan) results = call.replay(*plan);
   } catch (...) {
     free_arguments(stack);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <exception>
+#include <functional>
 #include <map>
 #include <string>
 #include <string_view>
@@ -35,6 +36,13 @@ class Operator {
   static Operator& implement(const std::string& space, const std::string& name, std::string on_miss,
                              std::vector<Parameter> parameters, std::shared_ptr<LastPlan> last);
 
+  // For an operator with no Python behind it. `planner` takes the place of `on_miss`: it adds plans
+  // to the table and returns the one that the call last fitted, or throws.
+  using Planner = std::function<std::shared_ptr<const Plan>(std::span<const Argument>, Invocation&,
+                                                            PlanTable&)>;
+  static Operator& implement(const std::string& space, const std::string& name, Planner planner,
+                             std::vector<Parameter> parameters);
+
   // Puts C++ in front of the operator's autograd kernel, on CPUs and GPUs. A call that needs a
   // gradient, or that Python takes part in anyway, goes to `in_python`, which is like `on_miss`.
   void bypass_autograd(const Autograd& autograd, std::string in_python);
@@ -62,6 +70,7 @@ class Operator {
   std::string space_;
   std::string name_;  // With its namespace.
   std::string on_miss_;
+  Planner planner_;
   std::string in_python_;
   Autograd autograd_;
   std::vector<Parameter> parameters_;

@@ -3,8 +3,9 @@
 #include <map>
 
 namespace tile {
+namespace {
 
-std::optional<int32_t> torch_dtype_code(std::string_view name) {
+const std::map<std::string_view, int32_t>& dtype_codes() {
   static const std::map<std::string_view, int32_t> codes = {
       {"bool", aoti_torch_dtype_bool()},
       {"int8", aoti_torch_dtype_int8()},
@@ -28,8 +29,21 @@ std::optional<int32_t> torch_dtype_code(std::string_view name) {
       {"complex32", aoti_torch_dtype_complex32()},
       {"complex64", aoti_torch_dtype_complex64()},
       {"complex128", aoti_torch_dtype_complex128()}};
-  const auto found = codes.find(name);
-  return found == codes.end() ? std::nullopt : std::optional(found->second);
+  return codes;
+}
+
+}  // namespace
+
+std::optional<int32_t> torch_dtype_code(std::string_view name) {
+  const auto found = dtype_codes().find(name);
+  return found == dtype_codes().end() ? std::nullopt : std::optional(found->second);
+}
+
+std::string_view torch_dtype_name(int32_t code) {
+  for (const auto& [name, known] : dtype_codes()) {
+    if (known == code) return name;
+  }
+  return "";
 }
 
 }  // namespace tile

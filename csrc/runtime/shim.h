@@ -38,5 +38,7 @@ StableIValue box(Pointee* pointer) {
 
 // PyTorch's code for a dtype such as "bfloat16".
 std::optional<int32_t> torch_dtype_code(std::string_view name);
+// Empty for a code that is not a dtype's.
+std::string_view torch_dtype_name(int32_t code);
 
 }  // namespace tile

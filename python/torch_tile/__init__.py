@@ -14,6 +14,9 @@ from ._settings import RefMode, Settings
 from ._sharding import register_sharding
 from .language import *  # noqa: F403
 
+# isort: split
+from ._bundle import export, load  # type: ignore[assignment] # noqa: F401 (It extends hl.load.)
+
 __all__ = [
     "BoundKernel",
     "Config",
@@ -25,6 +28,7 @@ __all__ = [
     "autotuner",
     "cdiv",
     "exc",
+    "export",
     "heuristics",
     "jit",
     "kernel",

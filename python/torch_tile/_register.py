@@ -20,7 +20,7 @@ from ._host.schema import Schema, as_list, infer_schema
 from ._host.shortcut import install_shortcut, native_autograd
 from ._kernel import Kernel
 
-_operators: dict[str, _Operator] = {}
+_operators: dict[str, Operator] = {}
 
 
 def register_op(
@@ -55,10 +55,7 @@ def register_op(
     if not isinstance(kernel, Kernel):
         raise exc.InvalidAPIUsage("register_op takes a kernel. Put @register_op above @kernel.")
     name = name or kernel.name
-    if not all(part.isascii() and part.isidentifier() for part in (namespace, name)):
-        raise exc.InvalidAPIUsage(f"`{namespace}::{name}` is not a valid name for an operator.")
-    if hasattr(getattr(torch.ops, namespace), name):
-        raise exc.InvalidAPIUsage(f"torch.ops.{namespace}.{name} exists already.")
+    check_name(namespace, name)
     if follows_addresses(kernel.fn):
         raise exc.InvalidAPIUsage(
             f"{kernel.name} uses hl.stacktensor_like, so no schema can tell PyTorch what it reads "
@@ -70,47 +67,57 @@ def register_op(
     check_policy(autocast)
     positions = batched_positions(name, schema, batched)
 
-    operator = _Operator(kernel, namespace, name, schema, gradient)
-    library, overload = operator.library, operator.overload
-    Batching(overload, schema, positions, vmap).register(library)
-    if autocast is not None:
-        register_autocast(library, overload, schema, autocast)
-    _operators[f"{namespace}::{name}"] = operator
+    KernelOperator(
+        kernel, namespace, name, schema, gradient, autocast=autocast, batched=positions, vmap=vmap
+    )
     return kernel
 
 
-class _Operator:
-    """The Python side of an operator, which C++ calls when it has no plan that fits."""
+def check_name(namespace: str, name: str, advice: str = "") -> None:
+    if not all(part.isascii() and part.isidentifier() for part in (namespace, name)):
+        raise exc.InvalidAPIUsage(f"`{namespace}::{name}` is not a valid name for an operator.")
+    if hasattr(getattr(torch.ops, namespace), name):
+        raise exc.InvalidAPIUsage(f"torch.ops.{namespace}.{name} exists already.{advice}")
 
-    def __init__(
-        self,
-        kernel: Kernel,
-        namespace: str,
-        name: str,
-        schema: Schema,
-        gradient: Gradient,
-    ) -> None:
-        self.kernel = kernel
+
+def registered_operators() -> list[KernelOperator]:
+    return [each for each in _operators.values() if isinstance(each, KernelOperator)]
+
+
+class Operator:
+    """An operator whose calls C++ serves. It lives as long as the process."""
+
+    def __init__(self, namespace: str, name: str, schema: Schema) -> None:
         self.schema = schema
+        self.autocast: Policy | None = None
         self.library = torch.library.Library(namespace, "FRAGMENT")
         self.library.define(name + schema.text, tags=tags_for(schema.is_random))
         self.overload = getattr(getattr(torch.ops, namespace), name).default
         if schema.is_random:
             keep_calls_apart(self.overload)
 
-        on_miss = self._define_callback("miss", self._serve, "CompositeExplicitAutograd")
-        self._native = _C.implement_operator(
-            namespace, name, on_miss, schema.parameters, kernel._runner.last_plan
-        )
-        differentiator = Differentiator(self.overload, schema, gradient)
-        install_shortcut(self.overload, self._native, schema, differentiator.record)
-        differentiator.register(self.library)
+    def implement(
+        self,
+        native: _C.Operator,
+        fake: Callable[..., Any],
+        gradient: Gradient,
+        *,
+        autocast: Policy | None = None,
+        batched: frozenset[int] = frozenset(),
+        vmap: Callable[..., Any] | None = None,
+    ) -> None:
+        library, overload, schema = self.library, self.overload, self.schema
+        self._native = native
+        differentiator = Differentiator(overload, schema, gradient)
+        install_shortcut(overload, native, schema, differentiator.record)
+        differentiator.register(library)
         self._bypass_autograd(differentiator.kernel)
-        torch.library.register_fake(self.overload, self._fake, lib=self.library)
-        kernel._reset_hooks.append(self._native.forget_plans)
-        kernel._operators.append(self.overload)
-        kernel._keep_result_shapes()
-        kernel._forget_plans()  # Its plain calls now have an operator to think of.
+        torch.library.register_fake(overload, fake, lib=library)
+        Batching(overload, schema, batched, vmap).register(library)
+        self.autocast = autocast
+        if autocast is not None:
+            register_autocast(library, overload, schema, autocast)
+        _operators[overload.name()] = self
 
     def _bypass_autograd(self, in_python: Callable[..., Any]) -> None:
         """Lets C++ skip the operator's Python autograd kernel where that has nothing to do."""
@@ -145,6 +152,31 @@ class _Operator:
             define_private(name, signature)
         PRIVATE.impl(name, callback, key, with_keyset=key == "Autograd")
         return f"{PRIVATE.ns}::{name}"
+
+
+class KernelOperator(Operator):
+    """The operator of a kernel, which C++ calls when it has no plan that fits."""
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        namespace: str,
+        name: str,
+        schema: Schema,
+        gradient: Gradient,
+        **options: Any,
+    ) -> None:
+        super().__init__(namespace, name, schema)
+        self.kernel = kernel
+        on_miss = self._define_callback("miss", self._serve, "CompositeExplicitAutograd")
+        native = _C.implement_operator(
+            namespace, name, on_miss, schema.parameters, kernel._runner.last_plan
+        )
+        self.implement(native, self._fake, gradient, **options)
+        kernel._reset_hooks.append(native.forget_plans)
+        kernel._operators.append(self.overload)
+        kernel._keep_result_shapes()
+        kernel._forget_plans()  # Its plain calls now have an operator to think of.
 
     def _serve(self, table: int, *args: Any) -> list[torch.Tensor]:
         kernel, args = self.kernel, self.schema.with_defaults(args)

@@ -219,6 +219,14 @@ class AutotuneError(Base):
     """A search that was asked for cannot run, or none of its configs works."""
 
 
+class InvalidBundle(Base):
+    """A file for `load` is damaged, is too new, or is for another machine."""
+
+
+class NotExported(Base):
+    """A loaded operator was called with arguments that its bundle has no code for."""
+
+
 class BaseWarning(UserWarning):
     """Any warning of torch-tile. The `ignore_warnings` setting silences them by class."""
 

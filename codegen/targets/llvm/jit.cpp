@@ -27,7 +27,8 @@
 namespace tile {
 namespace {
 
-constexpr std::array<std::string_view, 3> kLevels = {"x86-64-v2", "x86-64-v3", "x86-64-v4"};
+// Below these, fp16 would need functions of the compiler's run-time library.
+constexpr std::array<std::string_view, 2> kLevels = {"x86-64-v3", "x86-64-v4"};
 
 void check(llvm::Error error) {
   if (error) TILE_FAIL("LLVM: ", llvm::toString(std::move(error)));

@@ -27,6 +27,7 @@ class Backend(NamedTuple):
     name: str  # "cpu", "cuda" or "sim:ARCH".
     target: _C.Target
     device: torch.device
+    is_absent: bool = False  # For a bundle, whose GPU is not the one here.
 
     def check_device(self) -> None:
         """Source can be printed for any device, but run only on the backend's own."""

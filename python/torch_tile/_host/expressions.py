@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import math
 import operator
 from collections.abc import Callable
@@ -14,6 +15,14 @@ class Untraceable(BaseException):
     """Host code does something that a plan cannot repeat. No `except Exception` may hide this."""
 
 
+class Generality(enum.IntEnum):
+    """How much speed a trace gives up to serve more calls. A bundle cannot trace again."""
+
+    EXACT = 0
+    ANY_SIZE_CLASS = 1  # The config is chosen for this call, and nothing guards its sizes.
+    ANY_ALIGNMENT = 2  # Nor are addresses, sizes or strides taken to be multiples of anything.
+
+
 class Step(NamedTuple):
     op: str  # An op of the IR.
     kind: type
@@ -21,7 +30,7 @@ class Step(NamedTuple):
     immediate: Number = 0  # The constant, or the number of the input.
 
 
-_MEANINGS: dict[str, Callable[..., Any]] = {
+MEANINGS: dict[str, Callable[..., Any]] = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
@@ -56,7 +65,8 @@ _NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "floordiv": 1}
 class Expressions:
     """Each expression has a slot, and equal ones share it."""
 
-    def __init__(self) -> None:
+    def __init__(self, generality: Generality = Generality.EXACT) -> None:
+        self.generality = generality
         self.steps: list[Step] = []
         self.hints: list[Number] = []  # Each slot's value in the traced call.
         self.guards: dict[int, int] = {}  # The constant that a slot must equal.
@@ -78,7 +88,7 @@ class Expressions:
         return self.steps[slot].op == "constant"
 
     def apply(self, op: str, kind: type, *operands: int) -> int:
-        hint = kind(_MEANINGS[op](*(self.hints[slot] for slot in operands)))
+        hint = kind(MEANINGS[op](*(self.hints[slot] for slot in operands)))
         if all(map(self.is_constant, operands)):
             return self.constant(hint)
         if op in _COMMUTING:

@@ -75,7 +75,7 @@ def mentions(function: Any) -> Iterator[tuple[ast.expr, Any]]:
                 yield node, named
                 if isinstance(named, types.FunctionType) and named not in seen:
                     seen.add(named)
-                    if not is_from_package(named, "torch") and not _is_language(named):
+                    if not any(is_from_package(named, x) for x in ("torch", "torch_tile")):
                         pending.append(named)
 
 

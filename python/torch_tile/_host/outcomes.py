@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
 
+from .. import _C
 from .backends import Binaries
 from .expressions import Untraceable
 from .plan_cache import Outcome, new_tag
@@ -26,6 +27,14 @@ class _Place:
 
 
 def replay_outcome(attempt: Attempt, loops: Loops, binaries: Binaries) -> Outcome:
+    pairs = zip(loops.functions, loops.configs, strict=True)
+    return outcome_with(
+        attempt, (binaries.get(*pair, loops.backend, attempt.settings) for pair in pairs)
+    )
+
+
+def outcome_with(attempt: Attempt, executables: Iterable[_C.Executable]) -> Outcome:
+    """`executables` gives one for each launch, and is read only if the result can be planned."""
     results: list[HostTensor] = []
     places: list[Any] = []
 
@@ -34,10 +43,6 @@ def replay_outcome(attempt: Attempt, loops: Loops, binaries: Binaries) -> Outcom
         return places[-1]
 
     template = map_items(attempt.result, place)
-    executables = [
-        binaries.get(function, config, loops.backend, attempt.settings)
-        for function, config in zip(loops.functions, loops.configs, strict=True)
-    ]
     writer = PlanWriter(attempt.recorder, new_tag())
     writer.write_steps(iter(executables), results)
     writer.write_guards()

@@ -55,10 +55,14 @@ def check_writes(written: Sequence[torch.Tensor]) -> None:
     kernel_name, tensors = _protected.get() or ("", ())
     for name, tensor in tensors:
         if shares_memory(tensor, written):
-            raise exc.InvalidAPIUsage(
-                f"{kernel_name} writes to `{name}` in a way that its source does not show, so "
-                "PyTorch would not know of it. Store into it by name."
-            )
+            raise hidden_write(kernel_name, name)
+
+
+def hidden_write(kernel_name: str, name: str) -> exc.Base:
+    return exc.InvalidAPIUsage(
+        f"{kernel_name} writes to `{name}` in a way that its source does not show, so PyTorch "
+        "would not know of it. Store into it by name."
+    )
 
 
 def watching_pytorch() -> contextlib.AbstractContextManager[Any]:

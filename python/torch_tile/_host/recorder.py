@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from .. import _C, exc
-from .expressions import Expressions, Number, Untraceable
+from .expressions import Expressions, Generality, Number, Untraceable
 from .guards import PythonGuards
 from .scalar import HostScalar, Int, from_slot, hint_of, slot_of
 from .values import Buffer, HostTensor
@@ -47,9 +47,13 @@ def device_code(device: torch.device) -> tuple[int, int]:
 
 class Recorder:
     def __init__(
-        self, python_guards: PythonGuards, may_vary: VaryingRule, alias_groups: dict[int, int]
+        self,
+        python_guards: PythonGuards,
+        may_vary: VaryingRule,
+        alias_groups: dict[int, int],
+        generality: Generality,
     ) -> None:
-        self.graph = Expressions()
+        self.graph = Expressions(generality)
         self.python_guards = python_guards
         self.arguments: list[Buffer] = []
         self.allocations: list[Buffer] = []

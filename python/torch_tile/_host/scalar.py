@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .expressions import Expressions, Number
+from .expressions import Expressions, Generality, Number
 
 # Indices below this stay within 32 bits when a tile is added to them.
 NARROW_LIMIT = 2**31 - 2**24
@@ -85,7 +85,7 @@ class HostScalar:
         facts = {"min": 0} if self >= 0 else {}
         wanted = self.graph.vector_lanes.items()
         lanes = max((n for other, n in wanted if self.graph.resolve(other) == slot), default=1)
-        if lanes > 1 and self % lanes == 0:
+        if lanes > 1 and self.graph.generality < Generality.ANY_ALIGNMENT and self % lanes == 0:
             facts["multiple_of"] = lanes
         return facts
 
@@ -183,6 +183,8 @@ def slot_of(graph: Expressions, value: HostScalar | Number) -> int:
 
 
 def size_class(size: Int) -> int:
+    if isinstance(size, HostScalar) and size.graph.generality >= Generality.ANY_SIZE_CLASS:
+        size = size.hint
     return next((limit for limit in _SIZE_CLASSES if size <= limit), _LARGE_SIZE)
 
 

@@ -17,7 +17,7 @@ from .._settings import Settings
 from .allocations import empty
 from .backends import Backend
 from .devices import device_mismatch
-from .expressions import Untraceable
+from .expressions import Generality, Untraceable
 from .guards import PythonGuards
 from .host_function import HostFunction
 from .host_mode import BlockSize, HostMode, Slots
@@ -37,6 +37,7 @@ class Job(NamedTuple):
     config: Config
     backend: Backend
     supplied: Sequence[tuple[int, Any]] = ()  # Arguments that the caller omits, by their place.
+    generality: Generality = Generality.EXACT
 
 
 class Loops(NamedTuple):
@@ -241,7 +242,7 @@ class Tracer:
                 return self._complete(slots.registered)
 
     def _new_attempt(self, slots: Slots) -> Attempt:
-        recorder = Recorder(self._guards, self._may_vary, self._aliases)
+        recorder = Recorder(self._guards, self._may_vary, self._aliases, self._job.generality)
         return Attempt(self._job, recorder, slots, list(self._captured))
 
     def _run_host(self, args: tuple[Any, ...], chosen: dict[int, int]) -> None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from .expressions import Untraceable
+from .expressions import Generality, Untraceable
 from .scalar import (
     NARROW_LIMIT,
     HostScalar,
@@ -124,6 +124,8 @@ class HostTensor:
 
     def alignment(self) -> int:
         """Guards and returns the bytes that the address is a multiple of."""
+        if self.buffer.recorder.graph.generality >= Generality.ANY_ALIGNMENT:
+            return self.dtype.itemsize
         address = self.buffer.address + self.offset * self.dtype.itemsize
         return VECTOR_BYTES if address % VECTOR_BYTES == 0 else self.dtype.itemsize
 

@@ -95,7 +95,8 @@ class Problem:
     def call(self) -> Result:
         """A result with no config and no key."""
         arguments = describe_arguments(self.kernel, self.args)
-        device, arch = device_name(self.backend.device), self.backend.target.name
+        arch = self.backend.target.name
+        device = arch if self.backend.is_absent else device_name(self.backend.device)
         return Result(self.kernel.name, arguments, device, {}, arch)
 
     @functools.cached_property

@@ -1,0 +1,116 @@
+// Writing bundles, and loading them.
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+
+#include "codegen/targets/llvm/jit.h"
+#include "csrc/binary/compile.h"
+#include "csrc/bindings/bindings.h"
+#include "csrc/bindings/interpreter.h"
+#include "csrc/bundle/describe.h"
+#include "csrc/bundle/loaded_bundle.h"
+#include "csrc/cache/seal.h"
+
+namespace nb = nanobind;
+
+namespace tile {
+namespace {
+
+// A tensor is its dtype's code and its sizes.
+Bundle::Argument argument_from(nb::handle value) {
+  if (value.is_none()) return {};
+  if (nb::isinstance<nb::str>(value)) return nb::cast<std::string>(value);
+  if (!nb::isinstance<nb::tuple>(value)) return scalar_from(value);
+  auto [dtype, sizes] = nb::cast<std::pair<int32_t, Ints>>(value);
+  return Bundle::TensorArgument{dtype, std::move(sizes)};
+}
+
+std::vector<Bundle::Argument> arguments_from(const nb::list& values) {
+  std::vector<Bundle::Argument> arguments;
+  for (const nb::handle value : values) arguments.push_back(argument_from(value));
+  return arguments;
+}
+
+int add_binary(Bundle& bundle, const Compiled& compiled) {
+  if (auto* cuda = std::get_if<CudaKernel>(&bundle.binaries.emplace_back(compiled.binary))) {
+    cuda->kernel.source.clear();
+    cuda->cubin.log.clear();
+  }
+  return static_cast<int>(bundle.binaries.size()) - 1;
+}
+
+void bind_writing(nb::module_& module) {
+  nb::class_<Bundle::Variant>(module, "BundleVariant")
+      .def("__init__",
+           [](Bundle::Variant* self, int target, const nb::list& example, Plan plan,
+              std::vector<int> binaries) {
+             plan.tag = 0;  // So that equal exports give equal files.
+             new (self) Bundle::Variant{target, arguments_from(example), std::move(plan),
+                                        std::move(binaries)};
+           })
+      .def_ro("target", &Bundle::Variant::target)
+      .def_ro("plan", &Bundle::Variant::plan);
+  nb::class_<Bundle::Target>(module, "BundleTarget")
+      .def(nb::init<std::string, std::vector<std::string>>())
+      .def_prop_ro("is_cuda", &Bundle::Target::is_cuda);
+  nb::class_<Bundle::Operator>(module, "BundleOperator")
+      .def(nb::init<std::string, std::string, std::string, std::vector<int>, std::string,
+                    std::vector<Bundle::Variant>>())
+      .def_ro("space", &Bundle::Operator::space)
+      .def_ro("name", &Bundle::Operator::name)
+      .def_prop_ro("schema", [](const Bundle::Operator& each) { return to_text(each.schema); })
+      .def_ro("autocast", &Bundle::Operator::autocast)
+      .def_ro("variants", &Bundle::Operator::variants)
+      .def_prop_ro("parameters",
+                   [](const Bundle::Operator& each) {
+                     const auto all = Signature(each).parameters;
+                     return std::vector<Operator::Parameter>(all.begin(), all.end());
+                   })
+      .def("has_constants",
+           [](const Bundle::Operator& each, const Bundle::Variant& variant, const nb::list& call) {
+             const auto arguments = arguments_from(call);
+             TILE_CHECK(arguments.size() == variant.example.size(), "wrong number of arguments");
+             return !find_other_constant(Signature(each), variant.example, arguments);
+           })
+      .def("describe", [](const Bundle::Operator& each, const Bundle::Variant& variant) {
+        return to_text(describe_call(Signature(each), variant.example));
+      });
+  nb::class_<Bundle>(module, "Bundle")
+      .def(nb::init<>())
+      .def_rw("targets", &Bundle::targets)
+      .def_rw("operators", &Bundle::operators)
+      .def("add_binary", add_binary)
+      .def("to_bytes", [](const Bundle& bundle) {
+        try {
+          return to_bytes(bundle_to_bytes(bundle));
+        } catch (const Unreadable& error) {
+          throw UserError("InvalidBundle", cat("The bundle cannot be made: ", error.what(), "."));
+        }
+      });
+  module.def("portable_target", [](const std::string& level, int threads) {
+    Target target = portable_target(level);
+    target.processors = threads;
+    return target;
+  });
+  module.def("required_features", required_features);
+}
+
+}  // namespace
+
+void bind_bundles(nb::module_& module) {
+  bind_writing(module);
+  nb::class_<LoadedBundle>(module, "LoadedBundle")
+      .def_static("open",
+                  [](const nb::bytes& path) {
+                    const std::string name(view_of(path));
+                    return without_gil([&] { return LoadedBundle::open(name); });
+                  })
+      .def_prop_ro("contents", &LoadedBundle::contents)
+      .def("implement", &LoadedBundle::implement, nb::rv_policy::reference);
+}
+
+}  // namespace tile

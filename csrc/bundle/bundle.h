@@ -1,0 +1,58 @@
+// Operators that were compiled ahead of time, and the file that holds them.
+#pragma once
+
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "csrc/binary/binary.h"
+#include "csrc/runtime/plan.h"
+
+namespace tile {
+
+struct Bundle {
+  // "cpu", a level such as "x86-64-v3", an architecture such as "sm_90a", or "sim:" and one.
+  struct Target {
+    std::string name;
+    std::vector<std::string> features;  // A CPU's, from required_features.
+
+    bool is_cuda() const { return name.starts_with("sm_"); }
+    bool is_simulated() const { return name.starts_with("sim:"); }
+  };
+
+  struct TensorArgument {
+    int32_t dtype = 0;
+    Ints sizes;
+  };
+  // None, a tensor, a number or bool, or a string.
+  using Argument = std::variant<std::monostate, TensorArgument, Scalar, std::string>;
+
+  // A plan that was traced from one example call. A CUDA plan is for device 0.
+  struct Variant {
+    int target = 0;
+    std::vector<Argument> example;  // All but its tensors and run-time numbers must be matched.
+    Plan plan;                      // With no executables.
+    std::vector<int> binaries;      // For its launches, in order.
+  };
+
+  struct Operator {
+    std::string space;
+    std::string name;
+    std::string schema;             // All that follows the name.
+    std::vector<int> constants;     // The parameters whose values select code.
+    std::string autocast;           // A policy of register_op, or empty.
+    std::vector<Variant> variants;  // The first that fits serves a call.
+  };
+
+  std::vector<Target> targets;
+  std::vector<Binary> binaries;
+  std::vector<Operator> operators;
+};
+
+constexpr size_t kMaxBundleBytes = size_t{1} << 30;
+
+// Both throw Unreadable, for a bundle that is out of bounds in any way.
+std::string bundle_to_bytes(const Bundle& bundle);
+Bundle bundle_from_bytes(std::string_view bytes);
+
+}  // namespace tile

@@ -1,0 +1,179 @@
+#include "csrc/bundle/loaded_bundle.h"
+
+#include <algorithm>
+#include <ranges>
+#include <set>
+#include <system_error>
+
+#include "codegen/targets/llvm/jit.h"
+#include "csrc/bundle/describe.h"
+#include "csrc/bundle/targets.h"
+#include "csrc/cache/files.h"
+#include "csrc/cache/seal.h"
+#include "csrc/cuda/driver.h"
+
+namespace tile {
+namespace {
+
+constexpr size_t kMostExamplesShown = 16;
+
+Bundle::Argument summarize(const Signature::Parameter& parameter, const Operator::Argument& given) {
+  const auto& [is_none, value, text] = given;
+  if (is_none) return {};
+  if (parameter.type == Signature::Type::String) return std::string(text);
+  if (parameter.type != Signature::Type::Tensor) return std::bit_cast<Scalar>(value);
+  auto* tensor = unbox<AtenTensorHandle>(value);
+  int32_t dtype = 0;
+  int64_t rank = 0;
+  int64_t* sizes = nullptr;
+  check_torch(aoti_torch_get_dtype(tensor, &dtype) | aoti_torch_get_dim(tensor, &rank) |
+                  aoti_torch_get_sizes(tensor, &sizes),
+              "describe a tensor");
+  return Bundle::TensorArgument{dtype, Ints(sizes, sizes + rank)};
+}
+
+}  // namespace
+
+struct LoadedBundle::Call {
+  Call(const Bundle::Operator& exported, std::span<const Operator::Argument> given,
+       std::span<const Scalar> inputs)
+      : exported(exported), signature(exported), inputs(inputs) {
+    std::ranges::transform(signature.parameters, given, std::back_inserter(arguments), summarize);
+    const auto first = std::ranges::find_if(arguments, [](const auto& argument) {
+      return std::holds_alternative<Bundle::TensorArgument>(argument);
+    });
+    if (first == arguments.end()) return;
+    const auto facts =
+        inputs.subspan(first_inputs(signature, arguments)[first - arguments.begin()]);
+    device_type = static_cast<int32_t>(facts[kDeviceType].bits);
+    ordinal = static_cast<int>(facts[kDeviceIndex].bits);
+  }
+
+  bool is_cuda() const { return device_type == aoti_torch_device_type_cuda(); }
+
+  [[noreturn]] void refuse(std::string_view cause) const {
+    throw UserError("NotExported", cat(exported.name, describe_call(signature, arguments),
+                                       " was not exported", cause));
+  }
+
+  const Bundle::Operator& exported;
+  Signature signature;
+  std::span<const Scalar> inputs;
+  std::vector<Bundle::Argument> arguments;
+  int32_t device_type = aoti_torch_device_type_cpu();  // Of the first tensor.
+  int ordinal = -1;
+};
+
+std::shared_ptr<LoadedBundle> LoadedBundle::open(const std::string& path) {
+  auto loaded = std::make_shared<LoadedBundle>();
+  loaded->path_ = path;
+  try {
+    loaded->bundle_ = bundle_from_bytes(read_file(path, kMaxBundleBytes));
+    check_this_computer(loaded->bundle_);
+  } catch (const Unreadable& error) {
+    refuse(path, error.what());
+  } catch (const std::system_error& error) {
+    const bool is_too_large = error.code() == std::errc::file_too_large;
+    refuse(path, is_too_large ? "it is larger than the limit of 1 GiB" : error.code().message());
+  }
+  return loaded;
+}
+
+void LoadedBundle::refuse(const std::string& path, std::string_view cause) {
+  throw UserError("InvalidBundle", cat("The bundle ", path, " cannot be loaded: ", cause, "."));
+}
+
+Operator& LoadedBundle::implement(size_t index, const std::string& space) {
+  const Bundle::Operator& exported = bundle_.operators.at(index);
+  const Signature signature(exported);
+  const auto planner = [self = shared_from_this(), &exported](
+                           std::span<const Operator::Argument> arguments, Invocation& invocation,
+                           PlanTable& table) {
+    auto plan = self->serve(Call(exported, arguments, invocation.inputs()), table);
+    TILE_CHECK(invocation.fits(*plan), "a call fails the guards that it passed");
+    return plan;
+  };
+  return Operator::implement(space, exported.name, planner,
+                             {signature.parameters.begin(), signature.parameters.end()});
+}
+
+std::shared_ptr<const Plan> LoadedBundle::serve(const Call& call, PlanTable& table) {
+  const int target = target_for(call);
+  std::vector<std::pair<const Bundle::Variant*, Plan>> candidates;
+  std::optional<size_t> fitting;
+  std::map<std::string, std::string> needs;  // Of an example's variants, the last asks the least.
+  for (const Bundle::Variant& variant : call.exported.variants) {
+    if (variant.target != target) continue;
+    Plan plan =
+        call.is_cuda() ? plan_on_device(call.signature, variant, call.ordinal) : variant.plan;
+    const std::string broken =
+        broken_condition(call.signature, variant, plan, call.arguments, call.inputs);
+    needs[describe_call(call.signature, variant.example)] = broken;
+    if (find_other_constant(call.signature, variant.example, call.arguments)) continue;
+    if (!fitting && broken.empty()) fitting = candidates.size();
+    candidates.emplace_back(&variant, std::move(plan));
+  }
+  if (!fitting) {
+    const auto line = [&](const auto& need) {
+      return cat("\n  ", call.exported.name, need.first, ", which needs ", need.second);
+    };
+    call.refuse(cat(". For ", bundle_.targets[target].name, ", the bundle ", path_,
+                    " has:", join(needs | std::views::take(kMostExamplesShown), "", line),
+                    needs.size() > kMostExamplesShown ? "\n  ..." : "",
+                    "\nExport it again with this call among the examples."));
+  }
+  // All go in at once, or a general plan would keep a faster one from ever being asked for.
+  std::vector<std::shared_ptr<const Plan>> plans;
+  for (auto& [variant, plan] : candidates) {
+    plans.push_back(with_executables(*variant, std::move(plan), call.ordinal));
+  }
+  for (const auto& plan : plans | std::views::reverse) table.add(plan);
+  return plans[*fitting];
+}
+
+int LoadedBundle::target_for(const Call& call) const {
+  TargetChoice choice;
+  if (call.is_cuda()) {
+    choice = choose_cuda_target(bundle_, Driver::installed().architecture(call.ordinal));
+  } else if (call.device_type == aoti_torch_device_type_cpu()) {
+    choice = choose_cpu_target(bundle_, host_features());
+  }
+  if (choice.target) return *choice.target;
+  call.refuse(cat(" for its device, in the bundle ", path_, ": ", explain(bundle_, choice), "."));
+}
+
+std::shared_ptr<const Plan> LoadedBundle::with_executables(const Bundle::Variant& variant,
+                                                           Plan plan, int ordinal) {
+  const std::scoped_lock lock(mutex_);
+  auto binary = variant.binaries.begin();
+  for (auto& step : plan.steps) {
+    auto* launch = std::get_if<Plan::Launch>(&step);
+    if (!launch) continue;
+    auto& executable = executables_[{*binary, ordinal}];
+    if (!executable) executable = load_binary(bundle_.binaries[*binary], ordinal);
+    launch->executable = executable;
+    ++binary;
+  }
+  return std::make_shared<Plan>(std::move(plan));
+}
+
+Plan plan_on_device(const Signature& signature, const Bundle::Variant& variant, int ordinal) {
+  std::set<size_t> ordinal_inputs;
+  const std::vector<size_t> firsts = first_inputs(signature, variant.example);
+  for (size_t i = 0; i < variant.example.size(); ++i) {
+    if (std::holds_alternative<Bundle::TensorArgument>(variant.example[i])) {
+      ordinal_inputs.insert(firsts[i] + kDeviceIndex);
+    }
+  }
+  Plan plan = variant.plan;
+  for (Plan::Guard& guard : plan.input_guards) {
+    if (ordinal_inputs.contains(guard.index)) guard.value = Scalar::of_int(ordinal);
+  }
+  for (auto& step : plan.steps) {
+    auto* allocation = std::get_if<Plan::Allocate>(&step);
+    if (allocation && allocation->device_index == 0) allocation->device_index = ordinal;
+  }
+  return plan;
+}
+
+}  // namespace tile

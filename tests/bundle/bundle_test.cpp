@@ -1,0 +1,223 @@
+// The committed bundle of version 1 has `statistics` and `accumulate` of test_bundle.py for
+// x86-64-v3, and `product` for sm_90a.
+#include <gmock/gmock.h>
+
+#include <random>
+
+#include "codegen/targets/llvm/jit.h"
+#include "csrc/binary/fields.h"
+#include "csrc/bundle/describe.h"
+#include "csrc/bundle/loaded_bundle.h"
+#include "csrc/bundle/targets.h"
+#include "csrc/cache/files.h"
+#include "tests/environment.h"
+#include "torch_tile/bundle.h"
+
+namespace tile {
+namespace {
+
+struct Older {
+  int first = 0;
+};
+struct Newer {
+  int first = 0;
+  std::optional<bool> second = true;
+};
+
+}  // namespace
+
+template <>
+inline constexpr auto kFields<Older> = fields(&Older::first);
+template <>
+inline constexpr auto kFields<Newer> = fields(&Newer::first, &Newer::second);
+
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::ThrowsMessage;
+
+constexpr std::string_view kKind = "torch-tile bundle 1";
+
+std::string stored() { return read_file(VERSION_1_BUNDLE, kMaxBundleBytes); }
+
+Bundle for_targets(std::vector<Bundle::Target> targets) { return {std::move(targets), {}, {}}; }
+
+TEST(Archive, NumbersSurviveAndMustFitTheirTypes) {
+  const Ints numbers = {0, -1, 63, 64, -65, INT64_MAX, INT64_MIN};
+  EXPECT_EQ(decode<Ints>(encode(numbers)), numbers);
+  EXPECT_THROW(decode<int>(encode(int64_t{1} << 31)), Unreadable);
+  EXPECT_THROW(decode<bool>(encode(2)), Unreadable);
+  EXPECT_THROW(decode<int64_t>(std::string(11, '\xFF')), Unreadable);
+  EXPECT_THROW(decode<int>(encode(1, 2)), Unreadable);
+}
+
+TEST(Archive, AStructMayGainFields) {
+  EXPECT_THAT(decode<Newer>(encode(Older{7})), testing::FieldsAre(7, true));
+  EXPECT_THAT([] { decode<Older>(encode(Newer{})); },
+              ThrowsMessage<Unreadable>(HasSubstr("a newer torch-tile")));
+}
+
+TEST(Archive, AShortInputCannotClaimMuchMemory) {
+  EXPECT_THROW(decode<std::string>(encode(int64_t{1} << 40)), Unreadable);
+  EXPECT_THROW(decode<Ints>(encode(-1)), Unreadable);
+  EXPECT_THROW(decode<std::vector<GpuKernel>>(encode(1 << 20) + std::string(1 << 20, '\0')),
+               Unreadable);
+}
+
+TEST(Bundle, Version1KeepsItsMeaningForAGpu) {
+  const Bundle bundle = bundle_from_bytes(bundle_to_bytes(bundle_from_bytes(stored())));
+  const Bundle::Operator& product = bundle.operators.back();
+  const Bundle::Variant& variant = product.variants.at(0);
+  EXPECT_EQ(product.name + describe_call(Signature(product), variant.example),
+            "product(a=bfloat16[64, 64], b=bfloat16[64, 64])");
+  const auto& [kernel, cubin] = std::get<CudaKernel>(bundle.binaries.at(variant.binaries.at(0)));
+  EXPECT_THAT(cubin.image, testing::StartsWith("\177ELF"));
+  EXPECT_EQ(kernel.params, std::vector(3, Type::pointer(DType::BF16)));
+  EXPECT_THAT(kernel.tensor_maps.at(0),
+              testing::FieldsAre(2, DType::BF16, testing::SizeIs(2), testing::SizeIs(1),
+                                 ElementsAre(32, 16), 64));
+  EXPECT_THAT(std::tuple(kernel.cluster, kernel.threads, kernel.shared_bytes, kernel.registers),
+              testing::FieldsAre(1, 256, 28736, 0));
+}
+
+TEST(Bundle, ACudaPlanMovesToAnyDevice) {
+  const Bundle bundle = bundle_from_bytes(stored());
+  const Signature signature(bundle.operators.back());
+  const Bundle::Variant& variant = bundle.operators.back().variants.at(0);
+  const Plan plan = plan_on_device(signature, variant, 3);
+  const auto broken = [&](int first_device, int second_device) {
+    std::vector<Scalar> inputs;
+    for (const int64_t device : {first_device, second_device}) {
+      for (const int64_t input : Ints{2, aoti_torch_dtype_bfloat16(), aoti_torch_device_type_cuda(),
+                                      device, 4096, 64, 64, 64, 1}) {
+        inputs.push_back({input});
+      }
+    }
+    return broken_condition(signature, variant, plan, variant.example, inputs);
+  };
+  EXPECT_EQ(broken(3, 3), "");
+  EXPECT_EQ(broken(3, 0), "b on the device of the first tensor");
+  EXPECT_EQ(std::get<Plan::Allocate>(plan.steps.at(0)).device_index, 3);
+}
+
+// With its checksum made right again, as only a bug or a forger would leave it.
+TEST(Bundle, AnyChangedContentsAreRefusedOrInBounds) {
+  Bundle small = bundle_from_bytes(stored());
+  for (Binary& binary : small.binaries) {
+    if (auto* cpu = std::get_if<CpuKernel>(&binary)) cpu->object.clear();
+    if (auto* cuda = std::get_if<CudaKernel>(&binary)) cuda->cubin = {};
+  }
+  for (Bundle::Operator& each : small.operators) each.variants.resize(1);
+  const std::string whole(unseal(kKind, bundle_to_bytes(small)));
+  std::mt19937 random(0);  // NOLINT(bugprone-random-generator-seed)
+  int accepted = 0;
+  for (size_t trial = 0; trial < 4 * whole.size(); ++trial) {
+    std::string changed = whole;
+    changed[trial % whole.size()] = static_cast<char>(random() % (trial % 3 == 0 ? 256 : 16));
+    try {
+      const Bundle bundle = bundle_from_bytes(seal(kKind, changed));
+      choose_cuda_target(bundle, "sm_86");
+      for (const Bundle::Operator& each : bundle.operators) {
+        for (const Bundle::Variant& variant : each.variants) {
+          Plan plan = plan_on_device(Signature(each), variant, 1);
+          plan.input_guards.clear();
+          const std::vector<Scalar> inputs(plan.input_count);
+          broken_condition(Signature(each), variant, plan, variant.example, inputs);
+        }
+      }
+      ++accepted;
+    } catch (const Unreadable&) {
+      continue;
+    }
+  }
+  EXPECT_GT(accepted, 0);
+  for (size_t length = 0; length < whole.size(); ++length) {
+    EXPECT_THROW(bundle_from_bytes(seal(kKind, whole.substr(0, length))), Unreadable);
+  }
+}
+
+TEST(Bundle, EachKindOfIndexIsChecked) {
+  const Bundle good = bundle_from_bytes(stored());
+  const auto refusal = [&](const auto& spoil) -> std::string {
+    Bundle bundle = good;
+    spoil(bundle, bundle.operators.back().variants.at(0));
+    try {
+      bundle_to_bytes(bundle);
+    } catch (const Unreadable& error) {
+      return error.what();
+    }
+    return "";
+  };
+#define EXPECT_REFUSED(change, words)                                                           \
+  EXPECT_THAT(                                                                                  \
+      refusal([]([[maybe_unused]] Bundle& b, [[maybe_unused]] Bundle::Variant& v) { change; }), \
+      HasSubstr(words))
+  EXPECT_REFUSED(v.target = 9, "target 9");
+  EXPECT_REFUSED(v.target = 0, "another device");
+  EXPECT_REFUSED(v.binaries[0] = -1, "binary -1");
+  EXPECT_REFUSED(v.binaries[0] = 0, "does not suit its binary");
+  EXPECT_REFUSED(v.binaries.clear(), "launch 0");
+  EXPECT_REFUSED(v.example[0] = Scalar{}, "does not suit its schema");
+  EXPECT_REFUSED(++v.plan.input_count, "does not suit its example");
+  EXPECT_REFUSED(v.plan.input_guards[0].index = 99, "input 99");
+  EXPECT_REFUSED(v.plan.guards[0].index = 999, "slot 999");
+  EXPECT_REFUSED(v.plan.program.steps[0].kind = OpKind::Add, "slot 0 of 0");
+  EXPECT_REFUSED(v.plan.program.steps[0].kind = OpKind::Dot, "cannot run 'dot'");
+  EXPECT_REFUSED(v.plan.results[0].buffer = 3, "buffer 3");
+  EXPECT_REFUSED(v.plan.results[0].buffer = 0, "returns an argument");
+  EXPECT_REFUSED(std::get<CudaKernel>(b.binaries.back()).kernel.tensor_maps[0].pointer = 3,
+                 "param");
+  EXPECT_REFUSED(b.operators[0].schema = "(Tensor[] x) -> Tensor", "schema");
+  EXPECT_REFUSED(b.operators[0].name = "a(b", "a name");
+#undef EXPECT_REFUSED
+}
+
+TEST(Targets, AProcessorTakesTheBestCodeThatItCanRun) {
+  const Bundle bundle = for_targets({{"sim:sm_90a", {}},
+                                     {"x86-64-v4", {"x86_64", "avx2", "avx512f", "avx512vl"}},
+                                     {"x86-64-v3", {"x86_64", "avx2"}}});
+  EXPECT_EQ(choose_cpu_target(bundle, {"x86_64", "avx2", "avx512f", "avx512vl"}).target, 1);
+  EXPECT_EQ(choose_cpu_target(bundle, {"x86_64", "avx2", "avx512f"}).target, 2);
+  EXPECT_EQ(choose_cpu_target(bundle, {"aarch64", "avx2"}).target, 0);
+
+  std::vector<std::string> features = host_features();
+  features.emplace_back("avx9000");
+  EXPECT_THAT(
+      [&] { check_this_computer(for_targets({{"cpu", features}})); },
+      ThrowsMessage<Unreadable>(testing::StrEq("it is for cpu, but this processor lacks "
+                                               "features that the code for cpu needs: avx9000")));
+}
+
+TEST(Targets, AGpuTakesOnlyCodeOfItsGenerationThatFits) {
+  const Bundle bundle =
+      for_targets({{"sm_80", {}}, {"sm_86", {}}, {"sm_90", {}}, {"sm_90a", {}}, {"sm_100a", {}}});
+  EXPECT_EQ(choose_cuda_target(bundle, "sm_80").target, 0);
+  EXPECT_EQ(choose_cuda_target(bundle, "sm_89").target, 1);
+  EXPECT_EQ(choose_cuda_target(bundle, "sm_90a").target, 3);
+  EXPECT_EQ(choose_cuda_target(bundle, "sm_103").target, std::nullopt);
+  const Bundle with_more_shared_memory = for_targets({{"sm_80", {}}});
+  const TargetChoice none = choose_cuda_target(with_more_shared_memory, "sm_86");
+  EXPECT_EQ(none.target, std::nullopt);
+  EXPECT_EQ(explain(with_more_shared_memory, none), "it is for sm_80, but the GPU is sm_86");
+}
+
+TEST(Library, RegistersAllOfABundleOrNothing) {
+  const TemporaryFolder folder;
+  Bundle bundle = bundle_from_bytes(stored());
+  bundle.targets[0].features = host_features();  // Nothing is run.
+  const auto load = [&] {
+    write_atomically(folder.path() + "/part", bundle_to_bytes(bundle));
+    return torch_tile::load_bundle(folder.path() + "/part", "library");
+  };
+  const std::vector<Bundle::Operator> all = bundle.operators;
+  bundle.operators = {all[1]};
+  EXPECT_THAT(load(), ElementsAre("library::accumulate"));
+  bundle.operators = all;
+  EXPECT_THAT(load, ThrowsMessage<std::runtime_error>(HasSubstr("library::accumulate")));
+  bundle.operators = {all[0]};
+  EXPECT_THAT(load(), ElementsAre("library::statistics"));
+}
+
+}  // namespace
+}  // namespace tile

@@ -71,7 +71,10 @@ def _backend_for(target: str) -> Backend:
     cpu = torch.device("cpu")
     if isinstance(target, str) and target.startswith("sm_"):
         gpu = torch.device("cuda", 0)
-        if torch.cuda.is_available() and (here := choose_backend("cuda", gpu)).target.name == target:
+        if (
+            torch.cuda.is_available()
+            and (here := choose_backend("cuda", gpu)).target.name == target
+        ):
             return here  # What was tuned on it is then found.
         return choose_backend("cuda", gpu, target)._replace(is_absent=True)
     if isinstance(target, str) and target.startswith("x86-64"):

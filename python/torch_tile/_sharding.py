@@ -132,7 +132,9 @@ def _placements(label: Hashable, inputs: list[_Input], results: list[list[Hashab
 
     if label is None:
         return [Replicate()] * (len(results) + len(inputs))
-    placements = [Shard(each.index(label)) if label in each else Partial() for each in results]
+    placements: list[Any] = [
+        Shard(each.index(label)) if label in each else Partial() for each in results
+    ]
     is_summed = Partial() in placements
     for is_addend, labels, shape in inputs:
         if label in labels and not _is_broadcast(label, shape[labels.index(label)]):

@@ -1,5 +1,6 @@
 """The command line."""
 
+import json
 import subprocess
 import sys
 
@@ -55,6 +56,14 @@ def test_roofline_takes_a_file_and_operators(lookup, tmp_path, capsys):
     rows = capsys.readouterr().out.splitlines()[3:]
     assert [row.split()[0] for row in rows] == ["lookup", "softmax"]
     assert "lookup [50]" in picture.read_text()
+
+
+def test_tune_prints_and_saves_the_winner(lookup, tmp_path, capsys):
+    file = tmp_path / "tuned.json"
+    assert main(["tune", lookup, *LOOKUP_ARGUMENTS, "--budget=300", "--save", str(file)]) == 0
+    (result,) = json.loads(file.read_text())["results"]
+    assert result["kernel"] == "lookup"
+    assert f"block_sizes={result['config']['block_sizes']}" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("on_gpu", [False, True])

@@ -5,12 +5,15 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+import torch.distributed as dist
 
 import torch_tile as tt
 from test_register_op import accumulate, register, square
 from torch_tile import exc
+from torch_tile.autotuner._ranks import agree
 
 
 def test_two_ranks_pass_every_check():
@@ -29,6 +32,16 @@ def test_two_ranks_pass_every_check():
     names = re.findall(r"@check\ndef (\w+)", script.read_text())
     passed = {f"passed {name} on {rank}" for name in names for rank in (0, 1)}
     assert names and passed <= set(done.stdout.splitlines())
+
+
+def test_a_rank_decides_alone_once_the_store_is_gone(monkeypatch):
+    def fail(*_):
+        raise dist.DistNetworkError("Connection reset by peer")
+
+    store, own = SimpleNamespace(check=fail, compare_set=fail), tt.Config(block_sizes=[8])
+    monkeypatch.setattr(dist, "is_initialized", lambda: True)
+    monkeypatch.setattr(dist.distributed_c10d, "_get_default_store", lambda: store)
+    assert agree("key", lambda: own) is own
 
 
 @pytest.mark.parametrize("rule", ["...", "..., ... -> ...", "i... -> i", "i1 -> i", "i -> i -> i"])

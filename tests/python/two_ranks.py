@@ -2,7 +2,10 @@
 
 import copy
 import datetime
+import os
 import sys
+import tempfile
+from unittest import mock
 
 import torch
 import torch.distributed as dist
@@ -11,6 +14,7 @@ from torch import Tensor, nn
 import torch_tile as tt
 import torch_tile.language as hl
 from torch_tile import ops
+from torch_tile.autotuner import _session
 
 # The rules must reach DTensor also when it is imported after them.
 assert "torch.distributed.tensor" not in sys.modules
@@ -215,6 +219,51 @@ def ddp(mesh):
 @check
 def fsdp2(mesh):
     compare_training(lambda module: fully_shard(module, mesh=mesh), 0, True)
+
+
+def doubled(x):
+    out = torch.empty_like(x)
+    for i in hl.tile(x.size(0)):
+        out[i] = x[i] * 2
+    return out
+
+
+def tuned_block_size(length, search):
+    """Each rank has a cache of its own, as on two machines."""
+    configs = [tt.Config(block_sizes=[size]) for size in (16, 32)]
+    kernel, x = tt.kernel(doubled, configs=configs), torch.randn(length)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch.dict(os.environ, TILE_CACHE_DIR=folder),
+        mock.patch.object(_session, "search", search),
+    ):
+        close(kernel(x), x * 2)
+        return kernel.bind((x,))._trace(None).configs[0].block_sizes[0]
+
+
+def is_unanimous(value):
+    values = [None, None]
+    dist.all_gather_object(values, value)
+    return values[0] == values[1]
+
+
+@check
+def ranks_that_find_different_configs_take_one(mesh):
+    def search(problems, *_):
+        dist.barrier()  # Both are searching, so neither has decided.
+        return mock.Mock(config=problems[0].listed[dist.get_rank()])
+
+    assert is_unanimous(tuned_block_size(1000, search))
+
+
+@check
+def a_rank_tunes_alone_and_a_late_one_follows(mesh):
+    if dist.get_rank() == 1:
+        size = tuned_block_size(2000, _session.search)
+    dist.barrier()
+    if dist.get_rank() == 0:
+        size = tuned_block_size(2000, search=None)
+    assert is_unanimous(size)
 
 
 def main():

@@ -11,6 +11,7 @@ from .._host import disk_cache
 from .._roofline import roofline
 from .._roofline.plot import check_picture
 from .._text import table, with_unit
+from ..autotuner import tune
 from . import info, workloads
 
 _SECTIONS = {"binaries": disk_cache.BINARIES, "tuning": disk_cache.TUNING}
@@ -38,6 +39,12 @@ def _parser() -> argparse.ArgumentParser:
 
     add("info", _info, "Say which backends work here, and why the others do not.")
 
+    command = add("tune", _tune, "Find the fastest config of each kernel, and keep it.")
+    workloads.add_options(command)
+    command.add_argument("--effort", choices=["quick", "full"], default="quick")
+    command.add_argument("--budget", type=float, metavar="SECONDS", help="for each kernel")
+    command.add_argument("--save", metavar="FILE", help="a JSON file of results to add to")
+
     command = add("roofline", _roofline, "Place kernels under the ceilings of this machine.")
     workloads.add_options(command)
     command.add_argument("--out", metavar="FILE", help="a .png or .svg to draw")
@@ -51,6 +58,13 @@ def _parser() -> argparse.ArgumentParser:
 def _info(options: argparse.Namespace) -> None:
     for subject, fact in info.facts():
         print(f"{subject:<12}{fact}", flush=True)
+
+
+def _tune(options: argparse.Namespace) -> None:
+    limits = {"effort": options.effort, "budget_seconds": options.budget}
+    for label, bound in workloads.chosen(options):
+        report = tune(bound.kernel, [bound._args], save_to=options.save, **limits)
+        print(f"{label}: {report.config!r}", flush=True)
 
 
 def _roofline(options: argparse.Namespace) -> None:

@@ -202,7 +202,7 @@ class _NoFormula(_Formula):
 
     def backward(self, ctx: Any, *gradients: torch.Tensor) -> tuple[Any, ...]:
         missing = functools.partial(_missing_gradient(), self.operator.name(), gradients[0])
-        inputs = zip([*ctx.inputs, None], ctx.needs_input_grad, strict=True)
+        inputs: Any = zip([*ctx.inputs, None], ctx.needs_input_grad, strict=True)
         return tuple(missing(*x) if is_needed else None for x, is_needed in inputs)
 
 

@@ -73,6 +73,7 @@ class PythonGuards:
 
 def _probes_of(guard: _Guard) -> Iterator[_Probe]:
     read, value = guard.read, guard.value
+    function: object
     function, args = (read.func, read.args) if isinstance(read, functools.partial) else (read, ())
     if function is dict.get and value is not NotImplemented:
         yield args[0], args[1], NotImplemented if value is MISSING else value

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
@@ -17,6 +17,7 @@ from .._settings import RefMode, log, result_paths
 from . import _results, _session
 from ._describe import as_json
 from ._problem import Problem
+from ._ranks import agree
 from ._tuner import Objective
 
 if TYPE_CHECKING:
@@ -25,14 +26,6 @@ if TYPE_CHECKING:
 # By the cost model. A call this short is nearly all overhead, which no config changes.
 _NEGLIGIBLE_SECONDS = 4e-6
 _MOST_BORROWED = 3  # Neighbours whose configs are considered for a call that may not search.
-
-
-def _decide_alone(key: str, decide: Callable[[], Config]) -> Config:
-    return decide()
-
-
-# Wraps each decision that may take a search. The key is equal in processes that make the same call.
-agree: Callable[[str, Callable[[], Config]], Config] = _decide_alone
 
 
 class Choice(NamedTuple):

@@ -13,8 +13,6 @@ constexpr int64_t kMostGroups = 3;
 constexpr int64_t kMostMmaColumns = 256;
 constexpr int64_t kMostDotWarps = 8;
 
-bool is_float8(DType dtype) { return is_float(dtype) && bytes_of(dtype) == 1; }
-
 bool has_whole_pieces(const Op* dot) {
   const Type& a = dot->operand(0)->type;
   const Type& result = dot->result()->type;

@@ -8,7 +8,7 @@ TIDY_FILES ?= $(filter %.cpp,$(CPP_FILES))
 
 export PYTHONPATH := $(CURDIR)/python
 
-.PHONY: build demo bench tune test test-full lint format wheel clean setup configure
+.PHONY: build demo bench tune test test-full lint format wheel clean setup toolchains configure
 
 build: configure
 	cmake --build $(BUILD) -j $(JOBS) --target _C
@@ -25,7 +25,7 @@ tune: build
 test-full: override ARGS += --full
 test test-full: export TILE_FALLBACK := error
 test test-full: export TILE_CACHE_DIR := $(CURDIR)/build/cache
-test test-full: configure
+test test-full: configure toolchains
 	cmake --build $(BUILD) -j $(JOBS)
 	GTEST_BRIEF=1 ctest --test-dir $(BUILD) --verbose --no-tests=error
 	$(BIN)/python -m pytest -q -n $(JOBS) --maxprocesses 8 $(ARGS)
@@ -53,6 +53,9 @@ clean:
 
 setup:
 	@scripts/setup.sh
+
+toolchains: setup
+	@scripts/setup.sh --toolchains
 
 # Ninja brings its own file up to date, which finds new sources.
 configure: $(BUILD)/build.ninja

@@ -18,6 +18,7 @@ os.environ["TILE_AUTOTUNE_EFFORT"] = "none"
 
 from . import host_time, training_step
 from .arguments import make_parser, select
+from .cases import ATTENTION_PEERS, Cases
 from .checking import check
 from .rows import DTYPES, SUITES, Row
 from .timing import Clock
@@ -39,6 +40,9 @@ class Runner:
         cpu = f"CPU, {torch.get_num_threads()} threads"
         machine = torch.cuda.get_device_name() if self.device == "cuda" else cpu
         show(f"{machine}; PyTorch {torch.__version__}; {DTYPES[self.device]}")
+        if self.device == "cuda":
+            backend = os.environ.get("TILE_BACKEND") or "the card's own"
+            show(f"Backend: {backend}. The peer of attention: {Cases.attention_peer}.")
         show(f"A large copy moves {self.bandwidth / 1e9:.0f} GB/s, reads plus writes.\n")
         peers = "".join(f"{peer + ' us':>12}{'ratio':>7}" for peer in self.peers)
         show(f"{'row':{NAME_WIDTH}}{'ours us':>12}{peers}{'our rate':>16}{'first call':>12}")
@@ -107,10 +111,12 @@ def report(name: str, measure: Callable[[], str], verbose: bool) -> bool:
 def main() -> int:
     parser = make_parser("benchmarks", __doc__)
     parser.add_argument("--compile", action="store_true", help="also time torch.compile (slow)")
+    parser.add_argument("--attention-peer", choices=ATTENTION_PEERS, default=Cases.attention_peer)
     parser.add_argument("--rounds", type=int, default=4)
     parser.add_argument("--verbose", action="store_true", help="show the traceback of a failure")
     options = parser.parse_args()
     device = options.device
+    Cases.attention_peer = options.attention_peer
     names = [row.name for row in SUITES[device]] + [HOST_ROW, TRAINING_ROW]
     wanted = select(parser, names, options.rows)
     if options.rounds < 1:

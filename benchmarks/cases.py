@@ -19,6 +19,8 @@ from torch_tile.ops._quantized import int4_linear_reference
 
 ops = torch.ops.tile
 
+ATTENTION_PEERS = {"cudnn": SDPBackend.CUDNN_ATTENTION, "flash": SDPBackend.FLASH_ATTENTION}
+
 
 @dataclass
 class Case:
@@ -41,6 +43,9 @@ class Case:
 
 class Cases:
     """Makes cases on one device, in one dtype."""
+
+    # Which of PyTorch's backends is the peer of attention on a GPU.
+    attention_peer = "flash" if torch.version.hip else "cudnn"
 
     def __init__(self, device: str, dtype: torch.dtype) -> None:
         self.device = device
@@ -180,9 +185,12 @@ class Cases:
             lambda q, k, v: F.scaled_dot_product_attention(q, k, v, is_causal=causal),
             [self.noise(shape) for _ in range(3)],
             4 * math.prod(shape) * shape[2] / (2 if causal else 1),
-            _cudnn_attention if self.device == "cuda" else nullcontext,
+            self._attention_context if self.device == "cuda" else nullcontext,
             backward_factor=2.5,  # By custom, five dots for two, however many are really done.
         )
+
+    def _attention_context(self) -> AbstractContextManager[object]:
+        return sdpa_kernel(ATTENTION_PEERS[self.attention_peer])
 
     def attention_causal(self, *shape: int) -> Case:
         return self.attention(*shape, causal=True)
@@ -207,7 +215,3 @@ class Cases:
             case.inputs,
             case.flops,
         )
-
-
-def _cudnn_attention() -> AbstractContextManager[object]:
-    return sdpa_kernel(SDPBackend.CUDNN_ATTENTION)

@@ -36,7 +36,7 @@ GpuKernel compile_for_gpu(const Function& traced, const Config& config, const Ta
   if (config.turns.value_or(false)) run("take_turns", take_turns);
   run("lower_for_gpu", lower_for_gpu, target, kernel);
   run("simplify", simplify);
-  print_gpu_source(function, target.dialect, kernel);
+  print_gpu_source(function, target, kernel);
   return kernel;
 }
 

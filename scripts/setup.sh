@@ -1,11 +1,13 @@
 #!/usr/bin/env bash
 # Installs what building and testing need and this machine lacks: system packages with apt, and
 # Python packages in .venv/. With nothing missing it prints nothing.
+# With --toolchains, also the other GPU compilers, through which the tests put the generated code.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 readonly OLDEST_LLVM=19
 readonly PYTHON=${PYTHON:-python3}
+readonly TOOLCHAINS=$PWD/.venv/toolchains
 
 say() { echo "setup: $*"; }
 fail() { say "$*" >&2 && exit 1; }
@@ -22,6 +24,12 @@ as_root() {
   else
     fail "there is no sudo; as root, run: $*"
   fi
+}
+
+apt_install() {
+  say "installing with apt: $*"
+  as_root env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "$@" >/dev/null
 }
 
 # The highest of the version numbers on standard input, if it is new enough.
@@ -66,9 +74,7 @@ install_system_packages() {
   for package in ccache mold; do
     if ! has $package && apt-cache show $package &>/dev/null; then missing+=("$package"); fi
   done
-  say "installing with apt: ${missing[*]}"
-  as_root env DEBIAN_FRONTEND=noninteractive \
-    apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+  apt_install "${missing[@]}"
 }
 
 make_environment() {
@@ -89,5 +95,40 @@ install_python_packages() {
   cp requirements-dev.txt .venv/installed.txt
 }
 
+# clang, its linker and LLVM's disassembler, all of one version.
+install_clang() {
+  local folder version
+  for folder in /usr/lib/llvm-*; do
+    version=$(newest_llvm <<<"${folder##*-}")
+    if [[ -n $version && -x $folder/bin/clang && -x $folder/bin/lld &&
+      -x $folder/bin/llvm-objdump ]]; then return; fi
+  done
+  has apt-get || { say "there is no apt to install clang and lld with" && return; }
+  as_root apt-get update -qq || say "some of apt's package lists could not be updated"
+  version=$(llvm_package | cut -d- -f2)
+  apt_install "clang-$version" "lld-$version" "llvm-$version"
+}
+
+# install_toolchain FOLDER COMMAND...: a folder that an interrupted run left is made anew.
+install_toolchain() {
+  local folder=$TOOLCHAINS/$1
+  shift
+  if [[ -f $folder/installed ]]; then return; fi
+  say "installing ${*: -1} in ${folder#"$PWD"/}"
+  rm -rf "$folder"
+  if "$@"; then touch "$folder/installed"; else say "that failed, so the tests will do without it"; fi
+}
+
+install_toolchains() {
+  install_clang
+  install_toolchain nvrtc-12.8 .venv/bin/python -m pip install --quiet --disable-pip-version-check \
+    --target "$TOOLCHAINS/nvrtc-12.8" 'nvidia-cuda-nvrtc-cu12==12.8.*'
+  if has micromamba; then
+    install_toolchain rocm-6.3 micromamba create --yes --quiet --prefix "$TOOLCHAINS/rocm-6.3" \
+      --override-channels --channel conda-forge hip-runtime-amd=6.3.3
+  fi
+}
+
 install_system_packages
 install_python_packages
+if [[ ${1:-} == --toolchains ]]; then install_toolchains; fi

@@ -22,3 +22,11 @@ add_gtest(simulator tile_simulator)
 add_gtest(runtime tile_runtime)
 # For the prelude, which tile_codegen embeds.
 target_include_directories(simulator_tests PRIVATE ${PROJECT_BINARY_DIR})
+
+# Triton, which PyTorch's GPU builds install, brings ROCm's headers.
+find_python_package(triton triton_folder)
+add_library(torch_hip SHARED hip/stand_in/torch_hip.cpp)
+target_include_directories(torch_hip PRIVATE ${PROJECT_SOURCE_DIR})
+target_include_directories(torch_hip SYSTEM PUBLIC ${triton_folder}/backends/amd/include)
+target_compile_definitions(torch_hip PUBLIC __HIP_PLATFORM_AMD__)
+add_gtest(hip tile_binary torch_tile torch_hip)

@@ -35,9 +35,10 @@ bool has_float8(const Function& function) {
 
 }  // namespace
 
-void print_gpu_source(const Function& function, Dialect dialect, GpuKernel& kernel) {
-  const Primitives primitives =
-      dialect == Dialect::Hip ? hip_primitives(function) : cuda_primitives(function, kernel);
+void print_gpu_source(const Function& function, const Target& target, GpuKernel& kernel) {
+  const Primitives primitives = target.dialect == Dialect::Hip
+                                    ? hip_primitives(function, target, kernel)
+                                    : cuda_primitives(function, kernel);
   const std::string prelude =
       cat(kTypes, "\n#ifndef TILE_SIMULATOR\n", primitives.of_hardware,
           "#else\n#include \"tile_simulator.h\"\n#endif\n\n", kHelpers, primitives.derived,
@@ -47,7 +48,7 @@ void print_gpu_source(const Function& function, Dialect dialect, GpuKernel& kern
   const std::string heading =
       cat("KERNEL(", kernel.threads, ", ", function.attributes.integer("least_blocks", 0), ")",
           kernel.cluster > 1 ? cat(" CLUSTER(", kernel.cluster, ")") : "");
-  const PrintedKernel printed = print_c_kernel(function, dialect, heading, prelude);
+  const PrintedKernel printed = print_c_kernel(function, target.dialect, heading, prelude);
   kernel.name = printed.name;
   kernel.source = cat(prelude, "\n", printed.definition);
 }

@@ -7,6 +7,6 @@
 namespace tile {
 
 // Sets the kernel's name and its source, which needs no headers, from low IR.
-void print_gpu_source(const Function& function, Dialect dialect, GpuKernel& kernel);
+void print_gpu_source(const Function& function, const Target& target, GpuKernel& kernel);
 
 }  // namespace tile

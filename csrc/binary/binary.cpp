@@ -2,6 +2,7 @@
 
 #include "csrc/binary/fields.h"
 #include "csrc/cuda/cuda_executable.h"
+#include "csrc/hip/hip_executable.h"
 #include "csrc/simulator/simulator.h"
 
 namespace tile {
@@ -12,8 +13,8 @@ constexpr size_t kMaxTensorMapRank = 5;
 constexpr int64_t kMaxScratchBytes = int64_t{1} << 60;
 
 const GpuKernel& gpu_kernel_of(const Binary& binary) {
-  const auto* cuda = std::get_if<CudaKernel>(&binary);
-  return cuda ? cuda->kernel : std::get<GpuKernel>(binary);
+  const auto* device = std::get_if<DeviceKernel>(&binary);
+  return device ? device->kernel : std::get<GpuKernel>(binary);
 }
 
 void check_range(int64_t value, int64_t least, int64_t most, std::string_view what) {
@@ -51,10 +52,13 @@ size_t param_count(const Binary& binary) {
 
 std::unique_ptr<Executable> load_binary(const Binary& binary, int ordinal) {
   if (const auto* cpu = std::get_if<CpuKernel>(&binary)) return load_cpu(*cpu);
-  if (const auto* cuda = std::get_if<CudaKernel>(&binary)) {
-    return load_cuda(Driver::installed(), cuda->kernel, cuda->cubin.image, ordinal);
-  }
-  return compile_for_simulator(std::get<GpuKernel>(binary));
+  const auto* device = std::get_if<DeviceKernel>(&binary);
+  if (!device) return compile_for_simulator(std::get<GpuKernel>(binary));
+  const auto& [kernel, code] = *device;
+  // The first bundles name no architecture, and are for CUDA.
+  return kernel.arch.starts_with("gfx")
+             ? load_hip(HipRuntime::installed(), kernel, code.image, ordinal)
+             : load_cuda(Driver::installed(), kernel, code.image, ordinal);
 }
 
 std::string binary_to_bytes(const Binary& binary) { return seal(kKind, encode(binary)); }

@@ -8,22 +8,23 @@
 
 #include "codegen/targets/gpu_kernel.h"
 #include "csrc/cpu/cpu.h"
-#include "csrc/cuda/nvrtc.h"
 #include "csrc/executable.h"
+#include "csrc/gpu/compiler.h"
 
 namespace tile {
 
-struct CudaKernel {
+// For CUDA or HIP, as the kernel's architecture says.
+struct DeviceKernel {
   GpuKernel kernel;
-  Cubin cubin;
+  DeviceCode code;
 };
 
 // A GpuKernel alone is for the simulator.
-using Binary = std::variant<CpuKernel, CudaKernel, GpuKernel>;
+using Binary = std::variant<CpuKernel, DeviceKernel, GpuKernel>;
 
 size_t param_count(const Binary& binary);
 
-// Only CUDA has a use for the device's ordinal.
+// Only a GPU has a use for the device's ordinal.
 std::unique_ptr<Executable> load_binary(const Binary& binary, int ordinal);
 
 std::string binary_to_bytes(const Binary& binary);

@@ -45,8 +45,8 @@ const std::string& own_build() {
 
 }  // namespace
 
-std::string toolchain_key(const Target& target, const Nvrtc* nvrtc) {
-  const std::string backend = nvrtc ? nvrtc->id() : target.is_gpu ? "" : cpu_compiler_id();
+std::string toolchain_key(const Target& target, const GpuCompiler* compiler) {
+  const std::string backend = compiler ? compiler->id() : target.is_gpu ? "" : cpu_compiler_id();
   return digest_of(encode(own_build(), backend, target));
 }
 
@@ -58,7 +58,7 @@ std::string binary_key(const Function& traced, const Config& config, const Targe
 }
 
 Compiled compile_binary(const Function& traced, const Config& config, const Target& target,
-                        const Nvrtc* nvrtc, const PassObserver& observer) {
+                        const GpuCompiler* compiler, const PassObserver& observer) {
   Compiled compiled;
   compiled.was_cached = !observer;
   const auto run_passes = [&](std::string_view extension, const auto& compile) {
@@ -72,16 +72,18 @@ Compiled compile_binary(const Function& traced, const Config& config, const Targ
     return compiled;
   }
   GpuKernel kernel = run_passes("gpu", compile_for_gpu);
-  if (!nvrtc) {
+  if (!compiler) {
     compiled.binary = std::move(kernel);
     compiled.loaded = load_binary(compiled.binary, 0);
     return compiled;
   }
   // An entry of its own, since many configs and edits lead to the same source.
-  const std::string key = encode(own_build(), nvrtc->id(), target.name, kernel.name, kernel.source);
-  Cubin cubin = cached(traced.name, key, "cubin", compiled.was_cached,
-                       [&] { return nvrtc->compile(kernel.source, kernel.name, target.name); });
-  compiled.binary = CudaKernel{std::move(kernel), std::move(cubin)};
+  const std::string key =
+      encode(own_build(), compiler->id(), target.name, kernel.name, kernel.source);
+  DeviceCode code = cached(traced.name, key, "code", compiled.was_cached, [&] {
+    return compiler->compile(kernel.source, kernel.name, target.name);
+  });
+  compiled.binary = DeviceKernel{std::move(kernel), std::move(code)};
   return compiled;
 }
 

@@ -14,13 +14,13 @@ struct Compiled {
 };
 
 // A digest of the target, and of the builds of everything that compiles for it.
-std::string toolchain_key(const Target& target, const Nvrtc* nvrtc);
+std::string toolchain_key(const Target& target, const GpuCompiler* compiler);
 
 // A digest of all that affects what the compiler's passes and LLVM make, their own build included.
 std::string binary_key(const Function& traced, const Config& config, const Target& target);
 
-// A GPU target with no `nvrtc` is simulated. With an observer, the passes always run.
+// A GPU target with no `compiler` is simulated. With an observer, the passes always run.
 Compiled compile_binary(const Function& traced, const Config& config, const Target& target,
-                        const Nvrtc* nvrtc, const PassObserver& observer = {});
+                        const GpuCompiler* compiler, const PassObserver& observer = {});
 
 }  // namespace tile

@@ -43,10 +43,10 @@ inline constexpr auto kFields<GpuKernel> =
            &GpuKernel::threads, &GpuKernel::shared_bytes, &GpuKernel::registers,
            &GpuKernel::follows_addresses, &GpuKernel::arch);
 template <>
-inline constexpr auto kFields<Cubin> =
-    fields(&Cubin::image, &Cubin::log, &Cubin::registers, &Cubin::spill_bytes);
+inline constexpr auto kFields<DeviceCode> =
+    fields(&DeviceCode::image, &DeviceCode::log, &DeviceCode::registers, &DeviceCode::spill_bytes);
 template <>
-inline constexpr auto kFields<CudaKernel> = fields(&CudaKernel::kernel, &CudaKernel::cubin);
+inline constexpr auto kFields<DeviceKernel> = fields(&DeviceKernel::kernel, &DeviceKernel::code);
 template <>
 inline constexpr auto kFields<CpuKernel::Assertion> = fields(
     &CpuKernel::Assertion::message, &CpuKernel::Assertion::file, &CpuKernel::Assertion::line);

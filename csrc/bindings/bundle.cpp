@@ -36,9 +36,9 @@ std::vector<Bundle::Argument> arguments_from(const nb::list& values) {
 }
 
 int add_binary(Bundle& bundle, const Compiled& compiled) {
-  if (auto* cuda = std::get_if<CudaKernel>(&bundle.binaries.emplace_back(compiled.binary))) {
-    cuda->kernel.source.clear();
-    cuda->cubin.log.clear();
+  if (auto* device = std::get_if<DeviceKernel>(&bundle.binaries.emplace_back(compiled.binary))) {
+    device->kernel.source.clear();
+    device->code.log.clear();
   }
   return static_cast<int>(bundle.binaries.size()) - 1;
 }

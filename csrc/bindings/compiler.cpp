@@ -9,11 +9,12 @@
 #include "codegen/ir/verify.h"
 #include "codegen/pipeline.h"
 #include "csrc/binary/compile.h"
+#include "csrc/binary/devices.h"
 #include "csrc/bindings/bindings.h"
 #include "csrc/bindings/interpreter.h"
 #include "csrc/cpu/cpu.h"
-#include "csrc/cuda/driver.h"
 #include "csrc/cuda/nvrtc.h"
+#include "csrc/hip/hiprtc.h"
 
 namespace nb = nanobind;
 
@@ -28,13 +29,6 @@ PassObserver observe_with(nb::handle observer) {
     const nb::gil_scoped_acquire gil;
     observer(pass, text);
   };
-}
-
-Target cuda_target(int ordinal) {
-  const Driver& driver = Driver::installed();
-  Target target = gpu_target(driver.architecture(ordinal));
-  target.processors = driver.attribute(Driver::kMultiprocessorCount, ordinal);
-  return target;
 }
 
 // Each argument is a number or an address. `storages` are the tensors' (address, bytes).
@@ -78,7 +72,7 @@ void bind_configs(nb::module_& module) {
       .def_rw("registers", &Target::registers);
   module.def("cpu_target", cpu_target);
   module.def("gpu_target", gpu_target);
-  module.def("cuda_target", cuda_target);
+  module.def("device_target", device_target, nb::arg("ordinal"), nb::arg("arch") = "");
   module.def("complete_config", [](const std::vector<const Function*>& functions,
                                    const Config& given, const Target& target) {
     size_t ops = 0;
@@ -119,29 +113,34 @@ void bind_gpu(nb::module_& module) {
       },
       nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), WithoutGil());
 
-  nb::class_<Cubin>(module, "Cubin")
+  nb::class_<DeviceCode>(module, "DeviceCode")
       .def_prop_ro(
           "image",
-          [](const Cubin& cubin) { return nb::bytes(cubin.image.data(), cubin.image.size()); })
-      .def_ro("log", &Cubin::log)
-      .def_ro("registers", &Cubin::registers)
-      .def_ro("spill_bytes", &Cubin::spill_bytes);
-  nb::class_<Nvrtc>(module, "Nvrtc")
+          [](const DeviceCode& code) { return nb::bytes(code.image.data(), code.image.size()); })
+      .def_ro("log", &DeviceCode::log)
+      .def_ro("registers", &DeviceCode::registers)
+      .def_ro("spill_bytes", &DeviceCode::spill_bytes);
+  nb::class_<GpuCompiler>(module, "GpuCompiler")
+      .def_prop_ro("architectures", &GpuCompiler::architectures)
+      .def("compile", &GpuCompiler::compile, WithoutGil());
+  nb::class_<Nvrtc, GpuCompiler>(module, "Nvrtc").def(nb::init<const std::string&>());
+  nb::class_<Hiprtc, GpuCompiler>(module, "Hiprtc")
       .def(nb::init<const std::string&>())
-      .def("compile", &Nvrtc::compile, WithoutGil());
+      .def_static("clang_options", &Hiprtc::clang_options);
 }
 
-int64_t of_cubin(const Compiled& compiled, int64_t Cubin::* field) {
-  const auto* cuda = std::get_if<CudaKernel>(&compiled.binary);
-  return cuda ? cuda->cubin.*field : 0;
+int64_t of_code(const Compiled& compiled, int64_t DeviceCode::* field) {
+  const auto* device = std::get_if<DeviceKernel>(&compiled.binary);
+  return device ? device->code.*field : 0;
 }
 
 void bind_binaries(nb::module_& module) {
   nb::class_<Compiled>(module, "Binary")
       .def_ro("was_cached", &Compiled::was_cached)
-      .def_prop_ro("registers", [](const Compiled& c) { return of_cubin(c, &Cubin::registers); })
+      .def_prop_ro("registers",
+                   [](const Compiled& c) { return of_code(c, &DeviceCode::registers); })
       .def_prop_ro("spill_bytes",
-                   [](const Compiled& c) { return of_cubin(c, &Cubin::spill_bytes); })
+                   [](const Compiled& c) { return of_code(c, &DeviceCode::spill_bytes); })
       .def("to_bytes", [](const Compiled& c) { return to_bytes(binary_to_bytes(c.binary)); })
       .def_static(
           "from_bytes",
@@ -156,10 +155,10 @@ void bind_binaries(nb::module_& module) {
   module.def("binary_key", binary_key, WithoutGil());
   module.def(
       "compile_binary",
-      [](const Function& function, const Config& config, const Target& target, const Nvrtc* nvrtc,
-         nb::handle observer) {
+      [](const Function& function, const Config& config, const Target& target,
+         const GpuCompiler* compiler, nb::handle observer) {
         return with_locations(function, [&] {
-          return compile_binary(function, config, target, nvrtc, observe_with(observer));
+          return compile_binary(function, config, target, compiler, observe_with(observer));
         });
       },
       nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), WithoutGil());

@@ -16,7 +16,8 @@ struct Bundle {
     std::string name;
     std::vector<std::string> features;  // A CPU's, from required_features.
 
-    bool is_cuda() const { return name.starts_with("sm_"); }
+    // As PyTorch says it, and so for AMD's cards too.
+    bool is_cuda() const { return name.starts_with("sm_") || name.starts_with("gfx"); }
     bool is_simulated() const { return name.starts_with("sim:"); }
   };
 

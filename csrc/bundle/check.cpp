@@ -23,7 +23,7 @@ void check_name(std::string_view name, std::string_view others = "_") {
 void check_dtype(int32_t code) { require(!torch_dtype_name(code).empty(), "no dtype is ", code); }
 
 bool suits(const Binary& binary, const Bundle::Target& target) {
-  return std::holds_alternative<CudaKernel>(binary) == target.is_cuda() &&
+  return std::holds_alternative<DeviceKernel>(binary) == target.is_cuda() &&
          std::holds_alternative<GpuKernel>(binary) == target.is_simulated();
 }
 

@@ -6,11 +6,11 @@
 #include <system_error>
 
 #include "codegen/targets/llvm/jit.h"
+#include "csrc/binary/devices.h"
 #include "csrc/bundle/describe.h"
 #include "csrc/bundle/targets.h"
 #include "csrc/cache/files.h"
 #include "csrc/cache/seal.h"
-#include "csrc/cuda/driver.h"
 
 namespace tile {
 namespace {
@@ -134,7 +134,7 @@ std::shared_ptr<const Plan> LoadedBundle::serve(const Call& call, PlanTable& tab
 int LoadedBundle::target_for(const Call& call) const {
   TargetChoice choice;
   if (call.is_cuda()) {
-    choice = choose_cuda_target(bundle_, Driver::installed().architecture(call.ordinal));
+    choice = choose_cuda_target(bundle_, device_architecture(call.ordinal));
   } else if (call.device_type == aoti_torch_device_type_cpu()) {
     choice = choose_cpu_target(bundle_, host_features());
   }

@@ -1,25 +1,19 @@
 #include "csrc/bundle/targets.h"
 
 #include <algorithm>
-#include <charconv>
 
 #include "codegen/targets/llvm/jit.h"
+#include "csrc/binary/devices.h"
 #include "csrc/cache/seal.h"
-#include "csrc/cuda/driver.h"
+#include "csrc/cuda/capability.h"
 
 namespace tile {
 namespace {
 
-// A cubin runs on the later chips of its generation, unless a letter ties it to one. -1 if not.
+// Higher for what suits the card better, and -1 if it cannot run it.
 int generation_rank(const std::string& exported, const std::string& arch) {
-  if (exported == arch) return INT32_MAX;
-  int version = 0;
-  int own = 0;
-  const char* end = exported.data() + exported.size();
-  const bool is_plain = std::from_chars(exported.data() + 3, end, version).ptr == end;
-  std::from_chars(arch.data() + 3, arch.data() + arch.size(), own);
-  if (!is_plain || version < 80 || version / 10 != own / 10 || version > own) return -1;
-  return gpu_target(exported).shared_bytes <= gpu_target(arch).shared_bytes ? version : -1;
+  if (!runs_code_for(arch, exported)) return -1;
+  return exported == arch ? INT32_MAX : capability_of(exported);
 }
 
 void add_clause(std::string& text, std::string_view clause) {
@@ -29,9 +23,8 @@ void add_clause(std::string& text, std::string_view clause) {
 TargetChoice choose_among_gpus(const Bundle& bundle) {
   TargetChoice choice;
   try {
-    const Driver& driver = Driver::installed();
-    for (int ordinal = 0, device = 0; driver.cuDeviceGet(&device, ordinal) == 0; ++ordinal) {
-      choice = choose_cuda_target(bundle, driver.architecture(ordinal));
+    for (int ordinal = 0; ordinal < device_count(); ++ordinal) {
+      choice = choose_cuda_target(bundle, device_architecture(ordinal));
       if (choice.target) break;
     }
   } catch (const std::runtime_error& error) {

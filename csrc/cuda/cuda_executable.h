@@ -8,8 +8,8 @@
 
 namespace tile {
 
-// Loads a kernel's cubin on a device. It launches on PyTorch's current stream for that device.
+// Loads a kernel's cubin or PTX on a device.
 std::unique_ptr<Executable> load_cuda(const Driver& driver, GpuKernel kernel,
-                                      const std::string& cubin, int ordinal);
+                                      const std::string& image, int ordinal);
 
 }  // namespace tile

@@ -1,13 +1,13 @@
 #include "csrc/cuda/driver.h"
 
-#include "csrc/cuda/shared_library.h"
+#include "csrc/gpu/shared_library.h"
 
 namespace tile {
 namespace {
 
 Driver open_driver() {
   Driver driver{};
-  const SharedLibrary cuda("libcuda.so.1");
+  const SharedLibrary cuda("libcuda.so.1", "CUDA");
 #define TILE_LOAD(library, name) library.load(driver.name, #name)
   TILE_LOAD(cuda, cuInit);
   TILE_LOAD(cuda, cuDriverGetVersion);
@@ -27,7 +27,7 @@ Driver open_driver() {
   TILE_LOAD(cuda, cuTensorMapEncodeTiled);
   TILE_LOAD(cuda, cuLaunchKernel);
   // PyTorch has loaded this one already, so its name alone finds it.
-  const SharedLibrary torch("libtorch_cuda.so");
+  const SharedLibrary torch("libtorch_cuda.so", "CUDA");
   TILE_LOAD(torch, aoti_torch_get_current_cuda_stream);
 #undef TILE_LOAD
   driver.check(driver.cuInit(0), "start");
@@ -55,6 +55,12 @@ int Driver::attribute(int which, int ordinal) const {
   check(cuDeviceGet(&device, ordinal), "find the device");
   check(cuDeviceGetAttribute(&value, which, device), "describe the device");
   return value;
+}
+
+int Driver::device_count() const {
+  int count = 0;
+  for (int device = 0; cuDeviceGet(&device, count) == 0;) ++count;
+  return count;
 }
 
 std::string Driver::architecture(int ordinal) const {

@@ -7,6 +7,8 @@
 #include <string>
 #include <string_view>
 
+#include "csrc/gpu/gpu_executable.h"
+
 namespace tile {
 
 struct alignas(128) TensorMap {
@@ -54,13 +56,15 @@ struct Driver {
   int (*cuLaunchKernel)(void* function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                         unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                         void* stream, void** arguments, void** extra);
-  int (*aoti_torch_get_current_cuda_stream)(int32_t device, void** stream);
+  GetStream* aoti_torch_get_current_cuda_stream;
 
   // The installed driver, initialised. Throws Unsupported if there is none.
   static const Driver& installed();
 
   void check(int status, std::string_view doing) const;
   int attribute(int which, int ordinal) const;
+  int device_count() const;
+  int multiprocessors(int ordinal) const { return attribute(kMultiprocessorCount, ordinal); }
   // Such as "sm_86". Compute capability 9.0 is "sm_90a".
   std::string architecture(int ordinal) const;
 };

@@ -1,17 +1,11 @@
 #include "csrc/cuda/nvrtc.h"
 
-#include <memory>
-#include <utility>
-#include <vector>
+#include <algorithm>
 
-#include "codegen/targets/c_family/print.h"
-#include "csrc/cache/build_id.h"
-#include "csrc/cuda/shared_library.h"
+#include "csrc/cuda/capability.h"
 
 namespace tile {
 namespace {
-
-constexpr int kInvalidOption = 5;
 
 // The number just before the first `words` in the log, or 0.
 int64_t number_before(const std::string& log, std::string_view words) {
@@ -23,62 +17,54 @@ int64_t number_before(const std::string& log, std::string_view words) {
 
 }  // namespace
 
-Nvrtc::Nvrtc(const std::string& library) {
-  const SharedLibrary nvrtc(library);
-  nvrtc.load(version_, "nvrtcVersion");
-  nvrtc.load(error_string_, "nvrtcGetErrorString");
-  nvrtc.load(create_, "nvrtcCreateProgram");
-  nvrtc.load(destroy_, "nvrtcDestroyProgram");
-  nvrtc.load(compile_, "nvrtcCompileProgram");
-  nvrtc.load(log_size_, "nvrtcGetProgramLogSize");
-  nvrtc.load(log_, "nvrtcGetProgramLog");
-  nvrtc.load(cubin_size_, "nvrtcGetCUBINSize");
-  nvrtc.load(cubin_, "nvrtcGetCUBIN");
+Nvrtc::Nvrtc(const SharedLibrary& library)
+    : GpuCompiler(library, "nvrtc"),
+      cubin_(find_output(library, "CUBIN")),
+      ptx_(find_output(library, "PTX")) {
+  int (*get_version)(int* major, int* minor) = nullptr;
+  int (*count_capabilities)(int* count) = nullptr;
+  int (*list_capabilities)(int* capabilities) = nullptr;
+  library.load(get_version, "nvrtcVersion");
+  library.load(count_capabilities, "nvrtcGetNumSupportedArchs");
+  library.load(list_capabilities, "nvrtcGetSupportedArchs");
+  get_version(&version_.first, &version_.second);
+  int count = 0;
+  count_capabilities(&count);
+  capabilities_.resize(count);
+  list_capabilities(capabilities_.data());
 }
 
-std::string Nvrtc::id() const { return build_id(reinterpret_cast<const void*>(compile_)); }
+std::vector<std::string> Nvrtc::architectures() const {
+  std::vector<std::string> names;
+  for (const int capability : capabilities_) {
+    names.push_back(cat("sm_", capability));
+    if (capability >= 90) names.push_back(cat("sm_", capability, "a"));
+  }
+  return names;
+}
 
-Cubin Nvrtc::compile(const std::string& source, const std::string& name,
-                     const std::string& arch) const {
-  Program program = nullptr;
-  int status =
-      create_(&program, with_line_directives(source).c_str(), name.c_str(), 0, nullptr, nullptr);
-  TILE_CHECK(status == 0, "NVRTC: ", error_string_(status));
-  const std::unique_ptr<Program, decltype(destroy_)> owner(&program, destroy_);
+// Only the first of each generation, since the others' numbers have been known to change.
+std::string Nvrtc::nearest_ptx(const std::string& arch) const {
+  for (auto known = capabilities_.rbegin(); known != capabilities_.rend(); ++known) {
+    const bool is_older = *known % 10 == 0 && *known < capability_of(arch);
+    if (is_older && arch == cat("sm_", capability_of(arch))) return cat("compute_", *known);
+  }
+  throw Unsupported(cat("NVRTC ", version_.first, ".", version_.second, " cannot compile for ",
+                        arch, ". It knows ", join(architectures(), ", "), "."));
+}
 
-  const std::string arch_option = cat("--gpu-architecture=", arch);
-  std::vector<const char*> options = {arch_option.c_str(), "--std=c++17", "--minimal",
-                                      "-default-device",   "-lineinfo",   "--ptxas-options=-v"};
-  std::pair<int, int> version;
-  version_(&version.first, &version.second);
+DeviceCode Nvrtc::compile(const std::string& source, const std::string& name,
+                          const std::string& arch) const {
+  const bool is_known = std::ranges::count(architectures(), arch) > 0;
+  std::vector<std::string> options = {"--gpu-architecture=" + (is_known ? arch : nearest_ptx(arch)),
+                                      "--std=c++17", "--minimal", "-default-device", "-lineinfo"};
+  if (is_known) options.emplace_back("--ptxas-options=-v");
   // With a driver present, NVRTC may answer from its cache, and then ptxas reports nothing.
-  if (version >= std::pair(12, 9)) options.push_back("--no-cache");
-  status = compile_(program, static_cast<int>(options.size()), options.data());
-
-  Cubin cubin;
-  cubin.log = read(program, log_size_, log_);
-  while (cubin.log.ends_with('\0')) cubin.log.pop_back();
-  if (status == kInvalidOption) {
-    throw Unsupported(cat("NVRTC ", version.first, ".", version.second, " cannot compile for ",
-                          arch, ": ", cubin.log));
-  }
-  if (status != 0 && source.find("USER_ASM(") != std::string::npos) {
-    throw UserError("InvalidAPIUsage", cat("The inline assembly of ", name,
-                                           " does not compile for ", arch, ":\n", cubin.log));
-  }
-  TILE_CHECK(status == 0, "NVRTC refused ", name, ": ", error_string_(status), "\n", cubin.log);
-  cubin.image = read(program, cubin_size_, cubin_);
-  cubin.registers = number_before(cubin.log, " registers");
-  cubin.spill_bytes = number_before(cubin.log, " bytes spill stores");
-  return cubin;
-}
-
-std::string Nvrtc::read(Program program, GetSize* get_size, GetBytes* get_bytes) {
-  size_t size = 0;
-  TILE_CHECK(get_size(program, &size) == 0, "NVRTC gave no output");
-  std::string bytes(size, '\0');
-  TILE_CHECK(get_bytes(program, bytes.data()) == 0, "NVRTC gave no output");
-  return bytes;
+  if (version_ >= std::pair(12, 9)) options.emplace_back("--no-cache");
+  DeviceCode code = run(source, name, arch, options, is_known ? cubin_ : ptx_);
+  code.registers = number_before(code.log, " registers");
+  code.spill_bytes = number_before(code.log, " bytes spill stores");
+  return code;
 }
 
 }  // namespace tile

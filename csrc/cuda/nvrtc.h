@@ -1,45 +1,31 @@
 #pragma once
 
-#include <cstdint>
-#include <string>
+#include <utility>
+
+#include "csrc/gpu/compiler.h"
 
 namespace tile {
 
-struct Cubin {
-  std::string image;
-  std::string log;  // With ptxas's report, from which the rest is read.
-  int64_t registers = 0;
-  int64_t spill_bytes = 0;  // Stored by each thread.
-};
-
-// The run-time compiler. It needs no GPU, and threads may share it.
-class Nvrtc {
+class Nvrtc final : public GpuCompiler {
  public:
-  explicit Nvrtc(const std::string& library);
+  explicit Nvrtc(const std::string& library) : Nvrtc(SharedLibrary(library, "CUDA")) {}
 
-  // Changes with each build of the library, and so also where its version does not.
-  std::string id() const;
+  std::vector<std::string> architectures() const override;
 
-  // `name` is the file name in messages. Source that does not compile is an InternalError.
-  Cubin compile(const std::string& source, const std::string& name, const std::string& arch) const;
+  // For a card that is newer than the library, this gives PTX, which the driver compiles on
+  // loading.
+  DeviceCode compile(const std::string& source, const std::string& name,
+                     const std::string& arch) const override;
 
  private:
-  using Program = struct NvrtcProgram*;
-  using GetSize = int(Program, size_t*);
-  using GetBytes = int(Program, char*);
+  explicit Nvrtc(const SharedLibrary& library);
 
-  static std::string read(Program program, GetSize* get_size, GetBytes* get_bytes);
+  std::string nearest_ptx(const std::string& arch) const;
 
-  int (*version_)(int* major, int* minor) = nullptr;
-  const char* (*error_string_)(int) = nullptr;
-  int (*create_)(Program*, const char* source, const char* name, int header_count,
-                 const char* const* headers, const char* const* include_names) = nullptr;
-  int (*destroy_)(Program*) = nullptr;
-  int (*compile_)(Program, int option_count, const char* const* options) = nullptr;
-  GetSize* log_size_ = nullptr;
-  GetBytes* log_ = nullptr;
-  GetSize* cubin_size_ = nullptr;
-  GetBytes* cubin_ = nullptr;
+  Output cubin_;
+  Output ptx_;
+  std::pair<int, int> version_;
+  std::vector<int> capabilities_;  // Such as 86, in ascending order.
 };
 
 }  // namespace tile

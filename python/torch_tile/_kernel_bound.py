@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from . import exc
 from ._config import Config, as_config, overridden
 from ._cost import Cost, count_cost
-from ._host.backends import choose_backend, observer_for
+from ._host.backends import choose_backend, gpu_backend, observer_for
 from ._host.devices import device_of
 from ._host.native_config import public_config
 from ._host.tracer import Loops
@@ -55,13 +55,13 @@ class BoundKernel:
         backend: str | None = None,
         arch: str | None = None,
     ) -> str:
-        """The source of each top-level loop: CUDA C++, or LLVM IR for the CPU.
+        """The source of each top-level loop: CUDA or HIP C++, or LLVM IR for the CPU.
 
         Any backend works on any machine, with CPU or meta tensors.
         """
         if not is_backend(backend):
             raise exc.InvalidAPIUsage(f"There is no backend {backend!r}.")
-        loops = self._trace(config, backend or ("cuda" if arch else None), arch)
+        loops = self._trace(config, backend or (arch and gpu_backend(arch)), arch)
         with self.kernel._runner.locating_errors():
             return "\n".join(
                 loops.backend.source(function, own, observer_for(function, self.kernel.settings))

@@ -59,7 +59,8 @@ def _choice(*choices: Any, parse: Callable[[str], Any] = str) -> _Setting:
 
 
 def is_backend(value: Any) -> bool:
-    return value in (None, *BACKENDS) or (isinstance(value, str) and value.startswith("sim:"))
+    has_arch = isinstance(value, str) and value.startswith(("sim:", "cuda:sm_", "hip:gfx"))
+    return has_arch or value in (None, *BACKENDS)
 
 
 def _are_warnings(value: Any) -> bool:
@@ -97,7 +98,9 @@ def as_list(value: Any) -> list[Any]:
 _FUNCTION = _Setting(None, lambda value: value is None or callable(value), "a function")
 _TOLERANCE = _number(None, "a number, not negative")
 _SETTINGS = {
-    "backend": _Setting(None, is_backend, f"one of {', '.join(BACKENDS)} or sim:ARCH"),
+    "backend": _Setting(
+        None, is_backend, f"one of {', '.join(BACKENDS)}, sim:ARCH, cuda:ARCH or hip:ARCH"
+    ),
     "ref_mode": _choice(
         *RefMode,
         parse=lambda text: {True: RefMode.EAGER, False: RefMode.OFF, None: text}[

@@ -9,8 +9,9 @@ import torch
 
 from . import _C
 from ._config import Config
-from ._host.backends import Binaries, choose_backend, nvrtc
+from ._host.backends import Binaries, choose_backend, gpu_backend
 from ._host.devices import device_of
+from ._host.gpu_compilers import nvrtc
 from ._host.native_config import complete_configs
 from ._kernel import Kernel
 from ._kernel_bound import BoundKernel
@@ -24,11 +25,12 @@ __all__ = [
     "nvrtc",
     "reread_variables",
     "run_ir",
+    "sources",
 ]
 
 
 def last_backend(kernel: Kernel) -> str | None:
-    """What served the latest call of a kernel or of its operator: cpu, cuda, sim:ARCH or ref."""
+    """What served the latest call of a kernel or of its operator: cpu, cuda, hip, sim:ARCH, ref."""
     return kernel._runner.last_backend()
 
 
@@ -41,13 +43,17 @@ def cache_hits(kernel: Kernel) -> int:
     return kernel._runner.binaries.cache_hits
 
 
+def sources(bound: BoundKernel, arch: str, config: Mapping[str, Any] | None = None) -> list[str]:
+    """Of each top-level loop."""
+    loops = bound._trace(config, gpu_backend(arch), arch)
+    return list(map(loops.backend.source, loops.functions, loops.configs))
+
+
 def cubins(
     bound: BoundKernel, config: Mapping[str, Any] | None = None, arch: str = "sm_90a"
-) -> list[_C.Cubin]:
+) -> list[_C.DeviceCode]:
     """Each top-level loop through NVRTC, with its `log`, `registers` and `spill_bytes`."""
-    loops = bound._trace(config, "cuda", arch)
-    sources = map(loops.backend.source, loops.functions, loops.configs)
-    return [nvrtc().compile(source, bound.kernel.name, arch) for source in sources]
+    return [nvrtc().compile(each, bound.kernel.name, arch) for each in sources(bound, arch, config)]
 
 
 def run_ir(

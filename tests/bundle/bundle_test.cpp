@@ -71,8 +71,8 @@ TEST(Bundle, Version1KeepsItsMeaningForAGpu) {
   const Bundle::Variant& variant = product.variants.at(0);
   EXPECT_EQ(product.name + describe_call(Signature(product), variant.example),
             "product(a=bfloat16[64, 64], b=bfloat16[64, 64])");
-  const auto& [kernel, cubin] = std::get<CudaKernel>(bundle.binaries.at(variant.binaries.at(0)));
-  EXPECT_THAT(cubin.image, testing::StartsWith("\177ELF"));
+  const auto& [kernel, code] = std::get<DeviceKernel>(bundle.binaries.at(variant.binaries.at(0)));
+  EXPECT_THAT(code.image, testing::StartsWith("\177ELF"));
   EXPECT_EQ(kernel.params, std::vector(3, Type::pointer(DType::BF16)));
   EXPECT_THAT(kernel.tensor_maps.at(0),
               testing::FieldsAre(2, DType::BF16, testing::SizeIs(2), testing::SizeIs(1),
@@ -106,7 +106,7 @@ TEST(Bundle, AnyChangedContentsAreRefusedOrInBounds) {
   Bundle small = bundle_from_bytes(stored());
   for (Binary& binary : small.binaries) {
     if (auto* cpu = std::get_if<CpuKernel>(&binary)) cpu->object.clear();
-    if (auto* cuda = std::get_if<CudaKernel>(&binary)) cuda->cubin = {};
+    if (auto* device = std::get_if<DeviceKernel>(&binary)) device->code = {};
   }
   for (Bundle::Operator& each : small.operators) each.variants.resize(1);
   const std::string whole(unseal(kKind, bundle_to_bytes(small)));
@@ -166,7 +166,7 @@ TEST(Bundle, EachKindOfIndexIsChecked) {
   EXPECT_REFUSED(v.plan.program.steps[0].kind = OpKind::Dot, "cannot run 'dot'");
   EXPECT_REFUSED(v.plan.results[0].buffer = 3, "buffer 3");
   EXPECT_REFUSED(v.plan.results[0].buffer = 0, "returns an argument");
-  EXPECT_REFUSED(std::get<CudaKernel>(b.binaries.back()).kernel.tensor_maps[0].pointer = 3,
+  EXPECT_REFUSED(std::get<DeviceKernel>(b.binaries.back()).kernel.tensor_maps[0].pointer = 3,
                  "param");
   EXPECT_REFUSED(b.operators[0].schema = "(Tensor[] x) -> Tensor", "schema");
   EXPECT_REFUSED(b.operators[0].name = "a(b", "a name");

@@ -97,7 +97,7 @@ def shipped(path):
 @pytest.fixture
 def target(mode):
     if mode == "cuda":
-        return tt._C.cuda_target(0).name
+        return tt._C.device_target(0).name
     return {"cpu": "cpu", "sim": "sim:sm_90a"}[mode]
 
 
@@ -122,7 +122,7 @@ def test_one_dynamic_example_serves_every_length_and_alignment(shipped, target, 
 
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
 def test_one_plan_serves_each_gpu(shipped):
-    loaded = shipped(affine, [(meta(1024),)], [tt._C.cuda_target(0).name])
+    loaded = shipped(affine, [(meta(1024),)], [tt._C.device_target(0).name])
     for device in ("cuda:1", "cuda:0"):
         x = torch.randn(1024, device=device)
         assert_close(loaded(x), x * 2)

@@ -106,7 +106,7 @@ def test_a_cubin_is_kept_for_each_architecture_without_a_gpu(folder):
     assert [binary.to_bytes() for binary in cold] == [binary.to_bytes() for binary in warm]
     assert cold[0].to_bytes() != cold[1].to_bytes()
     assert warm[0].registers > 0
-    assert sorted(path.suffix for path in entries(folder)) == [".cubin", ".cubin", ".gpu", ".gpu"]
+    assert sorted(path.suffix for path in entries(folder)) == [".code", ".code", ".gpu", ".gpu"]
 
 
 def rebuilt(library, copy):
@@ -129,7 +129,9 @@ def test_another_nvrtc_compiles_again(tmp_path):
     job = loops.functions[0], loops.configs[0], loops.backend.target
     assert not _C.compile_binary(*job, nvrtc(), None).was_cached
     assert _C.compile_binary(*job, nvrtc(), None).was_cached
-    other = rebuilt(mapped("libnvrtc.so"), tmp_path / "libnvrtc.so")
+    other = rebuilt(
+        mapped(f"libnvrtc.so.{torch.version.cuda.partition('.')[0]}"), tmp_path / "libnvrtc.so"
+    )
     assert not _C.compile_binary(*job, _C.Nvrtc(str(other)), None).was_cached
     other.unlink()
 

@@ -209,10 +209,13 @@ def test_dot_scaled(device):
     assert torch.equal(matmul(a, a_scale, b, b_scale), want)
 
 
+REVERSE = ("v_bfrev_b32 $0, $1", "=v,v") if torch.version.hip else ("brev.b32 $0, $1;", "=r,r")
+
+
 def reverse_bits(x):
     out = torch.empty_like(x)
     for t in hl.tile(x.size(0)):
-        out[t] = hl.inline_asm_elementwise("brev.b32 $0, $1;", "=r,r", [x[t]], x.dtype, True, 1)
+        out[t] = hl.inline_asm_elementwise(*REVERSE, [x[t]], x.dtype, True, 1)
     return out
 
 

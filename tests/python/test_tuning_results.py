@@ -62,7 +62,7 @@ def test_a_result_serves_a_later_process_until_something_changes(searches, monke
     assert searches_again(tt.kernel(triple, autotune_effort="quick"), vector())
     monkeypatch.setattr(_problem, "device_name", lambda device: "another processor")
     assert searches_again(quick(), vector())
-    monkeypatch.setattr(_C, "toolchain_key", lambda target, nvrtc: "another release")
+    monkeypatch.setattr(_C, "toolchain_key", lambda target, compiler: "another release")
     assert searches_again(quick(), vector())
 
 

@@ -13,7 +13,7 @@ from .. import _C, exc
 from .._config import Config
 from .._host import disk_cache
 from .._host.autocast import autocast_off
-from .._host.backends import Backend, choose_backend, compile_and_log
+from .._host.backends import Backend, choose_backend, compile_and_log, gpu_backend
 from .._host.expressions import Generality, Untraceable
 from .._host.guards import PythonGuards
 from .._host.outcomes import outcome_with
@@ -38,7 +38,7 @@ def export(
         examples: For each registered kernel, or its `torch.ops` operator, a list of calls: each a
             tuple of arguments or a dict of them. Tensors may be on any device, or on `meta`.
         targets: Any of "cpu" (this processor), "x86-64-v3", "x86-64-v4", a GPU
-            architecture such as "sm_90a", and "sim:sm_90a". No GPU is needed.
+            architecture such as "sm_90a" or "gfx942", and "sim:sm_90a". No GPU is needed.
     """
     if isinstance(targets, str) or not targets:
         raise exc.InvalidAPIUsage('`targets` must be a list such as ["x86-64-v3", "sm_90a"].')
@@ -69,20 +69,17 @@ def _find_operator(key: Any) -> KernelOperator:
 
 def _backend_for(target: str) -> Backend:
     cpu = torch.device("cpu")
-    if isinstance(target, str) and target.startswith("sm_"):
+    if isinstance(target, str) and target.startswith(("sm_", "gfx")):
         gpu = torch.device("cuda", 0)
-        if (
-            torch.cuda.is_available()
-            and (here := choose_backend("cuda", gpu)).target.name == target
-        ):
+        if torch.cuda.is_available() and (here := choose_backend(None, gpu)).target.name == target:
             return here  # What was tuned on it is then found.
-        return choose_backend("cuda", gpu, target)._replace(is_absent=True)
+        return choose_backend(gpu_backend(target), gpu, target)._replace(is_absent=True)
     if isinstance(target, str) and target.startswith("x86-64"):
         return Backend("cpu", _C.portable_target(target, torch.get_num_threads()), cpu)
     if target == "cpu" or (isinstance(target, str) and target.startswith("sim:")):
         return choose_backend(target, cpu)
     raise exc.InvalidAPIUsage(
-        f"There is no target {target!r}. Targets are such as cpu, x86-64-v3 and sm_90a."
+        f"There is no target {target!r}. Targets are such as cpu, x86-64-v3, sm_90a and gfx942."
     )
 
 

@@ -12,7 +12,7 @@ import torch
 from .. import _C, exc
 from .. import language as hl
 from .._host import disk_cache
-from .._host.backends import nvrtc
+from .._host.backends import choose_backend
 from .._host.shortcut import python_tensors
 from .._kernel import kernel
 from .._settings import BACKENDS, RefMode
@@ -33,12 +33,14 @@ def facts() -> Iterator[tuple[str, str]]:
     yield "cache", str(disk_cache.store().folder)
     yield "calls", _call_path()
     yield "cpu", _outcome(_check_cpu)
-    yield "cuda", _outcome(_check_cuda)
-    yield "NVRTC", _outcome(_check_nvrtc)
+    yield "cuda", _outcome(lambda: _check_cards("cuda", "CUDA", torch.version.cuda))
+    yield "NVRTC", _outcome(lambda: _check_compiler("cuda"))
+    yield "hip", _outcome(lambda: _check_cards("hip", "ROCm", torch.version.hip))
+    yield "hipRTC", _outcome(lambda: _check_compiler("hip"))
     yield f"sim:{_ARCH}", _outcome(lambda: _run("cpu", backend=f"sim:{_ARCH}"))
     yield "ref-eager", _outcome(lambda: _run("cpu", ref_mode=RefMode.EAGER))
     for name in BACKENDS:
-        if name not in ("cpu", "cuda", "cute"):
+        if name not in ("cpu", "cuda", "hip", "cute"):
             yield name, _outcome(lambda: _run("cpu", backend=name))  # noqa: B023 (Called at once.)
 
 
@@ -77,19 +79,21 @@ def _check_cpu() -> str:
     return f"{_C.cpu_target(1).name}, {torch.get_num_threads()} thread(s)"
 
 
-def _check_cuda() -> str:
-    if torch.version.cuda is None:
-        raise exc.BackendUnsupported("This PyTorch was built without CUDA.")
+def _check_cards(backend: str, toolkit: str, toolkit_version: str | None) -> str:
+    if toolkit_version is None:
+        raise exc.BackendUnsupported(f"This PyTorch was built without {toolkit}.")
     torch.cuda.init()  # Its error says whether the driver or a card is missing.
     ordinals = range(torch.cuda.device_count())
     for ordinal in ordinals:
-        _run(f"cuda:{ordinal}", backend="cuda")
+        _run(f"cuda:{ordinal}", backend=backend)
     return ", ".join(
-        f"{torch.cuda.get_device_name(i)} ({_C.cuda_target(i).name})" for i in ordinals
+        f"{torch.cuda.get_device_name(i)} ({_C.device_target(i).name})" for i in ordinals
     )
 
 
-def _check_nvrtc() -> str:
-    source = _probe().bind((torch.ones(100),)).to_code(backend="cuda", arch=_ARCH)
-    nvrtc().compile(source, _doubled.__name__, _ARCH)
-    return f"compiles for {_ARCH}"
+def _check_compiler(name: str) -> str:
+    backend = choose_backend(name, torch.device("cpu"))
+    source = _probe().bind((torch.ones(100),)).to_code(backend=name)
+    compiler: _C.GpuCompiler = backend.compiler()
+    compiler.compile(source, _doubled.__name__, backend.target.name)
+    return f"compiles for {backend.target.name}"

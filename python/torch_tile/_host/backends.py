@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import functools
-import importlib.util
 import sys
 import threading
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple
 
 import torch
@@ -16,6 +13,7 @@ import torch
 from .. import _C, exc
 from .._settings import Settings, log
 from . import disk_cache  # noqa: F401 (It makes a Python warning of the cache's.)
+from .gpu_compilers import hiprtc, nvrtc
 from .native_config import public_config
 
 Observer = Callable[[str, str], None]  # Given the name of a pass, and the IR after it.
@@ -24,7 +22,7 @@ _DEFAULT_ARCH = {"cuda": "sm_90a", "hip": "gfx942"}
 
 
 class Backend(NamedTuple):
-    name: str  # "cpu", "cuda" or "sim:ARCH".
+    name: str  # "cpu", "cuda", "hip" or "sim:ARCH".
     target: _C.Target
     device: torch.device
     is_absent: bool = False  # For a bundle, whose GPU is not the one here.
@@ -36,6 +34,13 @@ class Backend(NamedTuple):
             raise exc.BackendUnsupported(
                 f"The backend {self.name} needs tensors on {wanted}, not on {self.device}."
             )
+        if wanted == "cuda" and self.name != gpu_backend():
+            raise exc.BackendUnsupported(
+                f"This build of PyTorch has the backend {gpu_backend()}, not {self.name}."
+            )
+
+    def compiler(self) -> _C.GpuCompiler | None:
+        return nvrtc() if self.name == "cuda" else hiprtc() if self.name == "hip" else None
 
     def source(
         self, function: _C.Function, config: _C.Config, observer: Observer | None = None
@@ -48,40 +53,35 @@ class Backend(NamedTuple):
         self, function: _C.Function, config: _C.Config, observer: Observer | None = None
     ) -> _C.Binary:
         """Through the disk cache. It releases the GIL, and needs no GPU."""
-        compiler = nvrtc() if self.name == "cuda" else None
-        return _C.compile_binary(function, config, self.target, compiler, observer)
+        return _C.compile_binary(function, config, self.target, self.compiler(), observer)
+
+
+def gpu_backend(arch: str | None = None) -> str:
+    """For that architecture, or else for this PyTorch, which calls AMD's devices cuda too."""
+    is_amd = arch.startswith("gfx") if arch else torch.version.hip is not None
+    return "hip" if is_amd else "cuda"
 
 
 def choose_backend(name: str | None, device: torch.device, arch: str | None = None) -> Backend:
-    if name in (None, "cute"):
-        is_amd = device.type == "cuda" and torch.version.hip is not None
-        name = "hip" if is_amd else "cpu" if device.type == "meta" else device.type
-    assert name is not None
+    """A name such as cuda:sm_90 forces an architecture on the card. `arch` needs no card."""
+    if name is None or name == "cute":
+        name = {"cuda": gpu_backend(), "meta": "cpu"}.get(device.type, device.type)
     if name == "cpu":
         return Backend(name, _C.cpu_target(torch.get_num_threads()), device)
-    if name.startswith("sim:"):
-        return Backend(name, _C.gpu_target(arch or name.removeprefix("sim:")), device)
-    if name == "hip" and device.type != "cuda":
-        return Backend(name, _C.gpu_target(arch or _DEFAULT_ARCH[name]), device)
-    if name != "cuda":
+    kind, _, named = name.partition(":")
+    if kind == "sim":
+        return Backend(name, _C.gpu_target(arch or named), device)
+    if kind not in _DEFAULT_ARCH:
         raise exc.BackendUnsupported(f"There is no backend for {name}.")
-    if device.type == "cuda" and arch is None:
+    if device.type == "cuda" and arch is None and kind == gpu_backend():
         index = torch.cuda.current_device() if device.index is None else device.index
-        return Backend(name, _C.cuda_target(index), torch.device("cuda", index))
-    return Backend(name, _C.gpu_target(arch or _DEFAULT_ARCH[name]), device)
-
-
-@functools.cache
-def nvrtc() -> _C.Nvrtc:
-    """The NVRTC that came with PyTorch, or else the system's."""
-    majors = [torch.version.cuda.partition(".")[0]] if torch.version.cuda else ["13", "12"]
-    package = importlib.util.find_spec("nvidia")
-    folders = (package and package.submodule_search_locations) or []
-    for major in majors:
-        for folder in folders:
-            for path in sorted(Path(folder).glob(f"*/lib/libnvrtc.so.{major}")):
-                return _C.Nvrtc(str(path))
-    return _C.Nvrtc(f"libnvrtc.so.{majors[0]}")
+        return Backend(kind, _C.device_target(index, named), torch.device("cuda", index))
+    target = _C.gpu_target(arch or named or _DEFAULT_ARCH[kind])
+    if kind != gpu_backend(target.name):
+        raise exc.InvalidAPIUsage(
+            f"{target.name} needs the backend {gpu_backend(target.name)}, not {kind}."
+        )
+    return Backend(kind, target, device)
 
 
 class Binaries:

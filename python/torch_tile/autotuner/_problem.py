@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .. import _C, exc
 from .._config import Config, as_config, overridden
-from .._host.backends import Backend, nvrtc
+from .._host.backends import Backend
 from .._host.native_config import complete_configs, public_config
 from .._host.tracer import Attempt, Job, Loops
 from .._settings import Settings
@@ -103,9 +103,7 @@ class Problem:
     def key(self) -> str:
         """A digest of all that affects a search. Sizes count as far as the traced code has them."""
         code = list(map(str, self.loops.functions))
-        toolchain = _C.toolchain_key(
-            self.backend.target, nvrtc() if self.backend.name == "cuda" else None
-        )
+        toolchain = _C.toolchain_key(self.backend.target, self.backend.compiler())
         by_sizes = self.settings.static_shapes or self.kernel._hooks.key
         call = self.call.arguments if by_sizes else self.call.family
         choices = as_json([self.listed, self.fixed, self._tunables])

@@ -11,7 +11,7 @@ import torch
 
 from .. import exc
 from .._config import Config, as_config
-from .._host.backends import Backend, choose_backend
+from .._host.backends import Backend, choose_backend, gpu_backend
 from .._host.devices import device_of
 from .._settings import RefMode, Settings, as_list, result_paths
 from . import _results
@@ -121,7 +121,7 @@ def record(
         raise exc.InvalidAPIUsage("Give both `device` and `arch`, or neither.")
     bound = kernel.bind(args)
     bound.to_code(config, arch=arch)  # It raises for a config that does not suit the call.
-    backend = choose_backend("cuda" if arch else None, bound._device, arch)
+    backend = choose_backend(arch and gpu_backend(arch), bound._device, arch)
     name = device or device_name(backend.device)
     arguments, fields = describe_arguments(kernel, bound._args), as_json(as_config(config))
     _results.add_to_file(path, [Result(kernel.name, arguments, name, fields, backend.target.name)])

@@ -59,7 +59,7 @@ def inline_asm_elementwise(
     is_pure: bool,
     pack: int,
 ) -> Any:
-    """Runs PTX on `pack` elements at a time. A tuple of dtypes gives a tuple of results."""
+    """Runs PTX or AMDGCN on `pack` elements at a time. A tuple of dtypes gives as many results."""
     return forward("inline_asm_elementwise", asm, constraints, args, dtype, is_pure, pack)
 
 

@@ -1,7 +1,7 @@
 // What the hardware provides. The simulator brings its own definition of each.
 #define DEVICE static __attribute__((device, always_inline)) inline
 #define KERNEL(threads, blocks) \
-  extern "C" __attribute__((global, amdgpu_flat_work_group_size(threads, threads))) void
+  extern "C" __attribute__((global, amdgpu_flat_work_group_size(threads, threads), OCCUPANCY)) void
 #define USER_ASM asm volatile
 #define UNROLL _Pragma("unroll")
 #define NO_UNROLL _Pragma("unroll 1")

@@ -1,0 +1,76 @@
+#include "csrc/gpu/gpu_executable.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "codegen/support/error.h"
+#include "csrc/stack_memory.h"
+
+namespace tile {
+namespace {
+
+// The driver reads as many low bytes as the param has.
+uint64_t argument_bits(Scalar value, const Type& type) {
+  static_assert(std::endian::native == std::endian::little);
+  if (type.is_scalar() && type.dtype == DType::F32) {
+    return std::bit_cast<uint32_t>(static_cast<float>(value.as_float()));
+  }
+  return value.bits;
+}
+
+}  // namespace
+
+GpuExecutable::GpuExecutable(GpuKernel kernel, int ordinal, GetStream* get_stream,
+                             int64_t most_blocks)
+    : kernel_(std::move(kernel)),
+      ordinal_(ordinal),
+      get_stream_(get_stream),
+      most_blocks_(most_blocks) {}
+
+void GpuExecutable::launch(std::span<const Scalar> arguments) const {
+  TILE_CHECK(arguments.size() == kernel_.params.size(), "wrong number of arguments");
+  StackMemory memory;
+  std::pmr::vector<Scalar> slots(kernel_.host.steps.size(), &memory);
+  kernel_.host.run(arguments, slots);
+  const unsigned blocks = count_blocks(slots[kernel_.blocks].as_int());
+  if (blocks == 0) return;
+
+  std::pmr::vector<uint64_t> values(arguments.size(), &memory);
+  Launch launch{.blocks = blocks,
+                .threads = static_cast<unsigned>(kernel_.threads),
+                .shared_bytes = static_cast<unsigned>(kernel_.shared_bytes),
+                .stream = current_stream(),
+                .arguments = arguments,
+                .slots = slots,
+                .pointers = std::pmr::vector<void*>(&memory)};
+  launch.pointers.reserve(values.size() + kernel_.tensor_maps.size());
+  for (size_t i = 0; i < values.size(); ++i) {
+    values[i] = argument_bits(arguments[i], kernel_.params[i]);
+    launch.pointers.push_back(&values[i]);
+  }
+  submit(launch);
+}
+
+void GpuExecutable::set_resident_blocks(int64_t blocks) {
+  TILE_CHECK(blocks > 0, "no block of ", kernel_.name, " fits on a multiprocessor");
+  resident_blocks_ = blocks;
+}
+
+unsigned GpuExecutable::count_blocks(int64_t wanted) const {
+  const int64_t blocks = std::clamp<int64_t>(wanted, 0, resident_blocks_);
+  if (blocks > most_blocks_) {
+    throw UserError("InvalidConfig", cat(kernel_.name, " needs ", blocks,
+                                         " blocks, more than a grid holds. Raise a block size."));
+  }
+  return static_cast<unsigned>(blocks);
+}
+
+void* GpuExecutable::current_stream() const {
+  void* stream = nullptr;
+  if (get_stream_(ordinal_, &stream) != 0) {
+    throw std::runtime_error("PyTorch could not give its current stream");
+  }
+  return stream;
+}
+
+}  // namespace tile

@@ -1,0 +1,65 @@
+#include "csrc/hip/runtime.h"
+
+#include "csrc/gpu/shared_library.h"
+
+namespace tile {
+namespace {
+
+HipRuntime open_runtime() {
+  HipRuntime hip{};
+  const SharedLibrary torch(kTorchHip, "HIP");
+#define TILE_LOAD(name) torch.load(hip.name, #name)
+  TILE_LOAD(hipGetErrorString);
+  TILE_LOAD(hipGetLastError);
+  TILE_LOAD(hipGetDeviceCount);
+  TILE_LOAD(hipGetDevicePropertiesR0600);
+  TILE_LOAD(hipGetDevice);
+  TILE_LOAD(hipSetDevice);
+  TILE_LOAD(hipModuleLoadData);
+  TILE_LOAD(hipModuleGetFunction);
+  TILE_LOAD(hipModuleOccupancyMaxActiveBlocksPerMultiprocessor);
+  TILE_LOAD(hipModuleLaunchKernel);
+  TILE_LOAD(aoti_torch_get_current_cuda_stream);
+#undef TILE_LOAD
+  return hip;
+}
+
+HipProperties properties_of(const HipRuntime& hip, int ordinal) {
+  HipProperties properties{};
+  hip.check(hip.hipGetDevicePropertiesR0600(&properties, ordinal), "describe the device");
+  return properties;
+}
+
+}  // namespace
+
+bool HipRuntime::is_in_use() { return dlopen(kTorchHip, RTLD_LAZY | RTLD_NOLOAD) != nullptr; }
+
+const HipRuntime& HipRuntime::installed() {
+  static const HipRuntime hip = open_runtime();
+  return hip;
+}
+
+void HipRuntime::check(int status, std::string_view doing) const {
+  if (status == 0) return;
+  // Clears it, or else PyTorch would report it again for its next kernel.
+  hipGetLastError();
+  throw std::runtime_error(
+      cat("HIP could not ", doing, ": ", hipGetErrorString(status), " (", status, ")"));
+}
+
+int HipRuntime::device_count() const {
+  int count = 0;
+  check(hipGetDeviceCount(&count), "count the devices");
+  return count;
+}
+
+int HipRuntime::multiprocessors(int ordinal) const {
+  return properties_of(*this, ordinal).multiprocessors;
+}
+
+std::string HipRuntime::architecture(int ordinal) const {
+  const std::string name = properties_of(*this, ordinal).architecture.data();
+  return name.substr(0, name.find(':'));
+}
+
+}  // namespace tile

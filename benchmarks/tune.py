@@ -7,13 +7,13 @@ import functools
 import re
 from collections.abc import Callable, Hashable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import torch_tile as tt
-from torch_tile._register import _operators
+from torch_tile._register import KernelOperator, _operators
 from torch_tile.autotuner._describe import device_name
 
 from . import training_step
@@ -32,7 +32,7 @@ class _CallLog(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if op.namespace == "tile":
-            kernel = _operators[op.name()].kernel
+            kernel = cast(KernelOperator, _operators[op.name()]).kernel
             plain = (x.detach() if torch.is_tensor(x) else x for x in args)
             self.calls.append((kernel, kernel.normalize_args(*plain, **kwargs or {})))
         return op(*args, **kwargs or {})

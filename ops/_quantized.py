@@ -122,5 +122,6 @@ def int4_linear_reference(x: Tensor, packed: Tensor, scales: Tensor, group_size:
     return F.linear(x, weights.to(x.dtype))
 
 
+# With a `reference`, a gradient would come from PyTorch's kernels and not be refused.
 tt.register_op(scaled_mm)
 tt.register_op(int4_linear, autocast="lower", batched=["x"])

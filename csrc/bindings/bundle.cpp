@@ -20,6 +20,16 @@ namespace nb = nanobind;
 namespace tile {
 namespace {
 
+bool draws_a_seed(const Bundle::Operator& exported) {
+  for (const Bundle::Variant& variant : exported.variants) {
+    for (const auto& step : variant.plan.steps) {
+      const auto* call = std::get_if<Plan::Call>(&step);
+      if (call && call->name == "aten::random_") return true;
+    }
+  }
+  return false;
+}
+
 // A tensor is its dtype's code and its sizes.
 Bundle::Argument argument_from(nb::handle value) {
   if (value.is_none()) return {};
@@ -63,6 +73,7 @@ void bind_writing(nb::module_& module) {
       .def_ro("space", &Bundle::Operator::space)
       .def_ro("name", &Bundle::Operator::name)
       .def_prop_ro("schema", [](const Bundle::Operator& each) { return to_text(each.schema); })
+      .def_prop_ro("is_random", draws_a_seed)
       .def_ro("autocast", &Bundle::Operator::autocast)
       .def_ro("variants", &Bundle::Operator::variants)
       .def_prop_ro("parameters",

@@ -226,6 +226,19 @@ def test_autocast_and_vmap_work_and_a_gradient_is_refused(shipped):
         loaded(x[0]).sum().backward()
 
 
+def test_a_random_operator_stays_marked_as_one(shipped):
+    @operator()
+    def noise(x: Tensor) -> Tensor:
+        out = torch.empty_like(x)
+        for i in hl.tile(x.size(0)):
+            out[i] = torch.rand_like(x[i])
+        return out
+
+    for kernel, is_random in [(noise, True), (affine, False)]:
+        tags = shipped(kernel, [(meta(8),)]).default.tags
+        assert (torch.Tag.nondeterministic_seeded in tags) == is_random
+
+
 def test_fake_tensors_and_torch_compile_follow_the_plan(shipped):
     loaded = shipped(statistics, [(meta(40, 24),)], ["cpu", "sm_86"])
     torch.library.opcheck(loaded, (torch.randn(40, 24),), {"extra": 2})

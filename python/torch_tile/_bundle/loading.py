@@ -53,6 +53,7 @@ def _schema_of(exported: _C.BundleOperator) -> Schema:
         mutated=[i for i, each in enumerate(arguments) if each.is_write],
         result_count=len(parsed.returns),
         unspellable={},
+        is_random=exported.is_random,
     )
 
 

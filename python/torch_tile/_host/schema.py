@@ -39,7 +39,7 @@ class Schema(NamedTuple):
     mutated: list[int]
     result_count: int
     unspellable: dict[int, float]  # Defaults such as infinity, for which the schema has None.
-    is_random: bool = False
+    is_random: bool
 
     @property
     def tensors(self) -> list[int]:
@@ -58,7 +58,8 @@ class Schema(NamedTuple):
 
     def split(self, args: tuple[Any, ...]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The positional and the keyword-only ones among all the arguments."""
-        count = self.positional
+        if (count := self.positional) == len(args):
+            return args, {}
         return args[:count], dict(zip(self.names[count:], args[count:], strict=True))
 
     def call(self, function: Callable[..., Any], args: tuple[Any, ...], *leading: Any) -> Any:

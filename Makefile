@@ -3,8 +3,8 @@ BIN := .venv/bin
 BUILD ?= build/release
 JOBS ?= $(shell nproc)
 
-CPP_FILES = $(shell find codegen csrc tests -name '*.cpp' -o -name '*.h')
-TIDY_FILES ?= $(filter %.cpp,$(CPP_FILES))
+CPP_FILES = $(shell find codegen csrc examples tests -name '*.cpp' -o -name '*.h')
+TIDY_FILES ?= $(filter-out examples/%,$(filter %.cpp,$(CPP_FILES)))
 
 export PYTHONPATH := $(CURDIR)/python
 

@@ -15,7 +15,7 @@ from ._sharding import register_sharding
 from .language import *  # noqa: F403
 
 # isort: split
-from ._bundle import export, load  # type: ignore[assignment] # noqa: F401 (It extends hl.load.)
+from ._bundle import export, load  # noqa: F401 (It extends hl.load.)
 
 __all__ = [
     "BoundKernel",

@@ -6,6 +6,7 @@ import ast
 import builtins
 import functools
 import inspect
+import linecache
 from collections.abc import Callable, Container, Iterable, Iterator
 from types import CodeType, ModuleType
 from typing import Any
@@ -136,12 +137,17 @@ def assigned_names(nodes: Iterable[ast.AST]) -> list[str]:
 
 def parse_function(code: CodeType) -> FunctionNode:
     """The `def` or `lambda` that was compiled to `code`."""
+    linecache.checkcache(code.co_filename)
     try:
-        tree = _parse_file("".join(inspect.findsource(code)[0]))
+        # `findsource` also knows of zip files, but first looks through every module.
+        tree = _parse_file(
+            "".join(linecache.getlines(code.co_filename) or inspect.findsource(code)[0])
+        )
     except (OSError, SyntaxError) as error:
         message = f"The source of {code.co_name} cannot be read ({error}). Define it in a file."
         raise exc.SourceUnavailable(message) from None
-    found = [n for n in ast.walk(tree) if isinstance(n, FunctionNode) and _starts_as(n, code)]
+    nodes = _nodes_at(tree, code.co_firstlineno)
+    found = [n for n in nodes if isinstance(n, FunctionNode) and _starts_as(n, code)]
     if len(found) > 1:
         found = _same_body(found, code)
     if len(found) != 1:
@@ -156,6 +162,14 @@ def parse_function(code: CodeType) -> FunctionNode:
 @functools.lru_cache(maxsize=32)
 def _parse_file(text: str) -> ast.Module:
     return ast.parse(text)
+
+
+def _nodes_at(tree: ast.Module, line: int) -> Iterator[ast.AST]:
+    """Those of the top-level statements that hold this line, decorators included."""
+    for statement in tree.body:
+        first = next(iter(getattr(statement, "decorator_list", ())), statement)
+        if first.lineno <= line <= (statement.end_lineno or line):
+            yield from ast.walk(statement)
 
 
 def _starts_as(node: FunctionNode, code: CodeType) -> bool:

@@ -65,7 +65,7 @@ def _plain_type(argument: Any) -> str:
 
 
 def _policy_of(text: str) -> Policy | None:
-    policy: Any = text if text in ("", "lower", "widest") else vars(torch).get(text)
-    if not isinstance(policy, str | torch.dtype):
+    policy: Any = text if text in ("lower", "widest") else vars(torch).get(text)
+    if text and not (policy is text or isinstance(policy, torch.dtype)):
         raise ValueError(f"it has the unknown autocast policy {text}.")
-    return policy or None
+    return policy

@@ -73,8 +73,8 @@ class PythonGuards:
 
 def _probes_of(guard: _Guard) -> Iterator[_Probe]:
     read, value = guard.read, guard.value
-    function: object
-    function, args = (read.func, read.args) if isinstance(read, functools.partial) else (read, ())
+    function: Any = read.func if isinstance(read, functools.partial) else None
+    args = read.args if isinstance(read, functools.partial) else ()
     if function is dict.get and value is not NotImplemented:
         yield args[0], args[1], NotImplemented if value is MISSING else value
     elif function is getattr and len(args) == 2 and not isinstance(args[0], dict):

@@ -55,7 +55,8 @@ class AtEachWidth : public testing::TestWithParam<int64_t> {
  protected:
   // Returns what LoadedKernel::run does.
   static int64_t run(std::string_view text, const std::vector<Scalar>& arguments) {
-    const Target target = host_target(GetParam());
+    Target target = host_target(GetParam());
+    if (GetParam() == 16) target.registers = 32;  // As NEON has.
     const Function low = lower_for_cpu(parse_valid(text), {}, target);
     const LoadedKernel kernel(compile_object(low, target));
     const Guarded<uint8_t> scratch(low.attributes.integer("scratch_bytes"),

@@ -2,7 +2,7 @@
 
 `--modes=cpu,sim` chooses the modes. A test marked `matrix` runs a fixed sample of its parameters,
 and all of them under `--full`. With neither option, only the language's tests run with dtype
-asserts.
+asserts, and the other simulated GPUs share out a fixed sample of the tests.
 """
 
 import os
@@ -30,9 +30,15 @@ sys.path.append(str(Path(__file__).parents[2]))
 
 QUICK_KERNELS = 12
 
+# `sim` is Hopper. To a test and its markers, these are `sim` too.
+OTHER_GPUS = ("sim:sm_86", "sim:gfx942", "sim:gfx1100")
+# Each of them runs one in this many of the tests that `sim` does.
+OTHER_GPUS_SHARE = 12
+
 MODE_VARIABLES = {
     "cpu": {},
     "sim": {"TILE_BACKEND": "sim:sm_90a"},
+    **{name: {"TILE_BACKEND": name} for name in OTHER_GPUS},
     "ref": {"TILE_INTERPRET": "1"},
     "dtype_asserts": {"TILE_DTYPE_ASSERTS": "1"},
     "cuda": {},
@@ -66,12 +72,27 @@ def chosen_modes(config):
     return asked.split(",")
 
 
+def kind_of(mode):
+    return "sim" if mode in OTHER_GPUS else "cpu" if mode == "dtype_asserts" else mode
+
+
+def is_outside_the_sample(item, mode):
+    if mode in OTHER_GPUS:
+        number = zlib.crc32(f"{item.path.name} {item.name.replace(mode, '')}".encode())
+        return number % OTHER_GPUS_SHARE != OTHER_GPUS.index(mode)
+    return mode == "dtype_asserts" and not item.path.name.startswith("test_language")
+
+
+def mode_of(item):
+    return item.callspec.params.get("mode") if hasattr(item, "callspec") else None
+
+
 def pytest_generate_tests(metafunc):
     if "mode" in metafunc.fixturenames:
         marker = metafunc.definition.get_closest_marker("modes")
         modes = marker.args if marker else chosen_modes(metafunc.config)
-        if marker and "cpu" in modes:
-            modes = (*modes, "dtype_asserts")
+        if marker:
+            modes = [mode for mode in MODE_VARIABLES if kind_of(mode) in modes]
         metafunc.parametrize("mode", modes, indirect=True)
     if "kernel_seed" in metafunc.fixturenames:
         first = metafunc.config.getoption("--first-seed")
@@ -85,16 +106,17 @@ def pytest_collection_modifyitems(config, items):
     dropped = set()
     matrices = defaultdict(list)
     for item in items:
-        mode = item.callspec.params.get("mode") if hasattr(item, "callspec") else None
-        is_extra = mode == "dtype_asserts" and not item.path.name.startswith("test_language")
+        mode = mode_of(item)
         full = None if config.getoption("--full") else item.get_closest_marker("full")
-        is_left_out = full is not None and mode in (full.args or [mode])
-        if (mode is not None and mode not in modes) or (is_sample and is_extra) or is_left_out:
+        is_left_out = full is not None and (not full.args or kind_of(mode) in full.args)
+        if (mode is not None and mode not in modes) or is_left_out:
             dropped.add(item)
         elif item.get_closest_marker("matrix") and not config.getoption("--full"):
             matrices[item.function, mode].append(item)
     for matrix in matrices.values():
         dropped.update(set(matrix) - set(covering_sample(matrix)))
+    if is_sample:
+        dropped.update(item for item in items if is_outside_the_sample(item, mode_of(item)))
     config.hook.pytest_deselected(items=list(dropped))
     items[:] = [item for item in items if item not in dropped]
 
@@ -112,15 +134,21 @@ def covering_sample(items):
 
 @pytest.fixture
 def mode(request, monkeypatch):
-    """The name of the mode, with its variables set. Dtype asserts count as `cpu`."""
+    """The kind of the mode, with its variables set: cpu, sim, ref or cuda."""
     for variable in set().union(*MODE_VARIABLES.values()):
         monkeypatch.delenv(variable, raising=False)
     for variable, value in MODE_VARIABLES[request.param].items():
         monkeypatch.setenv(variable, value)
     reread_variables()
-    yield "cpu" if request.param == "dtype_asserts" else request.param
+    yield kind_of(request.param)
     monkeypatch.undo()
     reread_variables()
+
+
+@pytest.fixture
+def backend(mode):
+    """What serves a kernel in this mode."""
+    return os.environ.get("TILE_BACKEND", mode)
 
 
 @pytest.fixture

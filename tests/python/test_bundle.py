@@ -95,10 +95,8 @@ def shipped(path):
 
 
 @pytest.fixture
-def target(mode):
-    if mode == "cuda":
-        return tt._C.device_target(0).name
-    return {"cpu": "cpu", "sim": "sim:sm_90a"}[mode]
+def target(backend):
+    return tt._C.device_target(0).name if backend == "cuda" else backend
 
 
 def meta(*shape, dtype=torch.float32):

@@ -22,13 +22,13 @@ def affine(x, gain=2.0, *, shift=0):
     return out
 
 
-def test_keywords_defaults_and_numbers_share_one_binary(device, mode):
+def test_keywords_defaults_and_numbers_share_one_binary(device, mode, backend):
     kernel, x = tt.kernel(affine), torch.arange(10.0, device=device)
     assert torch.equal(kernel(x), x * 2)
     assert torch.equal(kernel(x, 3.0, shift=2**40), x * 3 + 2**40)
     assert torch.equal(kernel(gain=-1.0, x=x), -x)
     assert compilations(kernel) == (mode != "ref")
-    assert last_backend(kernel) == {"sim": "sim:sm_90a"}.get(mode, mode)
+    assert last_backend(kernel) == backend
     with pytest.raises(TypeError, match="affine.*positional"):
         kernel(x, 1.0, 2)
     with pytest.raises(TypeError, match="affine.*'x'"):

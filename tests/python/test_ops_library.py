@@ -109,9 +109,9 @@ def test_importing_compiles_nothing():
     assert result.stdout == "0 tile.add\n", result.stderr
 
 
-def test_each_mode_reaches_its_backend(mode, device):
+def test_each_mode_reaches_its_backend(backend, device):
     ops.add(*arguments("add", device))
-    assert last_backend(torch_tile.ops.add) == {"sim": "sim:sm_90a"}.get(mode, mode)
+    assert last_backend(torch_tile.ops.add) == backend
 
 
 @each_operator

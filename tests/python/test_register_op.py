@@ -78,7 +78,7 @@ def test_registering_gives_a_schema_and_compiles_nothing():
     assert compilations(kernel) == 0
 
 
-def test_each_kind_of_argument_reaches_the_kernel(device, mode):
+def test_each_kind_of_argument_reaches_the_kernel(device, backend):
     kernel, op = register(affine)
     x = torch.arange(9.0, device=device) / 4
     for shift in (1, -7):
@@ -86,7 +86,7 @@ def test_each_kind_of_argument_reaches_the_kernel(device, mode):
         assert torch.equal(op(x, x, 0.5 * shift, shift), x * 0.5 * shift + shift + x)
         assert torch.equal(op(x, shift=shift, negate=True), -(x + shift))
         assert torch.equal(op(x, floor=shift, rounding="floor"), x.floor().clamp(min=shift))
-    assert last_backend(kernel) == {"sim": "sim:sm_90a"}.get(mode, mode)
+    assert last_backend(kernel) == backend
 
 
 def python_files_of(call):

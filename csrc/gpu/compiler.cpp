@@ -6,6 +6,11 @@
 #include "csrc/cache/build_id.h"
 
 namespace tile {
+namespace {
+
+constexpr int kInvalidOption = 5;
+
+}  // namespace
 
 GpuCompiler::GpuCompiler(const SharedLibrary& library, std::string prefix)
     : prefix_(std::move(prefix)), log_(find_output(library, "ProgramLog")) {
@@ -45,6 +50,7 @@ DeviceCode GpuCompiler::run(const std::string& source, const std::string& name,
   DeviceCode code;
   code.log = read(program.get(), log_);
   while (code.log.ends_with('\0')) code.log.pop_back();
+  if (status == kInvalidOption) throw Unsupported(cat(prefix_, " is too old: ", code.log));
   if (status != 0 && source.find("USER_ASM(") != std::string::npos) {
     throw UserError("InvalidAPIUsage", cat("The inline assembly of ", name,
                                            " does not compile for ", arch, ":\n", code.log));

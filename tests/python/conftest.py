@@ -28,6 +28,10 @@ os.environ["TILE_CACHE_DIR"] = str(Path(__file__).parents[2] / "build" / "cache"
 # For `examples` and `benchmarks`.
 sys.path.append(str(Path(__file__).parents[2]))
 
+# Where PyTorch brings no NVRTC, as under ROCm, the tests find the one that setup.sh installed.
+if torch.version.cuda is None:
+    sys.path.append(str(Path(sys.prefix, "toolchains", "nvrtc-12.8")))
+
 QUICK_KERNELS = 12
 
 # `sim` is Hopper. To a test and its markers, these are `sim` too.
@@ -119,6 +123,13 @@ def pytest_collection_modifyitems(config, items):
         dropped.update(item for item in items if is_outside_the_sample(item, mode_of(item)))
     config.hook.pytest_deselected(items=list(dropped))
     items[:] = [item for item in items if item not in dropped]
+
+
+def pytest_terminal_summary(terminalreporter):
+    reports = [*terminalreporter.getreports("passed"), *terminalreporter.getreports("failed")]
+    used = {value for each in reports for key, value in each.user_properties if key == "compiler"}
+    if used:
+        terminalreporter.write_line(f"GPU compilers used: {'; '.join(sorted(used))}")
 
 
 def covering_sample(items):

@@ -130,7 +130,7 @@ def test_another_nvrtc_compiles_again(tmp_path):
     assert not _C.compile_binary(*job, nvrtc(), None).was_cached
     assert _C.compile_binary(*job, nvrtc(), None).was_cached
     other = rebuilt(
-        mapped(f"libnvrtc.so.{torch.version.cuda.partition('.')[0]}"), tmp_path / "libnvrtc.so"
+        mapped(f"libnvrtc.so.{(torch.version.cuda or '12')[:2]}"), tmp_path / "libnvrtc.so"
     )
     assert not _C.compile_binary(*job, _C.Nvrtc(str(other)), None).was_cached
     other.unlink()

@@ -16,6 +16,10 @@ from torch_tile._host import backends
 
 STAND_IN = Path(_C.__file__).resolve().parents[1] / "tests" / "libtorch_hip.so"
 
+each_compiler = pytest.mark.parametrize(
+    "compiler", list(dict.fromkeys([toolchains.amd_compiler("gfx942"), "clang"]))
+)
+
 
 def meta(*shape, dtype=torch.float32):
     return torch.empty(shape, dtype=dtype, device="meta")
@@ -68,7 +72,7 @@ def test_a_row_is_summed_across_the_lanes_of_a_wave(arch, lanes):
     assert code.count("ds_bpermute") == (lanes == 64)
 
 
-@pytest.mark.parametrize("compiler", dict.fromkeys([toolchains.amd_compiler("gfx942"), "clang"]))
+@each_compiler
 @pytest.mark.parametrize("name", ["matmul", "attention"])
 def test_dots_use_mfma_and_wide_loads_and_fit(name, compiler):
     (code, _, lds_bytes), _ = amd_resources.build_ours(name, compiler)
@@ -156,6 +160,18 @@ def test_floats_are_added_by_the_hardwares_atomic():
     code = compiled(accumulate, meta(1024), meta(1024))
     assert code.count("global_atomic_add_f32") > 0
     assert code.count("global_atomic_cmpswap") == 0
+
+
+@each_compiler
+def test_a_product_is_not_fused_with_its_rounding(compiler):
+    @tt.kernel
+    def scale(out, x, factor):
+        for span in hl.tile(x.size(0)):
+            out[span] = x[span] * factor
+
+    code = compiled(scale, meta(1024, dtype=torch.float16), meta(1024), 0.3, compiler=compiler)
+    assert code.count("v_cvt_f16_f32") > 0
+    assert code.count("v_fma_mix") == 0
 
 
 def with_assembly(text, constraints, dtype=torch.float32):

@@ -62,7 +62,7 @@ def sources_of(name, arch):
 
 
 def nvrtc_called(name, report):
-    compiler = None if torch.version.hip and name != "NVRTC 12.8" else NVRTCS[name]()
+    compiler = NVRTCS[name]()
     if compiler is None:
         pytest.skip(f"{name} is not installed")
     report(name)

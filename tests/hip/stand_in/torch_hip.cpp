@@ -29,7 +29,7 @@ hipError_t refuse(hipError_t error) {
   return error;
 }
 
-ihipModule_t& module_of(hipFunction_t function) { return *std::bit_cast<hipModule_t>(function); }
+ihipModule_t& module_of(hipFunction_t function) { return *reinterpret_cast<hipModule_t>(function); }
 
 }  // namespace
 
@@ -96,7 +96,7 @@ hipError_t hipModuleGetFunction(hipFunction_t* function, hipModule_t module, con
   if (module->image.find(std::string(name) + ".kd") == std::string_view::npos) {
     return refuse(hipErrorNotFound);
   }
-  *function = std::bit_cast<hipFunction_t>(module);
+  *function = reinterpret_cast<hipFunction_t>(module);
   return hipSuccess;
 }
 

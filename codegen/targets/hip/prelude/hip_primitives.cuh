@@ -125,7 +125,9 @@ DEVICE void fail_assertion(const char* message, const char* file, int file_numbe
 DEVICE float to_float(f16 x) { return __builtin_bit_cast(_Float16, x.bits); }
 // Rounds two floats to nearest even, into an aligned pair.
 DEVICE void round_pair(f16* to, float low, float high) {
-  *(Vector<_Float16, 2>*)to = {_Float16(low), _Float16(high)};
+  // Else LLVM rounds a product with v_fma_mix, which adds 0 to it and so loses the sign of -0.
+  const auto rounded = [](float x) { return _Float16(__builtin_canonicalizef(x)); };
+  *(Vector<_Float16, 2>*)to = {rounded(low), rounded(high)};
 }
 DEVICE void round_pair(bf16* to, float low, float high) {
 #ifdef __gfx950__

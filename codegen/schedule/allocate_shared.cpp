@@ -119,6 +119,15 @@ class Allocator {
   int64_t end_ = 0;
 };
 
+// As many as fit with 256 registers for each thread, beyond which AMD's are of another kind.
+void ask_for_blocks(Function& function, const Target& target) {
+  Attributes& facts = function.attributes;
+  const int64_t blocks =
+      std::min(target.registers / (256 * facts.integer("threads")),
+               target.shared_bytes / std::max<int64_t>(facts.integer("shared_bytes"), 1));
+  facts.set("least_blocks", std::max<int64_t>(blocks, 1));
+}
+
 }  // namespace
 
 void allocate_shared(Function& function, const Config& config, const Target& target) {
@@ -140,11 +149,13 @@ void allocate_shared(Function& function, const Config& config, const Target& tar
   } else {
     // Warps that fetch for themselves gain more from a second block than from deeper rings.
     for (int64_t stages = kMostCopyStages; stages > 1 && !is_given; --stages) {
-      if (fits({stages, 1, 1, false}, target.shared_bytes / 2 - kReservedBytes)) return;
+      if (fits({stages, 1, 1, false}, target.shared_bytes / 2 - kReservedBytes))
+        return ask_for_blocks(function, target);
     }
     for (int64_t stages = is_given ? config.num_stages : kMostCopyStages; stages > 0; --stages) {
       for (const bool crowded : {false, true}) {
-        if (fits({stages, 1, 1, crowded}, target.shared_bytes)) return;
+        if (fits({stages, 1, 1, crowded}, target.shared_bytes))
+          return ask_for_blocks(function, target);
       }
     }
   }

@@ -89,6 +89,22 @@ Ints mapped_dims(BoxAccess box) {
   return dims;
 }
 
+bool moves_with(ForOp loop, BoxAccess box) {
+  const auto stays = [&](const auto& term) {
+    return !term.first->block()->parent || !term.first->block()->parent->is_within(loop.op);
+  };
+  for (int dim = 0; dim < box.rank(); ++dim) {
+    const int64_t along = box.dims()[dim];
+    if (along < 0) continue;
+    const Affine shift = Affine::of(box.origin(along)) - Affine::of(loop.index());
+    if (std::ranges::all_of(shift.terms, stays) &&
+        provably_at_most(Affine::of(box.count(dim)), Affine::of(loop.step()))) {
+      return true;
+    }
+  }
+  return false;
+}
+
 Value* bulk_condition(Builder& builder, BoxAccess box) {
   if (!can_map(box)) return builder.boolean(false);
   const TensorOp tensor = box.tensor();

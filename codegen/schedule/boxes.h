@@ -18,6 +18,9 @@ int64_t aligned_run(BoxAccess box, int64_t bytes);
 // The tensor's dimensions that a tensor map for this box needs, the contiguous one first.
 Ints mapped_dims(BoxAccess box);
 
+// Whether no two trips of the loop touch the same element.
+bool moves_with(ForOp loop, BoxAccess box);
+
 // A scalar that holds where a bulk copy does exactly what the access means. A bulk copy stops at
 // the edge of the tensor, not at the box's count, so this may depend on the position of the box.
 Value* bulk_condition(Builder& builder, BoxAccess box);

@@ -7,6 +7,7 @@
 #include "codegen/analysis/dependence.h"
 #include "codegen/ir/access.h"
 #include "codegen/ir/builder.h"
+#include "codegen/schedule/boxes.h"
 #include "codegen/schedule/schedule.h"
 #include "codegen/schedule/shared_tile.h"
 
@@ -31,7 +32,15 @@ bool overlap(const Scratch& a, const Scratch& b) {
   return gap < a.bytes && -gap < b.bytes;
 }
 
-bool conflict(const Op* earlier, const Op* later) {
+bool never_repeats_a_place(Op* store) {
+  for (Op* outer = store->parent->parent; outer; outer = outer->parent->parent) {
+    if (outer->is(OpKind::For) && !moves_with({outer}, {store})) return false;
+  }
+  return true;
+}
+
+bool conflict(const Op* earlier, Op* later) {
+  if (earlier == later && later->is(OpKind::Store)) return !never_repeats_a_place(later);
   // One thread acquires or releases on behalf of the whole program.
   if (earlier != later && (orders_memory(earlier) || orders_memory(later))) return true;
   if (TensorOp(earlier->operand(0)).alias() != TensorOp(later->operand(0)).alias()) return false;

@@ -12,9 +12,6 @@
 namespace tile {
 namespace {
 
-// A left operand that a loop does not change may keep this much of each thread's registers.
-constexpr int64_t kMostHeldBytes = 128;
-
 // How a reader needs a tile to lie in shared memory.
 struct Storage {
   bool swizzled = false;

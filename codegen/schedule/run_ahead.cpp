@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "codegen/analysis/dependence.h"
+#include "codegen/analysis/integers.h"
 #include "codegen/ir/access.h"
 #include "codegen/ir/rewrite.h"
 #include "codegen/schedule/schedule.h"
@@ -12,6 +13,11 @@ namespace {
 
 // A quarter of a thread's registers.
 constexpr int64_t kMostPrefetchedBytes = 256;
+
+bool may_repeat(ForOp loop) {
+  return !provably_at_most(Affine::of(loop.end()),
+                           Affine::of(loop.begin()) + Affine::of(loop.step()));
+}
 
 // Whether a load or fill of the loop's body gives the same whenever it is run for a given index.
 bool can_run_early(const Op* access, ForOp loop, const Function& function) {
@@ -135,7 +141,7 @@ void await_other_fills(const Block& block) {
 void prefetch_operands(Function& function) {
   for (Op* op : find_all(*function.body, OpKind::For)) {
     const Block& body = op->body();
-    if (!find_all(body, OpKind::For).empty()) continue;
+    if (!find_all(body, OpKind::For).empty() || !may_repeat({op})) continue;
     int64_t room = kMostPrefetchedBytes * function.attributes.integer("threads");
     for (Op* dot : body.snapshot()) {
       if (!is_dot(dot)) continue;

@@ -11,7 +11,6 @@ namespace {
 
 constexpr int64_t kMostGroups = 3;
 constexpr int64_t kMostMmaColumns = 256;
-constexpr int64_t kMostDotWarps = 8;
 
 bool has_whole_pieces(const Op* dot) {
   const Type& a = dot->operand(0)->type;
@@ -80,17 +79,11 @@ int64_t threads_for_groups(const Function& function, const std::vector<Op*>& dot
   return groups * kGroupThreads;
 }
 
-// Few warps, since each reads the whole right operand.
 int64_t threads_for_warps(const std::vector<Op*>& dots, const Config& config,
                           const Target& target) {
-  int64_t elements = 0;
-  for (const Op* dot : dots) elements += dot->result()->type.elements();
-  const bool is_given = config.num_warps > 0;
-  const int64_t usual = std::min<int64_t>(ceil_div(elements, kPieceSide * kPieceSide), 4);
-  const int64_t needed = ceil_div(elements, (is_given ? kMostUnrolled : 128) * target.warp_size);
-  const int64_t warps =
-      std::max(is_given ? config.num_warps : usual, std::min(needed, kMostDotWarps));
-  return std::min(next_power_of_two(warps) * target.warp_size, target.max_threads);
+  int64_t sums = 0;
+  for (const Op* dot : dots) sums += dot->result()->type.elements();
+  return choose_warps(sums, config.num_warps, target) * target.warp_size;
 }
 
 int64_t threads_for_tiles(const Function& function, const Config& config, const Target& target) {

@@ -15,6 +15,7 @@
 #include "codegen/analysis/integers.h"
 #include "codegen/ir/access.h"
 #include "codegen/ir/rewrite.h"
+#include "codegen/schedule/boxes.h"
 #include "codegen/schedule/schedule.h"
 
 namespace tile {
@@ -43,23 +44,6 @@ std::optional<OpKind> accumulation(ForOp loop, size_t i, const Uses& uses) {
     value = user->result();
   }
   return std::nullopt;
-}
-
-// Whether no two trips store to the same element.
-bool moves_with(ForOp loop, BoxAccess store) {
-  const auto stays = [&](const auto& term) {
-    return !term.first->block()->parent || !term.first->block()->parent->is_within(loop.op);
-  };
-  for (int dim = 0; dim < store.rank(); ++dim) {
-    const int64_t along = store.dims()[dim];
-    if (along < 0) continue;
-    const Affine shift = Affine::of(store.origin(along)) - Affine::of(loop.index());
-    if (std::ranges::all_of(shift.terms, stays) &&
-        provably_at_most(Affine::of(store.count(dim)), Affine::of(loop.step()))) {
-      return true;
-    }
-  }
-  return false;
 }
 
 class Splitter {

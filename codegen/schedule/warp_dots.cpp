@@ -72,6 +72,14 @@ WarpDot::WarpDot(const Op* op, int64_t threads, const Target& target) {
   whole_sum = d.layout();
 }
 
+// Few, since each reads the whole right operand.
+int64_t choose_warps(int64_t sums, int64_t wanted, const Target& target) {
+  const int64_t usual = std::min<int64_t>(ceil_div(sums, kPieceSide * kPieceSide), 4);
+  const int64_t needed = ceil_div(sums, (wanted > 0 ? kMostUnrolled : 128) * target.warp_size);
+  const int64_t warps = std::max(wanted > 0 ? wanted : usual, std::min<int64_t>(needed, 8));
+  return std::min(next_power_of_two(warps), target.max_threads / target.warp_size);
+}
+
 int64_t choose_run(const Op* dot, bool is_chained, const Target& target) {
   const Type& a = dot->operand(0)->type;
   const int64_t bytes = bytes_of(a.dtype);

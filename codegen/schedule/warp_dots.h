@@ -8,6 +8,8 @@
 namespace tile {
 
 constexpr int64_t kPieceSide = 16;
+// A left operand that a loop does not change may keep this much of each thread's registers.
+constexpr int64_t kMostHeldBytes = 128;
 
 struct WarpDot {
   WarpDot(const Op* op, int64_t threads, const Target& target);
@@ -26,6 +28,9 @@ struct WarpDot {
   Layout whole_left;
   Layout whole_sum;
 };
+
+// For dots with this many elements in their results. `wanted` is raised if they would not fit.
+int64_t choose_warps(int64_t sums, int64_t wanted, const Target& target);
 
 // How many neighbours along K a lane holds in one step. More make for wider reads, but a left
 // operand that comes from another dot has as many as a result.

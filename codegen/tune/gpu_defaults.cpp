@@ -11,7 +11,7 @@ namespace {
 // The bytes by which tiles do not fit, and then the cycles that the grid takes.
 using Cost = std::pair<int64_t, double>;
 
-// Keeps to the sizes that have been timed on a card. The search starts here, and goes further.
+// Keeps to usual sizes. The search starts here, and goes further.
 class Chooser : public GpuModel {
  public:
   using GpuModel::GpuModel;
@@ -38,9 +38,13 @@ class Chooser : public GpuModel {
 
   Ints candidates(const AxisChoice& axis) const {
     if (!axis.entry || !axis.in_dot()) return {axis.size};
+    if (uses_warp_units()) {
+      if (!axis.dot_inner) return {128, 64, 32, 16};
+      return axis.dot_rows || axis.dot_columns ? Ints{64, 32, 16} : Ints{64, 32};
+    }
     if (!on_tensor_cores(dots_[0])) return axis.dot_inner ? Ints{32, 16, 4} : Ints{64, 32, 16, 4};
     if (axis.dot_rows) return {64, 128};
-    if (!axis.dot_columns) return {64};
+    if (!axis.dot_columns) return {128 / bytes_of(dots_[0]->operand(0)->dtype())};
     return axis.dot_inner ? Ints{128, 64, 32} : Ints{256, 128, 64, 32};
   }
 
@@ -60,11 +64,12 @@ class Chooser : public GpuModel {
   }
 
   Cost estimate_cost() const {
-    constexpr int64_t kRegisters = 180;
+    // Beside the tiles, a warp holds pieces of the operands, and their addresses.
+    const int64_t registers = uses_warp_units() ? 144 : 180;
+    const int64_t scratch = uses_warp_units() ? 2048 : 16384;
     const DotStep step = dot_step(Config{});
-    const int64_t excess =
-        std::max<int64_t>(step.registers - kRegisters, 0) * 1024 +
-        std::max<int64_t>(step.shared_bytes(2) + 16384 - target_.shared_bytes, 0);
+    const int64_t excess = std::max<int64_t>(step.registers - registers, 0) * 1024 +
+                           std::max<int64_t>(step.least_shared + scratch - target_.shared_bytes, 0);
     return {excess, dot_cycles(step, 1)};
   }
 

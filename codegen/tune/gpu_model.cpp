@@ -73,7 +73,7 @@ int64_t GpuModel::default_chunk(int axis) const {
 bool GpuModel::on_tensor_cores(const Op* dot) const {
   const Shape& shape = dot->result()->type.shape;
   const Shape batch(shape.begin(), shape.end() - 2);
-  return target_.has_group_mma && bytes_of(dot->operand(0)->dtype()) == 2 &&
+  return target_.has_group_mma && is_narrow_float(dot->operand(0)->dtype()) &&
          size_of(shape.back()) <= kDotSide && elements(batch) == 1;
 }
 
@@ -93,7 +93,7 @@ bool GpuModel::streams(const Shape& shape) const {
 
 Ints GpuModel::sizes_for(int axis) const {
   const AxisChoice& use = axes_[axis];
-  if (is_batch(axis)) return uses_tensor_cores() ? Ints{1} : Ints{1, 2, 4};
+  if (is_batch(axis)) return uses_tensor_cores() || uses_warp_units() ? Ints{1} : Ints{1, 2, 4};
   if (!use.in_dot()) {
     Ints sizes = powers_of_two(1, kRowElements);
     // Chunks that spread a wide row evenly over a cluster.
@@ -105,6 +105,7 @@ Ints GpuModel::sizes_for(int axis) const {
     std::ranges::sort(sizes);
     return sizes;
   }
+  if (uses_warp_units()) return powers_of_two(16, kDotSide);
   if (!uses_tensor_cores()) return powers_of_two(4, 128);
   if (use.dot_rows) return {64, 128, 192, 256};
   if (!use.dot_columns) return {32, 64, 128, 256};
@@ -127,6 +128,11 @@ std::vector<Knob> GpuModel::knobs() const {
   const bool has_columns = in_grid(&AxisChoice::dot_columns);
   if (has_rows && has_columns)
     knobs.push_back({Key::L2Grouping, 0, {1, 4, 8, 16, 32}, kUsualGrouping});
+  if (uses_warp_units()) {
+    knobs.push_back({Key::Warps, 0, {2, 4, 8, 0}, 0});
+    if (target_.has_async_copy) knobs.push_back({Key::Stages, 0, {2, 3, 4, 0}, 0});
+    return knobs;
+  }
   if (!fast) {
     const int64_t warps = usual_threads() / target_.warp_size;
     knobs.push_back(
@@ -147,6 +153,7 @@ std::vector<Knob> GpuModel::knobs() const {
 }
 
 GpuModel::DotStep GpuModel::dot_step(const Config& config) const {
+  if (uses_warp_units()) return warp_step(config);
   DotStep step;
   for (const Op* dot : dots_) {
     const Shape& result = dot->result()->type.shape;
@@ -159,7 +166,11 @@ GpuModel::DotStep GpuModel::dot_step(const Config& config) const {
     const int64_t threads = (fast ? groups : 2) * kGroupThreads;
     const int64_t products = elements(result) * size_of(dot->operand(0)->type.shape.back());
     // One group leaves the tensor cores idle whenever it does anything else.
-    step.arithmetic += real(products) / (!fast ? 64 : groups == 1 ? 1500 : 2048);
+    const bool is_fp8 = fast && is_float8(dot->operand(0)->dtype());
+    step.arithmetic += real(products) / (!fast ? 64 : groups == 1 ? 1500 : 2048) / (is_fp8 ? 2 : 1);
+    // Its products are summed apart.
+    if (is_fp8 && !function_.attributes.flag("fast_math"))
+      step.registers += elements(result) / threads;
     step.registers += elements(result) / threads * (fast ? 1 : 3);
     for (const Value* operand : {dot->operand(0), dot->operand(1)}) {
       const Shape& shape = operand->type.shape;
@@ -171,6 +182,7 @@ GpuModel::DotStep GpuModel::dot_step(const Config& config) const {
       }
     }
   }
+  step.least_shared = step.shared_bytes(2);
   return step;
 }
 
@@ -193,7 +205,7 @@ double GpuModel::loop_steps(int64_t splits) const {
   return steps;
 }
 
-// As select_instructions picks them where there are no tensor cores.
+// As select_units picks them where there are no tensor cores.
 int64_t GpuModel::usual_threads() const {
   const int64_t largest = largest_tile() * (dots_.empty() ? 1 : 2);
   const int64_t wanted = next_power_of_two(ceil_div(largest, largest > 16384 ? 64 : 32));
@@ -238,6 +250,19 @@ Prediction GpuModel::predict_tensor_cores(const Config& config, int64_t splits) 
     cycles *= (config.lag == false ? 1.08 : 1) * (step.groups == kMostGroups ? 0.96 : 1);
   }
   made.seconds = overlapped({cycles, memory_cycles()}) / kCyclesPerSecond;
+  return made;
+}
+
+Prediction GpuModel::predict_warp_units(const Config& config, int64_t splits) const {
+  const DotStep step = dot_step(config);
+  // With one block on a processor, nothing hides its barriers and its epilogue.
+  const bool is_alone = 2 * step.least_shared > target_.shared_bytes;
+  const double cycles =
+      dot_cycles(step, splits) * (is_alone ? 1.1 : 1) * (config.persistent == true ? 1.03 : 1);
+  Prediction made{.seconds = overlapped({cycles, memory_cycles()}) / kCyclesPerSecond,
+                  .strain = std::max(real(step.registers) / 224,
+                                     real(step.least_shared) / real(target_.shared_bytes))};
+  made.set_moot(Key::Stages, step.shared_bytes(config.num_stages) > target_.shared_bytes);
   return made;
 }
 
@@ -290,6 +315,7 @@ Prediction GpuModel::predict(const Config& config) {
   const int64_t splits = std::clamp<int64_t>(config.loop_splits, 1, target_.max_cluster);
   Prediction made = dots_.empty()         ? predict_tiles(config, splits)
                     : uses_tensor_cores() ? predict_tensor_cores(config, splits)
+                    : uses_warp_units()   ? predict_warp_units(config, splits)
                                           : predict_plain_dots(config, splits);
   // A dot gains from a split only while processors are idle.
   const bool is_full = !dots_.empty() && programs() >= target_.processors;

@@ -26,6 +26,7 @@ class GpuModel : public CostModel {
     int64_t resident = 0;   // and once for the program.
     int64_t registers = 0;  // Of each thread.
     int64_t groups = 1;
+    int64_t least_shared = 0;  // Bytes without which loads and dots would not overlap.
 
     int64_t shared_bytes(int64_t stages) const { return stages * streamed + resident; }
   };
@@ -33,6 +34,8 @@ class GpuModel : public CostModel {
   DotStep dot_step(const Config& config) const;
   double dot_cycles(const DotStep& step, int64_t splits) const;
   bool on_tensor_cores(const Op* dot) const;
+  bool on_warp_units(const Op* dot) const;
+  bool uses_warp_units() const { return !dots_.empty() && on_warp_units(dots_[0]); }
   bool is_batch(size_t axis) const;
 
  private:
@@ -41,11 +44,13 @@ class GpuModel : public CostModel {
   bool streams(const Shape& shape) const;
   bool uses_tensor_cores() const { return !dots_.empty() && on_tensor_cores(dots_[0]); }
   bool is_chained(const Op* dot) const;
+  DotStep warp_step(const Config& config) const;
   double loop_steps(int64_t splits) const;
   int64_t usual_threads() const;
   int64_t threads_for(const Config& config) const;
   double memory_cycles() const;
   Prediction predict_tensor_cores(const Config& config, int64_t splits) const;
+  Prediction predict_warp_units(const Config& config, int64_t splits) const;
   Prediction predict_plain_dots(const Config& config, int64_t splits) const;
   Prediction predict_tiles(const Config& config, int64_t splits) const;
 

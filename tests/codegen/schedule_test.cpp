@@ -215,6 +215,24 @@ TEST(InsertBarriers, ProtectsSharedMemoryThatALoopReuses) {
             "barrier reduce");
 }
 
+TEST(InsertBarriers, OrdersTheStoresOfALoopOnlyIfTheyOverlap) {
+  const std::string apart = R"(kernel @k {
+    %px = param {alias=0} : ptr<f32>
+    %x = tensor %px, 8192, 1 : tensor<f32>
+    grid 1 { ^(%i: i32)
+      for 0, 4096, 512 { ^(%j: i32)
+        %ones = constant {value=1.0} : f32[512]
+        store %x, %ones, %j, 512 {dims=[0]}
+        yield
+      }
+    }
+  })";
+  EXPECT_EQ(count_of(scheduled("insert_barriers", apart), Barrier), 0);
+  EXPECT_EQ(
+      count_of(scheduled("insert_barriers", replaced(apart, "4096, 512", "4096, 500")), Barrier),
+      1);
+}
+
 TEST(InsertBarriers, LetsOneThreadAcquireAndReleaseForAll) {
   const std::string handshake = R"(kernel @k {
     %px = param {alias=0} : ptr<f32>

@@ -74,12 +74,20 @@ void load_piece(Emitter& emit, const Expr& to, const Expr& from, int64_t width, 
 
 // shared_memory.cpp
 Expr shared_index(const SharedTile& tile, const Exprs& coordinates);
+// The address at the sum of a thread's `own` coordinates and `common` ones that have no bit in
+// common with them. Where those are constants, most of it becomes the instruction's offset.
+Expr shared_place(const SharedTile& tile, const Expr& memory, const Exprs& own,
+                  const Exprs& common);
+// The address for register `i` of a tile.
+Expr shared_place(const SharedTile& tile, const Expr& memory, const Tiles& tiles, const Type& type,
+                  const Expr& i);
 // The position of register `i` in a dense, row-major copy of the tile.
 Expr dense_index(const Tiles& tiles, const Type& type, const Expr& i);
 // A shared tile as its reader sees it, through any transposes.
 struct SharedView {
   explicit SharedView(const Value* value);
-  Expr index(const Exprs& coordinates) const;
+  Exprs stored(const Exprs& coordinates) const;
+  Expr index(const Exprs& coordinates) const { return shared_index(tile, stored(coordinates)); }
 
   SharedTile tile;
   Ints dims;  // Of `tile`, for each of the reader's.

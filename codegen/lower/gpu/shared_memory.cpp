@@ -24,11 +24,11 @@ Expr write_shared(Lowering& lowering, const Op* op) {
   const int64_t apart = width > 1 ? along[0].stride : 1;
   const auto write_piece = [&](const Expr& n) {
     const Expr i = apart == 1 ? n : n / (apart * width) * (apart * width) + n / width % apart;
-    const Expr at = shared_index(tile, tiles.coordinates(type, i));
-    if (width == 1) return shared.set(at, array[i]);
+    const Expr to = shared_place(tile, shared, tiles, type, i);
+    if (width == 1) return to.set(0, array[i]);
     const Expr piece = apart == 1 ? array + i : emit.array(type.dtype, width, "turned");
     if (apart > 1) emit.unrolled(width, [&](const Expr& k) { piece.set(k, array[i + k * apart]); });
-    emit.call({"store_shared", {width * tile.element_bytes()}}, {shared + at, piece});
+    emit.call({"store_shared", {width * tile.element_bytes()}}, {to, piece});
   };
   emit.when(tiles.is_first_copy(type),
             [&] { emit.unrolled(registers_of(type), write_piece, width); });
@@ -196,6 +196,32 @@ Expr shared_index(const SharedTile& tile, const Exprs& coordinates) {
   return (column / width * tile.rows() + row) * width + ((column % width) ^ twist);
 }
 
+// A swizzle is linear in the bits of the coordinates.
+Expr shared_place(const SharedTile& tile, const Expr& memory, const Exprs& own,
+                  const Exprs& common) {
+  const Expr shift = shared_index(tile, common);
+  if (!tile.swizzled) return memory + shared_index(tile, own) + shift;
+  const Expr twist = shift % tile.panel_columns();
+  return memory + (shared_index(tile, own) ^ twist) + (shift - twist);
+}
+
+Expr shared_place(const SharedTile& tile, const Expr& memory, const Tiles& tiles, const Type& type,
+                  const Expr& i) {
+  Exprs own;
+  Exprs common;
+  for (int dim = 0; dim < type.rank(); ++dim) {
+    own.push_back(tiles.thread_part(type, dim));
+    common.push_back(Tiles::register_part(type, dim, i));
+    const std::vector<Digit>& digits = type.layout.dims[dim];
+    const auto is_odd = [](const Digit& digit) {
+      return power_of_two_in(digit.size) != digit.size;
+    };
+    if (digits.empty() || std::none_of(digits.begin(), digits.end() - 1, is_odd)) continue;
+    own.back() = own.back() + std::exchange(common.back(), 0);
+  }
+  return shared_place(tile, memory, own, common);
+}
+
 Expr dense_index(const Tiles& tiles, const Type& type, const Expr& i) {
   return row_major(type, tiles.coordinates(type, i));
 }
@@ -212,10 +238,10 @@ SharedView::SharedView(const Value* value) {
   }
 }
 
-Expr SharedView::index(const Exprs& coordinates) const {
-  Exprs stored(dims.size());
-  for (size_t dim = 0; dim < dims.size(); ++dim) stored[dims[dim]] = coordinates[dim];
-  return shared_index(tile, stored);
+Exprs SharedView::stored(const Exprs& coordinates) const {
+  Exprs permuted(dims.size());
+  for (size_t dim = 0; dim < dims.size(); ++dim) permuted[dims[dim]] = coordinates[dim];
+  return permuted;
 }
 
 void lower_pick(Lowering& lowering, const Op* op) {

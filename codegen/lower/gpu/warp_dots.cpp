@@ -1,8 +1,6 @@
 // Dots that each warp does alone, and the rings that all threads fill for them.
 #include "codegen/schedule/warp_dots.h"
 
-#include <numeric>
-
 #include "codegen/lower/gpu/lowering.h"
 #include "codegen/schedule/boxes.h"
 #include "codegen/schedule/layouts.h"
@@ -10,14 +8,19 @@
 namespace tile {
 namespace {
 
+// Pieces are read together before any is used: short of registers, AMD's compiler keeps the order.
+constexpr int64_t kMostPiecesRead = 8;
+
 // Reads pieces of a shared operand, whose dimension `k_dim` is K, into a warp's registers.
 class PieceReader {
  public:
-  PieceReader(Lowering& lowering, const Value* operand, int k_dim, const Layout& layout)
+  PieceReader(Lowering& lowering, const Value* operand, int k_dim, const Layout& layout,
+              const Expr& first)
       : lowering_(lowering),
         memory_(lowering.tiles(operand)),
         view_(operand),
         k_dim_(k_dim),
+        first_(first),
         piece_{TypeKind::Tile, operand->dtype(), Shape(2), layout} {}
 
   void read(const Expr& to, const Expr& outer, const Expr& k) const {
@@ -39,16 +42,18 @@ class PieceReader {
 
  private:
   Expr address(const Expr& outer, const Expr& k, const Exprs& within) const {
-    Exprs at(2);
-    at[1 - k_dim_] = outer + within[0];
-    at[k_dim_] = k + within[1];
-    return memory_ + view_.index(at);
+    const auto stored = [&](const Expr& across, const Expr& along) {
+      return view_.stored(k_dim_ == 1 ? Exprs{across, along} : Exprs{along, across});
+    };
+    return shared_place(view_.tile, memory_, stored(first_ + within[0], within[1]),
+                        stored(outer, k));
   }
 
   Lowering& lowering_;
   Expr memory_;
   SharedView view_;
   int k_dim_;
+  Expr first_;  // Of the rows or columns of the warp.
   Type piece_;
 };
 
@@ -62,6 +67,8 @@ void lower_warp_dot(Lowering& lowering, const Op* op) {
   const Type& type = op->result()->type;
   const int64_t bands = type.size(0) / kPieceSide / dot.row_warps;
   const int64_t pieces = type.size(1) / kPieceSide / dot.column_warps;
+  int64_t batch = std::min(pieces, kMostPiecesRead);
+  while (pieces % batch != 0) --batch;
   const int64_t steps = a->type.size(1) / dot.depth;
   const int64_t count = count_owned(dot.left, Owner::Register);
   const int64_t sum_count = count_owned(dot.sum, Owner::Register);
@@ -72,25 +79,34 @@ void lower_warp_dot(Lowering& lowering, const Op* op) {
   const Expr acc = tiles.owned_registers(op->operand(2), op);
   const bool is_held = a->type.is_tile();
   const Expr held = is_held ? tiles.registers(a) : Expr();
-  const PieceReader right_reader(lowering, op->operand(1), 0, dot.right);
+  // Only then do a warp's first column and its later ones have no bit in common.
+  const bool is_even = power_of_two_in(pieces) == pieces;
+  const PieceReader right_reader(lowering, op->operand(1), 0, dot.right,
+                                 is_even ? first_column : 0);
   const auto take_step = [&](const Expr& step) {
     const Expr left = is_held ? held + step * count : emit.array(a->dtype(), bands * count, "left");
     const auto read_band = [&](const Expr& band) {
-      PieceReader(lowering, a, 1, dot.left)
-          .read(left + band * count, first_row + band * (dot.row_warps * kPieceSide),
-                step * dot.depth);
+      PieceReader(lowering, a, 1, dot.left, first_row)
+          .read(left + band * count, band * (dot.row_warps * kPieceSide), step * dot.depth);
     };
     if (!is_held) emit.unrolled(bands, read_band, 1, "band");
-    const auto add_piece = [&](const Expr& piece) {
-      const Expr right = emit.array(a->dtype(), count, "right");
-      right_reader.read(right, first_column + piece * kPieceSide, step * dot.depth);
-      const auto add_band = [&](const Expr& band) {
-        emit.call({"warp_dot", {count}}, {acc + (band * pieces + piece) * sum_count,
-                                          left + band * (is_held ? steps * count : count), right});
+    const auto add_batch = [&](const Expr& first) {
+      const Expr right = emit.array(a->dtype(), batch * count, "right");
+      const auto read_piece = [&](const Expr& n) {
+        right_reader.read(right + n * count,
+                          (is_even ? 0 : first_column) + (first + n) * kPieceSide,
+                          step * dot.depth);
       };
-      emit.unrolled(bands, add_band, 1, "band");
+      const auto add_piece = [&](const Expr& n) {
+        const Expr band = n % bands;
+        emit.call({"warp_dot", {count}},
+                  {acc + (band * pieces + first + n / bands) * sum_count,
+                   left + band * (is_held ? steps * count : count), right + n / bands * count});
+      };
+      emit.unrolled(batch, read_piece, 1, "n");
+      emit.unrolled(batch * bands, add_piece, 1, "n");
     };
-    emit.unrolled(pieces, add_piece, 1, "piece");
+    emit.unrolled(pieces, add_batch, batch, "piece");
   };
   emit.unrolled(steps, take_step, 1, "step");
   tiles.bind(op->result(), acc);
@@ -102,7 +118,7 @@ void copy_to_shared(Lowering& lowering, BoxAccess box, const SharedTile& tile, c
   type.layout = coalesced_layout(type.shape, tile.inner, aligned_run(box, 16), lowering.threads(),
                                  lowering.target.warp_size);
   const auto copy_piece = [&](const Expr& i, const Expr& from, int64_t width, const Expr& live) {
-    const Expr to = memory + shared_index(tile, lowering.tiles.coordinates(type, i));
+    const Expr to = shared_place(tile, memory, lowering.tiles, type, i);
     if (const int64_t bytes = width * tile.element_bytes(); bytes >= 4) {
       return emit.call({"copy_async", {bytes}}, {to, from, live});
     }

@@ -1,0 +1,65 @@
+// The part of the model for dots that each warp does alone. Nothing in it has been timed.
+#include <cmath>
+#include <numeric>
+
+#include "codegen/schedule/warp_dots.h"
+#include "codegen/tune/gpu_model.h"
+
+namespace tile {
+namespace {
+
+// Of one processor, which has four matrix units.
+constexpr double kProductBytesPerCycle = 2048;
+constexpr double kSharedBytesPerCycle = 128;
+constexpr int64_t kUnits = 4;
+
+}  // namespace
+
+bool GpuModel::on_warp_units(const Op* dot) const {
+  const Shape& shape = dot->result()->type.shape;
+  const DType input = dot->operand(0)->dtype();
+  return !on_tensor_cores(dot) && target_.multiplies(is_float8(input) ? DType::F16 : input) &&
+         elements(Shape(shape.begin(), shape.end() - 2)) == 1;
+}
+
+GpuModel::DotStep GpuModel::warp_step(const Config& config) const {
+  int64_t sums = 0;
+  for (const Op* dot : dots_) sums += elements(dot->result()->type.shape);
+  const int64_t warps = choose_warps(sums, config.num_warps, target_);
+  const int64_t threads = warps * target_.warp_size;
+  DotStep step{.registers = sums / threads};
+  for (const Op* dot : dots_) {
+    const Shape& a = dot->operand(0)->type.shape;
+    const Shape& b = dot->operand(1)->type.shape;
+    const int64_t bytes = bytes_of(dot->operand(0)->dtype());
+    const int64_t row_warps = std::gcd(warps, ceil_div(size_of(a[a.size() - 2]), kPieceSide));
+    const int64_t column_warps =
+        std::gcd(warps / row_warps, ceil_div(size_of(b.back()), kPieceSide));
+    const int64_t left = elements(a) * bytes;
+    const int64_t right = elements(b) * bytes;
+    const bool is_held = is_chained(dot) || (!target_.has_async_copy && !streams(a) &&
+                                             left <= kMostHeldBytes * threads);
+    if (is_held) {
+      step.registers += left / row_warps / target_.warp_size / 4;
+    } else {
+      (streams(a) ? step.streamed : step.resident) += left;
+    }
+    (streams(b) ? step.streamed : step.resident) += right;
+
+    const auto busy = static_cast<double>(std::min(row_warps * column_warps, kUnits)) / kUnits;
+    const auto products = static_cast<double>(left * size_of(b.back()) * (bytes == 4 ? 4 : 1));
+    const auto reads = static_cast<double>((is_held ? 0 : left * column_warps) + right * row_warps);
+    step.arithmetic +=
+        std::hypot(products / kProductBytesPerCycle / busy, reads / kSharedBytesPerCycle);
+  }
+  // The next operands wait in a second slot, or else in registers.
+  if (target_.has_async_copy) {
+    step.least_shared = step.shared_bytes(2);
+  } else {
+    step.least_shared = step.shared_bytes(1);
+    step.registers += step.streamed / threads / 4;
+  }
+  return step;
+}
+
+}  // namespace tile

@@ -45,6 +45,12 @@ std::vector<Bundle::Argument> arguments_from(const nb::list& values) {
   return arguments;
 }
 
+bool has_constants(const Bundle::Operator& exported, const Bundle::Variant& variant,
+                   const nb::list& call) {
+  TILE_CHECK(call.size() == variant.example.size(), "wrong number of arguments");
+  return !find_other_constant(Signature(exported), variant.example, arguments_from(call));
+}
+
 int add_binary(Bundle& bundle, const Compiled& compiled) {
   if (auto* device = std::get_if<DeviceKernel>(&bundle.binaries.emplace_back(compiled.binary))) {
     device->kernel.source.clear();
@@ -81,12 +87,7 @@ void bind_writing(nb::module_& module) {
                      const auto all = Signature(each).parameters;
                      return std::vector<Operator::Parameter>(all.begin(), all.end());
                    })
-      .def("has_constants",
-           [](const Bundle::Operator& each, const Bundle::Variant& variant, const nb::list& call) {
-             const auto arguments = arguments_from(call);
-             TILE_CHECK(arguments.size() == variant.example.size(), "wrong number of arguments");
-             return !find_other_constant(Signature(each), variant.example, arguments);
-           })
+      .def("has_constants", has_constants)
       .def("describe", [](const Bundle::Operator& each, const Bundle::Variant& variant) {
         return to_text(describe_call(Signature(each), variant.example));
       });

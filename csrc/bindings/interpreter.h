@@ -31,7 +31,7 @@ inline std::string_view view_of(const nanobind::bytes& bytes) {
 
 // For what holds a path, which need not be UTF-8.
 inline nanobind::object to_text(std::string_view text) {
-  PyObject* decoded = PyUnicode_DecodeFSDefaultAndSize(text.data(), std::ssize(text));
+  PyObject* decoded = PyUnicode_DecodeFSDefaultAndSize(text.begin(), std::ssize(text));
   if (!decoded) throw nanobind::python_error();
   return nanobind::steal(decoded);
 }

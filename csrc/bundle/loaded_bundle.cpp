@@ -90,7 +90,7 @@ Operator& LoadedBundle::implement(size_t index, const std::string& space) {
                            std::span<const Operator::Argument> arguments, Invocation& invocation,
                            PlanTable& table) {
     auto plan = self->serve(Call(exported, arguments, invocation.inputs()), table);
-    TILE_CHECK(invocation.fits(*plan), "a call fails the guards that it passed");
+    if (!invocation.fits(*plan)) throw InternalError("a call fails the guards that it passed");
     return plan;
   };
   return Operator::implement(space, exported.name, planner,

@@ -60,7 +60,7 @@ std::string home_folder() {
 }
 
 std::string folder_from_environment() {
-  const std::string given = variable("TILE_CACHE_DIR");
+  std::string given = variable("TILE_CACHE_DIR");
   if (given == "~" || given.starts_with("~/")) return home_folder() + given.substr(1);
   if (!given.empty()) return given;
   const std::string user = variable("XDG_CACHE_HOME");  // Its standard ignores a relative path.

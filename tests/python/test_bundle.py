@@ -133,7 +133,7 @@ def test_each_operator_of_the_library_can_be_shipped(shipped, name, target, devi
         pytest.skip("only under --full")
     kernel = getattr(ops, name)
     loaded = shipped(kernel, [arguments(name, device)], [target])
-    for length in (24, 37):
+    for length in (24, 37 if target != "cpu" else 301):
         args = arguments(name, device, length=length, seed=1)
         result = loaded(*args)
         assert_close(result, kernel(*args), rtol=0.02, atol=0.02)

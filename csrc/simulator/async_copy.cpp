@@ -14,7 +14,7 @@ constexpr int64_t kGrainBytes = 4;
 }  // namespace
 
 AsyncCopies::Queue& AsyncCopies::queue() {
-  if (queues_.empty()) {
+  if (!is_used()) {
     queues_.resize(scheduler_.threads());
     grains_.resize(ceil_div(shared_.bytes(), kGrainBytes));
   }
@@ -56,7 +56,7 @@ void AsyncCopies::wait(int leave) {
 }
 
 void AsyncCopies::note_warp_sync() {
-  if (queues_.empty()) return;
+  if (!is_used()) return;
   const int size = scheduler_.warp_size();
   const int first = scheduler_.current() / size * size;
   ++clock_;
@@ -84,7 +84,7 @@ void AsyncCopies::check_grains(int64_t offset, int64_t bytes, bool is_write) con
 }
 
 void AsyncCopies::check_thread_exit() const {
-  if (queues_.empty()) return;
+  if (!is_used()) return;
   for (const Copy& copy : queues_[scheduler_.current()].pending) {
     if (copy.from != nullptr) fault("exits with a copy pending, to shared offset ", copy.to);
   }

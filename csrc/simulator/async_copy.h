@@ -21,12 +21,14 @@ class AsyncCopies {
   void commit();
   void wait(int leave);
 
+  bool is_used() const { return !queues_.empty(); }
+
   void note_barrier() { last_barrier_ = ++clock_; }
   void note_warp_sync();
 
   // The current thread is about to reach these bytes of shared memory.
   void check_access(int64_t offset, int64_t bytes, bool is_write) const {
-    if (!grains_.empty()) check_grains(offset, bytes, is_write);
+    if (is_used()) check_grains(offset, bytes, is_write);
   }
   void check_thread_exit() const;
 

@@ -86,6 +86,11 @@ struct Block {
     named_barriers.arrive(is_nvidia() ? id : 0, threads, waits);
   }
 
+  AddressRange free_reads() {
+    const int64_t bytes = async_copies.is_used() ? 0 : shared.bytes();
+    return {reinterpret_cast<Word>(shared.at(0)), static_cast<Word>(bytes)};
+  }
+
   void access(Space space, const void* at, Word bytes, Word alignment, bool is_write) {
     const char* verb = is_write ? "writes" : "reads";
     if (space == Space::Global || (space == Space::Either && !shared.contains(at))) {
@@ -162,6 +167,7 @@ struct Block {
 };
 
 Block* block = nullptr;
+AddressRange free_reads{};
 
 // A function pointer for the table, from a lambda whose first parameter is the running block.
 template <class Body>
@@ -197,8 +203,8 @@ void add_threads(Machine& m) {
 }
 
 void add_memory(Machine& m) {
-  m.stacks = reinterpret_cast<Word>(stack_at(0));
-  m.stacks_bytes = kStacks * kStackBytes;
+  m.stacks = {reinterpret_cast<Word>(stack_at(0)), kStacks * kStackBytes};
+  m.free_reads = &free_reads;
   m.shared_memory = [] { return reinterpret_cast<unsigned char*>(block->shared.at(0)); };
   m.shared_address = [](const void* at) {
     return static_cast<unsigned>(block->shared.offset_of(at) + SharedMemory::kFirstAddress);
@@ -208,6 +214,7 @@ void add_memory(Machine& m) {
   m.load_matrices = entry([](Block& b, auto... arguments) { b.load_matrices(arguments...); });
   m.copy_async = entry([](Block& b, void* to, const void* from, int bytes, bool is_live) {
     b.cp_async().start(b.shared.offset_of(to), from, bytes, is_live);
+    free_reads = b.free_reads();
   });
   m.copy_commit = [] { entry([](Block& b) { b.cp_async().commit(); })(); };
   m.copy_wait = entry([](Block& b, int leave) { b.cp_async().wait(leave); });
@@ -253,6 +260,7 @@ void add_clusters(Machine& m) {
 template <class Action>
 auto in_block(Block& which, Action action) {
   block = &which;
+  free_reads = which.free_reads();
   try {
     return action();
   } catch (const SimulatorFault& error) {

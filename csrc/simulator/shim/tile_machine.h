@@ -32,11 +32,18 @@ struct WarpDotCall {
   const void* b;
 };
 
+struct AddressRange {
+  Word start;
+  Word bytes;
+};
+
 // Each entry acts for the thread that is running. One that finds a fault does not return.
 struct Machine {
   // The stacks of all threads, which stand for their registers.
-  Word stacks;
-  Word stacks_bytes;
+  AddressRange stacks;
+  // Where an aligned read needs no call to `access`. A dot with no matrix unit is mostly such
+  // reads.
+  const AddressRange* free_reads;
 
   int (*thread_index)();
   int (*block_index)();

@@ -37,7 +37,11 @@ struct Argument {
 
 SIMULATOR_UNWATCHED static void watch(const void* at, Word bytes, Word alignment, bool is_write) {
   const Word address = Word(at);
-  if (address - machine.stacks < machine.stacks_bytes) return;
+  if (address - machine.stacks.start < machine.stacks.bytes) return;
+  const Word offset = address - machine.free_reads->start;
+  const Word limit = machine.free_reads->bytes;
+  if (!is_write && offset < limit && bytes <= limit - offset && (offset & (alignment - 1)) == 0)
+    return;
   if (address >= Word(&__ehdr_start) && address < Word(&_end)) return;
   machine.access(Space::Shared, at, bytes, alignment, is_write);
 }

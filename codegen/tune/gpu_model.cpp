@@ -22,6 +22,7 @@ constexpr int64_t kUsualGrouping = 16;
 constexpr double kCyclesPerSecond = 1.7e9;
 constexpr double kMemoryBytesPerCycle = 14;
 constexpr double kCacheBytesPerCycle = 48;
+constexpr double kCacheBytes = 200e3;  // Its share of what stays in L2.
 constexpr double kLanesPerCycle = 128;
 constexpr double kLatencyCycles = 900;
 constexpr double kLaunchCycles = 3400;
@@ -171,6 +172,7 @@ GpuModel::DotStep GpuModel::dot_step(const Config& config) const {
     // Its products are summed apart.
     if (is_fp8 && !function_.attributes.flag("fast_math"))
       step.registers += elements(result) / threads;
+    step.widest = std::max(step.widest, elements(result) / threads);
     step.registers += elements(result) / threads * (fast ? 1 : 3);
     for (const Value* operand : {dot->operand(0), dot->operand(1)}) {
       const Shape& shape = operand->type.shape;
@@ -205,6 +207,12 @@ double GpuModel::loop_steps(int64_t splits) const {
   return steps;
 }
 
+bool GpuModel::has_wide_row() const {
+  return std::ranges::any_of(function_.axes, [](const Axis& axis) {
+    return axis.attributes.has("whole") && axis.attributes.integer("size") > kRowElements / 2;
+  });
+}
+
 // As select_units picks them where there are no tensor cores.
 int64_t GpuModel::usual_threads() const {
   const int64_t largest = largest_tile() * (dots_.empty() ? 1 : 2);
@@ -232,6 +240,8 @@ Prediction GpuModel::predict_tensor_cores(const Config& config, int64_t splits) 
   const double registers = step.groups == kMostGroups ? 136 : 208;
   made.strain = std::max(real(step.registers) / registers,
                          real(step.shared_bytes(2)) / real(target_.shared_bytes));
+  // ptxas must fit each instruction into the registers that a thread starts with.
+  if (step.groups == kMostGroups) made.strain = std::max(made.strain, real(step.widest) / 96);
   const int64_t fitting = std::clamp<int64_t>(
       (target_.shared_bytes - step.resident) / std::max<int64_t>(step.streamed, 1), 1, kMostStages);
   const int64_t stages = config.num_stages > 0 ? std::min(config.num_stages, fitting) : fitting;
@@ -248,6 +258,8 @@ Prediction GpuModel::predict_tensor_cores(const Config& config, int64_t splits) 
   if (!chained_.empty()) {
     // The arithmetic between two dots hides behind a lag, and behind other groups' dots.
     cycles *= (config.lag == false ? 1.08 : 1) * (step.groups == kMostGroups ? 0.96 : 1);
+    // Some of it, such as rescaling an accumulator, is the same for a step of any depth.
+    cycles *= 1 + 12 / real(size_of(chained_[0]->operand(0)->type.shape.back()));
   }
   made.seconds = overlapped({cycles, memory_cycles()}) / kCyclesPerSecond;
   return made;
@@ -289,21 +301,31 @@ Prediction GpuModel::predict_tiles(const Config& config, int64_t splits) const {
   const double steps = std::ceil(loop_steps(splits) / real(splits));
 
   double bytes = 0;
+  double revisited = 0;  // Bytes of rows that are read again,
+  double repeated = 0;   // and of those further reads.
   double instructions = threads * kThreadInstructions * steps;
   for (const Site& site : sites_) {
     const double runs = steps_of(site, splits) / real(splits);
     const double lanes = real(elements(site.shape));
     const double run = real(site.bytes * (site.run ? size_of(*site.run) : 1));
     if (site.bytes > 0) bytes += runs * lanes * real(site.bytes) * (1 + kSectorBytes / run);
+    const double once = steps_of(site, INT32_MAX) / real(splits);
+    if (runs > once) revisited += once * lanes * real(site.bytes);
+    repeated += (runs - once) * lanes * real(site.bytes);
     instructions += runs * std::max(lanes / (site.bytes > 0 ? 4 : 1), threads);
     if (site.op->is(OpKind::Reduce)) instructions += threads * kReduceInstructions;
   }
   const double blocks = real(ceil_div(programs() * splits, target_.processors));
+  const bool stays_cached = std::min(blocks, resident) * revisited <= kCacheBytes;
+  const double again =
+      blocks * repeated / (stays_cached ? kCacheBytesPerCycle : kMemoryBytesPerCycle);
   const double wait = steps * kLatencyCycles + (splits > 1 ? kClusterCycles : 0);
-  const double cycles =
-      overlapped({memory_cycles(), blocks * bytes / kCacheBytesPerCycle,
-                  blocks * instructions / kLanesPerCycle, std::ceil(blocks / resident) * wait}) *
-      (1 + 0.25 / (resident * resident)) * (config.persistent == true ? 1.03 : 1);
+  double cycles =
+      overlapped({memory_cycles() + again, blocks * bytes / kCacheBytesPerCycle,
+                  blocks * instructions / kLanesPerCycle, std::ceil(blocks / resident) * wait});
+  cycles *= 1 + 0.25 / (resident * resident);
+  cycles *= 1 + 0.02 * doublings_between(threads_for(config), usual_threads());
+  cycles *= (1 + 0.01 * doublings_between(splits, 1)) * (config.persistent == true ? 1.03 : 1);
   Prediction made{.seconds = cycles / kCyclesPerSecond,
                   .strain = registers / std::min(real(target_.registers) / threads, 255.0)};
   made.set_moot(Key::Persistent, config.persistent == true && blocks <= resident);
@@ -317,9 +339,10 @@ Prediction GpuModel::predict(const Config& config) {
                     : uses_tensor_cores() ? predict_tensor_cores(config, splits)
                     : uses_warp_units()   ? predict_warp_units(config, splits)
                                           : predict_plain_dots(config, splits);
-  // A dot gains from a split only while processors are idle.
-  const bool is_full = !dots_.empty() && programs() >= target_.processors;
-  made.set_moot(Key::LoopSplits, splits > 1 && (loop_steps(INT32_MAX) < real(splits) || is_full));
+  // A split pays while processors are idle, or for a row that is too wide for one block.
+  const bool may_pay = programs() < target_.processors || (dots_.empty() && has_wide_row());
+  made.set_moot(Key::Persistent, config.persistent.has_value() && splits > 1 && dots_.empty());
+  made.set_moot(Key::LoopSplits, splits > 1 && (loop_steps(INT32_MAX) < real(splits) || !may_pay));
   if (config.l2_grouping > 0)
     made.seconds *= 1 + 0.005 * doublings_between(config.l2_grouping, kUsualGrouping);
   if (is_reordered(config)) made.seconds *= 1.03;

@@ -25,6 +25,7 @@ class GpuModel : public CostModel {
     int64_t streamed = 0;   // Bytes loaded for the step,
     int64_t resident = 0;   // and once for the program.
     int64_t registers = 0;  // Of each thread.
+    int64_t widest = 0;     // The most of them in one result.
     int64_t groups = 1;
     int64_t least_shared = 0;  // Bytes without which loads and dots would not overlap.
 
@@ -46,6 +47,7 @@ class GpuModel : public CostModel {
   bool is_chained(const Op* dot) const;
   DotStep warp_step(const Config& config) const;
   double loop_steps(int64_t splits) const;
+  bool has_wide_row() const;
   int64_t usual_threads() const;
   int64_t threads_for(const Config& config) const;
   double memory_cycles() const;

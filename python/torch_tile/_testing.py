@@ -16,6 +16,8 @@ from ._host.native_config import complete_configs
 from ._kernel import Kernel
 from ._kernel_bound import BoundKernel
 from ._settings import Settings, reread_variables
+from .autotuner import _isolation
+from .autotuner._problem import Problem
 
 __all__ = [
     "cache_hits",
@@ -23,9 +25,11 @@ __all__ = [
     "cubins",
     "last_backend",
     "nvrtc",
+    "ranked_configs",
     "reread_variables",
     "run_ir",
     "sources",
+    "stop_tuning_worker",
 ]
 
 
@@ -54,6 +58,17 @@ def cubins(
 ) -> list[_C.DeviceCode]:
     """Each top-level loop through NVRTC, with its `log`, `registers` and `spill_bytes`."""
     return [nvrtc().compile(each, bound.kernel.name, arch) for each in sources(bound, arch, config)]
+
+
+def ranked_configs(bound: BoundKernel, count: int, arch: str | None = None) -> list[Config]:
+    """The first pick and the cost model's next best, for the arguments' device or for a GPU."""
+    backend = bound._trace(None, gpu_backend(arch) if arch else None, arch).backend
+    return Problem(bound.kernel, bound._args, backend, [], bound.kernel.settings).ranking(count)
+
+
+def stop_tuning_worker() -> None:
+    """The next search then waits for a new one, as a process's first does."""
+    _isolation._spare.take(None)
 
 
 def run_ir(

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import torch_tile as tt
+import torch_tile.language as hl
 from torch_tile import exc
 
 
@@ -55,14 +56,67 @@ def test_a_saved_config_loads_the_same(tmp_path):
     assert tt.Config.from_json('{"block_sizes": [8]}') == tt.Config(block_sizes=[8])
 
 
+HELION_FILE = """{
+  "block_sizes": [4],
+  "reduction_loops": [null],
+  "loop_orders": [],
+  "l2_groupings": [],
+  "range_unroll_factors": [0],
+  "range_warp_specializes": [],
+  "range_multi_buffers": [null],
+  "load_eviction_policies": ["", "last"],
+  "num_warps": 8,
+  "num_stages": 1,
+  "indexing": ["pointer", "tensor_descriptor"],
+  "pid_type": "persistent_blocked",
+  "num_sm_multiplier": 2,
+  "maxnreg": null
+}"""
+
+
+def tile_starts(x):
+    offset = hl.register_tunable("offset", tt.autotuner.IntegerFragment(0, 9))
+    if x.ndim > 2:
+        offset = hl.register_tunable("unusual", tt.autotuner.BooleanFragment())
+    out = x.new_empty(x.size(0))
+    for rows in hl.tile(x.size(0)):
+        out[rows] = x[rows, :].sum(-1) + rows.begin + offset
+    return out
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_that_helion_saved_serves_a_kernel(device, tmp_path, encoding):
+    (tmp_path / "best.json").write_text(HELION_FILE, encoding, newline="\r\n")
+    kernel = tt.kernel(tile_starts, config=tt.Config.load(tmp_path / "best.json"))
+    assert kernel(torch.zeros(6, 8, device=device)).tolist() == [0, 0, 0, 0, 4, 4]
+
+
+def test_an_unknown_key_is_named():
+    x = torch.zeros(1, 8)
+    assert tt.kernel(tile_starts, config=tt.Config(offset=3, unusual=True))(x) == 3
+    for key, near in (("num_warp", "num_warps"), ("ofset", "offset")):
+        with pytest.raises(exc.InvalidConfig, match=f"has `{key}`, which.*Did you mean `{near}`"):
+            tt.kernel(tile_starts, config={key: 4})(x)
+
+
 @pytest.mark.parametrize(
-    ("text", "cause"),
-    [('{\n"a": }', "line 2"), ("[1]", "names to values"), ('{"torch_tile_config": 9}', "format 9")],
+    ("data", "cause"),
+    [
+        (b'{\n"a": }', "line 2, column 6: This is not valid JSON"),
+        (b"", "line 1, column 1: This is not valid JSON"),
+        (b'{"lag": true,\n"num_warps": "8"}', "line 2: In a config, `num_warps` must be"),
+        (b'{"lag": true,\n"lag": false}', "line 1 and 2: One object has `lag` twice"),
+        (b'{\n\n"caf\xe9": 1}', "line 3: This is not UTF-8"),
+        (b"[1]", "A config maps names to values"),
+        (b"[" * 100_000, "This JSON cannot be read"),
+        (b'{"torch_tile_config": 9}', "line 1: It has format 9"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_bad_file_names_itself_and_the_cause(tmp_path, text, cause):
+def test_a_bad_file_names_itself_the_place_and_the_cause(tmp_path, data, cause):
     path = tmp_path / "bad.json"
-    path.write_text(text)
-    with pytest.raises(exc.InvalidConfig, match=f"bad.json.*{cause}"):
+    path.write_bytes(data)
+    with pytest.raises(exc.InvalidConfig, match=f"bad.json: {cause}"):
         tt.Config.load(path)
 
 

@@ -80,6 +80,9 @@ def test_where_nothing_is_searched(searches, request, case):
         request.addfinalizer(lambda: torch._C._set_deterministic_algorithms(False))
     assert kernel.bind((x,)).to_code() if case == "to_code" else kernel(x).shape == x.shape
     assert searches == []
+    if case == "deterministic":
+        kernel._runner._trace = None  # The plan is kept.
+        kernel(x)
     if case in ("sim", "ref", "meta"):
         with pytest.raises(exc.AutotuneError, match="no real times"):
             kernel.autotune((x,))
@@ -166,6 +169,23 @@ def test_one_config_for_several_calls(device, prefer, options, winner):
     calls = [(torch.ones(size, device=device),) for size in (100, 200)]
     assert kernel.autotune_multi(calls, force=False, **options).block_sizes == [winner]
     assert [config_of(kernel, *call).block_sizes for call in calls] == [[winner]] * 2
+
+
+@timed
+@pytest.mark.parametrize("way", ["operator", "compiled", "inference", "gradient"])
+def test_a_search_can_start_from_any_call(device, searches, way):
+    kernel, x = tt.kernel(double, configs=sizes(8, 16)), torch.ones(100, device=device)
+    if way in ("operator", "gradient"):
+        tt.register_op(
+            kernel, f"double_{id(kernel)}", namespace="tuning", reference=lambda x: 2 * x
+        )
+        kernel = getattr(torch.ops.tuning, f"double_{id(kernel)}")
+    if way == "compiled":
+        kernel = torch.compile(lambda x, f=kernel: f(x), backend="aot_eager", fullgraph=True)
+    with torch.inference_mode(way == "inference"):
+        got = torch.func.grad(lambda x: kernel(x).sum())(x) if way == "gradient" else kernel(x)
+    assert torch.equal(got, 2 * x)
+    assert [trial.failure for trial in searches[0].trials] == [None] * 2
 
 
 def test_ranks_can_agree_on_a_config(searches, monkeypatch):

@@ -141,6 +141,7 @@ def test_a_saved_file_spares_a_colleague_the_search(searches, tmp_path, monkeypa
         str.encode,
         lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
         lambda text: text.encode("utf-16"),
+        lambda text: text.replace("tensor ", " tensor\xa0").encode(),
         lambda text: json.dumps(json.loads(text), sort_keys=True).encode(),
     ],
 )
@@ -155,6 +156,8 @@ def test_a_file_in_the_first_format_opens_however_it_was_saved(searches, tmp_pat
     [
         ("[2048]", "[2048,]", "line 3, column 36: This is not valid JSON"),
         ("[2048]", "[0]", "result 1: In a config, `block_sizes` must be"),
+        ("tensor float32", "float32", "result 1: The argument `x` must be like"),
+        ("float32", "fp32", "result 1: The argument `x` must be like"),
         ('"kernel"', '"name"', "result 1: It has no `kernel`"),
         ('"double"', "3", "result 1: `kernel` must be a string; got 3"),
         ('"comment"', '"config"', "line 3: One object has `config` twice"),

@@ -11,7 +11,8 @@ import torch
 import torch_tile as tt
 import torch_tile.language as hl
 from torch_tile import exc
-from torch_tile.autotuner import EnumFragment, _isolation, _session
+from torch_tile.autotuner import EnumFragment, _choice, _isolation, _session
+from torch_tile.ops._attention import attention
 from tuning_testing import config_of, double, prefer, searches, sizes, softmax  # noqa: F401
 
 pytestmark = pytest.mark.modes("cpu", "cuda")
@@ -71,6 +72,14 @@ def test_candidates_that_fail_fault_hang_or_err_are_dropped(device, searches, ca
     assert "dropped Config(flaw='wrong'): 1 of 1000" in capsys.readouterr().err
 
 
+def test_a_kernel_that_strays_with_any_config_is_given_up(device, searches):
+    kernel = tt.kernel(flawed, autotune_config_overrides={"flaw": "strays"})
+    with pytest.raises(exc.AutotuneError, match="outside a tensor") as caught:
+        kernel.autotune(flawed_args(device))
+    assert str(caught.value).count("outside") == 4
+    assert "def flawed" in str(caught.value)
+
+
 def test_where_no_config_is_safe_none_runs(device):
     kernel = with_flaws("strays", "wrong", autotune_baseline_fn=lambda x, numbers: x * 2)
     with pytest.raises(exc.AutotuneError, match=r"(?s)No config.*outside a tensor.*differ"):
@@ -98,6 +107,14 @@ def test_the_tolerance_follows_the_size_of_the_values(device, searches):
     x, numbers = flawed_args(device)
     with_flaws("none", "wrong")(x * 1e-9, numbers)
     assert "differ" in searches[0].trials[1].failure
+
+
+def test_another_order_of_rounding_is_no_error(device, searches):
+    """The first rows of a causal attention are far larger than most, and so are their errors."""
+    qkv = [torch.randn(2, 2048, 16, dtype=torch.bfloat16, device=device) for _ in range(3)]
+    configs = [tt.Config(block_sizes=[64, keys]) for keys in (128, 16, 32)]
+    tt.kernel(attention.fn, configs=configs)(*qkv, True)
+    assert [trial.failure for trial in searches[0].trials] == [None] * 3
 
 
 def accumulate(total: torch.Tensor, x: torch.Tensor, counts: torch.Tensor) -> None:
@@ -242,7 +259,8 @@ def test_a_search_waits_for_the_end_of_a_capture(device, searches, monkeypatch):
         graph.replay()
     else:
         with monkeypatch.context() as patch:
-            patch.setattr(_session, "is_capturing", lambda backend: True)
+            for module in (_choice, _session):
+                patch.setattr(module, "is_capturing", lambda device: True)
             captured = kernel(x)
             with pytest.raises(exc.AutotuneError, match="being captured"):
                 kernel.autotune((x,))

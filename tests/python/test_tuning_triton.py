@@ -139,7 +139,9 @@ def test_such_a_kernel_can_be_an_operator_and_be_compiled(device):
     total, x = torch.zeros(1, device=device), torch.ones(100, device=device)
     torch.compile(lambda: operator(total, x), backend="aot_eager", fullgraph=True)()
     operator(total, x)
-    assert total.item() == 200
+    plain = tt.heuristics({"BLOCK": lambda args: 16})(tt.kernel(add_up))
+    torch.compile(lambda: plain(total, x), backend="aot_eager", fullgraph=True)()
+    assert total.item() == 300
 
 
 @pytest.mark.parametrize(

@@ -28,3 +28,11 @@ def device_mismatch(subject: str, found: torch.device, wanted: torch.device) -> 
         f"The kernel runs on {wanted}, the device of its first tensor or device argument, but "
         f"{subject} is on {found}. Move it with .to('{wanted}')."
     )
+
+
+def is_capturing(device: torch.device) -> bool:
+    """Whether work on its current stream would go into a CUDA graph."""
+    if device.type != "cuda":
+        return False
+    with torch.cuda.device(device):
+        return torch.cuda.is_current_stream_capturing()

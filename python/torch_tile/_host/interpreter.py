@@ -10,6 +10,7 @@ import torch
 
 from .. import _C, _mode, exc
 from .backends import Binaries
+from .devices import is_capturing
 from .guards import PythonGuards
 from .host_function import HostFunction, LoopHook
 from .host_mode import HostMode, Slots
@@ -53,6 +54,8 @@ def collect_loops(job: Job, args: tuple[Any, ...]) -> Loops:
         if index == len(job.host.source.loops) - 1:
             raise _LastLoopSeen
 
+    if is_capturing(job.backend.device):
+        raise exc.InvalidAPIUsage("This would run host code, and a CUDA graph is being captured.")
     copies = replace_leaves(args, _copy)
     try:
         with undoing_effects(job.backend.device):

@@ -12,6 +12,7 @@ from .._host.structure import find_items, map_items
 from .._settings import Settings
 
 _PIECE = 1 << 24  # Elements that are widened at a time.
+_SAMPLE = 64
 
 
 class WrongResultError(Exception):
@@ -67,22 +68,36 @@ class Expectation:
             rtol = usual and max(usual, torch.finfo(got.dtype).eps)
         wrong = 0
         for ours, theirs in zip(_pieces(got), _pieces(expected)):
-            near = usual * _typical_size(theirs) if atol is None and usual else atol or 0.0
-            is_close = (
-                torch.isclose(ours, theirs, rtol, near, True) if rtol or near else ours == theirs
-            )
-            wrong += int(is_close.logical_not().sum())
+            if not (usual or rtol or atol):
+                wrong += int((ours != theirs).sum())
+                continue
+            is_far = ~torch.isclose(ours, theirs, rtol, atol or 0.0, equal_nan=True)
+            if atol is None and usual and bool(is_far.any()):
+                is_far &= ~((ours - theirs).abs() <= usual * _sizes_around(theirs))
+            wrong += int(is_far.sum())
         if wrong:
             raise WrongResultError(f"{wrong} of {got.numel()} elements differ from the baseline's")
 
 
 def _pieces(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
-    for piece in tensor.reshape(-1).split(_PIECE):
+    """Matrices of whole rows."""
+    if tensor.numel() == 0:
+        return
+    width = tensor.size(-1) if tensor.ndim > 1 else 1
+    for piece in tensor.reshape(-1, width).split(max(_PIECE // width, 1)):
         yield piece.float() if piece.is_floating_point() and piece.itemsize < 4 else piece
 
 
-def _typical_size(values: torch.Tensor) -> float:
-    """A median, which a few huge values such as a mask's do not move, nor many zeros."""
-    sample = values[:: values.numel() // 4093 | 1].abs()
-    sample = sample[(sample > 0) & (sample < math.inf)]
-    return float(sample.median()) if sample.numel() else 0.0
+def _sizes_around(matrix: torch.Tensor) -> torch.Tensor:
+    """An element that is small by cancellation errs as much as the others of its row or column.
+
+    These are medians of a sample, which neither a mask's huge values nor many zeros move.
+    """
+
+    def median(dim: int) -> torch.Tensor:
+        every = slice(None, None, matrix.size(dim) // _SAMPLE | 1)
+        sizes = (matrix[every] if dim == 0 else matrix[:, every]).abs()
+        sizes = sizes.where((sizes > 0) & (sizes < math.inf), math.nan)
+        return sizes.nanmedian(dim, keepdim=True).values.nan_to_num()
+
+    return torch.maximum(median(0), median(1))

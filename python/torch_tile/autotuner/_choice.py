@@ -11,7 +11,7 @@ import torch
 from .. import _C, exc
 from .._config import Config
 from .._host.backends import Backend, choose_backend
-from .._host.devices import device_of
+from .._host.devices import device_of, is_capturing
 from .._host.structure import fingerprint
 from .._settings import RefMode, log, result_paths
 from . import _results, _session
@@ -98,22 +98,28 @@ class Chooser:
             _session.collect(problem, collection, is_first)
         if not (wants_search or self._by_problem or self._has_stored(problem)):
             return Choice(problem.fallback)
+        return self._choose_for_code(problem, wants_search, may_search, is_forced)
+
+    def _choose_for_code(
+        self, problem: Problem, wants_search: bool, may_search: bool, is_forced: bool
+    ) -> Choice:
+        is_final = not is_capturing(problem.backend.device)
         try:
-            problem.loops  # noqa: B018
+            is_tunable = bool(problem.loops.functions) and problem.can_be_undone
         except Exception:
-            return Choice(problem.fallback)  # The call meets the same error, and deals with it.
-        if not problem.loops.functions or not problem.can_be_undone:
-            return Choice(problem.fallback)
-        if problem.key not in self._by_problem:
-            if not wants_search:
-                return Choice(self._stored(problem))
-            if not may_search or self._must_wait(backend):
-                settled = _session.settled_config(problem, _session.effort_of(settings))
-                return (
-                    Choice(self._borrowed(problem), False) if settled is None else Choice(settled)
-                )
-            self.remember(problem, self._agreed(problem, is_forced))
-        return Choice(self._by_problem[problem.key])
+            is_tunable = False  # The call meets the same error, and deals with it.
+        if not is_tunable:
+            return Choice(problem.fallback, is_final)
+        if problem.key in self._by_problem:
+            return Choice(self._by_problem[problem.key])
+        if not wants_search:
+            return Choice(self._stored(problem))
+        # The winner of a search varies from run to run, and the order of its sums with it.
+        if may_search and is_final and not torch.are_deterministic_algorithms_enabled():
+            self.remember(problem, config := self._agreed(problem, is_forced))
+            return Choice(config)
+        settled = _session.settled_config(problem, _session.effort_of(problem.settings))
+        return Choice(self._borrowed(problem), is_final) if settled is None else Choice(settled)
 
     def _installed(self, args: tuple[Any, ...]) -> Config | None:
         installed = self._kernel._bound_configs
@@ -131,10 +137,6 @@ class Chooser:
         values = [named[name] for name in kernel._hooks.key]
         tensors = [(x.dtype, x.device) for x in args if isinstance(x, torch.Tensor)]
         return fingerprint([x.shape if torch.is_tensor(x) else x for x in values]), *tensors
-
-    def _must_wait(self, backend: Backend) -> bool:
-        """The winner of a search varies from run to run, and its sums' order with it."""
-        return _session.is_capturing(backend) or torch.are_deterministic_algorithms_enabled()
 
     def _has_stored(self, problem: Problem) -> bool:
         """Without a trace."""

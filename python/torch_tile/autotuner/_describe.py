@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import functools
 import platform
 import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -46,6 +46,16 @@ def _describe_tensor(x: torch.Tensor) -> str:
     return text if is_usual else f"{text} strided"
 
 
+def respelled(text: str) -> str | None:
+    """With spaces as `describe` puts them; None if it starts like a tensor, and is none."""
+    if not re.match(r"(?i)\s*(tensor\s|[\w.]+\s*\[)", text):
+        return text.strip()
+    text = re.sub(r"\s*,\s*", ", ", " ".join(text.split()))
+    found = re.fullmatch(r"tensor (\w+)\[(\d+(, \d+)*)?\]( strided)?", text)
+    dtype = found and getattr(torch, found[1], None)
+    return text if found and str(dtype) == f"torch.{found[1]}" else None
+
+
 def without_sizes(text: str) -> str:
     return _TENSOR.sub(lambda found: f"{found[1]}/{len(sizes_in('tensor ' + found[0]))}", text)
 
@@ -68,8 +78,8 @@ def as_json(value: Any) -> Any:
 def device_name(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
-    try:
-        found = re.search(r"(?m)^model name\s*: (.+)", Path("/proc/cpuinfo").read_text())
-    except OSError:
-        found = None
-    return found[1] if found else platform.machine()
+    with contextlib.suppress(OSError), open("/proc/cpuinfo") as lines:
+        for line in lines:
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.machine()

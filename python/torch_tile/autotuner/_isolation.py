@@ -127,9 +127,11 @@ class Worker:
         self.stored.add(number)
 
     def keep(self, numbers: set[int]) -> None:
-        if self.stored - numbers or (self.has_started and not numbers):
+        """With no numbers, it also frees the last launch's memory."""
+        if self.has_started and self.is_alive and (self.stored - numbers or not numbers):
             self.stored &= numbers
-            self.ask("keep", list(self.stored))
+            with contextlib.suppress(LaunchError):  # The next launch gets a new worker.
+                self.ask("keep", list(self.stored))
 
     def close(self) -> None:
         if self.is_alive:
@@ -273,15 +275,12 @@ class Sandbox:
         # What it did not read was another's partial result.
         if self._in_use:
             self._snapshots = [each for each in self._snapshots if each.number in self._in_use]
-            if self._worker.is_alive:
-                self._worker.keep(self._in_use)
+            self._worker.keep(self._in_use)
         self._in_use = set()
 
     def close(self) -> None:
         self._snapshots.clear()
-        with contextlib.suppress(LaunchError):
-            if self._worker.is_alive:
-                self._worker.keep(set())
+        self._worker.keep(set())
         _spare.put(self._worker)
 
     def _ready_worker(self) -> Worker:

@@ -18,7 +18,7 @@ from typing import Any
 from .. import _json_files, exc
 from .._config import Config
 from .._host import disk_cache
-from ._describe import sizes_in, without_sizes
+from ._describe import respelled, sizes_in, without_sizes
 
 _FORMAT_KEY = "torch_tile_results"
 _FORMAT_VERSION = 1
@@ -98,10 +98,15 @@ def _read_entry(entry: Any) -> Result:
     result = Result(**{name: entry[name] for name in _TYPES if name in entry})
     if result.effort not in EFFORTS:
         raise exc.InvalidConfig(f"`effort` must be one of {EFFORTS}; got {result.effort!r}.")
-    if not all(isinstance(text, str) for text in result.arguments.values()):
-        raise exc.InvalidConfig(f"`arguments` must hold strings; got {result.arguments!r}.")
+    arguments = {}
+    for name, text in result.arguments.items():
+        if not isinstance(text, str) or (spelled := respelled(text)) is None:
+            example = '"tensor float32[8, 16]", "int" or "True"'
+            raise exc.InvalidConfig(f"The argument `{name}` must be like {example}; got {text!r}.")
+        arguments[name] = spelled
     Config(result.config)
-    return result
+    kernel, device = result.kernel.strip(), result.device.strip()
+    return dataclasses.replace(result, kernel=kernel, device=device, arguments=arguments)
 
 
 def _read_document(data: bytes) -> tuple[dict[str, Any], list[Result]]:

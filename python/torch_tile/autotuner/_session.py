@@ -7,13 +7,11 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import torch
-
 from .. import exc
 from .._config import Config, as_config
 from .._host.backends import Backend, choose_backend, gpu_backend
-from .._host.devices import device_of
-from .._settings import RefMode, Settings, as_list, result_paths
+from .._host.devices import device_of, is_capturing
+from .._settings import RefMode, Settings, as_list, log, result_paths
 from . import _results
 from ._describe import as_json, device_name
 from ._hooks import Collection
@@ -140,7 +138,11 @@ def kept_results(problem: Problem) -> list[Result]:
     """Those of the call's family in the user's and the kernel's files."""
     collection = problem.kernel._hooks.collection
     paths = result_paths(problem.settings) + ([collection.path] if collection else [])
-    return [each for each in _results.read_files(paths) if each.family == problem.call.family]
+    named = [each for each in _results.read_files(paths) if each.kernel == problem.kernel.name]
+    kept = [each for each in named if each.family == problem.call.family]
+    if named and not kept:
+        log.debug("no result for %s has arguments like %s", named[0].kernel, problem.call.arguments)
+    return kept
 
 
 def nearest_first(problem: Problem, results: list[Result]) -> list[Result]:
@@ -205,7 +207,7 @@ def _problems_for(
         if settings.ref_mode is RefMode.EAGER or not has_real_times(backend):
             way = "ref-eager mode" if settings.ref_mode is RefMode.EAGER else backend.name
             raise exc.AutotuneError(f"{way} has no real times for tensors on {backend.device}.")
-        if is_capturing(backend):
+        if is_capturing(backend.device):
             raise exc.AutotuneError("Nothing can be tuned while a CUDA graph is being captured.")
         if problems and backend.device != problems[0].backend.device:
             raise exc.InvalidAPIUsage("Calls that are tuned together must be on one device.")
@@ -214,19 +216,13 @@ def _problems_for(
     return problems
 
 
-def is_capturing(backend: Backend) -> bool:
-    if backend.device.type != "cuda":
-        return False
-    with torch.cuda.device(backend.device):
-        return torch.cuda.is_current_stream_capturing()
-
-
 def _install(problems: Sequence[Problem], config: Config) -> None:
     for problem in problems:
         kernel = problem.kernel
         if kernel._runner.chooser.keeps_results() and not kernel.configs:
             # Its other sizes keep their own results.
-            kernel._runner.chooser.remember(problem, config)
+            own = Problem(kernel, problem.args, problem.backend, [], kernel.settings)
+            kernel._runner.chooser.remember(own, config)
             kernel._forget_plans()
         else:
             kernel.bind(problem.args).set_config(config)

@@ -15,6 +15,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from .. import exc
 from .._config import Config
+from .._host.protection import write_observer
 from .._text import with_unit
 from .._timing import Function, timer_for
 from ._accuracy import WrongResultError
@@ -41,6 +42,8 @@ class _Effort(NamedTuple):
 
 _EFFORTS = {"quick": _Effort(48, 13.5, 1.5, 4, 4), "full": _Effort(400, 85, 2.5, 6, 10)}
 _SAMPLE_SECONDS = 0.02
+_USUAL_START_SECONDS = 5
+_HOPELESS_FAULTS = 4  # With no success. The fault is then the kernel's.
 _FINALIST_RATIO = 1.15
 _CLEAR_GAIN = 0.99  # Below this, the first config gives way.
 
@@ -72,14 +75,13 @@ class Tuner:
         self._subject = f"among {len(listed)} configs" if listed else f"effort {effort}"
         budget = settings.autotune_budget_seconds
         self._deadline = self._start + (math.inf if budget is None else budget)
-        self._target = min(self._deadline, self._start + self._effort.seconds)
         self._sandbox: Sandbox | None = None
         self._workloads: list[Workload] = []
         self._units = [1.0] * len(problems)
         self._distinct: list[Candidate] = []
         self._worrying: list[Trial] = []
         self._finalists: list[Candidate] = []
-        self._has_fault = False
+        self._faults = 0
         self._is_short_of_time = False
 
     def run(self) -> Report:
@@ -104,7 +106,7 @@ class Tuner:
             self._progress.clear()
         report = self._report(stopped)
         self._progress.finish(report, self._spell(report.seconds), self._worrying)
-        if report.seconds is None and self._has_fault and stopped is None:
+        if report.seconds is None and self._faults:
             raise no_config_works(self._problem, report)
         return report
 
@@ -115,6 +117,7 @@ class Tuner:
             stack.callback(self._sandbox.close)
         stack.enter_context(_disable_current_modes())
         stack.enter_context(torch.no_grad())
+        stack.callback(write_observer.reset, write_observer.set(None))  # An outer search's.
         stack.callback(self._release)
         timer = timer_for(device)
         for problem in self._problems:
@@ -139,9 +142,8 @@ class Tuner:
         self._distinct = candidates.distinct
         try:
             if self._objective.relative_to == "default":
-                self._units = self._time_each(
-                    [self._own_default(i) for i in range(len(self._units))]
-                )
+                pairs = zip(self._workloads, (each.fixed for each in self._problems))
+                self._units = self._time_each([w.check(own, w.trace(own)) for w, own in pairs])
             while self._run_round(candidates):
                 pass
         except OutOfTimeError:
@@ -165,12 +167,14 @@ class Tuner:
         self._is_short_of_time = has_more and time.monotonic() + 0.7 * duration >= self._target
         return has_more and not self._is_short_of_time
 
+    @property
+    def _target(self) -> float:
+        """When to stop. A worker that is slow to start must not leave a search with no time."""
+        delay = max(self._seconds_waited() - _USUAL_START_SECONDS, 0)
+        return min(self._deadline, self._start + self._effort.seconds + delay)
+
     def _seconds_waited(self) -> float:
         return self._sandbox.seconds_waited if self._sandbox else 0
-
-    def _own_default(self, index: int) -> Function:
-        workload, config = self._workloads[index], self._problems[index].fixed
-        return workload.check(config, workload.trace(config))
 
     def _measure(self, candidates: Candidates, candidate: Candidate) -> bool:
         trial, may_go_on = candidate.trial, True
@@ -185,13 +189,8 @@ class Tuner:
             raise
         except Exception as error:
             candidates.drop(candidate, error)
-            # The compiler's own pick may just be slow, or meet the user's failed assertion.
-            is_own_pick = candidate.number == 0 and not self._problem.listed
-            is_fault = isinstance(error, LaunchError) and error.is_fault
-            is_fault &= not (is_own_pick and isinstance(error, HangError))
-            may_go_on = is_fault or not is_own_pick or isinstance(error, WrongResultError)
-            self._has_fault |= is_fault or isinstance(error, WrongResultError)
             self._worrying.append(trial)
+            may_go_on = self._bear(error, is_own_pick=candidate.number == 0)
         ranked = self._ranked()
         if self._sandbox:
             self._sandbox.end_candidate(is_typical=bool(ranked) and ranked[0] is candidate)
@@ -200,6 +199,16 @@ class Tuner:
         best = self._spell(ranked[0].trial.seconds if ranked else None)
         self._progress.show(trial, max(count / self._effort.trials, spent), count, best)
         return may_go_on
+
+    def _bear(self, error: Exception, is_own_pick: bool) -> bool:
+        """Whether other configs are still worth trying."""
+        is_own_pick &= not self._problem.listed
+        is_harmful = isinstance(error, LaunchError) and error.is_fault
+        is_harmful |= isinstance(error, WrongResultError)
+        if is_own_pick and (not is_harmful or isinstance(error, HangError)):
+            return False  # The kernel may just be slow, or the call will raise this itself.
+        self._faults += is_harmful
+        return bool(self._problem.listed or self._ranked()) or self._faults < _HOPELESS_FAULTS
 
     def _time_each(self, calls: Sequence[Function]) -> list[float]:
         pairs = zip(self._workloads, calls, strict=True)

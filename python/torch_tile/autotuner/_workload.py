@@ -70,7 +70,11 @@ class Workload:
         return self._problem.trace(config, self._args)
 
     def expect_baseline(self, baseline: Callable[..., Any]) -> Function:
-        call = functools.partial(baseline, *self._kernel._by_name(self._args).values())
+        named, count = (
+            list(self._kernel._by_name(self._args).items()),
+            self._kernel._positional_count,
+        )
+        call = functools.partial(baseline, *dict(named[:count]).values(), **dict(named[count:]))
         self._check(call)
         return call
 

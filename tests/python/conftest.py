@@ -14,6 +14,8 @@ from pathlib import Path
 import pytest
 import torch
 
+from torch_tile import _C
+from torch_tile._host.backends import gpu_backend
 from torch_tile._testing import reread_variables
 
 # A kernel that falls back to PyTorch would pass every comparison with PyTorch.
@@ -39,6 +41,9 @@ OTHER_GPUS = ("sim:sm_86", "sim:gfx942", "sim:gfx1100")
 # Each of them runs one in this many of the tests that `sim` does.
 OTHER_GPUS_SHARE = 12
 
+# On a Hopper card, the code of NVIDIA's other cards. To a test, it is `cuda`.
+FORCED = "cuda:sm_90"
+
 MODE_VARIABLES = {
     "cpu": {},
     "sim": {"TILE_BACKEND": "sim:sm_90a"},
@@ -46,6 +51,7 @@ MODE_VARIABLES = {
     "ref": {"TILE_INTERPRET": "1"},
     "dtype_asserts": {"TILE_DTYPE_ASSERTS": "1"},
     "cuda": {},
+    FORCED: {"TILE_BACKEND": FORCED},
 }
 
 
@@ -65,8 +71,14 @@ def pytest_configure(config):
     chosen_modes(config)
 
 
+def can_run(mode):
+    if kind_of(mode) != "cuda":
+        return True
+    return torch.cuda.is_available() and (mode != FORCED or _C.device_target(0).name == "sm_90a")
+
+
 def chosen_modes(config):
-    available = [mode for mode in MODE_VARIABLES if mode != "cuda" or torch.cuda.is_available()]
+    available = list(filter(can_run, MODE_VARIABLES))
     asked = config.getoption("--modes")
     if asked is None:
         return available
@@ -77,7 +89,8 @@ def chosen_modes(config):
 
 
 def kind_of(mode):
-    return "sim" if mode in OTHER_GPUS else "cpu" if mode == "dtype_asserts" else mode
+    kinds = dict.fromkeys(OTHER_GPUS, "sim") | {"dtype_asserts": "cpu", FORCED: "cuda"}
+    return kinds.get(mode, mode)
 
 
 def is_outside_the_sample(item, mode):
@@ -159,7 +172,7 @@ def mode(request, monkeypatch):
 @pytest.fixture
 def backend(mode):
     """What serves a kernel in this mode."""
-    return os.environ.get("TILE_BACKEND", mode)
+    return gpu_backend() if mode == "cuda" else os.environ.get("TILE_BACKEND", mode)
 
 
 @pytest.fixture

@@ -95,8 +95,8 @@ def shipped(path):
 
 
 @pytest.fixture
-def target(backend):
-    return tt._C.device_target(0).name if backend == "cuda" else backend
+def target(mode, backend):
+    return tt._C.device_target(0).name if mode == "cuda" else backend
 
 
 def meta(*shape, dtype=torch.float32):

@@ -66,7 +66,7 @@ def test_heuristics_see_each_call_and_the_config(device):
 
 
 @timed
-def test_the_key_and_the_dtypes_decide_when_to_tune_again(device, searches, prefer):
+def test_the_key_and_the_dtypes_decide_when_to_tune_again(device, backend, searches, prefer):
     prefer(lambda config, x: 1 + abs(config["BLOCK"] - 8 * (len(searches) + 1)))
     inner = tt.kernel(block_starts, autotune_accuracy_check=False)
     kernel = tt.autotune(blocks(8, 16, 24), key=["n"])(inner)
@@ -74,7 +74,7 @@ def test_the_key_and_the_dtypes_decide_when_to_tune_again(device, searches, pref
     assert block_of(kernel, device, 2, size=90) == 16
     assert block_of(kernel, device, 2, dtype=torch.int64) == 24
     assert len(searches) == 3
-    assert _testing.last_backend(kernel) == device
+    assert _testing.last_backend(kernel) == backend
 
 
 @timed

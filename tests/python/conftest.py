@@ -38,8 +38,6 @@ QUICK_KERNELS = 12
 
 # `sim` is Hopper. To a test and its markers, these are `sim` too.
 OTHER_GPUS = ("sim:sm_86", "sim:gfx942", "sim:gfx1100")
-# Each of them runs one in this many of the tests that `sim` does.
-OTHER_GPUS_SHARE = 12
 
 # On a Hopper card, the code of NVIDIA's other cards. To a test, it is `cuda`.
 FORCED = "cuda:sm_90"
@@ -96,7 +94,9 @@ def kind_of(mode):
 def is_outside_the_sample(item, mode):
     if mode in OTHER_GPUS:
         number = zlib.crc32(f"{item.path.name} {item.name.replace(mode, '')}".encode())
-        return number % OTHER_GPUS_SHARE != OTHER_GPUS.index(mode)
+        # Each runs one test in so many. They differ most in their dots.
+        share = len(OTHER_GPUS) if item.path.name == "test_gpu_dots.py" else 12
+        return number % share != OTHER_GPUS.index(mode)
     return mode == "dtype_asserts" and not item.path.name.startswith("test_language")
 
 

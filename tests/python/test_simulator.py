@@ -5,8 +5,8 @@ import torch
 
 import torch_tile as tt
 import torch_tile.language as hl
-
-pytestmark = pytest.mark.modes("sim")
+from op_testing import whole
+from random_kernels import BYTE_FLOATS
 
 
 def gather(x, index):
@@ -16,6 +16,7 @@ def gather(x, index):
     return out
 
 
+@pytest.mark.modes("sim")
 def test_an_access_out_of_bounds_is_an_exception(device):
     kernel = tt.kernel(gather)
     x = torch.arange(12.0)[2:]
@@ -24,6 +25,30 @@ def test_an_access_out_of_bounds_is_an_exception(device):
         kernel(x, torch.tensor([10, 0]))
 
 
+def product(a, b, out):
+    for rows, columns in hl.tile(out.shape):
+        acc = hl.zeros([rows, columns], dtype=out.dtype)
+        for inner in hl.tile(a.size(1)):
+            acc = hl.dot(a[rows, inner], b[columns, inner].T, acc=acc)
+        out[rows, columns] = acc
+
+
+@pytest.mark.matrix
+@pytest.mark.parametrize("arch", ["sm_80", "sm_120", "gfx90a", "gfx942", "gfx950"])
+@pytest.mark.parametrize("dtype", [torch.half, torch.bfloat16, torch.int8, *BYTE_FLOATS], ids=str)
+@pytest.mark.parametrize("depth", [32, 64])
+def test_each_card_multiplies_with_the_instructions_that_it_has(arch, dtype, depth):
+    kernel = tt.kernel(
+        product, backend=f"sim:{arch}", config=tt.Config(block_sizes=[32, 32, depth])
+    )
+    a, b = (whole("cpu", n, 144, low=-4, high=5, dtype=dtype, seed=n) for n in (40, 48))
+    out = torch.empty(40, 48, dtype=torch.int32 if dtype == torch.int8 else torch.float32)
+    kernel(a, b, out)
+    assert torch.equal(out.float(), a.float() @ b.float().T)
+    assert "warp_dot<" in kernel.bind((a, b, out)).to_code()
+
+
+@pytest.mark.modes("sim")
 def test_a_missing_compiler_is_named(device, monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
     with pytest.raises(tt.exc.BackendUnsupported, match="no-such-compiler"):

@@ -17,6 +17,7 @@ from .toolchains import CodeObject, amd_compiler
 ARCH = "gfx942"
 LANES, SIMDS, WAVE_SLOTS, REGISTERS, REGISTER_STEP, LDS_BYTES = 64, 4, 8, 512, 8, 65536
 SIZE, HEAD_DIM = 4096, 128
+TRITON_OPTIONS = [{"num_stages": 1}, {"num_stages": 2}, {"num_stages": 2, "waves_per_eu": 2}]
 
 
 class Build(NamedTuple):
@@ -37,7 +38,6 @@ class Build(NamedTuple):
             "spilled": metadata["vgpr_spill_count"],
             "LDS": self.lds_bytes,
             "waves/SIMD": f"{self.waves_per_simd():g}",
-            "v_mfma": self.code.count("v_mfma"),
         }
 
 
@@ -56,7 +56,7 @@ def build_ours(name: str, compiler: str | None = None) -> tuple[Build, list[int]
     return Build(code, kernel.threads // LANES, kernel.shared_bytes), config.block_sizes
 
 
-def build_tritons(name: str, block_sizes: list[int], waves: int, stages: int) -> Build:
+def build_tritons(name: str, block_sizes: list[int], waves: int, **options: int) -> Build:
     import triton  # type: ignore[import-untyped]
     from triton.backends.compiler import GPUTarget  # type: ignore[import-untyped]
 
@@ -73,7 +73,7 @@ def build_tritons(name: str, block_sizes: list[int], waves: int, stages: int) ->
     kernel = triton.compile(
         triton.compiler.ASTSource(function, signature, constants, attributes),
         target=GPUTarget("hip", ARCH, LANES),
-        options={"num_warps": waves, "num_stages": stages, "matrix_instr_nonkdim": 16},
+        options={"num_warps": waves, "matrix_instr_nonkdim": 16, **options},
     )
     return Build(CodeObject(kernel.asm["hsaco"]), waves, kernel.metadata.shared)
 
@@ -83,9 +83,9 @@ def builds(name: str) -> Iterator[tuple[str, Build]]:
         ours, block_sizes = build_ours(name, compiler)
         tiles = f"{name} {'x'.join(map(str, block_sizes))}, {ours.waves} waves"
         yield f"{tiles}: torch-tile by {compiler}", ours
-    for stages in (1, 2):
-        tritons = build_tritons(name, block_sizes, ours.waves, stages)
-        yield f"{tiles}: Triton, num_stages={stages}", tritons
+    for options in TRITON_OPTIONS:
+        tritons = build_tritons(name, block_sizes, ours.waves, **options)
+        yield f"{tiles}: Triton, {', '.join(f'{k}={v}' for k, v in options.items())}", tritons
 
 
 def main() -> None:

@@ -100,6 +100,15 @@ def test_the_fastest_of_several_configs_is_kept_for_each_shape(device, searches,
 
 
 @timed
+def test_a_lucky_first_time_does_not_win_the_finals(device, searches, prefer):
+    times = {8: iter([1.1] * 3), 16: iter([0.9, 1.2]), 32: iter([1.0, 1.0]), 64: iter([2.0])}
+    prefer(lambda config, x: 1e-3 * next(times[config.block_sizes[0]]))
+    tt.kernel(double, configs=sizes(*times))(torch.ones(100, device=device))
+    assert searches[0].config.block_sizes == [32]
+    assert (searches[0].seconds, searches[0].first_seconds) == pytest.approx((1e-3, 1.1e-3))
+
+
+@timed
 def test_configs_that_give_the_same_code_are_timed_once(device, searches):
     twin = tt.Config(block_sizes=[16], indexing="block_ptr")
     tt.kernel(double, configs=[*sizes(16, 32), twin])(torch.ones(100, device=device))

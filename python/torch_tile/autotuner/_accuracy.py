@@ -11,7 +11,7 @@ import torch
 from .._host.structure import find_items, map_items
 from .._settings import Settings
 
-_PIECE = 1 << 24  # Elements that are widened at a time.
+_PIECES = {"cpu": 1 << 18, "cuda": 1 << 24}  # Elements that are compared at a time.
 _SAMPLE = 64
 
 
@@ -68,6 +68,8 @@ class Expectation:
             rtol = usual and max(usual, torch.finfo(got.dtype).eps)
         wrong = 0
         for ours, theirs in zip(_pieces(got), _pieces(expected)):
+            if torch.equal(ours, theirs):
+                continue
             if not (usual or rtol or atol):
                 wrong += int((ours != theirs).sum())
                 continue
@@ -84,7 +86,7 @@ def _pieces(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
     if tensor.numel() == 0:
         return
     width = tensor.size(-1) if tensor.ndim > 1 else 1
-    for piece in tensor.reshape(-1, width).split(max(_PIECE // width, 1)):
+    for piece in tensor.reshape(-1, width).split(max(_PIECES[tensor.device.type] // width, 1)):
         yield piece.float() if piece.is_floating_point() and piece.itemsize < 4 else piece
 
 

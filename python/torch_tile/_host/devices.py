@@ -32,7 +32,7 @@ def device_mismatch(subject: str, found: torch.device, wanted: torch.device) -> 
 
 def is_capturing(device: torch.device) -> bool:
     """Whether work on its current stream would go into a CUDA graph."""
-    if device.type != "cuda":
+    if device.type != "cuda" or not torch.cuda.is_initialized():
         return False
     with torch.cuda.device(device):
         return torch.cuda.is_current_stream_capturing()

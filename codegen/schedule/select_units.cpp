@@ -11,6 +11,8 @@ namespace {
 
 constexpr int64_t kMostGroups = 3;
 constexpr int64_t kMostMmaColumns = 256;
+// ptxas must fit each instruction into the 128 registers that their threads start with.
+constexpr int64_t kMostColumnsOfThreeGroups = 192;
 
 bool has_whole_pieces(const Op* dot) {
   const Type& a = dot->operand(0)->type;
@@ -73,7 +75,9 @@ int64_t threads_for_groups(const Function& function, const std::vector<Op*>& dot
                                   ceil_div(elements, kMostUnrolled * kGroupThreads));
   int64_t groups = std::min(wanted, kMostGroups);
   const auto splits = [&](const Op* dot) {
-    return dot->result()->type.size(0) % (groups * kGroupRows) == 0;
+    const Type& result = dot->result()->type;
+    return result.size(0) % (groups * kGroupRows) == 0 &&
+           (groups < kMostGroups || result.size(1) <= kMostColumnsOfThreeGroups);
   };
   while (!std::ranges::all_of(dots, splits)) --groups;
   return groups * kGroupThreads;

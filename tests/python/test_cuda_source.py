@@ -124,6 +124,12 @@ def test_older_cards_get_plain_code(name):
     assert cubin.registers > 0
 
 
+@pytest.mark.parametrize("columns", [192, 208, 256])
+def test_three_groups_of_rows_take_any_width(columns):
+    (cubin,) = _testing.cubins(bind("matmul"), {"block_sizes": [192, columns, 64]})
+    assert cubin.image
+
+
 def test_the_source_names_the_lines_of_the_spec():
     code = bind("rms_norm").to_code(tt.Config(block_sizes=[1]), backend="cuda", arch="sm_90a")
     assert "// at _norms.py:" in code

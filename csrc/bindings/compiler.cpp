@@ -68,6 +68,7 @@ void bind_configs(nb::module_& module) {
       .def_rw("loop_splits", &Config::loop_splits);
   nb::class_<Target>(module, "Target")
       .def_ro("name", &Target::name)
+      .def_ro("processors", &Target::processors)
       .def_rw("vector_bytes", &Target::vector_bytes)
       .def_rw("registers", &Target::registers);
   module.def("cpu_target", cpu_target);

@@ -273,6 +273,12 @@ def test_a_gpu_bundle_is_made_with_no_gpu_and_is_reproducible(path, tmp_path, mo
             tt.load(path, namespace=next(_spaces))
 
 
+def test_an_export_counts_the_multiprocessors_of_its_target(path):
+    cache = meta(1, 1, 4096, 64, dtype=torch.bfloat16)
+    tt.export(path, {ops.attention: [(cache[:, :, :1], cache, cache)]}, targets=["sm_86"])
+    assert b"\x7fELF" in path.read_bytes()
+
+
 @pytest.mark.parametrize("arch", [None, "sm_86"])
 def test_an_export_takes_the_stored_config_and_never_searches(path, tmp_path, arch, caplog):
     results, x = tmp_path / "tuned.json", torch.ones(100_000)

@@ -1,6 +1,7 @@
 """The command that tunes the library, and the configs that it ships."""
 
 import json
+from pathlib import Path
 
 import pytest
 import torch
@@ -22,7 +23,8 @@ def test_an_operator_reads_the_shipped_file_and_never_searches(device, name, mon
     monkeypatch.setenv("TILE_AUTOTUNE_EFFORT", "full")
     reread_variables()
     kernel = getattr(ops, name)
-    assert kernel.settings.autotune_results.resolve() == tune.shipped_file(device).parent.resolve()
+    folder = Path(ops.__file__).with_name(tune.shipped_file(device).parent.name)
+    assert kernel.settings.autotune_results == folder
     kernel.reset()
     kernel(*arguments(name, device, 8, 200))
     assert not searches

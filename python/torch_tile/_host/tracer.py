@@ -161,6 +161,7 @@ class _TracingMode(HostMode):
     def __init__(self, attempt: Attempt, chosen: dict[int, int]) -> None:
         super().__init__(attempt.job.config, attempt.settings.static_shapes, chosen)
         self.slots = attempt.slots
+        self.backend = attempt.job.backend  # For `get_num_sm`.
         self._attempt = attempt
         self._unordered: list[HostTensor] = []  # Written since the last barrier.
 

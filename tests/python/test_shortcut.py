@@ -131,6 +131,16 @@ def test_writes_count_and_results_follow_inference_mode(device):
         assert total._version == version + 2 and not squared(x).is_inference()
 
 
+@pytest.mark.parametrize("context", [torch.inference_mode, torch._C._AutoDispatchBelowAutograd])
+def test_nothing_is_recorded_where_autograd_is_skipped(device, context):
+    kernel, op = register(square)
+    x = torch.ones(4, device=device, requires_grad=True)
+    for function in (op, op.overloadpacket, kernel, torch.square):
+        assert warm(lambda: function(x)).requires_grad
+        with context(), torch.enable_grad():
+            assert not function(x).requires_grad
+
+
 def test_a_route_sees_every_kind_of_change(device, monkeypatch):
     def shift(value, amount=1.0):
         return value + amount

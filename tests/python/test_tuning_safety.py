@@ -1,5 +1,6 @@
 """A search harms nothing. The faults, hangs and signals here are real."""
 
+import math
 import os
 import signal
 import sys
@@ -70,6 +71,22 @@ def test_candidates_that_fail_fault_hang_or_err_are_dropped(device, searches, ca
     assert "has 2 block sizes" in malformed.failure
     assert good.seconds > 0 and last.seconds > 0
     assert "dropped Config(flaw='wrong'): 1 of 1000" in capsys.readouterr().err
+
+
+GPU_THAT_ASSERTS = """
+import sys, types
+from multiprocessing.connection import Connection
+connection = Connection(int(sys.argv[1]))
+connection.recv()
+print("k.py:7: : block: [0,0,0], thread: [0,0,0] Assertion `no such id` failed.", file=sys.stderr)
+connection.send(types.SimpleNamespace(reason="assert triggered", is_fault=True, is_last=True))
+"""
+
+
+def test_the_assertion_that_a_gpu_prints_is_the_cause(monkeypatch):
+    monkeypatch.setattr(_isolation, "_MAIN", GPU_THAT_ASSERTS)
+    with pytest.raises(_isolation.NoWorkerError, match="k.py:7.*no such id"):
+        _isolation.Worker(torch.device("cpu")).wait_for_start(math.inf)
 
 
 def test_a_kernel_that_strays_with_any_config_is_given_up(device, searches):

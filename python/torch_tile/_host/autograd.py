@@ -17,6 +17,8 @@ from .schema import Schema, as_list
 Callback = Callable[..., Any]
 _Arguments = tuple[Any, ...]  # All of them, by position.
 
+_AUTOGRAD = torch._C.DispatchKey.AutogradFunctionality
+
 
 class Gradient(NamedTuple):
     """The arguments of `register_op` that say where a gradient comes from."""
@@ -63,6 +65,8 @@ class Differentiator:
 
     def record(self, args: _Arguments) -> Any:
         """Serves a call that needs a gradient, and has come by the shortcut."""
+        if torch._C._dispatch_tls_is_dispatch_key_excluded(_AUTOGRAD):
+            return NotImplemented  # Even with gradients on, the dispatcher records nothing.
         return self._record(None, self.schema.complete(args, {}))
 
     def below(self, keys: Any, args: _Arguments) -> Any:

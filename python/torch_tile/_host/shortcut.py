@@ -76,7 +76,7 @@ def install_shortcut(
     """Puts it behind `torch.ops.<namespace>.<name>` and its `.default`.
 
     This changes the overload's hash, so it must come before anything else holds that.
-    `record(args)` serves a call that needs a gradient.
+    `record(args)` serves a call that needs a gradient, or gives NotImplemented.
     """
     if (tensors := python_tensors()) is None:
         return

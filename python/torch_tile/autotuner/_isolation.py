@@ -145,9 +145,16 @@ class Worker:
             self.close()
             raise HangError(f"it did not end within {seconds:.3g} s", is_fault=True)
         if failure := self._connection.recv():
+            reason = failure.reason
             if failure.is_last:
+                # A GPU prints the message and the line of a failed assertion, and raises neither.
+                reason = next((x for x in self._printed() if "Assertion" in x), reason)
                 self.close()
-            raise LaunchError(failure.reason, failure.is_fault)
+            raise LaunchError(reason, failure.is_fault)
+
+    def _printed(self) -> list[str]:
+        self._errors.seek(0)
+        return self._errors.read().decode(errors="replace").strip().split("\n")
 
     @contextlib.contextmanager
     def _talking(self) -> Iterator[None]:
@@ -163,8 +170,7 @@ class Worker:
 
     def _explain_end(self) -> LaunchError:
         status = self._process.wait()
-        self._errors.seek(0)
-        last_words = self._errors.read().decode(errors="replace").strip().rpartition("\n")[2]
+        last_words = self._printed()[-1]
         self.close()
         if status >= 0:
             return LaunchError(f"the worker ended with status {status}: {last_words}")

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "codegen/ir/access.h"
+
 namespace tile {
 
 std::unordered_set<const Value*> inputs_of(const Value* value) {
@@ -55,6 +57,11 @@ Values deciding_values(const Op* op) {
 bool orders_memory(const Op* op) {
   return op->is(OpKind::Atomic) && op->attributes.has("order") &&
          op->attributes.text("order") != "relaxed";
+}
+
+bool never_changes(const Op* access, const Function& function) {
+  return accesses_of(*function.body, TensorOp(access->operand(0)), kWrites).empty() &&
+         std::ranges::none_of(find_all(*function.body, OpKind::Atomic), orders_memory);
 }
 
 Op* grid_of(const Function& function) {

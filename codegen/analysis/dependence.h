@@ -32,6 +32,10 @@ Values deciding_values(const Op* op);
 // Whether the op is an atomic that acquires or releases, and so orders accesses to every tensor.
 bool orders_memory(const Op* op);
 
+// Whether the memory of an access is the same throughout the kernel. One that acquires may be
+// waiting for another kernel to write it.
+bool never_changes(const Op* access, const Function& function);
+
 // The one grid of a function.
 Op* grid_of(const Function& function);
 

@@ -95,7 +95,7 @@ bool moves_with(ForOp loop, BoxAccess box) {
   };
   for (int dim = 0; dim < box.rank(); ++dim) {
     const int64_t along = box.dims()[dim];
-    if (along < 0) continue;
+    if (along < 0 || constant_int(box.tensor().stride(along)) == 0) continue;
     const Affine shift = Affine::of(box.origin(along)) - Affine::of(loop.index());
     if (std::ranges::all_of(shift.terms, stays) &&
         provably_at_most(Affine::of(box.count(dim)), Affine::of(loop.step()))) {

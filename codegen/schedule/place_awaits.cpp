@@ -159,7 +159,10 @@ class Placer {
 
   void release_read_by(Builder& builder, const Op* reader) {
     for (const Held& held : held_) {
-      if (held.reader == reader) builder.create(OpKind::Release, {held.ring});
+      if (held.reader != reader) continue;
+      Op* release = builder.create(OpKind::Release, {held.ring});
+      // A dot that may be skipped has not brought the warp's lanes together.
+      if (!reader->is(OpKind::Mma)) release->attributes.set("gathers", 1);
     }
     std::erase_if(held_, [&](const Held& held) { return held.reader == reader; });
   }

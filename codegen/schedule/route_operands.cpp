@@ -47,6 +47,11 @@ class Router {
     dot->operands[1] = to_shared(dot->operand(1), storage_for(dot, 0));
   }
 
+  // It may be what keeps a later fill inside its tensor.
+  void route_assertion(Op* assertion) const {
+    if (has_producer_ && producer_can_run(assertion)) assertion->attributes.set("in_producer", 1);
+  }
+
   void route_pick(Op* pick) {
     const Type& type = pick->operand(0)->type;
     if (type.is_tile() && type.elements() * bytes_of(type.dtype) <= kWindowBytes) {
@@ -91,42 +96,43 @@ class Router {
     return {true, k_dim, read_bytes(dot, target_)};
   }
 
-  bool is_unwritten(const Op* access) const {
-    return accesses_of(*function_.body, TensorOp(access->operand(0)), kWrites).empty();
-  }
-
   // The producer runs ahead, and has no tiles.
   bool producer_can_compute(const Value* value) const {
     return std::ranges::all_of(inputs_of(value), [&](const Value* input) {
       const Op* op = input->op;
       return input->type.shape.empty() && !input->defined_by(OpKind::Asm) &&
-             (!op || !is_access(op) || is_unwritten(op));
+             !input->defined_by(OpKind::Exchange) &&
+             (!op || !is_access(op) || never_changes(op, function_));
     });
   }
 
   // The producer joins the cluster's barriers only once it has filled its last slot.
-  bool follows_exchange(Op* load) const {
+  bool follows_exchange(Op* later) const {
     const Block& program = grid_of(function_)->body();
-    const Op* place = program.ancestor_of(load);
+    const Op* place = program.ancestor_of(later);
     return place && std::any_of(program.ops.begin(), OpList::const_iterator(place->position),
                                 [](const auto& op) { return op->is(OpKind::Exchange); });
+  }
+
+  bool producer_can_run(Op* op) const {
+    if (follows_exchange(op)) return false;
+    for (const Op* outer = op->parent->parent; outer; outer = outer->parent->parent) {
+      if (outer->attributes.flag("while")) return false;
+    }
+    Values needed = deciding_values(op);
+    needed.insert(needed.end(), op->operands.begin(), op->operands.end());
+    return std::ranges::all_of(needed, [&](const Value* v) { return producer_can_compute(v); });
   }
 
   bool can_ring(const Value* value, const Storage& storage) const {
     Op* load = value->defined_by(OpKind::Load);
     if (!load || !storage.swizzled || !(has_producer_ || target_.has_async_copy) ||
-        BoxAccess{load}.mask() || !is_unwritten(load)) {
+        BoxAccess{load}.mask() || !never_changes(load, function_)) {
       return false;
     }
     // A copy cannot transpose.
     if (storage.inner >= 0 && contiguous_dim({load}) != storage.inner) return false;
-    if (follows_exchange(load)) return false;
-    for (const Op* outer = load->parent->parent; outer; outer = outer->parent->parent) {
-      if (outer->attributes.flag("while")) return false;
-    }
-    Values needed = deciding_values(load);
-    needed.insert(needed.end(), load->operands.begin(), load->operands.end());
-    return std::ranges::all_of(needed, [&](const Value* v) { return producer_can_compute(v); });
+    return producer_can_run(load);
   }
 
   Value* through_ring(Op* load) {
@@ -188,6 +194,7 @@ void route_operands(Function& function, const Target& target) {
   walk(*function.body, [&](Op* op) {
     if (is_dot(op)) router.route_dot(op);
     if (op->is(OpKind::Pick)) router.route_pick(op);
+    if (op->is(OpKind::Assert)) router.route_assertion(op);
   });
   remove_dead_code(*function.body);
   const std::vector<Op*> mmas = find_all(*function.body, OpKind::Mma);

@@ -23,13 +23,17 @@ bool may_repeat(ForOp loop) {
 bool can_run_early(const Op* access, ForOp loop, const Function& function) {
   const auto is_timeless = [&](const Op* op) {
     return op && op->blocks.empty() && (op == access || !has_effect(op)) &&
-           (!is_access(op) ||
-            accesses_of(*function.body, TensorOp(op->operand(0)), kWrites).empty());
+           (!is_access(op) || never_changes(op, function));
   };
   const auto is_known = [&](const Value* value) {
     return value->block() != access->parent || value == loop.index() || is_timeless(value->op);
   };
+  // An assertion may be what keeps it inside its tensor.
+  const auto is_guard = [](const auto& op) {
+    return op->is(OpKind::Assert) && op->operand(0)->type.is_scalar();
+  };
   return !loop.is_while() && is_timeless(access) &&
+         std::none_of(access->parent->ops.begin(), access->position, is_guard) &&
          std::ranges::all_of(access->operands, [&](const Value* operand) {
            return std::ranges::all_of(inputs_of(operand), is_known);
          });
@@ -96,9 +100,16 @@ void fill_ahead(ForOp loop, const Function& function) {
   const auto stages = [](const Op* fill) {
     return fill->operand(1)->op->attributes.integer("stages");
   };
+  // An inner loop may have a copy of the same fill, and its trips come in between.
+  const std::vector<Op*> nested = find_all(loop.op->body(), OpKind::Fill);
+  const auto has_own_ring = [&](const Op* fill) {
+    return std::ranges::count(nested, fill->operand(1),
+                              [](const Op* op) { return op->operand(1); }) == 1;
+  };
   std::erase_if(fills, [&](const Op* op) {
-    return !op->is(OpKind::Fill) || !op->operand(1)->op->attributes.flag("streams") ||
-           stages(op) < 2 || !can_run_early(op, loop, function);
+    return !op->is(OpKind::Fill) || !has_own_ring(op) ||
+           !op->operand(1)->op->attributes.flag("streams") || stages(op) < 2 ||
+           !can_run_early(op, loop, function);
   });
   if (fills.empty()) return;
   const int64_t distance = stages(fills[0]) - 1;
@@ -143,8 +154,9 @@ void prefetch_operands(Function& function) {
     const Block& body = op->body();
     if (!find_all(body, OpKind::For).empty() || !may_repeat({op})) continue;
     int64_t room = kMostPrefetchedBytes * function.attributes.integer("threads");
-    for (Op* dot : body.snapshot()) {
-      if (!is_dot(dot)) continue;
+    std::vector<Op*> dots = body.snapshot();
+    std::erase_if(dots, [](const Op* inner) { return !is_dot(inner); });
+    for (Op* dot : dots) {
       std::unordered_set<const Value*> inputs;
       for (const Value* operand : {dot->operand(0), dot->operand(1)}) {
         if (!comes_from_dot(operand)) inputs.merge(inputs_of(operand));

@@ -11,6 +11,8 @@ namespace {
 
 constexpr int64_t kMostGroups = 3;
 constexpr int64_t kMostMmaColumns = 256;
+// A group adds up fp8 products with about 14 bits.
+constexpr int64_t kLongestFloat8Sum = 128;
 // ptxas must fit each instruction into the 128 registers that their threads start with.
 constexpr int64_t kMostColumnsOfThreeGroups = 192;
 
@@ -44,13 +46,15 @@ Value* as_f16(Value* tile) {
 }
 
 // f16 holds every fp8 number.
-void widen_if_unsuited(Op* dot, const Target& target) {
+void widen_if_unsuited(Op* dot, const Function& function, const Target& target) {
   if (!is_float8(dot->operand(0)->dtype()) || !target.multiplies(DType::F16)) return;
-  if (suits_groups(dot, target) || suits_warps(dot, target)) return;
+  const bool is_short = function.attributes.flag("fast_math") ||
+                        dot->operand(0)->type.shape.back().size <= kLongestFloat8Sum;
+  if ((suits_groups(dot, target) && is_short) || suits_warps(dot, target)) return;
   for (const size_t i : {0, 1}) dot->operands[i] = as_f16(dot->operand(i));
 }
 
-// A group adds up fp8 products with about 14 bits, so its sum must stay short.
+// Whether the product must be added to the accumulator outside the unit, to keep its sum short.
 bool sums_apart(const Op* dot, const Function& function) {
   return is_float8(dot->operand(0)->dtype()) && !function.attributes.flag("fast_math") &&
          constant_number(dot->operand(2)) != 0.0;
@@ -128,7 +132,7 @@ bool fits_registers(const Function& function, const std::vector<Op*>& dots, int6
 }  // namespace
 
 void select_units(Function& function, const Config& config, const Target& target) {
-  for (Op* dot : find_all(*function.body, OpKind::Dot)) widen_if_unsuited(dot, target);
+  for (Op* dot : find_all(*function.body, OpKind::Dot)) widen_if_unsuited(dot, function, target);
   const auto those_that = [&](auto suit) {
     std::vector<Op*> dots = find_all(*function.body, OpKind::Dot);
     std::erase_if(dots, [&](const Op* dot) { return !suit(dot, target); });

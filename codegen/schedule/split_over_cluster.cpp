@@ -77,7 +77,7 @@ class Splitter {
     for (Op* op : head) {
       if (std::ranges::count(loops, op) > 0) {
         split({op}, op == loops.back());
-      } else if (has_effect(op)) {
+      } else if (has_effect(op) && !op->is(OpKind::Assert)) {
         give_to_first({op});
       }
     }

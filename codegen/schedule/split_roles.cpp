@@ -37,7 +37,8 @@ void split_roles(Function& function) {
   for (Op* fill : find_all(consumers, OpKind::Fill)) fill->erase();
   std::vector<Op*> effects;
   walk(producer, [&](Op* op) {
-    if (op->blocks.empty() && has_effect(op) && !op->is(OpKind::Fill)) effects.push_back(op);
+    const bool stays = op->is(OpKind::Fill) || op->attributes.flag("in_producer");
+    if (op->blocks.empty() && has_effect(op) && !stays) effects.push_back(op);
   });
   // No fill depends on these results, so their stand-ins die with all the other tiles.
   for (Op* op : effects) replace_with_constants(op);

@@ -44,6 +44,27 @@ TEST(RouteOperands, DoesNotRunAheadOfItsOwnStores) {
   EXPECT_EQ(sequence(*function.body, {Load, Take, Store, BulkStore}), "load take:b store");
 }
 
+TEST(RouteOperands, FetchesNothingAheadOfAnAcquire) {
+  const std::string waits = replaced(
+      replaced(
+          kMatmul, "%k = param",
+          "%pf = param {alias=3} : ptr<i32>\n %flag = tensor %pf, 1, 1 : tensor<i32>\n %k = param"),
+      "%left = sub",
+      "%seen = atomic %flag, 0, bool(1), 0 {combine=\"add\", order=\"acquire\"} : i32\n %left = "
+      "sub");
+  for (const char* arch : {"sm_90a", "sm_80", "gfx942"}) {
+    const Function function = scheduled("pipeline_copies", waits, {}, arch);
+    EXPECT_EQ(sequence(*function.body, {Fill, Atomic, Load}), "atomic load load") << arch;
+  }
+}
+
+TEST(SelectUnits, KeepsSumsOfFloat8Short) {
+  const std::string narrow = replaced(replaced(kMatmul, "bf16", "f8e4m3"), "256", "128");
+  EXPECT_EQ(constant_number(ops(scheduled("select_units", narrow), Mma)[0]->operand(2)), 0.0);
+  const Function deep = scheduled("select_units", replaced(narrow, "64", "256"));
+  EXPECT_EQ(ops(deep, Mma)[0]->operand(0)->dtype(), DType::F16);
+}
+
 TEST(RouteOperands, AsksTheTargetWhatItHas) {
   const auto on = [](const char* arch) {
     const std::string smaller = replaced(kMatmul, "256", "128");

@@ -96,6 +96,61 @@ def test_a_loop_that_ends_inside_the_tensor_reads_no_further(device):
         assert_exact(leading_product(a, b, depth), a[:, :depth].float() @ b[:depth].float())
 
 
+@pytest.mark.parametrize("depth", [75, 200])
+def test_a_ragged_loop_inside_another(device, depth):
+    @tt.kernel(config=tt.Config(block_sizes=[32, 32, 32]))
+    def by_columns(a, b):
+        out = torch.empty([a.size(0), b.size(1)], dtype=torch.float32, device=a.device)
+        for rows in hl.tile(a.size(0)):
+            for columns in hl.tile(b.size(1)):
+                acc = hl.zeros([rows, columns])
+                for inner in hl.tile(a.size(1)):
+                    acc = hl.dot(a[rows, inner] + 1, b[inner, columns], acc=acc)
+                out[rows, columns] = acc
+        return out
+
+    a, b = whole(32, depth, device=device), whole(depth, 127, device=device, seed=1)
+    assert_exact(by_columns(a, b), (a.float() + 1) @ b.float())
+
+
+def test_a_dot_that_is_skipped(device):
+    @tt.kernel(config=tt.Config(block_sizes=[64, 64], num_stages=1))
+    def sparse(a, b, wanted):
+        out = torch.empty([a.size(0), b.size(1)], dtype=torch.float32, device=a.device)
+        for rows, columns in hl.tile(out.shape):
+            acc = hl.zeros([rows, columns])
+            for inner in hl.tile(a.size(1), block_size=16):
+                left = a[rows, inner]
+                if wanted[inner.id] > 0:
+                    acc = hl.dot(left, b[inner, columns], acc=acc)
+            out[rows, columns] = acc
+        return out
+
+    a, b = whole(64, 512, device=device), whole(512, 64, device=device, seed=1)
+    wanted = (torch.arange(32, device=device) % 8 == 0).int()
+    assert_exact(sparse(a, b, wanted), (a.float() * wanted.repeat_interleave(16)) @ b.float())
+
+
+@pytest.mark.modes("sim")  # On a card, a failed assertion ends the context.
+@pytest.mark.parametrize("splits", [1, 2])
+def test_no_load_overtakes_the_assertion_that_guards_it(device, splits):
+    @tt.kernel(config=tt.Config(block_sizes=[32, 32], loop_splits=splits))
+    def paged(a, b, table):
+        out = torch.empty([a.size(0), b.size(2)], dtype=torch.float32, device=a.device)
+        for rows, columns in hl.tile(out.shape):
+            acc = hl.zeros([rows, columns])
+            for step in hl.grid(table.size(0)):
+                page = table[step]
+                hl.device_assert(page < b.size(0), "bad page")
+                acc = hl.dot(a[rows, :], b[page, :, columns], acc=acc)
+            out[rows, columns] = acc
+        return out
+
+    a, b = whole(32, 32, device=device), whole(2, 32, 31, device=device, seed=1)
+    with pytest.raises(tt.exc.DeviceAssertionError, match="bad page"):
+        paged(a, b, torch.tensor([0, 1, 70000], dtype=torch.int32, device=device))
+
+
 def test_two_accumulators_share_one_operand(device):
     @tt.kernel
     def gated(x, gate, up):

@@ -4,6 +4,7 @@ LLVM splits a vector that is too wide, so any machine runs the loops that each o
 `llc`, which comes with LLVM's headers, makes their own machine code.
 """
 
+import platform
 import re
 import subprocess
 from pathlib import Path
@@ -13,8 +14,10 @@ import pytest
 import torch
 
 import torch_tile as tt
+import torch_tile.language as hl
 import torch_tile.ops
 from op_samples import arguments, each_operator, reference_of
+from test_language_formats import assert_same_bits
 from torch_tile import _C
 
 pytestmark = pytest.mark.modes("cpu")
@@ -77,6 +80,24 @@ def test_each_operator_is_right(device, shape, name):
 def test_each_operator_compiles_for_arm_with_no_call(device, shape, name):
     code = machine_code(fresh(name).bind(arguments(name, device)), shape)
     assert re.search(r"\sret\b", code) and not re.findall(r"\sbl\s+(\w+)", code)
+
+
+@pytest.mark.parametrize("shape", ["neon"], indirect=True)
+def test_fp16_needs_nothing_that_an_old_x86_lacks(device, shape):
+    @tt.kernel
+    def convert(x, out):
+        for tile in hl.tile(x.size(0)):
+            out[tile] = x[tile].to(out.dtype)
+        return out
+
+    halves = torch.arange(-(2**15), 2**15, dtype=torch.int16).view(torch.half)
+    ties = torch.arange(-(2**19), 2**19, dtype=torch.int32) << 12
+    floats = torch.cat([ties + step for step in (-1, 0, 1)]).view(torch.float32)
+    for x, want in ((halves, halves.float()), (floats, floats.half())):
+        assert_same_bits(convert(x, torch.empty_like(want)), want)
+        if platform.machine() == "x86_64":
+            old = shape._replace(triple="x86_64-linux-gnu", processor="x86-64-v2")
+            assert not re.findall(r"\scall\w*\s+(\S+)", machine_code(convert.bind((x, want)), old))
 
 
 @each_shape

@@ -22,12 +22,13 @@
 #include <array>
 #include <atomic>
 
+#include "codegen/targets/llvm/half_casts.h"
 #include "codegen/targets/llvm/translate.h"
 
 namespace tile {
 namespace {
 
-// Below these, fp16 would need functions of the compiler's run-time library.
+// Those below these have no fused multiply-add.
 constexpr std::array<std::string_view, 2> kLevels = {"x86-64-v3", "x86-64-v4"};
 
 void check(llvm::Error error) {
@@ -103,9 +104,11 @@ class Compilation {
       : vector_bytes_(vector_bytes), module_("kernel", context_) {
     llvm::orc::JITTargetMachineBuilder builder = host();
     if (is_level(processor)) builder.setCPU(processor).setFeatures("");
-    // A narrower machine lacks the wider one's masks and registers too.
-    if (vector_bytes < 64 && builder.getTargetTriple().isX86())
-      builder.getFeatures().AddFeature("avx512f", false);
+    // A narrower machine lacks the wider one's masks, registers and casts too.
+    if (builder.getTargetTriple().isX86()) {
+      if (vector_bytes < 64) builder.getFeatures().AddFeature("avx512f", false);
+      if (vector_bytes < 32) builder.getFeatures().AddFeature("f16c", false);
+    }
     machine_ = checked(builder.createTargetMachine());
     module_.setDataLayout(machine_->createDataLayout());
 #if LLVM_VERSION_MAJOR >= 21
@@ -139,6 +142,7 @@ class Compilation {
   void add(const Function& low) {
     llvm::Function* function = translate(low, module_);
     allow_vectors(*function);
+    if (!has_half_casts()) expand_half_casts(*function);
     std::string problems;
     llvm::raw_string_ostream out(problems);
     TILE_CHECK(!llvm::verifyFunction(*function, &out), "invalid LLVM IR: ", problems);
@@ -157,6 +161,11 @@ class Compilation {
   }
 
  private:
+  bool has_half_casts() const {
+    return !machine_->getTargetTriple().isX86() ||
+           machine_->getMCSubtargetInfo()->checkFeatures("+f16c");
+  }
+
   void allow_vectors(llvm::Function& function) const {
     function.addFnAttr("prefer-vector-width", std::to_string(8 * vector_bytes_));
   }

@@ -46,6 +46,7 @@ class GpuTimer(Timer):
 
     # The host must stay ahead of the device, or its time would count as the kernel's.
     _HEAD_START = 10
+    _MOST_FILLS = 16  # Before each call.
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
@@ -57,20 +58,26 @@ class GpuTimer(Timer):
     ) -> list[float]:
         with torch.cuda.device(self._device):
             pairs = [(_event(), _event()) for _ in range(count)]
-            for _ in range(self._HEAD_START if count > 1 else 0):
-                self._filler.zero_()
+            self._fill(self._HEAD_START if count > 1 else 0)
+            fills = 1
             for start, end in pairs:
                 if before is not None:
                     before()
-                self._filler.zero_()
+                self._fill(fills)
                 start.record()
                 function()
                 end.record()
+                if start.query():  # The device has caught up, as it does with a slow backward.
+                    fills = min(2 * fills, self._MOST_FILLS)
         self.wait()
         return [start.elapsed_time(end) / 1e3 for start, end in pairs]
 
     def wait(self) -> None:
         torch.cuda.synchronize(self._device)
+
+    def _fill(self, times: int) -> None:
+        for _ in range(times):
+            self._filler.zero_()
 
 
 def _event() -> Any:

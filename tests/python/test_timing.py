@@ -1,6 +1,8 @@
 """`do_bench` and the timers behind it, on a clock that only the timed function moves."""
 
+import contextlib
 import itertools
+import statistics
 import time
 import types
 
@@ -64,6 +66,35 @@ def test_functions_take_turns_and_their_preparation_is_not_timed(clock):
     times = _timing.time_in_turn(_timing.Timer(), functions, 2, 0.01, clock.taking("", 50))
     assert times == pytest.approx([0.003, 0.005])
     assert "".join(clock.calls) == "ab" + "ab" + "ba"
+
+
+class Stream:
+    """A stand-in for a GPU's queue. Times are microseconds."""
+
+    now = idle_at = 0
+
+    def launch(self, host, device):
+        self.now += host
+        self.idle_at = max(self.idle_at, self.now) + device
+        return self.idle_at
+
+    def event(self):
+        event = types.SimpleNamespace()
+        event.record = lambda: setattr(event, "time", self.launch(2, 0))
+        event.query = lambda: event.time <= self.now
+        event.elapsed_time = lambda end: (end.time - event.time) / 1e3
+        return event
+
+
+@pytest.mark.parametrize("host", [10, 400])
+def test_a_slow_host_does_not_count_as_device_time(monkeypatch, host):
+    stream, timer = Stream(), object.__new__(_timing.GpuTimer)
+    timer._device, timer.wait = None, lambda: None
+    timer._filler = types.SimpleNamespace(zero_=lambda: stream.launch(5, 60))
+    monkeypatch.setattr(_timing, "_event", stream.event)
+    monkeypatch.setattr(torch.cuda, "device", contextlib.nullcontext)
+    times = timer.samples(lambda: stream.launch(host, 90), 15)
+    assert statistics.median(times) == pytest.approx(90e-6)
 
 
 @pytest.mark.modes("cuda")

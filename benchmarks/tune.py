@@ -67,7 +67,7 @@ def _run_training_step(device: str) -> None:
     training_step.make_steps(training_step.SIZES[device], device, DTYPES[device])["torch-tile"]()
 
 
-def main(arguments: list[str] | None = None) -> None:
+def main(arguments: list[str] | None = None) -> int:
     parser = make_parser("benchmarks.tune", __doc__)
     parser.add_argument("--effort", choices=["quick", "full"], default="quick")
     parser.add_argument("--seconds", type=float, help="the most that one search may take")
@@ -79,12 +79,18 @@ def main(arguments: list[str] | None = None) -> None:
     works["training step"] = _run_training_step
     path = options.output or shipped_file(options.device)
     done: set[Hashable] = set()
+    failures = 0
     for name in select(parser, list(works), options.rows):
         print(name, flush=True)
-        calls = calls_of(functools.partial(works[name], options.device))
-        tune_calls(calls, done, path, effort=options.effort, budget_seconds=options.seconds)
+        try:
+            calls = calls_of(functools.partial(works[name], options.device))
+            tune_calls(calls, done, path, effort=options.effort, budget_seconds=options.seconds)
+        except tt.exc.Base as error:
+            print(f"  FAILED: {type(error).__name__}: {error}", flush=True)
+            failures += 1
     print(f"The configs are in {path}.")
+    return 1 if failures else 0
 
 
 if __name__ == "__main__":
-    main()
+    raise SystemExit(main())

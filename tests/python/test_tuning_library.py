@@ -30,11 +30,18 @@ def test_an_operator_reads_the_shipped_file_and_never_searches(device, name, mon
     assert not searches
 
 
+def test_a_row_that_fails_does_not_stop_the_others(device, monkeypatch, tmp_path, capsys):
+    monkeypatch.setitem(SUITES, device, [Row(Cases.add, (64,)), Row(Cases.swiglu, (8, 8))])
+    options = ["--device", device, "--seconds=0", "--output", str(tmp_path / "tuned.json")]
+    assert tune.main(["add", "swiglu", *options]) == 1
+    assert capsys.readouterr().out.count("FAILED: AutotuneError") == 2
+
+
 def test_tuning_writes_configs_that_nearby_sizes_take(device, monkeypatch, tmp_path):
     path = tmp_path / "tuned.json"
     rows = [Row(Cases.swiglu, (512, 1024)), Row(Cases.swiglu, (512, 1024), backward=True)]
     monkeypatch.setitem(SUITES, device, rows)
-    tune.main(["swiglu", "--device", device, "--output", str(path)])
+    assert tune.main(["swiglu", "--device", device, "--output", str(path)]) == 0
     document = json.loads(path.read_text())
     assert [each["kernel"] for each in document["results"]] == ["_swiglu_backward", "swiglu"]
     assert all(each["seconds"] > 0 for each in document["results"])

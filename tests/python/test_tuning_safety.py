@@ -12,7 +12,7 @@ import torch
 import torch_tile as tt
 import torch_tile.language as hl
 from torch_tile import exc
-from torch_tile.autotuner import EnumFragment, _choice, _isolation, _session
+from torch_tile.autotuner import EnumFragment, _choice, _isolation, _session, _tuner
 from torch_tile.ops._attention import attention
 from tuning_testing import config_of, double, prefer, searches, sizes, softmax  # noqa: F401
 
@@ -246,6 +246,36 @@ def test_a_budget_keeps_the_best_so_far(device, searches, monkeypatch, prefer):
     assert len(searches) == 1
     tt.kernel(double, configs=kernel.configs)(x)
     assert searches[1].config.block_sizes == [64]
+
+
+def test_a_search_that_is_asked_for_does_not_spend_its_budget_on_starting(
+    device, searches, monkeypatch
+):
+    _isolation._spare.take(None)
+    had_started, run = [], _tuner.Tuner.run
+
+    def noting(self):
+        had_started.append(_isolation._spare._worker.has_started)
+        return run(self)
+
+    monkeypatch.setattr(_tuner.Tuner, "run", noting)
+    kernel, x = tt.kernel(double, configs=sizes(8, 16)), torch.ones(100, device=device)
+    with pytest.raises(exc.AutotuneError, match="No config of double was timed.*budget"):
+        kernel.autotune((x,), budget_seconds=1e-9)
+    assert had_started == [True]
+
+
+def test_a_launch_at_the_deadline_does_not_cost_the_worker(device, searches, monkeypatch):
+    vet, workers = _isolation.Sandbox.vet, []
+
+    def late(self, *args):
+        workers.append(self._ready_worker())
+        self._deadline = 0
+        vet(self, *args)
+
+    monkeypatch.setattr(_isolation.Sandbox, "vet", late)
+    tt.kernel(double, configs=sizes(8, 16))(torch.ones(1 << 20, device=device))
+    assert workers[0].is_alive
 
 
 def test_with_no_time_at_all_the_first_pick_runs(device, searches):

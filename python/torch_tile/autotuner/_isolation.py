@@ -9,6 +9,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import itertools
+import math
 import os
 import signal
 import socket
@@ -30,6 +31,7 @@ from ._memory import ALIGNMENT
 PIECE_BYTES = 16 << 20
 _PATIENCE_SECONDS = 300  # For all but a launch. A cold import of PyTorch can take minutes.
 _IDLE_SECONDS = 30  # Then a worker gives its CUDA context back.
+_GRACE_SECONDS = 0.5  # For a launch at the deadline. A new worker would cost the next search more.
 _MAIN = """
 import sys
 _, descriptor, parent, device, *sys.path[:] = sys.argv
@@ -263,10 +265,9 @@ class Sandbox:
         ]
         worker.ask("load", binary.to_bytes(), buffers, torch.get_num_threads())
         start = time.monotonic()
+        left = max(self._deadline - start, _GRACE_SECONDS)
         try:
-            worker.ask(
-                "launch", arguments, seconds=min(self._timeout, max(self._deadline - start, 0))
-            )
+            worker.ask("launch", arguments, seconds=min(self._timeout, left))
         except HangError:
             if time.monotonic() >= self._deadline:
                 raise OutOfTimeError from None
@@ -314,6 +315,15 @@ class Sandbox:
             self._worker.store(snapshot.number, snapshot.data, address)
         self._in_use.add(snapshot.number)
         return snapshot.number
+
+
+def start_worker(device: torch.device) -> None:
+    """Waits until the next search has one. That search reports a failure to start."""
+    with (
+        contextlib.suppress(NoWorkerError),
+        contextlib.closing(Sandbox(device, math.inf, math.inf)) as sandbox,
+    ):
+        sandbox._ready_worker()
 
 
 def _merged(storages: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:

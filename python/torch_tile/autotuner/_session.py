@@ -15,6 +15,7 @@ from .._settings import RefMode, Settings, as_list, log, result_paths
 from . import _results
 from ._describe import as_json, device_name
 from ._hooks import Collection
+from ._isolation import start_worker
 from ._problem import Problem, describe_arguments
 from ._results import PathLike, Result
 from ._trials import Report
@@ -61,6 +62,9 @@ def tune(
             raise exc.AutotuneError(
                 f"{kernel.name} reaches memory through addresses, which tuning could not restore."
             )
+        own = problems[0].settings
+        if own.autotune_budget_seconds and own.autotune_benchmark_subprocess:
+            start_worker(problems[0].backend.device)  # That alone could use up the budget.
         report = search(problems, save_to, Objective(aggregation, relative_to))
         if report.seconds is None:
             raise no_config_works(problems[0], report)

@@ -267,4 +267,7 @@ class Tuner:
 def no_config_works(problem: Problem, report: Report) -> exc.AutotuneError:
     lines = [f"\n  {trial.config!r}: {trial.failure}" for trial in report.trials[:5]]
     reason = f" {report.stopped}." if report.stopped else ""
-    return exc.AutotuneError(f"No config of {problem.kernel.name} works.{reason}{''.join(lines)}")
+    verdict = "works" if lines else "was timed"
+    return exc.AutotuneError(
+        f"No config of {problem.kernel.name} {verdict}.{reason}{''.join(lines)}"
+    )

@@ -117,7 +117,7 @@ class Elementwise : public AtEachWidth {
     check(kind, dtype, has_trait(kind, kCompares) ? Bool : dtype, xs, ys, ulps);
   }
 };
-INSTANTIATE_TEST_SUITE_P(Bytes, Elementwise, testing::Values(32, 64),
+INSTANTIATE_TEST_SUITE_P(Bytes, Elementwise, testing::Values(16, 32, 64),
                          testing::PrintToStringParamName());
 
 TEST_P(Elementwise, Integers) {

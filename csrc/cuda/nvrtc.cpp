@@ -7,12 +7,13 @@
 namespace tile {
 namespace {
 
-// The number just before the first `words` in the log, or 0.
+// The first number that `words` follow in the log, or 0. A warning may have those words too.
 int64_t number_before(const std::string& log, std::string_view words) {
-  const size_t end = log.find(words);
-  if (end == std::string::npos || end == 0) return 0;
-  const size_t begin = log.find_last_not_of("0123456789", end - 1) + 1;
-  return begin == end ? 0 : std::stoll(log.substr(begin, end - begin));
+  for (size_t end = log.find(words, 1); end != std::string::npos; end = log.find(words, end + 1)) {
+    const size_t begin = log.find_last_not_of("0123456789", end - 1) + 1;
+    if (begin < end) return std::stoll(log.substr(begin, end - begin));
+  }
+  return 0;
 }
 
 }  // namespace

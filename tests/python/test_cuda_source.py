@@ -146,3 +146,9 @@ def test_assembly_that_ptxas_refuses_is_the_users_error():
 
     with pytest.raises(tt.exc.InvalidAPIUsage, match="assembly of broken does not compile"):
         _testing.cubins(broken.bind((ROW.float(),)))
+
+
+def test_registers_are_read_past_a_warning_that_names_them():
+    source = '#warning no registers\nextern "C" __global__ void k(float* x) { x[0] = 1; }'
+    code = _testing.nvrtc().compile(source, "k", "sm_90a")
+    assert "no registers" in code.log and code.registers > 0

@@ -25,16 +25,21 @@ int64_t max_vector_bytes() {
                   cat("TILE_CPU_VECTOR_BYTES is '", text, "', but must be 16, 32 or 64"));
 }
 
-// The calling thread's scratch memory, which only ever grows. Null if there is not enough.
-void* thread_scratch(int64_t bytes) {
-  // Left uninitialised, the pages behind lanes that are never live cost nothing.
-  thread_local std::unique_ptr<void, decltype(&std::free)> memory(nullptr, &std::free);
+// The calling thread's scratch memory. Null if there is not enough.
+std::shared_ptr<void> thread_scratch(int64_t bytes) {
+  // More is not kept for the next launch: a process with a huge mapping cannot fork.
+  constexpr int64_t kMostKept = int64_t{64} << 20;
+  thread_local std::shared_ptr<void> kept;
   thread_local int64_t capacity = 0;
-  if (!memory || capacity < bytes) {
-    capacity = round_up(bytes + 1, kScratchAlignment);
-    memory.reset(std::aligned_alloc(kScratchAlignment, capacity));
+  if (kept && capacity >= bytes) return kept;
+  const int64_t size = round_up(bytes + 1, kScratchAlignment);
+  // Left uninitialised, the pages behind lanes that are never live cost nothing.
+  std::shared_ptr<void> memory(std::aligned_alloc(kScratchAlignment, size), &std::free);
+  if (size <= kMostKept) {
+    kept = memory;
+    capacity = size;
   }
-  return memory.get();
+  return memory;
 }
 
 template <class Task>
@@ -57,25 +62,25 @@ class CpuExecutable final : public Executable {
   }
 
   void launch(std::span<const Scalar> arguments) const override {
-    void* scratch = thread_scratch(scratch_bytes_);
+    const std::shared_ptr<void> scratch = thread_scratch(scratch_bytes_);
     if (!scratch) {
       throw UserError("InvalidConfig",
                       cat("could not allocate the ", scratch_bytes_,
                           " bytes that the kernel's tiles need; lower its block sizes"));
     }
-    const int64_t programs = checked(kernel_.run(arguments.data(), scratch, 0, 0));
+    const int64_t programs = checked(kernel_.run(arguments.data(), scratch.get(), 0, 0));
     const int64_t workers = workers_for(programs);
     if (workers <= 1) {
-      checked(kernel_.run(arguments.data(), scratch, 0, programs));
+      checked(kernel_.run(arguments.data(), scratch.get(), 0, programs));
       return;
     }
     ProgramQueue queue(programs, workers);
     std::atomic<int64_t> failure = 0;
     const auto drain = [&](int64_t worker) {
-      if (void* own = thread_scratch(scratch_bytes_)) {
+      if (const std::shared_ptr<void> own = thread_scratch(scratch_bytes_)) {
         queue.drain(worker, [&](int64_t begin, int64_t end) {
           if (failure.load(std::memory_order_relaxed) < 0) return;
-          const int64_t outcome = kernel_.run(arguments.data(), own, begin, end);
+          const int64_t outcome = kernel_.run(arguments.data(), own.get(), begin, end);
           if (outcome < 0) failure = outcome;
         });
       }

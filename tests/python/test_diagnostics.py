@@ -9,6 +9,7 @@ import sys
 import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import NamedTuple
 
 import pytest
@@ -233,6 +234,16 @@ def test_an_extreme_config_is_right_or_refused(device, config):
         assert error.file == __file__ and "block" in str(error)
     else:
         assert torch.equal(got, a.float() @ b.float())
+
+
+@pytest.mark.modes("cpu")
+def test_the_memory_of_huge_tiles_is_given_back(device):
+    def mapped_bytes():
+        return int(Path("/proc/self/statm").read_text().split()[0]) * os.sysconf("SC_PAGE_SIZE")
+
+    a, before = torch.ones(4, 4).half(), mapped_bytes()
+    assert tt.kernel(product, config={"block_sizes": [2**28, 1, 1]})(a, a).eq(4).all()
+    assert mapped_bytes() - before < 2**30
 
 
 def bounded(x, low: hl.constexpr, count):

@@ -100,6 +100,7 @@ def _sizes_around(matrix: torch.Tensor) -> torch.Tensor:
         every = slice(None, None, matrix.size(dim) // _SAMPLE | 1)
         sizes = (matrix[every] if dim == 0 else matrix[:, every]).abs()
         sizes = sizes.where((sizes > 0) & (sizes < math.inf), math.nan)
-        return sizes.nanmedian(dim, keepdim=True).values.nan_to_num()
+        # A GPU refuses nanmedian under deterministic algorithms.
+        return sizes.nanquantile(0.5, dim, keepdim=True, interpolation="lower").nan_to_num()
 
     return torch.maximum(median(0), median(1))

@@ -136,6 +136,8 @@ Scalar convert(Scalar value, DType from, DType to) {
   const double real = value.as_float();
   if (is_float(to)) return Scalar::of_float(round_to(real, to));
   if (to == DType::Bool) return Scalar::of_int(real != 0 ? 1 : 0);
+  if (to == DType::U64 && real >= 0x1p63 && real < 0x1p64)
+    return Scalar::of_int(static_cast<int64_t>(real - 0x1p64));
   const bool fits = std::abs(real) < 0x1p63;
   return Scalar::of_int(wrap(fits ? static_cast<int64_t>(real) : INT64_MIN, to));
 }

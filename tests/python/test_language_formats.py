@@ -229,3 +229,19 @@ def test_inline_assembly(device):
 def test_inline_assembly_needs_a_gpu(device):
     with pytest.raises(exc.BackendUnsupported, match="ssembly"):
         kernel(32)(reverse_bits)(torch.ones(3, dtype=torch.int32))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_floats_reach_the_top_of_uint64(device, dtype):
+    @kernel
+    def converted(x):
+        out = torch.empty_like(x, dtype=torch.uint64)
+        fixed = torch.empty_like(out)
+        for tile in hl.tile(x.size(0)):
+            out[tile] = x[tile].to(torch.uint64)
+            fixed[tile] = hl.full([tile], 1.5 * 2**63, dtype=x.dtype).to(torch.uint64)
+        return out, fixed
+
+    out, fixed = converted(torch.tensor([1.5, 2**63, 1.5 * 2**63], dtype=dtype, device=device))
+    assert out.tolist() == [1, 2**63, 3 * 2**62]
+    assert fixed.tolist() == [3 * 2**62] * 3

@@ -14,6 +14,10 @@ Expr convert(Expr x, DType to) {
   if (is_narrow_float(to))
     return to == DType::F16 ? x.to(DType::F32).to(to) : narrow(x.to(DType::F32), to);
   if (to == DType::Bool) return x.differs(0);
+  if (is_float(from) && to == DType::U64) {
+    // The upper half of the range has the bits of the negative numbers.
+    return (x - 0x1p64).unless(x < 0x1p63, x).to(DType::I64).to(to);
+  }
   // As in PyTorch, a float that is out of a small integer's range wraps.
   if (is_float(from) && is_int(to) && to != DType::I32) return x.to(DType::I64).to(to);
   return x.to(to);

@@ -233,7 +233,7 @@ def test_inline_assembly_needs_a_gpu(device):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_floats_reach_the_top_of_uint64(device, dtype):
-    @kernel
+    @kernel(4)
     def converted(x):
         out = torch.empty_like(x, dtype=torch.uint64)
         fixed = torch.empty_like(out)

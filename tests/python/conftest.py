@@ -6,6 +6,7 @@ asserts, and the other simulated GPUs share out a fixed sample of the tests.
 """
 
 import os
+import signal
 import sys
 import zlib
 from collections import defaultdict
@@ -26,6 +27,9 @@ os.environ["TILE_AUTOTUNE_EFFORT"] = "none"
 
 # Not the user's cache. Tests that need a cold one make their own.
 os.environ["TILE_CACHE_DIR"] = str(Path(__file__).parents[2] / "build" / "cache")
+
+# A shell's background job starts with Ctrl-C ignored, and some tests press it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # For `examples` and `benchmarks`.
 sys.path.append(str(Path(__file__).parents[2]))

@@ -2,13 +2,13 @@
 #include <unordered_map>
 
 #include "codegen/ir/text.h"
+#include "codegen/schedule/resources.h"
 #include "codegen/schedule/schedule.h"
 #include "codegen/schedule/shared_tile.h"
 
 namespace tile {
 namespace {
 
-constexpr int64_t kMostStages = 8;
 constexpr int64_t kMostCopyStages = 4;
 // What the device keeps of shared memory for each block.
 constexpr int64_t kReservedBytes = 1024;

@@ -3,13 +3,13 @@
 #include "codegen/analysis/dependence.h"
 #include "codegen/ir/rewrite.h"
 #include "codegen/schedule/layouts.h"
+#include "codegen/schedule/resources.h"
 #include "codegen/schedule/schedule.h"
 #include "codegen/schedule/warp_dots.h"
 
 namespace tile {
 namespace {
 
-constexpr int64_t kMostGroups = 3;
 constexpr int64_t kMostMmaColumns = 256;
 // A group adds up fp8 products with about 14 bits.
 constexpr int64_t kLongestFloat8Sum = 128;
@@ -95,9 +95,6 @@ int64_t threads_for_warps(const std::vector<Op*>& dots, const Config& config,
 }
 
 int64_t threads_for_tiles(const Function& function, const Config& config, const Target& target) {
-  if (config.num_warps > 0) {
-    return std::min(next_power_of_two(config.num_warps) * target.warp_size, target.max_threads);
-  }
   int64_t largest = 1;
   walk(*function.body, [&](const Op* op) {
     const int64_t weight = op->is(OpKind::Dot) ? 2 : 1;
@@ -105,10 +102,7 @@ int64_t threads_for_tiles(const Function& function, const Config& config, const 
       largest = std::max(largest, weight * result->type.elements());
     }
   });
-  // 32 elements each keep enough loads in flight. The largest blocks leave a thread few registers.
-  const int64_t wanted = next_power_of_two(ceil_div(largest, largest > 16384 ? 64 : 32));
-  const int64_t least = std::clamp<int64_t>(next_power_of_two(largest), target.warp_size, 128);
-  return std::clamp(wanted, least, target.max_threads);
+  return choose_threads(largest, config.num_warps, target);
 }
 
 // A tile that outgrows the registers lives in memory, where a running dot cannot have it.

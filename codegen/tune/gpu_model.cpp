@@ -4,6 +4,8 @@
 
 #include "codegen/analysis/dependence.h"
 #include "codegen/passes/passes.h"
+#include "codegen/schedule/layouts.h"
+#include "codegen/schedule/resources.h"
 
 namespace tile {
 namespace {
@@ -12,10 +14,6 @@ namespace {
 constexpr int64_t kRowElements = 32768;
 constexpr int64_t kDotSide = 256;
 
-constexpr int64_t kGroupRows = 64;
-constexpr int64_t kGroupThreads = 128;
-constexpr int64_t kMostGroups = 3;
-constexpr int64_t kMostStages = 8;
 constexpr int64_t kUsualGrouping = 16;
 
 // Of one processor of an H100. Only their ratios decide anything.
@@ -45,9 +43,8 @@ double overlapped(std::initializer_list<double> cycles) {
 
 GpuModel::GpuModel(const Function& function, Config& config, const Target& target)
     : CostModel(function, config, target), chunks_(axes_.size()) {
-  const auto is_dot = [](const Value* input) { return input->defined_by(OpKind::Dot); };
   for (const Op* dot : dots_) {
-    if (std::ranges::any_of(inputs_of(dot->operand(0)), is_dot)) chained_.push_back(dot);
+    if (comes_from_dot(dot->operand(0))) chained_.push_back(dot);
   }
   for (int i = 0; i < std::ssize(axes_); ++i) {
     const Attributes& facts = function.axes[i].attributes;
@@ -213,17 +210,10 @@ bool GpuModel::has_wide_row() const {
   });
 }
 
-// As select_units picks them where there are no tensor cores.
-int64_t GpuModel::usual_threads() const {
-  const int64_t largest = largest_tile() * (dots_.empty() ? 1 : 2);
-  const int64_t wanted = next_power_of_two(ceil_div(largest, largest > 16384 ? 64 : 32));
-  const int64_t least = std::clamp<int64_t>(next_power_of_two(largest), target_.warp_size, 128);
-  return std::clamp(wanted, least, target_.max_threads);
-}
+int64_t GpuModel::usual_threads() const { return threads_for(Config{}); }
 
 int64_t GpuModel::threads_for(const Config& config) const {
-  if (config.num_warps == 0) return usual_threads();
-  return std::min(next_power_of_two(config.num_warps) * target_.warp_size, target_.max_threads);
+  return choose_threads(largest_tile() * (dots_.empty() ? 1 : 2), config.num_warps, target_);
 }
 
 // To move each byte once, with every processor at work.

@@ -23,6 +23,13 @@ std::unordered_set<const Value*> inputs_of(const Value* value) {
   return seen;
 }
 
+bool has_dots(const Block& block) {
+  return std::ranges::any_of(block.ops, [](const auto& op) {
+    return is_dot(op.get()) ||
+           std::ranges::any_of(op->blocks, [](const auto& inner) { return has_dots(*inner); });
+  });
+}
+
 bool comes_from_dot(const Value* value) {
   return std::ranges::any_of(inputs_of(value),
                              [](const Value* input) { return is_dot(input->op); });

@@ -18,9 +18,7 @@ inline bool is_dot(const Op* op) {
   return op && (op->is(OpKind::Dot) || op->is(OpKind::Mma) || op->is(OpKind::WarpDot));
 }
 
-inline bool has_dots(const Block& block) {
-  return has_op(block, OpKind::Dot) || has_op(block, OpKind::Mma) || has_op(block, OpKind::WarpDot);
-}
+bool has_dots(const Block& block);
 
 bool comes_from_dot(const Value* value);
 

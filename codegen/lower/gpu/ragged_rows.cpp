@@ -54,12 +54,13 @@ class RaggedRows {
     }
     // Every load starts before the first is waited for.
     const Expr spares = emit_.array(type_.dtype, registers_of(type_) / runs, "spares");
+    const Expr edges = emit_.array(type_.dtype, registers_of(type_) / each, "edges");
     for (const char* step : {"load_span", "shift_span"}) {
       visit_parts(
           each, each * lanes + run_, behind,
           [&](const Expr& i, const Expr& start, const Expr& count) {
             const Expr begins_row = equal(lowering_.tiles.coordinates(type_, i)[dim_], behind);
-            emit_.call({step, shape}, {array_ + i, spares + i / runs, start, count, begins_row});
+            emit_.call({step, shape}, {array_ + i, spares + i / runs, edges + i / each, start, count, begins_row});
           });
     }
   }

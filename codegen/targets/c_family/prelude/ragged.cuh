@@ -67,34 +67,60 @@ DEVICE void shift_up(u32* shifted, const u32* words, int bytes) {
   }
 }
 
-// Reads the vectors as they lie, but for those that the row's two ends cut. The last, in which no run
-// begins, goes to `spare`. For a load, `count` goes on past the span.
+// Where the vector that holds element `count` of the span begins.
+template <int Run, class T>
+DEVICE int last_vector(const T* start, int count) {
+  return ((count + span_skew<Run>(start)) & -kSpanVector<Run, T>) - span_skew<Run>(start);
+}
+
+// Reads the vectors as they lie. The last, in which no run begins, goes to `spare`. Of the two that the
+// row's ends may cut, each lane reads one element to `edge`, so that all loads are in flight at once.
+// For a load, `count` goes on past the span.
 template <int Lanes, int Run, int Runs, class T>
-DEVICE void load_span(T* registers, T* spare, const T* start, int count, bool begins_row) {
+DEVICE void load_span(T* registers, T* spare, T* edge, const T* start, int count, bool begins_row) {
   constexpr int kVector = kSpanVector<Run, T>;
-  const int own = (thread_index() & (Lanes - 1)) * Run - span_skew<Run>(start);
+  const int skew = span_skew<Run>(start), lane = thread_index() & (Lanes - 1), own = lane * Run - skew;
   UNROLL for (int i = 0; i <= Runs * Run; i += kVector) {
     const int place = i / Run * Lanes * Run + i % Run;
     const bool is_wanted = i == 0 ? own >= 0 || !begins_row : i < Runs * Run || own < 0;
     load_global<kVector * sizeof(T)>(i < Runs * Run ? registers + i : spare, start + own + place,
                                      is_wanted && place + kVector <= count - own);
   }
+  const int last = last_vector<Run>(start, count);
+  const int place = lane < kVector ? lane - skew : last + lane - kVector;
+  const bool is_cut = lane < kVector ? begins_row && skew > 0 : lane < 2 * kVector && last < Lanes * Run * Runs;
+  *edge = is_cut && 0 <= place && place < count ? read_global(start + place) : T{};
+}
+
+// Every lane gets the `edge` of N lanes.
+template <int N, class T>
+DEVICE void gather_lanes(T* vector, T edge, int first_lane) {
+  u32 words[(sizeof(T) + 3) / 4] = {};
+  memcpy(words, &edge, sizeof(T));
+  UNROLL for (int k = 0; k < N; ++k) {
+    u32 theirs[(sizeof(T) + 3) / 4];
+    UNROLL for (int w = 0; w < (sizeof(T) + 3) / 4; ++w) theirs[w] = shuffle_word(words[w], first_lane + k);
+    memcpy(vector + k, theirs, sizeof(T));
+  }
 }
 
 // Adds the vectors that are cut, and gives each lane its runs.
 template <int Lanes, int Run, int Runs, class T>
-DEVICE void shift_span(T* registers, T* spare, const T* start, int count, bool begins_row) {
+DEVICE void shift_span(T* registers, T* spare, T* edge, const T* start, int count, bool begins_row) {
   constexpr int kVector = kSpanVector<Run, T>;
   const int skew = span_skew<Run>(start), lane = thread_index() & (Lanes - 1);
-  const int last = ((count + skew) & -kVector) - skew;
+  const int last = last_vector<Run>(start, count);
   alignas(16) T cut[kVector];
-  if (count > 0 && last < count && last < Lanes * Run * Runs) {
-    load_part<kVector>(cut, start + last, -last, count - last);
+  if (from_first_lane(count > 0 && last < count && last < Lanes * Run * Runs)) {
+    gather_lanes<kVector>(cut, *edge, kVector);
     UNROLL for (int i = 0; i <= Runs * Run; i += kVector)
       if (i / Run * Lanes * Run + i % Run == last + skew - lane * Run)
         copy<kVector>(i < Runs * Run ? registers + i : spare, cut);
   }
-  if (begins_row && skew > 0 && lane == 0) load_part<kVector>(registers, start - skew, skew, skew + count);
+  if (from_first_lane(begins_row && skew > 0)) {
+    gather_lanes<kVector>(cut, *edge, 0);
+    if (lane == 0) copy<kVector>(registers, cut);
+  }
   const int bytes = from_first_lane(count > 0 ? skew * sizeof(T) : 0);
   if (bytes > 0)
     shift_down<Lanes, Run * sizeof(T) / 4, Runs, kVector * sizeof(T) / 4>((u32*)registers, (const u32*)spare, bytes);

@@ -62,7 +62,8 @@ DeviceCode Nvrtc::compile(const std::string& source, const std::string& name,
   if (is_known) options.emplace_back("--ptxas-options=-v");
   // With a driver present, NVRTC may answer from its cache, and then ptxas reports nothing.
   if (version_ >= std::pair(12, 9)) options.emplace_back("--no-cache");
-  DeviceCode code = run(source, name, arch, options, is_known ? cubin_ : ptx_);
+  // NVRTC would write our working folder into the code. This is that of whoever reads it.
+  DeviceCode code = run(source, name, arch, options, is_known ? cubin_ : ptx_, "/proc/self/cwd/");
   code.registers = number_before(code.log, " registers");
   code.spill_bytes = number_before(code.log, " bytes spill stores");
   return code;

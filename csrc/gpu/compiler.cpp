@@ -41,9 +41,9 @@ GpuCompiler::OwnedProgram GpuCompiler::create(const std::string& source,
 
 DeviceCode GpuCompiler::run(const std::string& source, const std::string& name,
                             const std::string& arch, const std::vector<std::string>& options,
-                            Output image) const {
+                            Output image, const std::string& folder) const {
   const auto no_fork = ForkSafeMutex<GpuCompiler>::share();  // The library has locks of its own.
-  const OwnedProgram program = create(with_line_directives(source), name);
+  const OwnedProgram program = create(with_line_directives(source, folder), folder + name);
   std::vector<const char*> words;
   words.reserve(options.size());
   for (const std::string& option : options) words.push_back(option.c_str());

@@ -48,9 +48,10 @@ class GpuCompiler {
 
   Output find_output(const SharedLibrary& library, std::string_view kind) const;
   OwnedProgram create(const std::string& source, const std::string& name) const;
-  // Gives the image and the log.
+  // Gives the image and the log. `folder` goes before the name of every file.
   DeviceCode run(const std::string& source, const std::string& name, const std::string& arch,
-                 const std::vector<std::string>& options, Output image) const;
+                 const std::vector<std::string>& options, Output image,
+                 const std::string& folder = "") const;
 
  private:
   std::string read(Program program, Output output) const;

@@ -45,8 +45,8 @@ TEST(PrintC, WrapsNarrowIntegers) {
 }
 
 TEST(PrintC, TurnsMarksIntoLineDirectives) {
-  EXPECT_EQ(with_line_directives("a;\n  // at spec.py:7\nb;\nc;\n"),
-            "a;\n#line 7 \"spec.py\"\nb;\n#line 7 \"spec.py\"\nc;\n");
+  EXPECT_EQ(with_line_directives("a;\n  // at spec.py:7\nb;\nc;\n", "/in/"),
+            "a;\n#line 7 \"/in/spec.py\"\nb;\n#line 7 \"/in/spec.py\"\nc;\n");
 }
 
 TEST(LowerForGpu, DescribesEachTensorMapOnce) {

@@ -260,6 +260,7 @@ def test_a_gpu_bundle_is_made_with_no_gpu_and_is_reproducible(path, tmp_path, mo
     whole = export(path, "meta")
     assert b"\x7fELF" in whole
     monkeypatch.setenv("TILE_CACHE_SIZE", "0")
+    monkeypatch.chdir(tmp_path)
     assert export(tmp_path / "again", "cpu") == whole
     if not torch.cuda.is_available():
         with pytest.raises(exc.InvalidBundle, match="it is for sm_90a, but CUDA"):

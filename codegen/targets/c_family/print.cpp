@@ -280,7 +280,7 @@ class Printer {
 
 }  // namespace
 
-std::string with_line_directives(std::string_view source) {
+std::string with_line_directives(std::string_view source, std::string_view folder) {
   std::string marked;
   std::string directive;
   std::istringstream lines{std::string(source)};
@@ -293,7 +293,7 @@ std::string with_line_directives(std::string_view source) {
     const size_t name = mark + kSourceMark.size();
     const size_t colon = line.rfind(':');
     const std::string file = line.substr(name, colon - name);
-    directive = cat("#line ", line.substr(colon + 1), " \"", file, "\"\n");
+    directive = cat("#line ", line.substr(colon + 1), " \"", folder, file, "\"\n");
   }
   return marked;
 }

@@ -18,7 +18,7 @@ PrintedKernel print_c_kernel(const Function& function, Dialect dialect, std::str
                              std::string_view prelude);
 
 // Turns the comments that name the user's lines into directives, so that a profiler shows the spec.
-std::string with_line_directives(std::string_view source);
+std::string with_line_directives(std::string_view source, std::string_view folder);
 
 bool has_user_assembly(std::string_view source);
 

@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
+#include "codegen/config/config.h"
 #include "codegen/ir/ir.h"
 #include "codegen/ir/scalar.h"
-#include "codegen/tune/config.h"
 
 namespace tile {
 

@@ -2,18 +2,14 @@
 // are, so that threads may compile one function at the same time.
 #pragma once
 
-#include <functional>
-#include <string_view>
-
+#include "codegen/config/config.h"
 #include "codegen/ir/ir.h"
+#include "codegen/passes/pass_runner.h"
 #include "codegen/targets/gpu_kernel.h"
+#include "codegen/targets/python/language.h"
 #include "codegen/targets/target.h"
-#include "codegen/tune/config.h"
 
 namespace tile {
-
-// Called after each pass, if set.
-using PassObserver = std::function<void(std::string_view pass, const Function&)>;
 
 // The steps that all targets share. The result has plain sizes, no unit dimensions outside dots, no
 // needless masks, and no arithmetic on narrow floats.
@@ -22,5 +18,8 @@ Function specialize(const Function& traced, const Config& config, const Target& 
 
 GpuKernel compile_for_gpu(const Function& traced, const Config& config, const Target& target,
                           const PassObserver& observer = {});
+
+SourceKernel compile_to_source(const Function& traced, const Config& config, const Target& target,
+                               const PassObserver& observer = {});
 
 }  // namespace tile

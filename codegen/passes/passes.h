@@ -3,8 +3,8 @@
 
 #include <functional>
 
+#include "codegen/config/config.h"
 #include "codegen/ir/ir.h"
-#include "codegen/tune/config.h"
 
 namespace tile {
 

@@ -4,11 +4,11 @@
 // the grid along which its blocks lie.
 #pragma once
 
+#include "codegen/config/config.h"
 #include "codegen/ir/ir.h"
 #include "codegen/ir/scalar.h"
 #include "codegen/support/error.h"
 #include "codegen/targets/target.h"
-#include "codegen/tune/config.h"
 
 namespace tile {
 

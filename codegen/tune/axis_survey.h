@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "codegen/config/config.h"
 #include "codegen/ir/access.h"
-#include "codegen/tune/config.h"
 
 namespace tile {
 

@@ -3,9 +3,6 @@
 #include <bit>
 
 #include "codegen/passes/passes.h"
-#include "codegen/targets/python/language.h"
-#include "codegen/tune/cpu_model.h"
-#include "codegen/tune/gpu_model.h"
 
 namespace tile {
 
@@ -45,14 +42,6 @@ Ints CostModel::powers_of_two(int64_t low, int64_t high) {
 
 bool CostModel::is_reordered(const Config& config) const {
   return read({.key = Key::LoopOrder}, function_, config) == 1;
-}
-
-std::unique_ptr<CostModel> make_cost_model(const Function& function, Config& config,
-                                           const Target& target) {
-  if (const auto* language = language_of(target))
-    return language->cost_model(function, config, target);
-  if (target.is_gpu) return std::make_unique<GpuModel>(function, config, target);
-  return std::make_unique<CpuModel>(function, config, target);
 }
 
 }  // namespace tile

@@ -1,7 +1,6 @@
 #pragma once
 
-#include <memory>
-
+#include "codegen/targets/target.h"
 #include "codegen/tune/axis_survey.h"
 #include "codegen/tune/knob.h"
 
@@ -42,9 +41,5 @@ class CostModel : protected AxisSurvey {
 
   const Target& target_;
 };
-
-// The model keeps all three.
-std::unique_ptr<CostModel> make_cost_model(const Function& function, Config& config,
-                                           const Target& target);
 
 }  // namespace tile

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "codegen/tune/config.h"
+#include "codegen/config/config.h"
+#include "codegen/targets/target.h"
 
 namespace tile {
 

@@ -1,9 +1,9 @@
 // Rows that are too wide for one block, and are spread over a cluster so that each is read once.
 #pragma once
 
+#include "codegen/config/config.h"
 #include "codegen/ir/ir.h"
 #include "codegen/targets/target.h"
-#include "codegen/tune/config.h"
 
 namespace tile {
 

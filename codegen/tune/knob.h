@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "codegen/tune/config.h"
+#include "codegen/config/config.h"
 
 namespace tile {
 

@@ -2,8 +2,8 @@
 // only grow, at its end, and the default of a new field must mean what older bundles did.
 #pragma once
 
+#include "codegen/config/config.h"
 #include "codegen/targets/target.h"
-#include "codegen/tune/config.h"
 #include "csrc/binary/archive.h"
 #include "csrc/binary/binary.h"
 

@@ -5,6 +5,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "codegen/backends.h"
 #include "codegen/ir/text.h"
 #include "codegen/ir/verify.h"
 #include "codegen/pipeline.h"

@@ -5,6 +5,8 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include "codegen/backends.h"
+#include "codegen/pipeline.h"
 #include "codegen/targets/python/language.h"
 #include "csrc/bindings/bindings.h"
 #include "csrc/bindings/interpreter.h"

@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "codegen/lower/cpu/lower_cpu.h"
+#include "codegen/pipeline.h"
 #include "codegen/targets/llvm/jit.h"
 #include "csrc/cache/build_id.h"
 #include "csrc/cpu/flush_to_zero.h"

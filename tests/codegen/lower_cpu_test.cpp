@@ -1,6 +1,7 @@
 #include "codegen/lower/cpu/lower_cpu.h"
 
-#include "codegen/tune/config.h"
+#include "codegen/backends.h"
+#include "codegen/config/config.h"
 #include "tests/codegen/pass_testing.h"
 
 namespace tile {

@@ -1,7 +1,8 @@
-#include "codegen/tune/space.h"
+#include "codegen/space.h"
 
 #include <set>
 
+#include "codegen/backends.h"
 #include "tests/codegen/ir_testing.h"
 
 namespace tile {

@@ -5,7 +5,7 @@
 #include "codegen/analysis/axes.h"
 #include "codegen/ir/text.h"
 #include "codegen/lower/cpu/steps.h"
-#include "codegen/pass_runner.h"
+#include "codegen/passes/pass_runner.h"
 
 namespace tile {
 namespace {

@@ -1,7 +1,9 @@
 // From tile IR to the low IR that one CPU thread runs. docs/cpu.md has the overview.
 #pragma once
 
-#include "codegen/pipeline.h"
+#include "codegen/config/config.h"
+#include "codegen/passes/pass_runner.h"
+#include "codegen/targets/target.h"
 
 namespace tile {
 

@@ -1,9 +1,9 @@
 // The steps of lower_for_cpu, in order. Each is in a file of its own name.
 #pragma once
 
+#include "codegen/config/config.h"
 #include "codegen/ir/ir.h"
 #include "codegen/targets/target.h"
-#include "codegen/tune/config.h"
 
 namespace tile::cpu {
 

@@ -6,8 +6,9 @@
 #include <string_view>
 #include <vector>
 
-#include "codegen/pass_runner.h"
+#include "codegen/passes/pass_runner.h"
 #include "codegen/passes/passes.h"
+#include "codegen/targets/target.h"
 
 namespace tile {
 
@@ -45,13 +46,5 @@ struct SourceLanguage {
   SourceKernel (*print)(Function& function, const Config& config, const Target& target,
                         const PassRunner& run);
 };
-
-// Null for a native target.
-const SourceLanguage* language_of(const Target& target);
-
-Target source_target(std::string_view language, std::string_view arch);
-
-SourceKernel compile_to_source(const Function& traced, const Config& config, const Target& target,
-                               const PassObserver& observer = {});
 
 }  // namespace tile

@@ -1,8 +1,9 @@
 // Boxes that Triton moves whole, through a tensor descriptor or a block pointer.
 #pragma once
 
+#include "codegen/config/config.h"
 #include "codegen/ir/access.h"
-#include "codegen/tune/config.h"
+#include "codegen/targets/target.h"
 
 namespace tile {
 

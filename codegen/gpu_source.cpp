@@ -1,4 +1,4 @@
-#include "codegen/targets/gpu_source.h"
+#include "codegen/gpu_source.h"
 
 #include <array>
 

@@ -1,11 +1,8 @@
 #pragma once
 
 #include <optional>
-#include <span>
-#include <vector>
 
 #include "codegen/ir/ir.h"
-#include "codegen/targets/target.h"
 
 namespace tile {
 
@@ -34,10 +31,5 @@ struct Config {
   static constexpr int64_t kWhole = -1;
   bool operator==(const Config&) const = default;
 };
-
-// Fills every entry of block_sizes and reduction_loops that an axis of these functions refers to
-// and `given` leaves open. The functions are the top-level loops of one spec.
-Config complete_config(std::span<const Function* const> functions, Config given,
-                       const Target& target);
 
 }  // namespace tile

@@ -1,12 +1,15 @@
 #pragma once
 
+#include <functional>
 #include <string_view>
 #include <utility>
 
 #include "codegen/ir/verify.h"
-#include "codegen/pipeline.h"
 
 namespace tile {
+
+// Called after each pass, if set.
+using PassObserver = std::function<void(std::string_view pass, const Function&)>;
 
 // Runs passes on one function. After each, it verifies the function and shows it to the observer.
 //

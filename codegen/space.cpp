@@ -1,7 +1,9 @@
-#include "codegen/tune/space.h"
+#include "codegen/space.h"
 
 #include <cmath>
 #include <numeric>
+
+#include "codegen/backends.h"
 
 namespace tile {
 namespace {

@@ -1,8 +1,5 @@
-#include "codegen/targets/python/language.h"
-
-#include "codegen/targets/pallas/language.h"
-#include "codegen/targets/tileir/language.h"
-#include "codegen/targets/triton/triton.h"
+#include "codegen/backends.h"
+#include "codegen/pipeline.h"
 
 namespace tile {
 namespace {
@@ -24,26 +21,7 @@ void check_nesting(const Block& block, int regions, int loops) {
   }
 }
 
-const SourceLanguage& find_language(std::string_view name) {
-  static const std::vector<const SourceLanguage*> languages = {
-      &triton_language(), &pallas_language(), &tileir_language()};
-  for (const SourceLanguage* language : languages) {
-    if (language->name == name) return *language;
-  }
-  throw Unsupported(cat("There is no backend for ", name, "."));
-}
-
 }  // namespace
-
-const SourceLanguage* language_of(const Target& target) {
-  return target.language.empty() ? nullptr : &find_language(target.language);
-}
-
-Target source_target(std::string_view language, std::string_view arch) {
-  Target target = find_language(language).target(arch);
-  target.language = language;
-  return target;
-}
 
 SourceKernel compile_to_source(const Function& traced, const Config& config, const Target& target,
                                const PassObserver& observer) {
@@ -54,7 +32,7 @@ SourceKernel compile_to_source(const Function& traced, const Config& config, con
   for (const Op* param : function.params()) {
     given.push_back(param->attributes.flag("anywhere") ? DType::I64 : param->result()->dtype());
   }
-  SourceKernel kernel = find_language(target.language).print(function, config, target, run);
+  SourceKernel kernel = language_of(target)->print(function, config, target, run);
   // A language may narrow a param for its kernel, but its launcher takes what the plan gives.
   for (size_t i = 0; i < given.size(); ++i) kernel.params.at(i).dtype = given[i];
   return kernel;

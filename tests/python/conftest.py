@@ -258,6 +258,11 @@ def same_random_inputs():
 
 
 @pytest.fixture
+def no_disk_cache(monkeypatch):
+    monkeypatch.setenv("TILE_CACHE_SIZE", "0")
+
+
+@pytest.fixture
 def mode(request, monkeypatch):
     """The kind of the mode, with its variables set: cpu, sim, ref or cuda."""
     for variable in set().union(*MODE_VARIABLES.values()):

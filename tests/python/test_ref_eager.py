@@ -7,6 +7,7 @@ import torch
 
 import torch_tile as tt
 import torch_tile.language as hl
+from op_testing import whole
 from torch_tile import exc
 from torch_tile._ref import philox
 
@@ -14,10 +15,6 @@ from torch_tile._ref import philox
 def ref(*block_sizes):
     config = tt.Config(block_sizes=list(block_sizes)) if block_sizes else None
     return tt.kernel(config=config, ref_mode=tt.RefMode.EAGER)
-
-
-def whole(*shape, low=-8, high=9, dtype=torch.float32):
-    return torch.randint(low, high, shape, generator=torch.Generator().manual_seed(0)).to(dtype)
 
 
 def assert_same(got, want):
@@ -35,7 +32,7 @@ def pieces(x, seen):
 )
 def test_the_config_decides_the_tiling(block_sizes, want):
     seen = []
-    ref(*block_sizes)(pieces)(whole(8), seen)
+    ref(*block_sizes)(pieces)(whole("cpu", 8), seen)
     assert seen == want
 
 
@@ -56,7 +53,7 @@ def test_slots_follow_the_source(block_sizes):
                 out[2] = inner.block_size
         return out
 
-    assert widths(whole(8, 8)).tolist() == [2, 3, 5]
+    assert widths(whole("cpu", 8, 8)).tolist() == [2, 3, 5]
 
 
 def on_tiles(function, x, shape):
@@ -102,13 +99,13 @@ FUNCTIONS = {
 
 @pytest.mark.parametrize("function", FUNCTIONS.values(), ids=FUNCTIONS)
 def test_padding_never_reaches_a_live_lane(function):
-    x = whole(3, 5)
+    x = whole("cpu", 3, 5)
     want = function(x).float()
     assert_same(on_tiles(function, x, want.shape), want)
 
 
 def test_custom_reductions_and_scans():
-    x = whole(3, 5)
+    x = whole("cpu", 3, 5)
     backwards = x.flip(1).cumsum(1).flip(1)
 
     def affine(left, right):
@@ -136,7 +133,7 @@ def test_a_mask_ends_with_its_loop():
             after[rows] = acc.sum(1)
         return inside, after
 
-    x = whole(3, 5)
+    x = whole("cpu", 3, 5)
     assert_same(count_lanes(x), (torch.ones(3), x.sum(1) + 8))
 
 
@@ -151,7 +148,7 @@ def test_jagged_rows():
             out[rows] = total
         return out
 
-    data, lengths = whole(12), torch.tensor([5, 0, 7])
+    data, lengths = whole("cpu", 12), torch.tensor([5, 0, 7])
     want = torch.stack([(part + 1).sum() for part in data.split(lengths.tolist())])
     assert_same(row_means(data, lengths.cumsum(0) - lengths, lengths), want)
 
@@ -165,7 +162,7 @@ def test_index_tensors():
             paired[a, :] = hl.load(x, [i[a][:, None], j[a][:, None]], (j[a] < 4)[:, None])
         return outer, paired[:, 0]
 
-    x, i, j = whole(5, 6), torch.tensor([4, 0, 4]), torch.tensor([1, 5, 2])
+    x, i, j = whole("cpu", 5, 6), torch.tensor([4, 0, 4]), torch.tensor([1, 5, 2])
     assert_same(gather(x, i, j), (x[i][:, j], x[i, j] * (j < 4)))
 
 
@@ -177,7 +174,7 @@ def test_slices_shifts_and_unit_dimensions():
             out[rows, ...] = x[rows + 1, 1:5:2] + x[rows, -1, None] + unit[rows, :2] + 0.5
         return out
 
-    x, unit = whole(4, 6), whole(1, 2)
+    x, unit = whole("cpu", 4, 6), whole("cpu", 1, 2)
     assert_same(mix(x, unit), (x[1:, 1:5:2] + x[:3, -1:] + unit + 0.5).to(torch.int8))
 
 
@@ -192,7 +189,10 @@ def test_addmm_keeps_a_wider_accumulator():
             out[rows, :] = acc
         return out
 
-    a, b = whole(3, 37, high=100, dtype=torch.bfloat16), whole(37, 2, dtype=torch.bfloat16)
+    a, b = (
+        whole("cpu", 3, 37, high=100, dtype=torch.bfloat16),
+        whole("cpu", 37, 2, dtype=torch.bfloat16),
+    )
     assert_same(product(a, b), a.float() @ b.float())
 
 
@@ -205,9 +205,9 @@ def test_a_value_does_not_change_once_it_is_made():
             x[span] = new
             y[span] = old
 
-    x, y = whole(8), torch.empty(8)
+    x, y = whole("cpu", 8), torch.empty(8)
     swap(x, y)
-    assert_same((x, y), (whole(8) + 1, whole(8)))
+    assert_same((x, y), (whole("cpu", 8) + 1, whole("cpu", 8)))
 
 
 def test_atomics_return_what_each_lane_found():
@@ -235,7 +235,7 @@ def test_rand_is_philox_and_ignores_the_tiling():
     words = [int(word) for word in philox.words(0, torch.tensor(0))]
     assert words == [0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8]
     want = philox.uniform(philox.words(7, torch.arange(15))[0]).view(3, 5)
-    assert_same(ref(2, 4)(draw)(whole(3, 5), 7), want)
+    assert_same(ref(2, 4)(draw)(whole("cpu", 3, 5), 7), want)
 
 
 def test_an_index_out_of_bounds_is_reported_on_its_line():
@@ -246,7 +246,7 @@ def test_an_index_out_of_bounds_is_reported_on_its_line():
             out[span] = source[span.index + 1]
 
     with pytest.raises(exc.IndexOutOfBounds, match=r"Index 6 .* `source`.*\[6\]") as caught:
-        shift(whole(6))
+        shift(whole("cpu", 6))
     assert str(caught.value).endswith("out[span] = source[span.index + 1]")
     assert "shift" in [frame.name for frame in traceback.extract_tb(caught.tb)]
 
@@ -279,7 +279,7 @@ def test_mistakes_have_names(mistake, error):
             mistake(x, rows)
 
     with pytest.raises(error) as caught:
-        kernel(whole(3, 5))
+        kernel(whole("cpu", 3, 5))
     assert caught.value.line == mistake.__code__.co_firstlineno
 
 

@@ -135,7 +135,8 @@ def time_row(row: Row, peers: Mapping[str, Candidate | None], takes_stored_confi
             check(results, wanted)
         return call
 
-    with _library(takes_stored_configs), running_peers(case):
+    # Else each call of a compiled graph would take the lock, and wait for the device to let it go.
+    with _Worker.lock.alone(), _library(takes_stored_configs), running_peers(case):
         ours = row.call(case, case.ours)
         check(ours(), wanted)
         outcomes = {OURS: ours} | {

@@ -181,6 +181,23 @@ def test_helions_best_config_is_stored_and_then_is_the_only_one_tried(
     assert tried == [*listed, listed[2]]
 
 
+@pytest.mark.modes("cpu")
+def test_a_timed_peer_never_waits_for_the_device(device, monkeypatch, tmp_path):
+    waits = []
+    lock = DeviceLock(tmp_path / "lock", lambda: waits.append("wait"))
+
+    def guarded(*inputs):
+        with lock.shared():
+            return torch.add(*inputs)
+
+    monkeypatch.setattr(tasks._Worker, "clock", Clock(device, 1), raising=False)
+    monkeypatch.setattr(tasks._Worker, "lock", lock, raising=False)
+    monkeypatch.setattr(tasks, "compiled", lambda case, peer: guarded)
+    record = tasks.time_row(Row(Cases.add, (64,)), {"compile": None}, takes_stored_configs=True)
+    assert record["sides"]["compile"]["seconds"] > 0
+    assert waits == ["wait"]  # After the row.
+
+
 def test_random_shapes_run_without_the_shipped_configs():
     shipped = ops.softmax.settings.autotune_results
     with tasks._library(takes_stored_configs=False):

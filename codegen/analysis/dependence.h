@@ -18,6 +18,12 @@ inline bool is_dot(const Op* op) {
   return op && (op->is(OpKind::Dot) || op->is(OpKind::Mma) || op->is(OpKind::WarpDot));
 }
 
+// Whether the dot's operands are f32 that may lose all but 10 bits of their fractions.
+inline bool is_tf32(const Op* dot) {
+  return dot->operand(0)->dtype() == DType::F32 && dot->attributes.has("precision") &&
+         dot->attributes.text("precision") == "tf32";
+}
+
 bool has_dots(const Block& block);
 
 bool comes_from_dot(const Value* value);

@@ -2,6 +2,7 @@
 #include <bit>
 
 #include "codegen/analysis/axes.h"
+#include "codegen/analysis/dependence.h"
 #include "codegen/ir/rewrite.h"
 #include "codegen/passes/passes.h"
 
@@ -73,8 +74,9 @@ Ints choose_lanes(const Function& function, const Ints& sizes, const LaneRule& r
   for (const Op* dot : find_all(*function.body, OpKind::Dot)) {
     const auto note = [&](const Dim& dim, int64_t AxisUse::* role) {
       if (!dim.is_axis()) return;
-      int64_t& bytes = uses[groups[dim.axis]].*role;
-      bytes = std::max<int64_t>(bytes, bytes_of(dot->operand(0)->dtype()));
+      AxisUse& use = uses[groups[dim.axis]];
+      use.*role = std::max<int64_t>(use.*role, bytes_of(dot->operand(0)->dtype()));
+      use.in_tf32_dot |= is_tf32(dot);
     };
     const Shape& a = dot->operand(0)->type.shape;
     note(a[a.size() - 2], &AxisUse::dot_rows_bytes);

@@ -26,13 +26,13 @@ bool suits_groups(const Op* dot, const Target& target) {
   const DType input = dot->operand(0)->dtype();
   const Type& result = dot->result()->type;
   return target.has_group_mma &&
-         (input == F16 || input == BF16 || input == F8E4M3 || input == F8E5M2) &&
+         (input == F16 || input == BF16 || input == F8E4M3 || input == F8E5M2 || is_tf32(dot)) &&
          has_whole_pieces(dot) && result.size(0) % kGroupRows == 0 &&
          result.size(1) <= kMostGroupColumns;
 }
 
 bool suits_warps(const Op* dot, const Target& target) {
-  return target.multiplies(dot->operand(0)->dtype()) && has_whole_pieces(dot);
+  return warps_take_inputs(dot, target) && has_whole_pieces(dot);
 }
 
 // Beneath any transposes, which cost nothing in shared memory.

@@ -58,6 +58,10 @@ WarpSplit split_among_warps(int64_t rows, int64_t columns, int64_t warps, bool i
   return best;
 }
 
+bool warps_take_inputs(const Op* dot, const Target& target) {
+  return target.multiplies(dot->operand(0)->dtype()) || (is_tf32(dot) && target.multiplies_tf32());
+}
+
 bool works_on_rows_of_dots(const Function& function) {
   if (!has_dots(*function.body)) return false;  // Each search below may visit the whole kernel.
   bool found = false;

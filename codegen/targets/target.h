@@ -43,6 +43,7 @@ struct Target {
   std::string language;
 
   bool multiplies(DType dtype) const { return (matrix_inputs >> static_cast<int>(dtype) & 1) != 0; }
+  bool multiplies_tf32() const { return matrix_unit == MatrixUnit::MmaSync; }
 };
 
 // "sm_90a", "sm_86", "gfx942" and so on. Throws UserError for a name that is not an architecture.

@@ -47,8 +47,10 @@ class Chooser : public GpuModel {
     }
     if (!on_groups(dots_[0])) return axis.dot_inner ? Ints{32, 16, 4} : Ints{64, 32, 16, 4};
     if (axis.dot_rows) return {64, 128, 192};
-    if (!axis.dot_columns)
-      return bytes_of(dots_[0]->operand(0)->dtype()) == 1 ? Ints{128} : Ints{64, 128};
+    if (!axis.dot_columns) {
+      const int64_t bytes = bytes_of(dots_[0]->operand(0)->dtype());
+      return bytes == 1 ? Ints{128} : Ints{128 / bytes, 256 / bytes};
+    }
     return axis.dot_inner ? Ints{128, 64, 32} : Ints{256, 224, 192, 160, 128, 96, 64, 32, 16};
   }
 

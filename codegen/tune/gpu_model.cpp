@@ -94,7 +94,7 @@ int64_t GpuModel::default_chunk(int axis) const {
 bool GpuModel::on_groups(const Op* dot) const {
   const Shape& shape = dot->result()->type.shape;
   const Shape batch(shape.begin(), shape.end() - 2);
-  return target_.has_group_mma && is_narrow_float(dot->operand(0)->dtype()) &&
+  return target_.has_group_mma && (is_narrow_float(dot->operand(0)->dtype()) || is_tf32(dot)) &&
          size_of(shape.back()) <= kMostGroupColumns && elements(batch) == 1;
 }
 
@@ -106,6 +106,14 @@ bool GpuModel::is_batch(size_t axis) const {
 }
 
 bool GpuModel::is_chained(const Op* dot) const { return std::ranges::count(chained_, dot) > 0; }
+
+// Groups read only 16-bit tiles either way round. Any other is transposed in registers.
+bool GpuModel::turns_right_operand(const Op* dot) const {
+  const Value* right = dot->operand(1);
+  const auto site = std::ranges::find(sites_, beneath_views(right)->op, &Site::op);
+  return bytes_of(right->dtype()) != 2 && site != sites_.end() &&
+         site->run == right->type.shape.back();
+}
 
 bool GpuModel::streams(const Shape& shape) const {
   return std::ranges::any_of(
@@ -213,10 +221,16 @@ GpuModel::DotStep GpuModel::dot_step(const Config& config) const {
     } else {
       step.registers += sums / threads * (fast ? copies : 3);
     }
+    if (fast && turns_right_operand(dot)) {
+      const int64_t words = elements(dot->operand(1)->type.shape) * bytes_of(left->dtype()) / 4;
+      step.registers += words / threads;
+      step.between += real(2 * words);
+    }
     for (const Value* operand : {dot->operand(0), dot->operand(1)}) {
       const Shape& shape = operand->type.shape;
       const bool is_computed = fast && operand == left && is_chained(dot);
-      if (is_computed && sharers == 1 && !is_transpose(beneath_mask(operand)->op)) {
+      if (is_computed && sharers == 1 && bytes_of(left->dtype()) == 2 &&
+          !is_transpose(beneath_mask(operand)->op)) {
         const int64_t own = elements(shape) / threads / 2;
         left_registers = lags ? left_registers + own : std::max(left_registers, own);
       } else if (shared.insert(beneath_views(operand)).second) {

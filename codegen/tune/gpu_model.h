@@ -52,6 +52,7 @@ class GpuModel : public CostModel {
   int64_t default_chunk(int axis) const;
   bool streams(const Shape& shape) const;
   bool is_chained(const Op* dot) const;
+  bool turns_right_operand(const Op* dot) const;
   DotStep warp_step(const Config& config) const;
   double dot_steps(int64_t splits) const;
   double loop_steps(int64_t splits) const;

@@ -16,8 +16,8 @@ constexpr int64_t kUnits = 4;
 
 bool GpuModel::on_warp_units(const Op* dot) const {
   const Shape& shape = dot->result()->type.shape;
-  const DType input = dot->operand(0)->dtype();
-  return !on_groups(dot) && target_.multiplies(is_float8(input) ? DType::F16 : input) &&
+  const bool is_widened = is_float8(dot->operand(0)->dtype()) && target_.multiplies(DType::F16);
+  return !on_groups(dot) && (is_widened || warps_take_inputs(dot, target_)) &&
          elements(Shape(shape.begin(), shape.end() - 2)) == 1;
 }
 
@@ -46,7 +46,8 @@ GpuModel::DotStep GpuModel::warp_step(const Config& config) const {
     (streams(b) ? step.streamed : step.resident) += right;
 
     const auto busy = static_cast<double>(std::min(row_warps * column_warps, kUnits)) / kUnits;
-    const auto products = static_cast<double>(left * size_of(b.back()) * (bytes == 4 ? 4 : 1));
+    const bool is_exact_f32 = bytes == 4 && target_.multiplies(DType::F32);
+    const auto products = static_cast<double>(left * size_of(b.back()) * (is_exact_f32 ? 4 : 1));
     const auto reads = static_cast<double>((is_held ? 0 : left * column_warps) + right * row_warps);
     step.arithmetic +=
         std::hypot(products / kProductBytesPerCycle / busy, reads / kSharedBytesPerCycle);

@@ -112,7 +112,8 @@ void run(Team& warp, const WarpDotCall& call) {
 }  // namespace
 
 void mma_sync(Team& warp, const WarpDotCall& call) {
-  if (call.input != MmaInput::F16 && call.input != MmaInput::BF16 && call.input != MmaInput::I8) {
+  constexpr std::array kInputs{MmaInput::F16, MmaInput::BF16, MmaInput::TF32, MmaInput::I8};
+  if (std::ranges::count(kInputs, call.input) == 0) {
     fault("runs an mma.sync of ", name_of(call.input));
   }
   run<MmaSyncFragments>(warp, call);

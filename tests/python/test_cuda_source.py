@@ -10,7 +10,7 @@ import torch_tile.language as hl
 from examples.alibi_attention import alibi_attention
 from examples.matmul_epilogue import matmul_with_epilogue, squared_relu_plus
 from examples.window_attention import window_attention
-from gpu_testing import meta_bf16
+from gpu_testing import meta_bf16, product, two_layers
 from torch_tile import _testing, ops
 from torch_tile.ops._attention import _attention_forward
 from torch_tile.ops._attention_backward import _attention_backward, _attention_backward_in_order
@@ -87,6 +87,14 @@ OTHERS = {
     "embedding, backward": (_embedding_backward, SQUARE, IDS, 128256),
     "matmul, misaligned": (ops.matmul, meta_bf16(1001, 1001), meta_bf16(1001, 1001)),
     "matmul, fp32": (ops.matmul, SQUARE.float(), SQUARE.float()),
+    "a user's tf32": (tt.kernel(product), SQUARE.float(), SQUARE.float()),
+    "a user's tf32, transposed": (tt.kernel(product), SQUARE.float(), SQUARE.float().T),
+    "a user's tf32, chained": (
+        tt.kernel(two_layers),
+        SQUARE[:, :64].float(),
+        SQUARE[:64].float(),
+        SQUARE[:, :64].float(),
+    ),
 }
 
 

@@ -60,7 +60,8 @@ class RaggedRows {
           each, each * lanes + run_, behind,
           [&](const Expr& i, const Expr& start, const Expr& count) {
             const Expr begins_row = equal(lowering_.tiles.coordinates(type_, i)[dim_], behind);
-            emit_.call({step, shape}, {array_ + i, spares + i / runs, edges + i / each, start, count, begins_row});
+            emit_.call({step, shape},
+                       {array_ + i, spares + i / runs, edges + i / each, start, count, begins_row});
           });
     }
   }

@@ -36,16 +36,19 @@ std::string define_wgmma(const Op& call) {
   const std::string a = a_in_registers
                             ? cat("{%", n + 2, ", %", n + 3, ", %", n + 4, ", %", n + 5, "}")
                             : cat("%", n + 2);
-  const bool is_float8 = dtype.starts_with("f8");
-  const std::string input = is_float8 ? dtype.substr(2) : dtype;
+  const DType type = parse_dtype(dtype).value_or(DType::F16);
+  const std::string input = is_float8(type) ? dtype.substr(2) : type == DType::F32 ? "tf32" : dtype;
+  const std::string element = type == DType::F32 ? "float" : dtype;
   const std::string transposes =
-      is_float8 ? "" : cat(a_in_registers ? "" : cat(", ", immediates[1]), ", ", immediates[2]);
+      bytes_of(type) != 2
+          ? ""
+          : cat(a_in_registers ? "" : cat(", ", immediates[1]), ", ", immediates[2]);
   return cat(
-      "template <>\n__device__ __forceinline__ void wgmma<", dtype, ", ", join(immediates, ", "),
-      ">(float* d, ", a_in_registers ? cat("const ", dtype, "*") : "u64",
+      "template <>\n__device__ __forceinline__ void wgmma<", element, ", ", join(immediates, ", "),
+      ">(float* d, ", a_in_registers ? cat("const ", element, "*") : "u64",
       " a, u64 b, bool accumulate) {\n", a_in_registers ? "  const u32* r = (const u32*)a;\n" : "",
       "  asm volatile(\"{ .reg .pred p; setp.ne.b32 p, %", n, ", 0;\"\n",
-      "      \" wgmma.mma_async.sync.aligned.m64n", immediates[0], is_float8 ? "k32" : "k16",
+      "      \" wgmma.mma_async.sync.aligned.m64n", immediates[0], "k", 32 / bytes_of(type),
       ".f32.", input, ".", input, " {\"\n      \"", slots, "},\"\n      \" ", a, ", %", n + 1,
       ", p, 1, 1", transposes, "; }\"\n      : ", outputs,
       "\n      : \"r\"(int(accumulate)), \"l\"(b), ",

@@ -212,8 +212,7 @@ class Printer final : PythonPrinter {
     const bool has_unit = is_float(dtype) ? sum == (dtype == DType::F64 ? dtype : DType::F32)
                                           : bytes_of(dtype) == 1 && sum == DType::I32;
     if (!has_unit || dtype == DType::Bool) return call(require("_plain_dot"), in);
-    if (dtype == DType::F32 && op.attributes.has("precision") &&
-        op.attributes.text("precision") == "tf32") {
+    if (is_tf32(&op)) {
       for (const int i : {0, 1}) in[i] = call("ct.astype", {in[i], {"ct.tfloat32"}});
     }
     const int rank = op.result()->type.rank();

@@ -51,6 +51,7 @@ DEVICE void load_matrices(void* registers, const void* row) {
   }
 MMA_SYNC(f16, float, "+f", "m16n8k16.row.col.f32.f16.f16.f32")
 MMA_SYNC(bf16, float, "+f", "m16n8k16.row.col.f32.bf16.bf16.f32")
+MMA_SYNC(float, float, "+f", "m16n8k8.row.col.f32.tf32.tf32.f32")
 MMA_SYNC(i8, int, "+r", "m16n8k32.row.col.s32.s8.s8.s32")
 
 // d (16 x 16) += a @ b, of each of which a lane holds `Count` elements.

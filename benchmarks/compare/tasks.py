@@ -74,7 +74,8 @@ def measure_machine() -> dict[str, Any]:
 
 def prepare_ours(row: Row, takes_stored_configs: bool) -> str:
     """Fills our cache, and says what that took."""
-    is_stored = takes_stored_configs and shipped_file(_Worker.clock.device).exists()
+    has_file = shipped_file(_Worker.clock.device).exists() and not os.environ.get("TILE_BACKEND")
+    is_stored = takes_stored_configs and has_file  # Its configs are for the usual backend.
     with _Worker.lock.shared(), _library(takes_stored_configs):
         case = row.case(_Worker.clock.device)
         spent = _stopwatch()

@@ -13,6 +13,7 @@ namespace {
 
 constexpr int64_t kUsualGrouping = 8;
 constexpr int64_t kSpareSharedBytes = 1024;
+constexpr int64_t kLeastLargeChunks = 4;
 
 constexpr int64_t value_of(Indexing indexing) { return static_cast<int64_t>(indexing); }
 
@@ -20,19 +21,27 @@ int64_t power_of_two_below(int64_t n) { return static_cast<int64_t>(std::bit_flo
 
 // `sums` counts the elements in the results of the dots.
 int64_t usual_warps(int64_t largest_tile, int64_t sums, const Target& target) {
-  if (sums == 0)
-    return power_of_two_below(choose_threads(largest_tile, 0, target) / target.warp_size);
-  return sums > 4 * target.warp_size * 96 ? 8 : 4;
+  if (sums > 0) return sums > 4 * target.warp_size * 96 ? 8 : 4;
+  // Triton keeps no tile packed, so a thread takes no more than 32 elements while that is possible.
+  const int64_t threads =
+      std::max(choose_threads(largest_tile, 0, target), std::min<int64_t>(largest_tile / 32, 512));
+  return power_of_two_below(threads / target.warp_size);
 }
 
-int64_t usual_stages(bool has_dots, const Target& target) {
-  return !has_dots ? 1 : target.has_async_copy ? 4 : 2;
+bool has_chained(const std::vector<Op*>& dots) {
+  return std::ranges::any_of(dots, [](const Op* dot) { return comes_from_dot(dot->operand(0)); });
+}
+
+// Only small tiles fit more than four, and their steps are short.
+int64_t usual_stages(const std::vector<Op*>& dots, const Target& target) {
+  if (dots.empty()) return 1;
+  if (!target.has_async_copy) return 2;
+  return target.has_bulk_copy && !has_chained(dots) ? 6 : 4;
 }
 
 // On an H200, descriptors speed up a plain product by 2%, and slow down attention by 4%.
 int64_t usual_indexing(const std::vector<Op*>& dots, const Target& target) {
-  const auto is_chained = [](const Op* dot) { return comes_from_dot(dot->operand(0)); };
-  const bool pays = target.has_bulk_copy && !dots.empty() && std::ranges::none_of(dots, is_chained);
+  const bool pays = target.has_bulk_copy && !dots.empty() && !has_chained(dots);
   return value_of(pays ? Indexing::Descriptor : Indexing::Pointer);
 }
 
@@ -88,8 +97,10 @@ class TritonModel final : public GpuModel {
     const int64_t most_warps = target_.max_threads / target_.warp_size;
     knobs.push_back({Key::Warps, 0, has_dots ? Ints{4, 8} : powers_of_two(1, most_warps), warps()});
     if (std::ranges::any_of(axes_, &AxisChoice::in_loop)) {
-      const Ints stages = !has_dots ? Ints{3} : target_.has_async_copy ? Ints{2, 3, 5} : Ints{1, 3};
-      knobs.push_back({Key::Stages, 0, stages, usual_stages(has_dots, target_)});
+      const Ints stages = !has_dots                ? Ints{3}
+                          : target_.has_async_copy ? Ints{2, 3, 4, 5}
+                                                   : Ints{1, 3};
+      knobs.push_back({Key::Stages, 0, stages, usual_stages(dots_, target_)});
     }
     const Indexing whole = target_.has_bulk_copy ? Indexing::Descriptor : Indexing::BlockPointer;
     knobs.push_back({Key::Indexing,
@@ -151,11 +162,16 @@ void choose_triton_tiles(const Function& traced, Config& config, const Target& t
     config.block_sizes[slot] =
         std::max(power_of_two_below(chosen.block_sizes[slot]), axis.attributes.integer("min", 1));
   }
-  for (size_t i = 0; i < config.reduction_loops.size(); ++i) {
-    const int64_t chunk = chosen.reduction_loops[i];
-    if (config.reduction_loops[i] == 0) {
-      config.reduction_loops[i] = chunk > 0 ? power_of_two_below(chunk) : chunk;
-    }
+  for (const Axis& axis : traced.axes) {
+    const int64_t slot = axis.attributes.integer("reduction_slot", -1);
+    if (slot < 0 || config.reduction_loops[slot] != 0) continue;
+    int64_t chunk = chosen.reduction_loops[slot];
+    if (chunk > 0) chunk = power_of_two_below(chunk);
+    // Larger programs are fewer, so more of their rows stay in the cache for a second loop.
+    const int64_t size = axis.attributes.integer("size");
+    const bool grows = chunk > 0 && size % (kLeastLargeChunks * 2 * chunk) == 0 &&
+                       !has_op(*traced.body, OpKind::Dot);
+    config.reduction_loops[slot] = grows ? 2 * chunk : chunk;
   }
 }
 
@@ -171,7 +187,7 @@ Config settle_choices(const Function& function, Config config, const Target& tar
   const bool has_open_stages = config.num_stages == 0;
   const auto settle = [](int64_t& choice, int64_t usual) { choice = choice > 0 ? choice : usual; };
   settle(config.num_warps, usual_warps(largest, sums, target));
-  settle(config.num_stages, usual_stages(sums > 0, target));
+  settle(config.num_stages, usual_stages(dots, target));
   settle(config.indexing, usual_indexing(dots, target));
   settle(config.l2_grouping, dots.size() == 1 ? kUsualGrouping : 1);
   config.persistent = config.persistent.value_or(false);
@@ -183,6 +199,19 @@ Config settle_choices(const Function& function, Config config, const Target& tar
   if (has_open_stages && fitting_stages(function, config, target, target.shared_bytes / 2) == 3)
     config.num_stages = 3;
   return config;
+}
+
+void leave_room_for_two(Function& function, const Config& config, const Target& target) {
+  constexpr int64_t kHalfOfMostRegisters = 128;
+  const std::vector<Op*> dots = find_all(*function.body, OpKind::Dot);
+  const int64_t threads = config.num_warps * target.warp_size;
+  int64_t sums = 0;
+  for (const Op* dot : dots) sums += dot->result()->type.elements();
+  if (target.dialect != Dialect::Hip && has_chained(dots) && config.persistent != true &&
+      2 * threads * kHalfOfMostRegisters == target.registers &&
+      2 * sums <= threads * kHalfOfMostRegisters) {
+    function.attributes.set("most_registers", kHalfOfMostRegisters);
+  }
 }
 
 std::unique_ptr<CostModel> make_triton_model(const Function& traced, Config& config,

@@ -131,6 +131,8 @@ void TritonPrinter::print_launch(const std::string& kernel) {
   } else if (!is_fast_) {
     options.emplace_back("enable_reflect_ftz=False");
   }
+  if (function_.attributes.has("most_registers"))
+    options.push_back(cat("maxnreg=", function_.attributes.integer("most_registers")));
   if (!is_fast_ && reuses_rounded_product(body)) options.emplace_back("enable_fp_fusion=False");
   // Integers wrap here, even where TRITON_DEBUG asks for checks.
   options.emplace_back("sanitize_overflow=False");

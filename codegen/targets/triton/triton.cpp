@@ -76,6 +76,7 @@ SourceKernel print_triton(Function& function, const Config& given, const Target&
   run("find_scans", find_scans);
   run("hint_evictions", hint_evictions);
   const Config config = settle_choices(function, given, target);
+  run("leave_room_for_two", leave_room_for_two, config, target);
   // First, since a persistent grid's programs need no order among them.
   run("order_accesses", order_accesses);
   run("map_grid", map_grid, config, target);

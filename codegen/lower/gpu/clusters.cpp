@@ -28,6 +28,12 @@ void gather_tiles(Lowering& lowering, const Op* op) {
   Tiles& tiles = lowering.tiles;
   const int64_t blocks = lowering.kernel.cluster;
   const Expr barrier = barrier_of(lowering, op);
+  // Not beside the barrier's start, where racecheck takes it for a race. Bytes may arrive earlier.
+  emit.when(equal(tiles.thread, 0), [&] {
+    const Type& type = op->result()->type;
+    emit.call("barrier_expect",
+              {barrier, std::ssize(op->results) * type.elements() * bytes_of(type.dtype)});
+  });
   for (const Value* result : op->result_values()) {
     const Value* own = op->operand(result->index());
     const Expr mailbox = mailbox_of(lowering, result) + lowering.cluster_rank();
@@ -104,13 +110,7 @@ void open_exchanges(Lowering& lowering) {
   const std::vector<Op*> gathering = exchanges_of(lowering, false);
   if (gathering.empty()) return;
   emit.when(equal(lowering.tiles.thread, 0), [&] {
-    for (const Op* op : gathering) {
-      const Type& type = op->result()->type;
-      emit.call("barrier_init", {barrier_of(lowering, op), 1});
-      emit.call("barrier_expect",
-                {barrier_of(lowering, op),
-                 std::ssize(op->results) * type.elements() * bytes_of(type.dtype)});
-    }
+    for (const Op* op : gathering) emit.call("barrier_init", {barrier_of(lowering, op), 1});
     emit.call("barrier_init_fence");
   });
   emit.call("cluster_arrive_relaxed");

@@ -37,8 +37,9 @@ class GridMapper {
     if (persistent_) pair_uneven_programs();
     if (!persistent_ && !order_.empty() && reuses_along(order_[0])) chiplets_ = target.chiplets;
     if (order_.size() >= 2 && !mirrored_count_) {
-      // A chiplet runs fewer blocks at once than a whole device.
-      const int64_t usual = chiplets_ > 1 ? kDefaultGrouping / 2 : kDefaultGrouping;
+      // A chiplet runs fewer blocks at once than a whole device, and a square has fewer tall tiles.
+      const bool is_tall = reused_bytes(order_[0]) > reused_bytes(order_[1]);
+      const int64_t usual = chiplets_ > 1 || is_tall ? kDefaultGrouping / 2 : kDefaultGrouping;
       const bool both_reuse = reuses_along(order_[0]) && reuses_along(order_[1]);
       grouping_ = config.l2_grouping > 0 ? config.l2_grouping : both_reuse ? usual : 1;
       if (order_[1] == cluster_dim_) grouping_ = ceil_div(grouping_, cluster_);
@@ -102,9 +103,9 @@ class GridMapper {
     return depends_on(loop.begin(), index(dim)) && depends_on(loop.end(), index(dim));
   }
 
-  // Whether programs that differ only along `dim` read some operand of a dot in common.
-  bool reuses_along(int64_t dim) const {
-    bool reuses = false;
+  // Of the dots' operands that programs have in common if they differ only along `dim`.
+  int64_t reused_bytes(int64_t dim) const {
+    int64_t bytes = 0;
     walk(grid_->body(), [&](const Op* op) {
       if (!op->is(OpKind::Fill) && !op->is(OpKind::Stage)) return;
       const auto varies = [&](const Value* operand) {
@@ -112,10 +113,14 @@ class GridMapper {
           return input == index(dim) || walks_own_range(input, dim);
         });
       };
-      reuses |= std::ranges::none_of(op->operands, varies);
+      if (std::ranges::any_of(op->operands, varies)) return;
+      const Type& type = op->operand(op->is(OpKind::Fill) ? 1 : 0)->type;
+      bytes += type.elements() * bytes_of(type.dtype);
     });
-    return reuses;
+    return bytes;
   }
+
+  bool reuses_along(int64_t dim) const { return reused_bytes(dim) > 0; }
 
   // Blocks are dealt to the chiplets in turn. Each gets a run of programs, which share its L2.
   Value* undeal(Builder& builder, Value* block, Value* total) const {

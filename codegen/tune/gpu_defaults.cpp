@@ -46,7 +46,9 @@ class Chooser : public GpuModel {
       return axis.dot_rows || axis.dot_columns ? Ints{64, 32, 16} : Ints{64, 32};
     }
     if (!on_groups(dots_[0])) return axis.dot_inner ? Ints{32, 16, 4} : Ints{64, 32, 16, 4};
-    if (axis.dot_rows) return {64, 128, 192};
+    // Transposing an operand costs the same however many rows it serves.
+    if (axis.dot_rows)
+      return turns_right_operand(dots_[0]) ? Ints{64, 128, 192, 256} : Ints{64, 128, 192};
     if (!axis.dot_columns) {
       const int64_t bytes = bytes_of(dots_[0]->operand(0)->dtype());
       return bytes == 1 ? Ints{128} : Ints{128 / bytes, 256 / bytes};

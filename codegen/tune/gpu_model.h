@@ -43,6 +43,7 @@ class GpuModel : public CostModel {
   double beside_memory(double cycles) const;
   bool uses_groups() const { return !dots_.empty() && on_groups(dots_[0]); }
   bool on_groups(const Op* dot) const;
+  bool turns_right_operand(const Op* dot) const;
   bool on_warp_units(const Op* dot) const;
   bool uses_warp_units() const { return !dots_.empty() && on_warp_units(dots_[0]); }
   bool is_batch(size_t axis) const;
@@ -52,7 +53,6 @@ class GpuModel : public CostModel {
   int64_t default_chunk(int axis) const;
   bool streams(const Shape& shape) const;
   bool is_chained(const Op* dot) const;
-  bool turns_right_operand(const Op* dot) const;
   DotStep warp_step(const Config& config) const;
   double dot_steps(int64_t splits) const;
   double loop_steps(int64_t splits) const;

@@ -19,6 +19,7 @@ GpuKernel run_passes(const Function& traced, const Config& config, const Target&
   run("split_deep_dots", split_deep_dots, target);
   run("find_boxes", find_boxes, target);
   run("select_units", select_units, config, target);
+  run("rotate_rows", rotate_rows, target);
   run("defer_reductions", defer_reductions);
   // Early, while each box's position is still a plain function of the loop indices.
   run("route_operands", route_operands, target);

@@ -39,7 +39,8 @@ bool has_float8(const Function& function) {
 }
 
 bool has_ragged_rows(const Function& function) {
-  return std::ranges::any_of(std::array{"load_span", "store_span", "load_part", "store_part"},
+  return std::ranges::any_of(std::array{"load_span", "store_span", "load_part", "store_part",
+                                        "load_ends", "store_rotated"},
                              [&](const char* name) { return calls(function, name); });
 }
 

@@ -35,9 +35,14 @@ struct BoxAccess {
   size_t first_count() const { return first_origin() + tensor().rank(); }
   Value*& origin(int64_t tensor_dim) const { return op->operands.at(first_origin() + tensor_dim); }
   Value*& count(int64_t tile_dim) const { return op->operands.at(first_count() + tile_dim); }
+  // Null unless the row {rotates}.
+  Value* head() const {
+    return op->attributes.has("rotates") ? op->operand(first_count() + rank()) : nullptr;
+  }
+  size_t mask_position() const { return first_count() + rank() + (head() ? 1 : 0); }
   // Null if there is none. A scalar, or of the box's shape.
   Value* mask() const {
-    return op->operands.size() > first_count() + rank() ? op->operands.back() : nullptr;
+    return op->operands.size() > mask_position() ? op->operands.back() : nullptr;
   }
 };
 

@@ -112,7 +112,7 @@ void check_dot(const Op& op) {
 void check_box(BoxAccess box) {
   const Type& type = box.value()->type;
   require(type.dtype == box.tensor().dtype() && type.rank() == box.rank(), "wrong dtype or rank");
-  const size_t end = box.first_count() + box.rank();
+  const size_t end = box.mask_position();
   require(box.op->operands.size() == end + (box.mask() ? 1 : 0), "wrong number of operands");
   for (size_t i = box.first_origin(); i < end; ++i) {
     require(is_index(box.op->operand(i)), "an origin or count is not an integer scalar");

@@ -31,6 +31,9 @@ void find_boxes(Function& function, const Target& target);
 // threads.
 void select_units(Function& function, const Config& config, const Target& target);
 
+// Lets the lanes of misaligned rows begin at an aligned vector, where their order does not show.
+void rotate_rows(Function& function, const Target& target);
+
 // Lets a loop that only accumulates a reduction carry the lanes, and folds them after it.
 void defer_reductions(Function& function);
 

@@ -75,8 +75,8 @@ Expr address_of(Lowering& lowering, IndexedAccess access, const Expr& i) {
 int64_t width_of(IndexedAccess access, const Target& target) {
   const Type& type = access.value()->type;
   const auto run = indexed_run(access, target.vector_bytes);
-  const int64_t width = run ? std::gcd(run->length, run_length(type.layout, run->dim)) : 1;
-  return width * bytes_of(type.dtype) < kLeastVectorBytes ? 1 : width;
+  if (!run) return 1;
+  return piece_width(std::gcd(run->length, run_length(type.layout, run->dim)), type.dtype);
 }
 
 void lower_atomic(Lowering& lowering, IndexedAccess access) {
@@ -134,7 +134,7 @@ void visit_box(Lowering& lowering, BoxAccess box, const Type& type, const Value*
   int64_t width = std::gcd(aligned_run(box, lowering.target.vector_bytes),
                            run_length(type.layout, *contiguous));
   if (mask) width = std::gcd(width, uniform_run(box.mask(), *contiguous));
-  if (width == 1 || width * bytes_of(type.dtype) < kLeastVectorBytes) return by_elements();
+  if (piece_width(width, type.dtype) == 1) return by_elements();
   Value* count = box.count(*contiguous);
   const Expr whole = is_multiple_of(count, width) ? lowering.emit.truth(true)
                                                   : equal(lowering.tiles(count) & (width - 1), 0);
@@ -175,6 +175,17 @@ Expr box_stride(Lowering& lowering, BoxAccess box, int64_t tile_dim) {
   return lowering.tiles(box.tensor().stride(dim)).to(box.tensor().offset_dtype());
 }
 
+int64_t piece_width(int64_t run, DType dtype) {
+  return run * bytes_of(dtype) < kLeastVectorBytes ? 1 : run;
+}
+
+void store_piece(Emitter& emit, const Expr& to, const Expr& from, int64_t width, const Expr& live) {
+  emit.when(live, [&] {
+    if (width == 1) return emit.call("write_global", {to, from[0]});
+    emit.call({"store_global", {width * bytes_of(from.dtype())}}, {to, from});
+  });
+}
+
 void load_piece(Emitter& emit, const Expr& to, const Expr& from, int64_t width, const Expr& live) {
   const DType dtype = to.dtype();
   if (width > 1) {
@@ -190,7 +201,9 @@ void lower_load(Lowering& lowering, Op* op) {
   const BoxAccess box{op};
   const Expr array = lowering.tiles.new_array(op->result());
   if (op->attributes.has("warms")) warm_cache(lowering, box);
-  if (!access_ragged_rows(lowering, box, array)) {
+  if (box.head()) {
+    load_rotated_row(lowering, box, array);
+  } else if (!access_ragged_rows(lowering, box, array)) {
     visit_box(lowering, box, op->result()->type, box.mask(),
               [&](const Expr& i, const Expr& address, int64_t width, const Expr& live) {
                 load_piece(lowering.emit, array + i, address, width, live);
@@ -218,6 +231,7 @@ void lower_store(Lowering& lowering, Op* op, bool masked) {
   };
   emit.when(lowering.tiles.is_first_copy(value->type) & warp_has_lanes(lowering, box), [&] {
     if (!is_scalar) array = lowering.tiles.registers(value);
+    if (box.head()) return store_rotated_row(lowering, box, array);
     if (masked && access_ragged_rows(lowering, box, array)) return;
     visit_box(lowering, box, value->type, masked ? box.mask() : nullptr, store_piece);
   });

@@ -83,11 +83,18 @@ Expr register_offset(Lowering& lowering, BoxAccess box, const Type& type, const 
 Expr box_stride(Lowering& lowering, BoxAccess box, int64_t tile_dim);
 // Loads `width` elements into registers, or zeros if not `live`.
 void load_piece(Emitter& emit, const Expr& to, const Expr& from, int64_t width, const Expr& live);
+void store_piece(Emitter& emit, const Expr& to, const Expr& from, int64_t width, const Expr& live);
+// The elements that one instruction can move of `run` aligned ones.
+int64_t piece_width(int64_t run, DType dtype);
 
 // ragged_rows.cpp
 // Loads into `array` or stores from it, if the rows of the box may begin or end inside a vector and
 // its layout lets vectors serve all the same.
 bool access_ragged_rows(Lowering& lowering, BoxAccess box, const Expr& array);
+
+// rotated_rows.cpp
+void load_rotated_row(Lowering& lowering, BoxAccess box, const Expr& array);
+void store_rotated_row(Lowering& lowering, BoxAccess box, const Expr& array);
 
 // shared_memory.cpp
 Expr shared_index(const SharedTile& tile, const Exprs& coordinates);

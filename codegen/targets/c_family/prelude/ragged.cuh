@@ -151,3 +151,31 @@ DEVICE void store_span(T* start, const T* registers, int count) {
   if (last_place >= 0)
     store_part<kVector>(start + own + last_place, last, -own - last_place, end - last_place);
 }
+
+// A rotated row is a `head`, a `body` of whole vectors, and a tail: `count` elements in all. Its lanes
+// hold the body and then the ends, which are the head and the tail.
+DEVICE bool begins_vector(const void* address) { return u32(u64(address)) % 16 == 0; }
+
+// Each lane of a warp reads one element of the ends, or 0,
+template <class T>
+DEVICE T load_ends(const T* start, int lane, int head, int body, int count) {
+  return body + lane < count ? read_global(start + (lane < head ? lane : body + lane)) : T{};
+}
+// and a thread that `wants` them takes N of those.
+template <int N, class T>
+DEVICE void take_ends(T* registers, T end, int first_lane, bool wants) {
+  pin<1>(&first_lane);  // Else what follows from it is computed before a loop, and fills registers.
+  alignas(16) T taken[N];
+  gather_lanes<N>(taken, end, first_lane);
+  if (wants) copy<N>(registers, taken);
+}
+
+// Stores N lanes from `lane` on, an element at a time.
+template <int N, class T>
+DEVICE void store_rotated(T* start, const T* registers, int lane, int head, int body, int count) {
+  const int moved = head + body - lane;
+  T* places[2] = {start + (lane + (lane < body ? head : -body)), start + lane};
+  pin<2>(places);  // Else each element gets a branch that computes its address.
+  store_part<N>(places[0], registers, 0, minimum(moved, count - lane));
+  store_part<N>(places[1], registers, moved, count - lane);
+}

@@ -34,10 +34,11 @@ DEVICE int from_first_lane(int value) { return __shfl_sync(~0u, value, 0); }
 // To the compiler, these registers change here: it moves no use of them across, and merges none.
 template <int N, class T>
 DEVICE void pin(T* registers) {
-  UNROLL for (int i = 0; i < N * sizeof(T) / 4; ++i) {
-    if constexpr (sizeof(T) == 4) asm volatile("" : "+f"(registers[i])::"memory");
-    else asm volatile("" : "+r"(((u32*)registers)[i])::"memory");
-  }
+  UNROLL for (int i = 0; i < N * sizeof(T) / 4; ++i) asm volatile("" : "+r"(((u32*)registers)[i])::"memory");
+}
+template <int N>
+DEVICE void pin(float* registers) {
+  UNROLL for (int i = 0; i < N; ++i) asm volatile("" : "+f"(registers[i])::"memory");
 }
 
 template <class T>

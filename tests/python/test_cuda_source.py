@@ -157,6 +157,15 @@ def test_the_first_pick_fills_the_card(size, sizes, splits):
     assert (config.block_sizes, config.loop_splits) == (sizes, splits)
 
 
+@pytest.mark.parametrize(("sizes", "rows"), [([192, 128, 64], 8), ([128, 256, 64], 16)], ids=str)
+def test_the_tiles_that_run_together_form_a_square(sizes, rows):
+    def code(**config):
+        config = tt.Config(block_sizes=sizes, **config)
+        return bind("matmul").to_code(config, backend="cuda", arch="sm_90a")
+
+    assert code() == code(l2_groupings=[rows]) != code(l2_groupings=[24 - rows])
+
+
 def test_a_skinny_operand_is_copied_in_bands():
     code = ops.linear.bind((SQUARE[:16], SQUARE)).to_code(backend="cuda", arch="sm_90a")
     assert code.count("BY_VALUE TensorMap source_map") == 2

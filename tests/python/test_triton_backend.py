@@ -248,6 +248,16 @@ def test_triton_compiles_the_operators_with_no_card(name, arch, listing, on_matr
     assert (widest[name] if arch == "sm_90" else "load_dwordx4") in code
 
 
+@pytest.mark.parametrize(
+    ("dim", "arch", "is_limited"),
+    [(64, "sm_90", True), (128, "sm_90", False), (64, "gfx942", False)],
+)
+def test_small_chained_dots_leave_room_for_a_second_program(dim, arch, is_limited):
+    x = torch.empty(4, 16, 4096, dim, dtype=torch.bfloat16, device="meta")
+    code = ops.attention.bind((x, x, x)).to_code(backend="triton", arch=arch)
+    assert ("maxnreg=128" in code) == is_limited
+
+
 def test_amds_choices_reach_its_compiler():
     bound = kernel(matmul).bind((*operands("meta"), 56))
     for side, waves in ((16, 2), (32, 3)):

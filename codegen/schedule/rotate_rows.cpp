@@ -116,8 +116,10 @@ class Family {
   bool is_orderless_fold(const Op* op) const {
     if (!op->is(OpKind::Reduce) || op->operand(0)->type.rank() != 1) return false;
     const std::string& combine = op->attributes.text("combine");
-    const bool rounds = is_float(op->result()->dtype()) && (combine == "add" || combine == "mul");
-    return may_reorder_ || !rounds;
+    const DType dtype = op->result()->dtype();
+    const bool rounds = is_float(dtype) && (combine == "add" || combine == "mul");
+    // Of two zeros, an f64 maximum keeps the later one.
+    return may_reorder_ || !(rounds || dtype == DType::F64);
   }
 
   bool may_reorder_;

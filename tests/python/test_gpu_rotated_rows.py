@@ -78,6 +78,18 @@ def test_a_reduction_sees_the_row_and_nothing_beside_it(device):
     assert_exact_after_cast(out, torch.full_like(out, -0.5))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_equal_rows_give_zeros_of_one_sign(device, dtype):
+    def peaks(x, out):
+        for rows in hl.tile(x.size(0)):
+            out[rows] = x[rows, :].to(out.dtype).amax(-1)
+
+    x, out = torch.full([8, 2051], -1.0, device=device), torch.ones(8, dtype=dtype, device=device)
+    x[:, 0], x[:, 700] = 0.0, -0.0
+    tt.kernel(peaks, config=tt.Config(reduction_loops=[None], **ONE_ROW))(x, out)
+    assert out.count_nonzero() == 0 and out.signbit().unique().numel() == 1
+
+
 def by_index(x, w, out):
     for rows, columns in hl.tile(x.shape, block_size=[1, 4096]):
         out[rows, columns] = x[rows, columns] + columns.index[None, :]

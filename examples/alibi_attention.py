@@ -14,7 +14,7 @@ import torch_tile.language as hl
 LOG2_E = math.log2(math.e)
 
 
-@tt.kernel(autotune_effort="none", fast_math=True)
+@tt.kernel(autotune_effort="none", fast_math=True, dot_precision="ieee")
 def alibi_attention(q: Tensor, k: Tensor, v: Tensor, slopes: Tensor) -> Tensor:
     batches, heads, length, dim = q.shape
     assert q.shape == k.shape == v.shape and slopes.shape == (heads,), "the shapes do not match"

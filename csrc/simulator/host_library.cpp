@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cerrno>
 #include <cstdlib>
 #include <filesystem>
@@ -142,8 +143,12 @@ HostLibrary::HostLibrary(const std::string& source) : handle_(nullptr, dlclose) 
       cat(join(command, " "), compiler_id(command), kMachineHeader, kShimHeader, source);
   const std::string library =
       find_or_make("simulator", key, "sim", [&] { return compile(command, source); });
+  // dlopen gives a library that is already loaded if its path was the same, and the name of a
+  // removed folder does come again.
+  static std::atomic<int64_t> loaded = 0;
+  const std::string name = cat("kernel_", ++loaded, ".so");
   const Scratch scratch;
-  handle_.reset(dlopen(scratch.write("kernel.so", library).c_str(), RTLD_NOW | RTLD_LOCAL));
+  handle_.reset(dlopen(scratch.write(name.c_str(), library).c_str(), RTLD_NOW | RTLD_LOCAL));
   if (handle_) return;
   throw Unsupported(cat("the simulator cannot load a kernel: ", dlerror(),
                         ". TMPDIR must be a folder from which programs may run"));

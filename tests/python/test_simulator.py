@@ -1,5 +1,8 @@
 """What a user sees of the simulator. Its instructions are tested in tests/simulator."""
 
+import re
+from pathlib import Path
+
 import pytest
 import torch
 
@@ -69,3 +72,13 @@ def test_a_missing_compiler_is_named(device, monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
     with pytest.raises(tt.exc.BackendUnsupported, match="no-such-compiler"):
         tt.kernel(gather)(torch.ones(2), torch.tensor([1, 0]))
+
+
+@pytest.mark.modes("sim")
+def test_no_two_loaded_kernels_have_one_name(device):
+    """Else a folder's name that came again would make the later run the code of the earlier."""
+    kernels = [tt.kernel(gather), tt.kernel(gather)]
+    for kernel, dtype in zip(kernels, (torch.float32, torch.int32)):
+        assert kernel(torch.arange(2).to(dtype), torch.tensor([1, 0])).tolist() == [1, 0]
+    paths = set(re.findall(r"/torch-tile-\S+\.so", Path("/proc/self/maps").read_text()))
+    assert len({Path(path).name for path in paths}) == len(paths) >= 2

@@ -1,9 +1,9 @@
-#include "codegen/gpu_source.h"
 #include "codegen/lower/gpu/lower.h"
 #include "codegen/passes/pass_runner.h"
 #include "codegen/passes/passes.h"
 #include "codegen/pipeline.h"
 #include "codegen/schedule/schedule.h"
+#include "codegen/targets/gpu/source.h"
 
 namespace tile {
 

@@ -145,8 +145,8 @@ def test_each_operator_of_the_library_can_be_shipped(shipped, name, target, devi
 def test_loading_and_calling_compile_nothing_and_run_no_python(path, tmp_path, monkeypatch):
     tt.export(path, {torch.ops.exported.affine: [(meta(64),)]}, targets=["cpu"])
     monkeypatch.setenv("TILE_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.delattr(tt._C, "compile_binary")
-    monkeypatch.delattr(tt._C, "Tracer")
+    monkeypatch.setattr(tt._C, "compile_binary", None)
+    monkeypatch.setattr(tt._C, "Tracer", None)
     space = next(_spaces)
     assert tt.load(path, namespace=space) == {"affine": getattr(torch.ops, space).affine}
     path.unlink()

@@ -1,4 +1,4 @@
-#include "codegen/gpu_source.h"
+#include "codegen/targets/gpu/source.h"
 
 #include <array>
 

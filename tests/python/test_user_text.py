@@ -151,9 +151,10 @@ def test_a_string_is_printed_as_it_is(device, backend, capfd):
 
 
 @compiled
-def test_what_a_c_string_cannot_hold_is_escaped(device, capfd):
+def test_what_a_c_string_cannot_hold_is_escaped(device, backend, capfd):
     tt.kernel(speaking("a\0b\udcff"))(torch.ones(1, device=device), 0).tolist()
-    assert capfd.readouterr().out.count("a\\x00b\\udcff") == 1
+    lines = 32 if (backend, device) == ("triton", "cuda") else 1  # There, each thread prints.
+    assert capfd.readouterr().out.count("a\\x00b\\udcff") == lines
 
 
 @pytest.mark.modes("cpu", "sim")

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <unordered_set>
 
 #include "codegen/ir/ir.h"
@@ -27,6 +28,11 @@ inline bool is_tf32(const Op* dot) {
 bool has_dots(const Block& block);
 
 bool comes_from_dot(const Value* value);
+
+// Whether the left operand of any of them comes from a dot.
+inline bool has_chained(const std::vector<Op*>& dots) {
+  return std::ranges::any_of(dots, [](const Op* dot) { return comes_from_dot(dot->operand(0)); });
+}
 
 // Whether the op is an `arrange` that only permutes dimensions.
 bool is_transpose(const Op* op);

@@ -31,6 +31,12 @@ struct Affine {
   Value* build(Builder& builder, DType dtype) const;
 };
 
+inline bool are_equal(const Affine& a, const Affine& b) {
+  const Affine difference = a - b;
+  return difference.is_constant() && difference.constant == 0;
+}
+inline bool are_equal(Value* a, Value* b) { return are_equal(Affine::of(a), Affine::of(b)); }
+
 // A number that divides the value; 0 if the value is 0.
 int64_t known_divisor(Value* value);
 

@@ -16,11 +16,6 @@ namespace {
 // Of each thread. With fewer, the ends of the row are too much of it.
 constexpr int64_t kLeastVectors = 2;
 
-bool are_equal(Value* a, Value* b) {
-  const Affine gap = Affine::of(a) - Affine::of(b);
-  return gap.is_constant() && gap.constant == 0;
-}
-
 enum class Likeness : uint8_t { Unlike, Likely, Sure };
 
 // Whether two rows begin at the same place in a group of `width` elements. Strides that are not

@@ -34,9 +34,8 @@ void mark_turns(const Block& block) {
 }  // namespace
 
 void take_turns(Function& function, const Config& config) {
-  const auto is_chained = [](const Op* mma) { return comes_from_dot(mma->operand(0)); };
   if (function.attributes.integer("threads") > kGroupThreads &&
-      config.turns.value_or(std::ranges::any_of(find_all(*function.body, OpKind::Mma), is_chained)))
+      config.turns.value_or(has_chained(find_all(*function.body, OpKind::Mma))))
     mark_turns(*function.body);
 }
 

@@ -37,10 +37,15 @@ def two_layers(x, first, second):
     return out
 
 
+def cuda_kernel(bound, arch="sm_90a"):
+    """The first kernel's source, without the prelude."""
+    return bound.to_code(backend="cuda", arch=arch).split("\nKERNEL(")[1]
+
+
 def run(function, *arguments, uses, static_shapes=True, **config):
     """Calls the kernel, once its source is seen to have `uses`, or to lack it after "no "."""
     kernel = tt.kernel(function, config=tt.Config(**config), static_shapes=static_shapes)
-    code = kernel.bind(arguments).to_code(backend="cuda", arch="sm_90a").split("\nKERNEL(")[1]
+    code = cuda_kernel(kernel.bind(arguments))
     assert (uses.removeprefix("no ") in code) != uses.startswith("no ")
     return kernel(*arguments)
 

@@ -5,7 +5,7 @@ import torch
 
 import torch_tile as tt
 import torch_tile.language as hl
-from gpu_testing import assert_exact_after_cast, run, small_numbers, softmax
+from gpu_testing import assert_exact_after_cast, cuda_kernel, run, small_numbers, softmax
 
 pytestmark = pytest.mark.modes("sim", "cuda")
 
@@ -160,7 +160,7 @@ def test_only_fast_math_lets_a_sum_follow_the_alignment(device, fast_math):
     x = (torch.randn(8, 50257, device=device) * 4).bfloat16()
     out = torch.empty_like(x)
     kernel = tt.kernel(softmax, fast_math=fast_math)
-    code = kernel.bind((x, out)).to_code(backend="cuda", arch="sm_90a").split("\nKERNEL(")[1]
+    code = cuda_kernel(kernel.bind((x, out)))
     assert ("load_ends" in code) == fast_math
     kernel(x, out)
     torch.testing.assert_close(out, x.softmax(-1), atol=2**-24, rtol=2**-7)

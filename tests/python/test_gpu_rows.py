@@ -7,14 +7,14 @@ import torch
 
 import torch_tile as tt
 import torch_tile.language as hl
-from gpu_testing import assert_exact_after_cast, meta_bf16, run, small_numbers, softmax
+from gpu_testing import assert_exact_after_cast, cuda_kernel, meta_bf16, run, small_numbers, softmax
 
 pytestmark = pytest.mark.modes("sim", "cuda")
 
 
 def source_of(function, *arguments, arch="sm_90a", **config):
     kernel = tt.kernel(function, config=tt.Config(**config) if config else None)
-    return kernel.bind(arguments).to_code(backend="cuda", arch=arch).split("\nKERNEL(")[1]
+    return cuda_kernel(kernel.bind(arguments), arch)
 
 
 def copy_and_sum(x, out, sums):

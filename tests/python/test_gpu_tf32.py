@@ -5,7 +5,7 @@ import torch
 
 import torch_tile as tt
 import torch_tile.language as hl
-from gpu_testing import assert_exact_after_cast, product, small_numbers, two_layers
+from gpu_testing import assert_exact_after_cast, cuda_kernel, product, small_numbers, two_layers
 from op_testing import meta
 
 pytestmark = pytest.mark.modes("sim", "cuda")
@@ -61,5 +61,5 @@ def test_chained_dots(device, config):
 def test_the_source_names_the_unit(arch, call, precision):
     square = meta(1024, 1024, dtype=torch.float32)
     bound = tt.kernel(product, dot_precision=precision).bind((square, square.T))
-    body = bound.to_code(backend="cuda", arch=arch).split("\nKERNEL(")[1]
+    body = cuda_kernel(bound, arch)
     assert (call in body) == (precision == "tf32")

@@ -179,10 +179,11 @@ int64_t piece_width(int64_t run, DType dtype) {
   return run * bytes_of(dtype) < kLeastVectorBytes ? 1 : run;
 }
 
-void store_piece(Emitter& emit, const Expr& to, const Expr& from, int64_t width, const Expr& live) {
+void store_piece(Emitter& emit, const Expr& to, const Expr& array, const Expr& i, int64_t width,
+                 const Expr& live) {
   emit.when(live, [&] {
-    if (width == 1) return emit.call("write_global", {to, from[0]});
-    emit.call({"store_global", {width * bytes_of(from.dtype())}}, {to, from});
+    if (width == 1) return emit.call("write_global", {to, array[i]});
+    emit.call({"store_global", {width * bytes_of(array.dtype())}}, {to, array + i});
   });
 }
 
@@ -219,21 +220,15 @@ void lower_store(Lowering& lowering, Op* op, bool masked) {
   const Value* value = box.value();
   const bool is_scalar = value->type.is_scalar();
   Expr array;
-  const auto store_piece = [&](const Expr& i, const Expr& address, int64_t width,
-                               const Expr& live) {
-    emit.when(live, [&] {
-      if (width == 1) {
-        emit.call("write_global", {address, is_scalar ? lowering.tiles(value) : array[i]});
-      } else {
-        emit.call({"store_global", {width * bytes_of(value->dtype())}}, {address, array + i});
-      }
-    });
+  const auto store_own = [&](const Expr& i, const Expr& address, int64_t width, const Expr& live) {
+    if (!is_scalar) return store_piece(emit, address, array, i, width, live);
+    emit.when(live, [&] { emit.call("write_global", {address, lowering.tiles(value)}); });
   };
   emit.when(lowering.tiles.is_first_copy(value->type) & warp_has_lanes(lowering, box), [&] {
     if (!is_scalar) array = lowering.tiles.registers(value);
     if (box.head()) return store_rotated_row(lowering, box, array);
     if (masked && access_ragged_rows(lowering, box, array)) return;
-    visit_box(lowering, box, value->type, masked ? box.mask() : nullptr, store_piece);
+    visit_box(lowering, box, value->type, masked ? box.mask() : nullptr, store_own);
   });
 }
 

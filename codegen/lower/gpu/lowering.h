@@ -83,7 +83,9 @@ Expr register_offset(Lowering& lowering, BoxAccess box, const Type& type, const 
 Expr box_stride(Lowering& lowering, BoxAccess box, int64_t tile_dim);
 // Loads `width` elements into registers, or zeros if not `live`.
 void load_piece(Emitter& emit, const Expr& to, const Expr& from, int64_t width, const Expr& live);
-void store_piece(Emitter& emit, const Expr& to, const Expr& from, int64_t width, const Expr& live);
+// Stores `width` registers of the array from `i` on, if `live`.
+void store_piece(Emitter& emit, const Expr& to, const Expr& array, const Expr& i, int64_t width,
+                 const Expr& live);
 // The elements that one instruction can move of `run` aligned ones.
 int64_t piece_width(int64_t run, DType dtype);
 

@@ -27,7 +27,7 @@ class RaggedRows {
       // Not an equality, which ptxas 13.0 folds wrongly into the clamp that made the count.
       const Expr is_whole = Expr(width - 1) < count;
       if (loads) return load_piece(emit_, array_ + i, address, width, is_whole);
-      store_piece(emit_, address, array_ + i, width, is_whole);
+      store_piece(emit_, address, array_, i, width, is_whole);
     });
     emit_.when(is_cut, [&] {
       visit([&](const Expr& i, const Expr& address, const Expr& count) {

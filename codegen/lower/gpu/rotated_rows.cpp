@@ -47,7 +47,7 @@ class RotatedRow {
   void store() {
     const Expr in_vectors = emit_.select(is_aligned(), body_, 0);
     const auto store_vector = [&](const Expr& i) {
-      store_piece(emit_, in_body(i), array_ + i, width_, place(i) < in_vectors - own_);
+      store_piece(emit_, in_body(i), array_, i, width_, place(i) < in_vectors - own_);
     };
     const auto store_elements = [&](const Expr& i) {
       emit_.when((in_vectors - own_ < place(i) + 1) & (place(i) < count_ - own_), [&] {

@@ -19,11 +19,6 @@ bool may_overwrite(const Op* op, TensorOp tensor) {
          TensorOp(op->operand(0)).alias() == tensor.alias();
 }
 
-bool are_equal(Value* a, Value* b) {
-  const Affine difference = Affine::of(a) - Affine::of(b);
-  return difference.is_constant() && difference.constant == 0;
-}
-
 // Whether a chunk of the store changes no element that another chunk of the load reads.
 bool is_in_place(BoxAccess load, int load_dim, BoxAccess store, int store_dim) {
   const int64_t along = load.dims()[load_dim];

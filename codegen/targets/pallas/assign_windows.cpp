@@ -12,11 +12,6 @@ namespace {
 
 using Accesses = std::vector<Op*>;
 
-bool are_equal(const Affine& a, const Affine& b) {
-  const Affine difference = a - b;
-  return difference.is_constant() && difference.constant == 0;
-}
-
 int64_t lanes_of(BoxAccess box, int64_t dim) { return std::max<int64_t>(run_of(box, dim), 1); }
 
 bool have_same_blocks(const Window& a, const Window& b) {

@@ -19,17 +19,19 @@ constexpr int64_t value_of(Indexing indexing) { return static_cast<int64_t>(inde
 
 int64_t power_of_two_below(int64_t n) { return static_cast<int64_t>(std::bit_floor<uint64_t>(n)); }
 
-// `sums` counts the elements in the results of the dots.
+// The elements in the results of the dots.
+int64_t sums_of(const std::vector<Op*>& dots) {
+  int64_t sums = 0;
+  for (const Op* dot : dots) sums += dot->result()->type.elements();
+  return sums;
+}
+
 int64_t usual_warps(int64_t largest_tile, int64_t sums, const Target& target) {
   if (sums > 0) return sums > 4 * target.warp_size * 96 ? 8 : 4;
   // Triton keeps no tile packed, so a thread takes no more than 32 elements while that is possible.
   const int64_t threads =
       std::max(choose_threads(largest_tile, 0, target), std::min<int64_t>(largest_tile / 32, 512));
   return power_of_two_below(threads / target.warp_size);
-}
-
-bool has_chained(const std::vector<Op*>& dots) {
-  return std::ranges::any_of(dots, [](const Op* dot) { return comes_from_dot(dot->operand(0)); });
 }
 
 // Only small tiles fit more than four, and their steps are short.
@@ -177,16 +179,14 @@ void choose_triton_tiles(const Function& traced, Config& config, const Target& t
 
 Config settle_choices(const Function& function, Config config, const Target& target) {
   int64_t largest = 1;
-  int64_t sums = 0;
   walk(*function.body, [&](const Op* op) {
     const int64_t elements = op->results.empty() ? 1 : op->result()->type.elements();
     largest = std::max(largest, elements);
-    if (op->is(OpKind::Dot)) sums += elements;
   });
   const std::vector<Op*> dots = find_all(*function.body, OpKind::Dot);
   const bool has_open_stages = config.num_stages == 0;
   const auto settle = [](int64_t& choice, int64_t usual) { choice = choice > 0 ? choice : usual; };
-  settle(config.num_warps, usual_warps(largest, sums, target));
+  settle(config.num_warps, usual_warps(largest, sums_of(dots), target));
   settle(config.num_stages, usual_stages(dots, target));
   settle(config.indexing, usual_indexing(dots, target));
   settle(config.l2_grouping, dots.size() == 1 ? kUsualGrouping : 1);
@@ -205,11 +205,9 @@ void leave_room_for_two(Function& function, const Config& config, const Target& 
   constexpr int64_t kHalfOfMostRegisters = 128;
   const std::vector<Op*> dots = find_all(*function.body, OpKind::Dot);
   const int64_t threads = config.num_warps * target.warp_size;
-  int64_t sums = 0;
-  for (const Op* dot : dots) sums += dot->result()->type.elements();
   if (target.dialect != Dialect::Hip && has_chained(dots) && config.persistent != true &&
       2 * threads * kHalfOfMostRegisters == target.registers &&
-      2 * sums <= threads * kHalfOfMostRegisters) {
+      2 * sums_of(dots) <= threads * kHalfOfMostRegisters) {
     function.attributes.set("most_registers", kHalfOfMostRegisters);
   }
 }

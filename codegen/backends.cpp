@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "codegen/targets/pallas/language.h"
-#include "codegen/targets/tileir/language.h"
-#include "codegen/targets/triton/triton.h"
+#include "codegen/compile_for_pallas.h"
+#include "codegen/compile_for_tileir.h"
+#include "codegen/compile_for_triton.h"
 #include "codegen/tune/cpu_defaults.h"
 #include "codegen/tune/cpu_model.h"
 #include "codegen/tune/gpu_defaults.h"

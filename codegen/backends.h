@@ -6,9 +6,9 @@
 #include <string_view>
 
 #include "codegen/config/config.h"
+#include "codegen/machine/target.h"
 #include "codegen/passes/passes.h"
-#include "codegen/targets/python/language.h"
-#include "codegen/targets/target.h"
+#include "codegen/print/python/language.h"
 
 namespace tile {
 

@@ -1,9 +1,9 @@
-#include "codegen/lower/gpu/lower.h"
+#include "codegen/gpu/lower/lower.h"
+#include "codegen/gpu/passes.h"
 #include "codegen/passes/pass_runner.h"
 #include "codegen/passes/passes.h"
 #include "codegen/pipeline.h"
-#include "codegen/schedule/schedule.h"
-#include "codegen/targets/gpu/source.h"
+#include "codegen/print/c_family/gpu_source.h"
 
 namespace tile {
 

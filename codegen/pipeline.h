@@ -3,11 +3,11 @@
 #pragma once
 
 #include "codegen/config/config.h"
+#include "codegen/gpu/kernel.h"
 #include "codegen/ir/ir.h"
+#include "codegen/machine/target.h"
 #include "codegen/passes/pass_runner.h"
-#include "codegen/targets/gpu_kernel.h"
-#include "codegen/targets/python/language.h"
-#include "codegen/targets/target.h"
+#include "codegen/print/python/language.h"
 
 namespace tile {
 

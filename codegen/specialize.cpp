@@ -1,9 +1,9 @@
 #include "codegen/backends.h"
+#include "codegen/gpu/passes.h"
 #include "codegen/ir/rewrite.h"
 #include "codegen/passes/pass_runner.h"
 #include "codegen/passes/passes.h"
 #include "codegen/pipeline.h"
-#include "codegen/schedule/schedule.h"
 #include "codegen/tune/gpu_defaults.h"
 #include "codegen/tune/gpu_rows.h"
 

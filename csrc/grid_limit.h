@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "codegen/gpu/kernel.h"
 #include "codegen/support/error.h"
-#include "codegen/targets/gpu_kernel.h"
 
 namespace tile {
 

@@ -15,6 +15,8 @@ function(add_gtest folder)
 endfunction()
 
 add_gtest(codegen tile_codegen)
+file(GLOB_RECURSE codegen_tests CONFIGURE_DEPENDS codegen/*_test.cpp)
+target_sources(codegen_tests PRIVATE ${codegen_tests})
 add_gtest(llvm tile_llvm)
 target_sources(llvm_tests PRIVATE codegen/interpreter.cpp)
 add_gtest(bundle tile_bundle torch_tile)

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "codegen/targets/target.h"
+#include "codegen/machine/target.h"
 #include "codegen/tune/axis_survey.h"
 #include "codegen/tune/knob.h"
 

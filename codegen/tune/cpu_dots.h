@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "codegen/lower/cpu/dot_units.h"
+#include "codegen/cpu/lower/dot_units.h"
 
 namespace tile {
 

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "codegen/analysis/dependence.h"
-#include "codegen/schedule/resources.h"
+#include "codegen/gpu/schedule/resources.h"
 #include "codegen/tune/gpu_model.h"
 
 namespace tile {

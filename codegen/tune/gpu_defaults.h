@@ -1,7 +1,7 @@
 #pragma once
 
 #include "codegen/config/config.h"
-#include "codegen/targets/target.h"
+#include "codegen/machine/target.h"
 
 namespace tile {
 

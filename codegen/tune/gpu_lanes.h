@@ -1,8 +1,8 @@
 #pragma once
 
+#include "codegen/gpu/layout/layouts.h"
+#include "codegen/machine/target.h"
 #include "codegen/passes/passes.h"
-#include "codegen/schedule/layouts.h"
-#include "codegen/targets/target.h"
 
 namespace tile {
 

@@ -5,11 +5,11 @@
 
 #include "codegen/analysis/axes.h"
 #include "codegen/analysis/dependence.h"
+#include "codegen/gpu/layout/layouts.h"
+#include "codegen/gpu/layout/warp_dots.h"
+#include "codegen/gpu/schedule/groups.h"
+#include "codegen/gpu/schedule/resources.h"
 #include "codegen/passes/passes.h"
-#include "codegen/schedule/groups.h"
-#include "codegen/schedule/layouts.h"
-#include "codegen/schedule/resources.h"
-#include "codegen/schedule/warp_dots.h"
 #include "codegen/tune/gpu_rows.h"
 
 namespace tile {

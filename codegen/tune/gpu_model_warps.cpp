@@ -1,7 +1,7 @@
 // The part of the model for dots that each warp does alone. Its rates are not fitted to timings.
 #include <cmath>
 
-#include "codegen/schedule/warp_dots.h"
+#include "codegen/gpu/layout/warp_dots.h"
 #include "codegen/tune/gpu_model.h"
 
 namespace tile {

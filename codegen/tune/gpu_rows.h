@@ -3,7 +3,7 @@
 
 #include "codegen/config/config.h"
 #include "codegen/ir/ir.h"
-#include "codegen/targets/target.h"
+#include "codegen/machine/target.h"
 
 namespace tile {
 

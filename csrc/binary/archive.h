@@ -23,8 +23,8 @@
 
 #include "codegen/ir/op_kind.h"
 #include "codegen/ir/type.h"
+#include "codegen/machine/target.h"
 #include "codegen/support/text.h"
-#include "codegen/targets/target.h"
 #include "csrc/cache/seal.h"
 
 namespace tile {

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <variant>
 
-#include "codegen/targets/gpu_kernel.h"
+#include "codegen/gpu/kernel.h"
 #include "csrc/cpu/cpu.h"
 #include "csrc/executable.h"
 #include "csrc/gpu/compiler.h"

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "codegen/targets/target.h"
+#include "codegen/machine/target.h"
 
 namespace tile {
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "codegen/config/config.h"
-#include "codegen/targets/target.h"
+#include "codegen/machine/target.h"
 #include "csrc/binary/archive.h"
 #include "csrc/binary/binary.h"
 

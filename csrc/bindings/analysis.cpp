@@ -5,9 +5,9 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include "codegen/analysis/cost.h"
 #include "codegen/analysis/determinism.h"
-#include "codegen/checks/checks.h"
-#include "codegen/cost.h"
+#include "codegen/program/checks/checks.h"
 #include "codegen/support/text.h"
 #include "csrc/bindings/bindings.h"
 

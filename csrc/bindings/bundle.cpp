@@ -7,7 +7,7 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
-#include "codegen/targets/llvm/jit.h"
+#include "codegen/cpu/llvm/jit.h"
 #include "csrc/binary/compile.h"
 #include "csrc/bindings/bindings.h"
 #include "csrc/bindings/interpreter.h"

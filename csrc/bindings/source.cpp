@@ -7,7 +7,7 @@
 
 #include "codegen/backends.h"
 #include "codegen/pipeline.h"
-#include "codegen/targets/python/language.h"
+#include "codegen/print/python/language.h"
 #include "csrc/bindings/bindings.h"
 #include "csrc/bindings/interpreter.h"
 

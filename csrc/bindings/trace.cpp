@@ -9,10 +9,10 @@
 #include <nanobind/stl/vector.h>
 
 #include "codegen/ir/text.h"
-#include "codegen/trace/control.h"
-#include "codegen/trace/cuts.h"
-#include "codegen/trace/lanes.h"
-#include "codegen/trace/ops.h"
+#include "codegen/trace/device/control.h"
+#include "codegen/trace/device/cuts.h"
+#include "codegen/trace/device/lanes.h"
+#include "codegen/trace/device/ops.h"
 #include "csrc/bindings/bindings.h"
 #include "csrc/bindings/interpreter.h"
 

@@ -5,8 +5,8 @@
 #include <set>
 #include <system_error>
 
+#include "codegen/cpu/llvm/jit.h"
 #include "codegen/support/fork_safe_mutex.h"
-#include "codegen/targets/llvm/jit.h"
 #include "csrc/binary/devices.h"
 #include "csrc/bundle/describe.h"
 #include "csrc/bundle/targets.h"

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "codegen/targets/llvm/jit.h"
+#include "codegen/cpu/llvm/jit.h"
 #include "csrc/binary/devices.h"
 #include "csrc/cache/seal.h"
 #include "csrc/cuda/capability.h"

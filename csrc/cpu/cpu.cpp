@@ -7,9 +7,9 @@
 #include <cstdlib>
 #include <optional>
 
-#include "codegen/lower/cpu/lower_cpu.h"
+#include "codegen/cpu/llvm/jit.h"
+#include "codegen/cpu/lower/lower_cpu.h"
 #include "codegen/pipeline.h"
-#include "codegen/targets/llvm/jit.h"
 #include "csrc/cache/build_id.h"
 #include "csrc/cpu/flush_to_zero.h"
 #include "csrc/cpu/program_queue.h"

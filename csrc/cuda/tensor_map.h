@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "codegen/targets/gpu_kernel.h"
+#include "codegen/gpu/kernel.h"
 #include "csrc/cuda/driver.h"
 
 namespace tile {

@@ -2,8 +2,8 @@
 
 #include <utility>
 
+#include "codegen/print/c_family/print.h"
 #include "codegen/support/fork_safe_mutex.h"
-#include "codegen/targets/c_family/print.h"
 #include "csrc/cache/build_id.h"
 
 namespace tile {

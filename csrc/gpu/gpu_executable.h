@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "codegen/targets/gpu_kernel.h"
+#include "codegen/gpu/kernel.h"
 #include "csrc/executable.h"
 
 namespace tile {

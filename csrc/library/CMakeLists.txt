@@ -1,5 +1,5 @@
 # libtorch_tile.so: what a C++ program needs to run a bundle. It links CPU code with LLVM, so it
-# also holds the one copy of that, which the extension reaches through codegen/targets/llvm/jit.h.
+# also holds the one copy of that, which the extension reaches through codegen/cpu/llvm/jit.h.
 add_library(torch_tile SHARED load_bundle.cpp arc4random.cpp $<TARGET_OBJECTS:tile_llvm>)
 target_include_directories(torch_tile PUBLIC include)
 target_link_libraries(torch_tile PRIVATE tile_bundle tile_llvm)

@@ -3,8 +3,8 @@
 #include <functional>
 #include <random>
 
-#include "codegen/targets/gpu_kernel.h"
-#include "codegen/targets/target.h"
+#include "codegen/gpu/kernel.h"
+#include "codegen/machine/target.h"
 #include "csrc/simulator/memory.h"
 #include "csrc/simulator/shim/tile_machine.h"
 

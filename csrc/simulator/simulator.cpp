@@ -5,8 +5,8 @@
 #include <charconv>
 #include <numeric>
 
+#include "codegen/print/c_family/print.h"
 #include "codegen/support/fork_safe_mutex.h"
-#include "codegen/targets/c_family/print.h"
 #include "csrc/environment.h"
 #include "csrc/grid_limit.h"
 #include "csrc/simulator/block.h"

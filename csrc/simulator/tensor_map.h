@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <span>
 
-#include "codegen/targets/gpu_kernel.h"
+#include "codegen/gpu/kernel.h"
 
 namespace tile::sim {
 

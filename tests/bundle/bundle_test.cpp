@@ -4,7 +4,7 @@
 
 #include <random>
 
-#include "codegen/targets/llvm/jit.h"
+#include "codegen/cpu/llvm/jit.h"
 #include "csrc/binary/fields.h"
 #include "csrc/bundle/describe.h"
 #include "csrc/bundle/loaded_bundle.h"

@@ -6,8 +6,8 @@
 
 #include <span>
 
-#include "codegen/lower/cpu/lower_cpu.h"
-#include "codegen/targets/llvm/jit.h"
+#include "codegen/cpu/llvm/jit.h"
+#include "codegen/cpu/lower/lower_cpu.h"
 #include "tests/codegen/ir_testing.h"
 
 namespace tile {

@@ -5,6 +5,8 @@ from pathlib import Path
 
 CODEGEN = Path(__file__).parents[2] / "codegen"
 
+OF_ONE_TARGET = re.compile(r"^(machine|print|cpu/llvm)/|triton|pallas|tpu|tileir")
+
 # It records the name, and decides nothing.
 HARMLESS = "kernel.arch = target.name;"
 
@@ -30,7 +32,9 @@ def test_the_check_knows_a_name_when_it_sees_one():
 
 def test_no_shared_pass_looks_at_the_name_of_a_target():
     paths = [path for path in CODEGEN.rglob("*") if path.suffix in (".cpp", ".h")]
-    shared = [path for path in paths if CODEGEN / "targets" not in path.parents]
+    shared = [
+        path for path in paths if not OF_ONE_TARGET.search(path.relative_to(CODEGEN).as_posix())
+    ]
     assert len(shared) > 100
     found = [
         f"{path.name}: {statement}"

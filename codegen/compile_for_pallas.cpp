@@ -1,0 +1,88 @@
+#include "codegen/compile_for_pallas.h"
+
+#include <algorithm>
+#include <array>
+
+#include "codegen/analysis/dependence.h"
+#include "codegen/ir/rewrite.h"
+#include "codegen/legalize/boxes.h"
+#include "codegen/legalize/lane_loops.h"
+#include "codegen/legalize/legalize.h"
+#include "codegen/legalize/masks.h"
+#include "codegen/legalize/pallas/passes.h"
+#include "codegen/print/pallas/print.h"
+#include "codegen/tune/tpu_model.h"
+
+namespace tile {
+namespace {
+
+constexpr std::string_view kName = "pallas";
+
+struct Chip {
+  std::string_view name;
+  int64_t vector_mebibytes;  // Of each core.
+};
+
+constexpr std::array<Chip, 5> kChips{
+    {{"v4", 16}, {"v5e", 128}, {"v5p", 64}, {"v6e", 128}, {"7x", 64}}};
+
+Target tpu_target(std::string_view arch) {
+  const auto* chip = std::ranges::find(kChips, arch, &Chip::name);
+  if (chip == kChips.end()) {
+    throw UserError("InvalidAPIUsage", cat("'", arch, "' is none of the TPUs ",
+                                           join(kChips, ", ", std::mem_fn(&Chip::name)), "."));
+  }
+  // The rest is the compiler's own.
+  return {.name = std::string(arch), .shared_bytes = (chip->vector_mebibytes << 20) / 8 * 7};
+}
+
+bool is_missing(DType dtype) {
+  return dtype == DType::F64 || dtype == DType::U64 || dtype == DType::F8E4M3FNUZ ||
+         dtype == DType::F8E5M2FNUZ;
+}
+
+SourceKernel print_pallas(Function& function, const Config& /*config*/, const Target& target,
+                          const PassRunner& run) {
+  refuse_overlaps(function, kName);
+  run("hoist_doubles", pallas::hoist_doubles);
+  refuse_dtypes(grid_of(function)->body(), kName, is_missing);
+  run("sweep_indexed_accesses", pallas::sweep_indexed_accesses);
+  run("expand_picks", expand_picks);
+  run("narrow_fills", pallas::narrow_fills);
+  run("expand_masks", expand_masks);
+  run("approximate_functions", approximate_functions, std::initializer_list{OpKind::Expm1});
+  run("compute_in_i32", compute_in_i32,
+      [](DType dtype) { return !is_float(dtype) && bytes_of(dtype) < 4; });
+  run("simplify", simplify);
+  run("narrow_integers", pallas::narrow_integers);
+  run("straighten_boxes", straighten_boxes, Outside::Anything);
+  run("simplify", simplify);
+  run("widen_shuffles", pallas::widen_shuffles);
+  run("hoist_doubles", pallas::hoist_doubles);
+  // Last, since the index maps use values that the kernel itself no longer needs.
+  pallas::Windows windows;
+  run("assign_windows", [&](Function& same) { windows = pallas::assign_windows(same); });
+
+  return pallas::print(function, windows, target);
+}
+
+}  // namespace
+
+const SourceLanguage& pallas_language() {
+  static const SourceLanguage language{
+      .name = kName,
+      .target = tpu_target,
+      .lanes = [](const AxisUse& use, const Target&) { return use.block_size; },
+      .choose_defaults =
+          [](const Function& traced, Config& config, const Target& target) {
+            pallas::TpuModel(traced, config, target).choose_defaults();
+          },
+      .cost_model = [](const Function& traced, Config& config,
+                       const Target& target) -> std::unique_ptr<CostModel> {
+        return std::make_unique<pallas::TpuModel>(traced, config, target);
+      },
+      .print = print_pallas};
+  return language;
+}
+
+}  // namespace tile

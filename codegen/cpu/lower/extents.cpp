@@ -1,0 +1,187 @@
+#include "codegen/cpu/lower/extents.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "codegen/ir/access.h"
+
+namespace tile::cpu {
+namespace {
+
+bool same_count(const Value* a, const Value* b) {
+  return a == b || (a && b && constant_int(a) && constant_int(a) == constant_int(b));
+}
+
+}  // namespace
+
+Extents::Extents(const Function& function) {
+  std::vector<Op*> ops;
+  walk(*function.body, [&](Op* op) {
+    order_[op] = ops.size();
+    ops.push_back(op);
+    find_folded(op);
+  });
+  do {
+    changed_ = false;
+    for (Op* op : std::views::reverse(ops)) propagate(op);
+  } while (changed_);
+}
+
+Values Extents::of(const Value* tile) const {
+  const auto found = needed_.find(tile);
+  return found == needed_.end() ? Values(tile->type.rank()) : found->second;
+}
+
+std::optional<Extents::Padding> Extents::padding(const Value* value, int64_t dim) {
+  if (!value->op) return std::nullopt;
+  const auto [entry, is_new] = paddings_.try_emplace({value, dim});
+  if (is_new) entry->second = find_padding(value->op, dim);
+  return entry->second;
+}
+
+std::optional<Extents::Padding> Extents::find_padding(Op* op, int64_t dim) {
+  const DType dtype = op->result()->dtype();
+  if (op->is(OpKind::Constant))
+    return Padding{nullptr, to_scalar(op->attributes.get("value"), dtype)};
+  if (!op->result()->type.is_tile()) return std::nullopt;
+  if (op->is(OpKind::Load)) return Padding{BoxAccess{op}.count(dim), Scalar{}};
+  if (op->is(OpKind::Arrange)) {
+    const int64_t source = op->attributes.ints("dims")[dim];
+    return source < 0 ? std::nullopt : padding(op->operand(0), source);
+  }
+  if (op->is(OpKind::Mask)) {
+    const Scalar fill = to_scalar(op->attributes.get("fill"), dtype);
+    if (op->attributes.integer("dim") == dim) return Padding{op->operand(1), fill};
+    const auto inner = padding(op->operand(0), dim);
+    return inner && inner->fill == fill ? inner : std::nullopt;
+  }
+  if (is_elementwise(op->kind) && !op->is(OpKind::Bitcast)) return elementwise_padding(op, dim);
+  return std::nullopt;
+}
+
+std::optional<Extents::Padding> Extents::elementwise_padding(const Op* op, int64_t dim) {
+  Value* count = nullptr;
+  std::vector<Scalar> fills;
+  for (const Value* operand : op->operands) {
+    const auto known = padding(operand, dim);
+    if (known && op->is(OpKind::And) && known->fill == Scalar{}) return known;
+    if (!known || (count && known->count && !same_count(count, known->count))) continue;
+    if (known->count) count = known->count;
+    fills.push_back(known->fill);
+  }
+  if (fills.size() < op->operands.size()) return std::nullopt;
+  return Padding{count,
+                 evaluate(op->kind, op->operands.back()->dtype(), op->result()->dtype(), fills)};
+}
+
+Value* Extents::count_before(const Value* tile, int64_t dim, Scalar fill) {
+  const auto known = padding(tile, dim);
+  return known && known->fill == fill ? known->count : nullptr;
+}
+
+void Extents::find_folded(const Op* op) {
+  if (op->is(OpKind::Reduce)) {
+    folded_[op] = count_before(op->operand(0), op->attributes.integer("dim"),
+                               identity_of(combine_of(op), op->result()->dtype()));
+  } else if (op->is(OpKind::Dot)) {
+    // Both sides must be 0, since 0 times infinity is not.
+    const int last = op->result()->type.rank() - 1;
+    Value* left = count_before(op->operand(0), last, Scalar{});
+    Value* right = count_before(op->operand(1), last - 1, Scalar{});
+    folded_[op] = same_count(left, right) ? left : nullptr;
+  }
+}
+
+bool Extents::is_defined_before(const Value* value, Op* user) const {
+  const Op* later = value->block()->ancestor_of(user);
+  return later && (!value->op || order_.at(value->op) < order_.at(later));
+}
+
+// Whether the scalar is defined before `user`, or is plain arithmetic on what is.
+bool Extents::is_available(const Value* scalar, Op* user) const {
+  if (is_defined_before(scalar, user)) return true;
+  const Op* op = scalar->op;
+  const auto available = [&](const Value* operand) { return is_available(operand, user); };
+  return op && (op->is(OpKind::Constant) || is_elementwise(op->kind)) &&
+         std::ranges::all_of(op->operands, available);
+}
+
+void Extents::need(const Value* value, Values extents) {
+  if (!value || !value->type.is_tile()) return;
+  Op* definition = value->op ? value->op : value->owner->parent;
+  const auto [entry, is_new] = needed_.try_emplace(value, extents);
+  changed_ |= is_new;
+  for (size_t dim = 0; dim < extents.size(); ++dim) {
+    Value*& known = entry->second[dim];
+    if (known && !(is_new ? is_available(known, definition) : same_count(known, extents[dim]))) {
+      known = nullptr;
+      changed_ = true;
+    }
+  }
+}
+
+void Extents::propagate(Op* op) {
+  if (!op->blocks.empty()) return propagate_control(op);
+  if (op->is(OpKind::Yield)) return;
+  if (op->is(OpKind::Store)) {
+    const BoxAccess box{op};
+    Values counts;
+    for (int dim = 0; dim < box.rank(); ++dim) counts.push_back(box.count(dim));
+    need(box.value(), counts);
+    need(box.mask(), counts);
+  } else if (has_effect(op)) {
+    for (const Value* operand : op->operands) need(operand, Values(operand->type.rank()));
+  } else if (!op->results.empty()) {
+    const Value* result = op->result();
+    if (!result->type.is_tile() || needed_.contains(result)) propagate_result(op, of(result));
+  }
+}
+
+void Extents::propagate_result(Op* op, Values extents) {
+  const auto with = [&](size_t dim, Value* extent) {
+    Values changed = extents;
+    changed[dim] = extent;
+    return changed;
+  };
+  switch (op->kind) {
+    case OpKind::Arrange: {
+      const Ints& dims = op->attributes.ints("dims");
+      Values source(op->operand(0)->type.rank());
+      for (size_t i = 0; i < dims.size(); ++i) {
+        if (dims[i] >= 0) source[dims[i]] = extents[i];
+      }
+      return need(op->operand(0), source);
+    }
+    case OpKind::Mask:
+      return need(op->operand(0), with(op->attributes.integer("dim"), op->operand(1)));
+    case OpKind::Pick:
+      for (size_t i = 1; i < op->operands.size(); ++i) need(op->operand(i), extents);
+      return need(op->operand(0), Values(op->operand(0)->type.rank()));
+    case OpKind::Reduce:
+      extents.insert(extents.begin() + op->attributes.integer("dim"), folded(op));
+      return need(op->operand(0), extents);
+    case OpKind::Dot:
+      need(op->operand(0), with(extents.size() - 1, folded(op)));
+      need(op->operand(1), with(extents.size() - 2, folded(op)));
+      return need(op->operand(2), extents);
+    default:
+      const bool is_lanewise = is_elementwise(op->kind) || is_access(op);
+      for (const Value* operand : op->operands) {
+        need(operand, is_lanewise ? extents : Values(operand->type.rank()));
+      }
+  }
+}
+
+void Extents::propagate_control(Op* op) {
+  for (size_t i = 0; i < op->results.size(); ++i) {
+    const Value* result = op->result(i);
+    if (op->is(OpKind::For) && needed_.contains(ForOp{op}.carried(i))) {
+      need(result, of(ForOp{op}.carried(i)));
+    }
+    if (!needed_.contains(result)) continue;
+    for (const auto& block : op->blocks) need(block->last()->operand(i), of(result));
+    if (op->is(OpKind::For)) need(ForOp{op}.initial(i), of(result));
+  }
+}
+
+}  // namespace tile::cpu

@@ -1,0 +1,354 @@
+// Layouts spread from anchors, the most demanding first, along every edge that decides one. They
+// never spread from a small tile to a larger one, nor through index arithmetic, which is computed
+// again in each layout that needs it. Where two layouts meet, a `convert` stands between them.
+#include <algorithm>
+#include <array>
+#include <map>
+#include <numeric>
+#include <unordered_set>
+
+#include "codegen/analysis/dependence.h"
+#include "codegen/analysis/integers.h"
+#include "codegen/gpu/layout/boxes.h"
+#include "codegen/gpu/layout/layouts.h"
+#include "codegen/gpu/layout/shared_tile.h"
+#include "codegen/gpu/layout/warp_dots.h"
+#include "codegen/gpu/passes.h"
+#include "codegen/ir/access.h"
+#include "codegen/ir/rewrite.h"
+
+namespace tile {
+namespace {
+
+// A thread with more elements than this would take minutes to compile.
+constexpr int64_t kMostRegisters = 4096;
+// Larger tiles are stored from whatever layout they have, rather than claim shared memory.
+constexpr int64_t kMostTransposedBytes = 32768;
+
+Layout layout_before_arrange(const Op* arrange, const Layout& result) {
+  const Ints& dims = arrange->attributes.ints("dims");
+  Ints inverse(arrange->operand(0)->type.rank(), -1);
+  for (int64_t i = 0; i < std::ssize(dims); ++i) {
+    if (dims[i] >= 0) inverse[dims[i]] = i;
+  }
+  return select_dims(result, inverse);
+}
+
+// The sets of tiles of an op that must have one layout.
+std::vector<Values> lockstep_groups(Op* op) {
+  std::vector<Values> groups;
+  if (op->is(OpKind::For) || op->is(OpKind::If)) {
+    for (size_t i = 0; i < op->results.size(); ++i) {
+      Values& group = groups.emplace_back(Values{op->result(i)});
+      for (const auto& block : op->blocks) group.push_back(block->last()->operand(i));
+      if (op->is(OpKind::For))
+        group.insert(group.end(), {ForOp{op}.carried(i), ForOp{op}.initial(i)});
+    }
+  } else if (is_dot(op)) {
+    groups.push_back({op->result(), op->operand(2)});
+  } else if (is_elementwise(op->kind) || is_access(op) || op->is(OpKind::Mask) ||
+             op->is(OpKind::Pick) || op->is(OpKind::Scan) ||
+             (op->is(OpKind::Exchange) && !gathers_tiles(op)) || op->is(OpKind::Print) ||
+             op->is(OpKind::Asm)) {
+    Values& group = groups.emplace_back(op->result_values());
+    group.insert(group.end(), op->operands.begin() + (op->is(OpKind::Pick) ? 1 : 0),
+                 op->operands.end());
+  }
+  for (Values& group : groups) std::erase_if(group, [](Value* v) { return !v->type.is_tile(); });
+  return groups;
+}
+
+class Assigner {
+ public:
+  Assigner(Function& function, const Target& target)
+      : body_(*function.body),
+        target_(target),
+        threads_(function.attributes.integer("threads")),
+        reduces_without_dots_(has_op(body_, OpKind::Reduce) && !has_dots(body_)) {
+    walk(body_, [&](Op* op) {
+      link(op);
+      note_index_arithmetic(op);
+    });
+  }
+
+  void run() {
+    std::vector<Anchor> anchors;
+    walk(body_, [&](Op* op) { add_anchors(op, anchors); });
+    std::ranges::stable_sort(anchors, std::greater{}, &Anchor::priority);
+    for (const Anchor& anchor : anchors) spread(anchor.value, anchor.layout);
+    walk(body_, [&](Op* op) { impose_own_layouts(op); });
+    walk(body_, [&](Op* op) { reconcile(op); });
+    remove_dead_code(body_);
+    walk(body_, [&](Op* op) { check_size(op); });
+  }
+
+ private:
+  struct Anchor {
+    Value* value;
+    Layout layout;
+    std::array<int64_t, 3> priority;  // Dots, then the largest tile, then the widest access.
+  };
+  struct Edge {
+    Value* to;
+    std::function<Layout(const Layout&)> derive;
+  };
+
+  bool is_index_arithmetic(const Value* value) const { return index_ops_.contains(value->op); }
+
+  void note_index_arithmetic(const Op* op) {
+    const bool is_cheap = is_elementwise(op->kind) || op->is(OpKind::Constant) ||
+                          op->is(OpKind::Iota) || op->is(OpKind::Arrange) || op->is(OpKind::Mask);
+    const auto is_known = [&](const Value* v) {
+      return v->type.is_scalar() || is_index_arithmetic(v);
+    };
+    if (is_cheap && op->result()->type.is_tile() && std::ranges::all_of(op->operands, is_known)) {
+      index_ops_.insert(op);
+    }
+  }
+
+  void link(Op* op) {
+    for (const Values& group : lockstep_groups(op)) {
+      for (Value* from : group) {
+        for (Value* to : group) edges_[from].push_back({to, std::identity{}});
+      }
+    }
+    if (op->is(OpKind::Reduce)) {
+      const int64_t dim = op->attributes.integer("dim");
+      edges_[op->operand(0)].push_back(
+          {op->result(), [dim](const Layout& layout) { return without_dim(layout, dim); }});
+    } else if (op->is(OpKind::Arrange) && op->result()->type.is_tile()) {
+      edges_[op->result()].push_back({op->operand(0), [op](const Layout& layout) {
+                                        return layout_before_arrange(op, layout);
+                                      }});
+      if (op->operand(0)->type.elements() != op->result()->type.elements()) return;
+      edges_[op->operand(0)].push_back({op->result(), [op](const Layout& layout) {
+                                          return select_dims(layout, op->attributes.ints("dims"));
+                                        }});
+    }
+  }
+
+  Layout coalesced(const Type& type, int64_t fastest, int64_t run) const {
+    return coalesced_layout(type.shape, fastest, run, threads_, target_.warp_size);
+  }
+
+  Layout plain(const Type& type) const { return coalesced(type, type.rank() - 1, 1); }
+
+  // For misaligned rows, if they are long enough to pay for a span's two ends. Also for rows that
+  // are reduced and may end early, so that only one warp has both live lanes and dead ones.
+  std::optional<Layout> in_spans(BoxAccess box) const {
+    const Type& type = box.value()->type;
+    const auto dim = contiguous_dim(box);
+    const int64_t lanes = target_.warp_size;
+    if (!dim) return std::nullopt;
+    const bool is_whole = provably_at_most(type.size(*dim), Affine::of(box.count(*dim)));
+    const bool ends_early =
+        reduces_without_dots_ && !is_whole &&
+        aligned_run(box, target_.vector_bytes) * bytes_of(type.dtype) == target_.vector_bytes;
+    if (!(is_misaligned(box) || ends_early) || (box.mask() && box.mask()->type.is_tile()) ||
+        type.size(*dim) % lanes != 0 || type.elements() > kMostUnrolled * threads_) {
+      return std::nullopt;
+    }
+    const int64_t bytes = bytes_of(type.dtype);
+    const int64_t run = std::gcd(type.size(*dim) / lanes, target_.vector_bytes / bytes);
+    Layout layout = coalesced_layout(type.shape, *dim, run, threads_, lanes, true);
+    const bool pays = run_length(layout, *dim) * bytes >= kLeastShiftedBytes &&
+                      runs_in_span(layout, *dim, lanes) > 1;
+    return pays ? std::optional(layout) : std::nullopt;
+  }
+
+  Layout suited_to(BoxAccess box) const {
+    const Type& type = box.value()->type;
+    if (box.op->is(OpKind::BulkStore)) return accumulator_layout(type.shape, threads_);
+    if (const std::optional<Layout> layout = in_spans(box)) return *layout;
+    return coalesced(type, contiguous_dim(box).value_or(type.rank() - 1),
+                     aligned_run(box, target_.vector_bytes));
+  }
+
+  static bool on_matrix_unit(const Op* op) { return is_dot(op) && !op->is(OpKind::Dot); }
+
+  // The layout of the left operand (0), or of the accumulator and the result (2).
+  Layout demanded_by(const Op* dot, size_t operand) const {
+    if (dot->is(OpKind::Mma))
+      return accumulator_layout(dot->operand(operand)->type.shape, threads_);
+    const WarpDot split(dot, threads_, target_);
+    return operand == 0 ? split.whole_left : split.whole_sum;
+  }
+
+  void add_anchors(Op* op, std::vector<Anchor>& anchors) const {
+    const auto add = [&](Value* value, const Layout& layout, int64_t urgency, int64_t width) {
+      anchors.push_back({value, layout, {urgency, value->type.elements(), width}});
+    };
+    if (on_matrix_unit(op)) {
+      add(op->result(), demanded_by(op, 2), 2, 0);
+      if (op->operand(0)->type.is_tile()) add(op->operand(0), demanded_by(op, 0), 2, 0);
+    } else if (op->attributes.has("turns_runs_of")) {
+      const SharedTile tile = SharedTile::of(op);
+      const int64_t run = op->attributes.integer("turns_runs_of");
+      add(op->operand(0),
+          transposing_layout(tile.type.shape, 1 - tile.inner, run,
+                             tile.grain / tile.element_bytes(), kBankBytes / tile.grain, threads_),
+          1, 0);
+    } else if (op->is(OpKind::Dot)) {
+      const Type& type = op->result()->type;
+      add(op->result(), coalesced(type, type.rank() - 1, 4), 1, 0);
+    } else if (is_box_access(op) && BoxAccess{op}.value()->type.is_tile()) {
+      const BoxAccess box{op};
+      // Spans suit aligned rows as well as any other layout.
+      const int64_t width = in_spans(box)
+                                ? target_.vector_bytes / bytes_of(box.tensor().dtype()) + 1
+                                : aligned_run(box, target_.vector_bytes);
+      add(box.value(), suited_to(box), 0, width);
+    } else if (const auto run =
+                   is_indexed_access(op) ? indexed_run({op}, target_.vector_bytes) : std::nullopt) {
+      Value* value = IndexedAccess{op}.value();
+      // Atomics go an element at a time, and are slow enough to decide: lanes should be neighbours.
+      const bool is_atomic = op->is(OpKind::Atomic);
+      add(value, coalesced(value->type, run->dim, is_atomic ? 1 : run->length), 0,
+          is_atomic ? INT32_MAX : run->length);
+    }
+    for (Value* result : op->result_values()) {
+      if (result->type.is_tile()) add(result, plain(result->type), 0, 0);
+    }
+  }
+
+  void spread(Value* start, const Layout& first) {
+    std::vector<std::pair<Value*, Layout>> work{{start, first}};
+    for (size_t next = 0; next < work.size(); ++next) {
+      const auto [value, layout] = work[next];
+      if (!value->type.is_tile() || !value->type.layout.empty() || is_index_arithmetic(value)) {
+        continue;
+      }
+      value->type.layout = layout;
+      for (const Edge& edge : edges_[value]) work.emplace_back(edge.to, edge.derive(layout));
+    }
+  }
+
+  // Some ops have no choice, whatever reached their results first.
+  void impose_own_layouts(Op* op) const {
+    if (on_matrix_unit(op)) {
+      op->result()->type.layout = demanded_by(op, 2);
+    } else if (op->is(OpKind::Reduce)) {
+      op->result()->type.layout =
+          without_dim(own_or_plain(op->operand(0)), op->attributes.integer("dim"));
+    } else if (op->is(OpKind::Asm)) {
+      for (Value* result : op->result_values()) result->type.layout = op->result()->type.layout;
+    } else if (op->is(OpKind::For)) {
+      for (size_t i = 0; i < op->results.size(); ++i)
+        ForOp{op}.carried(i)->type = op->result(i)->type;
+    }
+  }
+
+  // The same tile in this layout.
+  Value* in_layout(Value* value, const Layout& layout) {
+    if (!value->type.is_tile() || value->type.layout == layout) return value;
+    for (Value* version : versions_[value]) {
+      if (version->type.layout == layout) return version;
+    }
+    Type type = value->type;
+    type.layout = layout;
+    Value* version = nullptr;
+    if (Op* op = value->op; is_index_arithmetic(value) || value->defined_by(OpKind::Arrange)) {
+      const Layout before = op->is(OpKind::Arrange) ? layout_before_arrange(op, layout) : layout;
+      Values operands;
+      for (Value* operand : op->operands) operands.push_back(in_layout(operand, before));
+      version = Builder::after(op).value(op->kind, operands, type, op->attributes);
+    } else {
+      version = Builder::after(value).value(OpKind::Convert, {value}, type);
+    }
+    version->name = value->name;
+    return versions_[value].emplace_back(version);
+  }
+
+  Layout own_or_plain(const Value* value) const {
+    return value->type.layout.empty() ? plain(value->type) : value->type.layout;
+  }
+
+  // A store takes the layout that its value has, unless neighbouring threads then hit other rows
+  // with short runs.
+  Layout layout_for_store(BoxAccess box) const {
+    const Type& type = box.value()->type;
+    if (type.layout.empty() || box.op->is(OpKind::BulkStore)) return suited_to(box);
+    const auto contiguous = contiguous_dim(box);
+    if (!contiguous || type.size(*contiguous) < 8 || run_length(type.layout, *contiguous) >= 4 ||
+        type.elements() * bytes_of(type.dtype) > kMostTransposedBytes) {
+      return type.layout;
+    }
+    const auto is_first = [](const Digit& d) { return d.owner == Owner::Thread && d.stride == 1; };
+    for (int dim = 0; dim < type.rank(); ++dim) {
+      if (dim != *contiguous && std::ranges::any_of(type.layout.dims[dim], is_first)) {
+        return suited_to(box);
+      }
+    }
+    return type.layout;
+  }
+
+  // The layout in which the op needs this operand, which is a tile.
+  Layout needed(Op* op, size_t i) const {
+    const Value* operand = op->operand(i);
+    switch (op->kind) {
+      case OpKind::For: return op->result(i - ForOp::kBounds)->type.layout;
+      case OpKind::Yield: return op->parent->parent->result(i)->type.layout;
+      case OpKind::Mma:
+      case OpKind::WarpDot: return demanded_by(op, i);
+      case OpKind::Arrange:
+        if (op->result()->type.is_scalar()) return own_or_plain(operand);
+        return layout_before_arrange(op, op->result()->type.layout);
+      case OpKind::Print: {
+        const auto is_tile = [](const Value* value) { return value->type.is_tile(); };
+        return own_or_plain(*std::ranges::find_if(op->operands, is_tile));
+      }
+      case OpKind::Pick: return i == 0 ? own_or_plain(operand) : op->result()->type.layout;
+      case OpKind::Exchange:
+        return gathers_tiles(op) ? own_or_plain(operand) : op->result()->type.layout;
+      case OpKind::Assert:
+      case OpKind::Stage:
+      case OpKind::Reduce: return own_or_plain(operand);
+      case OpKind::Store:
+      case OpKind::BulkStore: return i == 1 ? layout_for_store({op}) : op->operand(1)->type.layout;
+      case OpKind::Scatter: return own_or_plain(op->operand(1));
+      default: return op->result()->type.layout;
+    }
+  }
+
+  void reconcile(Op* op) {
+    if (index_ops_.contains(op)) return;
+    for (size_t i = 0; i < op->operands.size(); ++i) {
+      if (op->operand(i)->type.is_tile())
+        op->operands[i] = in_layout(op->operand(i), needed(op, i));
+    }
+    if (op->is(OpKind::Stage) && !op->attributes.has("inner")) choose_inner_dim(op);
+  }
+
+  static void choose_inner_dim(Op* stage) {
+    const Type& type = stage->operand(0)->type;
+    int64_t inner = type.rank() - 1;
+    for (int dim = 0; dim < type.rank(); ++dim) {
+      if (run_length(type.layout, dim) > 1) inner = dim;
+    }
+    stage->attributes.set("inner", inner);
+  }
+
+  void check_size(const Op* op) const {
+    for (const Value* result : op->result_values()) {
+      if (registers_of(result->type) <= kMostRegisters) continue;
+      throw UserError("InvalidConfig",
+                      cat("a tile of ", result->type.elements(), " elements is too large for ",
+                          threads_, " threads: lower block_sizes, or set reduction_loops"),
+                      op->location);
+    }
+  }
+
+  Block& body_;
+  const Target& target_;
+  int64_t threads_;
+  bool reduces_without_dots_;
+  std::unordered_set<const Op*> index_ops_;
+  std::map<const Value*, std::vector<Edge>> edges_;
+  std::map<const Value*, Values> versions_;
+};
+
+}  // namespace
+
+void assign_layouts(Function& function, const Target& target) { Assigner(function, target).run(); }
+
+}  // namespace tile

@@ -1,0 +1,188 @@
+#include "codegen/gpu/layout/boxes.h"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+
+#include "codegen/analysis/integers.h"
+#include "codegen/analysis/lane_values.h"
+#include "codegen/ir/scalar_program.h"
+
+namespace tile {
+namespace {
+
+constexpr int64_t kBulkAlignment = 16;
+constexpr size_t kMostMappedDims = 5;
+
+bool can_map(BoxAccess box) {
+  const TensorOp tensor = box.tensor();
+  if (box.mask() || aligned_run(box, kBulkAlignment) * bytes_of(tensor.dtype()) < kBulkAlignment) {
+    return false;
+  }
+  const auto moves = [&](int64_t dim) { return dim >= 0 && constant_int(tensor.stride(dim)) != 0; };
+  const auto host_knows = [&](int64_t dim) {
+    return is_host_scalar(tensor.size(dim)) && is_host_scalar(tensor.stride(dim));
+  };
+  const Ints dims = mapped_dims(box);
+  return std::ranges::all_of(box.dims(), moves) && dims.size() <= kMostMappedDims &&
+         std::ranges::all_of(dims, host_knows);
+}
+
+Value* at_most(Builder& builder, const Affine& a, const Affine& b, DType dtype) {
+  if (provably_at_most(a, b)) return builder.boolean(true);
+  return builder.apply(OpKind::Le, {a.build(builder, dtype), b.build(builder, dtype)});
+}
+
+// Whether the lanes that are live along this dimension are those inside the tensor.
+Value* ends_with_tensor(Builder& builder, BoxAccess box, int tile_dim) {
+  const int64_t dim = box.dims()[tile_dim];
+  const Affine size = Affine::of(box.tensor().size(dim));
+  const Affine room = size - Affine::of(box.origin(dim));
+  const int64_t lanes = box.value()->type.size(tile_dim);
+  Value* count = box.count(tile_dim);
+  if (provably_at_most(lanes, Affine::of(count))) return builder.boolean(true);
+
+  const DType dtype = box.tensor().offset_dtype();
+  // An empty tensor has no tensor map, and no live lanes.
+  const bool has_lanes = provably_at_most(1, Affine::of(count));
+  Value* exact = has_lanes ? builder.boolean(true) : at_most(builder, 1, size, dtype);
+  const Op* least = count->defined_by(OpKind::Min);
+  for (Value* bound : least ? least->operands : Values{count}) {
+    Value* covers = builder.apply(OpKind::Or, {at_most(builder, room, Affine::of(bound), dtype),
+                                               at_most(builder, lanes, Affine::of(bound), dtype)});
+    exact = builder.both(exact, covers);
+  }
+  return exact;
+}
+
+// A number that divides the first lane of every row along `dim`.
+int64_t divisor_beside(const LaneAffine& lanes, int64_t dim, Integers& integers) {
+  int64_t divisor = integers.divisor(lanes.base);
+  for (int64_t i = 0; i < std::ssize(lanes.steps); ++i) {
+    if (i != dim) divisor = std::gcd(divisor, lanes.steps[i]);
+  }
+  return divisor;
+}
+
+class UniformRuns {
+ public:
+  explicit UniformRuns(Integers& integers) : integers_(integers), lanes_(integers) {}
+
+  int64_t of(Value* tile, int64_t dim) {
+    if (dim < 0 || !tile->type.is_tile()) return 0;
+    if (const auto found = known_.find({tile, dim}); found != known_.end()) return found->second;
+    return known_[{tile, dim}] = tile->op ? of_result(*tile->op, dim) : 1;
+  }
+
+ private:
+  int64_t of_result(const Op& op, int64_t dim) {
+    if (op.is(OpKind::Arrange)) return of(op.operand(0), op.attributes.ints("dims")[dim]);
+    if (!is_elementwise(op.kind) && !op.is(OpKind::Constant) && !op.is(OpKind::Convert)) return 1;
+    // Such as iota < count.
+    if (auto margin = lanes_.margin(op); margin && std::abs(margin->steps.at(dim)) == 1) {
+      if (margin->steps[dim] < 0) margin->base = margin->base + 1;
+      return divisor_beside(*margin, dim, integers_);
+    }
+    int64_t run = 0;
+    for (Value* operand : op.operands) run = std::gcd(run, of(operand, dim));
+    return run;
+  }
+
+  Integers& integers_;
+  LaneValues lanes_;
+  std::map<std::pair<Value*, int64_t>, int64_t> known_;
+};
+
+}  // namespace
+
+std::optional<int64_t> contiguous_dim(BoxAccess box) {
+  std::optional<int64_t> found;
+  for (int dim = 0; dim < box.rank(); ++dim) {
+    const int64_t along = box.dims()[dim];
+    if (!box.tensor().is_contiguous(along)) continue;
+    if (!found || constant_int(box.tensor().size(along)) != 1) found = dim;
+  }
+  return found;
+}
+
+int64_t aligned_run(BoxAccess box, int64_t bytes) {
+  const TensorOp tensor = box.tensor();
+  const auto contiguous = contiguous_dim(box);
+  if (!contiguous) return 1;
+  const int64_t along = box.dims()[*contiguous];
+  int64_t run =
+      std::max<int64_t>(std::min(bytes, tensor.alignment()) / bytes_of(tensor.dtype()), 1);
+  for (int dim = 0; dim < tensor.rank(); ++dim) {
+    if (dim != along && constant_int(tensor.size(dim)) == 1) continue;
+    run = std::gcd(run, known_divisor(dim == along ? box.origin(dim) : tensor.stride(dim)));
+  }
+  return run;
+}
+
+bool is_misaligned(BoxAccess box) {
+  return contiguous_dim(box) &&
+         aligned_run(box, kLeastShiftedBytes) * bytes_of(box.tensor().dtype()) < kLeastShiftedBytes;
+}
+
+int64_t uniform_run(Value* tile, int64_t dim) {
+  Integers integers;
+  return UniformRuns(integers).of(tile, dim);
+}
+
+std::optional<IndexedRun> indexed_run(IndexedAccess access, int64_t bytes) {
+  const TensorOp tensor = access.tensor();
+  Integers integers;
+  UniformRuns uniform(integers);
+  for (int along = tensor.rank() - 1; along >= 0; --along) {
+    const auto index = LaneValues(integers).of(access.index(along));
+    if (!tensor.is_contiguous(along) || !index || std::ranges::count(index->steps, 1) == 0)
+      continue;
+    const int64_t dim =
+        index->steps.rend() - std::ranges::find(index->steps.rbegin(), index->steps.rend(), 1) - 1;
+    int64_t length =
+        std::max<int64_t>(std::min(bytes, tensor.alignment()) / bytes_of(tensor.dtype()), 1);
+    length = std::gcd(length, divisor_beside(*index, dim, integers));
+    length = std::gcd(length, uniform.of(access.mask(), dim));
+    for (int other = 0; other < tensor.rank(); ++other) {
+      if (other == along) continue;
+      length = std::gcd(length, uniform.of(access.index(other), dim));
+      length = std::gcd(length, known_divisor(tensor.stride(other)));
+    }
+    return IndexedRun{dim, length};
+  }
+  return std::nullopt;
+}
+
+Ints mapped_dims(BoxAccess box) {
+  const TensorOp tensor = box.tensor();
+  Ints dims{box.dims()[contiguous_dim(box).value_or(0)]};
+  for (int dim = tensor.rank() - 1; dim >= 0; --dim) {
+    const bool moves = constant_int(tensor.size(dim)) != 1 && constant_int(tensor.stride(dim)) != 0;
+    if (dim != dims[0] && (moves || std::ranges::count(box.dims(), dim) > 0)) dims.push_back(dim);
+  }
+  return dims;
+}
+
+Value* bulk_condition(Builder& builder, BoxAccess box) {
+  if (!can_map(box)) return builder.boolean(false);
+  const TensorOp tensor = box.tensor();
+  const Ints dims = mapped_dims(box);
+  Value* holds = builder.boolean(true);
+  for (int dim = 0; dim < box.rank(); ++dim) {
+    holds = builder.both(holds, ends_with_tensor(builder, box, dim));
+  }
+  for (const int64_t dim : dims) {
+    Value* size = tensor.size(dim);
+    if (size->dtype() != DType::I64) continue;
+    holds = builder.both(holds, at_most(builder, Affine::of(size), INT32_MAX, DType::I64));
+  }
+  // A bulk store is trusted only with rows that are whole 16-byte pieces.
+  const int64_t piece = kBulkAlignment / bytes_of(tensor.dtype());
+  if (has_trait(box.op->kind, kWrites) && !is_multiple_of(tensor.size(dims[0]), piece)) {
+    Value* rest = builder.apply(OpKind::And, tensor.size(dims[0]), piece - 1);
+    holds = builder.both(holds, builder.apply(OpKind::Eq, rest, 0));
+  }
+  return holds;
+}
+
+}  // namespace tile

@@ -1,0 +1,183 @@
+#include "codegen/gpu/layout/layouts.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace tile {
+LayoutMaker::LayoutMaker(const Shape& shape) {
+  layout_.dims.resize(shape.size());
+  for (const Dim& dim : shape) left_.push_back(dim.size);
+}
+
+void LayoutMaker::give(Owner owner, int64_t dim, int64_t size) {
+  if (size == 1) return;
+  int64_t& stride = owner == Owner::Register ? registers_ : threads_;
+  std::vector<Digit>& digits = layout_.dims[dim];
+  if (!digits.empty() && digits.back().owner == owner &&
+      digits.back().size * digits.back().stride == stride) {
+    digits.back().size *= size;
+  } else {
+    digits.push_back({owner, size, stride});
+  }
+  stride *= size;
+  left_[dim] /= size;
+}
+
+void LayoutMaker::give_threads(int64_t dim, int64_t limit) {
+  give(Owner::Thread, dim, left_[dim] / left_beside_threads(dim, limit));
+}
+
+int64_t LayoutMaker::left_beside_threads(int64_t dim, int64_t limit) const {
+  return left_[dim] / std::gcd(left_[dim], std::max<int64_t>(limit / threads_, 1));
+}
+
+int64_t count_owned(const std::vector<Digit>& digits, Owner owner) {
+  int64_t product = 1;
+  for (const Digit& digit : digits) product *= digit.owner == owner ? digit.size : 1;
+  return product;
+}
+
+int64_t count_owned(const Layout& layout, Owner owner) {
+  int64_t product = 1;
+  for (const auto& digits : layout.dims) product *= count_owned(digits, owner);
+  return product;
+}
+
+int64_t run_length(const Layout& layout, int64_t dim) {
+  const std::vector<Digit>& digits = layout.dims.at(dim);
+  const bool runs = !digits.empty() && digits[0].owner == Owner::Register && digits[0].stride == 1;
+  return runs ? digits[0].size : 1;
+}
+
+int64_t runs_in_span(const Layout& layout, int64_t dim, int64_t warp_size) {
+  const std::vector<Digit>& digits = layout.dims.at(dim);
+  const int64_t run = run_length(layout, dim);
+  if (run == 1 || digits.size() < 2) return 0;
+  const Digit& threads = digits[1];
+  if (threads.owner != Owner::Thread || threads.stride != 1 || threads.size % warp_size != 0)
+    return 0;
+  const bool goes_on = threads.size == warp_size && digits.size() > 2 &&
+                       digits[2].owner == Owner::Register && digits[2].stride == run;
+  return goes_on ? digits[2].size : 1;
+}
+
+Layout select_dims(const Layout& layout, const Ints& dims) {
+  Layout selected;
+  for (const int64_t dim : dims) {
+    selected.dims.push_back(dim < 0 ? std::vector<Digit>{} : layout.dims.at(dim));
+  }
+  // Close the gaps in the numbering of registers.
+  std::vector<Digit*> registers;
+  for (auto& digits : selected.dims) {
+    for (Digit& digit : digits) {
+      if (digit.owner == Owner::Register) registers.push_back(&digit);
+    }
+  }
+  std::ranges::sort(registers, {}, &Digit::stride);
+  int64_t stride = 1;
+  for (Digit* digit : registers) {
+    digit->stride = stride;
+    stride *= digit->size;
+  }
+  return selected;
+}
+
+Layout without_dim(const Layout& layout, int64_t dim) {
+  Ints kept(layout.dims.size());
+  std::iota(kept.begin(), kept.end(), 0);
+  std::erase(kept, dim);
+  return select_dims(layout, kept);
+}
+
+Layout coalesced_layout(const Shape& shape, int64_t fastest, int64_t run, int64_t threads,
+                        int64_t warp_size, bool in_spans) {
+  threads = power_of_two_in(threads);
+  Ints others;
+  int64_t elements = 1;
+  for (int64_t dim = std::ssize(shape) - 1; dim >= 0; --dim) {
+    elements *= shape[dim].size;
+    if (dim != fastest) others.push_back(dim);
+  }
+  run = std::gcd(run, shape[fastest].size);
+  while (run % 2 == 0 && elements / run < threads) run /= 2;
+
+  LayoutMaker maker(shape);
+  maker.give(Owner::Register, fastest, run);
+  maker.give_threads(fastest, warp_size);
+  for (const int64_t dim : others) maker.give_threads(dim, threads);
+  if (in_spans) maker.give(Owner::Register, fastest, maker.left_beside_threads(fastest, threads));
+  maker.give_threads(fastest, threads);
+  maker.give_rest_to_registers(fastest);
+  for (const int64_t dim : others) maker.give_rest_to_registers(dim);
+  return maker.layout();
+}
+
+Layout transposing_layout(const Shape& shape, int64_t fastest, int64_t run, int64_t turned,
+                          int64_t lanes_in_row, int64_t threads) {
+  threads = power_of_two_in(threads);
+  const int64_t other = 1 - fastest;
+  const int64_t elements = shape[0].size * shape[1].size;
+  run = std::gcd(run, shape[fastest].size);
+  turned = std::gcd(turned, shape[other].size);
+  while (turned > 1 && elements / (run * turned) < threads) turned /= 2;
+
+  LayoutMaker maker(shape);
+  maker.give(Owner::Register, fastest, run);
+  maker.give(Owner::Register, other, turned);
+  maker.give_threads(fastest, lanes_in_row);
+  maker.give_threads(other, threads);
+  maker.give_threads(fastest, threads);
+  maker.give_rest_to_registers(fastest);
+  maker.give_rest_to_registers(other);
+  return maker.layout();
+}
+
+GroupSplit::GroupSplit(int64_t rows, int64_t groups)
+    : along_rows(std::gcd(ceil_div(rows, kGroupRows), groups)),
+      along_columns(groups / along_rows) {}
+
+Layout accumulator_layout(const Shape& shape, int64_t threads) {
+  constexpr int kRows = 0;
+  constexpr int kColumns = 1;
+  LayoutMaker maker(shape);
+  maker.give(Owner::Register, kColumns, 2);
+  maker.give(Owner::Thread, kColumns, 4);
+  maker.give(Owner::Thread, kRows, 8);
+  maker.give(Owner::Register, kRows, 2);
+  const GroupSplit split(shape[kRows].size, threads / kGroupThreads);
+  maker.give(Owner::Thread, kRows, 4 * split.along_rows);
+  maker.give(Owner::Register, kColumns, shape[kColumns].size / 8 / split.along_columns);
+  maker.give(Owner::Thread, kColumns, split.along_columns);
+  maker.give_rest_to_registers(kRows);
+  return maker.layout();
+}
+
+Digit lane_part(const Digit& digit, int64_t warp_size) {
+  return {Owner::Thread, std::clamp<int64_t>(warp_size / digit.stride, 1, digit.size),
+          digit.stride};
+}
+
+Digit warp_part(const Digit& digit, int64_t warp_size) {
+  const int64_t lanes = lane_part(digit, warp_size).size;
+  return {Owner::Thread, digit.size / lanes, digit.stride * lanes};
+}
+
+std::vector<Digit> split_at_warps(const std::vector<Digit>& digits, int64_t warp_size) {
+  std::vector<Digit> parts;
+  for (const Digit& digit : digits) {
+    parts.push_back(digit.owner == Owner::Thread ? lane_part(digit, warp_size) : digit);
+    if (digit.owner == Owner::Thread) parts.push_back(warp_part(digit, warp_size));
+  }
+  std::erase_if(parts, [](const Digit& part) { return part.size == 1; });
+  return parts;
+}
+
+int64_t warps_along(const Layout& layout, int64_t dim, int64_t warp_size) {
+  int64_t warps = 1;
+  for (const Digit& digit : layout.dims.at(dim)) {
+    if (digit.owner == Owner::Thread) warps *= warp_part(digit, warp_size).size;
+  }
+  return warps;
+}
+
+}  // namespace tile

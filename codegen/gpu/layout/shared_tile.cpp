@@ -1,0 +1,122 @@
+#include "codegen/gpu/layout/shared_tile.h"
+
+#include "codegen/gpu/layout/layouts.h"
+#include "codegen/ir/rewrite.h"
+
+namespace tile {
+namespace {
+
+int64_t bytes_of_tile(const Type& type) { return type.elements() * bytes_of(type.dtype); }
+
+// Four lanes hold each row of an accumulator.
+SharedTile share_of_warp(const Op* store) {
+  const Type& type = store->operand(1)->type;
+  return {Type::tile(type.dtype, {16, 4 * count_owned(type.layout.dims[1], Owner::Register)}), 1,
+          true};
+}
+
+// The parts that each thread shows to other warps.
+int64_t slots_of_scan(const Op* scan, const Target& target) {
+  const Type& type = scan->result()->type;
+  int64_t parts = registers_of(type);
+  int64_t slots = 0;
+  for (const Digit& digit :
+       split_at_warps(type.layout.dims.at(scan->attributes.integer("dim")), target.warp_size)) {
+    if (digit.owner == Owner::Register) parts /= digit.size;
+    if (digit.owner == Owner::Thread && digit.stride >= target.warp_size) slots += parts;
+  }
+  return slots;
+}
+
+}  // namespace
+
+SharedTile SharedTile::of(const Op* op) {
+  const Type& type = op->result()->type;
+  return {type,
+          op->attributes.integer("inner", type.rank() - 1),
+          (op->is(OpKind::Ring) && type.rank() > 1) || op->attributes.flag("swizzled"),
+          op->attributes.integer("grain", 16),
+          op->attributes.has("grain") && op->attributes.has("turns_runs_of"),
+          op->attributes.integer("widest_span", kBankBytes)};
+}
+
+SharedTile SharedTile::for_bulk_store(const Op* op) {
+  const SharedTile share = share_of_warp(op);
+  return {Type::tile(share.type.dtype, {share.rows(), share.panel_columns()}), 1, true};
+}
+
+int64_t SharedTile::panels_of_bulk_store(const Op* op) {
+  const SharedTile share = share_of_warp(op);
+  return share.columns() / share.panel_columns();
+}
+
+Op* source_of_shared(const Value* value) {
+  if (value->type.kind != TypeKind::Shared) return nullptr;
+  return value->op->is(OpKind::Arrange) ? source_of_shared(value->op->operand(0)) : value->op;
+}
+
+Op* last_reader(Op* source) {
+  Op* last = source;
+  walk(*source->parent, [&](Op* op) {
+    const auto reads = [&](const Value* operand) { return source_of_shared(operand) == source; };
+    if (!op->is(OpKind::Arrange) && std::ranges::any_of(op->operands, reads)) {
+      last = source->parent->ancestor_of(op);
+    }
+  });
+  return last;
+}
+
+bool goes_in_parts(const Op* op, const Target& target) {
+  if (!op->is(OpKind::Convert) && !op->is(OpKind::Reduce)) return false;
+  const Type& source = op->operand(0)->type;
+  const int64_t copies =
+      op->is(OpKind::Reduce)
+          ? warps_along(source.layout, op->attributes.integer("dim"), target.warp_size)
+          : 1;
+  return source.is_tile() && (copies > 1 || op->is(OpKind::Convert)) &&
+         copies * bytes_of_tile(op->result()->type) > target.shared_bytes * 3 / 4;
+}
+
+std::vector<Scratch> find_scratch(const Function& function, const Target& target) {
+  const Uses uses(*function.body);
+  const int64_t threads = function.attributes.integer("threads");
+  const bool has_mma = has_op(*function.body, OpKind::Mma);
+  std::vector<Scratch> found;
+  walk(*function.body, [&](Op* op) {
+    if (goes_in_parts(op, target) || (op->is(OpKind::Pick) && op->operand(0)->type.is_tile())) {
+      found.push_back({op, op, kWindowBytes, 16});
+    } else if (op->is(OpKind::Stage) ||
+               (op->is(OpKind::Convert) && op->operand(0)->type.is_tile())) {
+      const SharedTile tile = SharedTile::of(op);
+      // An mma may run until the end of the block, and keeps its operands that long.
+      Op* last = tile.swizzled && has_mma ? op->parent->last() : last_reader(op);
+      const int64_t buffers = op->attributes.flag("alternates") ? 2 : 1;
+      found.push_back({op, last, buffers * tile.bytes(), tile.alignment()});
+    } else if (op->is(OpKind::Exchange)) {
+      const Type& type = op->result()->type;
+      const bool combines = op->attributes.has("combine");
+      const int64_t bytes =
+          combines ? threads * registers_of(type) * bytes_of(type.dtype)
+                   : int64_t{sizeof(uint64_t)} + std::ssize(op->results) * bytes_of_tile(type);
+      // Another block may read it at any later time.
+      found.push_back({op, op->parent->last(), bytes, 16});
+    } else if (op->is(OpKind::Scan)) {
+      const int64_t bytes = threads * slots_of_scan(op, target) * bytes_of(op->result()->dtype());
+      if (bytes > 0) found.push_back({op, op, bytes, 16});
+    } else if (op->is(OpKind::Reduce)) {
+      const int64_t warps =
+          warps_along(op->operand(0)->type.layout, op->attributes.integer("dim"), target.warp_size);
+      if (warps > 1) found.push_back({op, op, warps * bytes_of_tile(op->result()->type), 16});
+    } else if (op->is(OpKind::Atomic) && !uses.of(op->result()).empty() &&
+               count_owned(op->result()->type.layout, Owner::Thread) < threads) {
+      // One thread does the atomic, and hands the old contents to those that hold copies.
+      found.push_back({op, op, bytes_of_tile(op->result()->type), 16});
+    }
+  });
+  // Other blocks send to these from the start.
+  std::ranges::stable_partition(found,
+                                [](const Scratch& scratch) { return gathers_tiles(scratch.op); });
+  return found;
+}
+
+}  // namespace tile

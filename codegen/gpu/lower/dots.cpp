@@ -1,0 +1,173 @@
+// Dots on the tensor cores, and on the ordinary units for what those cannot take.
+#include <bit>
+
+#include "codegen/gpu/layout/layouts.h"
+#include "codegen/gpu/lower/lowering.h"
+
+namespace tile {
+namespace {
+
+// The K of one wgmma.
+constexpr int64_t kStepBytes = 32;
+
+// The wgmma descriptors of one operand. See "Matrix Descriptor Format" in the PTX manual.
+class Descriptors {
+ public:
+  Descriptors(Lowering& lowering, const Value* operand, int k_dim, const Expr& first_row) {
+    const SharedView view(operand);
+    tile_ = view.tile;
+    transposed_ = view.dims[k_dim] != tile_.inner;
+    const int64_t span = tile_.span();
+    const int64_t leading = transposed_ ? span * tile_.rows() : 16;
+    const auto mode = static_cast<uint64_t>(8 - std::countr_zero(static_cast<uint64_t>(span)));
+    const auto fields =
+        static_cast<int64_t>(mode << 62) | (8 * span / 16) << 32 | (leading / 16) << 16;
+    Emitter& emit = lowering.emit;
+    const Expr start =
+        lowering.tiles(operand) + first_row * (transposed_ ? tile_.rows() : tile_.panel_columns());
+    first_ = emit.call("matrix_descriptor", {start, emit.constant({fields}, DType::U64)},
+                       Type::scalar(DType::U64), true)
+                 .named(operand->name + "_descriptor");
+  }
+
+  bool transposed() const { return transposed_; }
+
+  // Of one step along K, `rows` further along M.
+  Expr at(const Expr& step, int64_t rows) const {
+    const int64_t span = tile_.span();
+    if (transposed_) {
+      const int64_t step_rows = kStepBytes / tile_.element_bytes();
+      return first_ +
+             (step * (step_rows * span / 16) + rows * tile_.element_bytes() * tile_.rows() / 16);
+    }
+    const int64_t steps_in_panel = span / kStepBytes;
+    return first_ + (step / steps_in_panel * (span * tile_.rows() / 16) +
+                     step % steps_in_panel * (kStepBytes / 16) + rows * span / 16);
+  }
+
+ private:
+  SharedTile tile_;
+  bool transposed_;
+  Expr first_;
+};
+
+// Each group waits for its turn at a barrier of its own, at which the group before it arrives.
+constexpr int64_t kFirstTurnBarrier = 3;
+
+void pass_turn(Lowering& lowering) {
+  const Expr next = (lowering.warp / 4 + 1) % (lowering.threads() / kGroupThreads);
+  lowering.emit.call("arrive_threads", {next + kFirstTurnBarrier, 2 * kGroupThreads});
+}
+
+void pin(Emitter& emit, const Expr& array, int64_t count) { emit.call({"pin", {count}}, {array}); }
+
+}  // namespace
+
+void lower_dot(Lowering& lowering, const Op* op) {
+  Emitter& emit = lowering.emit;
+  Tiles& tiles = lowering.tiles;
+  const Type& type = op->result()->type;
+  const int last = type.rank() - 1;
+  const Expr acc = tiles.owned_registers(op->operand(2), op);
+  const auto step = [&](const Expr& k) {
+    emit.unrolled(registers_of(type), [&](const Expr& i) {
+      const auto factor = [&](const Value* operand, int k_dim) {
+        Exprs coordinates = tiles.coordinates(type, i);
+        coordinates[k_dim] = k;
+        const Expr element = tiles(operand)[SharedView(operand).index(coordinates)];
+        return (is_narrow_float(element.dtype()) ? element.to(DType::F32) : element).to(type.dtype);
+      };
+      const Expr a = factor(op->operand(0), last);
+      const Expr b = factor(op->operand(1), last - 1);
+      acc.set(i, is_float(type.dtype) ? emit.apply(OpKind::Fma, {a, b, acc[i]}) : a * b + acc[i]);
+    });
+  };
+  emit.loop(0, op->operand(0)->type.size(last), 1, 4, "k", step);
+  tiles.bind(op->result(), acc);
+}
+
+void lower_mma(Lowering& lowering, const Op* op) {
+  Emitter& emit = lowering.emit;
+  Tiles& tiles = lowering.tiles;
+  const Value* a = op->operand(0);
+  const Type& type = op->result()->type;
+  const GroupSplit split(type.size(0), lowering.threads() / kGroupThreads);
+  const int64_t columns = type.size(1) / split.along_columns;
+  const int64_t steps = a->type.size(1) * bytes_of(a->dtype()) / kStepBytes;
+  const int64_t band = split.along_rows * kGroupRows;
+  const Exprs first = first_of_warps(lowering, type, 4);
+
+  const bool from_zero = constant_number(op->operand(2)) == 0.0;
+  const Expr acc =
+      from_zero ? tiles.new_array(op->result()) : tiles.owned_registers(op->operand(2), op);
+  std::optional<Descriptors> shared_a;
+  Expr registers_a;
+  if (a->type.is_tile()) {
+    registers_a = tiles.registers(a);
+    pin(emit, registers_a, registers_of(a->type));
+  } else {
+    shared_a.emplace(lowering, a, 1, first[0]);
+  }
+  lowering.running.emplace_back(registers_a, a->type.is_tile() ? registers_of(a->type) : 0);
+  const Descriptors b(lowering, op->operand(1), 0, first[1]);
+  const Callee wgmma("wgmma", {columns, shared_a && shared_a->transposed(), b.transposed()},
+                     a->dtype());
+
+  if (op->attributes.flag("takes_turn")) {
+    emit.call("sync_threads", {lowering.warp / 4 + kFirstTurnBarrier, 2 * kGroupThreads});
+  }
+  if (!from_zero) pin(emit, acc, registers_of(type));
+  emit.call("wgmma_fence");
+  const auto issue = [&](const Expr& step) {
+    for (int64_t i = 0; i * band < type.size(0); ++i) {
+      const Expr left = shared_a ? shared_a->at(step, i * band)
+                                 : registers_a + (step + i * steps) * (16 / bytes_of(a->dtype()));
+      emit.call(wgmma,
+                {acc + i * columns / 2, left, b.at(step, 0), from_zero ? Expr(0) < step : 1});
+    }
+  };
+  emit.unrolled(steps, issue, 1, "step");
+  emit.call("wgmma_commit");
+  if (op->attributes.flag("passes_turn")) pass_turn(lowering);
+  tiles.bind(op->result(), acc);
+}
+
+Exprs first_of_warps(const Lowering& lowering, const Type& type, int64_t warps) {
+  const GroupSplit split(type.size(0), lowering.threads() / kGroupThreads);
+  const Expr& warp = lowering.warp;
+  if (split.along_columns == 1) return {warp / warps * (16 * warps), 0};
+  const int64_t in_column = 4 * split.along_rows;
+  return {warp % in_column / warps * (16 * warps),
+          warp / in_column * (type.size(1) / split.along_columns)};
+}
+
+void start_turns(Lowering& lowering) {
+  const auto takes_turn = [](const Op* mma) { return mma->attributes.flag("takes_turn"); };
+  if (std::ranges::none_of(find_all(*lowering.function.body, OpKind::Mma), takes_turn)) return;
+  lowering.emit.when(equal(lowering.warp / 4, lowering.threads() / kGroupThreads - 1),
+                     [&] { pass_turn(lowering); });
+}
+
+// Unpinned, the start values may be set on the path around the loop, just before the wait, and
+// ptxas then serialises every dot.
+void lower_defer(Lowering& lowering, const Op* op) {
+  const Expr acc = lowering.tiles.owned_registers(op->operand(0), op);
+  pin(lowering.emit, acc, registers_of(op->result()->type));
+  lowering.tiles.bind(op->result(), acc);
+}
+
+void lower_await(Lowering& lowering, const Op* op) {
+  const int64_t leave = op->attributes.integer("leave");
+  lowering.emit.call({"wgmma_wait", {leave}});
+  for (size_t i = 0; i < op->results.size(); ++i) {
+    const Expr acc = lowering.tiles(op->operand(i));
+    pin(lowering.emit, acc, registers_of(op->result(i)->type));
+    lowering.tiles.bind(op->result(i), acc);
+  }
+  auto& running = lowering.running;
+  for (; std::ssize(running) > leave; running.erase(running.begin())) {
+    if (const auto& [array, count] = running.front(); count > 0) pin(lowering.emit, array, count);
+  }
+}
+
+}  // namespace tile

@@ -1,0 +1,104 @@
+// The passes that schedule tile IR for a GPU, in their order. The first runs within `specialize`.
+// They record the function's {threads} that compute, {producer_threads}, {least_blocks} on a
+// processor, {persistent} and {shared_bytes}, and the size of a {cluster} with the {cluster_dim} of
+// the grid along which its blocks lie.
+#pragma once
+
+#include "codegen/config/config.h"
+#include "codegen/ir/ir.h"
+#include "codegen/ir/scalar.h"
+#include "codegen/machine/target.h"
+#include "codegen/support/error.h"
+
+namespace tile {
+
+// Shares the trips of a program's accumulating loops among `blocks` blocks, if they are
+// independent. This is split-K for a dot, and spreads a rolled row.
+void split_over_cluster(Function& function, int64_t blocks);
+
+// Turns the loop of a running sum or product into a `scan`.
+void find_scans(Function& function);
+
+// Walks the depth of a dot in a loop if its operands would not fit in shared memory and it
+// {has_whole_axis}, a `:` that a config may be unable to shorten.
+void split_deep_dots(Function& function, const Target& target);
+
+// Turns masks that only cut a box short into its counts, and a relaxed f32 `atomic` add of a box,
+// whose result is unused, into a `store` that {adds}.
+void find_boxes(Function& function, const Target& target);
+
+// Turns the dots that the matrix units can take into `mma` or `warp_dot`, and picks the number of
+// threads.
+void select_units(Function& function, const Config& config, const Target& target);
+
+// Lets the lanes of misaligned rows begin at an aligned vector, where their order does not show.
+void rotate_rows(Function& function, const Target& target);
+
+// Lets a loop that only accumulates a reduction carry the lanes, and folds them after it.
+void defer_reductions(Function& function);
+
+// The identity that keeps even the sign of a zero.
+inline Scalar exact_identity_of(OpKind combine, DType dtype) {
+  return combine == OpKind::Add && is_float(dtype) ? Scalar::of_float(-0.0)
+                                                   : identity_of(combine, dtype);
+}
+
+// Says how the operands of each dot arrive: a box of memory through a ring of its own, a computed
+// left operand from registers, and the rest through `stage`. Stores of the shape of an `mma` become
+// bulk stores. The vectors that a loop of `mma` loads, and the small tiles from which it computes
+// left operands, get rings too, which a `convert` reads.
+void route_operands(Function& function, const Target& target);
+
+// Marks the rings with {loose_rows}, whose dead rows need no zeros.
+void loosen_rows(Function& function);
+
+// Delays each dot that depends on another by one iteration, so that the arithmetic between the two
+// runs while the tensor cores are busy.
+void lag_dots(Function& function);
+
+// Lets `multicast` neighbouring programs that stream the same operand load it once.
+void multicast_fills(Function& function, const Config& config, const Target& target);
+
+// Lets each load that comes before a program's first reduction warm the cache for a later program.
+void warm_later_programs(Function& function, int64_t stages, const Target& target);
+
+// Leaves a grid of one dimension, the blocks, and works out each program's indices from its number.
+void map_grid(Function& function, const Config& config, const Target& target);
+
+// Where dots are `mma`, moves every `fill` to a producer that runs its own copy of the loops.
+void split_roles(Function& function);
+
+// Loads an operand that has no ring one trip early, into registers.
+void prefetch_operands(Function& function);
+
+// Gives each tile in registers a layout, spreading from dots and then from memory accesses.
+void assign_layouts(Function& function, const Target& target);
+
+// Computes tiles again after a reduction, from what was loaded, where that frees many registers.
+void keep_packed(Function& function, const Target& target);
+
+struct OutOfSharedMemory : UserError {
+  explicit OutOfSharedMemory(const std::string& message) : UserError("InvalidConfig", message) {}
+};
+
+// Picks the stages of each ring and the offset of each buffer. Throws OutOfSharedMemory.
+void allocate_shared(Function& function, const Config& config, const Target& target);
+
+// With no producer, starts each `fill` of a loop as many trips early as its ring has slots to
+// spare.
+void pipeline_copies(Function& function);
+
+// Lets each `mma` run until its result is needed, and releases a slot when its last reader ends.
+void place_awaits(Function& function);
+
+// Orders accesses by different threads to reused shared memory and to the same tensor.
+void insert_barriers(Function& function, const Target& target);
+
+// The same for tensors alone, in tile IR.
+void order_accesses(Function& function);
+
+// Makes the groups of threads start their dots one group after another: unless the config
+// says, where a left operand is computed from another dot.
+void take_turns(Function& function, const Config& config);
+
+}  // namespace tile

@@ -1,0 +1,158 @@
+#include <algorithm>
+
+#include "codegen/analysis/dependence.h"
+#include "codegen/gpu/layout/layouts.h"
+#include "codegen/gpu/layout/warp_dots.h"
+#include "codegen/gpu/passes.h"
+#include "codegen/gpu/schedule/groups.h"
+#include "codegen/gpu/schedule/resources.h"
+#include "codegen/ir/rewrite.h"
+
+namespace tile {
+namespace {
+
+// A group adds up fp8 products with about 14 bits.
+constexpr int64_t kLongestFloat8Sum = 128;
+
+bool has_whole_pieces(const Op* dot) {
+  const Type& a = dot->operand(0)->type;
+  const Type& result = dot->result()->type;
+  return a.rank() == 2 && bytes_of(result.dtype) == 4 && a.size(0) % kPieceSide == 0 &&
+         result.size(1) % kPieceSide == 0 && a.size(1) % (bytes_of(a.dtype) == 1 ? 32 : 16) == 0;
+}
+
+bool suits_groups(const Op* dot, const Target& target) {
+  using enum DType;
+  const DType input = dot->operand(0)->dtype();
+  const Type& result = dot->result()->type;
+  return target.has_group_mma &&
+         (input == F16 || input == BF16 || input == F8E4M3 || input == F8E5M2 || is_tf32(dot)) &&
+         has_whole_pieces(dot) && result.size(0) % kGroupRows == 0 &&
+         result.size(1) <= kMostGroupColumns;
+}
+
+bool suits_warps(const Op* dot, const Target& target) {
+  return warps_take_inputs(dot, target) && has_whole_pieces(dot);
+}
+
+// Beneath any transposes, which cost nothing in shared memory.
+Value* as_f16(Value* tile) {
+  Builder builder = Builder::after(tile);
+  if (!is_transpose(tile->op)) return builder.cast(builder.cast(tile, DType::F32), DType::F16);
+  return builder.value(OpKind::Arrange, {as_f16(tile->op->operand(0))}, tile->type.with(DType::F16),
+                       tile->op->attributes);
+}
+
+// f16 holds every fp8 number.
+void widen_if_unsuited(Op* dot, const Function& function, const Target& target) {
+  if (!is_float8(dot->operand(0)->dtype()) || !target.multiplies(DType::F16)) return;
+  const bool is_short = !sums_coarsely(dot->operand(0)->dtype(), function) ||
+                        dot->operand(0)->type.shape.back().size <= kLongestFloat8Sum;
+  if ((suits_groups(dot, target) && is_short) || suits_warps(dot, target)) return;
+  for (const size_t i : {0, 1}) dot->operands[i] = as_f16(dot->operand(i));
+}
+
+// Whether the product must be added to the accumulator outside the unit, to keep its sum short.
+bool sums_apart(const Op* dot, const Function& function) {
+  return sums_coarsely(dot->operand(0)->dtype(), function) &&
+         constant_number(dot->operand(2)) != 0.0;
+}
+
+void sum_apart(Op* mma) {
+  Builder builder = Builder::before(mma);
+  const Type& type = mma->result()->type;
+  const Values operands{mma->operand(0), mma->operand(1), builder.constant({}, type)};
+  replace_op(mma, {builder.add(mma->operand(2), builder.value(OpKind::Mma, operands, type))});
+}
+
+int64_t threads_for_groups(const Function& function, const std::vector<Op*>& dots,
+                           const Config& config) {
+  std::vector<DotResult> results;
+  results.reserve(dots.size());
+  for (const Op* dot : dots) {
+    const Type& type = dot->result()->type;
+    results.push_back({dot, type.size(0), type.size(1), sums_apart(dot, function) ? 2 : 1});
+  }
+  return choose_groups(results, config.num_warps) * kGroupThreads;
+}
+
+int64_t threads_for_warps(const std::vector<Op*>& dots, const Config& config,
+                          const Target& target) {
+  int64_t sums = 0;
+  for (const Op* dot : dots) sums += dot->result()->type.elements();
+  return choose_warps(sums, config.num_warps, target) * target.warp_size;
+}
+
+int64_t threads_for_tiles(const Function& function, const Config& config, const Target& target) {
+  int64_t largest = 1;
+  walk(*function.body, [&](const Op* op) {
+    const int64_t weight = op->is(OpKind::Dot) ? 2 : 1;
+    for (const auto& result : op->results) {
+      largest = std::max(largest, weight * result->type.elements());
+    }
+  });
+  const auto count = [&](OpKind kind) { return std::ssize(find_all(*function.body, kind)); };
+  if (count(OpKind::Dot) > 0) return choose_threads(largest, config.num_warps, target);
+  const TileWork work{largest, count(OpKind::Load), count(OpKind::Reduce) > 0,
+                      function.attributes.has("cluster")};
+  return choose_threads(work, config.num_warps, target);
+}
+
+// A tile that outgrows the registers lives in memory, where a running dot cannot have it.
+bool fits_registers(const Function& function, const std::vector<Op*>& dots, int64_t threads) {
+  std::unordered_set<const Value*> operands;
+  for (const Op* dot : dots) {
+    for (const Value* value : {dot->operand(0), dot->operand(1)}) {
+      for (; is_transpose(value->op); value = value->op->operand(0)) operands.insert(value);
+      operands.insert(value);
+    }
+  }
+  bool fits = true;
+  walk(*function.body, [&](const Op* op) {
+    for (const Value* result : op->result_values()) {
+      fits &= operands.contains(result) || result->type.elements() <= kMostUnrolled * threads;
+    }
+  });
+  return fits;
+}
+
+}  // namespace
+
+void select_units(Function& function, const Config& config, const Target& target) {
+  for (Op* dot : find_all(*function.body, OpKind::Dot)) widen_if_unsuited(dot, function, target);
+  const auto those_that = [&](auto suit) {
+    std::vector<Op*> dots = find_all(*function.body, OpKind::Dot);
+    std::erase_if(dots, [&](const Op* dot) { return !suit(dot, target); });
+    return dots;
+  };
+  const auto take = [&](const std::vector<Op*>& dots, OpKind kind, int64_t threads) {
+    if (dots.empty() || !fits_registers(function, dots, threads)) return false;
+    for (Op* dot : dots) dot->kind = kind;
+    function.attributes.set("threads", threads);
+    // Told that one block may have a processor to itself, the assembler is generous with registers.
+    function.attributes.set("least_blocks", 1);
+    return true;
+  };
+  if (const auto dots = those_that(suits_groups);
+      take(dots, OpKind::Mma, threads_for_groups(function, dots, config))) {
+    for (Op* mma : dots) {
+      if (sums_apart(mma, function)) sum_apart(mma);
+    }
+    return;
+  }
+  if (const auto dots = those_that(suits_warps);
+      take(dots, OpKind::WarpDot, threads_for_warps(dots, config, target))) {
+    const bool by_rows = works_on_rows_of_dots(function);
+    for (Op* dot : dots) {
+      dot->attributes.set("run", choose_run(dot, comes_from_dot(dot->operand(0)), target));
+      // A left operand from outside the loop may stay in registers, where a copy would cost more.
+      if (!by_rows && dot->operand(0)->block() == dot->parent) dot->attributes.set("in_squares", 1);
+    }
+    return;
+  }
+  const int64_t threads = threads_for_tiles(function, config, target);
+  function.attributes.set("threads", threads);
+  if (threads == target.max_threads) function.attributes.set("least_blocks", 1);
+}
+
+}  // namespace tile

@@ -1,0 +1,285 @@
+#include <algorithm>
+#include <map>
+#include <numeric>
+
+#include "codegen/analysis/dependence.h"
+#include "codegen/analysis/overlap.h"
+#include "codegen/gpu/layout/boxes.h"
+#include "codegen/gpu/layout/layouts.h"
+#include "codegen/gpu/layout/shared_tile.h"
+#include "codegen/gpu/layout/warp_dots.h"
+#include "codegen/gpu/passes.h"
+#include "codegen/ir/access.h"
+#include "codegen/ir/rewrite.h"
+
+namespace tile {
+namespace {
+
+// How a reader needs a tile to lie in shared memory.
+struct Storage {
+  bool swizzled = false;
+  int64_t inner = -1;  // The dimension that must be contiguous, if any.
+  int64_t grain = 0;   // The bytes that a lane reads at once, if the swizzle may be fitted to that.
+  auto operator<=>(const Storage&) const = default;
+};
+
+// The load of which this tile is a function, element by element; else null.
+Op* load_behind(const Value* tile) {
+  const Op* op = tile->op;
+  if (!op || op->is(OpKind::Load)) return tile->op;
+  if (!is_elementwise(op->kind) && !op->is(OpKind::Mask)) return nullptr;
+  const auto is_tile = [](const Value* operand) { return operand->type.is_tile(); };
+  return load_behind(*std::ranges::find_if(op->operands, is_tile));
+}
+
+// A transpose costs nothing in shared memory, so a mask goes beneath it.
+Value* with_transpose_last(Value* tile) {
+  const Op* mask = tile->defined_by(OpKind::Mask);
+  const Op* transpose = mask ? mask->operand(0)->op : nullptr;
+  if (!is_transpose(transpose)) return tile;
+  Attributes turned = mask->attributes;
+  turned.set("dim", transpose->attributes.ints("dims")[turned.integer("dim")]);
+  Value* source = transpose->operand(0);
+  Builder builder = Builder::after(tile);
+  Value* masked = builder.value(OpKind::Mask, {source, mask->operand(1)}, source->type, turned);
+  return builder.value(OpKind::Arrange, {masked}, tile->type, transpose->attributes);
+}
+
+bool in_loop(const Op* op) {
+  const Op* parent = op->parent->parent;
+  return parent && (parent->is(OpKind::For) || in_loop(parent));
+}
+
+// For a box that is read back into registers: one that a bulk copy can lay out, and that leaves
+// room for the dots' own rings.
+bool is_worth_a_ring(BoxAccess box) {
+  constexpr int64_t kMostBytes = 16384;
+  const Type& type = box.value()->type;
+  const auto inner = contiguous_dim(box);
+  if (!inner || type.rank() > 2 || type.elements() * bytes_of(type.dtype) > kMostBytes)
+    return false;
+  const int64_t row_bytes = type.size(*inner) * bytes_of(type.dtype);
+  if (type.rank() == 1) return row_bytes % 16 == 0 && type.size(0) <= kMostBoxSide;
+  return row_bytes % 32 == 0 && type.size(1 - *inner) % 8 == 0;
+}
+
+class Router {
+ public:
+  Router(Function& function, const Target& target)
+      : function_(function),
+        target_(target),
+        has_producer_(target.has_bulk_copy && has_op(*function.body, OpKind::Mma)) {}
+
+  void route_dot(Op* dot) {
+    for (const size_t i : {0, 1}) {
+      if (dot->is(OpKind::Mma)) dot->operands[i] = with_transpose_last(dot->operand(i));
+    }
+    if (!stays_in_registers(dot))
+      dot->operands[0] = to_shared(dot->operand(0), storage_for(dot, 1));
+    dot->operands[1] = to_shared(dot->operand(1), storage_for(dot, 0));
+    if (const int64_t sharers = groups_along_columns(dot); sharers > 1)
+      fit_panels(dot->operand(1), 1, dot->result()->type.size(1) / sharers);
+  }
+
+  // A load from memory would have to start so early that its registers crowd out the dots'.
+  void route_load(Op* load) {
+    const Type& type = load->result()->type;
+    const auto suits = [&](const auto& op) {
+      return op->is(OpKind::Mma) &&
+             (type.rank() == 1 ||
+              (op->operand(0)->type.is_tile() && depends_on(op->operand(0), load->result())));
+    };
+    if (!has_producer_ || !is_worth_a_ring({load}) || !in_loop(load) ||
+        std::ranges::none_of(load->parent->ops, suits) || !can_ring(load->result(), {true})) {
+      return;
+    }
+    Builder before = Builder::before(load);
+    if (constant_int(bulk_condition(before, {load})) == 0) return;
+    Value* shared = through_ring(load);
+    replace_op(load, {Builder::after(shared).value(OpKind::Convert, {shared}, type)});
+  }
+
+  // It may be what keeps a later fill inside its tensor.
+  void route_assertion(Op* assertion) const {
+    if (has_producer_ && producer_can_run(assertion)) assertion->attributes.set("in_producer", 1);
+  }
+
+  void route_pick(Op* pick) {
+    const Type& type = pick->operand(0)->type;
+    if (type.is_tile() && type.elements() * bytes_of(type.dtype) <= kWindowBytes) {
+      pick->operands[0] = to_shared(pick->operand(0), {});
+    }
+  }
+
+  // A bulk store ends at an unknown time, so nothing else may touch its memory or publish it.
+  // Those that add may land in any order.
+  void route_store(Op* store, const std::vector<Op*>& mmas) {
+    const BoxAccess box{store};
+    const Type& type = box.value()->type;
+    const auto same_shape = [&](const Op* mma) { return mma->result()->type.shape == type.shape; };
+    if (!target_.has_bulk_copy || std::ranges::none_of(mmas, same_shape) ||
+        contiguous_dim(box) != 1) {
+      return;
+    }
+    const auto adds = [](const Op* op) { return op->attributes.flag("adds"); };
+    const auto all = accesses_of(*function_.body, box.tensor(), kReads | kWrites);
+    const bool is_alone =
+        bytes_of(type.dtype) == 2 && all.size() == 1 && never_repeats_a_place(store);
+    if (!(is_alone || std::ranges::all_of(all, adds)) ||
+        std::ranges::any_of(find_all(*function_.body, OpKind::Atomic), orders_memory)) {
+      return;
+    }
+    Builder builder = Builder::before(store);
+    Value* bulk = bulk_condition(builder, box);
+    if (constant_int(bulk) == 0) return;
+    store->kind = OpKind::BulkStore;
+    store->operands.push_back(bulk);
+    const auto is_beside = [&](const Op* mma) { return mma->parent == store->parent; };
+    if (in_loop(store) && std::ranges::any_of(mmas, is_beside)) store->attributes.set("streams", 1);
+  }
+
+ private:
+  int64_t groups_along_columns(const Op* dot) const {
+    if (!dot->is(OpKind::Mma)) return 1;
+    const int64_t groups = function_.attributes.integer("threads") / kGroupThreads;
+    return GroupSplit(dot->result()->type.size(0), groups).along_columns;
+  }
+
+  // Lets a reader start at any multiple of `share` along this dimension of a shared tile.
+  static void fit_panels(const Value* shared, int64_t dim, int64_t share) {
+    Op* op = shared->op;
+    if (op->is(OpKind::Arrange))
+      return fit_panels(op->operand(0), op->attributes.ints("dims")[dim], share);
+    Attributes& facts = (op->is(OpKind::Take) ? op->operand(0)->op : op)->attributes;
+    if (facts.integer("inner", dim) != dim) return;
+    facts.set("widest_span", std::gcd(facts.integer("widest_span", kBankBytes),
+                                      share * bytes_of(shared->dtype())));
+  }
+
+  bool stays_in_registers(const Op* dot) const {
+    const Value* a = dot->operand(0);
+    if (dot->is(OpKind::Dot) || is_transpose(a->op) || can_ring(a, storage_for(dot, 1)))
+      return false;
+    if (dot->is(OpKind::Mma)) return bytes_of(a->dtype()) == 2 && groups_along_columns(dot) == 1;
+    const int64_t bytes = a->type.elements() * bytes_of(a->dtype());
+    return comes_from_dot(a) || (a->block() != dot->parent &&
+                                 bytes <= kMostHeldBytes * function_.attributes.integer("threads"));
+  }
+
+  Storage storage_for(const Op* dot, int64_t k_dim) const {
+    const DType dtype = dot->operand(0)->dtype();
+    if (dot->is(OpKind::Dot)) return {};
+    if (dot->is(OpKind::Mma)) return {true, bytes_of(dtype) == 2 ? -1 : k_dim};
+    if (loads_either_way(dtype, target_)) return {true};
+    return {true, k_dim, read_bytes(dot, target_)};
+  }
+
+  // The producer runs ahead, and has no tiles.
+  bool producer_can_compute(const Value* value) const {
+    return std::ranges::all_of(inputs_of(value), [&](const Value* input) {
+      const Op* op = input->op;
+      return input->type.shape.empty() && !input->defined_by(OpKind::Asm) &&
+             !input->defined_by(OpKind::Exchange) &&
+             (!op || !is_access(op) || never_changes(op, function_));
+    });
+  }
+
+  // The producer joins the cluster's barriers only once it has filled its last slot.
+  bool follows_exchange(Op* later) const {
+    const Block& program = grid_of(function_)->body();
+    const Op* place = program.ancestor_of(later);
+    return place && std::any_of(program.ops.begin(), OpList::const_iterator(place->position),
+                                [](const auto& op) { return op->is(OpKind::Exchange); });
+  }
+
+  bool producer_can_run(Op* op) const {
+    if (follows_exchange(op)) return false;
+    for (const Op* outer = op->parent->parent; outer; outer = outer->parent->parent) {
+      if (outer->attributes.flag("while")) return false;
+    }
+    Values needed = deciding_values(op);
+    needed.insert(needed.end(), op->operands.begin(), op->operands.end());
+    return std::ranges::all_of(needed, [&](const Value* v) { return producer_can_compute(v); });
+  }
+
+  bool can_ring(const Value* value, const Storage& storage) const {
+    Op* load = value->defined_by(OpKind::Load);
+    if (!load || !storage.swizzled || !(has_producer_ || target_.has_async_copy) ||
+        BoxAccess{load}.mask() || !never_changes(load, function_)) {
+      return false;
+    }
+    // A copy cannot transpose.
+    if (storage.inner >= 0 && contiguous_dim({load}) != storage.inner) return false;
+    return producer_can_run(load);
+  }
+
+  Value* through_ring(Op* load) {
+    const BoxAccess box{load};
+    const Type& type = load->result()->type;
+    Builder top = Builder::before(grid_of(function_));
+    top.location = load->location;
+    Value* ring = top.value(
+        OpKind::Ring, {}, type.with(TypeKind::Ring),
+        {{"inner", contiguous_dim(box).value_or(1)}, {"streams", int64_t{in_loop(load)}}});
+    ring->name = box.tensor().op->result()->name;
+
+    Builder builder = Builder::after(load);
+    Values operands = load->operands;
+    operands.insert(operands.begin() + 1, ring);
+    operands.push_back(has_producer_ ? bulk_condition(builder, box) : builder.boolean(false));
+    builder.create(OpKind::Fill, operands, {}, load->attributes);
+    return builder.value(OpKind::Take, {ring}, type.with(TypeKind::Shared));
+  }
+
+  Value* stage(Value* value, const Storage& storage) const {
+    Attributes attributes{{"swizzled", int64_t{storage.swizzled}}};
+    if (has_producer_ && storage.swizzled && value->op && in_loop(value->op))
+      attributes.set("streams", 1);
+    if (storage.inner >= 0) attributes.set("inner", storage.inner);
+    if (storage.grain > 0) attributes.set("grain", storage.grain);
+    if (Op* load = load_behind(value);
+        load && storage.inner >= 0 && contiguous_dim({load}) == 1 - storage.inner) {
+      attributes.set("turns_runs_of", aligned_run({load}, target_.vector_bytes));
+    }
+    return Builder::after(value).value(OpKind::Stage, {value}, value->type.with(TypeKind::Shared),
+                                       attributes);
+  }
+
+  // Right after the definition, so that an operand from outside a loop is moved once.
+  Value* to_shared(Value* value, const Storage& storage) {
+    Value*& shared = moved_[{value, storage}];
+    if (shared) return shared;
+    if (const Op* op = value->op; is_transpose(op)) {
+      Storage before = storage;
+      if (storage.inner >= 0) before.inner = op->attributes.ints("dims")[storage.inner];
+      shared = Builder::after(value).value(OpKind::Arrange, {to_shared(op->operand(0), before)},
+                                           value->type.with(TypeKind::Shared), op->attributes);
+    } else {
+      shared = can_ring(value, storage) ? through_ring(value->op) : stage(value, storage);
+    }
+    shared->name = value->name;
+    return shared;
+  }
+
+  Function& function_;
+  const Target& target_;
+  bool has_producer_;
+  std::map<std::pair<const Value*, Storage>, Value*> moved_;
+};
+
+}  // namespace
+
+void route_operands(Function& function, const Target& target) {
+  Router router(function, target);
+  walk(*function.body, [&](Op* op) {
+    if (is_dot(op)) router.route_dot(op);
+    if (op->is(OpKind::Pick)) router.route_pick(op);
+    if (op->is(OpKind::Assert)) router.route_assertion(op);
+  });
+  for (Op* load : find_all(*function.body, OpKind::Load)) router.route_load(load);
+  remove_dead_code(*function.body);
+  const std::vector<Op*> mmas = find_all(*function.body, OpKind::Mma);
+  for (Op* store : find_all(*function.body, OpKind::Store)) router.route_store(store, mmas);
+}
+
+}  // namespace tile

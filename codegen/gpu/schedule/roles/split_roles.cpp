@@ -1,0 +1,49 @@
+#include "codegen/analysis/dependence.h"
+#include "codegen/gpu/layout/layouts.h"
+#include "codegen/gpu/passes.h"
+#include "codegen/ir/rewrite.h"
+
+namespace tile {
+namespace {
+
+void replace_with_constants(Op* op) {
+  Builder builder = Builder::before(op);
+  Values stand_ins;
+  for (const Value* result : op->result_values()) {
+    stand_ins.push_back(builder.constant({}, result->type));
+  }
+  replace_op(op, stand_ins);
+}
+
+}  // namespace
+
+// Both roles keep the order of the original program, so the producer fills slots in the order in
+// which the consumers take them, and neither can wait for the other in a circle.
+void split_roles(Function& function) {
+  Block& body = grid_of(function)->body();
+  if (!has_op(body, OpKind::Fill) || !has_op(body, OpKind::Mma)) return;
+
+  const std::vector<Op*> program = body.snapshot();
+  Op* roles = Builder(body, body.parent->location).create(OpKind::Roles, {});
+  Block& consumers = roles->add_block();
+  Block& producer = roles->add_block();
+  for (Block* role : {&consumers, &producer}) {
+    Builder builder(*role);
+    ValueMap map;
+    for (const Op* op : program) clone(builder, op, map);
+  }
+  for (Op* op : program) op->erase();
+
+  for (Op* fill : find_all(consumers, OpKind::Fill)) fill->erase();
+  std::vector<Op*> effects;
+  walk(producer, [&](Op* op) {
+    const bool stays = op->is(OpKind::Fill) || op->attributes.flag("in_producer");
+    if (op->blocks.empty() && has_effect(op) && !stays) effects.push_back(op);
+  });
+  // No fill depends on these results, so their stand-ins die with all the other tiles.
+  for (Op* op : effects) replace_with_constants(op);
+  remove_dead_code(*function.body);
+  function.attributes.set("producer_threads", kGroupThreads);
+}
+
+}  // namespace tile

@@ -1,0 +1,222 @@
+#include <algorithm>
+#include <numeric>
+
+#include "codegen/analysis/dependence.h"
+#include "codegen/ir/access.h"
+#include "codegen/ir/scalar_program.h"
+#include "codegen/legalize/boxes.h"
+#include "codegen/legalize/pallas/windows.h"
+
+namespace tile::pallas {
+namespace {
+
+using Accesses = std::vector<Op*>;
+
+int64_t lanes_of(BoxAccess box, int64_t dim) { return std::max<int64_t>(run_of(box, dim), 1); }
+
+bool have_same_blocks(const Window& a, const Window& b) {
+  const auto is_same = [](const Span& x, const Span& y) {
+    return x.block == y.block && are_equal(x.index, y.index);
+  };
+  return a.tensor == b.tensor && a.unit == b.unit && std::ranges::equal(a.spans, b.spans, is_same);
+}
+
+class Planner {
+ public:
+  explicit Planner(Function& function) : function_(function), grid_(grid_of(function)) {}
+
+  Windows run() {
+    for (const Op* tensor : find_all(*function_.body, OpKind::Tensor)) {
+      Accesses accesses =
+          accesses_of(*function_.body, TensorOp(tensor->result()), kReads | kWrites);
+      std::erase_if(accesses, [&](const Op* op) { return op->operand(0) != tensor->result(); });
+      // A program must see its own writes, so they and its reads share a window.
+      if (std::ranges::any_of(accesses, [](const Op* op) { return op->is(OpKind::Store); })) {
+        add(plan_written(accesses), accesses);
+      } else {
+        for (Op* load : accesses) add(plan({load}), {load});
+      }
+    }
+    return std::move(windows_);
+  }
+
+ private:
+  // Whether an index map can compute it: from the program's indices and the launch's integers.
+  bool is_known_early(const Value* value) const {
+    return std::ranges::all_of(inputs_of(value), [&](const Value* input) {
+      if (!input->type.is_scalar() || is_float(input->dtype())) return false;
+      const Op* op = input->op;
+      if (!op) return input->owner == &grid_->body();
+      return op->is(OpKind::Param) || op->is(OpKind::Constant) || is_elementwise(op->kind);
+    });
+  }
+
+  // The block around one access.
+  Span block_around(BoxAccess box, int64_t dim) const {
+    const Affine origin = Affine::of(box.origin(dim));
+    const int64_t lanes = lanes_of(box, dim);
+    Span span;
+    Affine base;
+    for (const auto& [term, coefficient] : origin.terms) {
+      if (!is_known_early(term)) continue;
+      base.terms.emplace_back(term, coefficient);
+      span.block = std::gcd(span.block, coefficient);
+    }
+    const bool is_fixed = base.terms.size() == origin.terms.size();
+    if (is_fixed && span.block % lanes == 0 && origin.constant % lanes == 0) span.block = lanes;
+    if (span.block == 0) return {};
+    span.index = floor_div(origin.constant, span.block);
+    for (const auto& [term, coefficient] : base.terms)
+      span.index.terms.emplace_back(term, coefficient / span.block);
+    return span;
+  }
+
+  static bool holds(const Span& span, BoxAccess box, int64_t dim) {
+    const Affine offset = Affine::of(box.origin(dim)) - span.index * span.block;
+    return span.block != 0 && provably_at_most(0, offset) &&
+           provably_at_most(offset + lanes_of(box, dim), span.block);
+  }
+
+  // The smallest block that holds all the accesses, or else the whole dimension.
+  Span span_of(const Accesses& accesses, int64_t dim) const {
+    Span best;
+    for (Op* access : accesses) {
+      const Span span = block_around({access}, dim);
+      const auto is_held = [&](Op* other) { return holds(span, {other}, dim); };
+      if (std::ranges::all_of(accesses, is_held) && (best.block == 0 || span.block < best.block))
+        best = span;
+    }
+    const Affine size = Affine::of(TensorOp(accesses[0]->operand(0)).size(dim));
+    best.is_inside =
+        are_equal(best.index, 0) ||
+        (provably_at_most(0, best.index) && provably_at_most(best.index * best.block + 1, size));
+    return best;
+  }
+
+  // What the length of a block must be a multiple of.
+  static int64_t tiling_of(const Window& window, int64_t dim) {
+    const int64_t rank = std::ssize(window.spans);
+    const int64_t behind = rank - 1 - dim + (window.unit && *window.unit > dim ? 1 : 0);
+    return behind == 0 ? kLanes : behind == 1 ? kSublanes : 1;
+  }
+
+  Window plan(const Accesses& accesses) const {
+    Window window{.tensor = accesses[0]->operand(0)};
+    const int rank = TensorOp(window.tensor).rank();
+    for (int dim = 0; dim < rank; ++dim) window.spans.push_back(span_of(accesses, dim));
+    const auto runs_across = [&](Op* access) { return run_of({access}, rank - 2) != 0; };
+    const int64_t rows = rank < 2 ? 0 : window.spans[rank - 2].block;
+    const bool is_matrix = rows != 0 && rows % kSublanes == 0;
+    if (rank > 0 && !is_matrix && std::ranges::none_of(accesses, runs_across)) {
+      // A vector lies along the lanes, unless its blocks are too short for that.
+      const int64_t block = window.spans.back().block;
+      const bool moves = !window.spans.back().index.is_constant();
+      window.unit = moves && block % kLanes != 0 && block % kSublanes == 0 ? rank : rank - 1;
+    }
+    for (int dim = 0; dim < rank; ++dim) {
+      if (window.spans[dim].block % tiling_of(window, dim) != 0) window.spans[dim] = {};
+    }
+    return window;
+  }
+
+  // The dimension of the grid that alone decides which block a program has.
+  std::optional<int64_t> owner_of(const Span& span) const {
+    std::optional<int64_t> owner;
+    for (const auto& [term, coefficient] : span.index.terms) {
+      if (is_host_scalar(term)) continue;
+      if (owner || term->owner != &grid_->body()) return std::nullopt;
+      owner = term->index();
+    }
+    return owner;
+  }
+
+  // A block goes back to memory when the next program needs another, and must never be needed
+  // again. So only the outermost dimensions of the grid may move it, each to a block of its own.
+  Window plan_written(const Accesses& accesses) const {
+    Window window = plan(accesses);
+    window.is_written = true;
+    for (Span& span : window.spans) {
+      if (!span.is_inside) span = {};
+    }
+    const auto is_owner = [&](int64_t dim) {
+      return constant_int(grid_->operand(dim)) == 1 ||
+             std::ranges::any_of(window.spans, [&](const Span& x) { return owner_of(x) == dim; });
+    };
+    while (window.owners < std::ssize(grid_->operands) && is_owner(window.owners)) ++window.owners;
+    for (Span& span : window.spans) {
+      const auto is_still = [](const auto& term) { return is_host_scalar(term.first); };
+      if (std::ranges::all_of(span.index.terms, is_still)) continue;
+      if (owner_of(span).value_or(window.owners) >= window.owners) span = {};
+    }
+    window.is_overwritten = accesses.size() == 1 && fills({accesses[0]}, window);
+    return window;
+  }
+
+  // Whether the store, in all programs together, writes every element of its tensor.
+  bool fills(BoxAccess store, const Window& window) const {
+    if (store.mask() || store.op->parent != &grid_->body()) return false;
+    Ints owners;
+    for (int dim = 0; dim < std::ssize(window.spans); ++dim) {
+      const int64_t lanes = lanes_of(store, dim);
+      Affine origin;
+      Affine end = lanes;
+      if (const std::optional<int64_t> owner = owner_of(window.spans[dim])) {
+        if (std::ranges::count(owners, *owner) != 0) return false;
+        owners.push_back(*owner);
+        origin = Affine::of(grid_->body().argument(*owner)) * lanes;
+        end = Affine::of(grid_->operand(*owner)) * lanes;
+      }
+      if (!are_equal(Affine::of(store.origin(dim)), origin) ||
+          !provably_at_most(Affine::of(store.tensor().size(dim)), end)) {
+        return false;
+      }
+    }
+    return true;
+  }
+
+  void add(const Window& window, const Accesses& accesses) {
+    std::vector<Window>& all = windows_.all;
+    auto found = std::ranges::find_if(all, [&](auto& x) { return have_same_blocks(x, window); });
+    if (found == all.end()) found = all.insert(found, window);
+    for (Op* access : accesses) {
+      Placement& placement = windows_.placements[access];
+      placement.window = found - all.begin();
+      for (int dim = 0; dim < std::ssize(window.spans); ++dim)
+        placement.reaches.push_back(place({access}, *found, dim));
+    }
+  }
+
+  static Reach place(BoxAccess box, Window& window, int64_t dim) {
+    Span& span = window.spans[dim];
+    const int64_t lanes = lanes_of(box, dim);
+    const int64_t tiling = tiling_of(window, dim);
+    Value*& origin = box.origin(dim);
+    const Affine offset = Affine::of(origin) - span.index * span.block;
+    if (span.block != 0) {
+      Builder builder = Builder::before(box.op);
+      origin = offset.build(builder, origin->dtype());
+    }
+    span.multiple = std::lcm(span.multiple, tiling);
+    span.least = std::max(span.least, lanes);
+    const bool begins_inside =
+        span.block != 0 || (provably_at_most(0, offset) &&
+                            provably_at_most(offset + 1, Affine::of(box.tensor().size(dim))));
+    if (offset.is_constant() && (begins_inside || offset.constant == 0)) {
+      span.least = std::max(span.least, offset.constant + lanes);
+      return Reach::Aligned;
+    }
+    if (!begins_inside || !is_multiple_of(origin, std::lcm(lanes, tiling))) return Reach::Shifted;
+    span.multiple = std::lcm(span.multiple, lanes);
+    return Reach::Aligned;
+  }
+
+  Function& function_;
+  const Op* grid_;
+  Windows windows_;
+};
+
+}  // namespace
+
+Windows assign_windows(Function& function) { return Planner(function).run(); }
+
+}  // namespace tile::pallas

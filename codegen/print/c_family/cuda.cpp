@@ -1,0 +1,81 @@
+#include "codegen/print/c_family/cuda.h"
+
+#include <set>
+
+namespace tile {
+namespace {
+
+constexpr std::string_view kPrimitives =
+#include "embedded/primitives.cuh.inc"
+    ;
+constexpr std::string_view kAmpere =
+#include "embedded/ampere.cuh.inc"
+    ;
+constexpr std::string_view kHopper =
+#include "embedded/hopper.cuh.inc"
+    ;
+constexpr std::string_view kMbarriers =
+#include "embedded/mbarriers.cuh.inc"
+    ;
+constexpr std::string_view kClusters =
+#include "embedded/clusters.cuh.inc"
+    ;
+constexpr std::string_view kAssertByCall =
+#include "embedded/assert_by_call.cuh.inc"
+    ;
+constexpr std::string_view kAssertByTrap =
+#include "embedded/assert_by_trap.cuh.inc"
+    ;
+
+// PTX names every register of an instruction, so each shape needs a function of its own.
+std::string define_wgmma(const Op& call) {
+  const Ints& immediates = call.attributes.ints("immediates");
+  const std::string& dtype = call.attributes.text("of");
+  const int64_t n = immediates[0] / 2;
+  const bool a_in_registers = call.operand(1)->type.kind == TypeKind::Pointer;
+  std::string slots;
+  std::string outputs;
+  for (int64_t i = 0; i < n; ++i) {
+    slots += cat(i == 0 ? "" : i % 16 == 0 ? ",\"\n      \"" : ", ", "%", i);
+    outputs += cat(i == 0 ? "" : i % 8 == 0 ? ",\n        " : ", ", "\"+f\"(d[", i, "])");
+  }
+  const std::string a = a_in_registers
+                            ? cat("{%", n + 2, ", %", n + 3, ", %", n + 4, ", %", n + 5, "}")
+                            : cat("%", n + 2);
+  const DType type = parse_dtype(dtype).value_or(DType::F16);
+  const std::string input = is_float8(type) ? dtype.substr(2) : type == DType::F32 ? "tf32" : dtype;
+  const std::string element = type == DType::F32 ? "float" : dtype;
+  const std::string transposes =
+      bytes_of(type) != 2
+          ? ""
+          : cat(a_in_registers ? "" : cat(", ", immediates[1]), ", ", immediates[2]);
+  return cat(
+      "template <>\n__device__ __forceinline__ void wgmma<", element, ", ", join(immediates, ", "),
+      ">(float* d, ", a_in_registers ? cat("const ", element, "*") : "u64",
+      " a, u64 b, bool accumulate) {\n", a_in_registers ? "  const u32* r = (const u32*)a;\n" : "",
+      "  asm volatile(\"{ .reg .pred p; setp.ne.b32 p, %", n, ", 0;\"\n",
+      "      \" wgmma.mma_async.sync.aligned.m64n", immediates[0], "k", 32 / bytes_of(type),
+      ".f32.", input, ".", input, " {\"\n      \"", slots, "},\"\n      \" ", a, ", %", n + 1,
+      ", p, 1, 1", transposes, "; }\"\n      : ", outputs,
+      "\n      : \"r\"(int(accumulate)), \"l\"(b), ",
+      a_in_registers ? R"("r"(r[0]), "r"(r[1]), "r"(r[2]), "r"(r[3]))" : R"("l"(a))", ");\n}\n");
+}
+
+}  // namespace
+
+Primitives cuda_primitives(const Function& function, const GpuKernel& kernel) {
+  std::set<std::string> wgmmas;
+  for (const Op* call : find_all(*function.body, OpKind::Call)) {
+    if (call->attributes.text("callee") == "wgmma") wgmmas.insert(define_wgmma(*call));
+  }
+  const bool needs_ampere = calls(function, "warp_dot") || calls(function, "copy_async");
+  const std::string_view assertion = wgmmas.empty() ? kAssertByCall : kAssertByTrap;
+  return {cat(kPrimitives, calls(function, "fail_assertion") ? cat("\n", assertion) : "",
+              needs_ampere ? cat("\n", kAmpere) : "",
+              calls(function, "barrier_") ? cat("\n", kMbarriers) : "",
+              wgmmas.empty() ? "" : cat("\n", kHopper, "\n"), join(wgmmas, "\n"),
+              kernel.cluster > 1 ? cat("\n", kClusters) : ""),
+          ""};
+}
+
+}  // namespace tile

@@ -1,0 +1,68 @@
+#include "codegen/print/c_family/gpu_source.h"
+
+#include <array>
+
+#include "codegen/print/c_family/cuda.h"
+#include "codegen/print/c_family/hip.h"
+#include "codegen/print/c_family/print.h"
+
+namespace tile {
+namespace {
+
+constexpr std::string_view kTypes =
+#include "embedded/types.cuh.inc"
+    ;
+constexpr std::string_view kHelpers =
+#include "embedded/helpers.cuh.inc"
+    ;
+constexpr std::string_view kAtomics =
+#include "embedded/atomics.cuh.inc"
+    ;
+constexpr std::string_view kFloat8 =
+#include "embedded/float8.cuh.inc"
+    ;
+constexpr std::string_view kRagged =
+#include "embedded/ragged.cuh.inc"
+    ;
+constexpr std::string_view kTypeChecks =
+#include "embedded/type_checks.cuh.inc"
+    ;
+
+bool has_float8(const Function& function) {
+  bool found = false;
+  walk(*function.body, [&](const Op* op) {
+    for (const Value* result : op->result_values()) {
+      found |= is_float8(result->dtype());
+    }
+  });
+  return found;
+}
+
+bool has_ragged_rows(const Function& function) {
+  return std::ranges::any_of(std::array{"load_span", "store_span", "load_part", "store_part",
+                                        "load_ends", "store_rotated"},
+                             [&](const char* name) { return calls(function, name); });
+}
+
+}  // namespace
+
+void print_gpu_source(const Function& function, const Target& target, GpuKernel& kernel) {
+  const Primitives primitives = target.dialect == Dialect::Hip
+                                    ? hip_primitives(function, target, kernel)
+                                    : cuda_primitives(function, kernel);
+  const std::string prelude =
+      cat(kTypes, "\n#ifndef TILE_SIMULATOR\n", primitives.of_hardware,
+          "#else\n#include \"tile_simulator.h\"\n#endif\n\n", kHelpers, primitives.derived,
+          has_float8(function) ? cat("\n", kFloat8) : "",
+          has_ragged_rows(function) ? cat("\n", kRagged) : "",
+          calls(function, "atomic_") ? cat("\n", kAtomics) : "",
+          function.attributes.flag("dtype_asserts") ? cat("\n", kTypeChecks) : "");
+  const std::string heading =
+      cat("KERNEL(", kernel.threads, ", ", function.attributes.integer("least_blocks", 0), ")",
+          kernel.cluster > 1 ? cat(" CLUSTER(", kernel.cluster, ")") : "");
+  const PrintedKernel printed = print_c_kernel(function, target.dialect, heading, prelude);
+  kernel.name = printed.name;
+  kernel.source = cat(prelude, "\n", printed.definition);
+}
+
+}  // namespace tile

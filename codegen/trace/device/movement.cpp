@@ -1,0 +1,108 @@
+// Ops that cut values apart and put them together.
+#include "codegen/trace/device/lanes.h"
+#include "codegen/trace/device/ops.h"
+
+namespace tile::trace {
+namespace {
+
+int64_t constant_length(Tracer& tracer, Dim dim, std::string_view op) {
+  const auto length = constant_int(tracer.block_size(dim));
+  if (!length) {
+    throw UserError("UnsupportedOperation",
+                    cat(op, " needs an axis of constant length, which `", tracer.axis(dim).name,
+                        "` is not. Fix its block size, or pass its size through hl.specialize."));
+  }
+  require_unpadded(tracer, dim, op);
+  return *length;
+}
+
+Dim axis_of_length(Tracer& tracer, int64_t length) {
+  return tracer.derive_axis({{{}, length}, {}, {}});
+}
+
+}  // namespace
+
+Operand window(Tracer& tracer, Operand x, int64_t dim, int64_t start, int64_t length) {
+  Shape shape = x.shape();
+  shape.at(dim) = axis_of_length(tracer, length);
+  Value* index = tracer.builder().add(coordinate(tracer, shape, dim), start);
+  return {pick_along(tracer, x.value, dim, index, shape)};
+}
+
+int64_t length_along(Tracer& tracer, Operand x, int64_t dim, std::string_view op) {
+  return constant_length(tracer, x.shape()[wrap_dim(dim, x.rank())], op);
+}
+
+Operand concatenate(Tracer& tracer, const Operands& parts, int64_t dim) {
+  if (parts.empty()) throw UserError("InvalidAPIUsage", "At least one tensor is needed.");
+  dim = wrap_dim(dim, parts[0].rank());
+  Shape shape;
+  Ints starts{0};
+  for (const Operand& part : parts) {
+    if (part.rank() != parts[0].rank()) {
+      throw UserError("RankMismatch", "The tensors must have the same number of dimensions.");
+    }
+    starts.push_back(starts.back() + length_along(tracer, part, dim, "cat"));
+    Shape others = part.shape();
+    others[dim] = Dim(1);
+    shape = broadcast_shapes(tracer, shape, others);
+  }
+  shape[dim] = axis_of_length(tracer, starts.back());
+  const DType dtype = result_dtype(parts);
+  Builder b = tracer.builder();
+  Value* position = coordinate(tracer, shape, dim);
+  Value* result = nullptr;
+  for (size_t i = 0; i < parts.size(); ++i) {
+    Shape own = shape;
+    own[dim] = parts[i].shape()[dim];
+    const Operand part = broadcast_to(tracer, cast(tracer, parts[i], dtype), own);
+    Value* placed = own[dim].is_axis()
+                        ? pick_along(tracer, part.value, dim, b.add(position, -starts[i]), shape)
+                        : broadcast_to(tracer, part, shape).value;
+    result = result ? b.select(b.apply(OpKind::Lt, position, starts[i]), result, placed) : placed;
+  }
+  return {result};
+}
+
+Operand gather(Tracer& tracer, Operand x, int64_t dim, Operand index, bool checks_bounds) {
+  if (!is_int(index.dtype())) {
+    throw UserError("InvalidIndexingType",
+                    cat("An index must be an integer, not ", name_of(index.dtype()), "."));
+  }
+  if (x.rank() != index.rank()) {
+    throw UserError("RankMismatch", "gather needs an index with as many dimensions as its input.");
+  }
+  dim = wrap_dim(dim, x.rank());
+  for (int i = 0; i < x.rank(); ++i) {
+    const Extent have = tracer.extent(x.shape()[i]);
+    const Extent want = tracer.extent(index.shape()[i]);
+    const bool is_shorter = want.is_constant() && have.is_constant() && want.times <= have.times;
+    if (i == dim || want == have || want == Extent{} || is_shorter) continue;
+    throw UserError("ShapeMismatch", cat("An index of shape ", tracer.describe(index.shape()),
+                                         " cannot gather from ", tracer.describe(x.shape()), "."));
+  }
+  if (checks_bounds) {
+    Builder b = tracer.builder();
+    const DType dtype =
+        bytes_of(index.dtype()) < 4 || index.dtype() == DType::I32 ? DType::I32 : DType::I64;
+    Value* at = b.cast(index.value, dtype);
+    Value* size = b.cast(tracer.block_size(x.shape()[dim]), dtype);
+    assert_all(tracer, {b.both(b.apply(OpKind::Le, {b.integer(0, dtype), at}), b.less(at, size))},
+               cat("An index is out of bounds for dimension ", dim, " of the input of gather."));
+  }
+  Value* positions = cast(tracer, index, tracer.options().index_dtype).value;
+  return {pick_along(tracer, x.value, dim, positions, index.shape())};
+}
+
+Operands broadcast_together(Tracer& tracer, const Operands& operands) {
+  Shape shape;
+  for (const Operand& x : operands) shape = broadcast_shapes(tracer, shape, x.shape());
+  Operands results;
+  for (const Operand& x : operands) {
+    const Operand strong = x.weak ? cast(tracer, x, default_dtype(x.dtype())) : x;
+    results.push_back(broadcast_to(tracer, strong, shape));
+  }
+  return results;
+}
+
+}  // namespace tile::trace

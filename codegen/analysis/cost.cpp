@@ -8,7 +8,6 @@
 #include "codegen/analysis/footprint.h"
 #include "codegen/ir/access.h"
 #include "codegen/ir/rewrite.h"
-#include "codegen/passes/passes.h"
 
 namespace tile {
 namespace {
@@ -382,10 +381,7 @@ class Counter {
 
 }  // namespace
 
-Cost count_cost(const Function& traced, const Config& config,
-                std::span<const CostArgument> arguments) {
-  Function function = clone(traced);
-  bind_config(function, config, [](const AxisUse& use) { return use.block_size; });
+Cost count_cost(Function function, std::span<const CostArgument> arguments) {
   remove_dead_code(*function.body);
   for (const int64_t visits : kVisitsPerLoop) {
     try {

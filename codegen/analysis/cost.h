@@ -6,7 +6,6 @@
 #include <string>
 #include <vector>
 
-#include "codegen/config/config.h"
 #include "codegen/ir/ir.h"
 #include "codegen/ir/scalar.h"
 
@@ -36,8 +35,7 @@ struct Cost {
   std::vector<Assumption> assumptions;
 };
 
-// Takes tile IR, a completed config and one argument for each param.
-Cost count_cost(const Function& traced, const Config& config,
-                std::span<const CostArgument> arguments);
+// Takes tile IR after `bind_config`, and one argument for each param.
+Cost count_cost(Function function, std::span<const CostArgument> arguments);
 
 }  // namespace tile

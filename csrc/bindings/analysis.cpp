@@ -7,6 +7,8 @@
 
 #include "codegen/analysis/cost.h"
 #include "codegen/analysis/determinism.h"
+#include "codegen/ir/rewrite.h"
+#include "codegen/passes/passes.h"
 #include "codegen/program/checks/checks.h"
 #include "codegen/support/text.h"
 #include "csrc/bindings/bindings.h"
@@ -38,7 +40,11 @@ Cost cost_of(const Function& function, const Config& config,
     arguments.push_back(
         {real ? Scalar::of_float(*real) : Scalar::of_int(std::get<int64_t>(number)), contents});
   }
-  Cost cost = with_locations(function, [&] { return count_cost(function, config, arguments); });
+  Cost cost = with_locations(function, [&] {
+    Function bound = clone(function);
+    bind_config(bound, config, [](const AxisUse& use) { return use.block_size; });
+    return count_cost(std::move(bound), arguments);
+  });
   for (auto& [location, text] : cost.assumptions) {
     text = cat(place_of(function, location), ": ", text);
   }

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
-from torch_tile._timing import Function, time_in_turn, timer_for
+from torch_tile._base.timing import Function, time_in_turn, timer_for
 
 # In each turn. A GPU's timer gives the host no head start for a single call, so a peer's host time
 # would count whenever one slow call had made its turns short.

@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 
 from torch_tile import _C, exc
-from torch_tile._host import gpu_compilers
+from torch_tile._backends import gpu_compilers
 
 FOLDER = Path(sys.prefix, "toolchains")
 

@@ -14,7 +14,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import torch_tile as tt
-from torch_tile._register import KernelOperator, _operators
+from torch_tile._torch.register import KernelOperator, _operators
 from torch_tile.autotuner import _results
 from torch_tile.autotuner._describe import device_name
 

@@ -21,9 +21,9 @@ from torch import Tensor
 
 import torch_tile as tt
 import torch_tile.ops
+from torch_tile._base.text import table, with_unit
+from torch_tile._base.timing import time_in_turn, timer_for
 from torch_tile._testing import ranked_configs, stop_tuning_worker
-from torch_tile._text import table, with_unit
-from torch_tile._timing import time_in_turn, timer_for
 
 from . import user_kernels
 from .checking import check

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import torch
 
-from torch_tile._cost import Cost
-from torch_tile._roofline.ceilings import Ceilings
-from torch_tile._roofline.report import Point, Roofline
+from torch_tile._kernel.cost import Cost
+from torch_tile._tools.roofline.ceilings import Ceilings
+from torch_tile._tools.roofline.report import Point, Roofline
 
 from .results import OURS, Record, Results
 

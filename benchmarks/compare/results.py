@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from torch_tile import exc
-from torch_tile._json_files import check_format
+from torch_tile._base.json_files import check_format
 
 OURS = "torch-tile"
 _FORMAT = 1

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from torch_tile._register import KernelOperator, _operators
-from torch_tile._roofline.ceilings import ColdTimer, measure_ceilings
+from torch_tile._tools.roofline.ceilings import ColdTimer, measure_ceilings
+from torch_tile._torch.register import KernelOperator, _operators
 
 from ..cases import Case, Cases
 from ..checking import check

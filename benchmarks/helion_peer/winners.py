@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from torch_tile._json_files import check_format
+from torch_tile._base.json_files import check_format
 
 from .candidates import Candidate
 

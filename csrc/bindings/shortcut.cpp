@@ -1,5 +1,5 @@
 // Replays a plan straight from Python's arguments. Each function here gives NotImplemented, having
-// done nothing, for any call that is not of the plainest kind; _host/shortcut.py has the rest.
+// done nothing, for any call that is not of the plainest kind; _runtime/shortcut.py has the rest.
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>

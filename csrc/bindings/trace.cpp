@@ -1,4 +1,4 @@
-// The tracer, for python/torch_tile/_device. An Operand is valid only until its tracer finishes.
+// The tracer, for torch_tile._frontend.device. An Operand is valid only until its tracer finishes.
 #include <nanobind/operators.h>
 #include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>

@@ -1,21 +1,22 @@
 """Write tile kernels in Python, and call them as PyTorch operators on CPUs and GPUs."""
 
-import torch as _torch  # noqa: F401 (The extension needs LibTorch loaded.)
+import torch as _pytorch  # noqa: F401 (The extension needs LibTorch loaded.)
 
-from . import _graphs, autotuner, exc, language, runtime, testing
+from . import autotuner, exc, language, runtime, testing
+from ._base.integers import cdiv, next_power_of_2
 from ._config import Config
-from ._decorators import aot_kernel, autotune, heuristics
-from ._integers import cdiv, next_power_of_2
 from ._kernel import Kernel, jit, kernel
-from ._kernel_bound import BoundKernel
-from ._register import register_op
-from ._roofline import roofline
+from ._kernel.bound import BoundKernel
+from ._kernel.decorators import aot_kernel, autotune, heuristics
 from ._settings import RefMode, Settings
-from ._sharding import register_sharding
+from ._tools.roofline import roofline
+from ._torch.compile import extend_compilers as _extend_compilers
+from ._torch.register import register_op
+from ._torch.sharding import register_sharding
 from .language import *  # noqa: F403
 
 # isort: split
-from ._bundle import export, load  # noqa: F401 (It extends hl.load.)
+from ._tools.bundle import export, load  # noqa: F401 (It extends hl.load.)
 
 __all__ = [
     "BoundKernel",
@@ -42,4 +43,4 @@ __all__ = [
 ]
 __all__ += language.__all__
 
-_graphs.extend_compilers()
+_extend_compilers()

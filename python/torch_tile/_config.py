@@ -10,7 +10,8 @@ from typing import Any
 
 from torch import Size
 
-from . import _files, _json_files, exc
+from . import exc
+from ._base import files, json_files
 
 _FORMAT_KEY = "torch_tile_config"
 _FORMAT_VERSION = 1
@@ -119,20 +120,20 @@ class Config(Mapping[str, Any]):
     @classmethod
     def from_json(cls, text: str) -> Config:
         """Reads what `to_json` wrote, or a plain object of fields, which is what Helion writes."""
-        fields = _named(_json_files.parse(text))
+        fields = _named(json_files.parse(text))
         for name, value in fields.items():
             try:
                 if name == _FORMAT_KEY:
-                    _json_files.check_format(value, _FORMAT_VERSION)
+                    json_files.check_format(value, _FORMAT_VERSION)
                 cls({name: value})
             except exc.InvalidConfig as error:
-                raise exc.InvalidConfig(f"{_json_files.place_of(name, text)}{error}") from None
+                raise exc.InvalidConfig(f"{json_files.place_of(name, text)}{error}") from None
         return cls({name: value for name, value in fields.items() if name != _FORMAT_KEY})
 
     def to_json(self) -> str:
         if self._pre_hook is not None:
             raise exc.InvalidConfig("JSON cannot hold a `pre_hook`. Save Config(dict(config)).")
-        text = _json_files.spell({_FORMAT_KEY: _FORMAT_VERSION, **dict(sorted(self.items()))}, 2)
+        text = json_files.spell({_FORMAT_KEY: _FORMAT_VERSION, **dict(sorted(self.items()))}, 2)
         read = Config.from_json(text)
         if read != self and repr(read) != repr(self):  # NaN is not equal to itself.
             raise exc.InvalidConfig(f"JSON cannot hold {self!r}: it would be read as {read!r}.")
@@ -140,18 +141,18 @@ class Config(Mapping[str, Any]):
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Config:
-        with _json_files.naming(path):
-            return cls.from_json(_json_files.decode(_json_files.read(path)))
+        with json_files.naming(path):
+            return cls.from_json(json_files.decode(json_files.read(path)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Of a config that is there already, it keeps the notes: the keys that start with `_`."""
         self.to_json()  # Before any folder is made.
-        _files.make_folder_for(path)
-        with _files.locked(path) as file, _json_files.naming(path):
+        files.make_folder_for(path)
+        with files.locked(path) as file, json_files.naming(path):
             notes: dict[str, Any] = {}
             with contextlib.suppress(exc.InvalidConfig):
-                notes = notes_in(Config.from_json(_json_files.decode(_json_files.read(file))))
-            _json_files.write(file, f"{Config({**notes, **self}).to_json()}\n".encode())
+                notes = notes_in(Config.from_json(json_files.decode(json_files.read(file))))
+            json_files.write(file, f"{Config({**notes, **self}).to_json()}\n".encode())
 
     @property
     def pre_hook(self) -> Callable[[dict[str, Any]], object] | None:

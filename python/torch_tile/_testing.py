@@ -8,13 +8,13 @@ from typing import Any
 import torch
 
 from . import _C
+from ._backends.compiling import Binaries, choose_backend, gpu_backend
+from ._backends.gpu_compilers import nvrtc
+from ._backends.native_config import complete_configs
 from ._config import Config
-from ._host.backends import Binaries, choose_backend, gpu_backend
-from ._host.devices import device_of
-from ._host.gpu_compilers import nvrtc
-from ._host.native_config import complete_configs
+from ._frontend.objects.devices import device_of
 from ._kernel import Kernel
-from ._kernel_bound import BoundKernel
+from ._kernel.bound import BoundKernel
 from ._settings import Settings, reread_variables
 from .autotuner import _isolation
 from .autotuner._problem import Problem

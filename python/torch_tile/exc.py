@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TypeVar
 
-from ._source_files import line_of
+from ._frontend.syntax.source_files import line_of
 
 _Error = TypeVar("_Error", bound="Base")
 

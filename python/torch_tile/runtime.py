@@ -6,7 +6,7 @@ import os
 
 import torch
 
-from . import _mode
+from ._base import modes
 
 __all__ = ["get_num_sm"]
 
@@ -16,7 +16,7 @@ def get_num_sm(device: torch.device, *, reserved_sms: int = 0) -> int:
 
     In an export for a GPU that is not here, it is the usual count of that architecture.
     """
-    backend = getattr(_mode.active(), "backend", None)
+    backend = getattr(modes.active(), "backend", None)
     if backend is not None and backend.is_absent and device == backend.device:
         count: int = backend.target.processors
     elif device.type == "cuda":

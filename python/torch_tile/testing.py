@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from . import exc
-from ._timing import timer_for
+from ._base.timing import timer_for
 
 __all__ = ["do_bench"]
 

@@ -9,7 +9,8 @@ import atheris
 import torch  # noqa: F401 (Before the instrumenting begins.)
 
 with atheris.instrument_imports(include=["torch_tile"]):
-    from torch_tile import Config, _config, _json_files, exc
+    from torch_tile import Config, _config, exc
+    from torch_tile._base import json_files
     from torch_tile.autotuner import _results
 
 KEYS = [
@@ -44,7 +45,7 @@ def mutate(data, most, seed):
 
 def try_config(data):
     try:
-        config = Config.from_json(_json_files.decode(data))
+        config = Config.from_json(json_files.decode(data))
     except exc.InvalidConfig:
         return
     again = Config.from_json(config.to_json())

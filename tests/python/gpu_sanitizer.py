@@ -52,7 +52,7 @@ def run_operators(calls, device):
     import torch
 
     from torch_tile import ops
-    from torch_tile._cli.workloads import arguments_for
+    from torch_tile._tools.cli.workloads import arguments_for
 
     for call in calls:
         print(call, flush=True)

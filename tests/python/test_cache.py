@@ -20,7 +20,7 @@ import torch_tile as tt
 import torch_tile.language as hl
 from cache_testing import Child
 from torch_tile import _C, exc
-from torch_tile._host import disk_cache
+from torch_tile._backends import disk_cache
 from torch_tile._testing import cache_hits, compilations, nvrtc
 
 X = torch.arange(8 * 96, dtype=torch.float32).reshape(8, 96) / 100

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from torch_tile import ops
-from torch_tile._cli import main, workloads
-from torch_tile._host import disk_cache
+from torch_tile._backends import disk_cache
+from torch_tile._tools.cli import main, workloads
 from torch_tile.autotuner._tuner import _EFFORTS
 from torch_tile.ops._samples import SAMPLES
 

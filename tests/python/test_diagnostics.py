@@ -19,7 +19,7 @@ import torch
 import torch_tile as tt
 import torch_tile.language as hl
 from torch_tile import exc
-from torch_tile._device import torch_ops
+from torch_tile._frontend.device import torch_ops
 
 SHIFT = 3
 

@@ -13,7 +13,7 @@ from benchmarks.toolchains import CodeObject
 from cache_testing import Child
 from op_testing import meta
 from torch_tile import _C, exc, ops
-from torch_tile._host import backends
+from torch_tile._backends import compiling
 
 STAND_IN = Path(_C.__file__).resolve().parents[1] / "tests" / "libtorch_hip.so"
 
@@ -32,7 +32,7 @@ def hiprtc(monkeypatch):
     compiler = toolchains.hiprtc()
     if compiler is None:
         pytest.skip("hipRTC is not installed")
-    monkeypatch.setattr(backends, "hiprtc", lambda: compiler)
+    monkeypatch.setattr(compiling, "hiprtc", lambda: compiler)
     return compiler
 
 
@@ -230,7 +230,7 @@ def under_rocm(work):
 
 def test_rocm_is_picked_by_itself_and_launches_what_hiprtc_made(hiprtc):
     def work(stand_in):
-        backend = backends.choose_backend(None, torch.device("cuda", 1))
+        backend = compiling.choose_backend(None, torch.device("cuda", 1))
         backend.check_device()
         loops = row_sums.bind((meta(8, 256),))._trace(None, "hip", backend.target.name)
         (function,), (config,) = loops.functions, loops.configs
@@ -258,7 +258,7 @@ def test_a_bundle_for_amd_is_made_anywhere_and_loads_where_its_card_is(hiprtc, t
 def test_a_backend_that_the_card_cannot_serve_is_named():
     def refusal(name):
         with pytest.raises(exc.BackendUnsupported) as caught:
-            backends.choose_backend(name, torch.device("cuda", 1)).check_device()
+            compiling.choose_backend(name, torch.device("cuda", 1)).check_device()
         return str(caught.value)
 
     as_cuda, as_older = under_rocm(lambda _: [refusal("cuda"), refusal("hip:gfx90a")])

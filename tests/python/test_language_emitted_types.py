@@ -6,7 +6,7 @@ import torch
 import torch_tile as tt
 import torch_tile.language as hl
 from torch_tile import _testing
-from torch_tile._host.gpu_compilers import nvrtc
+from torch_tile._backends.gpu_compilers import nvrtc
 
 
 def mixed(x, counts, small, flags):

@@ -12,11 +12,12 @@ import torch_tile as tt
 import torch_tile.language as hl
 from cache_testing import Child, cap_memory
 from source_testing import define, updating
-from torch_tile import _limits, exc
-from torch_tile._host import mutation
-from torch_tile._register import _operators
-from torch_tile._source import KernelSource
-from torch_tile._source_backends import SOURCE_BACKENDS
+from torch_tile import exc
+from torch_tile._backends.source import SOURCE_BACKENDS
+from torch_tile._base import limits
+from torch_tile._frontend.syntax import mutation
+from torch_tile._frontend.syntax.kernel_source import KernelSource
+from torch_tile._torch.register import _operators
 
 MOST_OPERATORS = 1024
 
@@ -86,7 +87,7 @@ def test_too_much_is_refused_at_its_line(name):
     "lines, expected",
     [
         ([sum_of(190)], 190),
-        (chain_of_elifs(_limits.MOST_OPEN_REGIONS), 2),
+        (chain_of_elifs(limits.MOST_OPEN_REGIONS), 2),
         (nested_loops(18), 2),
         (["v = down(v, 31)"], 32),
     ],
@@ -122,7 +123,7 @@ def test_a_recurrence_in_an_index_does_not_double_with_each_step():
 
 
 def test_the_longest_unrolled_loop_runs():
-    function = updating([f"for _ in hl.static_range({_limits.MOST_UNROLLED}): v = v + n"])
+    function = updating([f"for _ in hl.static_range({limits.MOST_UNROLLED}): v = v + n"])
     assert capped(lambda: tt.kernel(function)(torch.zeros(2), 1).tolist()) == [4096] * 2
 
 
@@ -143,7 +144,7 @@ def add_one(x: Tensor) -> Tensor:
 
 @pytest.mark.modes("cpu", "sim", "cuda")
 def test_the_highest_rank_runs_and_the_next_is_refused(device):
-    x = torch.zeros([2] * 8 + [1] * (_limits.MOST_DIMENSIONS - 8), device=device)
+    x = torch.zeros([2] * 8 + [1] * (limits.MOST_DIMENSIONS - 8), device=device)
     assert tt.kernel(add_one)(x).flatten().eq(1).all()
     with pytest.raises(exc.LimitExceeded, match="at most 64 dimensions, but this one has 65"):
         tt.kernel(add_one)(x[None])

@@ -11,13 +11,13 @@ import torch_tile.language as hl
 from cache_testing import Child, cap_memory
 from load_testing import fresh_namespaces, scale, scales_right
 from source_testing import updating
-from torch_tile import _threads
-from torch_tile._host import plan_cache
+from torch_tile._base import threads
+from torch_tile._runtime import plan_cache
 
 
 @pytest.mark.modes("cpu", "cuda")
 def test_what_a_kernel_keeps_is_bounded_and_comes_back(device, monkeypatch):
-    monkeypatch.setattr(_threads, "MOST_REMEMBERED", 4)
+    monkeypatch.setattr(threads, "MOST_REMEMBERED", 4)
     monkeypatch.setattr(plan_cache, "MOST_PLANS", 4)
     monkeypatch.setattr(plan_cache, "MOST_KINDS_OF_CALL", 2)
     kernel = tt.autotune([tt.Config(block_sizes=[16])], key=["x"])(tt.kernel(scale))

@@ -14,7 +14,7 @@ import torch_tile.language as hl
 from op_testing import assert_exact, whole
 from portable_testing import check_operator, each_dtype, each_operator, searched_sizes
 from torch_tile import exc, ops
-from torch_tile._source_backends.pallas_backend import Pallas
+from torch_tile._backends.source.pallas_backend import Pallas
 
 BACKEND = "pallas"
 

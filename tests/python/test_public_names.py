@@ -10,13 +10,16 @@ import torch
 
 import torch_tile as tt
 import torch_tile.ops
-from torch_tile import _cli, _cost, _kernel_bound, _settings
-from torch_tile._roofline import ceilings, report
+from torch_tile import _settings
+from torch_tile._kernel.bound import ConfigSpec
+from torch_tile._kernel.cost import Cost
+from torch_tile._tools import cli
+from torch_tile._tools.roofline import ceilings, report
 
 MODULES = (tt, tt.language, tt.autotuner, tt.autotuner.config_fragment, tt.runtime, tt.testing)
 
 # Users meet these only as results.
-RESULTS = (_kernel_bound.ConfigSpec, _cost.Cost, report.Roofline, report.Point, ceilings.Ceilings)
+RESULTS = (ConfigSpec, Cost, report.Roofline, report.Point, ceilings.Ceilings)
 
 
 def public(names):
@@ -74,7 +77,7 @@ def public_names():
         for name, variable in _settings._VARIABLES.items()
         if _settings._SETTINGS[name] is not _settings._FUNCTION
     )
-    return {*python_names(), *schemas, *variables, *options(_cli._parser())}
+    return {*python_names(), *schemas, *variables, *options(cli._parser())}
 
 
 def test_the_public_names_are_those_listed():

@@ -10,9 +10,9 @@ import torch_tile as tt
 import torch_tile.language as hl
 from op_testing import meta
 from torch_tile import exc
-from torch_tile._cost import Cost
-from torch_tile._roofline.ceilings import Ceilings
-from torch_tile._roofline.report import Point, Roofline
+from torch_tile._kernel.cost import Cost
+from torch_tile._tools.roofline.ceilings import Ceilings
+from torch_tile._tools.roofline.report import Point, Roofline
 
 
 def cost(fn, *args, blocks=None, **settings):

@@ -13,7 +13,8 @@ import torch_tile as tt
 import torch_tile.ops
 from cache_testing import Child
 from source_testing import define
-from torch_tile import _json_files, exc
+from torch_tile import exc
+from torch_tile._base import json_files
 from torch_tile.autotuner import _results
 from tuning_testing import config_of, double, searches, sizes  # noqa: F401
 
@@ -152,7 +153,7 @@ def test_results_that_would_not_load_are_not_saved(tmp_path, monkeypatch):
     record(path := tmp_path / "tuned.json")
     with pytest.raises(exc.InvalidConfig, match="`device` must be a string"):
         tt.autotuner.record(DOUBLE, (torch.empty(9),), {}, path, device=200, arch="sm_90a")
-    monkeypatch.setattr(_json_files, "MOST_JSON_BYTES", path.stat().st_size + 10)
+    monkeypatch.setattr(json_files, "MOST_JSON_BYTES", path.stat().st_size + 10)
     with pytest.raises(exc.InvalidConfig, match="tuned.json: It would be larger"):
         record(path, 9)
     assert len(entries(path)) == len(_results.read_files([path])) == 1

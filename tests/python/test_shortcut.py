@@ -13,7 +13,7 @@ import torch_tile as tt
 import torch_tile.language as hl
 from register_testing import accumulate, affine, register, square
 from torch_tile import exc
-from torch_tile._host.shortcut import python_tensors
+from torch_tile._runtime.shortcut import python_tensors
 
 pytestmark = pytest.mark.modes("cpu", "cuda")
 GAINS = [2.0]

@@ -13,7 +13,7 @@ import torch_tile.language as hl
 from load_testing import fresh_namespaces, scale, scales_right
 from source_testing import updating
 from torch_tile import _C
-from torch_tile._host import backends
+from torch_tile._backends import compiling
 from torch_tile._testing import compilations
 
 THREADS = 8
@@ -21,13 +21,13 @@ THREADS = 8
 
 @pytest.mark.modes("cpu", "cuda")
 def test_threads_compile_one_kernel_side_by_side(device, monkeypatch, no_disk_cache):
-    meeting, compile_and_log = threading.Barrier(THREADS), backends.compile_and_log
+    meeting, compile_and_log = threading.Barrier(THREADS), compiling.compile_and_log
 
     def compile_together(*args):
         meeting.wait(60)
         return compile_and_log(*args)
 
-    monkeypatch.setattr(backends, "compile_and_log", compile_together)
+    monkeypatch.setattr(compiling, "compile_and_log", compile_together)
     kernel = tt.kernel(scale)
     with ThreadPoolExecutor(THREADS) as pool:
         assert all(pool.map(lambda n: scales_right(kernel, 10, n, device), range(2, 2 + THREADS)))

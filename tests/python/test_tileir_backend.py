@@ -8,8 +8,8 @@ import torch_tile.language as hl
 from op_testing import assert_exact, whole
 from portable_testing import check_operator, each_dtype, each_operator, searched_sizes
 from torch_tile import exc, ops
-from torch_tile._source_backends import tileir_backend
-from torch_tile._source_backends.binary import run_source
+from torch_tile._backends.source import tileir_backend
+from torch_tile._backends.source.binary import run_source
 
 tileir_testing = pytest.importorskip("tileir_testing")
 

@@ -10,7 +10,8 @@ import pytest
 import torch
 
 import torch_tile as tt
-from torch_tile import _timing, exc
+from torch_tile import exc
+from torch_tile._base import timing
 
 
 @pytest.fixture
@@ -27,7 +28,7 @@ def clock(monkeypatch):
         return function
 
     clock.taking = taking
-    monkeypatch.setattr(_timing, "time", types.SimpleNamespace(perf_counter=lambda: clock.now))
+    monkeypatch.setattr(timing, "time", types.SimpleNamespace(perf_counter=lambda: clock.now))
     return clock
 
 
@@ -62,7 +63,7 @@ def test_do_bench_names_a_bad_option(options):
 
 def test_functions_take_turns_and_their_preparation_is_not_timed(clock):
     functions = [clock.taking("a", 3), clock.taking("b", 5)]
-    times = _timing.time_in_turn(_timing.Timer(), functions, 2, 0.01, clock.taking("", 50))
+    times = timing.time_in_turn(timing.Timer(), functions, 2, 0.01, clock.taking("", 50))
     assert times == pytest.approx([0.003, 0.005])
     assert "".join(clock.calls) == "ab" + "ab" + "ba"
 
@@ -87,10 +88,10 @@ class Stream:
 
 @pytest.mark.parametrize("host", [10, 400])
 def test_a_slow_host_does_not_count_as_device_time(monkeypatch, host):
-    stream, timer = Stream(), object.__new__(_timing.GpuTimer)
+    stream, timer = Stream(), object.__new__(timing.GpuTimer)
     timer._device, timer.wait = None, lambda: None
     timer._filler = types.SimpleNamespace(zero_=lambda: stream.launch(5, 60))
-    monkeypatch.setattr(_timing, "_event", stream.event)
+    monkeypatch.setattr(timing, "_event", stream.event)
     monkeypatch.setattr(torch.cuda, "device", contextlib.nullcontext)
     times = timer.samples(lambda: stream.launch(host, 90), 15)
     assert statistics.median(times) == pytest.approx(90e-6)

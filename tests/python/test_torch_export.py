@@ -12,8 +12,8 @@ import torch_tile as tt
 from op_testing import assert_exact, whole
 from register_testing import accumulate, affine, register, square
 from torch_tile import exc
-from torch_tile._host import compiled_call
 from torch_tile._testing import compilations
+from torch_tile._torch.compile import compiled_call
 
 pytestmark = pytest.mark.modes("cpu", "cuda")
 

@@ -12,8 +12,8 @@ import torch
 torch.__version__ = type(torch.__version__)({version!r})
 import torch_tile as tt
 import torch_tile.language as hl
-from torch_tile._cli import info
-from torch_tile._host.shortcut import native_autograd
+from torch_tile._tools.cli import info
+from torch_tile._runtime.shortcut import native_autograd
 
 @tt.kernel(backend="sim:sm_90a")
 def add_to_first(x: torch.Tensor, out: torch.Tensor) -> None:

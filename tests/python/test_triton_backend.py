@@ -14,7 +14,7 @@ import torch
 import torch_tile as tt
 import torch_tile.language as hl
 from torch_tile import _testing, exc, ops
-from torch_tile._source_backends import SOURCE_BACKENDS
+from torch_tile._backends.source import SOURCE_BACKENDS
 from torch_tile.autotuner._problem import Problem
 from triton_testing import compiled_for
 from tuning_testing import softmax

@@ -15,9 +15,9 @@ from benchmarks.rows import SUITES, Row
 from op_samples import arguments, each_operator
 from op_testing import noise
 from torch_tile import ops
-from torch_tile._bundle.examples import on_device
-from torch_tile._bundle.exporting import _backend_for
 from torch_tile._testing import reread_variables
+from torch_tile._tools.bundle.examples import on_device
+from torch_tile._tools.bundle.exporting import _backend_for
 from tuning_testing import config_of, searches  # noqa: F401
 
 pytestmark = pytest.mark.modes("cpu", "cuda")

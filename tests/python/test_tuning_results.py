@@ -196,7 +196,7 @@ def test_a_kernel_that_never_searches_takes_the_nearest_result_that_suits(search
 
 
 def test_another_card_takes_a_result_only_if_it_fits(tmp_path, monkeypatch):
-    from torch_tile._host.backends import choose_backend
+    from torch_tile._backends.compiling import choose_backend
     from torch_tile.ops._matmul import matmul
 
     monkeypatch.setattr(_problem, "_TOLERATED_RATIO", 100)

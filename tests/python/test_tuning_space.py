@@ -10,7 +10,7 @@ import torch_tile as tt
 from benchmarks import user_kernels
 from benchmarks.tuning import CASES
 from torch_tile import _testing
-from torch_tile._timing import Timer
+from torch_tile._base.timing import Timer
 from torch_tile.autotuner._candidates import Candidates
 from torch_tile.autotuner._problem import Problem
 from torch_tile.autotuner._workload import Workload

@@ -17,9 +17,9 @@ import torch_tile.language as hl
 from op_testing import compiled
 from source_testing import define, updating
 from torch_tile import exc
-from torch_tile._host.gpu_compilers import nvrtc
-from torch_tile._source_backends import SOURCE_BACKENDS
-from torch_tile._source_backends.binary import run_source
+from torch_tile._backends.gpu_compilers import nvrtc
+from torch_tile._backends.source import SOURCE_BACKENDS
+from torch_tile._backends.source.binary import run_source
 
 TEXTS = [
     '"); } \'\'\' """ #',
@@ -115,7 +115,7 @@ def test_tritons_own_launch_takes_every_parameter():
     from triton.compiler import make_backend
     from triton.runtime.jit import create_function_from_signature
 
-    from torch_tile._source_backends.triton_backend import gpu_target
+    from torch_tile._backends.source.triton_backend import gpu_target
 
     names = [each for name in usable(NAMES) for each in (name, "index", "carried")]
     scope = vars(run_source(code_of(with_variables(names), "triton")))

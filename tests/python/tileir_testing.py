@@ -13,8 +13,8 @@ import torch
 from cuda.tile import compilation
 
 import tileir_stand_in
-from torch_tile._source_backends.base import SourceBackend
-from torch_tile._source_backends.tileir_backend import TileIr, _has_compiler
+from torch_tile._backends.source.base import SourceBackend
+from torch_tile._backends.source.tileir_backend import TileIr, _has_compiler
 
 
 def has_tileiras():

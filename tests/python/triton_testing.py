@@ -3,8 +3,8 @@
 import zlib
 
 from torch_tile import _C
-from torch_tile._host.backends import Backend
-from torch_tile._source_backends.triton_backend import gpu_target
+from torch_tile._backends.compiling import Backend
+from torch_tile._backends.source.triton_backend import gpu_target
 
 ARCHS = ("sm_90a", "gfx942")
 SHARE = 16  # One kernel in so many goes all the way for each of those.

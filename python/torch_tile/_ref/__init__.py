@@ -16,15 +16,16 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch.utils._pytree import tree_leaves
 
-from .. import _mode, exc, language
-from .._host.devices import device_of
+from .. import exc, language
+from .._base import modes
+from .._frontend.objects.devices import device_of
 from .mode import RefMode
 from .slots import Slots
 from .torch_ops import TorchOps
 
 if TYPE_CHECKING:
+    from .._frontend.syntax.kernel_source import KernelSource
     from .._settings import Settings
-    from .._source import KernelSource
 
 _NOT_THE_USERS = (
     os.path.dirname(exc.__file__) + os.sep + "_",
@@ -40,7 +41,7 @@ def run(
     config: Mapping[str, Any] | None,
 ) -> Any:
     """Calls the kernel. With no config, an axis is one piece unless its block size is given."""
-    if isinstance(outer := _mode.active(), RefMode) and outer.on_device:
+    if isinstance(outer := modes.active(), RefMode) and outer.on_device:
         raise exc.NestedKernelCallsNotSupported("A kernel cannot call another kernel.")
     args = [arg.value if isinstance(arg, language.constexpr) else arg for arg in args]
     leaves = tree_leaves(args)
@@ -50,7 +51,7 @@ def run(
     positional = source.fn.__code__.co_argcount
     keywords = [arg.arg for arg in source.tree.args.kwonlyargs]
     try:
-        with torch._C._EnableTorchFunction(), _mode.activate(mode), TorchOps(mode):
+        with torch._C._EnableTorchFunction(), modes.activate(mode), TorchOps(mode):
             result = function(
                 *args[:positional], **dict(zip(keywords, args[positional:], strict=True))
             )

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from .._host.no_gradient import check_before_run, record_run
+from .._dispatch.no_gradient import check_before_run, record_run
 from .values import is_host_tensor, plain_torch
 
 if TYPE_CHECKING:
-    from .._source import KernelSource
+    from .._frontend.syntax.kernel_source import KernelSource
 
 
 class Accesses:

@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from .. import _mode
-from .._in_place_rules import check_result
+from .._base import modes
+from .._frontend.semantics.in_place_rules import check_result
 from .values import Buffer, Value, make_value
 
 _OPERATORS = "add sub mul truediv floordiv mod pow and or xor lshift rshift"
@@ -20,7 +20,7 @@ def _in_place(function: Callable[[Any, Any], Value]) -> Callable[[Value, Any], V
     def method(left: Value, right: Any) -> Value:
         result = function(left, right)
         caller: Any = inspect.currentframe().f_back  # type: ignore[union-attr]
-        mode: Any = _mode.active()
+        mode: Any = modes.active()
         with torch._C.DisableTorchFunction():
             new = _like(left, result)
             left.buffer.overwrite(caller.f_lineno)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from .. import exc
-from .._in_place_rules import overwritten_message
+from .._frontend.semantics.in_place_rules import overwritten_message
 from . import carried, shapes
 from .indices import is_index
 from .tiles import RunTimeInt

@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _mode, exc
-from .._host.overlap import check_no_overlap
+from .. import exc
+from .._base import modes
+from .._frontend.symbolic.overlap import check_no_overlap
 from ..language._memory import StackTensor, Target
 from .store_log import StoreLog
 from .subscripts import StackSubscript, Subscript, name_of
@@ -100,7 +101,7 @@ def _from_memory(lanes: Tensor, subscript: Subscript) -> Value:
 
 
 def _store_log() -> StoreLog:
-    mode: Any = _mode.active()
+    mode: Any = modes.active()
     log: StoreLog = mode.stores
     return log
 

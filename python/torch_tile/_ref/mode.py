@@ -11,9 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _composites, exc
-from .._integers import next_power_of_2
-from .._mode import Mode
+from .. import exc
+from .._base.integers import next_power_of_2
+from .._base.modes import Mode
+from .._frontend.semantics import composites
 from . import memory, philox, products, reductions
 from .indices import make_index
 from .lineage import check_readable, inherit
@@ -233,14 +234,14 @@ class RefMode(Mode):
 
     # ---- Narrow formats ----
 
-    float4_e2m1fn_x2_to_float32 = staticmethod(_composites.unpack_float4)
-    dot_scaled = staticmethod(_composites.dot_scaled)
+    float4_e2m1fn_x2_to_float32 = staticmethod(composites.unpack_float4)
+    dot_scaled = staticmethod(composites.dot_scaled)
 
     def load_float4_e2m1fn_x16_to_float16(self, storage: Tensor, *rest: Any) -> Any:
-        return _composites.load_float4_groups(_flat(storage), *rest)
+        return composites.load_float4_groups(_flat(storage), *rest)
 
     def load_bfloat16_x16_to_float16(self, storage: Tensor, *rest: Any) -> Any:
-        return _composites.load_bfloat16_groups(_flat(storage), *rest)
+        return composites.load_bfloat16_groups(_flat(storage), *rest)
 
     # ---- Debugging and assembly ----
 

@@ -9,10 +9,10 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from .. import exc, language
-from .._checked_code import checked_code
+from .._frontend.syntax.checked_code import checked_code
 
 if TYPE_CHECKING:
-    from .._source import KernelSource
+    from .._frontend.syntax.kernel_source import KernelSource
 
 
 class Slots:

@@ -12,8 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _mode, exc
-from .._host.devices import device_mismatch
+from .. import exc
+from .._base import modes
+from .._frontend.objects.devices import device_mismatch
 from ..language import StackTensor
 from .tiles import BlockSize, RefTile, RunTimeInt, axis_of_range
 from .values import WHOLE, Axes, Origin, Value, axes_of, broadcast_axes, live_lanes, storage_of
@@ -32,7 +33,7 @@ class Part:
 
 class Subscript:
     def __init__(self, tensor: Tensor, index: Any, *, is_masked: bool, writes: bool) -> None:
-        device = getattr(_mode.active(), "_device", tensor.device)
+        device = getattr(modes.active(), "_device", tensor.device)
         if tensor.device != device:
             raise device_mismatch(name_of(tensor), tensor.device, device)
         _check_storage(tensor)

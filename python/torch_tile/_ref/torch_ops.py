@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from .. import exc
-from .._aten import plain_name
+from .._frontend.semantics.aten import plain_name
 from . import in_place, indices, memory, products, reductions, shapes
 from .calls import Call, tensors_in, with_axes
 from .lineage import check_readable, inherit

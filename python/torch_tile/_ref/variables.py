@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from .. import exc
-from .._source import KernelSource, assigned_names
+from .._frontend.syntax.kernel_source import KernelSource, assigned_names
 from ..language import tile
 from .values import Value, plain_torch
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from .._host.structure import find_items, map_items
+from .._frontend.objects.structure import find_items, map_items
 from .._settings import Settings
 
 _PIECES = {"cpu": 1 << 18, "cuda": 1 << 24}  # Elements that are compared at a time.

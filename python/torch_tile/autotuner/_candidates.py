@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from concurrent import futures
 from dataclasses import dataclass, field
 
+from .._base.timing import Function
 from .._config import Config, as_config
-from .._timing import Function
 from ._describe import as_json
 from ._problem import Point, Problem, Traced
 from ._results import digest

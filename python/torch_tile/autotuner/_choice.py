@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 
 from .. import exc
+from .._backends.compiling import Backend, choose_backend
+from .._base.threads import Recent
 from .._config import Config
-from .._host.backends import Backend, choose_backend
-from .._host.devices import device_of, is_capturing
-from .._host.structure import weak_fingerprint
+from .._frontend.objects.devices import device_of, is_capturing
+from .._frontend.objects.structure import weak_fingerprint
 from .._settings import RefMode, log, result_paths
-from .._threads import Recent
 from . import _results, _session
 from ._describe import as_json
 from ._problem import Problem

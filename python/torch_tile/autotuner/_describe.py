@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from .._host.structure import MAX_DEPTH, is_plain, parts_of
+from .._frontend.objects.structure import MAX_DEPTH, is_plain, parts_of
 from ..language import constexpr
 
 _TENSOR = re.compile(r"(?<=tensor )(\w+)\[([\d, ]*)\]")

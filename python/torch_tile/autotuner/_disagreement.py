@@ -16,8 +16,8 @@ import torch
 
 from .. import _C
 from .._config import Config
-from .._host.journal import poison_for
-from .._host.structure import key_of, replace_leaves
+from .._dispatch.journal import poison_for
+from .._frontend.objects.structure import key_of, replace_leaves
 from ._accuracy import far_elements, same_form
 from ._isolation import NoWorkerError, OutOfTimeError
 from ._problem import Problem

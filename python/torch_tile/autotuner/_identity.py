@@ -10,9 +10,9 @@ from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
 
 from .. import exc
-from .._host.structure import cell_value, is_plain, names_in, parts_of
-from .._source import parse_function
-from .._threads import Recent
+from .._base.threads import Recent
+from .._frontend.objects.structure import cell_value, is_plain, names_in, parts_of
+from .._frontend.syntax.kernel_source import parse_function
 from ._describe import describe
 from ._results import digest
 

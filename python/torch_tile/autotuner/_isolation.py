@@ -26,9 +26,9 @@ from typing import Any, NamedTuple
 import torch
 
 from .. import exc
-from .._host.backends import Binary
-from .._host.journal import bytes_of
-from .._source_backends.binary import SourceBinary
+from .._backends.compiling import Binary
+from .._backends.source.binary import SourceBinary
+from .._dispatch.journal import bytes_of
 from ._memory import ALIGNMENT
 
 MISTAKES = (exc.IndexOutOfBounds, exc.DeviceAssertionError)  # That a launch finds.

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from .._host.journal import bytes_of, span_of
-from .._host.structure import key_of, replace_leaves
+from .._dispatch.journal import bytes_of, span_of
+from .._frontend.objects.structure import key_of, replace_leaves
 
 ALIGNMENT = 256  # A copy keeps its address modulo this, and so gets the same code.
 _MARGIN = 1 << 20

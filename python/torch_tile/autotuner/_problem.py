@@ -7,13 +7,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .. import _C, exc
+from .._backends.compiling import Backend
+from .._backends.native_config import complete_configs, public_config
+from .._base.threads import cached_property
 from .._config import Config, as_config, overridden
-from .._host.backends import Backend
-from .._host.effects import Reach
-from .._host.native_config import complete_configs, public_config
-from .._host.tracer import Attempt, Job, Loops
+from .._frontend.host.tracer import Attempt, Job, Loops
+from .._frontend.objects.effects import Reach
 from .._settings import Settings
-from .._threads import cached_property
 from ._describe import as_json, describe, device_name
 from ._identity import identify
 from ._results import Result, digest

@@ -16,11 +16,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .. import _files, _json_files, exc
+from .. import exc
+from .._backends import disk_cache
+from .._base import files, json_files
+from .._base.files import PathLike
+from .._base.threads import Recent, cached_property
 from .._config import Config, notes_in
-from .._files import PathLike
-from .._host import disk_cache
-from .._threads import Recent, cached_property
 from ._describe import respelled, sizes_in, without_sizes
 
 _FORMAT_KEY = "torch_tile_results"
@@ -129,11 +130,11 @@ def _read_entry(entry: Any) -> Result:
 
 
 def _read_document(data: bytes) -> tuple[dict[str, Any], list[Result]]:
-    text = _json_files.decode(data)
-    document = _json_files.parse(text)
+    text = json_files.decode(data)
+    document = json_files.parse(text)
     if not isinstance(document, dict) or not isinstance(document.get("results"), list):
         raise exc.InvalidConfig("Tuning results are an object that has a list `results`.")
-    _json_files.check_format(document.get(_FORMAT_KEY), _FORMAT_VERSION)
+    json_files.check_format(document.get(_FORMAT_KEY), _FORMAT_VERSION)
     results = []
     for number, entry in enumerate(document["results"], 1):
         try:
@@ -150,13 +151,13 @@ def _entry_of(result: Result) -> dict[str, Any]:
 
 def _spell_entry(entry: dict[str, Any]) -> bytes:
     """One line for each field, which keeps a diff short."""
-    spell = _json_files.spell
+    spell = json_files.spell
     lines = (f"      {spell(name)}: {spell(value)}" for name, value in entry.items())
     return ("    {\n" + ",\n".join(lines) + "\n    }").encode()
 
 
 def _write_document(entries: Iterable[bytes], /, **others: Any) -> bytes:
-    head = _json_files.spell({_FORMAT_KEY: _FORMAT_VERSION, **others}, 2).removesuffix("\n}")
+    head = json_files.spell({_FORMAT_KEY: _FORMAT_VERSION, **others}, 2).removesuffix("\n}")
     return b'%s,\n  "results": [\n%s\n  ]\n}\n' % (head.encode(), b",\n".join(entries))
 
 
@@ -208,15 +209,15 @@ def read_files(paths: Iterable[PathLike]) -> list[Result]:
     results: list[Result] = []
     for path in map(Path, paths):
         for file in sorted(path.glob("*.json")) if path.is_dir() else [path]:
-            with contextlib.suppress(FileNotFoundError), _json_files.naming(file):
+            with contextlib.suppress(FileNotFoundError), json_files.naming(file):
                 results += [row.result for row in _read_file(file).rows]
     return results
 
 
 def _read_file(path: Path) -> _Contents:
-    stamp, known = _files.stamp_of(path), _stamps.get(path)
+    stamp, known = files.stamp_of(path), _stamps.get(path)
     if known is None or known[0] != stamp:
-        _stamps[path] = known = stamp, _contents_of(os.path.realpath(path), _json_files.read(path))
+        _stamps[path] = known = stamp, _contents_of(os.path.realpath(path), json_files.read(path))
     return known[1]
 
 
@@ -233,15 +234,15 @@ def add_to_file(path: PathLike, results: Sequence[Result], namesakes: Collection
     `namesakes` has the `source` of other kernels, which could pass for this one before an edit.
     """
     path = _file_for(path, results[0].kernel)
-    _files.make_folder_for(path)
-    with _files.locked(path) as file, _json_files.naming(path):
-        data = _json_files.read(file)
+    files.make_folder_for(path)
+    with files.locked(path) as file, json_files.naming(path):
+        data = json_files.read(file)
         old = _contents_of(file.path, data) if data else _Contents(data, {}, [])
         rows = list(old.rows) if old.is_sorted else sorted(old.rows, key=_order_of)
         for result in results:
             _add_row(rows, _entry_of(result), namesakes)
         data = _write_document([row.text for row in rows], **old.others)
-        _json_files.write(file, data)
+        json_files.write(file, data)
         _contents[file.path] = _Contents(data, old.others, rows, is_sorted=True)
 
 
@@ -252,7 +253,7 @@ def _file_for(path: PathLike, kernel: str) -> Path:
 
 
 def _add_row(rows: list[_Row], entry: dict[str, Any], namesakes: Collection[str]) -> None:
-    new = _read_entry(_json_files.parse(_spell_entry(entry).decode()))  # As a reader will.
+    new = _read_entry(json_files.parse(_spell_entry(entry).decode()))  # As a reader will.
     order = _Row(new, entry).order
     start, end = (find(rows, order, key=_order_of) for find in (bisect.bisect_left, bisect.bisect))
     kept = []

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .. import exc
+from .._backends.compiling import choose_backend, gpu_backend
+from .._base.files import PathLike
 from .._config import Config, as_config
-from .._files import PathLike
-from .._host.backends import choose_backend, gpu_backend
-from .._host.devices import device_of, is_capturing
+from .._frontend.objects.devices import device_of, is_capturing
 from .._settings import RefMode, Settings, as_list, log, result_paths
 from . import _results
 from ._describe import as_json, device_name

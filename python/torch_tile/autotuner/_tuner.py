@@ -13,11 +13,11 @@ import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
 from .. import exc
+from .._base.text import with_unit
+from .._base.threads import Lock
+from .._base.timing import Function, timer_for
 from .._config import Config
-from .._host.protection import write_observer
-from .._text import with_unit
-from .._threads import Lock
-from .._timing import Function, timer_for
+from .._dispatch.protection import write_observer
 from ._accuracy import WrongResultError
 from ._candidates import Candidate, Candidates
 from ._disagreement import DisagreementError, check_agreement

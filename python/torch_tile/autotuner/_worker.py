@@ -15,7 +15,7 @@ from multiprocessing.connection import Connection
 import torch
 
 from .. import _C
-from .._source_backends.binary import SourceBinary
+from .._backends.source.binary import SourceBinary
 from ._isolation import MISTAKES, PIECE_BYTES, Buffer, Failure
 from ._memory import FencedBytes
 

@@ -10,20 +10,20 @@ from typing import Any, cast
 import torch
 
 from .. import _C, exc
+from .._backends.compiling import Backend, Binaries, Binary
+from .._base.timing import Function, Timer, time_in_turn
 from .._config import Config
-from .._host.backends import Backend, Binaries, Binary
-from .._host.effects import Reach
-from .._host.expressions import Untraceable
-from .._host.interpreter import Interpreter
-from .._host.journal import Journal, keeping_random_state, poison_for
-from .._host.outcomes import replay_outcome
-from .._host.plan_cache import PlanCache
-from .._host.recorder import Call, NumberOperand
-from .._host.structure import find_items, key_of, map_items
-from .._host.tracer import Attempt
-from .._host.values import Buffer
+from .._dispatch.journal import Journal, keeping_random_state, poison_for
+from .._frontend.host.tracer import Attempt
+from .._frontend.objects.effects import Reach
+from .._frontend.objects.structure import find_items, key_of, map_items
+from .._frontend.symbolic.expressions import Untraceable
+from .._frontend.symbolic.recorder import Call, NumberOperand
+from .._frontend.symbolic.values import Buffer
+from .._runtime.interpreter import Interpreter
+from .._runtime.outcomes import replay_outcome
+from .._runtime.plan_cache import PlanCache
 from .._settings import Settings
-from .._timing import Function, Timer, time_in_turn
 from ._accuracy import Expectation, tolerance_for
 from ._isolation import Sandbox
 from ._memory import scratch_copy

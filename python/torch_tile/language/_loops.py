@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Protocol
 import torch
 
 from .. import exc
-from .._limits import MOST_BLOCK_SIZE, MOST_UNROLLED
-from .._mode import forward
+from .._base.limits import MOST_BLOCK_SIZE, MOST_UNROLLED
+from .._base.modes import forward
 
 
 class Tile(Protocol):

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from .. import exc
-from .._mode import forward
+from .._base.modes import forward
 
 Index = Sequence[object]
 

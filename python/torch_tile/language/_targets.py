@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .. import exc
-from .._mode import forward
+from .._base.modes import forward
 
 ProcessGroupName = NewType("ProcessGroupName", str)
 

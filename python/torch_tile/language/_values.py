@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._mode import forward
+from .._base.modes import forward
 
 Shape = Sequence[object]
 Device = torch.device | str | None

@@ -1,0 +1,1 @@
+"""What every run of a kernel owes PyTorch: its writes are checked, and autograd is told of it."""

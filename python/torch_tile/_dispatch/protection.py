@@ -1,0 +1,91 @@
+"""Holds a kernel to what its operator's schema says of writes and of shared memory.
+
+A schema comes from a scan of the source. A write that the scan missed is stopped before it happens.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from .. import exc
+from .._frontend.objects.structure import find_items
+
+_Named = Sequence[tuple[str, torch.Tensor]]
+_protected: ContextVar[tuple[str, _Named] | None] = ContextVar("protected", default=None)
+# Told of tensors before they are written.
+write_observer: ContextVar[Callable[[Sequence[torch.Tensor]], None] | None] = ContextVar(
+    "write_observer", default=None
+)
+
+
+def shares_memory(tensor: torch.Tensor, others: Iterable[torch.Tensor]) -> bool:
+    return any(torch._C._is_alias_of(tensor, other) for other in others)  # type: ignore[attr-defined]
+
+
+def unshared(results: Iterable[torch.Tensor], inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    """An operator's results share no memory with its arguments or with each other."""
+    made: list[torch.Tensor] = []
+    for result in results:
+        is_shared = shares_memory(result, [*inputs, *made])
+        made.append(result.clone() if is_shared else result)
+    return made
+
+
+@contextlib.contextmanager
+def protecting(kernel_name: str, tensors: _Named, writable: list[torch.Tensor]) -> Iterator[None]:
+    """Meanwhile, no kernel may write to `tensors`, unless they share memory with `writable`."""
+    token = _protected.set(
+        (kernel_name, [(name, x) for name, x in tensors if not shares_memory(x, writable)])
+    )
+    try:
+        yield
+    finally:
+        _protected.reset(token)
+
+
+def check_writes(written: Sequence[torch.Tensor]) -> None:
+    if observer := write_observer.get():
+        observer(written)
+    kernel_name, tensors = _protected.get() or ("", ())
+    for name, tensor in tensors:
+        if shares_memory(tensor, written):
+            raise hidden_write(kernel_name, name)
+
+
+def hidden_write(kernel_name: str, name: str) -> exc.Base:
+    return exc.InvalidAPIUsage(
+        f"{kernel_name} writes to `{name}` in a way that its source does not show, so PyTorch "
+        "would not know of it. Store into it by name."
+    )
+
+
+def watching_pytorch() -> contextlib.AbstractContextManager[Any]:
+    """For code that runs in Python, whose writes are known only as it makes them."""
+    return contextlib.nullcontext() if _protected.get() is None else Watch()
+
+
+class DispatchMode(TorchDispatchMode):
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Or else PyTorch imports Dynamo.
+
+
+class Watch(DispatchMode):
+    def __torch_dispatch__(
+        self, function: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if function._schema.is_mutable:
+            written = [
+                args[i] if i < len(args) else kwargs.get(parameter.name)
+                for i, parameter in enumerate(function._schema.arguments)
+                if parameter.is_write
+            ]
+            check_writes(find_items(written, torch.Tensor))
+        return function(*args, **kwargs)

@@ -1,0 +1,36 @@
+"""Turns a top-level loop into tile IR, by walking its AST and calling the C++ tracer."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ..._base import modes
+from .emitter import Emitter
+from .mode import DeviceMode
+from .scopes import Scope
+from .statements import Walker
+
+if TYPE_CHECKING:
+    from ... import _C
+    from ..symbolic.context import Context
+    from ..symbolic.values import HostScalar, HostTensor
+    from ..syntax.kernel_source import KernelSource
+
+
+class TracedLoop(NamedTuple):
+    function: _C.Function
+    arguments: list[HostTensor | HostScalar]  # One for each param, in order.
+
+
+def trace_loop(
+    source: KernelSource, loop: ast.For, variables: Mapping[str, Any], context: Context
+) -> TracedLoop:
+    """`variables` are the host's, as they stand when the loop begins."""
+    number = source.loops.index(loop)
+    emitter = Emitter(f"{source.name}_{number}" if number else source.name, context)
+    walker = Walker(emitter, Scope(source.fn, context, variables))
+    with modes.activate(DeviceMode(walker)), walker.at(loop):
+        walker.run_grid(loop)
+        return TracedLoop(emitter.finish(), emitter.arguments)

@@ -1,0 +1,230 @@
+"""Calls in device code: of PyTorch, of the language, of builtins, and of the user's functions."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import inspect
+import math
+import operator
+from collections.abc import Callable, Hashable, ItemsView, KeysView, ValuesView
+from types import FunctionType, MethodType
+from typing import TYPE_CHECKING, Any, cast
+
+import torch
+
+from ... import exc, language
+from ..._base.growth import check_growth, check_size
+from ..._base.limits import MOST_CALL_DEPTH
+from ..objects.user_classes import is_record_class, only_stores_fields
+from ..symbolic.values import HostTensor
+from . import lineage, python_ops, torch_ops
+from .attributes import Method
+from .scopes import Closure, Scope
+from .values import DeviceValue, describe
+
+if TYPE_CHECKING:
+    from .expressions import Evaluator
+
+_SYNONYMS = {"axis": "dim", "keepdims": "keepdim", "batch1": "mat1", "batch2": "mat2"}
+# A device value has no memory and no gradient, so these options of PyTorch's mean nothing.
+_IDLE_OPTIONS = ("memory_format", "non_blocking", "copy", "layout", "pin_memory", "requires_grad")
+_MUTATORS = ("append", "extend", "insert", "pop", "clear", "reverse", "update", "setdefault")
+_READERS = ("get", "copy")
+# A dict's own views would be taken for ones from outside, and guarded.
+_VIEWS = {
+    name: type(f"dict_{name}", (view,), {"__module__": __name__})
+    for name, view in [("keys", KeysView), ("values", ValuesView), ("items", ItemsView)]
+}
+# These look at no more than an object's type.
+_TAKE_ANY_OBJECT = (callable, cast, isinstance, type)
+_PURE = (torch.finfo, torch.iinfo, torch.promote_types, torch.can_cast, torch.device, str)
+# These take the attributes of their first argument, which only the walker knows.
+_SPELT_AS_ATTRIBUTES = {
+    getattr(language, f"tile_{name}"): name
+    for name in ("begin", "end", "block_size", "index", "id", "count")
+}
+
+
+def call(walker: Evaluator, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    if isinstance(function, Closure):
+        return _inline(walker, function, args, kwargs)
+    if isinstance(function, Method):
+        return _call_method(walker, function, args, kwargs)
+    if isinstance(function, functools.partial):
+        return call(walker, function.func, [*function.args, *args], function.keywords | kwargs)
+    if isinstance(function, MethodType):
+        return call(walker, function.__func__, [function.__self__, *args], kwargs)
+    if not callable(function):
+        raise exc.TypeInferenceError(f"Cannot call {describe(function)}.")
+    if name := torch_ops.name_of(function):
+        if function is getattr(torch.Tensor, name, None) and args:
+            return _call_method(walker, Method(args[0], name), args[1:], kwargs)
+        return _call_rule(walker, name, torch_ops.RULES[name], args, kwargs)
+    if isinstance(function, Hashable) and function in python_ops.FUNCTIONS:
+        name, rule = getattr(function, "__name__", ""), python_ops.FUNCTIONS[function]
+        if function not in _TAKE_ANY_OBJECT:
+            python_ops.check_operands(*args)
+        return walker.control.own(_call_rule(walker, name, rule, args, kwargs))
+    return _call_other(walker, function, args, kwargs)
+
+
+def _call_other(walker: Evaluator, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    name = getattr(function, "__name__", type(function).__name__)
+    module = getattr(function, "__module__", None) or ""
+    if function is getattr:
+        return walker.attribute(*args, **kwargs)
+    if function is language.subscript:
+        tensor, index = _bind(name, function, args, kwargs).values()
+        return walker.subscript(tensor, tuple(index))
+    if isinstance(function, FunctionType) and function in _SPELT_AS_ATTRIBUTES:
+        (tile,) = _bind(name, function, args, kwargs).values()
+        return walker.attribute(tile, _SPELT_AS_ATTRIBUTES[function])
+    if module.startswith(language.__name__):
+        _bind(name, function, args, kwargs)
+        return function(*args, **kwargs)
+    if function in _PURE or module == math.__name__:
+        python_ops.check_operands(*args, *kwargs.values(), depth=1)
+        check_growth(function, *args)
+        return function(*args, **kwargs)
+    if function is functools.partial or module == exc.__name__:
+        return function(*args, **kwargs)
+    if is_record_class(function):
+        if not only_stores_fields(function):
+            raise exc.UnsupportedOperation(
+                f"Device code cannot make a `{name}`, since that runs code of its class. "
+                "Make it before the loop."
+            )
+        return function(*args, **kwargs)
+    if isinstance(function, torch.fx.GraphModule):
+        return _run_graph(walker, function, args)
+    if type(function).__module__.startswith("torch_tile.") and hasattr(function, "bind"):
+        raise exc.NestedKernelCallsNotSupported("A kernel cannot call another kernel.")
+    if isinstance(function, FunctionType) and _is_inlined(module):
+        return _inline(walker, _closure_of(walker, function), args, kwargs)
+    raise exc.UnsupportedOperation(f"`{name}` is not supported in device code.")
+
+
+def _run_graph(walker: Evaluator, module: torch.fx.GraphModule, args: list[Any]) -> Any:
+    walker.emit.context.guard_python(functools.partial(getattr, module, "code"))
+    inputs = [node for node in module.graph.nodes if node.op == "placeholder"]
+    values: dict[torch.fx.Node, Any] = dict(zip(inputs, args, strict=True))
+    for node in module.graph.nodes:
+        given: Any = torch.fx.map_arg((node.args, node.kwargs), values.__getitem__)
+        operands, options = list(given[0]), dict(given[1])
+        if node.op == "output":
+            return operands[0]
+        if node.op == "get_attr":
+            read = functools.partial(operator.attrgetter(node.target), module)
+            values[node] = walker.admit(walker.emit.context.guard_python(read))
+        elif node.target is operator.getitem:
+            values[node] = walker.subscript(*operands)
+        elif node.op == "call_method":
+            method = walker.attribute(operands[0], node.target)
+            values[node] = call(walker, method, operands[1:], options)
+        elif node.op == "call_function":
+            values[node] = call(walker, node.target, operands, options)
+        elif node.op == "call_module":
+            raise exc.UnsupportedOperation("A graph in device code cannot call a module.")
+    return None
+
+
+def _is_inlined(module: str) -> bool:
+    """PyTorch's own functions have rules, but for the score and mask functions of attention."""
+    return module.partition(".")[0] != "torch" or module.startswith("torch.nn.attention")
+
+
+def _bind(
+    name: str, function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]
+) -> dict[str, Any]:
+    try:
+        return inspect.signature(function).bind(*args, **kwargs).arguments
+    except TypeError as error:
+        raise exc.InvalidAPIUsage(f"Device code cannot call {name} in this way: {error}.") from None
+
+
+def _call_rule(
+    walker: Evaluator, name: str, rule: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]
+) -> Any:
+    if name in torch_ops.RULES:
+        if kwargs.get("inplace"):
+            raise exc.UnsupportedOperation("A device value cannot be changed in place.")
+        idle = ("inplace", *_IDLE_OPTIONS)
+        kwargs = {_SYNONYMS.get(key, key): x for key, x in kwargs.items() if key not in idle}
+    _bind(name, rule, [walker.emit, *args], kwargs)
+    result = rule(walker.emit, *args, **kwargs)
+    arguments = args or [kwargs.get(key) for key in ("input", "tensor", "tensors") if key in kwargs]
+    return lineage.inherit(name, arguments, result) if name in torch_ops.RULES else result
+
+
+def _call_method(walker: Evaluator, method: Method, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    owner, name = method
+    if isinstance(owner, DeviceValue | HostTensor) and name in torch_ops.RULES:
+        if name == "where":  # The one method whose tensor is not the function's first argument.
+            condition, other = _bind(name, lambda condition, other: None, args, kwargs).values()
+            return torch_ops.where(walker.emit, condition, owner, other)
+        return _call_rule(walker, name, torch_ops.RULES[name], [owner, *args], kwargs)
+    if isinstance(owner, list | dict):
+        if name in _VIEWS:
+            return _VIEWS[name](owner, *args, **kwargs)
+        if name in _MUTATORS:
+            walker.control.check_owned(owner)
+        elif name not in _READERS:
+            raise exc.UnsupportedOperation(f"`.{name}` is not supported in device code.")
+    check_growth(getattr(type(owner), name, None), owner, *args)
+    result = getattr(owner, name)(*args, **kwargs)
+    if name in _MUTATORS:
+        check_size(owner)
+    return walker.control.own(result) if name == "copy" else result
+
+
+def count_parameters(function: Any) -> int:
+    is_closure = isinstance(function, Closure)
+    return len((_signature_of(function) if is_closure else inspect.signature(function)).parameters)
+
+
+def _closure_of(walker: Evaluator, function: FunctionType) -> Closure:
+    context = walker.emit.context
+    code, defaults, keyword_defaults = (
+        context.guard_python(functools.partial(getattr, function, name))
+        for name in ("__code__", "__defaults__", "__kwdefaults__")
+    )
+    scope = Scope(function, context)
+    return Closure(walker.parse(code), scope, list(defaults or ()), keyword_defaults or {})
+
+
+def _inline(walker: Evaluator, closure: Closure, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    if walker.call_depth >= MOST_CALL_DEPTH:
+        raise exc.NotAllowedInHelperFunction(
+            f"Calls nest more than {MOST_CALL_DEPTH} deep. Functions are inlined, so a recursion "
+            "must end on a constant."
+        )
+    scope = closure.scope.nested(is_helper=True)
+    try:
+        bound = _signature_of(closure).bind(*args, **kwargs)
+    except TypeError as error:
+        raise exc.InvalidAPIUsage(f"Cannot call {closure.name}: {error}.") from None
+    bound.apply_defaults()
+    scope.variables.update(bound.arguments)
+    return walker.run_function(closure.node, scope)
+
+
+def _signature_of(closure: Closure) -> inspect.Signature:
+    args, kind = closure.node.args, inspect.Parameter
+    positional = [each.arg for each in args.posonlyargs + args.args]
+    defaults = dict(zip(positional[::-1], closure.defaults[::-1], strict=False))
+    defaults |= closure.keyword_defaults
+    groups: list[tuple[list[ast.arg], Any]] = [
+        (args.posonlyargs, kind.POSITIONAL_ONLY),
+        (args.args, kind.POSITIONAL_OR_KEYWORD),
+        ([args.vararg] if args.vararg else [], kind.VAR_POSITIONAL),
+        (args.kwonlyargs, kind.KEYWORD_ONLY),
+        ([args.kwarg] if args.kwarg else [], kind.VAR_KEYWORD),
+    ]
+    return inspect.Signature(
+        [
+            kind(each.arg, how, default=defaults.get(each.arg, kind.empty))
+            for group, how in groups
+            for each in group
+        ]
+    )

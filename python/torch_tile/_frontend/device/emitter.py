@@ -1,0 +1,383 @@
+"""Stands between Python's values and the tracer: it makes params, tensors and axes on demand."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from ... import _C, exc
+from ..._base.limits import MOST_BLOCK_SIZE
+from ..symbolic.scalar import fine_size_class, size_class
+from ..symbolic.values import HostScalar, HostTensor, same_value
+from . import integers
+from .values import (
+    PACKED_DTYPES,
+    UNIT,
+    DeviceValue,
+    FixedSize,
+    Packed,
+    Tile,
+    describe,
+    ir_dtype,
+    is_number,
+    python_type,
+)
+
+if TYPE_CHECKING:
+    from ..symbolic.context import Context
+
+# For an axis whose loop has bounds from memory and indexes no tensor.
+_UNKNOWN_EXTENT = 1024
+_FEW_WAVES = 2**25  # Elements of a product.
+_ADDRESSES = 2**57  # No machine has more.
+# As PyTorch's own cast does.
+_SATURATES_E4M3 = tuple(map(int, torch.__version__.split(".")[:2])) >= (2, 13)
+
+
+class Emitter:
+    def __init__(self, name: str, context: Context) -> None:
+        settings = context.settings
+        self.context = context
+        flags = bool(settings.fast_math), bool(settings.dtype_asserts), _SATURATES_E4M3
+        precision = functools.partial(_dot_precision, context)
+        self.tracer = _C.Tracer(name, ir_dtype(context.index_dtype), precision, *flags)
+        self.arguments: list[HostTensor | HostScalar] = []
+        self.trips: list[DeviceValue] = []  # The index of each open loop.
+        self.tiles: list[Tile] = []  # Those of the open loops.
+        self._seed: HostTensor | None = None
+        self._draws = 0
+        self._params: dict[Hashable, _C.Operand] = {}
+        self._scalars: dict[int, HostScalar] = {}  # By the id of the param.
+        self._names: dict[Hashable, str] = {}
+        self._axes: dict[Hashable, _C.Dim] = {}
+        self._sizes: dict[_C.Dim, Any] = {UNIT: 1}
+        self._registered: dict[_C.Dim, int] = {}  # The block sizes that host code has seen.
+        self._whole: list[_C.Dim] = []
+        self._hints: dict[_C.Dim, int | None] = {}
+        self._grid_extents: dict[_C.Dim, int | HostScalar] = {}
+
+    def finish(self) -> _C.Function:
+        for dim, hint in self._hints.items():
+            self.tracer.set_hint(dim, hint or _UNKNOWN_EXTENT)
+        return self.tracer.finish(self.context.next_reduction_slot)
+
+    def locate(self, file: str, line: int) -> None:
+        self.tracer.locate(file.encode(errors="surrogateescape"), line)
+
+    # ---- Operands ----
+
+    def operand(self, value: Any) -> _C.Operand:
+        if isinstance(value, DeviceValue):
+            for test in value.unless_wrapped:
+                test.require_where_defined("This int does not fit in 64 bits.")
+            value.unless_wrapped = ()
+        return self.wrapping_operand(value)
+
+    def wrapping_operand(self, value: Any) -> _C.Operand:
+        """For a use that needs no more than the low 64 bits of an int."""
+        if isinstance(value, DeviceValue):
+            return value.operand
+        if isinstance(value, HostTensor):
+            if value.ndim > 0:
+                raise direct_usage(value)
+            return self.tracer.load(self.tensor(value), [], None)
+        if isinstance(value, Tile):
+            raise exc.IncorrectTileUsage(
+                "A tile is not a number. Use its .index, .begin, .end or .block_size."
+            )
+        if isinstance(value, Packed):
+            raise exc.TypeInferenceError(
+                f"Device code cannot compute with {value.dtype}. Unpack it, or view it as uint8."
+            )
+        if isinstance(value, FixedSize):
+            return self.tracer.block_size(value.size_of)
+        if isinstance(value, HostScalar | int) and getattr(value, "axis", None):
+            return self.tracer.block_size(self.registered_axis(value))
+        if isinstance(value, HostScalar):
+            return self._scalar(value)
+        return self._constant(value)
+
+    def value(self, value: Any) -> DeviceValue:
+        return value if isinstance(value, DeviceValue) else DeviceValue(self.operand(value))
+
+    def pointwise(self, name: str, *values: Any) -> DeviceValue:
+        return integers.pointwise(self, name, values)
+
+    def cast(self, value: Any, dtype: Any) -> DeviceValue:
+        return DeviceValue(self.tracer.cast(self.operand(value), ir_dtype(dtype)))
+
+    def item(self, value: Any) -> DeviceValue:
+        number = DeviceValue(self.tracer.item(self.operand(value)))
+        number.bound = integers.bound_of(value) if number.kind is int else None
+        return number
+
+    def lanes(self, dim: _C.Dim, origin: Any) -> DeviceValue:
+        """`origin`, `origin + 1`... along an axis, in the index dtype or a wider one."""
+        return integers.lanes(self, dim, origin)
+
+    def indices(self, tile: Tile) -> DeviceValue:
+        indices = self.lanes(tile.dim, tile.begin)
+        indices.bound = tile.begin.bound
+        return indices
+
+    def fresh_seed(self) -> DeviceValue:
+        """A seed from PyTorch's generator, which differs for each call of this method."""
+        if self._seed is None:
+            self._seed = self.context.draw_seed()
+            self.name(self._seed, "seed")
+        self._draws += 1
+        return self.pointwise("add", self._seed, self._draws)
+
+    def name(self, value: object, name: str) -> None:
+        """Carries the name of the user's variable into the generated code."""
+        if isinstance(value, DeviceValue) and is_number(value):
+            value.operand.suggest_name(name)
+        elif isinstance(value, HostScalar | HostTensor):
+            self._names.setdefault(_key_of(value), name)
+
+    def name_of(self, tensor: HostTensor) -> str:
+        return self._names.get(_key_of(tensor), tensor.name or "tensor")
+
+    def tensor(self, tensor: HostTensor) -> _C.Operand:
+        key = _key_of(tensor)
+        if key not in self._params:
+            name, dtype, sizes, strides = self._layout(tensor)
+            facts = {"align": tensor.alignment(), "alias": tensor.alias_group()}
+            is_wide = tensor.is_wide()
+            self._params[key] = self.tracer.tensor(name, dtype, sizes, strides, facts, is_wide)
+            self.arguments.append(tensor)
+        return self._params[key]
+
+    def all_memory(self, like: HostTensor) -> _C.Operand:
+        """A tensor whose first index picks where a buffer begins, and whose others are `like`'s."""
+        key = ("anywhere", _key_of(like))
+        if key not in self._params:
+            name, dtype, sizes, strides = self._layout(like)
+            sizes, strides = [self.operand(_ADDRESSES), *sizes], [self.operand(1), *strides]
+            facts = {"anywhere": 1, "alias": 0}
+            self._params[key] = self.tracer.tensor(name, dtype, sizes, strides, facts, True)
+            graph = like.buffer.recorder.graph
+            self.arguments.append(HostScalar(graph, graph.constant(0)))
+        return self._params[key]
+
+    def _layout(self, tensor: HostTensor) -> tuple[str, _C.DType, list[Any], list[Any]]:
+        name = self.name_of(tensor)
+        sizes = self._geometry(tensor.shape, f"{name}_size")
+        strides = self._geometry(tensor.stride(), f"{name}_stride")
+        dtype = ir_dtype(torch.uint8 if tensor.dtype in PACKED_DTYPES else tensor.dtype)
+        return name, dtype, sizes, strides
+
+    def _geometry(self, numbers: Any, name: str) -> list[_C.Operand]:
+        for i, number in enumerate(numbers):
+            self.name(number, f"{name}{i}")
+        return [self.operand(number) for number in numbers]
+
+    def _scalar(self, scalar: HostScalar) -> _C.Operand:
+        key = _key_of(scalar)
+        if key not in self._params:
+            name = self._names.get(key, "")
+            param = self.tracer.scalar_param(name, ir_dtype(scalar.dtype), scalar.facts())
+            self._params[key] = param
+            self._scalars[param.id] = scalar
+            self.arguments.append(scalar)
+        return self._params[key]
+
+    def _constant(self, value: object) -> _C.Operand:
+        if isinstance(value, bool):
+            return self.tracer.boolean(value)
+        if isinstance(value, float):
+            return self.tracer.real(value)
+        if not isinstance(value, int):
+            raise exc.TypeInferenceError(f"A tensor or a number is needed, not {describe(value)}.")
+        if not -(2**63) <= value < 2**64:
+            raise exc.TypeInferenceError(f"{value} does not fit in 64 bits.")
+        return self.tracer.integer(int(value) - (2**64 if value >= 2**63 else 0))
+
+    # ---- Axes ----
+
+    def size_of(self, dim: _C.Dim) -> Any:
+        """What `.size()` gives along an axis."""
+        if dim not in self._sizes:
+            if (size := self.tracer.constant_size(dim)) is None:
+                self._sizes[dim] = DeviceValue(self.tracer.block_size(dim), size_of=dim)
+                self._sizes[dim].bound = self._registered.get(dim, MOST_BLOCK_SIZE)
+            else:
+                self._sizes[dim] = FixedSize(size, dim)
+        return self._sizes[dim]
+
+    def scaled_size(self, name: str, left: Any, right: Any, result: int) -> int:
+        """A multiple or an exact part of a registered block size is still the size of an axis."""
+        size, factor = (right, left) if name == "mul" and type(left) is int else (left, right)
+        dim = self._axis_named_by(size)
+        if dim is None or type(factor) is not int or factor < 1:
+            return result
+        if self.tracer.constant_size(dim) is not None:
+            return result
+        if name == "floor_divide" and result * factor != size:
+            return result
+        scaled = self.axis_between(0, self.pointwise(name, size, factor))
+        return result if scaled is None else FixedSize(result, scaled)
+
+    def tile_axis(self, place: Hashable, name: str, block_size: Any) -> _C.Dim:
+        """The axis of the loop at `place` in the source, however often that is walked."""
+        if isinstance(block_size, DeviceValue) and block_size.size_of is not None:
+            return block_size.size_of
+        if isinstance(block_size, DeviceValue) and (dim := self.axis_between(0, block_size)):
+            return dim
+        if getattr(block_size, "axis", None):
+            return self.registered_axis(block_size, name)
+        if isinstance(block_size, FixedSize) and not self.tracer.constant_size(block_size.size_of):
+            return block_size.size_of
+        size = None if block_size is None else operator.index(block_size)
+        if size is not None and size < 1:
+            raise exc.InvalidAPIUsage(f"A block size must be positive, not {size}.")
+        if size == 1:
+            return UNIT
+        if (place, size) not in self._axes:
+            origin = {"size": int(size)} if size else {"slot": self.context.next_slot()}
+            self._axes[place, size] = self._add_axis(name, origin)
+        return self._axes[place, size]
+
+    def registered_axis(self, size: Any, name: str = "block") -> _C.Dim:
+        slot, low, high = size.axis
+        if slot not in self._axes:
+            origin = {"slot": slot, "min": low, "max": high, "power_of_two": 1}
+            self._axes[slot] = self._add_axis(name, origin)
+            self._registered[self._axes[slot]] = int(size)
+        return self._axes[slot]
+
+    def whole_axis(self, length: int | HostScalar, *, may_add: bool = True) -> _C.Dim:
+        """The axis of every `:` of this length."""
+        if same_value(length, 1):
+            return UNIT
+        for dim in self._whole:
+            if same_value(self._sizes[dim], length):
+                return dim
+        if length < 0:
+            raise exc.InvalidAPIUsage(f"A size cannot be negative, but is {length}.")
+        if isinstance(length, HostScalar):
+            if not may_add:
+                raise _dynamic_size()
+            name, capacity = self._names.get(_key_of(length), "whole"), length.capacity()
+        else:
+            name, capacity = f"whole{length}", length
+        # The commonest widths fill their capacity, and then need no masks.
+        count = capacity if same_value(length, capacity) else length
+        dim = self.tracer.add_whole_axis(name, self.operand(count), capacity)
+        self._whole.append(dim)
+        self._sizes[dim] = length
+        return dim
+
+    def suggest_extent(self, dim: _C.Dim, extent: int | HostScalar) -> None:
+        """The first suggestion for a tile axis becomes its hint."""
+        if self._hints.get(dim, 0) is None:
+            self._hints[dim] = max(
+                1, size_class(extent) if isinstance(extent, HostScalar) else extent
+            )
+            if not self.trips:
+                self._grid_extents[dim] = extent
+
+    def dot(self, a: _C.Operand, b: _C.Operand, acc: _C.Operand | None, dtype: Any) -> DeviceValue:
+        product = self.tracer.dot(a, b, acc, dtype)
+        sides = [dim for dim in product.shape[-2:] if dim in self._grid_extents]
+        # A GPU runs few waves of such tiles, and the best tile is one that fills the last.
+        if len(sides) == 2 and self.context.device.type != "cpu":
+            extents = [self._grid_extents[dim] for dim in sides]
+            if math.prod(map(size_class, extents)) <= _FEW_WAVES:
+                for dim, extent in zip(sides, extents, strict=True):
+                    if isinstance(extent, HostScalar):
+                        self._hints[dim] = fine_size_class(extent)
+        return DeviceValue(product)
+
+    def axis_between(self, begin: Any, end: Any) -> _C.Dim | None:
+        """The axis of the range `[begin, end)`; None if its length is known too late."""
+        if isinstance(begin, int) and begin == 0 and (known := self._axis_named_by(end)):
+            return known
+        if isinstance(begin, int | HostScalar) and isinstance(end, int | HostScalar):
+            return self.whole_axis(_at_least_zero(end - begin))
+        distance = self.tracer.distance(self.operand(begin), self.operand(end))
+        if distance is None or distance.dim is not None:
+            return None if distance is None else distance.dim
+        terms = (self._scalars[param.id] * factor for param, factor in distance.terms)
+        return self.whole_axis(_at_least_zero(sum(terms, distance.constant)))
+
+    def axis_of_steps(self, begin: Any, end: Any, step: Any) -> _C.Dim | None:
+        """As `axis_between`, for a positive step."""
+        is_host = isinstance(begin, int | HostScalar) and isinstance(end, int | HostScalar)
+        if is_host and self._axis_named_by(end) is None:
+            length = _at_least_zero(end - begin)
+        elif (dim := self.axis_between(begin, end)) is not None:
+            length = self.size_of(dim)
+        else:
+            return None
+        if isinstance(length, DeviceValue):
+            return self.axis_between(
+                0, self.pointwise("floor_divide", length, operator.index(step))
+            )
+        return self.whole_axis((length + step - 1) // step)
+
+    def shape(self, sizes: Any) -> list[_C.Dim]:
+        if not isinstance(sizes, list | tuple):
+            return [self._axis_of_size(sizes)]
+        return [dim for size in sizes for dim in self.shape(size)]
+
+    def _axis_of_size(self, size: Any) -> _C.Dim:
+        if isinstance(size, Tile):
+            return size.dim
+        if python_type(size) is not int and not isinstance(size, int):
+            raise exc.InvalidAPIUsage(f"A shape holds tiles and ints, not {describe(size)}.")
+        if isinstance(size, DeviceValue):
+            dim = self.axis_between(0, size)
+        else:
+            dim = self._axis_named_by(size) or self.whole_axis(size, may_add=False)
+        if dim is None:
+            raise _dynamic_size()
+        return dim
+
+    def _axis_named_by(self, size: Any) -> _C.Dim | None:
+        if isinstance(size, DeviceValue | FixedSize):
+            return size.size_of
+        return self.registered_axis(size) if getattr(size, "axis", None) else None
+
+    def _add_axis(self, name: str, origin: dict[str, int]) -> _C.Dim:
+        dim = self.tracer.add_axis(name, origin)
+        self._hints[dim] = None
+        return dim
+
+
+def _allows_tf32() -> bool:
+    """Each of PyTorch's ways to set the precision shows here."""
+    return bool(torch.backends.cuda.matmul.fp32_precision == "tf32")
+
+
+def _dot_precision(context: Context) -> str:
+    if context.settings.dot_precision is not None:
+        return context.settings.dot_precision
+    return "tf32" if context.guard_state(_allows_tf32) else "ieee"
+
+
+def direct_usage(tensor: HostTensor) -> exc.Base:
+    return exc.HostTensorDirectUsage(
+        "Device code reaches a host tensor's elements only through a subscript, such as "
+        f"{tensor.name or 'x'}[tile]. Take views of it before the loop."
+    )
+
+
+def _dynamic_size() -> exc.Base:
+    return exc.ShapeSpecializingAllocation(
+        "This size is known only at run time. Pass it through hl.specialize before the loop, or "
+        "use a tile or a block size."
+    )
+
+
+def _key_of(value: HostScalar | HostTensor) -> Hashable:
+    return ("tensor", id(value)) if isinstance(value, HostTensor) else ("scalar", value.key)
+
+
+def _at_least_zero(length: Any) -> Any:
+    return length if length >= 0 else 0

@@ -1,0 +1,200 @@
+"""Subscripts: those of host tensors reach memory, and those of device values add dimensions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ... import _C, exc
+from ...language import StackTensor
+from ..symbolic.overlap import check_no_overlap
+from ..symbolic.values import HostScalar, HostTensor, same_value
+from .emitter import Emitter
+from .values import PACKED_DTYPES, DeviceValue, Packed, Span, Tile, describe, ir_dtype, is_number
+
+
+class Counter(DeviceValue):
+    """The index of a scalar loop, or the `.begin` of a tile: it lies within `span`."""
+
+    def __init__(self, operand: _C.Operand, span: Span) -> None:
+        super().__init__(operand)
+        self.span = span
+
+
+def load(emit: Emitter, tensor: Any, index: Any, mask: Any = None) -> DeviceValue | Packed:
+    source, subscript = _access(emit, tensor, index, is_masked=mask is not None)
+    value = DeviceValue(emit.tracer.load(source, subscript, _mask(emit, mask)))
+    return Packed(value, tensor.dtype) if tensor.dtype in PACKED_DTYPES else value
+
+
+def store(emit: Emitter, tensor: Any, index: Any, value: Any, mask: Any = None) -> None:
+    if isinstance(tensor, DeviceValue):
+        raise exc.DeviceTensorSubscriptAssignmentNotAllowed(
+            "A device value cannot be changed in place. Build a new one with torch.where."
+        )
+    target, subscript = _access(emit, tensor, index, is_masked=mask is not None, writes=True)
+    if isinstance(tensor, HostTensor) and not _is_allocation(tensor):
+        check_no_overlap(tensor.shape, tensor.stride(), f"`{emit.name_of(tensor)}`")
+    if tensor.dtype in PACKED_DTYPES:
+        if not isinstance(value, Packed) or value.dtype != tensor.dtype:
+            raise exc.TypeInferenceError(f"Nothing converts to {tensor.dtype}; store its bytes.")
+        value = value.bytes
+    emit.tracer.store(target, subscript, emit.operand(value), _mask(emit, mask))
+
+
+def atomic(
+    emit: Emitter, combine: str, tensor: Any, index: Any, operands: Sequence[Any], sem: str
+) -> DeviceValue:
+    if isinstance(tensor, DeviceValue):
+        raise exc.AtomicOnDeviceTensor("The target of an atomic must be a host tensor.")
+    target, subscript = _access(emit, tensor, index, writes=True)
+    ir_dtype(tensor.dtype)  # Refuses a packed one.
+    value = emit.operand(operands[-1])
+    expected = emit.operand(operands[0]) if combine == "cas" else None
+    return DeviceValue(emit.tracer.atomic(target, subscript, value, combine, sem, expected))
+
+
+def view(emit: Emitter, value: DeviceValue, index: Any) -> DeviceValue:
+    entries = _entries(index, value.ndim)
+    if sum(entry is not None for entry in entries) > value.ndim:
+        raise exc.RankMismatch(f"Too many indices for a value with {value.ndim} dimensions.")
+    operand = value.operand
+    for position, entry in enumerate(entries):
+        if entry is None:
+            operand = emit.tracer.unsqueeze(operand, position)
+        elif not _is_whole(entry):
+            raise exc.InvalidIndexingType(
+                "The subscript of a device value may hold only `None`, `:` and `...`. "
+                "Subscript the host tensor instead."
+            )
+    return DeviceValue(operand)
+
+
+def _is_allocation(tensor: HostTensor) -> bool:
+    return tensor.buffer.leaf is None and tensor is tensor.buffer.whole
+
+
+def _mask(emit: Emitter, mask: Any) -> _C.Operand | None:
+    return None if mask is None else emit.operand(mask)
+
+
+def _is_whole(entry: object) -> bool:
+    return isinstance(entry, slice) and entry.start is entry.stop is entry.step is None
+
+
+def _entries(index: Any, rank: int) -> list[Any]:
+    """Spreads tuples of tiles, and fills in `...`."""
+    entries: list[Any] = []
+    for entry in index if isinstance(index, tuple) else [index]:
+        are_tiles = isinstance(entry, tuple | list) and all(isinstance(t, Tile) for t in entry)
+        entries += entry if are_tiles else [entry]
+    gaps = [i for i, entry in enumerate(entries) if entry is Ellipsis]
+    if len(gaps) > 1:
+        raise exc.InvalidIndexingType("A subscript may hold only one `...`.")
+    if gaps:
+        given = sum(entry is not None for entry in entries) - 1
+        entries[gaps[0] : gaps[0] + 1] = [slice(None)] * (rank - given)
+    return entries
+
+
+def _access(
+    emit: Emitter, tensor: Any, index: Any, *, is_masked: bool = False, writes: bool = False
+) -> tuple[_C.Operand, list[_C.Index]]:
+    """The tracer's tensor and subscript."""
+    if isinstance(tensor, StackTensor):
+        like: Any = tensor.tensor_like
+        addresses = _C.Index(emit.operand(tensor.dev_ptrs), _C.IndexKind.address, False)
+        return emit.all_memory(like), [addresses, *_resolve(emit, like, index, is_masked, writes)]
+    if not isinstance(tensor, HostTensor):
+        raise exc.InvalidAPIUsage(f"A host tensor is needed here, not {describe(tensor)}.")
+    subscript = _resolve(emit, tensor, index, is_masked, writes)
+    if writes:
+        tensor.mark_written()
+    return emit.tensor(tensor), subscript
+
+
+def _resolve(
+    emit: Emitter, tensor: HostTensor, index: Any, is_masked: bool, writes: bool
+) -> list[_C.Index]:
+    entries = _entries(index, tensor.ndim)
+    given = sum(entry is not None for entry in entries)
+    if given != tensor.ndim:
+        raise exc.RankMismatch(
+            f"`{emit.name_of(tensor)}` has {tensor.ndim} dimensions, but the subscript indexes "
+            f"{given}. Index each one, or write `...` for the rest."
+        )
+    sizes = iter(tensor.shape)
+    return [
+        _C.Index(None, _C.IndexKind.plain, False)
+        if entry is None
+        else _index(emit, entry, next(sizes), is_masked, writes)
+        for entry in entries
+    ]
+
+
+def _index(emit: Emitter, entry: Any, size: Any, is_masked: bool, writes: bool) -> _C.Index:
+    kind = _C.IndexKind.range if isinstance(entry, Tile | slice) else _C.IndexKind.plain
+    if isinstance(entry, Tile):
+        emit.suggest_extent(entry.dim, size)
+        value, is_inside = emit.lanes(entry.dim, entry.begin), _is_inside(entry.span, size)
+    elif isinstance(entry, slice):
+        value, is_inside = _slice(emit, entry, size, is_masked)
+        kind = kind if is_inside else _C.IndexKind.slice
+    elif is_number(entry) or isinstance(entry, HostTensor):
+        value = _from_front(entry, size)
+        if isinstance(value, int | HostScalar) and value is not entry and value < 0:
+            value = entry  # For the error to name it as it was written.
+        is_inside = isinstance(entry, Counter) and _is_inside(entry.span, size)
+    else:
+        raise exc.InvalidIndexingType(f"An index cannot be {describe(entry)}.")
+    # Asking whether a size is 1 costs a guard, so it is asked only where the answer matters.
+    may_broadcast = isinstance(value, DeviceValue) and not (writes or is_inside)
+    return _C.Index(emit.operand(value), kind, may_broadcast and same_value(size, 1))
+
+
+def _is_zero(value: object) -> bool:
+    return isinstance(value, int) and value == 0
+
+
+def _is_inside(span: Span, size: Any) -> bool:
+    """Whether the range lies within `[0, size)`, as far as that is known with no guard."""
+    if not (_is_zero(span.begin) and isinstance(span.step, int) and span.step > 0):
+        return False
+    if isinstance(span.end, HostScalar) and isinstance(size, HostScalar):
+        return bool(span.end.key == size.key)
+    return isinstance(span.end, int) and isinstance(size, int) and span.end <= size
+
+
+def _from_front(index: Any, size: Any) -> Any:
+    is_host_int = isinstance(index, int) or (isinstance(index, HostScalar) and index.kind is int)
+    return index + size if is_host_int and index < 0 else index
+
+
+def _slice(emit: Emitter, entry: slice, size: Any, is_masked: bool) -> tuple[DeviceValue, bool]:
+    """Its indices, and whether they are known to lie inside the dimension."""
+    if _is_whole(entry):
+        return emit.lanes(emit.whole_axis(size), 0), True
+    begin = 0 if entry.start is None else _from_front(entry.start, size)
+    end = size if entry.stop is None else _from_front(entry.stop, size)
+    for bound in (begin, end):
+        if not is_number(bound) or isinstance(bound, float):
+            raise exc.InvalidIndexingType(f"A slice cannot end at {describe(bound)}.")
+    is_host = not isinstance(begin, DeviceValue) and not isinstance(end, DeviceValue)
+    is_clipped = is_host and not is_masked  # A mask has the shape of the slice as it is written.
+    if is_clipped:
+        begin, end = (0 if begin < 0 else begin), (size if end > size else end)
+    step = 1 if entry.step is None else entry.step
+    if isinstance(step, DeviceValue) or step < 1:
+        raise exc.InvalidIndexingType(
+            "The step of a slice must be positive, and known to the host."
+        )
+    is_dense = bool(step == 1)
+    dim = emit.axis_between(begin, end) if is_dense else emit.axis_of_steps(begin, end, step)
+    if dim is None:
+        raise exc.DataDependentOutputShapeNotSupported(
+            "The length of a slice must be a constant, a size or a block size. "
+            "Loop over the range with hl.tile(begin, end)."
+        )
+    if is_dense:
+        return emit.lanes(dim, begin), is_clipped
+    return emit.pointwise("add", emit.pointwise("mul", emit.lanes(dim, 0), step), begin), is_clipped

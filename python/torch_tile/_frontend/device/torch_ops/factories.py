@@ -1,0 +1,142 @@
+"""The ops that make a value from a shape."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from typing import Any
+
+import torch
+
+from .... import _C, exc
+from ..emitter import Emitter
+from ..values import DeviceValue, Overwritten, equals, ir_dtype, python_type
+from .table import RULES, converted, rule
+
+_FILLS = {"zeros": 0, "empty": 0, "ones": 1}
+
+
+def filled(emit: Emitter, dims: list[_C.Dim], value: Any, dtype: Any) -> DeviceValue:
+    return DeviceValue(emit.tracer.full(dims, emit.operand(value), ir_dtype(dtype)))
+
+
+def _default_dtype(*values: Any) -> torch.dtype:
+    kinds = {
+        value.kind if isinstance(value, DeviceValue) else python_type(value) for value in values
+    }
+    return torch.float32 if float in kinds else torch.bool if kinds == {bool} else torch.int64
+
+
+@rule("full")
+def _full(
+    emit: Emitter, size: Any, fill_value: Any, *, dtype: Any = None, device: Any = None
+) -> DeviceValue:
+    return filled(emit, emit.shape(size), fill_value, dtype or _default_dtype(fill_value))
+
+
+@rule("full_like")
+def _full_like(
+    emit: Emitter, input: Any, fill_value: Any, *, dtype: Any = None, device: Any = None
+) -> DeviceValue:
+    like = emit.value(input)
+    result = filled(emit, like.dims, fill_value, dtype or like.dtype)
+    if isinstance(like, Overwritten):
+        return result
+    return DeviceValue(emit.tracer.with_cuts_of(result.operand, [like.operand]))
+
+
+@rule("new_full")
+def _new_full(
+    emit: Emitter, input: Any, size: Any, fill_value: Any, *, dtype: Any = None, device: Any = None
+) -> DeviceValue:
+    return _full(emit, size, fill_value, dtype=dtype or input.dtype)
+
+
+def _add_factories(name: str, fill: int) -> None:
+    def make(
+        emit: Emitter, *sizes: Any, size: Any = (), dtype: Any = None, device: Any = None
+    ) -> DeviceValue:
+        return _full(emit, sizes or size, fill, dtype=dtype or torch.float32)
+
+    def new(
+        emit: Emitter,
+        input: Any,
+        *sizes: Any,
+        size: Any = (),
+        dtype: Any = None,
+        device: Any = None,
+    ) -> DeviceValue:
+        return _full(emit, sizes or size, fill, dtype=dtype or input.dtype)
+
+    RULES.update(
+        {
+            name: make,
+            f"new_{name}": new,
+            f"{name}_like": functools.partial(_full_like, fill_value=fill),
+        }
+    )
+
+
+for _name, _fill in _FILLS.items():
+    _add_factories(_name, _fill)
+
+
+@rule("tensor", "as_tensor", "scalar_tensor")
+def _tensor(emit: Emitter, data: Any, *, dtype: Any = None, device: Any = None) -> DeviceValue:
+    if python_type(data) is torch.Tensor:
+        return converted(emit, data, dtype)
+    return _full(emit, (), data, dtype=dtype)
+
+
+@rule("new_tensor")
+def _new_tensor(
+    emit: Emitter, input: Any, data: Any, *, dtype: Any = None, device: Any = None
+) -> Any:
+    return _tensor(emit, data, dtype=dtype or input.dtype)
+
+
+@rule("arange")
+def arange(
+    emit: Emitter,
+    start: Any,
+    end: Any = None,
+    step: Any = 1,
+    *,
+    dtype: Any = None,
+    device: Any = None,
+) -> DeviceValue:
+    start, end = (0, start) if end is None else (start, end)
+    natural, dim = _default_dtype(start, end, step), _axis_of_range(emit, start, end, step)
+    # The indices are computed in the dtype that is asked for, so a 64-bit start stays exact.
+    exact = (
+        torch.float64 if natural is torch.float32 else dtype if dtype is torch.int32 else natural
+    )
+    steps = emit.pointwise("mul", emit.cast(emit.lanes(dim, 0), exact), step)
+    return emit.cast(emit.pointwise("add", steps, start), dtype or natural)
+
+
+def indices(emit: Emitter, start: Any, end: Any = None, step: Any = 1) -> DeviceValue:
+    """As `arange`, in the index dtype or a wider one."""
+    start, end = (0, start) if end is None else (start, end)
+    lanes = emit.lanes(_axis_of_range(emit, start, end, step), 0)
+    return emit.pointwise("add", emit.pointwise("mul", lanes, step), start)
+
+
+def _axis_of_range(emit: Emitter, start: Any, end: Any, step: Any) -> _C.Dim:
+    natural = _default_dtype(start, end, step)
+    if natural is torch.int64 and equals(step, 1):
+        dim = emit.axis_between(start, end)
+    elif natural is torch.int64 and isinstance(step, int) and step > 1:
+        dim = emit.axis_of_steps(start, end, step)
+    else:
+        dim = emit.whole_axis(max(0, math.ceil((_plain(end) - _plain(start)) / _plain(step))))
+    if dim is None:
+        raise exc.ShapeSpecializingAllocation(
+            "The length of arange must be a constant, a size or a block size."
+        )
+    return dim
+
+
+def _plain(value: Any) -> int | float:
+    return float(value) if python_type(value) is float else operator.index(value)

@@ -1,0 +1,1 @@
+"""The numbers and tensors of a trace, with which both host and device code compute."""

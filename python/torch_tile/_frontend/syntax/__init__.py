@@ -1,0 +1,1 @@
+"""A kernel's source, and what can be told from that alone."""

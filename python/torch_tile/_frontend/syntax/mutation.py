@@ -1,0 +1,312 @@
+"""Finds the parameters that a kernel may write to, from its source alone."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import functools
+import types
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from ... import exc, language
+from ..objects.structure import is_from_package
+from .kernel_source import FunctionNode, KernelSource, parse_function, resolve_name
+
+# What gives a tensor that may share memory with its first operand.
+_VIEW_NAMES = """T mT H mH data real imag view view_as reshape reshape_as flatten unflatten ravel
+    squeeze unsqueeze permute transpose t swapaxes swapdims movedim moveaxis expand expand_as
+    broadcast_to narrow select chunk split tensor_split unbind unfold diagonal as_strided detach
+    contiguous to type type_as float double half bfloat16 int long bool cpu cuda atleast_1d
+    atleast_2d atleast_3d as_tensor view_as_real values items get copy pop"""
+_VIEWS = frozenset(_VIEW_NAMES.split())
+_MAX_DEPTH = 8
+_parse_once = functools.lru_cache(maxsize=256)(parse_function)
+
+Roots = frozenset[str]  # The kernel's parameters that a value may be a view of.
+_NONE: Roots = frozenset()
+
+
+class _Value(NamedTuple):
+    """What an expression may be a view of: as a whole, or item by item for a known sequence."""
+
+    roots: Roots = _NONE
+    items: tuple[_Value, ...] | None = None
+    # On the device a subscript gives a tile or an item of a list, and only a store tells which.
+    if_stored_to: Roots = _NONE
+
+
+def _merge(values: Iterable[_Value]) -> _Value:
+    values = [value for value in values if any(value)]
+    if not values:
+        return _Value()
+    if_stored_to = _NONE.union(*(value.if_stored_to for value in values))
+    roots = _NONE.union(*(value.roots for value in values))
+    lengths = {None if value.items is None else len(value.items) for value in values}
+    if len(lengths) != 1 or None in lengths:
+        return _Value(roots, None, if_stored_to)
+    columns = zip(*(value.items or () for value in values), strict=True)
+    return _Value(roots, tuple(map(_merge, columns)), if_stored_to)
+
+
+def _sequence(items: Iterable[_Value]) -> _Value:
+    items = tuple(items)
+    return _Value(_NONE.union(*(item.roots for item in items)), items)
+
+
+def mutated_parameters(source: KernelSource) -> set[str]:
+    written: set[str] = set()
+    _scan(source, written)
+    return written
+
+
+def returned_parameters(source: KernelSource) -> Roots:
+    """Those that a result may be, or be a view of."""
+    return _scan(source, set()).roots
+
+
+def _scan(source: KernelSource, written: set[str]) -> _Value:
+    scope = {name: _Value(frozenset([name])) for name in _parameters(source.tree)}
+    return _Walk(source.fn, scope, written, 0, list(source.loops)).run(source.tree)
+
+
+def follows_addresses(function: Any) -> bool:
+    """Whether it or a function that it names uses a StackTensor, which no schema can declare."""
+    return any(named is language.stacktensor_like for _, named in mentions(function))
+
+
+def mentions(function: Any) -> Iterator[tuple[ast.expr, Any]]:
+    """Each name and attribute in it and in the user's functions that it names, with its value."""
+    seen, pending = {function}, [function]
+    while pending:
+        caller = pending.pop()
+        with contextlib.suppress(exc.SourceUnavailable):
+            for node in _names_and_attributes(caller.__code__):
+                named = resolve_name(caller, node)
+                yield node, named
+                if isinstance(named, types.FunctionType) and named not in seen:
+                    seen.add(named)
+                    if not any(is_from_package(named, x) for x in ("torch", "torch_tile")):
+                        pending.append(named)
+
+
+@functools.lru_cache(maxsize=256)
+def _names_and_attributes(code: types.CodeType) -> list[ast.expr]:
+    return [x for x in ast.walk(_parse_once(code)) if isinstance(x, (ast.Name, ast.Attribute))]
+
+
+def _parameters(tree: FunctionNode) -> list[str]:
+    return [arg.arg for arg in (*tree.args.posonlyargs, *tree.args.args, *tree.args.kwonlyargs)]
+
+
+class _Walk:
+    """Follows views through one function, and through the Python functions that it calls."""
+
+    def __init__(
+        self,
+        function: Any,
+        scope: dict[str, _Value],
+        written: set[str],
+        depth: int,
+        loops: list[ast.stmt],
+        on_device: bool = False,
+    ) -> None:
+        self._function = function
+        self._scope = scope
+        self._written = written
+        self._depth = depth
+        self._loops = loops
+        self._on_device = on_device  # There, a subscript is a load and not a view.
+        self._returned: list[_Value] = []
+
+    def run(self, tree: FunctionNode) -> _Value:
+        if isinstance(tree, ast.Lambda):
+            return self._value(tree.body)
+        for statement in tree.body:
+            self._statement(statement, is_certain=True)
+        return _merge(self._returned)
+
+    def _statement(self, node: ast.AST, is_certain: bool = False) -> None:
+        if isinstance(node, ast.Assign | ast.AnnAssign) and node.value is not None:
+            value = self._value(node.value)
+            for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+                self._assign(target, value, is_certain)
+        elif isinstance(node, ast.AugAssign):
+            self._value(node.value)
+            if isinstance(node.target, ast.Subscript):
+                self._store(self._value(node.target.value))
+            elif not self._on_device:
+                self._write(self._value(node.target))
+        elif isinstance(node, ast.Return) and node.value is not None:
+            self._returned.append(self._value(node.value))
+        elif isinstance(node, ast.For | ast.While):
+            self._loop(node)
+        else:
+            self._children(node)
+
+    def _children(self, node: ast.AST) -> None:
+        for child in ast.iter_child_nodes(node):
+            if isinstance(child, ast.expr):
+                self._value(child)
+            else:
+                self._statement(child)
+
+    def _loop(self, node: ast.For | ast.While) -> None:
+        outside = self._on_device
+        self._on_device = outside or node in self._loops
+        if isinstance(node, ast.For):
+            self._assign(node.target, self._element(node.iter), False)
+        before = self._views()
+        self._children(node)
+        if self._views() != before:  # A later statement made a view that an earlier one may write.
+            self._children(node)
+        self._on_device = outside
+
+    def _views(self) -> dict[str, _Value]:
+        return {name: value for name, value in self._scope.items() if any(value)}
+
+    def _element(self, iterable: ast.expr) -> _Value:
+        value = self._value(iterable)
+        return _Value(value.roots) if value.items is None else _merge(value.items)
+
+    def _assign(self, target: ast.expr, value: _Value, is_certain: bool) -> None:
+        if isinstance(target, ast.Name):
+            before = [] if is_certain else [self._scope.get(target.id, _Value())]
+            self._scope[target.id] = _merge([*before, value])
+        elif isinstance(target, ast.Subscript):
+            self._store(self._value(target.value))
+            if value.roots and not self._on_device:  # The target may be a list.
+                self._assign(target.value, _Value(value.roots), False)
+        elif isinstance(target, ast.Starred):
+            self._assign(target.value, _Value(value.roots), is_certain)
+        elif isinstance(target, ast.Tuple | ast.List):
+            is_matched = value.items is not None and len(value.items) == len(target.elts)
+            for i, each in enumerate(target.elts):
+                item = value.items[i] if value.items and is_matched else _Value(value.roots)
+                self._assign(each, item, is_certain)
+
+    def _write(self, value: _Value) -> None:
+        self._written |= value.roots
+
+    def _store(self, value: _Value) -> None:
+        self._written |= value.roots | value.if_stored_to
+
+    def _value(self, node: ast.expr) -> _Value:
+        if isinstance(node, ast.Name):
+            return self._scope.get(node.id, _Value())
+        if isinstance(node, ast.Call):
+            return self._call(node)
+        if isinstance(node, ast.Tuple | ast.List):
+            return self._items(node.elts)
+        if isinstance(node, ast.Attribute):
+            owner = self._value(node.value)
+            return _Value(owner.roots) if node.attr in _VIEWS else _Value()
+        if isinstance(node, ast.Subscript):
+            return self._subscript(node)
+        if isinstance(node, ast.ListComp | ast.GeneratorExp):
+            return self._comprehension(node)
+        if isinstance(node, ast.IfExp):
+            self._value(node.test)
+            return _merge([self._value(node.body), self._value(node.orelse)])
+        if isinstance(node, ast.NamedExpr):
+            self._assign(node.target, self._value(node.value), False)
+        parts = [self._value(n) for n in ast.iter_child_nodes(node) if isinstance(n, ast.expr)]
+        is_fresh = isinstance(node, ast.BinOp | ast.UnaryOp | ast.Compare)
+        return _Value(_merge(part for part in parts if part.items or not is_fresh).roots)
+
+    def _items(self, nodes: list[ast.expr]) -> _Value:
+        value = _sequence(map(self._value, nodes))
+        return _Value(value.roots) if any(isinstance(n, ast.Starred) for n in nodes) else value
+
+    def _subscript(self, node: ast.Subscript) -> _Value:
+        owner = self._value(node.value)
+        self._value(node.slice)
+        if owner.items is None:
+            return (
+                _Value(if_stored_to=owner.roots | owner.if_stored_to) if self._on_device else owner
+            )
+        index = node.slice.value if isinstance(node.slice, ast.Constant) else None
+        is_known = isinstance(index, int) and index < len(owner.items)
+        return owner.items[index] if is_known else _Value(owner.roots)  # type: ignore[index]
+
+    def _comprehension(self, node: ast.ListComp | ast.GeneratorExp) -> _Value:
+        outside = dict(self._scope)
+        first = node.generators[0]
+        items = self._value(first.iter).items
+        if items is not None and len(node.generators) == 1 and not first.ifs:
+            results = []
+            for item in items:
+                self._assign(first.target, item, True)
+                results.append(self._value(node.elt))
+            value = _sequence(results)
+        else:
+            for generator in node.generators:
+                self._assign(generator.target, self._element(generator.iter), True)
+            value = _Value(self._value(node.elt).roots)
+        self._scope = outside
+        return value
+
+    def _call(self, node: ast.Call) -> _Value:
+        callee = resolve_name(self._function, node.func, self._scope)
+        operands = self._items(node.args)
+        keywords = {each.arg: self._value(each.value) for each in node.keywords}
+        bound = self._value(node.func) if isinstance(node.func, ast.Call) else _Value()
+        everything = _Value(_merge([bound, operands, *keywords.values()]).roots)
+        if not isinstance(callee, types.FunctionType) or is_from_package(callee, "torch"):
+            self._write(keywords.get("out", _Value()))  # The user's own functions are followed.
+        name = getattr(callee, "__name__", getattr(node.func, "attr", ""))
+        first = operands.items[0] if operands.items else everything
+        if callee is None and isinstance(node.func, ast.Attribute):
+            return self._method(name, node.func.value, everything)
+        if callee is language.store or (_is_language(callee) and name.startswith("atomic_")):
+            self._store(keywords.get("tensor", keywords.get("target", first)))
+        if callee is language.stacktensor_like:
+            return everything  # A store to it counts as one to its template.
+        if _is_language(callee) or callee in (len, int, float, range):
+            return _Value()
+        if is_from_package(callee, "torch"):
+            return operands if name == "broadcast_tensors" else self._tensor_op(name, first)
+        if callee in (tuple, list):
+            return first
+        if callee is zip and operands.items:
+            return _sequence([_sequence(_Value(each.roots) for each in operands.items)])
+        is_relevant = any(any(each) for each in (*(operands.items or ()), *keywords.values()))
+        followed = (
+            self._follow(callee, operands, keywords) if everything.roots or is_relevant else None
+        )
+        return everything if followed is None else followed
+
+    def _method(self, name: str, owner: ast.expr, operands: _Value) -> _Value:
+        if name in ("append", "extend", "insert"):
+            self._assign(owner, operands, False)
+        return self._tensor_op(name, self._value(owner))
+
+    def _tensor_op(self, name: str, first: _Value) -> _Value:
+        is_in_place = name.endswith("_") and not name.startswith("_")
+        if is_in_place:
+            self._write(first)
+        return _Value(first.roots) if is_in_place or name in _VIEWS else _Value()
+
+    def _follow(self, callee: Any, operands: _Value, keywords: dict[Any, _Value]) -> _Value | None:
+        if not isinstance(callee, types.FunctionType) or self._depth == _MAX_DEPTH:
+            return None
+        try:
+            tree = _parse_once(callee.__code__)
+        except exc.SourceUnavailable:
+            return None
+        names = _parameters(tree)
+        count = callee.__code__.co_argcount
+        vague = _Value(operands.roots)
+        given = [vague] * count if operands.items is None else operands.items
+        scope = dict(zip(names[:count], given, strict=False))
+        scope |= {name: value for name, value in keywords.items() if name in names}
+        if tree.args.vararg:
+            rest = vague if operands.items is None else _sequence(given[count:])
+            scope[tree.args.vararg.arg] = rest
+        if tree.args.kwarg:
+            scope[tree.args.kwarg.arg] = _Value(_merge(keywords.values()).roots)
+        return _Walk(callee, scope, self._written, self._depth + 1, [], self._on_device).run(tree)
+
+
+def _is_language(callee: object) -> bool:
+    return (getattr(callee, "__module__", None) or "").startswith(language.__name__)

@@ -1,0 +1,1 @@
+"""What is built on kernels: bundles, rooflines and the command line."""

@@ -1,0 +1,191 @@
+"""Traces and compiles operators for other machines, and writes the bundle."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple, NoReturn
+
+import torch
+
+from ... import _C, exc
+from ..._backends.compiling import Backend, choose_backend, compile_and_log, gpu_backend
+from ..._base import files
+from ..._config import Config
+from ..._dispatch.protection import hidden_write
+from ..._frontend.host.tracer import Attempt
+from ..._frontend.objects.guards import PythonGuards
+from ..._frontend.symbolic.expressions import Generality, Untraceable
+from ..._kernel import Kernel
+from ..._runtime.outcomes import outcome_with
+from ..._runtime.plan_cache import Outcome
+from ..._torch.autocast import autocast_off
+from ..._torch.register import KernelOperator, registered_operators
+from .examples import Arguments, calls_of, on_device, summary
+
+
+def export(
+    path: str | os.PathLike[str],
+    examples: Mapping[Any, Sequence[Sequence[Any] | Mapping[str, Any]]],
+    *,
+    targets: Sequence[str],
+) -> None:
+    """Compiles operators ahead of time, and writes them to one file for `load`. Nothing is run.
+
+    Args:
+        path: The file to write. It is replaced only once the whole bundle is made.
+        examples: For each registered kernel, or its `torch.ops` operator, a list of calls: each a
+            tuple of arguments or a dict of them. Tensors may be on any device, or on `meta`.
+        targets: Any of "cpu" (this processor), "x86-64-v3", "x86-64-v4", a GPU
+            architecture such as "sm_90a" or "gfx942", and "sim:sm_90a". No GPU is needed.
+    """
+    if isinstance(targets, str) or not targets:
+        raise exc.InvalidAPIUsage('`targets` must be a list such as ["x86-64-v3", "sm_90a"].')
+    if not isinstance(examples, Mapping) or not examples:
+        raise exc.InvalidAPIUsage("`examples` must be a dict such as {softmax: [(x,), (y,)]}.")
+    calls: dict[KernelOperator, list[Arguments]] = {}
+    for key, given in examples.items():
+        operator = _find_operator(key)
+        if not isinstance(given, list | tuple) or not given:
+            raise exc.InvalidAPIUsage(f"Give {operator.kernel.name} a list of example calls.")
+        calls.setdefault(operator, []).extend(x for y in given for x in calls_of(operator, y))
+
+    exporter = _Exporter({name: _backend_for(name) for name in targets})
+    with autocast_off():
+        exporter.bundle.operators = [exporter.trace(*each) for each in calls.items()]
+    exporter.compile()
+    files.save(path, exporter.bundle.to_bytes())
+
+
+def _find_operator(key: Any) -> KernelOperator:
+    is_packet = isinstance(key, torch._ops.OpOverloadPacket)
+    overload = getattr(key, "default", None) if is_packet else key
+    for operator in registered_operators():
+        if operator.kernel is key or operator.overload is overload:
+            return operator
+    raise exc.InvalidAPIUsage(f"To export {key!r}, first make it an operator with register_op.")
+
+
+def _backend_for(target: str) -> Backend:
+    cpu = torch.device("cpu")
+    if isinstance(target, str) and target.startswith(("sm_", "gfx")):
+        gpu = torch.device("cuda", 0)
+        if torch.cuda.is_available() and (here := choose_backend(None, gpu)).target.name == target:
+            return here  # What was tuned on it is then found.
+        return choose_backend(gpu_backend(target), gpu, target)._replace(is_absent=True)
+    if isinstance(target, str) and target.startswith("x86-64"):
+        return Backend("cpu", _C.portable_target(target, torch.get_num_threads()), cpu)
+    if target == "cpu" or (isinstance(target, str) and target.startswith("sim:")):
+        return choose_backend(target, cpu)
+    raise exc.InvalidAPIUsage(
+        f"There is no target {target!r}. Targets are such as cpu, x86-64-v3, sm_90a and gfx942."
+    )
+
+
+class _Compilation(NamedTuple):
+    kernel: Kernel
+    function: _C.Function
+    config: _C.Config
+    backend: Backend
+
+    def run(self) -> _C.Binary:
+        with self.kernel._runner.locating_errors():
+            binary = compile_and_log(self.function, self.config, self.backend, self.kernel.settings)
+        assert isinstance(binary, _C.Binary)  # A bundle's targets are all native.
+        return binary
+
+
+class _Exporter:
+    """Traces everything first, so that the binaries can then compile on all cores."""
+
+    def __init__(self, backends: dict[str, Backend]) -> None:
+        self.bundle = _C.Bundle()
+        self.bundle.targets = [
+            _C.BundleTarget(name, _C.required_features(each.target) if each.name == "cpu" else [])
+            for name, each in backends.items()
+        ]
+        self._backends = list(backends.values())
+        self._compilations: list[_Compilation] = []
+        self._numbers: dict[tuple[str, str], int] = {}
+
+    def trace(self, operator: KernelOperator, calls: list[Arguments]) -> _C.BundleOperator:
+        kernel = operator.kernel
+        generalities = [Generality.EXACT] if kernel.settings.static_shapes else list(Generality)
+        with kernel._runner.locating_errors():
+            variants = [
+                self._variant(operator, args, target, generality)
+                for target in range(len(self._backends))
+                for generality in generalities
+                for args in calls
+            ]
+        space, name = operator.overload.name().split("::")
+        policy = str(operator.autocast or "").removeprefix("torch.")
+        return _C.BundleOperator(
+            space, name, operator.schema.text, kernel._constants, policy, variants
+        )
+
+    def compile(self) -> None:
+        pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
+        try:
+            for binary in pool.map(_Compilation.run, self._compilations):
+                self.bundle.add_binary(binary)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _variant(
+        self, operator: KernelOperator, call: Arguments, target: int, generality: Generality
+    ) -> _C.BundleVariant:
+        kernel, backend = operator.kernel, self._backends[target]
+        args = operator.schema.with_defaults(on_device(call, backend.device))
+        runner = kernel._runner
+        config = runner.chooser.choose(args, backend).config
+        _check_hooks(kernel, args, config)
+        job = runner.job_for(args, config, backend)._replace(generality=generality)
+        tracer = runner._tracer(job, PythonGuards(), [])
+        try:
+            loops = tracer.trace_kernel(kernel._inputs(args, job.supplied), keep_result_shapes=True)
+            outcome = outcome_with(tracer.attempt, [_C.Executable()] * len(loops.functions))
+        except Untraceable as reason:
+            _refuse(kernel, str(reason))
+        _check_outcome(operator, args, tracer.attempt, outcome)
+        pairs = zip(loops.functions, loops.configs, strict=True)
+        binaries = [self._number(_Compilation(kernel, *pair, backend)) for pair in pairs]
+        return _C.BundleVariant(target, summary(call), outcome.plan, binaries)
+
+    def _number(self, job: _Compilation) -> int:
+        key = job.backend.name, _C.binary_key(job.function, job.config, job.backend.target)
+        if key not in self._numbers:
+            self._numbers[key] = len(self._compilations)
+            self._compilations.append(job)
+        return self._numbers[key]
+
+
+def _refuse(kernel: Kernel, reason: str) -> NoReturn:
+    raise exc.UnsupportedOperation(
+        f"{kernel.name} cannot be exported, since it needs Python: {reason}."
+    ) from None
+
+
+def _check_hooks(kernel: Kernel, args: Arguments, config: Config) -> None:
+    if config.pre_hook is not None or kernel._hooks.heuristics:
+        _refuse(kernel, "a pre_hook or a heuristic must run in each call")
+    if len(kernel._hooks.prune(kernel.configs, kernel._by_name(args))) < len(kernel.configs):
+        _refuse(kernel, "which configs are valid depends on the call")
+
+
+def _check_outcome(
+    operator: KernelOperator, args: Arguments, attempt: Attempt, outcome: Outcome
+) -> None:
+    kernel = operator.kernel
+    if attempt.captured:
+        _refuse(kernel, "it reads a tensor that is not an argument")
+    if not outcome.is_whole:
+        _refuse(kernel, "it returns an argument, a number, or tensors that share memory")
+    if len(outcome.plan.results) != operator.schema.result_count:
+        raise exc.InvalidAPIUsage(f"The results of {kernel.name} do not match its annotation.")
+    buffers = zip(kernel._named_tensors(args), attempt.recorder.arguments, strict=True)
+    declared = [operator.schema.names[i] for i in operator.schema.mutated]
+    for (name, _), buffer in buffers:
+        if buffer.is_written and name not in declared:
+            raise hidden_write(kernel.name, name)

@@ -1,0 +1,1 @@
+"""Makes a kernel an operator of PyTorch: its schema, autograd, autocast, vmap and compile."""

@@ -1,0 +1,307 @@
+"""What autograd does with a registered operator. A missing gradient is always an error."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+
+import torch
+from torch.autograd import forward_ad
+
+from .. import exc
+from .._dispatch.no_gradient import (
+    Refusal,
+    is_recording,
+    missing_gradients,
+    note_inputs,
+    refuse_tangents,
+)
+from .._frontend.objects.guards import PythonGuards
+from .._frontend.objects.named_values import NamedValues
+from .._settings import as_list
+from .autocast import autocast_off
+from .callbacks import Draws, line_of, note_replacement, now, refusing_replaced
+from .captured_gradients import (
+    captured_histories,
+    detached,
+    recording_captured,
+    recording_writes,
+    with_histories,
+)
+from .schema import Schema
+
+if TYPE_CHECKING:
+    from .._kernel import Kernel
+
+Callback = Callable[..., Any]
+_Arguments = tuple[Any, ...]  # All of them, by position.
+
+
+class Gradient(NamedTuple):
+    """The arguments of `register_op` that say where a gradient comes from."""
+
+    backward: Callback | None
+    setup_context: Callback | None
+    differentiable: Callback | None
+    reference: Callback | None
+
+    def check(self, name: str, schema: Schema) -> None:
+        if self.backward is None and self.setup_context is not None:
+            raise exc.InvalidAPIUsage("`setup_context` needs a `backward`.")
+        if self.backward is not None and self.differentiable is not None:
+            raise exc.InvalidAPIUsage(f"Give {name} `backward` or `differentiable`, not both.")
+        if self.backward is not None and schema.mutated:
+            raise exc.InvalidAPIUsage(
+                f"{name} writes to an argument, so it cannot have a `backward`."
+            )
+        if self.backward is not None and max(schema.tensors, default=-1) >= schema.positional:
+            raise exc.InvalidAPIUsage(
+                f"With a `backward`, no tensor of {name} may be keyword-only."
+            )
+
+
+class Differentiator:
+    """An operator's autograd kernel. That of `register_autograd` fails under `torch.func`."""
+
+    def __init__(
+        self,
+        operator: Any,
+        schema: Schema,
+        gradient: Gradient,
+        guards: PythonGuards | None = None,
+        kernel: Kernel | None = None,
+    ) -> None:
+        """`guards` come to hold the Python values that the traces of `kernel` read."""
+        self.operator = operator
+        self.schema = schema
+        self.gradient = gradient
+        self.guards = guards or PythonGuards()
+        self._kernel = kernel
+        # What the reference names too, for a kernel that no trace tells all about.
+        self.shared = NamedValues(kernel and kernel.fn, gradient.reference)
+        source = kernel and kernel._runner.source
+        self.place = (source.file, source.tree.lineno) if source else ()
+        self._registered_at = now()
+        self._formula = self._recorder(gradient)
+
+    def retire(self, kernel: Kernel) -> Differentiator | None:
+        """The operator is being replaced. Gives what records its gradient for plain calls."""
+        name, given = self.operator.name(), self.gradient
+        note_replacement(name)
+        self._kernel, self.shared = None, NamedValues(None)  # PyTorch keeps this object for ever.
+        self.gradient = Gradient(*(refusing_replaced(x, name, self._registered_at) for x in given))
+        if not any(given):
+            return None
+        plain = _PlainCall(kernel, name, self.schema)
+        return Differentiator(plain, self.schema, self.gradient, plain.guards, kernel)
+
+    def register(self, library: torch.library.Library) -> None:
+        library.impl(self.operator, self.kernel, "Autograd", with_keyset=True)
+        if self.schema.mutated:
+            library.impl(self.operator, self._count_versions, "ADInplaceOrView", with_keyset=True)
+
+    def kernel(self, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+        args = self.schema.complete(args, kwargs)
+        refuse_tangents(self.operator.name(), args)
+        if torch.is_grad_enabled() and torch._C._any_requires_grad(*args):
+            return self._record(keys, args)
+        return self.below(keys, args)
+
+    def record(self, args: _Arguments) -> Any:
+        """Serves a call that needs a gradient, and has come by the shortcut."""
+        if not is_recording():
+            return NotImplemented
+        return self._record(None, self.schema.complete(args, {}))
+
+    def below(self, keys: Any, args: _Arguments) -> Any:
+        """Calls the operator with no regard to autograd."""
+        with torch._C._AutoDispatchBelowAutograd():
+            remaining = keys & torch._C._after_autograd_keyset
+            return self.schema.call(self.operator.redispatch, args, remaining)
+
+    def _count_versions(self, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+        args = self.schema.complete(args, kwargs)
+        torch.autograd.graph.increment_version(self.schema.written(args))
+        with torch._C._AutoDispatchBelowADInplaceOrView():
+            remaining = keys & torch._C._after_ADInplaceOrView_keyset
+            return self.schema.call(self.operator.redispatch, args, remaining)
+
+    def _record(self, keys: Any, args: _Arguments) -> Any:
+        kernel = self._kernel
+        if kernel is None or not (captured := kernel._runner.named.guards().tensors):
+            return self._formula(keys, args)
+        with recording_writes(kernel._runner.source, args, captured):
+            return self._formula(keys, args)
+
+    def _recorder(self, gradient: Gradient) -> Callable[[Any, _Arguments], Any]:
+        if (differentiable := gradient.differentiable) is not None:
+            return lambda keys, args: self.schema.call(differentiable, args)
+        if self.schema.mutated:
+            return self._refuse_mutation
+        if self.schema.result_count == 0:
+            return lambda keys, args: self.schema.call(self.operator, detached(args))
+        kind = _ReferenceFormula if gradient.reference else _NoFormula
+        return (_GivenFormula if gradient.backward else kind)(self).apply
+
+    def _refuse_mutation(self, *_: Any) -> NoReturn:
+        raise Refusal(
+            f"{self.operator.name()} writes to an argument, so it has no gradient. Call it under "
+            "torch.no_grad(), or detach its inputs.",
+            *self.place,
+        ).error()
+
+
+class _PlainCall:
+    """Stands for the operator that a kernel once had."""
+
+    def __init__(self, kernel: Kernel, name: str, schema: Schema) -> None:
+        self.guards = PythonGuards()
+        self._kernel, self._name, self._schema = kernel, name, schema
+
+    def name(self) -> str:
+        return self._name
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._schema.pack(recording_captured(self._run, self._schema.complete(args, kwargs)))
+
+    def _run(self, args: _Arguments) -> list[torch.Tensor]:
+        result, _, guards = self._kernel._runner.call_for_operator(args)
+        self.guards.clear()
+        self.guards.include(guards, only_state=False)
+        return as_list(result)
+
+
+class _Formula:
+    """One level of autograd, as a built-in operator has. Its last input is the dispatch keys."""
+
+    def __init__(self, owner: Differentiator) -> None:
+        self.operator = owner.operator
+        self.schema = owner.schema
+        self.owner = owner
+        self._below = owner.below
+        name = owner.operator.name().replace("::", "_")  # It shows in `grad_fn` and the profiler.
+        methods = {"forward": staticmethod(self.forward), "backward": staticmethod(self.backward)}
+        self._function: Any = type(name, (torch.autograd.function._SingleLevelFunction,), methods)
+
+    @property
+    def given(self) -> Any:
+        return self.owner.gradient
+
+    def apply(self, keys: Any, args: _Arguments) -> Any:
+        if keys is not None and torch._C._are_functorch_transforms_active():
+            with torch._functorch.utils.enable_single_level_autograd_function():
+                return self._function.apply(*args, keys)
+        histories: list[torch.Tensor] = []
+        token = captured_histories.set(histories)
+        try:
+            result = self._function.apply(*args, keys)
+        finally:
+            captured_histories.reset(token)
+        return with_histories(result, histories) if histories else result
+
+    def forward(self, ctx: Any, *inputs: Any) -> Any:
+        args, keys = inputs[:-1], inputs[-1]
+        if keys is None:  # Gradients are off in here, so this too takes the shortcut.
+            result = self.schema.call(self.operator, args)
+        elif not torch._C._are_functorch_transforms_active():
+            result = self._below(keys, args)
+        else:
+            # The transforms further out have their own graphs to record.
+            with torch.enable_grad(), forward_ad._set_fwd_grad_enabled(True):
+                result = self._below(keys, args)
+        self.save(ctx, args, result)
+        return result
+
+    def save(self, ctx: Any, args: _Arguments, result: Any) -> None:
+        raise NotImplementedError
+
+    def backward(self, ctx: Any, *gradients: torch.Tensor) -> tuple[Any, ...]:
+        raise NotImplementedError
+
+
+class _GivenFormula(_Formula):
+    def save(self, ctx: Any, args: _Arguments, result: Any) -> None:
+        if (setup_context := self.given.setup_context) is None:
+            return
+        if len(args) == self.schema.positional:
+            setup_context(ctx=ctx, inputs=args, output=result)
+        else:
+            inputs, keywords = self.schema.split(args)
+            setup_context(ctx=ctx, inputs=inputs, keyword_only_inputs=keywords, output=result)
+
+    def backward(self, ctx: Any, *gradients: torch.Tensor) -> tuple[Any, ...]:
+        needed, count = ctx.needs_input_grad, self.schema.positional
+        ctx.needs_input_grad = needed[:count]
+        try:
+            returned = self.given.backward(ctx, *gradients)
+        finally:
+            ctx.needs_input_grad = needed
+        found = tuple(returned) if isinstance(returned, tuple | list) else (returned,)
+        if len(found) <= max(self.schema.tensors) or any(x is not None for x in found[count:]):
+            raise exc.InvalidAPIUsage(
+                f"The `backward` of {self.operator.name()} returned {len(found)} value(s). It must "
+                f"return a gradient or None for each of {', '.join(self.schema.names[:count])}."
+            )
+        return (*found, *[None] * len(needed))[: len(needed)]
+
+
+class _ReferenceFormula(_Formula):
+    """Saves only the inputs, and runs the reference in the backward pass."""
+
+    def save(self, ctx: Any, args: _Arguments, result: Any) -> None:
+        ctx.save_for_backward(*(x if torch.is_tensor(x) else None for x in args))
+        ctx.others = [None if torch.is_tensor(x) else x for x in args]
+        ctx.checks = [each.snapshot() for each in (self.owner.guards, self.owner.shared.guards())]
+
+    def backward(self, ctx: Any, *gradients: torch.Tensor) -> tuple[Any, ...]:
+        if not all(holds() for holds in ctx.checks):
+            raise self._refusal(
+                "would not see what the kernel saw: a global, an attribute or a captured value has "
+                "changed since the forward pass. Pass it as an argument."
+            ).error()
+        args = [other if x is None else x for x, other in zip(ctx.saved_tensors, ctx.others)]
+        wanted = [i for i, is_needed in enumerate(ctx.needs_input_grad) if is_needed]
+        floats = [i for i, each in enumerate(gradients) if each.is_floating_point()]
+
+        def reference(*inputs: torch.Tensor) -> list[torch.Tensor]:
+            given = dict(zip(wanted, inputs, strict=True))
+            passed = tuple(given.get(i, x) for i, x in enumerate(args))
+            results = as_list(self.schema.call(self.given.reference, passed))
+            self._check_shapes(results, gradients)
+            return [results[i].to(gradients[i].dtype) for i in floats]
+
+        with autocast_off():
+            with Draws() as draws:
+                pull_back = torch.func.vjp(reference, *(args[i] for i in wanted))[1]
+            if draws.has_drawn:
+                note_inputs(ctx, args)
+                cause = (
+                    "draws random numbers, which are not those of the kernel. Give register_op a "
+                    "`backward`, or pass the numbers or their seed as an argument."
+                )
+                return missing_gradients(self._refusal(cause), ctx, gradients)
+            found = dict(zip(wanted, pull_back([gradients[i] for i in floats]), strict=True))
+        return tuple(found.get(i) for i in range(len(ctx.needs_input_grad)))
+
+    def _refusal(self, cause: str) -> Refusal:
+        place = line_of(self.given.reference)
+        return Refusal(f"{self.operator.name()} has no gradient. Its reference {cause}", *place)
+
+    def _check_shapes(self, results: list[Any], gradients: tuple[torch.Tensor, ...]) -> None:
+        found, wanted = ([tuple(x.shape) for x in each] for each in (results, gradients))
+        if found != wanted:
+            raise exc.InvalidAPIUsage(
+                f"The reference of {self.operator.name()} returned the shapes {found}, but the "
+                f"kernel returned {wanted}."
+            )
+
+
+class _NoFormula(_Formula):
+    def save(self, ctx: Any, args: _Arguments, result: Any) -> None:
+        note_inputs(ctx, args)
+        ctx.set_materialize_grads(False)
+
+    def backward(self, ctx: Any, *gradients: torch.Tensor) -> tuple[Any, ...]:
+        advice = "Give register_op a `backward` or a `reference`."
+        refusal = Refusal(f"{self.operator.name()} has no gradient. {advice}", *self.owner.place)
+        return missing_gradients(refusal, ctx, gradients)

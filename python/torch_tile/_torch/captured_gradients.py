@@ -1,0 +1,97 @@
+"""Lets autograd reach the tensors that an operator's kernel captures, which no schema names.
+
+Such a kernel always runs as a plain call, below autograd. With recording turned on again and its
+arguments detached, that call gives results whose history leads to the captured tensors alone.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from .. import exc
+from .._dispatch.no_gradient import AUTOGRAD, base_of, record_run
+from .._dispatch.protection import write_observer
+from .._settings import as_list
+
+if TYPE_CHECKING:
+    from .._frontend.syntax.kernel_source import KernelSource
+
+# Set while a formula runs its operator with gradients off. It is given those results.
+captured_histories: ContextVar[list[Tensor] | None] = ContextVar("captured_histories", default=None)
+
+
+def recording_captured(run: Callable[[tuple[Any, ...]], list[Tensor]], args: Any) -> list[Tensor]:
+    """Gives `run(args)`, for an operator's kernel."""
+    histories = captured_histories.get()
+    if torch.is_inference_mode_enabled() or (histories is None and not torch.is_grad_enabled()):
+        return run(args)
+    token = captured_histories.set(None)
+    try:
+        with torch._C._SetExcludeDispatchKeyGuard(AUTOGRAD, False), torch.enable_grad():
+            results = run(detached(args))
+    finally:
+        captured_histories.reset(token)
+    if histories is None or not any(map(_needs_gradient, results)):
+        return results
+    histories[:] = results
+    return [x.detach() for x in results]
+
+
+@contextlib.contextmanager
+def recording_writes(source: KernelSource, args: Any, captured: Sequence[Tensor]) -> Iterator[None]:
+    """Afterwards, each of `captured` that was written has a history that leads to `args`."""
+    bases, written, outer = {id(base_of(x)) for x in captured}, {}, write_observer.get()
+
+    def observe(tensors: Sequence[Tensor]) -> None:
+        written.update({id(x): x for x in map(base_of, tensors) if id(x) in bases})
+        if outer:
+            outer(tensors)
+
+    token = write_observer.set(observe)
+    try:
+        yield
+    finally:
+        write_observer.reset(token)
+    if written and torch._C._are_functorch_transforms_active():
+        raise exc.UnsupportedOperation(
+            f"{source.name} writes to a captured tensor, which torch.func cannot follow. Detach "
+            "the tensor in the host code."
+        ).at(source.file, source.tree.lineno)
+    record_run(source, list(filter(torch.is_tensor, args)), list(written.values()))
+
+
+def with_histories(result: Any, histories: list[Tensor]) -> Any:
+    """The result of a formula, whose gradient now also goes to the captured tensors."""
+    pairs = zip(as_list(result), histories, strict=True)
+    joined = tuple(_Fork.apply(x, other) if other.requires_grad else x for x, other in pairs)
+    return joined if isinstance(result, tuple) else joined[0]
+
+
+def detached(args: Any) -> tuple[Any, ...]:
+    return tuple(x.detach() if _needs_gradient(x) else x for x in args)
+
+
+def _needs_gradient(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.requires_grad
+
+
+class _Fork(torch.autograd.Function):
+    """One value with two histories."""
+
+    @staticmethod
+    def forward(value: Tensor, same: Tensor) -> Tensor:
+        return value.clone()
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        pass
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, ...]:
+        return gradients * 2

@@ -1,0 +1,172 @@
+"""Learns what a call does from fake tensors of its own, which add no guard to any graph."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch._subclasses import FakeTensor, FakeTensorMode
+from torch.utils._python_dispatch import _disable_current_modes
+
+from ..._backends.compiling import choose_backend
+from ..._config import Config
+from ..._dispatch.protection import Watch, shares_memory, write_observer
+from ..._frontend.host.host_mode import HostMode
+from ..._frontend.host.tracer import Job, Tracer
+from ..._frontend.objects.devices import device_of
+from ..._frontend.objects.guards import PythonGuards
+from ..._frontend.objects.structure import find_items, key_of, map_items, replace_leaves
+from ..._frontend.syntax.mutation import mutated_parameters
+from ..._kernel import Kernel
+from ..._runtime.interpreter import _variables_of, run_host
+from ..._tools.bundle.examples import on_device
+from ...language import constexpr
+from .dependencies import Dependencies, Place
+from .operators import pretending, run_on_fakes
+
+
+def describe(value: Any, number: Any = str) -> str:
+    """Nested tensors by their layouts, with each symbolic number as `number` gives it."""
+
+    def each(item: Any) -> Any:
+        if torch.is_tensor(item):
+            sizes = [[*map(each, x)] for x in (item.shape, item.stride())]
+            return item.dtype, item.device, sizes
+        return number(item) if isinstance(item, torch.SymInt | torch.SymFloat) else item
+
+    return repr(map_items(value, each))
+
+
+def hint_of(number: Any) -> Any:
+    """The value that it has in the call that is being compiled, if that is known."""
+    if not isinstance(number, torch.SymInt | torch.SymFloat):
+        return number
+    return number.node.pytype(2 if number.node.hint is None else number.node.hint)
+
+
+class Accesses(NamedTuple):
+    captured: list[Place]
+    used: frozenset[int]  # Among the tensors of the arguments, and then the captured ones.
+    written: tuple[int, ...]
+
+
+class Example:
+    """A call that is being compiled, with the sizes that it has now."""
+
+    def __init__(self, kernel: Kernel, args: tuple[Any, ...]) -> None:
+        self.kernel = kernel
+        self._mode = FakeTensorMode(allow_non_fake_inputs=True)
+        self._tensors: list[torch.Tensor] = []
+        with self._faking():
+            self.args = tuple(map(self._copy, args))
+
+    def dependencies(self) -> Dependencies:
+        return Dependencies(self.kernel, *filter(callable, find_items(self.args, object)))
+
+    def result(self) -> Any:
+        with self._faking():
+            return run_on_fakes(self.kernel, self.args)
+
+    def accesses(self, places: Sequence[Place]) -> Accesses:
+        """Of the tensors that it may capture, gives those that it uses."""
+        places = [each for each in places if not isinstance(each.read(), FakeTensor)]
+        seen: list[torch.Tensor] = []
+        stored: list[torch.Tensor] = []
+        try:
+            self._trace(seen, stored)
+        except Exception:  # The call itself will raise it, or will fall back to eager PyTorch.
+            seen = [*self._tensors, *(each.read() for each in places)]
+        places = [each for each in places if any(each.read() is x for x in seen)]
+        tensors = [*self._tensors, *(self._fake_of(each.read()) for each in places)]
+        stored = list(map(self._fake_of, stored))
+        stored += self._written_at_other_sizes(stored)
+        used = [*map(self._fake_of, seen), *stored]
+        return Accesses(
+            places,
+            frozenset(i for i, x in enumerate(tensors) if shares_memory(x, used)),
+            tuple(i for i, x in enumerate(tensors) if shares_memory(x, stored)),
+        )
+
+    def _written_at_other_sizes(self, stored: list[torch.Tensor]) -> list[torch.Tensor]:
+        """The source shows every branch, but not which items of a parameter it writes to."""
+        named = self.kernel._named_tensors(self.args)
+        names = mutated_parameters(self.kernel._runner.source)
+        names -= {name for name, x in named if shares_memory(x, stored)}
+        return [x for name, x in named if name in names]
+
+    def _trace(self, used: list[torch.Tensor], written: list[torch.Tensor]) -> None:
+        kernel, args = self.kernel, self.args
+        backend = choose_backend(kernel.settings.backend, device_of(args))
+        job = kernel._runner.job_for(args, next(iter(kernel.configs), Config()), backend)
+        mode = HostMode(job.config, True)
+
+        def on_loop(index: int, variables: dict[str, Any]) -> None:
+            with _disable_current_modes():
+                _trace_loop(job, index, _variables_of(job, index, variables), mode, used, written)
+
+        token = write_observer.set(written.extend)
+        try:
+            with self._faking(), pretending(kernel), _Uses(used):
+                result = run_host(job.host, mode, kernel._inputs(args, job.supplied), on_loop)
+        finally:
+            write_observer.reset(token)
+        used += find_items(result, torch.Tensor)
+
+    def _copy(self, arg: Any) -> Any:
+        copy = replace_leaves(map_items(arg, hint_of), self._copy_leaf)
+        return constexpr(copy) if isinstance(arg, constexpr) else copy
+
+    def _copy_leaf(self, leaf: Any) -> Any:
+        if not torch.is_tensor(leaf):
+            return leaf
+        sizes, strides = ([*map(hint_of, each)] for each in (leaf.shape, leaf.stride()))
+        made = torch.empty_strided(sizes, strides, dtype=leaf.dtype, device=leaf.device)
+        self._tensors.append(made)
+        return made
+
+    def _fake_of(self, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor if isinstance(tensor, FakeTensor) else self._mode.from_tensor(tensor)
+
+    @contextlib.contextmanager
+    def _faking(self) -> Iterator[None]:
+        with _disable_current_modes(), torch._C._DisableFuncTorch(), self._mode:
+            yield
+
+
+def _trace_loop(
+    job: Job,
+    index: int,
+    variables: dict[str, Any],
+    mode: HostMode,
+    used: list[torch.Tensor],
+    written: list[torch.Tensor],
+) -> None:
+    leaves: list[Any] = []
+    key_of(variables, leaves)
+    stand_ins = (on_device((x,), x.device)[0] if torch.is_tensor(x) else x for x in leaves)
+    tracer = Tracer(job, PythonGuards(), [], lambda *_: False)
+    tracer.trace_one_loop(index, replace_leaves(variables, lambda _: next(stand_ins)), mode.slots)
+    mode.slots = tracer.attempt.slots
+    leaves += tracer.attempt.captured
+    for buffer in tracer.attempt.recorder.arguments:
+        assert buffer.leaf is not None
+        used.append(leaves[buffer.leaf])
+        written += [leaves[buffer.leaf]] * buffer.is_written
+
+
+class _Uses(Watch):
+    """Notes the tensors whose elements host code may use."""
+
+    def __init__(self, used: list[torch.Tensor]) -> None:
+        super().__init__()
+        self._used = used
+
+    def __torch_dispatch__(
+        self, function: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        name = function._opname
+        if function.namespace != "prim" and not (name.endswith("_like") or name.startswith("new_")):
+            self._used += find_items([args, kwargs], torch.Tensor)
+        return super().__torch_dispatch__(function, types, args, kwargs)

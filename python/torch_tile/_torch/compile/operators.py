@@ -1,0 +1,137 @@
+"""The operators that a graph may hold for a kernel, and what PyTorch is told of each."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import torch
+from torch._library.effects import EffectType
+from torch._subclasses import FakeTensor
+from torch.utils._python_dispatch import _disable_current_modes
+
+from ..._dispatch.private import PRIVATE
+from ..._dispatch.protection import DispatchMode
+from ..._frontend.objects.effects import Reach
+from ..._frontend.objects.structure import is_from_package, map_items
+from ..randomness import keep_calls_apart, tags_for
+from .effects import Effects
+
+if TYPE_CHECKING:
+    from ..._kernel import Kernel
+
+
+class Definition(NamedTuple):
+    """All that a compiled graph can take from an operator."""
+
+    overload: Any
+    effects: Effects
+    kernel: Kernel | None = None  # None if it was loaded, or is private.
+    rules: tuple[Any, ...] = ()  # Its gradient, and what autocast and vmap do with it.
+
+    @property
+    def is_the_users(self) -> bool:
+        """Whether it has Python code that is not this package's."""
+        return self.kernel is not None and not is_from_package(self.kernel, "torch_tile")
+
+
+definitions: dict[str, Definition] = {}
+
+
+def definition_of(target: Any) -> Definition | None:
+    if isinstance(target, torch._ops.OpOverloadPacket):
+        return definitions.get(target._qualified_op_name)
+    return definitions.get(target.name()) if isinstance(target, torch._ops.OpOverload) else None
+
+
+def definition_at(node: torch.fx.Node) -> Definition | None:
+    """Functionalization hides an operator among the arguments of a higher-order one."""
+    is_wrapped = isinstance(node.target, torch._ops.HigherOrderOperator)
+    return next(filter(None, map(definition_of, node.args if is_wrapped else [node.target])), None)
+
+
+def declare(definition: Definition, library: torch.library.Library) -> None:
+    overload, schema = definition.overload, definition.overload._schema
+    definitions[overload.name()] = definition
+    if definition.effects.is_random or definition.effects.prints:
+        keep_calls_apart(overload)
+    # PyTorch can order only what writes to no argument.
+    if not schema.is_mutable and (definition.effects.prints or not schema.returns):
+        torch.library._register_effectful_op(overload, EffectType.ORDERED, lib=library)
+
+
+def define_graph_operator(
+    stem: str,
+    run: Callable[..., Any],
+    writes: bool,
+    result_count: int,
+    effects: Effects,
+    differentiate: Callable[..., Any] | None = None,
+) -> Any:
+    """A private operator for calls whose text says the rest. `run` is first told if it is fake."""
+    traits = [name.removeprefix("is_") for name, has in effects._asdict().items() if has]
+    name = "_".join([stem, *["writes"] * writes, str(result_count), *traits])
+    if known := definitions.get(f"{PRIVATE.ns}::{name}"):
+        return known.overload
+    # PyTorch finds the generator to save by a tensor argument that is in no list: the sample.
+    tensors = f"Tensor? sample, Tensor[] reads, Tensor{'(a!)' * writes}[] writes"
+    results = ", ".join(["Tensor"] * result_count)
+    signature = f"(str text, {tensors}, SymInt[] ints, float[] floats) -> ({results})"
+    PRIVATE.define(name + signature, tags=tags_for(effects.is_random))
+    operator = getattr(getattr(torch.ops, PRIVATE.ns), name).default
+    if differentiate is None:
+        PRIVATE.impl(name, torch.library.fallthrough_kernel, "Autograd")
+    else:
+        PRIVATE.impl(name, functools.partial(differentiate, operator), "Autograd", with_keyset=True)
+    PRIVATE.impl(name, lambda *args: run(False, *args), "CompositeExplicitAutograd")
+    torch.library.register_fake(operator, lambda *args: run(True, *args), lib=PRIVATE)
+    declare(Definition(operator, effects), PRIVATE)
+    return operator
+
+
+def hide_from_dynamo(function: Any) -> None:
+    """Between two graphs, Dynamo compiles each Python function that runs, and all that it calls."""
+    frames: Any = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+
+
+def run_on_fakes(kernel: Kernel, args: tuple[Any, ...]) -> Any:
+    is_meta = torch._guards.active_fake_mode() is None  # Then the user has made this call.
+    with contextlib.nullcontext() if is_meta else pretending(kernel):
+        return kernel._runner.run_for_shapes(args)
+
+
+@contextlib.contextmanager
+def pretending(kernel: Kernel) -> Iterator[None]:
+    """For host code on fake tensors, which may use real ones, and must leave no trace."""
+    undoing = contextlib.ExitStack()
+    with _disable_current_modes():  # What is saved and put back is real.
+        undoing.enter_context(Reach(kernel._runner.host.function).undoing())
+    try:
+        with _Faking(torch._guards.active_fake_mode()):
+            yield
+    finally:
+        with _disable_current_modes():
+            undoing.close()
+
+
+class _Faking(DispatchMode):
+    """A fake mode would refuse a captured tensor, or else really run `steps.add_(1)` on it."""
+
+    def __init__(self, fake_mode: Any) -> None:
+        super().__init__()
+        self._fake_mode = fake_mode
+
+    def __torch_dispatch__(
+        self, function: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        def fake(x: Any) -> Any:
+            is_real = torch.is_tensor(x) and not isinstance(x, FakeTensor)
+            return self._fake_mode.from_tensor(x, static_shapes=True) if is_real else x
+
+        if function is not torch.ops.aten.lift_fresh.default:  # That of `torch.tensor`.
+            args, kwargs = map_items((args, kwargs), fake)
+        return function(*args, **(kwargs or {}))

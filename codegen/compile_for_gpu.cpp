@@ -42,7 +42,7 @@ GpuKernel run_passes(const Function& traced, const Config& config, const Target&
   run("pipeline_copies", pipeline_copies);
   run("place_awaits", place_awaits);
   run("insert_barriers", insert_barriers, target);
-  run("take_turns", take_turns, config);
+  run("ping_pong", ping_pong, config);
   run("lower_for_gpu", lower_for_gpu, target, kernel);
   run("simplify", simplify);
   run("unroll_short_loops", unroll_short_loops);
@@ -61,7 +61,7 @@ GpuKernel compile_for_gpu(const Function& traced, const Config& config, const Ta
   }
   // Each ring keeps its memory for the whole kernel, but staged operands take turns in theirs.
   Target without_rings = target;
-  without_rings.has_async_copy = without_rings.has_bulk_copy = without_rings.has_group_mma = false;
+  without_rings.has_async_copy = without_rings.has_tma = without_rings.has_wgmma = false;
   return run_passes(traced, config, without_rings, observer);
 }
 

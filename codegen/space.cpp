@@ -50,7 +50,7 @@ Space::Space(std::vector<const Function*> functions, std::vector<Config> first, 
     first_point_.push_back(nearest_value(knob, knob.start));
   }
   // The models are rough, and the first pick is known to compile.
-  most_strain_ = std::max(most_strain_, predict_all(first_).strain);
+  most_pressure_ = std::max(most_pressure_, predict_all(first_).pressure);
 }
 
 // Axes and functions may share a knob. A size must suit them all, and the rest any of them.
@@ -106,17 +106,18 @@ Point Space::nearest_point(const Candidate& candidate) const {
 }
 
 Prediction Space::predict_all(const std::vector<Config>& configs) const {
-  Prediction sum{.moot = ~0U};
+  Prediction sum{.ignored = ~0U};
   for (size_t i = 0; i < models_.size(); ++i) {
     const Prediction part = models_[i]->predict(configs.at(i));
-    sum = {sum.seconds + part.seconds, std::max(sum.strain, part.strain), sum.moot & part.moot};
+    sum = {sum.seconds + part.seconds, std::max(sum.pressure, part.pressure),
+           sum.ignored & part.ignored};
   }
   return sum;
 }
 
 std::optional<double> Space::predict(const std::vector<Config>& configs) const {
   const Prediction made = predict_all(configs);
-  return made.strain <= most_strain_ ? std::optional(made.seconds) : std::nullopt;
+  return made.pressure <= most_pressure_ ? std::optional(made.seconds) : std::nullopt;
 }
 
 Landscape Space::landscape() const {
@@ -127,10 +128,10 @@ Landscape Space::landscape() const {
     made.dimensions.push_back(
         {static_cast<int>(knob.values.size()), doubt_of(knob.key), is_ordered});
   }
-  // What is moot in the first pick was fixed by the user.
-  made.predict = [this, allowed = predict_all(first_).moot](const Point& point) {
+  // What is ignored in the first pick was fixed by the user.
+  made.predict = [this, allowed = predict_all(first_).ignored](const Point& point) {
     const Prediction each = predict_all(candidate(point).configs);
-    const bool is_wanted = each.strain <= most_strain_ && (each.moot & ~allowed) == 0;
+    const bool is_wanted = each.pressure <= most_pressure_ && (each.ignored & ~allowed) == 0;
     return is_wanted ? std::optional(each.seconds) : std::nullopt;
   };
   return made;

@@ -50,7 +50,7 @@ class Space {
   std::vector<std::unique_ptr<CostModel>> models_;
   std::vector<Knob> knobs_;
   Point first_point_;
-  double most_strain_ = 1;
+  double most_pressure_ = 1;
 };
 
 }  // namespace tile

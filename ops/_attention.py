@@ -43,7 +43,7 @@ def _make_spec(saves: bool) -> Spec:
         group = heads_per_key_head(q.size(-3), key_heads)
         result = out = torch.empty_like(all_queries)
 
-        # One query would leave most of a dot and most processors idle. So the heads that share a
+        # One query would leave most of a dot and most SMs idle. So the heads that share a
         # key head become the rows of the dot, and each program takes a part of the keys.
         in_parts = False
         if not saves and not causal and q.size(-2) == 1 and q.numel() > 0:

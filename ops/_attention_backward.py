@@ -217,7 +217,7 @@ def _attention_backward_in_order(
 
 
 def _is_faster_in_one_pass(q: Tensor) -> bool:
-    """Where tensor cores do the dots, two groups can share a head, and atomics go in bulk."""
+    """Where tensor cores do the dots, two warpgroups can share a head, and TMA does the adds."""
     if not q.is_cuda or torch.version.hip or q.itemsize != 2:
         return False
     if _attention_backward.settings.backend not in (None, "cuda", "cute"):

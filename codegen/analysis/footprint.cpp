@@ -20,14 +20,14 @@ void Footprint::cover(int dim, std::optional<int64_t> origin, int64_t count) {
 
 double Footprint::distinct() const {
   double box = 1;
-  double span = 1;
+  double reach = 1;
   for (size_t dim = 0; dim < sizes_.size(); ++dim) {
     const auto extent = static_cast<double>(ends_[dim] - begins_[dim]);
     if (extent <= 0) return 0;
     box *= strides_[dim] == 0 ? 1 : extent;
-    span += (extent - 1) * static_cast<double>(std::abs(strides_[dim]));
+    reach += (extent - 1) * static_cast<double>(std::abs(strides_[dim]));
   }
-  return std::min({touched_, box, span});
+  return std::min({touched_, box, reach});
 }
 
 }  // namespace tile

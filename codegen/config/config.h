@@ -19,7 +19,7 @@ struct Config {
   int64_t num_stages = 0;
   std::optional<bool> persistent;
   std::optional<bool> lag;    // Delay a dependent dot by one iteration.
-  std::optional<bool> turns;  // Groups of threads issue their dots one after another.
+  std::optional<bool> turns;  // Ping-pong: warpgroups issue their dots in turn.
   int64_t multicast = 0;      // Neighbouring programs that load a common operand once.
   int64_t loop_splits = 0;    // Blocks that share the steps of one program's accumulating loop.
 

@@ -1,6 +1,6 @@
 // The passes that schedule tile IR for a GPU, in their order. The first runs within `specialize`.
 // They record the function's {threads} that compute, {producer_threads}, {least_blocks} on a
-// processor, {persistent} and {shared_bytes}, and the size of a {cluster} with the {cluster_dim} of
+// SM, {persistent} and {shared_bytes}, and the size of a {cluster} with the {cluster_dim} of
 // the grid along which its blocks lie.
 #pragma once
 
@@ -45,7 +45,7 @@ inline Scalar exact_identity_of(OpKind combine, DType dtype) {
 
 // Says how the operands of each dot arrive: a box of memory through a ring of its own, a computed
 // left operand from registers, and the rest through `stage`. Stores of the shape of an `mma` become
-// bulk stores. The vectors that a loop of `mma` loads, and the small tiles from which it computes
+// TMA stores. The vectors that a loop of `mma` loads, and the small tiles from which it computes
 // left operands, get rings too, which a `convert` reads.
 void route_operands(Function& function, const Target& target);
 
@@ -97,8 +97,8 @@ void insert_barriers(Function& function, const Target& target);
 // The same for tensors alone, in tile IR.
 void order_accesses(Function& function);
 
-// Makes the groups of threads start their dots one group after another: unless the config
-// says, where a left operand is computed from another dot.
-void take_turns(Function& function, const Config& config);
+// Makes the warpgroups start their dots one after another: unless the config's `turns` says, where
+// a left operand is computed from another dot.
+void ping_pong(Function& function, const Config& config);
 
 }  // namespace tile

@@ -22,7 +22,7 @@ struct TensorOp {
   DType offset_dtype() const { return op->attributes.flag("wide") ? DType::I64 : DType::I32; }
 };
 
-// A load, store, fill or bulk store.
+// A load, store, fill or TMA store.
 struct BoxAccess {
   Op* op;
 
@@ -66,7 +66,7 @@ struct IndexedAccess {
 };
 
 inline bool is_box_access(const Op* op) {
-  return op->is(OpKind::Load) || op->is(OpKind::Store) || op->is(OpKind::BulkStore) ||
+  return op->is(OpKind::Load) || op->is(OpKind::Store) || op->is(OpKind::TmaStore) ||
          op->is(OpKind::Fill);
 }
 

@@ -25,14 +25,14 @@ Target nvidia_target(std::string_view arch, int version) {
   const int64_t shared_kib = is_large ? 227 : version == 80 || version == 87 ? 163 : 99;
   return {.name = std::string(arch),
           .is_gpu = true,
-          .processors = version == 90 ? 132 : 108,
+          .num_sms = version == 90 ? 132 : 108,
           .vector_bytes = 16,
           .registers = 65536,
           .warp_size = 32,
           .max_threads = 1024,
           .shared_bytes = shared_kib * 1024,
-          .has_bulk_copy = is_hopper,
-          .has_group_mma = is_hopper,
+          .has_tma = is_hopper,
+          .has_wgmma = is_hopper,
           .max_cluster = is_large ? 8 : 1,
           .matrix_unit = MatrixUnit::MmaSync,
           .matrix_inputs = kUsualInputs,
@@ -42,7 +42,7 @@ Target nvidia_target(std::string_view arch, int version) {
 
 struct Instinct {
   std::string_view name;
-  int64_t processors;
+  int64_t num_sms;
   int64_t shared_kib;
   int64_t chiplets;
   int64_t float8_inputs;
@@ -57,7 +57,7 @@ constexpr std::array kInstincts = {
 Target amd_target(std::string_view arch) {
   Target target{.name = std::string(arch),
                 .is_gpu = true,
-                .processors = 96,
+                .num_sms = 96,
                 .vector_bytes = 16,
                 .registers = 131072,
                 .warp_size = arch.starts_with("gfx9") ? 64 : 32,
@@ -66,7 +66,7 @@ Target amd_target(std::string_view arch) {
                 .dialect = Dialect::Hip};
   const auto* instinct = std::ranges::find(kInstincts, arch, &Instinct::name);
   if (instinct == kInstincts.end()) return target;
-  target.processors = instinct->processors;
+  target.num_sms = instinct->num_sms;
   target.shared_bytes = instinct->shared_kib * 1024;
   target.chiplets = instinct->chiplets;
   target.matrix_unit = MatrixUnit::Mfma;

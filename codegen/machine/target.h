@@ -11,26 +11,27 @@ namespace tile {
 // Which prelude and which compiler the printed source is for.
 enum class Dialect : uint8_t { Cuda, Hip };
 
-// What multiplies matrices. The first two are a GPU's, and say how the lanes of a warp hold a dot
+// What multiplies matrices. The first two are a GPU's, and say how the threads of a warp hold a dot
 // of 16 rows and 16 columns; see gpu/layout/warp_dots.h. The last two are a CPU's; see
 // cpu/lower/dot_units.h.
-enum class MatrixUnit : uint8_t { None, MmaSync, Mfma, Pairs, Tiles };
+enum class MatrixUnit : uint8_t { None, MmaSync, Mfma, Avx512Bf16, Amx };
 
 // What a machine can do. Passes read the capabilities, never the name.
 struct Target {
   std::string name;
   bool is_gpu = false;
-  int64_t processors = 1;         // Multiprocessors or threads, for choosing a config.
+  int64_t num_sms = 1;            // A GPU's SMs, which AMD calls CUs.
+  int64_t cpu_threads = 1;        // Only for choosing a config.
   int64_t vector_bytes = 16;      // A CPU's vector register, or a GPU thread's widest access.
-  int64_t registers = 16;         // A CPU's vector registers, or a multiprocessor's 32-bit ones.
+  int64_t registers = 16;         // A CPU's vector registers, or an SM's 32-bit ones.
   int64_t cache_bytes = 1 << 20;  // The largest cache that a CPU core has to itself.
 
   int64_t warp_size = 1;
   int64_t max_threads = 1;
-  int64_t shared_bytes = 0;    // The most for one block.
-  bool has_bulk_copy = false;  // TMA and mbarriers.
-  bool has_group_mma = false;  // wgmma.
-  int64_t max_cluster = 1;     // Blocks that can reach each other's shared memory.
+  int64_t shared_bytes = 0;  // The most for one block.
+  bool has_tma = false;      // With mbarriers.
+  bool has_wgmma = false;
+  int64_t max_cluster = 1;  // Blocks that can reach each other's shared memory.
 
   Dialect dialect = Dialect::Cuda;
   MatrixUnit matrix_unit = MatrixUnit::None;

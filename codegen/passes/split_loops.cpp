@@ -80,8 +80,8 @@ class Splitter {
       part = builder_.min(builder_.max(part, wide(-limit)), wide(limit));
       sum = builder_.add(sum, builder_.mul(part, factor));
     }
-    const Affine span = Affine::of(loop_.end()) - Affine::of(loop_.begin()) + (step_ - 1);
-    Value* all = builder_.apply(OpKind::FloorDiv, span.build(builder_, DType::I64), step_);
+    const Affine length = Affine::of(loop_.end()) - Affine::of(loop_.begin()) + (step_ - 1);
+    Value* all = builder_.apply(OpKind::FloorDiv, length.build(builder_, DType::I64), step_);
     Value* trips = builder_.apply(OpKind::FloorDiv, sum, per_trip);
     return builder_.cast(builder_.max(builder_.min(trips, all), wide(0)), dtype_);
   }

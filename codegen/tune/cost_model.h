@@ -9,11 +9,13 @@ namespace tile {
 struct Prediction {
   double seconds = 0;
   // The tiles' need of registers, shared memory or scratch memory, as a share of what there is.
-  double strain = 0;
+  double pressure = 0;
   // A bit for each key whose value the compiler would ignore or lower.
-  unsigned moot = 0;
+  unsigned ignored = 0;
 
-  void set_moot(Key key, bool is_moot) { moot |= unsigned{is_moot} << static_cast<unsigned>(key); }
+  void set_ignored(Key key, bool is_ignored) {
+    ignored |= unsigned{is_ignored} << static_cast<unsigned>(key);
+  }
 };
 
 // What a target offers for one function, and how long each choice would take. Nothing is compiled.

@@ -103,7 +103,7 @@ class Chooser : AxisSurvey {
 
   // Hints are rough and threads run unevenly, so each should get several programs.
   bool has_programs(int64_t for_each_thread) const {
-    return target_.processors == 1 || programs() >= for_each_thread * target_.processors;
+    return target_.cpu_threads == 1 || programs() >= for_each_thread * target_.cpu_threads;
   }
 
   bool may_double(int i) const {

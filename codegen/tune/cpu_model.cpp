@@ -44,7 +44,7 @@ double CpuModel::cycles_of(const Site& site) const {
     const double depth = live_size(site.op->operand(0)->type.shape.back());
     const double rows = live_size(site.shape[site.shape.size() - 2]);
     const bool takes_pairs = cpu::takes_pairs(target_, site.op);
-    const double speedup = !takes_pairs ? 1 : target_.matrix_unit == MatrixUnit::Tiles ? 8 : 2;
+    const double speedup = !takes_pairs ? 1 : target_.matrix_unit == MatrixUnit::Amx ? 8 : 2;
     const double packing = (2 / rows + lanes / row) / (takes_pairs ? 2 : 1);
     return runs * vectors * (depth / 2 * (1 / speedup + packing) + 4);
   }
@@ -77,11 +77,11 @@ Prediction CpuModel::predict(const Config& config) {
   double cycles = count * kProgramCycles;
   for (const Site& site : sites_) cycles += cycles_of(site);
   // Threads run unevenly, so the last of them ends alone.
-  const auto waves = static_cast<double>(ceil_div(programs(), target_.processors));
-  const double tail = target_.processors > 1 && programs() > 1 ? 0.25 : 0;
+  const auto waves = static_cast<double>(ceil_div(programs(), target_.cpu_threads));
+  const double tail = target_.cpu_threads > 1 && programs() > 1 ? 0.25 : 0;
   cycles *= (waves + tail) / count * cache_penalty() * (is_reordered(config) ? 1.03 : 1);
   return {.seconds = cycles / kCyclesPerSecond,
-          .strain = static_cast<double>(largest_tile()) * kElementBytes / kMostScratchBytes};
+          .pressure = static_cast<double>(largest_tile()) * kElementBytes / kMostScratchBytes};
 }
 
 }  // namespace tile

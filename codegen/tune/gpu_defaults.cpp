@@ -33,7 +33,7 @@ class Chooser : public GpuModel {
   bool may_double(int i) const {
     const AxisChoice& axis = axes_[i];
     const int64_t tile = largest_tile_with(i);
-    const bool starves = axis.in_grid && programs() < 4 * target_.processors;
+    const bool starves = axis.in_grid && programs() < 4 * target_.num_sms;
     const bool shares_with_loop = std::ranges::any_of(axes_, &AxisChoice::in_loop);
     const int64_t most = kTileElements / std::clamp<int64_t>(axis.loads, 1, 4);
     return 2 * tile <= most && (!starves || tile < (shares_with_loop ? 32 : 512));
@@ -45,10 +45,10 @@ class Chooser : public GpuModel {
       if (!axis.dot_inner) return {128, 64, 32, 16};
       return axis.dot_rows || axis.dot_columns ? Ints{64, 32, 16} : Ints{64, 32};
     }
-    if (!on_groups(dots_[0])) return axis.dot_inner ? Ints{32, 16, 4} : Ints{64, 32, 16, 4};
+    if (!on_wgmma(dots_[0])) return axis.dot_inner ? Ints{32, 16, 4} : Ints{64, 32, 16, 4};
     // Transposing an operand costs the same however many rows it serves.
     if (axis.dot_rows)
-      return turns_right_operand(dots_[0]) ? Ints{64, 128, 192, 256} : Ints{64, 128, 192};
+      return transposes_right_operand(dots_[0]) ? Ints{64, 128, 192, 256} : Ints{64, 128, 192};
     if (!axis.dot_columns) {
       const int64_t bytes = bytes_of(dots_[0]->operand(0)->dtype());
       return bytes == 1 ? Ints{128} : Ints{128 / bytes, 256 / bytes};
@@ -59,7 +59,7 @@ class Chooser : public GpuModel {
   void try_dot_sizes(size_t next) {
     if (next == axes_.size()) {
       for (const int64_t splits : split_candidates()) {
-        const Cost cost = uses_groups() ? estimate_for_groups(splits) : estimate_cost();
+        const Cost cost = uses_wgmma() ? estimate_for_wgmma(splits) : estimate_cost();
         if (cost >= best_cost_) continue;
         best_cost_ = cost;
         best_ = axes_;
@@ -86,21 +86,21 @@ class Chooser : public GpuModel {
              !comes_from_dot(dot->operand(0)) && !comes_from_dot(dot->operand(1));
     };
     if (config_.loop_splits > 0) return {std::min(config_.loop_splits, target_.max_cluster)};
-    if (!uses_groups() || std::ranges::none_of(axes_, &AxisChoice::entry) ||
-        config_.multicast > 1 || !std::ranges::all_of(dots_, accumulates)) {
+    if (!uses_wgmma() || std::ranges::none_of(axes_, &AxisChoice::entry) || config_.multicast > 1 ||
+        !std::ranges::all_of(dots_, accumulates)) {
       return {1};
     }
     return powers_of_two(1, target_.max_cluster);
   }
 
-  Cost estimate_for_groups(int64_t splits) const {
+  Cost estimate_for_wgmma(int64_t splits) const {
     const DotStep step = dot_step(Config{});
     // An epilogue needs room beside sums that are all carried to it.
-    const int64_t most = step.groups == kMostGroups ? 128 : step.between > 0 ? 208 : 176;
+    const int64_t most = step.warpgroups == kMostWarpgroups ? 128 : step.between > 0 ? 208 : 176;
     const int64_t registers = step.registers - most;
     const int64_t bytes = step.least_shared + kStagingBytes - target_.shared_bytes;
     return {std::max<int64_t>(registers, 0) * 1024 + std::max<int64_t>(bytes, 0),
-            beside_memory(group_cycles(step, splits, fitting_stages(step)))};
+            beside_memory(wgmma_cycles(step, splits, fitting_stages(step)))};
   }
 
   Cost estimate_cost() const {

@@ -13,7 +13,7 @@ inline int64_t gpu_lanes_for(const AxisUse& use, const Target& target) {
                ? target.multiplies(DType::F32) || (use.in_tf32_dot && target.multiplies_tf32())
                : (bytes == 1 || bytes == 2) && target.multiplies(DType::F16);
   };
-  if (has_unit(use.dot_rows_bytes) && target.has_group_mma) return round_up(size, kGroupRows);
+  if (has_unit(use.dot_rows_bytes) && target.has_wgmma) return round_up(size, kWgmmaRows);
   if (has_unit(use.dot_inner_bytes)) return round_up(size, use.dot_inner_bytes == 1 ? 32 : 16);
   if (has_unit(use.dot_rows_bytes) || has_unit(use.dot_columns_bytes)) return round_up(size, 16);
   // Only a power of two spreads over threads; the odd factor, here at most 7, is each thread's.

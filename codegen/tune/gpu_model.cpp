@@ -7,8 +7,8 @@
 #include "codegen/analysis/dependence.h"
 #include "codegen/gpu/layout/layouts.h"
 #include "codegen/gpu/layout/warp_dots.h"
-#include "codegen/gpu/schedule/groups.h"
 #include "codegen/gpu/schedule/resources.h"
+#include "codegen/gpu/schedule/warpgroups.h"
 #include "codegen/passes/passes.h"
 #include "codegen/tune/gpu_rows.h"
 
@@ -19,12 +19,12 @@ namespace {
 constexpr int64_t kRowElements = 32768;
 constexpr int64_t kDotSide = 256;
 
-// Of one processor of an H100. Only their ratios decide anything.
+// Of one SM of an H100. Only their ratios decide anything.
 constexpr double kCyclesPerSecond = 1.7e9;
 constexpr double kMemoryBytesPerCycle = 14;
 constexpr double kCacheBytesPerCycle = 48;
 constexpr double kCacheBytes = 200e3;  // Its share of what stays in L2.
-constexpr double kLanesPerCycle = 128;
+constexpr double kCudaCores = 128;
 constexpr double kLatencyCycles = 900;
 constexpr double kLaunchCycles = 3400;
 constexpr double kClusterCycles = 1000;  // To combine the parts of a split loop.
@@ -91,11 +91,11 @@ int64_t GpuModel::default_chunk(int axis) const {
   return row.in_dot() ? 64 : next_power_of_two(ceil_div(2 * kTileElements, beside));
 }
 
-bool GpuModel::on_groups(const Op* dot) const {
+bool GpuModel::on_wgmma(const Op* dot) const {
   const Shape& shape = dot->result()->type.shape;
   const Shape batch(shape.begin(), shape.end() - 2);
-  return target_.has_group_mma && (is_narrow_float(dot->operand(0)->dtype()) || is_tf32(dot)) &&
-         size_of(shape.back()) <= kMostGroupColumns && elements(batch) == 1;
+  return target_.has_wgmma && (is_narrow_float(dot->operand(0)->dtype()) || is_tf32(dot)) &&
+         size_of(shape.back()) <= kMostWgmmaColumns && elements(batch) == 1;
 }
 
 bool GpuModel::is_batch(size_t axis) const {
@@ -107,8 +107,8 @@ bool GpuModel::is_batch(size_t axis) const {
 
 bool GpuModel::is_chained(const Op* dot) const { return std::ranges::count(chained_, dot) > 0; }
 
-// Groups read only 16-bit tiles either way round. Any other is transposed in registers.
-bool GpuModel::turns_right_operand(const Op* dot) const {
+// Warpgroups read only 16-bit tiles either way round. Any other is transposed in registers.
+bool GpuModel::transposes_right_operand(const Op* dot) const {
   const Value* right = dot->operand(1);
   const auto site = std::ranges::find(sites_, beneath_views(right)->op, &Site::op);
   return bytes_of(right->dtype()) != 2 && site != sites_.end() &&
@@ -122,7 +122,7 @@ bool GpuModel::streams(const Shape& shape) const {
 
 Ints GpuModel::sizes_for(int axis) const {
   const AxisChoice& use = axes_[axis];
-  if (is_batch(axis)) return uses_groups() || uses_warp_units() ? Ints{1} : Ints{1, 2, 4};
+  if (is_batch(axis)) return uses_wgmma() || uses_warp_units() ? Ints{1} : Ints{1, 2, 4};
   if (!use.in_dot()) {
     Ints sizes = powers_of_two(1, kRowElements);
     // Chunks that spread a wide row evenly over a cluster.
@@ -135,7 +135,7 @@ Ints GpuModel::sizes_for(int axis) const {
     return sizes;
   }
   if (uses_warp_units()) return powers_of_two(16, kDotSide);
-  if (!uses_groups()) return powers_of_two(4, 128);
+  if (!uses_wgmma()) return powers_of_two(4, 128);
   if (use.dot_rows) return {64, 128, 192, 256};
   if (!use.dot_columns) return {32, 64, 128, 256};
   return use.dot_inner ? Ints{32, 64, 96, 128, 176, 192, 256} : Ints{16, 32, 64, 96, 128, 192, 256};
@@ -143,7 +143,7 @@ Ints GpuModel::sizes_for(int axis) const {
 
 std::vector<Knob> GpuModel::knobs() const {
   std::vector<Knob> knobs = tiling_knobs();
-  const bool fast = uses_groups();
+  const bool fast = uses_wgmma();
   knobs.push_back({Key::Persistent, 0, {0, 1}, fast});
   const bool may_loop =
       std::ranges::any_of(axes_, &AxisChoice::in_loop) ||
@@ -193,23 +193,23 @@ GpuModel::DotStep GpuModel::dot_step(const Config& config) const {
   results.reserve(dots_.size());
   for (const Op* dot : dots_) {
     const Shape& result = dot->result()->type.shape;
-    const bool sums_apart = on_groups(dot) && sums_coarsely(dot->operand(0)->dtype(), function_);
-    results.push_back({dot, round_up(size_of(result[result.size() - 2]), kGroupRows),
+    const bool sums_apart = on_wgmma(dot) && sums_coarsely(dot->operand(0)->dtype(), function_);
+    results.push_back({dot, round_up(size_of(result[result.size() - 2]), kWgmmaRows),
                        round_up(size_of(result.back()), kPieceSide), sums_apart ? 2 : 1});
   }
-  step.groups = choose_groups(results, config.num_warps);
+  step.warpgroups = choose_warpgroups(results, config.num_warps);
   // With no lag, a left operand has no registers of its own until the tile behind it is done with.
   const bool lags = config.lag != false && !has_op(*function_.body, OpKind::Atomic);
   int64_t left_registers = 0;
   std::unordered_set<const Value*> shared;
   for (const auto& [dot, rows, columns, copies] : results) {
     const Value* left = dot->operand(0);
-    const bool fast = on_groups(dot);
-    const int64_t threads = (fast ? step.groups : 2) * kGroupThreads;
+    const bool fast = on_wgmma(dot);
+    const int64_t threads = (fast ? step.warpgroups : 2) * kWarpgroupThreads;
     const int64_t sums = elements(dot->result()->type.shape);
-    const int64_t sharers = GroupSplit(rows, step.groups).along_columns;
+    const int64_t sharers = WarpgroupSplit(rows, step.warpgroups).along_columns;
     // A narrow dot waits for its left operand to come from shared memory.
-    const double pace = std::min(1.0, 2 / (1 + real(kGroupRows * sharers) / real(columns)));
+    const double pace = std::min(1.0, 2 / (1 + real(kWgmmaRows * sharers) / real(columns)));
     const double rate = fast ? pace * 4096 / real(bytes_of(left->dtype())) : 64;
     step.arithmetic += real(sums * size_of(left->type.shape.back())) / rate;
     step.widest = std::max(step.widest, sums / threads);
@@ -221,10 +221,10 @@ GpuModel::DotStep GpuModel::dot_step(const Config& config) const {
     } else {
       step.registers += sums / threads * (fast ? copies : 3);
     }
-    if (fast && turns_right_operand(dot)) {
-      const int64_t words = elements(dot->operand(1)->type.shape) * bytes_of(left->dtype()) / 4;
-      step.registers += words / threads;
-      step.between += real(2 * words);
+    if (fast && transposes_right_operand(dot)) {
+      const int64_t registers = elements(dot->operand(1)->type.shape) * bytes_of(left->dtype()) / 4;
+      step.registers += registers / threads;
+      step.between += real(2 * registers);
     }
     for (const Value* operand : {dot->operand(0), dot->operand(1)}) {
       const Shape& shape = operand->type.shape;
@@ -251,30 +251,30 @@ double GpuModel::dot_steps(int64_t splits) const {
   return std::ceil(steps / real(splits));
 }
 
-// From a processor's rates of arithmetic and of reading L2.
+// From an SM's rates of arithmetic and of reading L2.
 double GpuModel::dot_cycles(const DotStep& step, int64_t splits) const {
   const double each = std::max(step.arithmetic, real(step.streamed) / kCacheBytesPerCycle);
-  const double waves = real(ceil_div(programs() * splits, target_.processors));
+  const double waves = real(ceil_div(programs() * splits, target_.num_sms));
   return waves * (dot_steps(splits) * (each + kStepCycles) + kProgramCycles +
                   (splits > 1 ? kClusterCycles : 0));
 }
 
-// The same for groups with a producer. The figures are an H200's.
-double GpuModel::group_cycles(const DotStep& step, int64_t splits, int64_t stages) const {
+// The same for warpgroups with a producer. The figures are an H200's.
+double GpuModel::wgmma_cycles(const DotStep& step, int64_t splits, int64_t stages) const {
   constexpr double kFillCycles = 3000;  // From the release of a slot until it is full again.
-  // What other groups' dots do not hide of the work on one element, for 1, 2 and 3 groups.
+  // What other warpgroups' dots do not hide of the work on one element, for 1, 2 and 3 warpgroups.
   constexpr std::array kExposedCycles{0.1, 0.05, 0.038};
   const double work =
-      step.arithmetic + step.between * kExposedCycles.at(step.groups - 1) + kStepCycles;
+      step.arithmetic + step.between * kExposedCycles.at(step.warpgroups - 1) + kStepCycles;
   // A loop that only accumulates holds two slots at a time.
   const int64_t filling = step.between > 0 ? stages : std::max<int64_t>(stages - 1, 1);
   const double each = std::max(work, kFillCycles / real(filling));
-  // A cluster lies within one group of processors, and larger ones leave some of each idle.
-  const int64_t at_once = splits > 2 ? target_.processors * 10 / 11 : target_.processors;
+  // A cluster lies within one GPC, and larger ones leave some of each idle.
+  const int64_t at_once = splits > 2 ? target_.num_sms * 10 / 11 : target_.num_sms;
   double waves = real(programs()) / real(std::max<int64_t>(at_once / splits, 1));
   // Sizes are known only roughly, and so is how full the last of many waves will be.
   waves = waves > 8 ? waves + 0.5 : std::ceil(waves);
-  const double sums = real(step.widest * step.groups * kGroupThreads);
+  const double sums = real(step.widest * step.warpgroups * kWarpgroupThreads);
   const double exchange = splits > 1 ? kClusterCycles + real(splits - 1) * sums * 0.8 : 0;
   return waves * (dot_steps(splits) * each + 600 + sums / 32 + exchange);
 }
@@ -318,36 +318,38 @@ int64_t GpuModel::threads_for(const Config& config) const {
   return choose_threads(work, config.num_warps, target_);
 }
 
-// To move each byte once, with every processor at work.
+// To move each byte once, with every SM at work.
 double GpuModel::memory_cycles() const {
   double bytes = 0;
   for (const Site& site : sites_) bytes += distinct_bytes(site);
-  return bytes / kMemoryBytesPerCycle / real(target_.processors);
+  return bytes / kMemoryBytesPerCycle / real(target_.num_sms);
 }
 
-Prediction GpuModel::predict_groups(const Config& config, int64_t splits) const {
+Prediction GpuModel::predict_wgmma(const Config& config, int64_t splits) const {
   const DotStep step = dot_step(config);
   Prediction made;
   // What the producer leaves to each thread, less what addresses and masks take.
-  const double registers = step.groups == kMostGroups ? 136 : 208;
-  made.strain = std::max(real(step.registers) / registers,
-                         real(step.shared_bytes(2)) / real(target_.shared_bytes));
-  if (step.groups == kMostGroups) {
-    constexpr int64_t kMostInResult = kGroupRows * kMostColumnsOfThreeGroups / kGroupThreads;
-    made.strain = std::max(made.strain, real(step.widest) / real(kMostInResult));
+  const double registers = step.warpgroups == kMostWarpgroups ? 136 : 208;
+  made.pressure = std::max(real(step.registers) / registers,
+                           real(step.shared_bytes(2)) / real(target_.shared_bytes));
+  if (step.warpgroups == kMostWarpgroups) {
+    constexpr int64_t kMostInResult =
+        kWgmmaRows * kMostColumnsOfThreeWarpgroups / kWarpgroupThreads;
+    made.pressure = std::max(made.pressure, real(step.widest) / real(kMostInResult));
   }
   const int64_t fitting = fitting_stages(step);
   const int64_t stages = config.num_stages > 0 ? std::min(config.num_stages, fitting) : fitting;
-  made.set_moot(Key::Stages, config.num_stages > 0 && (stages == fitting || step.streamed == 0));
-  made.set_moot(Key::Warps, config.num_warps > 0 && step.groups == dot_step(Config{}).groups);
-  made.set_moot(Key::Turns, config.turns == false && step.groups == 1);
-  made.set_moot(Key::Multicast,
-                config.multicast > 1 && (splits > 1 || programs() < config.multicast));
+  made.set_ignored(Key::Stages, config.num_stages > 0 && (stages == fitting || step.streamed == 0));
+  made.set_ignored(Key::Warps,
+                   config.num_warps > 0 && step.warpgroups == dot_step(Config{}).warpgroups);
+  made.set_ignored(Key::Turns, config.turns == false && step.warpgroups == 1);
+  made.set_ignored(Key::Multicast,
+                   config.multicast > 1 && (splits > 1 || programs() < config.multicast));
 
-  double cycles = group_cycles(step, splits, stages);
-  if (config.persistent == false) cycles += kProgramCycles * real(programs() / target_.processors);
-  if (config.multicast > 2) cycles *= 1.03;  // Fewer clusters fit than there are processors for.
-  // The arithmetic between two dots hides behind a lag, and behind other groups' dots.
+  double cycles = wgmma_cycles(step, splits, stages);
+  if (config.persistent == false) cycles += kProgramCycles * real(programs() / target_.num_sms);
+  if (config.multicast > 2) cycles *= 1.03;  // Fewer clusters fit than there are SMs for.
+  // The arithmetic between two dots hides behind a lag, and behind other warpgroups' dots.
   if (!chained_.empty())
     cycles *= (config.lag == false ? 1.08 : 1) * (config.turns == false ? 1.02 : 1);
   made.seconds = beside_memory(cycles) / kCyclesPerSecond;
@@ -356,29 +358,29 @@ Prediction GpuModel::predict_groups(const Config& config, int64_t splits) const 
 
 Prediction GpuModel::predict_warp_units(const Config& config, int64_t splits) const {
   const DotStep step = dot_step(config);
-  // With one block on a processor, nothing hides its barriers and its epilogue.
+  // With one block on an SM, nothing hides its barriers and its epilogue.
   const bool is_alone = 2 * step.least_shared > target_.shared_bytes;
   const double cycles =
       dot_cycles(step, splits) * (is_alone ? 1.1 : 1) * (config.persistent == true ? 1.03 : 1);
   Prediction made{.seconds = beside_memory(cycles) / kCyclesPerSecond,
-                  .strain = std::max(real(step.registers) / 224,
-                                     real(step.least_shared) / real(target_.shared_bytes))};
-  made.set_moot(Key::Stages, step.shared_bytes(config.num_stages) > target_.shared_bytes);
+                  .pressure = std::max(real(step.registers) / 224,
+                                       real(step.least_shared) / real(target_.shared_bytes))};
+  made.set_ignored(Key::Stages, step.shared_bytes(config.num_stages) > target_.shared_bytes);
   return made;
 }
 
-Prediction GpuModel::predict_plain_dots(const Config& config, int64_t splits) const {
+Prediction GpuModel::predict_cuda_cores(const Config& config, int64_t splits) const {
   const DotStep step = dot_step(config);
   const int64_t threads = threads_for(config);
   const double registers = real(std::min<int64_t>(target_.registers / threads, 208));
   const double cycles =
       dot_cycles(step, splits) * (1 + 0.08 * doublings_between(threads, usual_threads()));
   return {.seconds = beside_memory(cycles) / kCyclesPerSecond,
-          .strain = std::max(real(step.registers * 2 * kGroupThreads / threads) / registers,
-                             real(step.shared_bytes(1)) / real(target_.shared_bytes))};
+          .pressure = std::max(real(step.registers * 2 * kWarpgroupThreads / threads) / registers,
+                               real(step.shared_bytes(1)) / real(target_.shared_bytes))};
 }
 
-// Memory, instructions and latency overlap, if several blocks share a processor.
+// Memory, instructions and latency overlap, if several blocks share an SM.
 Prediction GpuModel::predict_tiles(const Config& config, int64_t splits) const {
   constexpr double kSectorBytes = 32;
   constexpr double kThreadInstructions = 40;  // For addresses and masks, in each step.
@@ -409,20 +411,20 @@ Prediction GpuModel::predict_tiles(const Config& config, int64_t splits) const {
     instructions += runs * std::max(lanes / (site.bytes > 0 ? 4 : 1), threads);
     if (site.op->is(OpKind::Reduce)) instructions += threads * kReduceInstructions;
   }
-  const double blocks = real(ceil_div(programs() * splits, target_.processors));
+  const double blocks = real(ceil_div(programs() * splits, target_.num_sms));
   const bool stays_cached = std::min(blocks, resident) * revisited <= kCacheBytes;
   const double again =
       blocks * repeated / (stays_cached ? kCacheBytesPerCycle : kMemoryBytesPerCycle);
   const double wait = steps * kLatencyCycles + (splits > 1 ? kClusterCycles : 0);
   double cycles =
       overlapped({memory_cycles() + again, blocks * bytes / kCacheBytesPerCycle,
-                  blocks * instructions / kLanesPerCycle, std::ceil(blocks / resident) * wait});
+                  blocks * instructions / kCudaCores, std::ceil(blocks / resident) * wait});
   cycles *= 1 + 0.25 / (resident * resident);
   cycles *= 1 + 0.02 * doublings_between(threads_for(config), usual_threads());
   cycles *= (1 + 0.01 * doublings_between(splits, 1)) * (config.persistent == true ? 1.03 : 1);
   Prediction made{.seconds = cycles / kCyclesPerSecond,
-                  .strain = registers / std::min(real(target_.registers) / threads, 255.0)};
-  made.set_moot(Key::Persistent, config.persistent == true && blocks <= resident);
+                  .pressure = registers / std::min(real(target_.registers) / threads, 255.0)};
+  made.set_ignored(Key::Persistent, config.persistent == true && blocks <= resident);
   return made;
 }
 
@@ -430,13 +432,14 @@ Prediction GpuModel::predict(const Config& config) {
   resize(config);
   const int64_t splits = loop_splits_of(function_, config, target_);
   Prediction made = dots_.empty()       ? predict_tiles(config, splits)
-                    : uses_groups()     ? predict_groups(config, splits)
+                    : uses_wgmma()      ? predict_wgmma(config, splits)
                     : uses_warp_units() ? predict_warp_units(config, splits)
-                                        : predict_plain_dots(config, splits);
-  // A split pays while processors are idle, or for a row that is too wide for one block.
-  const bool may_pay = programs() < target_.processors || (dots_.empty() && has_wide_row());
-  made.set_moot(Key::Persistent, config.persistent.has_value() && splits > 1 && dots_.empty());
-  made.set_moot(Key::LoopSplits, splits > 1 && (loop_steps(INT32_MAX) < real(splits) || !may_pay));
+                                        : predict_cuda_cores(config, splits);
+  // A split pays while SMs are idle, or for a row that is too wide for one block.
+  const bool may_pay = programs() < target_.num_sms || (dots_.empty() && has_wide_row());
+  made.set_ignored(Key::Persistent, config.persistent.has_value() && splits > 1 && dots_.empty());
+  made.set_ignored(Key::LoopSplits,
+                   splits > 1 && (loop_steps(INT32_MAX) < real(splits) || !may_pay));
   if (config.l2_grouping > 0)
     made.seconds *= 1 + 0.005 * doublings_between(config.l2_grouping, kDefaultGrouping);
   if (is_reordered(config)) made.seconds *= 1.03;

@@ -16,10 +16,10 @@ class GpuModel : public CostModel {
   Prediction predict(const Config& config) override;
 
  protected:
-  // Elements that a program loads at once: enough in flight, yet many programs on a processor.
+  // Elements that a program loads at once: enough in flight, yet many programs on an SM.
   static constexpr int64_t kTileElements = 4096;
 
-  // The least shared memory that the bulk stores of two groups take.
+  // The least shared memory that the TMA stores of two warpgroups take.
   static constexpr int64_t kStagingBytes = 16384;
 
   // One step of the loop around the dots.
@@ -30,7 +30,7 @@ class GpuModel : public CostModel {
     int64_t resident = 0;   // and once for the program.
     int64_t registers = 0;  // Of each thread.
     int64_t widest = 0;     // The most of them in one result.
-    int64_t groups = 1;
+    int64_t warpgroups = 1;
     int64_t least_shared = 0;  // Bytes without which loads and dots would not overlap.
 
     int64_t shared_bytes(int64_t stages) const { return stages * streamed + resident; }
@@ -38,12 +38,12 @@ class GpuModel : public CostModel {
 
   DotStep dot_step(const Config& config) const;
   double dot_cycles(const DotStep& step, int64_t splits) const;
-  double group_cycles(const DotStep& step, int64_t splits, int64_t stages) const;
+  double wgmma_cycles(const DotStep& step, int64_t splits, int64_t stages) const;
   int64_t fitting_stages(const DotStep& step) const;
   double beside_memory(double cycles) const;
-  bool uses_groups() const { return !dots_.empty() && on_groups(dots_[0]); }
-  bool on_groups(const Op* dot) const;
-  bool turns_right_operand(const Op* dot) const;
+  bool uses_wgmma() const { return !dots_.empty() && on_wgmma(dots_[0]); }
+  bool on_wgmma(const Op* dot) const;
+  bool transposes_right_operand(const Op* dot) const;
   bool on_warp_units(const Op* dot) const;
   bool uses_warp_units() const { return !dots_.empty() && on_warp_units(dots_[0]); }
   bool is_batch(size_t axis) const;
@@ -60,9 +60,9 @@ class GpuModel : public CostModel {
   int64_t usual_threads() const;
   int64_t threads_for(const Config& config) const;
   double memory_cycles() const;
-  Prediction predict_groups(const Config& config, int64_t splits) const;
+  Prediction predict_wgmma(const Config& config, int64_t splits) const;
   Prediction predict_warp_units(const Config& config, int64_t splits) const;
-  Prediction predict_plain_dots(const Config& config, int64_t splits) const;
+  Prediction predict_cuda_cores(const Config& config, int64_t splits) const;
   Prediction predict_tiles(const Config& config, int64_t splits) const;
 
   Ints chunks_;

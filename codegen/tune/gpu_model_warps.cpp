@@ -7,7 +7,7 @@
 namespace tile {
 namespace {
 
-// Of one processor, which has four matrix units.
+// Of one SM, which has four matrix units.
 constexpr double kProductBytesPerCycle = 2048;
 constexpr double kSharedBytesPerCycle = 128;
 constexpr int64_t kUnits = 4;
@@ -17,7 +17,7 @@ constexpr int64_t kUnits = 4;
 bool GpuModel::on_warp_units(const Op* dot) const {
   const Shape& shape = dot->result()->type.shape;
   const bool is_widened = is_float8(dot->operand(0)->dtype()) && target_.multiplies(DType::F16);
-  return !on_groups(dot) && (is_widened || warps_take_inputs(dot, target_)) &&
+  return !on_wgmma(dot) && (is_widened || warps_take_inputs(dot, target_)) &&
          elements(Shape(shape.begin(), shape.end() - 2)) == 1;
 }
 

@@ -12,7 +12,7 @@
 namespace tile {
 namespace {
 
-// Of what a block holds. Several must share a processor, for loads to overlap the rest.
+// Of what a block holds. Several must share an SM, for loads to overlap the rest.
 constexpr int64_t kUsualChunkBytes = 32 << 10;
 constexpr int64_t kMostChunkBytes = 128 << 10;
 

@@ -100,8 +100,8 @@ Prediction TpuModel::predict(const Config& config) {
   // Only the first program's copies have no work to hide behind.
   const double each = std::max(copying, computing) + kProgramSeconds;
   Prediction made{.seconds = copying + static_cast<double>(programs()) * each,
-                  .strain = memory_bytes() / static_cast<double>(target_.shared_bytes)};
-  made.set_moot(Key::LoopOrder, is_reordered(config));
+                  .pressure = memory_bytes() / static_cast<double>(target_.shared_bytes)};
+  made.set_ignored(Key::LoopOrder, is_reordered(config));
   return made;
 }
 

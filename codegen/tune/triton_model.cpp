@@ -38,12 +38,12 @@ int64_t usual_warps(int64_t largest_tile, int64_t sums, const Target& target) {
 int64_t usual_stages(const std::vector<Op*>& dots, const Target& target) {
   if (dots.empty()) return 1;
   if (!target.has_async_copy) return 2;
-  return target.has_bulk_copy && !has_chained(dots) ? 6 : 4;
+  return target.has_tma && !has_chained(dots) ? 6 : 4;
 }
 
 // On an H200, descriptors speed up a plain product by 2%, and slow down attention by 4%.
 int64_t usual_indexing(const std::vector<Op*>& dots, const Target& target) {
-  const bool pays = target.has_bulk_copy && !dots.empty() && !has_chained(dots);
+  const bool pays = target.has_tma && !dots.empty() && !has_chained(dots);
   return value_of(pays ? Indexing::Descriptor : Indexing::Pointer);
 }
 
@@ -104,7 +104,7 @@ class TritonModel final : public GpuModel {
                                                    : Ints{1, 3};
       knobs.push_back({Key::Stages, 0, stages, usual_stages(dots_, target_)});
     }
-    const Indexing whole = target_.has_bulk_copy ? Indexing::Descriptor : Indexing::BlockPointer;
+    const Indexing whole = target_.has_tma ? Indexing::Descriptor : Indexing::BlockPointer;
     knobs.push_back({Key::Indexing,
                      0,
                      {value_of(Indexing::Pointer), value_of(whole)},
@@ -121,7 +121,7 @@ class TritonModel final : public GpuModel {
     Config tiles{config.block_sizes, config.reduction_loops, config.loop_order};
     if (dots_.empty()) tiles.num_warps = config.num_warps;
     Prediction made = GpuModel::predict(tiles);
-    made.moot = 0;
+    made.ignored = 0;
     // So that a search tries each of these alone before it combines them.
     for (const int64_t choice :
          {config.num_stages, config.indexing, config.l2_grouping, config.waves_per_eu,
@@ -133,7 +133,7 @@ class TritonModel final : public GpuModel {
     if (chosen != warps()) made.seconds *= 1.05;
     const auto registers =
         static_cast<double>(sums()) / static_cast<double>(chosen * target_.warp_size);
-    made.strain = std::max(made.strain, registers / 192);
+    made.pressure = std::max(made.pressure, registers / 192);
     return made;
   }
 
@@ -195,7 +195,7 @@ Config settle_choices(const Function& function, Config config, const Target& tar
       std::min(power_of_two_below(config.num_warps), target.max_threads / target.warp_size);
   config.num_stages =
       fitting_stages(function, config, target, target.shared_bytes - kSpareSharedBytes);
-  // A second program on each processor is worth more than a fourth stage.
+  // A second program on each SM is worth more than a fourth stage.
   if (has_open_stages && fitting_stages(function, config, target, target.shared_bytes / 2) == 3)
     config.num_stages = 3;
   return config;

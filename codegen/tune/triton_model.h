@@ -17,7 +17,7 @@ void choose_triton_tiles(const Function& traced, Config& config, const Target& t
 Config settle_choices(const Function& function, Config config, const Target& target);
 
 // Limits a thread to {most_registers}, where the tiles of chained dots are so small that a second
-// program then fits on the processor. Left alone, ptxas takes a few too many.
+// program then fits on the SM. Left alone, ptxas takes a few too many.
 void leave_room_for_two(Function& function, const Config& config, const Target& target);
 
 std::unique_ptr<CostModel> make_triton_model(const Function& traced, Config& config,

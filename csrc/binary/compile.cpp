@@ -52,7 +52,7 @@ std::string toolchain_key(const Target& target, const GpuCompiler* compiler) {
 
 std::string binary_key(const Function& traced, const Config& config, const Target& target) {
   Target relevant = target;
-  if (!target.is_gpu) relevant.processors = 1;  // CPU code serves any number of threads.
+  if (!target.is_gpu) relevant.cpu_threads = 1;  // CPU code serves any number of threads.
   return digest_of(encode(own_build(), target.is_gpu ? "" : cpu_compiler_id(), relevant, config,
                           without_hints(traced), locations_of(traced)));
 }

@@ -30,8 +30,7 @@ Target device_target(int ordinal, const std::string& arch) {
   if (!runs_code_for(own, target.name)) {
     throw Unsupported(cat("GPU ", ordinal, " is ", own, ", and does not run code for ", arch, "."));
   }
-  target.processors =
-      ask_runtime([&](const auto& runtime) { return runtime.multiprocessors(ordinal); });
+  target.num_sms = ask_runtime([&](const auto& runtime) { return runtime.num_sms(ordinal); });
   return target;
 }
 

@@ -105,7 +105,7 @@ void bind_writing(nb::module_& module) {
       });
   module.def("portable_target", [](const std::string& level, int threads) {
     Target target = portable_target(level);
-    target.processors = threads;
+    target.cpu_threads = threads;
     return target;
   });
   module.def("required_features", required_features);

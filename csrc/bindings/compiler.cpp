@@ -64,7 +64,7 @@ void bind_configs(nb::module_& module) {
       .def_ro("name", &Target::name)
       .def_ro("language", &Target::language)
       .def_ro("shared_bytes", &Target::shared_bytes)
-      .def_rw("processors", &Target::processors)
+      .def_rw("num_sms", &Target::num_sms)
       .def_rw("vector_bytes", &Target::vector_bytes)
       .def_rw("registers", &Target::registers);
   module.def("cpu_target", cpu_target);

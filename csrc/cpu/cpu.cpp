@@ -137,7 +137,7 @@ class CpuExecutable final : public Executable {
 
 Function lower(const Function& traced, const Config& config, Target target,
                const PassObserver& observer) {
-  target.processors = 1;  // The code serves any number of threads.
+  target.cpu_threads = 1;  // The code serves any number of threads.
   return lower_for_cpu(specialize(traced, config, target, observer), config, target, observer);
 }
 
@@ -145,7 +145,7 @@ Function lower(const Function& traced, const Config& config, Target target,
 
 Target cpu_target(int threads) {
   Target target = host_target(max_vector_bytes());
-  target.processors = threads;
+  target.cpu_threads = threads;
   return target;
 }
 

@@ -119,7 +119,7 @@ class CudaExecutable final : public GpuExecutable {
     driver_.check(driver_.cuOccupancyMaxActiveBlocksPerMultiprocessor(
                       &each, function_, static_cast<int>(kernel().threads), kernel().shared_bytes),
                   "compute the occupancy");
-    return int64_t{each} * driver_.multiprocessors(ordinal());
+    return int64_t{each} * driver_.num_sms(ordinal());
   }
 
   const Driver& driver_;

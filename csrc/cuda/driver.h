@@ -79,7 +79,7 @@ struct Driver {
   void check(int status, std::string_view doing) const;
   int attribute(int which, int ordinal) const;
   int device_count() const;
-  int multiprocessors(int ordinal) const { return attribute(kMultiprocessorCount, ordinal); }
+  int num_sms(int ordinal) const { return attribute(kMultiprocessorCount, ordinal); }
   // Such as "sm_86". Compute capability 9.0 is "sm_90a".
   std::string architecture(int ordinal) const;
 };

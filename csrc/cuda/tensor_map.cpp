@@ -40,7 +40,7 @@ void encode_tensor_map(const Driver& driver, int driver_version, const TensorMap
   std::array<uint64_t, kMaxRank> strides{};
   std::array<uint32_t, kMaxRank> box{};
   std::array<uint32_t, kMaxRank> steps{};
-  uint64_t span_bytes = element_bytes;
+  uint64_t reached_bytes = element_bytes;
   for (size_t i = 0; i < rank; ++i) {
     sizes[i] = std::max<int64_t>(slots[spec.sizes[i]].as_int(), 1);
     box[i] = static_cast<uint32_t>(spec.box[i]);
@@ -48,7 +48,7 @@ void encode_tensor_map(const Driver& driver, int driver_version, const TensorMap
     const uint64_t stride = element_bytes * (i == 0 ? 1 : slots[spec.strides[i - 1]].as_int());
     // The driver checks even a stride that is never taken.
     if (i > 0) strides[i - 1] = sizes[i] == 1 ? kAlignment : stride;
-    span_bytes += (sizes[i] - 1) * stride;
+    reached_bytes += (sizes[i] - 1) * stride;
   }
   // An empty tensor has no address, and its map is never used.
   void* base = std::bit_cast<void*>(address == 0 ? kAlignment : address);
@@ -58,7 +58,7 @@ void encode_tensor_map(const Driver& driver, int driver_version, const TensorMap
                    swizzle_mode(spec.swizzle_bytes), kPromote256Bytes, kFillWithZero),
                "encode a tensor map");
   // Drivers up to 13.1 set this bit for small tensors too; NVIDIA's own libraries clear it.
-  if (driver_version <= 13010 && span_bytes < uint64_t{128} * 1024) {
+  if (driver_version <= 13010 && reached_bytes < uint64_t{128} * 1024) {
     map.words[1] &= ~(uint64_t{1} << 21);
   }
 }

@@ -88,7 +88,7 @@ void GpuExecutable::launch(std::span<const Scalar> arguments) const {
 }
 
 void GpuExecutable::set_resident_blocks(int64_t blocks) {
-  TILE_CHECK(blocks > 0, "no block of ", kernel_.name, " fits on a multiprocessor");
+  TILE_CHECK(blocks > 0, "no block of ", kernel_.name, " fits on an SM");
   resident_blocks_ = blocks;
 }
 

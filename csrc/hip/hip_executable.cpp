@@ -50,7 +50,7 @@ class HipExecutable final : public GpuExecutable {
     hip.check(hip.hipModuleOccupancyMaxActiveBlocksPerMultiprocessor(
                   &each, function_, static_cast<int>(kernel.threads), kernel.shared_bytes),
               "compute the occupancy");
-    set_resident_blocks(int64_t{each} * hip.multiprocessors(ordinal));
+    set_resident_blocks(int64_t{each} * hip.num_sms(ordinal));
   }
 
  private:

@@ -59,9 +59,7 @@ int HipRuntime::device_count() const {
   return count;
 }
 
-int HipRuntime::multiprocessors(int ordinal) const {
-  return properties_of(*this, ordinal).multiprocessors;
-}
+int HipRuntime::num_sms(int ordinal) const { return properties_of(*this, ordinal).num_sms; }
 
 std::string HipRuntime::architecture(int ordinal) const {
   const std::string name = properties_of(*this, ordinal).architecture.data();

@@ -16,7 +16,7 @@ constexpr const char* kTorchHip = "libtorch_hip.so";
 // hipDeviceProp_tR0600, whose name fixes its layout.
 struct alignas(8) HipProperties {
   std::array<char, 388> unused_first;
-  int multiprocessors;
+  int num_sms;
   std::array<char, 768> unused_middle;
   std::array<char, 256> architecture;  // With its features: "gfx942:sramecc+:xnack-".
   std::array<char, 56> unused_last;
@@ -51,7 +51,7 @@ struct HipRuntime {
 
   void check(int status, std::string_view doing) const;
   int device_count() const;
-  int multiprocessors(int ordinal) const;
+  int num_sms(int ordinal) const;
   // Such as "gfx942". Code that names no features runs with any.
   std::string architecture(int ordinal) const;
 };

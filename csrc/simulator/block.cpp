@@ -6,12 +6,12 @@
 
 #include "csrc/located_error.h"
 #include "csrc/simulator/async_copy.h"
-#include "csrc/simulator/bulk_copy.h"
 #include "csrc/simulator/cluster_barrier.h"
 #include "csrc/simulator/fault.h"
 #include "csrc/simulator/float16.h"
 #include "csrc/simulator/mma_operands.h"
 #include "csrc/simulator/register_pool.h"
+#include "csrc/simulator/tma.h"
 #include "csrc/simulator/warp_dot.h"
 #include "csrc/simulator/wgmma.h"
 
@@ -25,7 +25,7 @@ struct Cluster {
   std::vector<std::unique_ptr<Block>> blocks;
 };
 
-// The units of a multiprocessor, and the instructions that need no unit of their own.
+// The units of an SM, and the instructions that need no unit of their own.
 struct Block {
   Block(Launch& launch, Cluster& cluster, int index)
       : launch(launch),
@@ -59,7 +59,7 @@ struct Block {
   }
 
   WgmmaQueue& wgmmas() {
-    require(launch.target.has_group_mma, "wgmma");
+    require(launch.target.has_wgmma, "wgmma");
     auto& queue = wgmma_queues[warpgroups.index()];
     if (!queue) queue = std::make_unique<WgmmaQueue>(scheduler, warpgroups.current(), shared);
     return *queue;
@@ -70,8 +70,8 @@ struct Block {
     return async_copies;
   }
 
-  BulkCopies& tma() {
-    require(launch.target.has_bulk_copy, "a bulk copy");
+  TmaCopies& tma() {
+    require(launch.target.has_tma, "a TMA copy");
     return copies;
   }
 
@@ -88,7 +88,7 @@ struct Block {
   }
 
   AddressRange free_reads() {
-    const int64_t bytes = async_copies.is_used() || shared.has_bulk_loads() ? 0 : shared.bytes();
+    const int64_t bytes = async_copies.is_used() || shared.has_tma_loads() ? 0 : shared.bytes();
     return {reinterpret_cast<Word>(shared.at(0)), static_cast<Word>(bytes)};
   }
 
@@ -108,7 +108,7 @@ struct Block {
     }
   }
 
-  // Lane 8j + i points at row i of matrix j, and register j holds two elements of that matrix.
+  // Thread 8j + i points at row i of matrix j, and register j holds two elements of that matrix.
   const std::vector<uint64_t>& exchange_rows(const char* instruction, const void* row,
                                              bool is_write) {
     Team& warp = warps.current();
@@ -124,10 +124,10 @@ struct Block {
     require(is_nvidia(), "ldmatrix");
     const auto& rows =
         exchange_rows(transpose ? "load_matrices<1>" : "load_matrices<0>", row, false);
-    const int64_t lane = warps.current().rank();
+    const int64_t lane_id = warps.current().rank();
     for (int64_t i = 0; i < 8; ++i) {
-      int64_t matrix_row = lane / 4;
-      int64_t column = 2 * (lane % 4) + i % 2;
+      int64_t matrix_row = lane_id / 4;
+      int64_t column = 2 * (lane_id % 4) + i % 2;
       if (transpose) std::swap(matrix_row, column);
       const int64_t offset = static_cast<int64_t>(rows[i / 2 * 8 + matrix_row]) + 2 * column;
       shared.check(offset, 2, 2, "reads");
@@ -137,11 +137,12 @@ struct Block {
   }
 
   void store_matrices(void* row, const void* registers) {
-    require(launch.target.has_group_mma, "stmatrix");
+    require(launch.target.has_wgmma, "stmatrix");
     const auto& rows = exchange_rows("store_matrices", row, true);
-    const int64_t lane = warps.current().rank();
+    const int64_t lane_id = warps.current().rank();
     for (int64_t matrix = 0; matrix < 4; ++matrix) {
-      const int64_t offset = static_cast<int64_t>(rows[8 * matrix + lane / 4]) + 4 * (lane % 4);
+      const int64_t offset =
+          static_cast<int64_t>(rows[8 * matrix + lane_id / 4]) + 4 * (lane_id % 4);
       shared.check(offset, 4, 4, "writes");
       std::memcpy(shared.at(offset), static_cast<const std::byte*>(registers) + 4 * matrix, 4);
       shared.note_store(offset, 4, scheduler.current());
@@ -167,7 +168,7 @@ struct Block {
   AsyncCopies async_copies{scheduler, launch.memory, shared};
   NamedBarriers named_barriers{scheduler, warps, [this] { async_copies.note_barrier(); }};
   Mbarriers mbarriers{scheduler, shared};
-  BulkCopies copies{scheduler, launch.memory, shared, mbarriers};
+  TmaCopies copies{scheduler, launch.memory, shared, mbarriers};
   RegisterPool pool;
   std::vector<std::unique_ptr<WgmmaQueue>> wgmma_queues;
 };
@@ -198,12 +199,12 @@ void add_threads(Machine& m) {
     })();
   };
   m.meet_threads = entry([](Block& b, auto... arguments) { b.meet_threads(arguments...); });
-  m.shuffle = entry([](Block& b, unsigned word, unsigned lane) {
+  m.shuffle = entry([](Block& b, unsigned word, unsigned lane_id) {
     const auto& words = b.warps.current().exchange({"a shuffle"}, word);
-    return static_cast<unsigned>(words[lane & (words.size() - 1)]);
+    return static_cast<unsigned>(words[lane_id & (words.size() - 1)]);
   });
   m.set_registers = entry([](Block& b, int count, bool more) {
-    b.require(b.launch.target.has_group_mma, "setmaxnreg");
+    b.require(b.launch.target.has_wgmma, "setmaxnreg");
     b.pool.set(count, more);
   });
 }
@@ -226,7 +227,7 @@ void add_memory(Machine& m) {
   m.copy_wait = entry([](Block& b, int leave) { b.cp_async().wait(leave); });
 }
 
-void add_bulk_copies(Machine& m) {
+void add_tma(Machine& m) {
   m.barrier_init = entry([](Block& b, Word* at, int arrivals) {
     b.require(b.is_nvidia(), "mbarrier.init");
     b.mbarriers.init(b.shared.offset_of(at), arrivals);
@@ -235,8 +236,8 @@ void add_bulk_copies(Machine& m) {
       [](Block& b, Word* at, int parity) { b.mbarriers.wait(b.shared.offset_of(at), parity); });
   m.barrier_arrive = entry([](Block& b, Word* at, int bytes) { b.arrive_in(b, at, bytes); });
   m.async_proxy_fence = [] { block->shared.fence(block->scheduler.current()); };
-  m.bulk_load = entry([](Block& b, void* to, const void* map, Word* barrier, const int* at,
-                         size_t rank, int blocks) {
+  m.tma_load = entry([](Block& b, void* to, const void* map, Word* barrier, const int* at,
+                        size_t rank, int blocks) {
     for (int i = 0; i < blocks; ++i) {
       (blocks == 1 ? b : b.peer(i))
           .tma()
@@ -244,10 +245,10 @@ void add_bulk_copies(Machine& m) {
     }
     free_reads = b.free_reads();
   });
-  m.bulk_store = entry([](Block& b, const void* from, const void* map, const int* at, size_t rank,
-                          bool adds) { b.tma().store(from, map, {at, rank}, adds); });
-  m.bulk_commit = [] { block->copies.commit(); };
-  m.bulk_wait = entry([](Block& b, int leave) { b.copies.wait(leave); });
+  m.tma_store = entry([](Block& b, const void* from, const void* map, const int* at, size_t rank,
+                         bool adds) { b.tma().store(from, map, {at, rank}, adds); });
+  m.tma_commit = [] { block->copies.commit(); };
+  m.tma_wait = entry([](Block& b, int leave) { b.copies.wait(leave); });
 }
 
 void add_clusters(Machine& m) {
@@ -304,7 +305,7 @@ const Machine& machine() {
     Machine m{};
     add_threads(m);
     add_memory(m);
-    add_bulk_copies(m);
+    add_tma(m);
     add_clusters(m);
     add_arithmetic(m);
     return m;

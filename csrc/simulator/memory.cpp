@@ -81,12 +81,12 @@ void SharedMemory::note_load(int64_t offset, int64_t bytes, int thread) {
   }
 }
 
-void SharedMemory::start_bulk_load(int64_t offset, int64_t bytes) {
+void SharedMemory::start_tma_load(int64_t offset, int64_t bytes) {
   for (int64_t i = offset / kChunk; i * kChunk < offset + bytes; ++i) {
     std::vector<Access>& loads = loads_[i];
     for (const Access& load : loads) {
       if (!is_unfenced(load)) continue;
-      fault("starts a bulk load that writes shared offset ", i * kChunk, ", which thread ",
+      fault("starts a TMA load that writes shared offset ", i * kChunk, ", which thread ",
             load.thread, " has read with no async_proxy_fence since");
     }
     loads.clear();

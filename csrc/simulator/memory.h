@@ -40,13 +40,13 @@ class SharedMemory {
   // `verb` says what is done, such as "reads".
   void check(int64_t offset, int64_t bytes, int64_t alignment, const char* verb) const;
 
-  // The async proxy (wgmma and bulk stores) sees a thread's stores only after that thread's fence.
+  // The async proxy (wgmma and TMA stores) sees a thread's stores only after that thread's fence.
   void note_store(int64_t offset, int64_t bytes, int thread);
   void check_fenced(int64_t offset, int64_t bytes, const char* reader) const;
-  // Likewise a bulk load may overtake a thread's loads of what the last one brought.
+  // Likewise a TMA load may overtake a thread's loads of what the last one brought.
   void note_load(int64_t offset, int64_t bytes, int thread);
-  void start_bulk_load(int64_t offset, int64_t bytes);
-  bool has_bulk_loads() const { return !loads_.empty(); }
+  void start_tma_load(int64_t offset, int64_t bytes);
+  bool has_tma_loads() const { return !loads_.empty(); }
   void fence(int thread);
 
  private:
@@ -66,7 +66,7 @@ class SharedMemory {
   std::byte* start_;
   std::vector<Access> last_stores_;
   std::vector<uint32_t> epochs_;  // For each thread, 1 more than its count of fences.
-  // For each chunk that a bulk load has written, the loads of it since.
+  // For each chunk that a TMA load has written, the loads of it since.
   std::unordered_map<int64_t, std::vector<Access>> loads_;
 };
 

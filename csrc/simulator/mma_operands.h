@@ -34,17 +34,18 @@ struct Position {
 
 // Of element `i` of a thread's accumulator.
 constexpr Position accumulator_position(int thread, int i) {
-  const int lane = thread % 32;
-  return {16 * (thread / 32) + lane / 4 + 8 * (i / 2 % 2), 8 * (i / 4) + 2 * (lane % 4) + i % 2};
+  const int lane_id = thread % 32;
+  return {16 * (thread / 32) + lane_id / 4 + 8 * (i / 2 % 2),
+          8 * (i / 4) + 2 * (lane_id % 4) + i % 2};
 }
 
 // Of element `i` of a thread's four A registers.
 constexpr Position a_position(MmaInput input, int thread, int i) {
-  const int lane = thread % 32;
+  const int lane_id = thread % 32;
   const int packed = 4 / element_bytes(input);
   const int index = i / packed;
-  return {16 * (thread / 32) + lane / 4 + 8 * (index % 2),
-          packed * (4 * (index / 2) + lane % 4) + i % packed};
+  return {16 * (thread / 32) + lane_id / 4 + 8 * (index % 2),
+          packed * (4 * (index / 2) + lane_id % 4) + i % packed};
 }
 
 // An operand in shared memory, as its descriptor gives it: `extent` (M or N) by K elements.

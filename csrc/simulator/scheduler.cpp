@@ -44,7 +44,7 @@ Scheduler::Scheduler(int threads, int warp_size, int rank, std::mt19937_64& rand
       first_stack_(rank * threads),
       random_(random),
       threads_(threads),
-      ready_lanes_(ceil_div(threads, warp_size)),
+      ready_threads_(ceil_div(threads, warp_size)),
       body_(std::move(body)),
       alive_(threads) {
   for (int thread = 0; thread < threads; ++thread) {
@@ -86,7 +86,7 @@ void Scheduler::sleep(const Reason& reason) {
 }
 
 void Scheduler::wake(int thread) {
-  ready_lanes_[thread / warp_size_] |= uint64_t{1} << (thread % warp_size_);
+  ready_threads_[thread / warp_size_] |= uint64_t{1} << (thread % warp_size_);
   ready_warps_ |= uint64_t{1} << (thread / warp_size_);
 }
 
@@ -109,15 +109,15 @@ int Scheduler::random_bit(uint64_t mask) {
 void Scheduler::run_ready_threads() {
   while (ready_warps_ != 0) {
     const int warp = random_bit(ready_warps_);
-    uint64_t& lanes = ready_lanes_[warp];
-    for (keep_warp_ = true; keep_warp_ && lanes != 0;) {
-      const int lane = random_bit(lanes);
-      lanes &= ~(uint64_t{1} << lane);
-      current_ = warp * warp_size_ + lane;
+    uint64_t& ready = ready_threads_[warp];
+    for (keep_warp_ = true; keep_warp_ && ready != 0;) {
+      const int lane_id = random_bit(ready);
+      ready &= ~(uint64_t{1} << lane_id);
+      current_ = warp * warp_size_ + lane_id;
       main_.switch_to(threads_[current_].fiber);
       if (failure_) report_failure();
     }
-    if (lanes == 0) ready_warps_ &= ~(uint64_t{1} << warp);
+    if (ready == 0) ready_warps_ &= ~(uint64_t{1} << warp);
   }
 }
 

@@ -82,7 +82,7 @@ class Scheduler {
   int first_stack_;
   std::mt19937_64& random_;
   std::vector<Thread> threads_;
-  std::vector<uint64_t> ready_lanes_;  // For each warp.
+  std::vector<uint64_t> ready_threads_;  // For each warp.
   uint64_t ready_warps_ = 0;
   std::vector<int> lingering_;
   Fiber main_;

@@ -19,12 +19,14 @@ void check_box(const TensorMapSpec& spec) {
   for (const int64_t side : spec.box) {
     require(side >= 1 && side <= 256, "a side of the box is ", side, ", outside 1 to 256");
   }
-  const int span = spec.swizzle_bytes;
-  require(span == 0 || span == 32 || span == 64 || span == 128, "the swizzle is ", span, " bytes");
+  const int swizzle = spec.swizzle_bytes;
+  require(swizzle == 0 || swizzle == 32 || swizzle == 64 || swizzle == 128, "the swizzle is ",
+          swizzle, " bytes");
   const int64_t row = spec.box[0] * bytes_of(spec.dtype);
   require(row % 16 == 0, "a row of the box has ", row, " bytes, not a multiple of 16");
   // The driver also takes shorter rows, but does not say how they are laid out.
-  require(span == 0 || row == span, "a row of the box has ", row, " bytes, and the swizzle ", span);
+  require(swizzle == 0 || row == swizzle, "a row of the box has ", row, " bytes, and the swizzle ",
+          swizzle);
 }
 
 void check_tensor(const TensorMap& map) {

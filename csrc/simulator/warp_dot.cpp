@@ -13,33 +13,33 @@ namespace {
 
 constexpr int kSide = 16;
 constexpr int kMaxDepth = 64;
-constexpr int kMaxPerLane = 16;
+constexpr int kMaxPerThread = 16;
 
 struct MmaSyncFragments {
-  static constexpr int kLanes = 32;
+  static constexpr int kWarpSize = 32;
 
-  static Position a(const WarpDotCall& call, int lane, int i) {
-    return a_position(call.input, lane, i);
+  static Position a(const WarpDotCall& call, int lane_id, int i) {
+    return a_position(call.input, lane_id, i);
   }
   // Each 8 columns take two registers.
-  static Position b(const WarpDotCall& call, int lane, int i) {
+  static Position b(const WarpDotCall& call, int lane_id, int i) {
     const int packed = 4 / element_bytes(call.input);
     const int index = i / packed;
-    return {packed * (4 * (index % 2) + lane % 4) + i % packed, 8 * (index / 2) + lane / 4};
+    return {packed * (4 * (index % 2) + lane_id % 4) + i % packed, 8 * (index / 2) + lane_id / 4};
   }
-  static Position d(int lane, int i) { return accumulator_position(lane, i); }
+  static Position d(int lane_id, int i) { return accumulator_position(lane_id, i); }
 };
 
 struct MfmaFragments {
-  static constexpr int kLanes = 64;
+  static constexpr int kWarpSize = 64;
 
-  static Position a(const WarpDotCall& call, int lane, int i) {
-    return {lane % 16, call.depth / 4 * (lane / 16) + i};
+  static Position a(const WarpDotCall& call, int lane_id, int i) {
+    return {lane_id % 16, call.depth / 4 * (lane_id / 16) + i};
   }
-  static Position b(const WarpDotCall& call, int lane, int i) {
-    return {call.depth / 4 * (lane / 16) + i, lane % 16};
+  static Position b(const WarpDotCall& call, int lane_id, int i) {
+    return {call.depth / 4 * (lane_id / 16) + i, lane_id % 16};
   }
-  static Position d(int lane, int i) { return {4 * (lane / 16) + i, lane % 16}; }
+  static Position d(int lane_id, int i) { return {4 * (lane_id / 16) + i, lane_id % 16}; }
 };
 
 struct MfmaForm {
@@ -70,35 +70,37 @@ float least_operand(std::string_view arch, MmaInput input) {
   return input == MmaInput::F16 ? 0x1p-14F : input == MmaInput::BF16 ? 0x1p-126F : 0;
 }
 
-// `calls` holds the address of each lane's call. A sum of this few i8 products is exact as a float.
-// An element below `least` counts as 0.
+// `calls` holds the address of each thread's call. A sum of this few i8 products is exact as a
+// float. An element below `least` counts as 0.
 template <class Fragments>
 void multiply(const WarpDotCall& form, float least, const std::vector<uint64_t>& calls) {
   const auto flushed = [&](float element) { return std::abs(element) < least ? 0 : element; };
-  const auto call_of = [&](int lane) { return std::bit_cast<const WarpDotCall*>(calls[lane]); };
-  const int a_count = kSide * form.depth / Fragments::kLanes;
-  const int b_count = form.columns * form.depth / Fragments::kLanes;
+  const auto call_of = [&](int lane_id) {
+    return std::bit_cast<const WarpDotCall*>(calls[lane_id]);
+  };
+  const int a_count = kSide * form.depth / Fragments::kWarpSize;
+  const int b_count = form.columns * form.depth / Fragments::kWarpSize;
   std::array<float, size_t{kMaxDepth} * kSide> a;
   std::array<float, size_t{kMaxDepth} * kSide> b;
-  std::array<float, kMaxPerLane> elements;
-  for (int lane = 0; lane < Fragments::kLanes; ++lane) {
-    widen(form.input, call_of(lane)->a, a_count, elements.data());
+  std::array<float, kMaxPerThread> elements;
+  for (int lane_id = 0; lane_id < Fragments::kWarpSize; ++lane_id) {
+    widen(form.input, call_of(lane_id)->a, a_count, elements.data());
     for (int i = 0; i < a_count; ++i) {
-      const auto [row, k] = Fragments::a(form, lane, i);
+      const auto [row, k] = Fragments::a(form, lane_id, i);
       a[k * kSide + row] = flushed(elements[i]);
     }
-    widen(form.input, call_of(lane)->b, b_count, elements.data());
+    widen(form.input, call_of(lane_id)->b, b_count, elements.data());
     for (int i = 0; i < b_count; ++i) {
-      const auto [k, column] = Fragments::b(form, lane, i);
+      const auto [k, column] = Fragments::b(form, lane_id, i);
       b[k * form.columns + column] = flushed(elements[i]);
     }
   }
   std::array<float, size_t{kSide} * kSide> sums{};
   multiply_add(a.data(), b.data(), sums.data(), kSide, form.columns, form.depth);
-  for (int lane = 0; lane < Fragments::kLanes; ++lane) {
-    void* d = call_of(lane)->d;
-    for (int i = 0; i < kSide * form.columns / Fragments::kLanes; ++i) {
-      const auto [row, column] = Fragments::d(lane, i);
+  for (int lane_id = 0; lane_id < Fragments::kWarpSize; ++lane_id) {
+    void* d = call_of(lane_id)->d;
+    for (int i = 0; i < kSide * form.columns / Fragments::kWarpSize; ++i) {
+      const auto [row, column] = Fragments::d(lane_id, i);
       const float sum = sums[row * form.columns + column];
       if (form.input == MmaInput::I8) {
         static_cast<uint32_t*>(d)[i] += static_cast<int32_t>(sum);
@@ -113,7 +115,7 @@ template <class Fragments>
 void run(Team& warp, const WarpDotCall& call, float least = 0) {
   const Reason instruction{"a dot of 16 x # x #", call.columns, call.depth};
   warp.gather(instruction, std::bit_cast<uint64_t>(&call), [&](const std::vector<uint64_t>& calls) {
-    if (warp.alive() != Fragments::kLanes) fault("runs a dot in an incomplete warp");
+    if (warp.alive() != Fragments::kWarpSize) fault("runs a dot in an incomplete warp");
     multiply<Fragments>(call, least, calls);
   });
 }

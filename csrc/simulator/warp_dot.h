@@ -9,7 +9,7 @@
 
 namespace tile::sim {
 
-// Each lane of the warp calls these, and its `d` holds the result when they return.
+// Each thread of the warp calls these, and its `d` holds the result when they return.
 void mma_sync(Team& warp, const WarpDotCall& call);
 void mfma(Team& wave, std::string_view arch, const WarpDotCall& call);
 

@@ -12,13 +12,13 @@ __all__ = ["get_num_sm"]
 
 
 def get_num_sm(device: torch.device, *, reserved_sms: int = 0) -> int:
-    """The multiprocessors of a GPU or the cores of the CPU, less `reserved_sms`, and at least 1.
+    """The SMs of a GPU or the cores of the CPU, less `reserved_sms`, and at least 1.
 
     In an export for a GPU that is not here, it is the usual count of that architecture.
     """
     backend = getattr(modes.active(), "backend", None)
     if backend is not None and backend.is_absent and device == backend.device:
-        count: int = backend.target.processors
+        count: int = backend.target.num_sms
     elif device.type == "cuda":
         count = torch.cuda.get_device_properties(device).multi_processor_count
     else:

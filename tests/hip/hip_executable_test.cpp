@@ -122,7 +122,7 @@ TEST(HipDevices, AreDescribedAsTargets) {
   EXPECT_EQ(device_count(), 2);
   EXPECT_EQ(device_target(0).name, "gfx90a");
   EXPECT_EQ(device_target(1).name, "gfx942");
-  EXPECT_EQ(device_target(1, "gfx942").processors, 304);
+  EXPECT_EQ(device_target(1, "gfx942").num_sms, 304);
   EXPECT_THAT([] { device_target(1, "gfx90a"); },
               ThrowsMessage<Unsupported>(HasSubstr("is gfx942, and does not run code for gfx90a")));
 }

@@ -112,7 +112,7 @@ class MatrixUnits : public testing::TestWithParam<MatrixUnit> {
     const std::vector<std::string> features = host_features();
     const auto has = [&](const char* name) { return std::ranges::count(features, name) > 0; };
     const bool has_tiles = has("x86_64") && has("amx-bf16") == has("amx-permission");
-    if (GetParam() == MatrixUnit::Tiles ? !has_tiles : !has("avx512bf16"))
+    if (GetParam() == MatrixUnit::Amx ? !has_tiles : !has("avx512bf16"))
       GTEST_SKIP() << "this processor can neither run nor emulate the unit";
   }
   void TearDown() override { EXPECT_TRUE(EmulatedTiles::are_released()); }
@@ -123,7 +123,7 @@ class MatrixUnits : public testing::TestWithParam<MatrixUnit> {
                  .matrix_inputs = int64_t{1} << static_cast<int>(DType::BF16)};
   EmulatedTiles emulated_;
 };
-INSTANTIATE_TEST_SUITE_P(Of, MatrixUnits, testing::Values(MatrixUnit::Pairs, MatrixUnit::Tiles));
+INSTANTIATE_TEST_SUITE_P(Of, MatrixUnits, testing::Values(MatrixUnit::Avx512Bf16, MatrixUnit::Amx));
 
 TEST_P(MatrixUnits, TakeAnyShapeAndEitherOrder) {
   for (const Sizes tile : {Sizes{48, 64, 64}, {16, 40, 33}, {32, 12, 50}, {17, 16, 32}}) {
@@ -158,7 +158,7 @@ TEST_P(MatrixUnits, TakeDenormalsForZero) {
 
 TEST_P(MatrixUnits, AreAmongTheFeaturesThatCodeRequires) {
   const std::vector<std::string> features = required_features(target_);
-  const bool has_tiles = GetParam() == MatrixUnit::Tiles;
+  const bool has_tiles = GetParam() == MatrixUnit::Amx;
   EXPECT_THAT(features, testing::Contains(has_tiles ? "amx-bf16" : "avx512bf16"));
   EXPECT_EQ(std::ranges::count(features, "amx-permission") == 1, has_tiles);
 }

@@ -42,7 +42,7 @@ SCALARS = {"count": [0, 1, 2, 3], "shift": [-2, 0, 1, 5], "scale": [-1.5, 0.0, 0
 class RandomKernel:
     def __init__(self, seed):
         self.rng = rng = random.Random(seed)
-        # Tensor cores and bulk copies take only large, aligned matrices.
+        # Tensor cores and TMA copies take only large, aligned matrices.
         self.has_matrices = rng.random() < 0.3
         # Only long rows are shifted between lanes, or kept packed.
         self.has_long_rows = not self.has_matrices and rng.random() < 0.3

@@ -267,7 +267,7 @@ def test_a_gpu_bundle_is_made_with_no_gpu_and_is_reproducible(path, tmp_path, mo
             tt.load(path, namespace=next(_spaces))
 
 
-def test_an_export_that_asks_for_multiprocessors_needs_no_gpu(path):
+def test_an_export_that_asks_for_sms_needs_no_gpu(path):
     cache = meta(1, 1, 4096, 64, dtype=torch.bfloat16)
     tt.export(path, {ops.attention: [(cache[:, :, :1], cache, cache)]}, targets=["sm_86"])
     assert b"\x7fELF" in path.read_bytes()

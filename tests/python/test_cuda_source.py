@@ -155,7 +155,7 @@ def test_assertions_leave_the_dots_overlapped():
 @pytest.mark.parametrize("name", PIPELINED)
 def test_dots_get_the_whole_pipeline(name):
     kernel = max(bind(name).to_code(backend="cuda", arch="sm_90a").split("\nKERNEL(")[1:], key=len)
-    for step in ("bulk_load", "take_registers", "block_count()", "bulk_store"):
+    for step in ("tma_load", "take_registers", "block_count()", "tma_store"):
         assert step in kernel
     assert re.search(r"wgmma_wait<[1-9]>", kernel)
 
@@ -199,7 +199,7 @@ def test_older_cards_get_plain_code(name):
 
 
 @pytest.mark.parametrize("columns", [192, 208, 256])
-def test_three_groups_of_rows_take_any_width(columns):
+def test_three_warpgroups_of_rows_take_any_width(columns):
     (cubin,) = _testing.cubins(bind("matmul"), {"block_sizes": [192, columns, 64]})
     assert cubin.image
 

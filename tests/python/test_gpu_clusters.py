@@ -1,4 +1,4 @@
-"""Blocks that work together: split loops and multicast. Also turns between groups of threads."""
+"""Blocks that work together: split loops and multicast. Also ping-pong between warpgroups."""
 
 import pytest
 import torch
@@ -112,7 +112,7 @@ def test_multicast(device, blocks, transposed, sizes, pid_type):
     b = b.T.contiguous().T if "b" in transposed else b
     config = {"block_sizes": sizes, "multicast": blocks, "pid_type": pid_type, "num_stages": 3}
     assert_exact_after_cast(
-        run(product, a, b, uses="bulk_multicast", **config), a.float() @ b.float()
+        run(product, a, b, uses="tma_multicast", **config), a.float() @ b.float()
     )
 
 
@@ -124,7 +124,7 @@ def test_a_program_that_adds_to_its_result_never_runs_twice(device):
                 acc = hl.dot(a[rows, inner], b[inner, columns], acc=acc)
             out[rows, columns] = acc
 
-    for size, uses in ((192, "no CLUSTER"), (128, "bulk_multicast")):
+    for size, uses in ((192, "no CLUSTER"), (128, "tma_multicast")):
         a, b = (
             small_numbers(size, 128, device=device),
             small_numbers(128, size, device=device, seed=1),

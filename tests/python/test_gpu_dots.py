@@ -16,7 +16,7 @@ pytestmark = pytest.mark.modes("sim", "cuda")
 
 CONFIGS = {
     "wide": {"block_sizes": [128, 256, 64]},
-    "three groups": {"block_sizes": [192, 96, 32]},
+    "three warpgroups": {"block_sizes": [192, 96, 32]},
     "two bands": {"block_sizes": [128, 48, 128], "num_warps": 4},
     "176 columns": {"block_sizes": [64, 176, 16]},
     "one stage": {"block_sizes": [128, 64, 64], "num_stages": 1},

@@ -58,15 +58,15 @@ def test_an_architecture_of_the_other_backend_is_refused(backend, arch):
         row_sums.bind((meta(8, 256),)).to_code(backend=backend, arch=arch)
 
 
-@pytest.mark.parametrize(("arch", "lanes"), [("gfx942", 64), ("gfx1100", 32)])
-def test_a_row_is_summed_across_the_lanes_of_a_wave(arch, lanes):
+@pytest.mark.parametrize(("arch", "warp_size"), [("gfx942", 64), ("gfx1100", 32)])
+def test_a_row_is_summed_across_the_threads_of_a_wave(arch, warp_size):
     code = compiled(row_sums, meta(8, 256), arch=arch)
-    assert code.metadata["wavefront_size"] == code.metadata["max_flat_workgroup_size"] == lanes
+    assert code.metadata["wavefront_size"] == code.metadata["max_flat_workgroup_size"] == warp_size
     text = "\n".join(code.instructions)
-    # As the disassembler spells the exchanges with lanes 1, 2, 7 and 3, 8, and 16 away.
+    # As the disassembler spells the exchanges with threads 1, 2, 7 and 3, 8, and 16 away.
     for step in ("[1,0,3,2]", "[2,3,0,1]", "row_half_mirror", "[3,2,1,0]", "row_ror:8", "SWAP,16"):
         assert text.count(step) == 1
-    assert code.count("ds_bpermute") == (lanes == 64)
+    assert code.count("ds_bpermute") == (warp_size == 64)
 
 
 @each_compiler

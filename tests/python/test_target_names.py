@@ -27,7 +27,7 @@ def test_the_check_knows_a_name_when_it_sees_one():
     assert looks_at_a_name("if (lowering.target.dialect != other) throw Unsupported();")
     assert looks_at_a_name('const bool is_amd = text.starts_with("gfx");')
     assert not looks_at_a_name('throw Unsupported(cat(target.name, " has too little memory"));')
-    assert not looks_at_a_name("if (target.has_bulk_copy) return;")
+    assert not looks_at_a_name("if (target.has_tma) return;")
 
 
 def test_no_shared_pass_looks_at_the_name_of_a_target():

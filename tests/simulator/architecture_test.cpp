@@ -5,18 +5,18 @@ namespace {
 
 using testing::HasSubstr;
 
-TEST(Architecture, DecidesHowManyLanesShuffle) {
-  for (const auto& [arch, lanes] : {std::pair{"gfx942", 64}, {"gfx1100", 32}, {"sm_86", 32}}) {
+TEST(Architecture, DecidesHowManyThreadsShuffle) {
+  for (const auto& [arch, warp_size] : {std::pair{"gfx942", 64}, {"gfx1100", 32}, {"sm_86", 32}}) {
     std::vector<int> out(256);
     TestKernel test(128);
     test.kernel.arch = arch;
     test.tensor("int* out", out);
     test.run(
-        "write_global(out + t, from_first_lane(t));"
+        "write_global(out + t, from_first_thread(t));"
         "write_global(out + 128 + t, shuffle_xor(t, 33));");
     for (int t = 0; t < 128; ++t) {
-      EXPECT_EQ(out[t], t / lanes * lanes) << arch;
-      EXPECT_EQ(out[128 + t], t ^ (33 % lanes)) << arch;
+      EXPECT_EQ(out[t], t / warp_size * warp_size) << arch;
+      EXPECT_EQ(out[128 + t], t ^ (33 % warp_size)) << arch;
     }
   }
 }

@@ -40,8 +40,8 @@ TEST(Simulator, ReducesThroughShufflesAndSharedMemory) {
     float v[4];
     load_global<16>(v, in + block_index() * 512 + t * 4);
     float sum = v[0] + v[1] + v[2] + v[3];
-    for (int lanes = 1; lanes < 32; lanes *= 2) sum += shuffle_xor(sum, lanes);
-    ((float*)shared)[from_first_lane(t) / 32] = sum;
+    for (int xor_mask = 1; xor_mask < 32; xor_mask *= 2) sum += shuffle_xor(sum, xor_mask);
+    ((float*)shared)[from_first_thread(t) / 32] = sum;
     sync_threads(0, 128);
     if (t < 4) fetch_add(out + block_index(), ((float*)shared)[t]);)");
   EXPECT_THAT(out, ElementsAre(130816, 392960, 655104));

@@ -33,8 +33,8 @@ constexpr const char* kPanelProduct = R"(
   if (t == 0) {
     barrier_init(full, 1);
     barrier_expect(full, (64 + N) * K * 2);
-    for (int c = 0; c < (TA ? 64 : K); c += panel) bulk_load(shared + 2 * c * (TA ? K : 64), &map0, full, c, 0);
-    for (int c = 0; c < 128; c += panel) bulk_load(b_tile + 2 * c * 128, &map1, full, c, 0);
+    for (int c = 0; c < (TA ? 64 : K); c += panel) tma_load(shared + 2 * c * (TA ? K : 64), &map0, full, c, 0);
+    for (int c = 0; c < 128; c += panel) tma_load(b_tile + 2 * c * 128, &map1, full, c, 0);
   }
   sync_threads(0, 128);
   barrier_wait(full, 0);
@@ -174,8 +174,8 @@ constexpr const char* kRingProduct = R"(
       if (t == 256) {
         barrier_wait(empty + i % 2, i / 2 % 2 ^ 1);
         barrier_expect(full + i % 2, stage);
-        bulk_load(a_tile, &map0, full + i % 2, 64 * step, 128 * tile);
-        bulk_load(a_tile + 16384, &map1, full + i % 2, 0, 64 * step);
+        tma_load(a_tile, &map0, full + i % 2, 64 * step, 128 * tile);
+        tma_load(a_tile + 16384, &map1, full + i % 2, 0, 64 * step);
         continue;
       }
       barrier_wait(full + i % 2, i / 2 % 2);

@@ -77,9 +77,9 @@ const llvm::StringMap<bool>& known_features() {
 // A processor that has tiles multiplies pairs no faster than it does f32s.
 MatrixUnit host_matrix_unit() {
   const llvm::StringMap<bool>& known = known_features();
-  if (known.lookup(kTilePermission)) return MatrixUnit::Tiles;
+  if (known.lookup(kTilePermission)) return MatrixUnit::Amx;
   const bool has_fast_pairs = known.lookup("avx512bf16") && !known.lookup("amx-bf16");
-  return has_fast_pairs ? MatrixUnit::Pairs : MatrixUnit::None;
+  return has_fast_pairs ? MatrixUnit::Avx512Bf16 : MatrixUnit::None;
 }
 
 // `has` is given the name of each extension that can be detected, and whether the host has it.
@@ -131,8 +131,9 @@ class Compilation {
     if (is_level(target.name)) builder.setCPU(target.name).setFeatures("");
     // A narrower machine lacks the wider one's masks, registers and casts too.
     if (builder.getTargetTriple().isX86()) {
-      if (target.matrix_unit == MatrixUnit::Pairs) builder.getFeatures().AddFeature("avx512bf16");
-      if (target.matrix_unit == MatrixUnit::Tiles) builder.getFeatures().AddFeature("amx-bf16");
+      if (target.matrix_unit == MatrixUnit::Avx512Bf16)
+        builder.getFeatures().AddFeature("avx512bf16");
+      if (target.matrix_unit == MatrixUnit::Amx) builder.getFeatures().AddFeature("amx-bf16");
       if (vector_bytes_ < 64) builder.getFeatures().AddFeature("avx512f", false);
       if (vector_bytes_ < 32) builder.getFeatures().AddFeature("f16c", false);
     }
@@ -250,7 +251,7 @@ Target portable_target(const std::string& level) {
 }
 
 std::vector<std::string> required_features(const Target& target) {
-  return Compilation(target).features(target.matrix_unit == MatrixUnit::Tiles);
+  return Compilation(target).features(target.matrix_unit == MatrixUnit::Amx);
 }
 
 std::vector<std::string> host_features() {

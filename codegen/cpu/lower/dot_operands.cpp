@@ -101,7 +101,7 @@ void DotOperand::pack_rows(Builder& b, Value* begin, Value* end, Value* columns,
   });
 }
 
-// Turns square after square. One that reaches past the last column reads that again.
+// Transposes square after square. One that reaches past the last column reads that again.
 void DotOperand::pack_columns(Builder& b, Value* rows, Value* columns, const Sink& sink) const {
   const int64_t side = frame_.width_for(this->columns());
   repeat(b, index(b, 0), columns, side, [&](Builder& group, Value* first) {

@@ -16,9 +16,8 @@ MatrixUnit unit_for(const Frame& frame, const Op* dot) {
                        left.shape.back().size >= 2 * kTileSide;
   if (!takes_pairs(frame.target, dot) || !is_wide) return MatrixUnit::None;
   const bool has_whole_tiles = type.size(type.rank() - 2) % kTileSide == 0;
-  return frame.target.matrix_unit == MatrixUnit::Tiles && !has_whole_tiles
-             ? MatrixUnit::None
-             : frame.target.matrix_unit;
+  return frame.target.matrix_unit == MatrixUnit::Amx && !has_whole_tiles ? MatrixUnit::None
+                                                                         : frame.target.matrix_unit;
 }
 
 // The block that does the most multiplies for each load. The vectors of the right operand count
@@ -40,7 +39,7 @@ void fill_registers(DotPlan& plan, int64_t rows, int64_t vectors, int64_t regist
 }
 
 Value* multiply_add(Builder& b, const DotPlan& plan, Value* left, Value* right, Value* sum) {
-  if (plan.unit == MatrixUnit::Pairs) return dot_pairs(b, sum, left, right);
+  if (plan.unit == MatrixUnit::Avx512Bf16) return dot_pairs(b, sum, left, right);
   return is_float(plan.dtype) ? b.apply(OpKind::Fma, {left, right, sum})
                               : b.add(sum, b.mul(left, right));
 }
@@ -156,7 +155,7 @@ DotPlan::DotPlan(const Frame& frame, const Op* dot)
   const Type& type = dot->result()->type;
   const int64_t height = type.size(type.rank() - 2);
   const int64_t across = ceil_div(type.shape.back().size, width);
-  if (unit == MatrixUnit::Tiles) {
+  if (unit == MatrixUnit::Amx) {
     rows = std::min(height, 2 * kTileSide);
     vectors = across % 2 == 0 ? 2 : 1;
     short_rows = kTileSide;
@@ -172,8 +171,8 @@ DotPlan::DotPlan(const Frame& frame, const Op* dot)
 
 void multiply_block(Builder& b, const DotPlan& plan, const BlockProduct& block,
                     const Meanwhile& meanwhile) {
-  (plan.unit == MatrixUnit::Tiles ? multiply_in_tiles : multiply_in_vectors)(b, plan, block,
-                                                                             meanwhile);
+  (plan.unit == MatrixUnit::Amx ? multiply_in_tiles : multiply_in_vectors)(b, plan, block,
+                                                                           meanwhile);
 }
 
 }  // namespace tile::cpu

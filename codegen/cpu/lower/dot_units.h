@@ -1,8 +1,8 @@
 // The three ways to multiply one block of a dot. Each reads operands that are packed in words.
 //
-//   None   A word is one element, of the result's dtype. Fused multiply-adds on vectors.
-//   Pairs  A word is two bf16s, neighbours in depth. One instruction on vectors adds both products.
-//   Tiles  The same words, in registers of 16 rows of 16. One instruction multiplies two of those.
+//   None        A word is one element, of the result's dtype. Fused multiply-adds on vectors.
+//   Avx512Bf16  A word is two bf16s, neighbours in depth. One instruction adds both products.
+//   Amx         The same words, in registers of 16 rows of 16. One instruction multiplies two.
 #pragma once
 
 #include "codegen/cpu/lower/frame.h"
@@ -20,7 +20,7 @@ struct DotPlan {
   DType word() const { return unit == MatrixUnit::None ? dtype : DType::U32; }
   int64_t per_word() const { return unit == MatrixUnit::None ? 1 : 2; }
   // The packed depth is a multiple of these many words, and is filled up with zeros.
-  int64_t least_depth() const { return unit == MatrixUnit::Tiles ? step() : 1; }
+  int64_t least_depth() const { return unit == MatrixUnit::Amx ? step() : 1; }
   // The words of depth that a block multiplies between two calls of `meanwhile`.
   int64_t step() const { return unit == MatrixUnit::None ? 32 : 16; }
   int64_t panel() const { return vectors * width; }

@@ -51,7 +51,7 @@ Function lower_for_cpu(Function function, const Config& config, const Target& ta
   check_tile_sizes(function);
   const auto work = static_cast<int64_t>(std::clamp(work_of(*function.body), 1.0, 1e9));
   const PassRunner run(function, observer);
-  run("turn_narrow_dots", cpu::turn_narrow_dots);
+  run("transpose_narrow_dots", cpu::transpose_narrow_dots);
   run("prepare", cpu::prepare);
   run("lower_tiles", cpu::lower_tiles, config, target);
   run("expand_ops", cpu::expand_ops);

@@ -8,7 +8,7 @@
 namespace tile::cpu {
 
 // Transposes each tall dot that may have only a few live columns, and the tiles that it meets.
-void turn_narrow_dots(Function& function);
+void transpose_narrow_dots(Function& function);
 
 // Turns each dot with few rows or one column into a sum of products, since packing an operand that
 // is hardly reused gains nothing. Makes each tile that a loop yields a result of the loop's own

@@ -138,27 +138,27 @@ class Assigner {
   std::optional<Layout> in_spans(BoxAccess box) const {
     const Type& type = box.value()->type;
     const auto dim = contiguous_dim(box);
-    const int64_t lanes = target_.warp_size;
+    const int64_t warp_size = target_.warp_size;
     if (!dim) return std::nullopt;
     const bool is_whole = provably_at_most(type.size(*dim), Affine::of(box.count(*dim)));
     const bool ends_early =
         reduces_without_dots_ && !is_whole &&
         aligned_run(box, target_.vector_bytes) * bytes_of(type.dtype) == target_.vector_bytes;
     if (!(is_misaligned(box) || ends_early) || (box.mask() && box.mask()->type.is_tile()) ||
-        type.size(*dim) % lanes != 0 || type.elements() > kMostUnrolled * threads_) {
+        type.size(*dim) % warp_size != 0 || type.elements() > kMostUnrolled * threads_) {
       return std::nullopt;
     }
     const int64_t bytes = bytes_of(type.dtype);
-    const int64_t run = std::gcd(type.size(*dim) / lanes, target_.vector_bytes / bytes);
-    Layout layout = coalesced_layout(type.shape, *dim, run, threads_, lanes, true);
+    const int64_t run = std::gcd(type.size(*dim) / warp_size, target_.vector_bytes / bytes);
+    Layout layout = coalesced_layout(type.shape, *dim, run, threads_, warp_size, true);
     const bool pays = run_length(layout, *dim) * bytes >= kLeastShiftedBytes &&
-                      runs_in_span(layout, *dim, lanes) > 1;
+                      runs_in_span(layout, *dim, warp_size) > 1;
     return pays ? std::optional(layout) : std::nullopt;
   }
 
   Layout suited_to(BoxAccess box) const {
     const Type& type = box.value()->type;
-    if (box.op->is(OpKind::BulkStore)) return accumulator_layout(type.shape, threads_);
+    if (box.op->is(OpKind::TmaStore)) return accumulator_layout(type.shape, threads_);
     if (const std::optional<Layout> layout = in_spans(box)) return *layout;
     return coalesced(type, contiguous_dim(box).value_or(type.rank() - 1),
                      aligned_run(box, target_.vector_bytes));
@@ -181,9 +181,9 @@ class Assigner {
     if (on_matrix_unit(op)) {
       add(op->result(), demanded_by(op, 2), 2, 0);
       if (op->operand(0)->type.is_tile()) add(op->operand(0), demanded_by(op, 0), 2, 0);
-    } else if (op->attributes.has("turns_runs_of")) {
+    } else if (op->attributes.has("transposes_runs_of")) {
       const SharedTile tile = SharedTile::of(op);
-      const int64_t run = op->attributes.integer("turns_runs_of");
+      const int64_t run = op->attributes.integer("transposes_runs_of");
       add(op->operand(0),
           transposing_layout(tile.type.shape, 1 - tile.inner, run,
                              tile.grain / tile.element_bytes(), kBankBytes / tile.grain, threads_),
@@ -201,7 +201,8 @@ class Assigner {
     } else if (const auto run =
                    is_indexed_access(op) ? indexed_run({op}, target_.vector_bytes) : std::nullopt) {
       Value* value = IndexedAccess{op}.value();
-      // Atomics go an element at a time, and are slow enough to decide: lanes should be neighbours.
+      // Atomics go an element at a time, and are slow enough to decide: threads should be
+      // neighbours.
       const bool is_atomic = op->is(OpKind::Atomic);
       add(value, coalesced(value->type, run->dim, is_atomic ? 1 : run->length), 0,
           is_atomic ? INT32_MAX : run->length);
@@ -267,7 +268,7 @@ class Assigner {
   // with short runs.
   Layout layout_for_store(BoxAccess box) const {
     const Type& type = box.value()->type;
-    if (type.layout.empty() || box.op->is(OpKind::BulkStore)) return suited_to(box);
+    if (type.layout.empty() || box.op->is(OpKind::TmaStore)) return suited_to(box);
     const auto contiguous = contiguous_dim(box);
     if (!contiguous || type.size(*contiguous) < 8 || run_length(type.layout, *contiguous) >= 4 ||
         type.elements() * bytes_of(type.dtype) > kMostTransposedBytes) {
@@ -304,7 +305,7 @@ class Assigner {
       case OpKind::Stage:
       case OpKind::Reduce: return own_or_plain(operand);
       case OpKind::Store:
-      case OpKind::BulkStore: return i == 1 ? layout_for_store({op}) : op->operand(1)->type.layout;
+      case OpKind::TmaStore: return i == 1 ? layout_for_store({op}) : op->operand(1)->type.layout;
       case OpKind::Scatter: return own_or_plain(op->operand(1));
       default: return op->result()->type.layout;
     }

@@ -11,12 +11,12 @@
 namespace tile {
 namespace {
 
-constexpr int64_t kBulkAlignment = 16;
+constexpr int64_t kTmaAlignment = 16;
 constexpr size_t kMostMappedDims = 5;
 
 bool can_map(BoxAccess box) {
   const TensorOp tensor = box.tensor();
-  if (box.mask() || aligned_run(box, kBulkAlignment) * bytes_of(tensor.dtype()) < kBulkAlignment) {
+  if (box.mask() || aligned_run(box, kTmaAlignment) * bytes_of(tensor.dtype()) < kTmaAlignment) {
     return false;
   }
   const auto moves = [&](int64_t dim) { return dim >= 0 && constant_int(tensor.stride(dim)) != 0; };
@@ -163,7 +163,7 @@ Ints mapped_dims(BoxAccess box) {
   return dims;
 }
 
-Value* bulk_condition(Builder& builder, BoxAccess box) {
+Value* tma_condition(Builder& builder, BoxAccess box) {
   if (!can_map(box)) return builder.boolean(false);
   const TensorOp tensor = box.tensor();
   const Ints dims = mapped_dims(box);
@@ -176,8 +176,8 @@ Value* bulk_condition(Builder& builder, BoxAccess box) {
     if (size->dtype() != DType::I64) continue;
     holds = builder.both(holds, at_most(builder, Affine::of(size), INT32_MAX, DType::I64));
   }
-  // A bulk store is trusted only with rows that are whole 16-byte pieces.
-  const int64_t piece = kBulkAlignment / bytes_of(tensor.dtype());
+  // A TMA store is trusted only with rows that are whole 16-byte pieces.
+  const int64_t piece = kTmaAlignment / bytes_of(tensor.dtype());
   if (has_trait(box.op->kind, kWrites) && !is_multiple_of(tensor.size(dims[0]), piece)) {
     Value* rest = builder.apply(OpKind::And, tensor.size(dims[0]), piece - 1);
     holds = builder.both(holds, builder.apply(OpKind::Eq, rest, 0));

@@ -8,7 +8,7 @@
 
 namespace tile {
 
-// The most elements along one side of a bulk copy.
+// The most elements along one side of a TMA copy.
 constexpr int64_t kMostBoxSide = 256;
 
 // The dimension of the tile along which the tensor has stride 1.
@@ -18,7 +18,7 @@ std::optional<int64_t> contiguous_dim(BoxAccess box);
 // together.
 int64_t aligned_run(BoxAccess box, int64_t bytes);
 
-// Narrower vectors than this are worth widening, at the price of shifting them between lanes.
+// Narrower vectors than this are worth widening, at the price of shifting them between threads.
 constexpr int64_t kLeastShiftedBytes = 8;
 
 // Whether the box has rows, and they are known to be aligned to less than that.
@@ -37,8 +37,8 @@ std::optional<IndexedRun> indexed_run(IndexedAccess access, int64_t bytes);
 // The tensor's dimensions that a tensor map for this box needs, the contiguous one first.
 Ints mapped_dims(BoxAccess box);
 
-// A scalar that holds where a bulk copy does exactly what the access means. A bulk copy stops at
+// A scalar that holds where a TMA copy does exactly what the access means. A TMA copy stops at
 // the edge of the tensor, not at the box's count, so this may depend on the position of the box.
-Value* bulk_condition(Builder& builder, BoxAccess box);
+Value* tma_condition(Builder& builder, BoxAccess box);
 
 }  // namespace tile

@@ -1,4 +1,4 @@
-// While a block waits in a reduction, it loads nothing: only other blocks on the processor keep the
+// While a block waits in a reduction, it loads nothing: only other blocks on the SM keep the
 // memory busy, and its registers decide how many there are. So where that frees many, the tiles
 // that outlive a reduction are the loaded ones, such as 16-bit pairs, and what is cheaply computed
 // from them is computed again.
@@ -15,9 +15,9 @@ namespace tile {
 namespace {
 
 // A thread with no more than this leaves room for enough others.
-constexpr int64_t kHarmlessWords = 32;
+constexpr int64_t kHarmlessRegisters = 32;
 // For addresses, and the elements that are being worked on.
-constexpr int64_t kWorkingWords = 32;
+constexpr int64_t kWorkingRegisters = 32;
 constexpr int64_t kMostRepeatedOps = 12;
 
 bool is_cheap(OpKind kind) {
@@ -34,7 +34,7 @@ bool fills_registers(const Value* value) {
          !value->defined_by(OpKind::Iota);
 }
 
-int64_t words_of(const Value* value) {
+int64_t packed_registers(const Value* value) {
   return ceil_div(registers_of(value->type) * bytes_of(value->dtype()), 4);
 }
 
@@ -53,8 +53,8 @@ class Packer {
     }
   }
 
-  // The most words that outlive a reduction.
-  int64_t held_words(bool repeating) const {
+  // The most registers that outlive a reduction.
+  int64_t held_registers(bool repeating) const {
     std::map<const Value*, int64_t> last_use;
     for (const Op* op : ops_) {
       for (const Value* operand : all_operands(op)) {
@@ -62,11 +62,11 @@ class Packer {
         note_use(operand, stretches_.at(op), repeating && can_repeat_for(op), last_use);
       }
     }
-    Ints words(last_stretch_ + 1);
+    Ints registers(last_stretch_ + 1);
     for (const auto& [value, last] : last_use) {
-      for (int64_t i = stretch_of(value); i < last; ++i) words[i] += words_of(value);
+      for (int64_t i = stretch_of(value); i < last; ++i) registers[i] += packed_registers(value);
     }
-    return std::ranges::max(words);
+    return std::ranges::max(registers);
   }
 
   void repeat() {
@@ -130,8 +130,9 @@ class Packer {
 // Left alone, the assembler spends the registers that were freed.
 void ask_for_blocks(Function& function, int64_t held, const Target& target) {
   int64_t loaded = 0;
-  for (const Op* load : find_all(*function.body, OpKind::Load)) loaded += words_of(load->result());
-  const int64_t each = round_up(std::max(held, loaded) + kWorkingWords, 8);
+  for (const Op* load : find_all(*function.body, OpKind::Load))
+    loaded += packed_registers(load->result());
+  const int64_t each = round_up(std::max(held, loaded) + kWorkingRegisters, 8);
   const int64_t blocks = target.registers / (each * function.attributes.integer("threads"));
   if (blocks > 1) function.attributes.set("least_blocks", blocks);
 }
@@ -146,9 +147,9 @@ void keep_packed(Function& function, const Target& target) {
   });
   for (Block* block : blocks) {
     Packer packer(*block);
-    const int64_t before = packer.held_words(false);
-    const int64_t after = packer.held_words(true);
-    if (before <= kHarmlessWords || 4 * after > 3 * before || after > kMostUnrolled) continue;
+    const int64_t before = packer.held_registers(false);
+    const int64_t after = packer.held_registers(true);
+    if (before <= kHarmlessRegisters || 4 * after > 3 * before || after > kMostUnrolled) continue;
     packer.repeat();
     if (blocks.size() == 1) ask_for_blocks(function, after, target);
   }

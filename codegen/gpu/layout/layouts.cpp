@@ -112,19 +112,19 @@ Layout coalesced_layout(const Shape& shape, int64_t fastest, int64_t run, int64_
   return maker.layout();
 }
 
-Layout transposing_layout(const Shape& shape, int64_t fastest, int64_t run, int64_t turned,
-                          int64_t lanes_in_row, int64_t threads) {
+Layout transposing_layout(const Shape& shape, int64_t fastest, int64_t run, int64_t transposed,
+                          int64_t threads_in_row, int64_t threads) {
   threads = power_of_two_in(threads);
   const int64_t other = 1 - fastest;
   const int64_t elements = shape[0].size * shape[1].size;
   run = std::gcd(run, shape[fastest].size);
-  turned = std::gcd(turned, shape[other].size);
-  while (turned > 1 && elements / (run * turned) < threads) turned /= 2;
+  transposed = std::gcd(transposed, shape[other].size);
+  while (transposed > 1 && elements / (run * transposed) < threads) transposed /= 2;
 
   LayoutMaker maker(shape);
   maker.give(Owner::Register, fastest, run);
-  maker.give(Owner::Register, other, turned);
-  maker.give_threads(fastest, lanes_in_row);
+  maker.give(Owner::Register, other, transposed);
+  maker.give_threads(fastest, threads_in_row);
   maker.give_threads(other, threads);
   maker.give_threads(fastest, threads);
   maker.give_rest_to_registers(fastest);
@@ -132,9 +132,9 @@ Layout transposing_layout(const Shape& shape, int64_t fastest, int64_t run, int6
   return maker.layout();
 }
 
-GroupSplit::GroupSplit(int64_t rows, int64_t groups)
-    : along_rows(std::gcd(ceil_div(rows, kGroupRows), groups)),
-      along_columns(groups / along_rows) {}
+WarpgroupSplit::WarpgroupSplit(int64_t rows, int64_t warpgroups)
+    : along_rows(std::gcd(ceil_div(rows, kWgmmaRows), warpgroups)),
+      along_columns(warpgroups / along_rows) {}
 
 Layout accumulator_layout(const Shape& shape, int64_t threads) {
   constexpr int kRows = 0;
@@ -144,7 +144,7 @@ Layout accumulator_layout(const Shape& shape, int64_t threads) {
   maker.give(Owner::Thread, kColumns, 4);
   maker.give(Owner::Thread, kRows, 8);
   maker.give(Owner::Register, kRows, 2);
-  const GroupSplit split(shape[kRows].size, threads / kGroupThreads);
+  const WarpgroupSplit split(shape[kRows].size, threads / kWarpgroupThreads);
   maker.give(Owner::Thread, kRows, 4 * split.along_rows);
   maker.give(Owner::Register, kColumns, shape[kColumns].size / 8 / split.along_columns);
   maker.give(Owner::Thread, kColumns, split.along_columns);
@@ -152,21 +152,21 @@ Layout accumulator_layout(const Shape& shape, int64_t threads) {
   return maker.layout();
 }
 
-Digit lane_part(const Digit& digit, int64_t warp_size) {
+Digit part_within_warp(const Digit& digit, int64_t warp_size) {
   return {Owner::Thread, std::clamp<int64_t>(warp_size / digit.stride, 1, digit.size),
           digit.stride};
 }
 
-Digit warp_part(const Digit& digit, int64_t warp_size) {
-  const int64_t lanes = lane_part(digit, warp_size).size;
-  return {Owner::Thread, digit.size / lanes, digit.stride * lanes};
+Digit part_across_warps(const Digit& digit, int64_t warp_size) {
+  const int64_t threads = part_within_warp(digit, warp_size).size;
+  return {Owner::Thread, digit.size / threads, digit.stride * threads};
 }
 
 std::vector<Digit> split_at_warps(const std::vector<Digit>& digits, int64_t warp_size) {
   std::vector<Digit> parts;
   for (const Digit& digit : digits) {
-    parts.push_back(digit.owner == Owner::Thread ? lane_part(digit, warp_size) : digit);
-    if (digit.owner == Owner::Thread) parts.push_back(warp_part(digit, warp_size));
+    parts.push_back(digit.owner == Owner::Thread ? part_within_warp(digit, warp_size) : digit);
+    if (digit.owner == Owner::Thread) parts.push_back(part_across_warps(digit, warp_size));
   }
   std::erase_if(parts, [](const Digit& part) { return part.size == 1; });
   return parts;
@@ -175,7 +175,7 @@ std::vector<Digit> split_at_warps(const std::vector<Digit>& digits, int64_t warp
 int64_t warps_along(const Layout& layout, int64_t dim, int64_t warp_size) {
   int64_t warps = 1;
   for (const Digit& digit : layout.dims.at(dim)) {
-    if (digit.owner == Owner::Thread) warps *= warp_part(digit, warp_size).size;
+    if (digit.owner == Owner::Thread) warps *= part_across_warps(digit, warp_size).size;
   }
   return warps;
 }

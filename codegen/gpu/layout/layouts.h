@@ -6,9 +6,9 @@
 
 namespace tile {
 
-// A group of 128 threads computes 64 rows of a dot on the tensor cores.
-constexpr int64_t kGroupThreads = 128;
-constexpr int64_t kGroupRows = 64;
+// A warpgroup of 128 threads computes 64 rows of a dot on the tensor cores.
+constexpr int64_t kWarpgroupThreads = 128;
+constexpr int64_t kWgmmaRows = 64;
 
 // A thread keeps up to this many elements of a tile in registers. More go to its local memory.
 constexpr int64_t kMostUnrolled = 192;
@@ -42,7 +42,7 @@ inline int64_t registers_of(const Type& type) { return count_owned(type.layout, 
 // How many neighbours along `dim` a thread holds in consecutive registers.
 int64_t run_length(const Layout& layout, int64_t dim);
 
-// If the lanes of a warp hold neighbouring runs along `dim`, how many runs of each lane form one
+// If the threads of a warp hold neighbouring runs along `dim`, how many runs of each form one
 // unbroken span with theirs; else 0.
 int64_t runs_in_span(const Layout& layout, int64_t dim, int64_t warp_size);
 
@@ -57,14 +57,15 @@ Layout without_dim(const Layout& layout, int64_t dim);
 Layout coalesced_layout(const Shape& shape, int64_t fastest, int64_t run, int64_t threads,
                         int64_t warp_size, bool in_spans = false);
 
-// For a matrix that is read in runs of `run` along `fastest` and written in runs of up to `turned`
-// along its other dimension: a thread holds a small block, and transposes it in its registers.
-Layout transposing_layout(const Shape& shape, int64_t fastest, int64_t run, int64_t turned,
-                          int64_t lanes_in_row, int64_t threads);
+// For a matrix that is read in runs of `run` along `fastest` and written in runs of up to
+// `transposed` along its other dimension: a thread holds a small block, and transposes it in its
+// registers.
+Layout transposing_layout(const Shape& shape, int64_t fastest, int64_t run, int64_t transposed,
+                          int64_t threads_in_row, int64_t threads);
 
-// Groups split the rows of a dot's result, and its columns where the rows run out.
-struct GroupSplit {
-  GroupSplit(int64_t rows, int64_t groups);
+// Warpgroups split the rows of a dot's result, and its columns where the rows run out.
+struct WarpgroupSplit {
+  WarpgroupSplit(int64_t rows, int64_t warpgroups);
 
   int64_t along_rows;
   int64_t along_columns;
@@ -73,10 +74,10 @@ struct GroupSplit {
 // The result of an `mma`, and its left operand when that is in registers.
 Layout accumulator_layout(const Shape& shape, int64_t threads);
 
-// The part of a thread digit that tells lanes of one warp apart, and the part that tells warps
+// The part of a thread digit that tells threads of one warp apart, and the part that tells warps
 // apart. Either may have size 1.
-Digit lane_part(const Digit& digit, int64_t warp_size);
-Digit warp_part(const Digit& digit, int64_t warp_size);
+Digit part_within_warp(const Digit& digit, int64_t warp_size);
+Digit part_across_warps(const Digit& digit, int64_t warp_size);
 
 // With each thread digit cut into those two parts.
 std::vector<Digit> split_at_warps(const std::vector<Digit>& digits, int64_t warp_size);

@@ -8,7 +8,7 @@ namespace {
 
 int64_t bytes_of_tile(const Type& type) { return type.elements() * bytes_of(type.dtype); }
 
-// Four lanes hold each row of an accumulator.
+// Four threads hold each row of an accumulator.
 SharedTile share_of_warp(const Op* store) {
   const Type& type = store->operand(1)->type;
   return {Type::tile(type.dtype, {16, 4 * count_owned(type.layout.dims[1], Owner::Register)}), 1,
@@ -36,16 +36,16 @@ SharedTile SharedTile::of(const Op* op) {
           op->attributes.integer("inner", type.rank() - 1),
           (op->is(OpKind::Ring) && type.rank() > 1) || op->attributes.flag("swizzled"),
           op->attributes.integer("grain", 16),
-          op->attributes.has("grain") && op->attributes.has("turns_runs_of"),
-          op->attributes.integer("widest_span", kBankBytes)};
+          op->attributes.has("grain") && op->attributes.has("transposes_runs_of"),
+          op->attributes.integer("widest_panel", kBankBytes)};
 }
 
-SharedTile SharedTile::for_bulk_store(const Op* op) {
+SharedTile SharedTile::for_tma_store(const Op* op) {
   const SharedTile share = share_of_warp(op);
   return {Type::tile(share.type.dtype, {share.rows(), share.panel_columns()}), 1, true};
 }
 
-int64_t SharedTile::panels_of_bulk_store(const Op* op) {
+int64_t SharedTile::panels_of_tma_store(const Op* op) {
   const SharedTile share = share_of_warp(op);
   return share.columns() / share.panel_columns();
 }

@@ -14,9 +14,9 @@ constexpr int64_t kBankBytes = 128;
 
 // A tile in shared memory is rows that are contiguous along dimension `inner`.
 //
-// A swizzled tile, which is what the tensor cores and bulk copies take, is cut into panels that are
-// `span` bytes wide: 96 columns of bf16 are three panels of 64 bytes. In a panel the 16-byte pieces
-// of each row are permuted by the row's number. Other tiles pad each row instead.
+// A swizzled tile, which is what the tensor cores and TMA copies take, is cut into panels that are
+// `panel_bytes` wide: 96 columns of bf16 are three panels of 64 bytes. In a panel the 16-byte
+// pieces of each row are permuted by the row's number. Other tiles pad each row instead.
 struct SharedTile {
   Type type;
   int64_t inner = 0;
@@ -24,27 +24,27 @@ struct SharedTile {
   int64_t grain = 16;  // The bytes of the pieces that are permuted.
   // The permutation also changes from each group of rows to the next, for writers that transpose.
   bool rotates = false;
-  int64_t widest_span = kBankBytes;
+  int64_t widest_panel = kBankBytes;
 
   // What a `ring` holds, or a `stage` or `convert` writes.
   static SharedTile of(const Op* op);
-  // One buffer of one warp of a bulk store: 16 rows of one panel.
-  static SharedTile for_bulk_store(const Op* op);
+  // One buffer of one warp of a TMA store: 16 rows of one panel.
+  static SharedTile for_tma_store(const Op* op);
 
-  // The panels in one warp's rows of a bulk store.
-  static int64_t panels_of_bulk_store(const Op* op);
+  // The panels in one warp's rows of a TMA store.
+  static int64_t panels_of_tma_store(const Op* op);
 
   int64_t element_bytes() const { return bytes_of(type.dtype); }
   int64_t columns() const { return type.size(inner); }
   int64_t rows() const { return type.elements() / columns(); }
-  int64_t span() const {
-    return std::min<int64_t>(power_of_two_in(columns() * element_bytes()), widest_span);
+  int64_t panel_bytes() const {
+    return std::min<int64_t>(power_of_two_in(columns() * element_bytes()), widest_panel);
   }
-  int64_t panel_columns() const { return swizzled ? span() / element_bytes() : columns(); }
+  int64_t panel_columns() const { return swizzled ? panel_bytes() / element_bytes() : columns(); }
   int64_t pitch() const { return swizzled ? columns() : columns() + ceil_div(4, element_bytes()); }
   int64_t bytes() const { return round_up(rows() * pitch() * element_bytes(), alignment()); }
   int64_t alignment() const {
-    return swizzled ? 8 * span() : type.kind == TypeKind::Ring ? 128 : 16;
+    return swizzled ? 8 * panel_bytes() : type.kind == TypeKind::Ring ? 128 : 16;
   }
 };
 

@@ -44,7 +44,7 @@ struct WarpDot {
 // For dots with this many elements in their results. `wanted` is raised if they would not fit.
 int64_t choose_warps(int64_t sums, int64_t wanted, const Target& target);
 
-// How many neighbours along K a lane holds in one step. More make for wider reads, but a left
+// How many neighbours along K a thread holds in one step. More make for wider reads, but a left
 // operand that comes from another dot has as many as a result.
 int64_t choose_run(const Op* dot, bool is_chained, const Target& target);
 

@@ -1,4 +1,4 @@
-// Dots on the tensor cores, and on the ordinary units for what those cannot take.
+// Dots on the tensor cores, and on the CUDA cores for what those cannot take.
 #include <bit>
 
 #include "codegen/gpu/layout/layouts.h"
@@ -17,11 +17,11 @@ class Descriptors {
     const SharedView view(operand);
     tile_ = view.tile;
     transposed_ = view.dims[k_dim] != tile_.inner;
-    const int64_t span = tile_.span();
-    const int64_t leading = transposed_ ? span * tile_.rows() : 16;
-    const auto mode = static_cast<uint64_t>(8 - std::countr_zero(static_cast<uint64_t>(span)));
+    const int64_t panel = tile_.panel_bytes();
+    const int64_t leading = transposed_ ? panel * tile_.rows() : 16;
+    const auto mode = static_cast<uint64_t>(8 - std::countr_zero(static_cast<uint64_t>(panel)));
     const auto fields =
-        static_cast<int64_t>(mode << 62) | (8 * span / 16) << 32 | (leading / 16) << 16;
+        static_cast<int64_t>(mode << 62) | (8 * panel / 16) << 32 | (leading / 16) << 16;
     Emitter& emit = lowering.emit;
     const Expr start =
         lowering.tiles(operand) + first_row * (transposed_ ? tile_.rows() : tile_.panel_columns());
@@ -34,15 +34,15 @@ class Descriptors {
 
   // Of one step along K, `rows` further along M.
   Expr at(const Expr& step, int64_t rows) const {
-    const int64_t span = tile_.span();
+    const int64_t panel = tile_.panel_bytes();
     if (transposed_) {
       const int64_t step_rows = kStepBytes / tile_.element_bytes();
       return first_ +
-             (step * (step_rows * span / 16) + rows * tile_.element_bytes() * tile_.rows() / 16);
+             (step * (step_rows * panel / 16) + rows * tile_.element_bytes() * tile_.rows() / 16);
     }
-    const int64_t steps_in_panel = span / kStepBytes;
-    return first_ + (step / steps_in_panel * (span * tile_.rows() / 16) +
-                     step % steps_in_panel * (kStepBytes / 16) + rows * span / 16);
+    const int64_t steps_in_panel = panel / kStepBytes;
+    return first_ + (step / steps_in_panel * (panel * tile_.rows() / 16) +
+                     step % steps_in_panel * (kStepBytes / 16) + rows * panel / 16);
   }
 
  private:
@@ -51,12 +51,12 @@ class Descriptors {
   Expr first_;
 };
 
-// Each group waits for its turn at a barrier of its own, at which the group before it arrives.
-constexpr int64_t kFirstTurnBarrier = 3;
+// Each warpgroup waits for its turn at a barrier of its own, at which the one before it arrives.
+constexpr int64_t kFirstPingPongBarrier = 3;
 
-void pass_turn(Lowering& lowering) {
-  const Expr next = (lowering.warp / 4 + 1) % (lowering.threads() / kGroupThreads);
-  lowering.emit.call("arrive_threads", {next + kFirstTurnBarrier, 2 * kGroupThreads});
+void ping_pong_arrive(Lowering& lowering) {
+  const Expr next = (lowering.warp / 4 + 1) % (lowering.threads() / kWarpgroupThreads);
+  lowering.emit.call("arrive_threads", {next + kFirstPingPongBarrier, 2 * kWarpgroupThreads});
 }
 
 void pin(Emitter& emit, const Expr& array, int64_t count) { emit.call({"pin", {count}}, {array}); }
@@ -91,10 +91,10 @@ void lower_mma(Lowering& lowering, const Op* op) {
   Tiles& tiles = lowering.tiles;
   const Value* a = op->operand(0);
   const Type& type = op->result()->type;
-  const GroupSplit split(type.size(0), lowering.threads() / kGroupThreads);
+  const WarpgroupSplit split(type.size(0), lowering.threads() / kWarpgroupThreads);
   const int64_t columns = type.size(1) / split.along_columns;
   const int64_t steps = a->type.size(1) * bytes_of(a->dtype()) / kStepBytes;
-  const int64_t band = split.along_rows * kGroupRows;
+  const int64_t band = split.along_rows * kWgmmaRows;
   const Exprs first = first_of_warps(lowering, type, 4);
 
   const bool from_zero = constant_number(op->operand(2)) == 0.0;
@@ -113,8 +113,8 @@ void lower_mma(Lowering& lowering, const Op* op) {
   const Callee wgmma("wgmma", {columns, shared_a && shared_a->transposed(), b.transposed()},
                      a->dtype());
 
-  if (op->attributes.flag("takes_turn")) {
-    emit.call("sync_threads", {lowering.warp / 4 + kFirstTurnBarrier, 2 * kGroupThreads});
+  if (op->attributes.flag("ping_pong_waits")) {
+    emit.call("sync_threads", {lowering.warp / 4 + kFirstPingPongBarrier, 2 * kWarpgroupThreads});
   }
   if (!from_zero) pin(emit, acc, registers_of(type));
   emit.call("wgmma_fence");
@@ -128,12 +128,12 @@ void lower_mma(Lowering& lowering, const Op* op) {
   };
   emit.unrolled(steps, issue, 1, "step");
   emit.call("wgmma_commit");
-  if (op->attributes.flag("passes_turn")) pass_turn(lowering);
+  if (op->attributes.flag("ping_pong_arrives")) ping_pong_arrive(lowering);
   tiles.bind(op->result(), acc);
 }
 
 Exprs first_of_warps(const Lowering& lowering, const Type& type, int64_t warps) {
-  const GroupSplit split(type.size(0), lowering.threads() / kGroupThreads);
+  const WarpgroupSplit split(type.size(0), lowering.threads() / kWarpgroupThreads);
   const Expr& warp = lowering.warp;
   if (split.along_columns == 1) return {warp / warps * (16 * warps), 0};
   const int64_t in_column = 4 * split.along_rows;
@@ -141,11 +141,13 @@ Exprs first_of_warps(const Lowering& lowering, const Type& type, int64_t warps) 
           warp / in_column * (type.size(1) / split.along_columns)};
 }
 
-void start_turns(Lowering& lowering) {
-  const auto takes_turn = [](const Op* mma) { return mma->attributes.flag("takes_turn"); };
-  if (std::ranges::none_of(find_all(*lowering.function.body, OpKind::Mma), takes_turn)) return;
-  lowering.emit.when(equal(lowering.warp / 4, lowering.threads() / kGroupThreads - 1),
-                     [&] { pass_turn(lowering); });
+void start_ping_pong(Lowering& lowering) {
+  const auto ping_pong_waits = [](const Op* mma) {
+    return mma->attributes.flag("ping_pong_waits");
+  };
+  if (std::ranges::none_of(find_all(*lowering.function.body, OpKind::Mma), ping_pong_waits)) return;
+  lowering.emit.when(equal(lowering.warp / 4, lowering.threads() / kWarpgroupThreads - 1),
+                     [&] { ping_pong_arrive(lowering); });
 }
 
 // Unpinned, the start values may be set on the path around the loop, just before the wait, and

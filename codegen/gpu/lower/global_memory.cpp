@@ -49,7 +49,7 @@ void warm_cache(Lowering& lowering, BoxAccess box) {
   });
 }
 
-// False if the whole warp lies past the end of a wide row. Its first lane comes first there.
+// False if the whole warp lies past the end of a wide row. Its first thread comes first there.
 Expr warp_has_lanes(Lowering& lowering, BoxAccess box) {
   const Type& type = box.value()->type;
   const auto dim = contiguous_dim(box);
@@ -57,7 +57,8 @@ Expr warp_has_lanes(Lowering& lowering, BoxAccess box) {
   Expr is_live = lowering.tiles.is_live(type, *dim, box.count(*dim), 0);
   if (is_live.known()) return is_live;
   return equal(
-      lowering.emit.call("from_first_lane", {is_live.to(DType::I32)}, Type::scalar(DType::I32)), 1);
+      lowering.emit.call("from_first_thread", {is_live.to(DType::I32)}, Type::scalar(DType::I32)),
+      1);
 }
 
 Expr address_of(Lowering& lowering, IndexedAccess access, const Expr& i) {

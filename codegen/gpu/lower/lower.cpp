@@ -103,30 +103,30 @@ void lower_if(Lowering& lowering, const Op* op) {
   bind_all(lowering, op->result_values(), arrays, low->result_values());
 }
 
-// A bulk store reads shared memory, which must outlive it.
-void finish_bulk_stores(Lowering& lowering) {
-  if (!lowering.has(OpKind::BulkStore)) return;
-  lowering.emit.when(equal(lowering.lane(), 0), [&] { lowering.emit.call({"bulk_wait", {0}}); });
+// A TMA store reads shared memory, which must outlive it.
+void finish_tma_stores(Lowering& lowering) {
+  if (!lowering.has(OpKind::TmaStore)) return;
+  lowering.emit.when(equal(lowering.lane_id(), 0), [&] { lowering.emit.call({"tma_wait", {0}}); });
 }
 
 void lower_roles(Lowering& lowering, const Op* op) {
   Emitter& emit = lowering.emit;
-  const int64_t groups = lowering.threads() / kGroupThreads;
-  // With one group of consumers, every thread can have the most registers anyway.
-  const bool moves_registers = groups > 1;
+  const int64_t warpgroups = lowering.threads() / kWarpgroupThreads;
+  // With one warpgroup of consumers, every thread can have the most registers anyway.
+  const bool moves_registers = warpgroups > 1;
   const int64_t at_launch = lowering.target.registers / lowering.kernel.threads / 8 * 8;
-  const int64_t for_producer = groups == 2 ? 40 : 32;
-  const int64_t for_consumers = (at_launch * (groups + 1) - for_producer) / groups / 8 * 8;
+  const int64_t for_producer = warpgroups == 2 ? 40 : 32;
+  const int64_t for_consumers = (at_launch * (warpgroups + 1) - for_producer) / warpgroups / 8 * 8;
   if (moves_registers) lowering.kernel.registers = at_launch;
 
   init_rings(lowering);
   const Expr thread = lowering.tiles.thread;
   const auto consume = [&] {
     if (moves_registers) emit.call({"take_registers", {for_consumers}});
-    start_turns(lowering);
+    start_ping_pong(lowering);
     init_alternating_stages(lowering);
     lower_block(lowering, op->body(0));
-    finish_bulk_stores(lowering);
+    finish_tma_stores(lowering);
   };
   const auto produce = [&] {
     if (moves_registers) emit.call({"give_registers", {for_producer}});
@@ -150,10 +150,10 @@ void lower_grid(Lowering& lowering, const Op* op) {
   open_exchanges(lowering);
   if (!lowering.has_producer()) {
     init_rings(lowering);
-    start_turns(lowering);
+    start_ping_pong(lowering);
   }
   lower_block(lowering, op->body());
-  if (!lowering.has_producer()) finish_bulk_stores(lowering);
+  if (!lowering.has_producer()) finish_tma_stores(lowering);
   outlive_exchanges(lowering);
 }
 
@@ -201,7 +201,7 @@ void lower_op(Lowering& lowering, Op* op) {
     case OpKind::Fill: return lower_fill(lowering, op);
     case OpKind::Take: return lower_take(lowering, op);
     case OpKind::Release: return lower_release(lowering, op);
-    case OpKind::BulkStore: return lower_bulk_store(lowering, op);
+    case OpKind::TmaStore: return lower_tma_store(lowering, op);
     default: throw Unsupported(cat("the GPU backend has no ", name_of(op->kind)), op->location);
   }
 }
@@ -249,8 +249,8 @@ void lower_for_gpu(Function& function, const Target& target, GpuKernel& kernel) 
   lowering.tiles.thread = emit.call("thread_index", {}, i32, true).named("thread");
   lowering.after_params = low->last();
   if (has_mma) {
-    lowering.warp =
-        emit.call("from_first_lane", {lowering.tiles.thread / target.warp_size}, i32).named("warp");
+    lowering.warp = emit.call("from_first_thread", {lowering.tiles.thread / target.warp_size}, i32)
+                        .named("warp");
   }
   lower_block(lowering, *function.body);
   function.body = std::move(low);

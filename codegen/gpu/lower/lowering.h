@@ -24,8 +24,8 @@ struct Lowering {
 
   // A thread's place in a ring. The producer and the consumers each move their own.
   struct Cursor {
-    Expr turn;   // Counts slots twice round the ring, which gives the parity of their barriers too.
-    Expr taken;  // The slot that was taken last.
+    Expr position;  // Counts slots twice round the ring, which also gives their barriers' parity.
+    Expr taken;     // The slot that was taken last.
   };
 
   const Function& function;
@@ -33,11 +33,11 @@ struct Lowering {
   GpuKernel& kernel;
   Emitter emit;
   Tiles tiles;
-  Expr warp;                   // Known to ptxas to be the same in all lanes.
+  Expr warp;                   // Known to ptxas to be the same in a whole warp.
   Op* after_params = nullptr;  // In the low IR.
   std::unordered_map<const Value*, Cursor> cursors;
   std::map<int64_t, Expr> halves;  // Which buffer the stages at an offset wrote last.
-  std::map<std::pair<const Op*, int64_t>, Expr> tensor_maps;  // By ring or bulk store, and rows.
+  std::map<std::pair<const Op*, int64_t>, Expr> tensor_maps;  // By ring or TMA store, and rows.
   std::vector<std::pair<Expr, int64_t>> running;  // Each running mma's left operand, and its size.
 
   int64_t threads() const { return function.attributes.integer("threads"); }
@@ -45,10 +45,10 @@ struct Lowering {
   bool has_producer() const { return function.attributes.has("producer_threads"); }
   // Whether a thread has so many lanes of a row that it should branch around dead ones, or masks.
   bool branches_on(const Type& type, int64_t dim) const;
-  Expr lane() const { return tiles.thread % target.warp_size; }
+  Expr lane_id() const { return tiles.thread % target.warp_size; }
   // What is computed from this is computed where it is used, and so holds no registers elsewhere.
-  Expr fresh_lane() {
-    return emit.call("unhoisted", {lane()}, Type::scalar(DType::I32)).named("lane");
+  Expr fresh_lane_id() {
+    return emit.call("unhoisted", {lane_id()}, Type::scalar(DType::I32)).named("lane_id");
   }
   Expr block() { return emit.call("block_index", {}, Type::scalar(DType::I32), true); }
   Expr cluster_rank() { return block() % kernel.cluster; }
@@ -137,8 +137,8 @@ void lower_await(Lowering& lowering, const Op* op);
 
 // The first row and column of an accumulator that this thread's team of 1 or 4 warps holds.
 Exprs first_of_warps(const Lowering& lowering, const Type& type, int64_t warps);
-// Gives the first turn to the first group.
-void start_turns(Lowering& lowering);
+// Gives the first turn of a ping-pong to the first warpgroup.
+void start_ping_pong(Lowering& lowering);
 
 // warp_dots.cpp
 void lower_warp_dot(Lowering& lowering, const Op* op);
@@ -173,10 +173,10 @@ Expr tensor_map(Lowering& lowering, const Op* owner, BoxAccess box, const Shared
 Exprs with_coordinates(Lowering& lowering, Exprs operands, BoxAccess box, const Expr& row,
                        const Expr& column);
 
-// bulk_stores.cpp
-void lower_bulk_store(Lowering& lowering, Op* op);
-// Writes 16 rows and 16 columns of a 16-bit accumulator, from eight of each lane's `registers`.
-void write_square(Lowering& lowering, const SharedTile& tile, const Expr& memory, const Expr& lane,
-                  const Exprs& at, const Expr& registers);
+// tma_stores.cpp
+void lower_tma_store(Lowering& lowering, Op* op);
+// Writes 16 rows and 16 columns of a 16-bit accumulator, from eight of each thread's `registers`.
+void write_square(Lowering& lowering, const SharedTile& tile, const Expr& memory,
+                  const Expr& lane_id, const Exprs& at, const Expr& registers);
 
 }  // namespace tile

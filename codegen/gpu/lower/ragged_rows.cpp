@@ -40,12 +40,12 @@ class RaggedRows {
   }
 
   void access_spans(int64_t runs) {
-    const int64_t lanes = lowering_.target.warp_size;
+    const int64_t warp_size = lowering_.target.warp_size;
     const int64_t each = runs * run_;
-    const Ints shape{lanes, run_, runs};
-    const Expr behind = lowering_.lane() * run_;
+    const Ints shape{warp_size, run_, runs};
+    const Expr behind = lowering_.lane_id() * run_;
     if (!box_.op->is(OpKind::Load)) {
-      return visit_parts(each, each * lanes, behind,
+      return visit_parts(each, each * warp_size, behind,
                          [&](const Expr& i, const Expr& start, const Expr& count) {
                            emit_.call({"store_span", shape}, {start, array_ + i, count});
                          });
@@ -55,7 +55,7 @@ class RaggedRows {
     const Expr edges = emit_.array(type_.dtype, registers_of(type_) / each, "edges");
     for (const char* step : {"load_span", "shift_span"}) {
       visit_parts(
-          each, each * lanes + run_, behind,
+          each, each * warp_size + run_, behind,
           [&](const Expr& i, const Expr& start, const Expr& count) {
             const Expr begins_row = equal(lowering_.tiles.coordinates(type_, i)[dim_], behind);
             emit_.call({step, shape},
@@ -118,7 +118,7 @@ bool access_ragged_rows(Lowering& lowering, BoxAccess box, const Expr& array) {
   if (!is_misaligned(box) || runs == 0 || run * bytes_of(type.dtype) < kLeastShiftedBytes) {
     return false;
   }
-  // Along a dimension of size 1, all lanes have one address, and not those of a span.
+  // Along a dimension of size 1, all threads have one address, and not those of a span.
   if (box_stride(lowering, box, *dim).known() == 0) return false;
   rows.access_spans(runs);
   return true;

@@ -1,4 +1,4 @@
-// A reduction folds each thread's registers, then the lanes of each warp, and then the warps.
+// A reduction folds each thread's registers, then the threads of each warp, and then the warps.
 #include <numeric>
 
 #include "codegen/gpu/layout/layouts.h"
@@ -22,7 +22,7 @@ class Reduction {
 
   void run() {
     across_live_registers();
-    across_lanes();
+    within_warps();
     if (goes_in_parts(op_, lowering_.target)) {
       across_warps_one_by_one();
     } else if (op_->attributes.has("offset")) {
@@ -89,14 +89,14 @@ class Reduction {
     emit_.unrolled(count_, reduce_one, 1, "r");
   }
 
-  void across_lanes() {
+  void within_warps() {
     for (const Digit& digit : type_.layout.dims[dim_]) {
       if (digit.owner != Owner::Thread) continue;
-      const Digit lanes = lane_part(digit, lowering_.target.warp_size);
-      for (int64_t step = 1; step < lanes.size; step *= 2) {
+      const Digit threads = part_within_warp(digit, lowering_.target.warp_size);
+      for (int64_t step = 1; step < threads.size; step *= 2) {
         emit_.unrolled(count_, [&](const Expr& r) {
           const Expr own = totals_[r];
-          totals_.set(r, combine(own, emit_.call("shuffle_xor", {own, step * lanes.stride},
+          totals_.set(r, combine(own, emit_.call("shuffle_xor", {own, step * threads.stride},
                                                  Type::scalar(type_.dtype))));
         });
       }
@@ -110,7 +110,7 @@ class Reduction {
     std::vector<Digit>& warp_digits = writers.layout.dims.emplace_back();
     for (const Digit& digit : type_.layout.dims[dim_]) {
       if (digit.owner == Owner::Thread)
-        warp_digits.push_back(warp_part(digit, lowering_.target.warp_size));
+        warp_digits.push_back(part_across_warps(digit, lowering_.target.warp_size));
     }
     std::erase_if(warp_digits, [](const Digit& digit) { return digit.size == 1; });
     const int64_t warps = count_owned(warp_digits, Owner::Thread);
@@ -135,7 +135,7 @@ class Reduction {
     const Expr shared = lowering_.shared_of(op_, type_.dtype).named("warp_totals");
     for (const Digit& digit : type_.layout.dims[dim_]) {
       if (digit.owner != Owner::Thread) continue;
-      const Digit warps = warp_part(digit, lowering_.target.warp_size);
+      const Digit warps = part_across_warps(digit, lowering_.target.warp_size);
       if (warps.size == 1) continue;
       const Expr first = tiles_.thread - tiles_.thread / warps.stride % warps.size * warps.stride;
       const auto gather_one = [&](const Expr& r) {

@@ -1,5 +1,5 @@
-// Rings and bulk loads. Each slot of a ring has two barriers: `full`, on which one thread of the
-// producer arrives, and `empty`, on which one lane of each consumer warp does: those of all
+// Rings and TMA loads. Each slot of a ring has two barriers: `full`, on which one thread of the
+// producer arrives, and `empty`, on which one thread of each consumer warp does: those of all
 // the cluster's blocks, if the ring is multicast.
 #include <algorithm>
 #include <numeric>
@@ -26,11 +26,11 @@ class Ring {
     return op_->attributes.flag("multicast") ? lowering_.kernel.cluster : 1;
   }
   Expr slot() const {
-    const Expr turn = cursor_.turn[0];
-    if (power_of_two_in(stages()) == stages()) return turn % stages();
-    return lowering_.emit.select(turn < stages(), turn, turn - stages());
+    const Expr position = cursor_.position[0];
+    if (power_of_two_in(stages()) == stages()) return position % stages();
+    return lowering_.emit.select(position < stages(), position, position - stages());
   }
-  Expr parity() const { return (Expr(stages() - 1) < cursor_.turn[0]).to(DType::I32); }
+  Expr parity() const { return (Expr(stages() - 1) < cursor_.position[0]).to(DType::I32); }
   Expr taken() const { return cursor_.taken[0]; }
 
   Expr full(const Expr& slot) const { return barriers() + slot; }
@@ -41,9 +41,9 @@ class Ring {
            slot * (tile().bytes() / bytes_of(dtype));
   }
 
-  void advance() const { cursor_.turn.set(0, after(cursor_.turn[0], 1, 2 * stages())); }
+  void advance() const { cursor_.position.set(0, after(cursor_.position[0], 1, 2 * stages())); }
 
-  // With no producer, the turn counts the fills instead.
+  // With no producer, the position counts the fills instead.
   Expr take() const {
     const bool is_own = lowering_.has_producer();
     cursor_.taken.set(0, is_own ? slot() : after(taken(), 1, stages()));
@@ -81,7 +81,7 @@ void copy_rows(Lowering& lowering, BoxAccess box, const Ring& ring, const Expr& 
   emit.call("barrier_expect",
             {ring.full(slot), length * (ring.sharers() * tile.columns() * tile.element_bytes())});
   const Callee load =
-      ring.sharers() == 1 ? Callee("bulk_load") : Callee("bulk_multicast", {ring.sharers()});
+      ring.sharers() == 1 ? Callee("tma_load") : Callee("tma_multicast", {ring.sharers()});
   const auto copy_band = [&](const Expr& done) {
     const Expr row = first_row + done;
     const auto copy_panel = [&](const Expr& column) {
@@ -96,7 +96,7 @@ void copy_rows(Lowering& lowering, BoxAccess box, const Ring& ring, const Expr& 
 
 // A copy takes longer over a row that lies outside the tensor than over one inside. So where many
 // rows are dead and need no zeros, only the bands that have live ones are copied.
-void fill_in_bulk(Lowering& lowering, BoxAccess box, const Ring& ring) {
+void fill_by_tma(Lowering& lowering, BoxAccess box, const Ring& ring) {
   constexpr int64_t kBand = 16;
   Emitter& emit = lowering.emit;
   const int64_t share = ring.tile().rows() / ring.sharers();
@@ -117,7 +117,7 @@ void fill_in_bulk(Lowering& lowering, BoxAccess box, const Ring& ring) {
 }
 
 // All of the producer's threads gather 16 bytes at a time, in the background where the pieces are
-// wide enough. Only the first waits for the slot: the others skip the bulk fills, and could fall a
+// wide enough. Only the first waits for the slot: the others skip the TMA fills, and could fall a
 // whole phase behind.
 void fill_by_threads(Lowering& lowering, BoxAccess box, const Ring& ring) {
   Emitter& emit = lowering.emit;
@@ -132,10 +132,10 @@ void fill_by_threads(Lowering& lowering, BoxAccess box, const Ring& ring) {
   const Expr is_first = equal(tiles.thread, 0);
   const Expr slot = ring.slot();
   emit.when(is_first, [&] { emit.call("barrier_wait", {ring.empty(slot), ring.parity() ^ 1}); });
-  emit.call("sync_threads", {kProducerBarrier, kGroupThreads});
+  emit.call("sync_threads", {kProducerBarrier, kWarpgroupThreads});
   const Expr origin = box_origin(lowering, box);
   emit.loop(
-      tiles.thread, tile.rows() * pieces_in_row, kGroupThreads, 1, "piece", [&](const Expr& n) {
+      tiles.thread, tile.rows() * pieces_in_row, kWarpgroupThreads, 1, "piece", [&](const Expr& n) {
         Exprs at(box.rank());
         at[tile.inner] = (n % pieces_in_row * piece).named("column");
         Expr row = origin;
@@ -162,7 +162,7 @@ void fill_by_threads(Lowering& lowering, BoxAccess box, const Ring& ring) {
     emit.call({"copy_wait", {0}});
   }
   emit.call("async_proxy_fence");
-  emit.call("sync_threads", {kProducerBarrier, kGroupThreads});
+  emit.call("sync_threads", {kProducerBarrier, kWarpgroupThreads});
   emit.when(is_first, [&] { emit.call("barrier_arrive", {ring.full(slot)}); });
 }
 
@@ -200,7 +200,7 @@ Expr tensor_map(Lowering& lowering, const Op* owner, BoxAccess box, const Shared
   TensorMapSpec& map = lowering.kernel.tensor_maps.emplace_back();
   map.pointer = static_cast<int>(std::ranges::find(params, tensor.pointer()->op) - params.begin());
   map.dtype = tensor.dtype();
-  map.swizzle_bytes = tile.swizzled ? static_cast<int>(tile.span()) : 0;
+  map.swizzle_bytes = tile.swizzled ? static_cast<int>(tile.panel_bytes()) : 0;
   for (const int64_t dim : mapped_dims(box)) {
     const Value* size = tensor.size(dim);
     const ScalarProgram::Slot most = host.constant({INT32_MAX}, size->dtype());
@@ -240,7 +240,7 @@ void init_rings(Lowering& lowering) {
       array.set(0, first);
       return array;
     };
-    lowering.cursors[op->result()] = {counter("turn", 0),
+    lowering.cursors[op->result()] = {counter("position", 0),
                                       counter("taken", op->attributes.integer("stages") - 1)};
   }
   if (!lowering.has_producer()) return;
@@ -282,7 +282,7 @@ void lower_fill(Lowering& lowering, Op* op) {
   const Expr wanted = op->attributes.flag("conditional") ? test : lowering.emit.truth(true);
   if (lowering.has_producer()) {
     lowering.emit.when(
-        test, [&] { fill_in_bulk(lowering, box, ring); },
+        test, [&] { fill_by_tma(lowering, box, ring); },
         [&] { fill_by_threads(lowering, box, ring); });
   } else {
     fill_without_producer(lowering, box, ring.tile(), ring.memory(ring.slot()), wanted);
@@ -303,14 +303,14 @@ void lower_release(Lowering& lowering, const Op* op) {
                         ? ring.after(ring.taken(), ring.stages() - 1, ring.stages())
                         : ring.taken();
   Emitter& emit = lowering.emit;
-  const Expr lane = lowering.lane();
+  const Expr lane_id = lowering.lane_id();
   if (op->attributes.flag("fences")) emit.call("async_proxy_fence");
   if (op->attributes.flag("gathers")) emit.call("sync_warp");
   if (ring.sharers() == 1) {
-    return emit.when(equal(lane, 0), [&] { emit.call("barrier_arrive", {ring.empty(slot)}); });
+    return emit.when(equal(lane_id, 0), [&] { emit.call("barrier_arrive", {ring.empty(slot)}); });
   }
-  emit.when(lane < ring.sharers(),
-            [&] { emit.call("barrier_arrive_in", {ring.empty(slot), lane}); });
+  emit.when(lane_id < ring.sharers(),
+            [&] { emit.call("barrier_arrive_in", {ring.empty(slot), lane_id}); });
 }
 
 }  // namespace tile

@@ -28,11 +28,11 @@ class RotatedRow {
 
   void load() {
     // One instruction, ahead of the others, so that it costs no second wait for memory.
-    const Expr end = emit_.call("load_ends", {start_, lowering_.lane(), head_, body_, count_},
+    const Expr end = emit_.call("load_ends", {start_, lowering_.lane_id(), head_, body_, count_},
                                 Type::scalar(type_.dtype));
     emit_.when(is_aligned(), [&] { load_body(width_); }, [&] { load_body(1); });
     const bool is_unbroken = runs_in_span(type_.layout, 0, lowering_.target.warp_size) > 0;
-    const Expr first = emit_.call("from_first_lane", {own_}, Type::scalar(DType::I32));
+    const Expr first = emit_.call("from_first_thread", {own_}, Type::scalar(DType::I32));
     const auto take_piece = [&](const Expr& i) {
       const Expr in_warp =
           is_unbroken ? has_ends(i, first, lowering_.target.warp_size * run_) : emit_.truth(true);

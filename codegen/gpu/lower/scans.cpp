@@ -65,7 +65,7 @@ class Scan {
     if (digit.owner == Owner::Register) {
       for_each(above, [&](const Expr& i) { along_registers(digit, i, parts, before, totals); });
     } else if (digit.stride < lowering_.target.warp_size) {
-      for_each(held, [&](const Expr& i) { along_lanes(digit, i, parts, before, totals); });
+      for_each(held, [&](const Expr& i) { within_warp(digit, i, parts, before, totals); });
     } else {
       along_warps(digit, held, parts, before, totals);
     }
@@ -94,7 +94,7 @@ class Scan {
     });
   }
 
-  void along_lanes(const Digit& digit, const Expr& i, const Expr& parts, const Expr& before,
+  void within_warp(const Digit& digit, const Expr& i, const Expr& parts, const Expr& before,
                    const Expr& totals) {
     Expr total = parts[i];
     Expr prefix = identity();

@@ -9,7 +9,7 @@ namespace {
 
 bool suits_store_matrices(const Lowering& lowering, const SharedTile& tile, const Type& type) {
   return tile.swizzled && tile.inner == 1 && tile.element_bytes() == 2 &&
-         lowering.has(OpKind::Mma) && type.size(0) % kGroupRows == 0 && type.size(1) % 16 == 0 &&
+         lowering.has(OpKind::Mma) && type.size(0) % kWgmmaRows == 0 && type.size(1) % 16 == 0 &&
          count_owned(type.layout.dims[1], Owner::Register) % 4 == 0 &&
          type.layout == accumulator_layout(type.shape, lowering.threads());
 }
@@ -17,11 +17,11 @@ bool suits_store_matrices(const Lowering& lowering, const SharedTile& tile, cons
 void write_accumulator(Lowering& lowering, const SharedTile& tile, const Expr& shared,
                        const Type& type, const Expr& array) {
   const Exprs first = first_of_warps(lowering, type, 1);
-  const Expr lane = lowering.fresh_lane();
+  const Expr lane_id = lowering.fresh_lane_id();
   const auto write = [&](const Expr& i) {
     const Exprs at{first[0] + Tiles::register_part(type, 0, i),
                    first[1] + Tiles::register_part(type, 1, i)};
-    write_square(lowering, tile, shared, lane, at, array + i);
+    write_square(lowering, tile, shared, lane_id, at, array + i);
   };
   lowering.emit.unrolled(registers_of(type), write, 8);
 }
@@ -67,7 +67,7 @@ Expr write_shared(Lowering& lowering, const Op* op) {
     const Expr i = apart == 1 ? n : n / (apart * width) * (apart * width) + n / width % apart;
     const Expr to = shared_place(tile, shared, tiles, type, i);
     if (width == 1) return to.set(0, array[i]);
-    const Expr piece = apart == 1 ? array + i : emit.array(type.dtype, width, "turned");
+    const Expr piece = apart == 1 ? array + i : emit.array(type.dtype, width, "transposed");
     if (apart > 1) emit.unrolled(width, [&](const Expr& k) { piece.set(k, array[i + k * apart]); });
     emit.call({"store_shared", {width * tile.element_bytes()}}, {to, piece});
   };
@@ -134,8 +134,8 @@ Expr shared_index(const SharedTile& tile, const Exprs& coordinates) {
   const Expr& column = coordinates[tile.inner];
   if (!tile.swizzled) return row * tile.pitch() + column;
   const int64_t width = tile.panel_columns();
-  const int64_t pieces = tile.span() / tile.grain;
-  const Expr line = row / (kBankBytes / tile.span());
+  const int64_t pieces = tile.panel_bytes() / tile.grain;
+  const Expr line = row / (kBankBytes / tile.panel_bytes());
   const Expr twist =
       (tile.rotates ? line ^ (line / pieces) : line) % pieces * (tile.grain / tile.element_bytes());
   if (width == tile.columns()) return row * width + (column ^ twist);

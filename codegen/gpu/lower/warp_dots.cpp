@@ -27,11 +27,11 @@ class PieceReader {
     const bool runs_along_k = view_.dims[k_dim_] == view_.tile.inner;
     const int64_t run = run_length(piece_.layout, 1);
     if (lowering_.target.matrix_unit == MatrixUnit::MmaSync) {
-      // Lane 8j + i points at row i of the 8 x 8 matrix that goes to register j.
-      const Expr first = lowering_.lane() / 8 * run;
+      // Thread 8j + i points at row i of the 8 x 8 matrix that goes to register j.
+      const Expr first = lowering_.lane_id() / 8 * run;
       Exprs at{Tiles::register_part(piece_, 0, first), Tiles::register_part(piece_, 1, first)};
       Expr& row = at[runs_along_k ? 0 : 1];
-      row = row + lowering_.lane() % 8;
+      row = row + lowering_.lane_id() % 8;
       return emit.call({"load_matrices", {runs_along_k ? 0 : 1}}, {to, address(outer, k, at)});
     }
     TILE_CHECK(runs_along_k, "this unit cannot transpose");

@@ -8,7 +8,7 @@
 
 namespace tile {
 
-constexpr int64_t kMostGroups = 3;
+constexpr int64_t kMostWarpgroups = 3;
 constexpr int64_t kMostStages = 16;
 constexpr int64_t kDefaultGrouping = 16;  // For `l2_grouping`.
 

@@ -15,10 +15,10 @@ using Accesses = std::vector<Op*>;
 int64_t lanes_of(BoxAccess box, int64_t dim) { return std::max<int64_t>(run_of(box, dim), 1); }
 
 bool have_same_blocks(const Window& a, const Window& b) {
-  const auto is_same = [](const Span& x, const Span& y) {
+  const auto is_same = [](const WindowDim& x, const WindowDim& y) {
     return x.block == y.block && are_equal(x.index, y.index);
   };
-  return a.tensor == b.tensor && a.unit == b.unit && std::ranges::equal(a.spans, b.spans, is_same);
+  return a.tensor == b.tensor && a.unit == b.unit && std::ranges::equal(a.dims, b.dims, is_same);
 }
 
 class Planner {
@@ -52,39 +52,39 @@ class Planner {
   }
 
   // The block around one access.
-  Span block_around(BoxAccess box, int64_t dim) const {
+  WindowDim block_around(BoxAccess box, int64_t dim) const {
     const Affine origin = Affine::of(box.origin(dim));
     const int64_t lanes = lanes_of(box, dim);
-    Span span;
+    WindowDim side;
     Affine base;
     for (const auto& [term, coefficient] : origin.terms) {
       if (!is_known_early(term)) continue;
       base.terms.emplace_back(term, coefficient);
-      span.block = std::gcd(span.block, coefficient);
+      side.block = std::gcd(side.block, coefficient);
     }
     const bool is_fixed = base.terms.size() == origin.terms.size();
-    if (is_fixed && span.block % lanes == 0 && origin.constant % lanes == 0) span.block = lanes;
-    if (span.block == 0) return {};
-    span.index = floor_div(origin.constant, span.block);
+    if (is_fixed && side.block % lanes == 0 && origin.constant % lanes == 0) side.block = lanes;
+    if (side.block == 0) return {};
+    side.index = floor_div(origin.constant, side.block);
     for (const auto& [term, coefficient] : base.terms)
-      span.index.terms.emplace_back(term, coefficient / span.block);
-    return span;
+      side.index.terms.emplace_back(term, coefficient / side.block);
+    return side;
   }
 
-  static bool holds(const Span& span, BoxAccess box, int64_t dim) {
-    const Affine offset = Affine::of(box.origin(dim)) - span.index * span.block;
-    return span.block != 0 && provably_at_most(0, offset) &&
-           provably_at_most(offset + lanes_of(box, dim), span.block);
+  static bool holds(const WindowDim& side, BoxAccess box, int64_t dim) {
+    const Affine offset = Affine::of(box.origin(dim)) - side.index * side.block;
+    return side.block != 0 && provably_at_most(0, offset) &&
+           provably_at_most(offset + lanes_of(box, dim), side.block);
   }
 
   // The smallest block that holds all the accesses, or else the whole dimension.
-  Span span_of(const Accesses& accesses, int64_t dim) const {
-    Span best;
+  WindowDim side_of(const Accesses& accesses, int64_t dim) const {
+    WindowDim best;
     for (Op* access : accesses) {
-      const Span span = block_around({access}, dim);
-      const auto is_held = [&](Op* other) { return holds(span, {other}, dim); };
-      if (std::ranges::all_of(accesses, is_held) && (best.block == 0 || span.block < best.block))
-        best = span;
+      const WindowDim side = block_around({access}, dim);
+      const auto is_held = [&](Op* other) { return holds(side, {other}, dim); };
+      if (std::ranges::all_of(accesses, is_held) && (best.block == 0 || side.block < best.block))
+        best = side;
     }
     const Affine size = Affine::of(TensorOp(accesses[0]->operand(0)).size(dim));
     best.is_inside =
@@ -95,7 +95,7 @@ class Planner {
 
   // What the length of a block must be a multiple of.
   static int64_t tiling_of(const Window& window, int64_t dim) {
-    const int64_t rank = std::ssize(window.spans);
+    const int64_t rank = std::ssize(window.dims);
     const int64_t behind = rank - 1 - dim + (window.unit && *window.unit > dim ? 1 : 0);
     return behind == 0 ? kLanes : behind == 1 ? kSublanes : 1;
   }
@@ -103,26 +103,26 @@ class Planner {
   Window plan(const Accesses& accesses) const {
     Window window{.tensor = accesses[0]->operand(0)};
     const int rank = TensorOp(window.tensor).rank();
-    for (int dim = 0; dim < rank; ++dim) window.spans.push_back(span_of(accesses, dim));
+    for (int dim = 0; dim < rank; ++dim) window.dims.push_back(side_of(accesses, dim));
     const auto runs_across = [&](Op* access) { return run_of({access}, rank - 2) != 0; };
-    const int64_t rows = rank < 2 ? 0 : window.spans[rank - 2].block;
+    const int64_t rows = rank < 2 ? 0 : window.dims[rank - 2].block;
     const bool is_matrix = rows != 0 && rows % kSublanes == 0;
     if (rank > 0 && !is_matrix && std::ranges::none_of(accesses, runs_across)) {
       // A vector lies along the lanes, unless its blocks are too short for that.
-      const int64_t block = window.spans.back().block;
-      const bool moves = !window.spans.back().index.is_constant();
+      const int64_t block = window.dims.back().block;
+      const bool moves = !window.dims.back().index.is_constant();
       window.unit = moves && block % kLanes != 0 && block % kSublanes == 0 ? rank : rank - 1;
     }
     for (int dim = 0; dim < rank; ++dim) {
-      if (window.spans[dim].block % tiling_of(window, dim) != 0) window.spans[dim] = {};
+      if (window.dims[dim].block % tiling_of(window, dim) != 0) window.dims[dim] = {};
     }
     return window;
   }
 
   // The dimension of the grid that alone decides which block a program has.
-  std::optional<int64_t> owner_of(const Span& span) const {
+  std::optional<int64_t> owner_of(const WindowDim& side) const {
     std::optional<int64_t> owner;
-    for (const auto& [term, coefficient] : span.index.terms) {
+    for (const auto& [term, coefficient] : side.index.terms) {
       if (is_host_scalar(term)) continue;
       if (owner || term->owner != &grid_->body()) return std::nullopt;
       owner = term->index();
@@ -135,18 +135,19 @@ class Planner {
   Window plan_written(const Accesses& accesses) const {
     Window window = plan(accesses);
     window.is_written = true;
-    for (Span& span : window.spans) {
-      if (!span.is_inside) span = {};
+    for (WindowDim& side : window.dims) {
+      if (!side.is_inside) side = {};
     }
     const auto is_owner = [&](int64_t dim) {
       return constant_int(grid_->operand(dim)) == 1 ||
-             std::ranges::any_of(window.spans, [&](const Span& x) { return owner_of(x) == dim; });
+             std::ranges::any_of(window.dims,
+                                 [&](const WindowDim& x) { return owner_of(x) == dim; });
     };
     while (window.owners < std::ssize(grid_->operands) && is_owner(window.owners)) ++window.owners;
-    for (Span& span : window.spans) {
+    for (WindowDim& side : window.dims) {
       const auto is_still = [](const auto& term) { return is_host_scalar(term.first); };
-      if (std::ranges::all_of(span.index.terms, is_still)) continue;
-      if (owner_of(span).value_or(window.owners) >= window.owners) span = {};
+      if (std::ranges::all_of(side.index.terms, is_still)) continue;
+      if (owner_of(side).value_or(window.owners) >= window.owners) side = {};
     }
     window.is_overwritten = accesses.size() == 1 && fills({accesses[0]}, window);
     return window;
@@ -156,11 +157,11 @@ class Planner {
   bool fills(BoxAccess store, const Window& window) const {
     if (store.mask() || store.op->parent != &grid_->body()) return false;
     Ints owners;
-    for (int dim = 0; dim < std::ssize(window.spans); ++dim) {
+    for (int dim = 0; dim < std::ssize(window.dims); ++dim) {
       const int64_t lanes = lanes_of(store, dim);
       Affine origin;
       Affine end = lanes;
-      if (const std::optional<int64_t> owner = owner_of(window.spans[dim])) {
+      if (const std::optional<int64_t> owner = owner_of(window.dims[dim])) {
         if (std::ranges::count(owners, *owner) != 0) return false;
         owners.push_back(*owner);
         origin = Affine::of(grid_->body().argument(*owner)) * lanes;
@@ -181,32 +182,32 @@ class Planner {
     for (Op* access : accesses) {
       Placement& placement = windows_.placements[access];
       placement.window = found - all.begin();
-      for (int dim = 0; dim < std::ssize(window.spans); ++dim)
+      for (int dim = 0; dim < std::ssize(window.dims); ++dim)
         placement.reaches.push_back(place({access}, *found, dim));
     }
   }
 
   static Reach place(BoxAccess box, Window& window, int64_t dim) {
-    Span& span = window.spans[dim];
+    WindowDim& side = window.dims[dim];
     const int64_t lanes = lanes_of(box, dim);
     const int64_t tiling = tiling_of(window, dim);
     Value*& origin = box.origin(dim);
-    const Affine offset = Affine::of(origin) - span.index * span.block;
-    if (span.block != 0) {
+    const Affine offset = Affine::of(origin) - side.index * side.block;
+    if (side.block != 0) {
       Builder builder = Builder::before(box.op);
       origin = offset.build(builder, origin->dtype());
     }
-    span.multiple = std::lcm(span.multiple, tiling);
-    span.least = std::max(span.least, lanes);
+    side.multiple = std::lcm(side.multiple, tiling);
+    side.least = std::max(side.least, lanes);
     const bool begins_inside =
-        span.block != 0 || (provably_at_most(0, offset) &&
+        side.block != 0 || (provably_at_most(0, offset) &&
                             provably_at_most(offset + 1, Affine::of(box.tensor().size(dim))));
     if (offset.is_constant() && (begins_inside || offset.constant == 0)) {
-      span.least = std::max(span.least, offset.constant + lanes);
+      side.least = std::max(side.least, offset.constant + lanes);
       return Reach::Aligned;
     }
     if (!begins_inside || !is_multiple_of(origin, std::lcm(lanes, tiling))) return Reach::Shifted;
-    span.multiple = std::lcm(span.multiple, lanes);
+    side.multiple = std::lcm(side.multiple, lanes);
     return Reach::Aligned;
   }
 

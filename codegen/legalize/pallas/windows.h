@@ -16,7 +16,7 @@ inline constexpr int64_t kLanes = 128;
 inline constexpr int64_t kLiveTiles = 3;
 
 // What a window holds of one dimension.
-struct Span {
+struct WindowDim {
   // Programs hold block number `index` of this many elements. With 0, each holds them all,
   int64_t block = 0;
   Affine index;
@@ -28,7 +28,7 @@ struct Span {
 
 struct Window {
   Value* tensor = nullptr;
-  std::vector<Span> spans;
+  std::vector<WindowDim> dims;
   // Where the array gains a dimension of size 1, so that others escape the registers' shape.
   std::optional<int64_t> unit;
   bool is_written = false;

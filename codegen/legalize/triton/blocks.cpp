@@ -73,7 +73,7 @@ void try_block(BoxAccess box) {
 void choose_blocks(Function& function, const Config& config, const Target& target) {
   const auto indexing = static_cast<Indexing>(config.indexing);
   // A descriptor's copies are asynchronous, and a barrier does not order them.
-  const bool has_descriptors = target.has_bulk_copy && !has_op(*function.body, OpKind::Barrier);
+  const bool has_descriptors = target.has_tma && !has_op(*function.body, OpKind::Barrier);
   if (indexing == Indexing::Pointer || (indexing == Indexing::Descriptor && !has_descriptors))
     return;
   for (const OpKind kind : {OpKind::Load, OpKind::Store}) {

@@ -140,7 +140,7 @@ Value* fold_mask(Op* op, Facts& facts) {
 
 bool trim_access(Op* op) {
   // Their last operand is not a mask.
-  if (op->is(OpKind::Fill) || op->is(OpKind::BulkStore)) return false;
+  if (op->is(OpKind::Fill) || op->is(OpKind::TmaStore)) return false;
   size_t first = op->operands.size();
   if (is_indexed_access(op)) {
     first = IndexedAccess{op}.mask_position();

@@ -73,9 +73,9 @@ class Printer final : OperationPrinter {
   void find_sizes() {
     Values early = grid_->operands;
     for (const Window& window : windows_.all) {
-      for (int dim = 0; dim < std::ssize(window.spans); ++dim) {
+      for (int dim = 0; dim < std::ssize(window.dims); ++dim) {
         early.push_back(TensorOp(window.tensor).size(dim));
-        for (const auto& term : window.spans[dim].index.terms) early.push_back(term.first);
+        for (const auto& term : window.dims[dim].index.terms) early.push_back(term.first);
       }
     }
     for (const Op* param : function_.params()) {
@@ -168,18 +168,18 @@ class Printer final : OperationPrinter {
     line(")");
   }
 
-  PyExpression block_index(const Span& span, const PyExpression& size) {
-    PyExpression sum{cat(span.index.constant)};
-    for (const auto& [term, coefficient] : span.index.terms) {
+  PyExpression block_index(const WindowDim& side, const PyExpression& size) {
+    PyExpression sum{cat(side.index.constant)};
+    for (const auto& [term, coefficient] : side.index.terms) {
       PyExpression part = spelled_out(term);
       if (coefficient != 1) part = infix(part, "*", {cat(coefficient)});
       sum = sum.text == "0" ? part : infix(sum, "+", part);
     }
-    return span.is_inside ? sum : call(require("_inside"), {sum, size, {cat(span.block)}});
+    return side.is_inside ? sum : call(require("_inside"), {sum, size, {cat(side.block)}});
   }
 
   static Ints units_of(const Window& window) {
-    return window.spans.empty() ? Ints{0, 1} : window.unit ? Ints{*window.unit} : Ints{};
+    return window.dims.empty() ? Ints{0, 1} : window.unit ? Ints{*window.unit} : Ints{};
   }
 
   PyExpression describe(const Window& window) {
@@ -187,12 +187,12 @@ class Printer final : OperationPrinter {
     PyExpressions sizes;
     PyExpressions block;
     PyExpressions indices;
-    for (const Span& span : window.spans) {
+    for (const WindowDim& side : window.dims) {
       sizes.push_back(host_expression(tensor.size(std::ssize(sizes))));
-      indices.push_back(block_index(span, sizes.back()));
-      PyExpressions rules{sizes.back(), {cat(span.multiple)}};
-      if (span.least > span.multiple) rules.push_back({cat(span.least)});
-      block.push_back(span.block != 0 ? PyExpression{cat(span.block)}
+      indices.push_back(block_index(side, sizes.back()));
+      PyExpressions rules{sizes.back(), {cat(side.multiple)}};
+      if (side.least > side.multiple) rules.push_back({cat(side.least)});
+      block.push_back(side.block != 0 ? PyExpression{cat(side.block)}
                                       : call(require("_whole"), rules));
     }
     for (const int64_t unit : units_of(window)) {
@@ -242,7 +242,7 @@ class Printer final : OperationPrinter {
         places.push_back(call(require("_Shifted"), range));
       } else if (is_plain && lanes == 0) {
         places.push_back(origin);
-      } else if (is_plain && origin.text == "0" && lanes == window.spans[dim].block) {
+      } else if (is_plain && origin.text == "0" && lanes == window.dims[dim].block) {
         places.push_back({":"});
       } else {
         places.push_back(call(constant_int(box.origin(dim)) ? "pl.ds" : require("_at"), range));

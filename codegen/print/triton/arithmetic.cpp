@@ -210,7 +210,7 @@ PyExpression TritonPrinter::dot(const Op& op) {
     in.push_back(
         {"input_precision=" + quoted(has_choice ? op.attributes.text("precision") : "ieee").text});
   }
-  if (is_float8(from) && target_.has_group_mma && !is_fast_) {
+  if (is_float8(from) && target_.has_wgmma && !is_fast_) {
     in.push_back({cat("max_num_imprecise_acc=", std::min(depth, kImpreciseDepth))});
   }
   return call("tl.dot", in);

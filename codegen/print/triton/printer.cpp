@@ -18,7 +18,7 @@ constexpr std::string_view kWordsOfTheLaunch =
     "backend options params specialization specialize_impl num_warps num_stages num_ctas maxnreg "
     "debug instrumentation_mode enable_fp_fusion waves_per_eu";
 
-// Threads that a processor runs at once.
+// Threads that an SM runs at once.
 constexpr int64_t kResidentThreads = 2048;
 constexpr int64_t kLongestWarpGather = 128;
 
@@ -117,7 +117,7 @@ void TritonPrinter::print_launch(const std::string& kernel) {
   if (function_.attributes.flag("persistent")) {
     const int64_t threads = config_.num_warps * target_.warp_size;
     const int64_t each = has_op(body, OpKind::Dot) ? 1 : kResidentThreads / threads;
-    programs = call("min", {programs, {cat(target_.processors * each)}});
+    programs = call("min", {programs, {cat(target_.num_sms * each)}});
   }
   std::vector<std::string> arguments;
   for (const Op* param : function_.params()) arguments.push_back(argument(param->result()).text);

@@ -22,7 +22,7 @@ struct WgmmaCall {
   Word b;
 };
 
-// One lane's part in d (16 x columns) += a @ b. Sums are int for I8, and else float.
+// One thread's part in d (16 x columns) += a @ b. Sums are int for I8, and else float.
 struct WarpDotCall {
   MmaInput input;
   int columns;
@@ -59,7 +59,7 @@ struct Machine {
 
   void (*sync_warp)();
   void (*meet_threads)(int id, int threads, bool waits);
-  unsigned (*shuffle)(unsigned word, int source_lane);
+  unsigned (*shuffle)(unsigned word, int source_lane_id);
   void (*store_matrices)(void* row, const void* registers);
   void (*load_matrices)(void* registers, const void* row, bool transpose);
   void (*set_registers)(int count, bool is_increase);
@@ -74,10 +74,10 @@ struct Machine {
 
   void (*async_proxy_fence)();
   // With more than one block, it loads into that many of the cluster.
-  void (*bulk_load)(void* to, const void* map, Word* barrier, const int* at, int rank, int blocks);
-  void (*bulk_store)(const void* from, const void* map, const int* at, int rank, bool adds);
-  void (*bulk_commit)();
-  void (*bulk_wait)(int leave);
+  void (*tma_load)(void* to, const void* map, Word* barrier, const int* at, int rank, int blocks);
+  void (*tma_store)(const void* from, const void* map, const int* at, int rank, bool adds);
+  void (*tma_commit)();
+  void (*tma_wait)(int leave);
 
   void (*cluster_arrive)();
   void (*cluster_wait)();

@@ -159,11 +159,11 @@ DEVICE void sync_threads(int id, int threads) {
 DEVICE void arrive_threads(int id, int threads) {
   simulator::machine.meet_threads(id, threads, false);
 }
-DEVICE u32 shuffle_word_xor(u32 word, int lanes) {
-  return simulator::machine.shuffle(word, thread_index() ^ lanes);
+DEVICE u32 shuffle_word_xor(u32 word, int xor_mask) {
+  return simulator::machine.shuffle(word, thread_index() ^ xor_mask);
 }
-DEVICE u32 shuffle_word(u32 word, int lane) { return simulator::machine.shuffle(word, lane); }
-DEVICE int from_first_lane(int value) { return simulator::machine.shuffle(value, 0); }
+DEVICE u32 shuffle_word(u32 word, int lane_id) { return simulator::machine.shuffle(word, lane_id); }
+DEVICE int from_first_thread(int value) { return simulator::machine.shuffle(value, 0); }
 template <int N, class T>
 DEVICE void pin(T* registers) {
   asm volatile("" ::"r"(registers) : "memory");
@@ -318,29 +318,29 @@ DEVICE void barrier_expect(u64* at, int bytes) { simulator::machine.barrier_arri
 DEVICE void async_proxy_fence() { simulator::machine.async_proxy_fence(); }
 
 template <int Blocks, class... Coordinates>
-DEVICE void bulk_multicast(void* to, const TensorMap* map, u64* barrier,
-                           Coordinates... coordinates) {
+DEVICE void tma_multicast(void* to, const TensorMap* map, u64* barrier,
+                          Coordinates... coordinates) {
   const int at[] = {int(coordinates)...};
-  simulator::machine.bulk_load(to, map, barrier, at, sizeof...(coordinates), Blocks);
+  simulator::machine.tma_load(to, map, barrier, at, sizeof...(coordinates), Blocks);
 }
 template <class... Coordinates>
-DEVICE void bulk_load(void* to, const TensorMap* map, u64* barrier, Coordinates... coordinates) {
-  bulk_multicast<1>(to, map, barrier, coordinates...);
+DEVICE void tma_load(void* to, const TensorMap* map, u64* barrier, Coordinates... coordinates) {
+  tma_multicast<1>(to, map, barrier, coordinates...);
 }
 template <class... Coordinates>
-DEVICE void bulk_store(const void* from, const TensorMap* map, Coordinates... coordinates) {
+DEVICE void tma_store(const void* from, const TensorMap* map, Coordinates... coordinates) {
   const int at[] = {int(coordinates)...};
-  simulator::machine.bulk_store(from, map, at, sizeof...(coordinates), false);
+  simulator::machine.tma_store(from, map, at, sizeof...(coordinates), false);
 }
 template <class... Coordinates>
-DEVICE void bulk_add(const float* from, const TensorMap* map, Coordinates... coordinates) {
+DEVICE void tma_add(const float* from, const TensorMap* map, Coordinates... coordinates) {
   const int at[] = {int(coordinates)...};
-  simulator::machine.bulk_store(from, map, at, sizeof...(coordinates), true);
+  simulator::machine.tma_store(from, map, at, sizeof...(coordinates), true);
 }
-DEVICE void bulk_commit() { simulator::machine.bulk_commit(); }
+DEVICE void tma_commit() { simulator::machine.tma_commit(); }
 template <int Leave>
-DEVICE void bulk_wait() {
-  simulator::machine.bulk_wait(Leave);
+DEVICE void tma_wait() {
+  simulator::machine.tma_wait(Leave);
 }
 
 DEVICE void store_matrices(void* row, const void* registers) {

@@ -148,7 +148,7 @@ Config defaults(std::string_view axes, std::string_view body, int64_t threads) {
   const Function function =
       parse_valid(kernel_with(cat("grid 1 { ^(%g: i32)\n", body, "\n}"), axes));
   Target target = kAvx512;
-  target.processors = threads;
+  target.cpu_threads = threads;
   return complete_config(std::array{&function}, {}, target);
 }
 

@@ -8,7 +8,7 @@
 namespace tile {
 namespace {
 
-constexpr int64_t kLanes = 64;
+constexpr int64_t kWarpSize = 64;
 
 // Of a thread's first register.
 Exprs coordinates_of(const Layout& layout, int64_t thread) {
@@ -25,21 +25,21 @@ Exprs coordinates_of(const Layout& layout, int64_t thread) {
   return coordinates;
 }
 
-// Neighbouring lanes share a phase, except that a 16-byte read pairs lanes 0-3 with 20-23, and so
-// on.
-int64_t phase_of(int64_t lane, int64_t bytes, bool is_read) {
-  if (bytes < 16 || !is_read) return lane * bytes / kBankBytes;
-  return lane / 32 * 4 + ((lane / 4 % 4) ^ (lane / 16 % 2));
+// Neighbouring threads share a phase, except that a 16-byte read pairs threads 0-3 with 20-23, and
+// so on.
+int64_t phase_of(int64_t lane_id, int64_t bytes, bool is_read) {
+  if (bytes < 16 || !is_read) return lane_id * bytes / kBankBytes;
+  return lane_id / 32 * 4 + ((lane_id / 4 % 4) ^ (lane_id / 16 % 2));
 }
 
 int64_t conflicts(const SharedTile& tile, int64_t bytes, bool is_read,
-                  const std::function<Expr(int64_t lane)>& index) {
+                  const std::function<Expr(int64_t lane_id)>& index) {
   std::set<std::pair<int64_t, int64_t>> taken;
-  for (int64_t lane = 0; lane < kLanes; ++lane) {
-    const int64_t address = index(lane).known().value_or(0) * tile.element_bytes();
-    taken.emplace(phase_of(lane, bytes, is_read), address % kBankBytes);
+  for (int64_t lane_id = 0; lane_id < kWarpSize; ++lane_id) {
+    const int64_t address = index(lane_id).known().value_or(0) * tile.element_bytes();
+    taken.emplace(phase_of(lane_id, bytes, is_read), address % kBankBytes);
   }
-  return kLanes - std::ssize(taken);
+  return kWarpSize - std::ssize(taken);
 }
 
 void expect_no_conflicts(const std::string& text) {
@@ -49,8 +49,8 @@ void expect_no_conflicts(const std::string& text) {
     const Layout& layout = stage->operand(0)->type.layout;
     const int64_t bytes =
         std::min(layout.dims[tile.inner][0].size * tile.element_bytes(), tile.grain);
-    const auto index = [&](int64_t lane) {
-      return shared_index(tile, coordinates_of(layout, lane));
+    const auto index = [&](int64_t lane_id) {
+      return shared_index(tile, coordinates_of(layout, lane_id));
     };
     EXPECT_EQ(conflicts(tile, bytes, false, index), 0) << "writing " << stage->result()->name;
   }
@@ -60,8 +60,8 @@ void expect_no_conflicts(const std::string& text) {
     for (const size_t side : {0, 1}) {
       if (op->operand(side)->type.is_tile()) continue;
       const SharedView view(op->operand(side));
-      const auto index = [&](int64_t lane) {
-        const Exprs at = coordinates_of(side == 0 ? dot.left : dot.right, lane);
+      const auto index = [&](int64_t lane_id) {
+        const Exprs at = coordinates_of(side == 0 ? dot.left : dot.right, lane_id);
         return view.index({at[side], at[1 - side]});
       };
       EXPECT_EQ(conflicts(view.tile, read_bytes(op, target), true, index), 0)

@@ -23,8 +23,8 @@ const Block& loop_around(const Function& function, OpKind kind) {
 
 TEST(RouteOperands, GivesEachLoadOfADotItsOwnRing) {
   const Function function = scheduled("route_operands", kMatmul);
-  EXPECT_EQ(sequence(*function.body, {Ring, Load, Fill, Take, Mma, Store, BulkStore}),
-            "ring ring fill take:a fill take:b mma bulk_store");
+  EXPECT_EQ(sequence(*function.body, {Ring, Load, Fill, Take, Mma, Store, TmaStore}),
+            "ring ring fill take:a fill take:b mma tma_store");
   EXPECT_EQ(function.attributes.integer("threads"), 256);
 }
 
@@ -42,7 +42,7 @@ TEST(RouteOperands, FillsByThreadsWhereRowsAreMisaligned) {
 
 TEST(RouteOperands, DoesNotRunAheadOfItsOwnStores) {
   const Function function = scheduled("route_operands", replaced(kMatmul, "alias=2", "alias=0"));
-  EXPECT_EQ(sequence(*function.body, {Load, Take, Store, BulkStore}), "load take:b store");
+  EXPECT_EQ(sequence(*function.body, {Load, Take, Store, TmaStore}), "load take:b store");
 }
 
 TEST(RouteOperands, FetchesNothingAheadOfAnAcquire) {
@@ -177,18 +177,20 @@ TEST(MulticastFills, NeedsLoopsOfOneLength) {
   EXPECT_FALSE(function.attributes.has("cluster"));
 }
 
-TEST(TakeTurns, HoldsOneTurnForBothDotsOfALaggedLoop) {
-  const Function function = scheduled("take_turns", kAttention, {.turns = true});
+TEST(PingPong, HoldsOneTurnForBothDotsOfALaggedLoop) {
+  const Function function = scheduled("ping_pong", kAttention, {.turns = true});
   const std::vector<Op*> dots = find_all(loop_around(function, Mma), Mma);
-  EXPECT_TRUE(dots[0]->attributes.flag("takes_turn") && !dots[0]->attributes.flag("passes_turn"));
-  EXPECT_TRUE(dots[1]->attributes.flag("passes_turn") && !dots[1]->attributes.flag("takes_turn"));
+  EXPECT_TRUE(dots[0]->attributes.flag("ping_pong_waits") &&
+              !dots[0]->attributes.flag("ping_pong_arrives"));
+  EXPECT_TRUE(dots[1]->attributes.flag("ping_pong_arrives") &&
+              !dots[1]->attributes.flag("ping_pong_waits"));
 }
 
 TEST(SplitRoles, LeavesTheProducerNothingButFills) {
   const Function function = scheduled("split_roles", kAttention);
   const Op* roles = ops(function, Roles)[0];
   EXPECT_EQ(sequence(roles->body(0), {Fill}), "");
-  EXPECT_EQ(sequence(roles->body(1), {Fill, Take, Mma, Reduce, BulkStore}),
+  EXPECT_EQ(sequence(roles->body(1), {Fill, Take, Mma, Reduce, TmaStore}),
             "fill fill fill fill fill");
 }
 

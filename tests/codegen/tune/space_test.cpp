@@ -46,7 +46,7 @@ std::vector<Candidate> candidates_of(const Space& space) {
   return all;
 }
 
-const Target kCpu{.name = "cpu", .processors = 8, .vector_bytes = 32};
+const Target kCpu{.name = "cpu", .cpu_threads = 8, .vector_bytes = 32};
 
 TEST(Space, StartsWithTheDefaultAndLeavesOutTilesThatDoNotFit) {
   const Function function = doubling("slot=0", "slot=1");

@@ -56,7 +56,7 @@ Op* fence_point(Op* reader, const Value* ring) {
   return point;
 }
 
-// A fence is each thread's own, so the warp's lanes must then meet.
+// A fence is each thread's own, so the warp's threads must then meet.
 void add_fence(Op* release) {
   release->attributes.set("fences", 1);
   release->attributes.set("gathers", 1);
@@ -216,7 +216,7 @@ class Placer {
       }
       Op* release = builder.create(OpKind::Release, {held.ring});
       if (held.is_loaded) add_fence(release);
-      // A dot that may be skipped has not brought the warp's lanes together.
+      // A dot that may be skipped has not brought the warp's threads together.
       if (!reader->is(OpKind::Mma)) release->attributes.set("gathers", 1);
     }
     std::erase_if(held_, [&](const Held& held) { return held.reader == reader; });

@@ -4,14 +4,14 @@
 #include "codegen/gpu/layout/layouts.h"
 #include "codegen/gpu/layout/warp_dots.h"
 #include "codegen/gpu/passes.h"
-#include "codegen/gpu/schedule/groups.h"
 #include "codegen/gpu/schedule/resources.h"
+#include "codegen/gpu/schedule/warpgroups.h"
 #include "codegen/ir/rewrite.h"
 
 namespace tile {
 namespace {
 
-// A group adds up fp8 products with about 14 bits.
+// A warpgroup adds up fp8 products with about 14 bits.
 constexpr int64_t kLongestFloat8Sum = 128;
 
 bool has_whole_pieces(const Op* dot) {
@@ -21,14 +21,14 @@ bool has_whole_pieces(const Op* dot) {
          result.size(1) % kPieceSide == 0 && a.size(1) % (bytes_of(a.dtype) == 1 ? 32 : 16) == 0;
 }
 
-bool suits_groups(const Op* dot, const Target& target) {
+bool suits_wgmma(const Op* dot, const Target& target) {
   using enum DType;
   const DType input = dot->operand(0)->dtype();
   const Type& result = dot->result()->type;
-  return target.has_group_mma &&
+  return target.has_wgmma &&
          (input == F16 || input == BF16 || input == F8E4M3 || input == F8E5M2 || is_tf32(dot)) &&
-         has_whole_pieces(dot) && result.size(0) % kGroupRows == 0 &&
-         result.size(1) <= kMostGroupColumns;
+         has_whole_pieces(dot) && result.size(0) % kWgmmaRows == 0 &&
+         result.size(1) <= kMostWgmmaColumns;
 }
 
 bool suits_warps(const Op* dot, const Target& target) {
@@ -48,7 +48,7 @@ void widen_if_unsuited(Op* dot, const Function& function, const Target& target) 
   if (!is_float8(dot->operand(0)->dtype()) || !target.multiplies(DType::F16)) return;
   const bool is_short = !sums_coarsely(dot->operand(0)->dtype(), function) ||
                         dot->operand(0)->type.shape.back().size <= kLongestFloat8Sum;
-  if ((suits_groups(dot, target) && is_short) || suits_warps(dot, target)) return;
+  if ((suits_wgmma(dot, target) && is_short) || suits_warps(dot, target)) return;
   for (const size_t i : {0, 1}) dot->operands[i] = as_f16(dot->operand(i));
 }
 
@@ -65,15 +65,15 @@ void sum_apart(Op* mma) {
   replace_op(mma, {builder.add(mma->operand(2), builder.value(OpKind::Mma, operands, type))});
 }
 
-int64_t threads_for_groups(const Function& function, const std::vector<Op*>& dots,
-                           const Config& config) {
+int64_t threads_for_wgmma(const Function& function, const std::vector<Op*>& dots,
+                          const Config& config) {
   std::vector<DotResult> results;
   results.reserve(dots.size());
   for (const Op* dot : dots) {
     const Type& type = dot->result()->type;
     results.push_back({dot, type.size(0), type.size(1), sums_apart(dot, function) ? 2 : 1});
   }
-  return choose_groups(results, config.num_warps) * kGroupThreads;
+  return choose_warpgroups(results, config.num_warps) * kWarpgroupThreads;
 }
 
 int64_t threads_for_warps(const std::vector<Op*>& dots, const Config& config,
@@ -129,12 +129,12 @@ void select_units(Function& function, const Config& config, const Target& target
     if (dots.empty() || !fits_registers(function, dots, threads)) return false;
     for (Op* dot : dots) dot->kind = kind;
     function.attributes.set("threads", threads);
-    // Told that one block may have a processor to itself, the assembler is generous with registers.
+    // Told that one block may have an SM to itself, the assembler is generous with registers.
     function.attributes.set("least_blocks", 1);
     return true;
   };
-  if (const auto dots = those_that(suits_groups);
-      take(dots, OpKind::Mma, threads_for_groups(function, dots, config))) {
+  if (const auto dots = those_that(suits_wgmma);
+      take(dots, OpKind::Mma, threads_for_wgmma(function, dots, config))) {
     for (Op* mma : dots) {
       if (sums_apart(mma, function)) sum_apart(mma);
     }

@@ -9,7 +9,7 @@
 namespace tile {
 namespace {
 
-// For each processor: about what it reads while one load is under way.
+// For each SM: about what it reads while one load is under way.
 constexpr int64_t kStageBytes = 24 << 10;
 constexpr int64_t kLongestStep = 512;  // Keeps the distance inside 32 bits.
 
@@ -31,7 +31,7 @@ void warm_later_programs(Function& function, int64_t stages, const Target& targe
   for (Op* op : program.snapshot()) {
     if (op->is(OpKind::Reduce) && bytes > 0) {
       const int64_t programs =
-          ceil_div((stages - 1) * kStageBytes * target.processors, bytes * cluster);
+          ceil_div((stages - 1) * kStageBytes * target.num_sms, bytes * cluster);
       if (programs > INT32_MAX / 2 / kLongestStep) return;
       for (const auto& [load, dim, step] : streams) {
         const int64_t size = constant_int(BoxAccess{load}.tensor().size(dim)).value_or(INT64_MAX);

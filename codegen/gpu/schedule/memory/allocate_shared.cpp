@@ -19,7 +19,7 @@ constexpr int64_t kReuseBytes = 2048;
 struct Depths {
   int64_t streaming;  // Stages of the rings that inner loops fill.
   int64_t resident;   // Stages of those filled once for each program.
-  int64_t staging;    // Buffers of each warp of a bulk store.
+  int64_t staging;    // Buffers of each warp of a TMA store.
   // Whether staged operands of one trip take turns in one buffer, at the price of more barriers.
   bool crowded = true;
   bool alternates = false;  // Whether an operand that a loop stages has two buffers.
@@ -29,7 +29,7 @@ class Allocator {
  public:
   Allocator(const Function& function, const Target& target)
       : rings_(find_all(*function.body, OpKind::Ring)),
-        stores_(find_all(*function.body, OpKind::BulkStore)),
+        stores_(find_all(*function.body, OpKind::TmaStore)),
         scratch_(find_scratch(function, target)),
         warps_(function.attributes.integer("threads") / target.warp_size),
         has_barriers_(function.attributes.has("producer_threads")) {
@@ -65,7 +65,7 @@ class Allocator {
     int64_t buffers = 0;
     for (const Op* store : stores_) {
       if (store->attributes.flag("streams"))
-        buffers = std::max(buffers, SharedTile::panels_of_bulk_store(store));
+        buffers = std::max(buffers, SharedTile::panels_of_tma_store(store));
     }
     return buffers;
   }
@@ -102,7 +102,7 @@ class Allocator {
     return offset;
   }
 
-  // Groups then need not wait for each other's dots before they write the next trip's operand.
+  // Warpgroups then need not wait for each other's dots before they write the next trip's operand.
   static void alternate(Scratch& scratch, bool is_wanted) {
     Op* op = scratch.op;
     if (!can_alternate(scratch)) return;
@@ -122,8 +122,8 @@ class Allocator {
     if (stores_.empty()) return;
     int64_t bytes = 0;
     for (const Op* store : stores_) {
-      buffers = std::gcd(buffers, SharedTile::panels_of_bulk_store(store));
-      bytes = std::max(bytes, SharedTile::for_bulk_store(store).bytes());
+      buffers = std::gcd(buffers, SharedTile::panels_of_tma_store(store));
+      bytes = std::max(bytes, SharedTile::for_tma_store(store).bytes());
     }
     // A buffer is twice as long as its swizzle's pattern.
     const int64_t offset = append(warps_ * buffers * bytes, bytes / 2);

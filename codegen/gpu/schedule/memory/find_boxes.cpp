@@ -1,4 +1,4 @@
-// Only a box with no mask gets wide accesses and bulk copies. So a mask that cuts dimensions short,
+// Only a box with no mask gets wide accesses and TMA copies. So a mask that cuts dimensions short,
 // such as `rows.index < end`, becomes the box's counts. And an atomic add whose addresses form a
 // box, and whose old contents nobody reads, becomes a `store` that {adds}.
 #include <algorithm>
@@ -138,7 +138,7 @@ void find_boxes(Function& function, const Target& target) {
   const Uses uses(*function.body);
   for (Op* op : find_all(*function.body, OpKind::Atomic)) {
     const Type& type = op->result()->type;
-    if (target.has_bulk_copy && op->attributes.text("combine") == "add" && !orders_memory(op) &&
+    if (target.has_tma && op->attributes.text("combine") == "add" && !orders_memory(op) &&
         type.is_tile() && type.dtype == DType::F32 && uses.of(op->result()).empty()) {
       store_instead_of_atomic({op});
     }

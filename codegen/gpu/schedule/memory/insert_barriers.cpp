@@ -56,7 +56,7 @@ class Inserter {
     for (Op* op : block.snapshot()) {
       const auto own = std::ranges::find(scratch_, op, &Scratch::op);
       const bool touches_tensor =
-          is_access(op) && !op->is(OpKind::Fill) && !op->is(OpKind::BulkStore);
+          is_access(op) && !op->is(OpKind::Fill) && !op->is(OpKind::TmaStore);
       const auto overwrites = [&](const Scratch* other) { return overlap(*own, *other); };
       const auto races = [&](Op* earlier) { return conflict(earlier, op); };
       const auto is_staging = [&](const Value* value) {

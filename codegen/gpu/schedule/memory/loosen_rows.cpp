@@ -31,7 +31,7 @@ class RowFollower {
   bool hides_dead_rows(Op* user, size_t i) {
     switch (user->kind) {
       case OpKind::Store:
-      case OpKind::BulkStore:
+      case OpKind::TmaStore:
         return i == 1 && provably_at_most(Affine::of(BoxAccess{user}.count(0)), Affine::of(count_));
       case OpKind::For: return hides_in_slot(user, i - ForOp::kBounds);
       case OpKind::Yield: return hides_in_slot(user->parent->parent, i);

@@ -24,7 +24,7 @@ bool can_run_twice(const Block& program) {
   return can;
 }
 
-// The rings that programs which differ only in `index` fill with the same boxes, by bulk copies.
+// The rings that programs which differ only in `index` fill with the same boxes, by TMA copies.
 std::vector<Op*> common_rings(const Function& function, const Value* index, int64_t blocks) {
   const Uses uses(*function.body);
   const auto is_common = [&](const Op* user) {

@@ -19,7 +19,8 @@ namespace {
 struct Storage {
   bool swizzled = false;
   int64_t inner = -1;  // The dimension that must be contiguous, if any.
-  int64_t grain = 0;   // The bytes that a lane reads at once, if the swizzle may be fitted to that.
+  int64_t grain =
+      0;  // The bytes that a thread reads at once, if the swizzle may be fitted to that.
   auto operator<=>(const Storage&) const = default;
 };
 
@@ -37,11 +38,11 @@ Value* with_transpose_last(Value* tile) {
   const Op* mask = tile->defined_by(OpKind::Mask);
   const Op* transpose = mask ? mask->operand(0)->op : nullptr;
   if (!is_transpose(transpose)) return tile;
-  Attributes turned = mask->attributes;
-  turned.set("dim", transpose->attributes.ints("dims")[turned.integer("dim")]);
+  Attributes transposed = mask->attributes;
+  transposed.set("dim", transpose->attributes.ints("dims")[transposed.integer("dim")]);
   Value* source = transpose->operand(0);
   Builder builder = Builder::after(tile);
-  Value* masked = builder.value(OpKind::Mask, {source, mask->operand(1)}, source->type, turned);
+  Value* masked = builder.value(OpKind::Mask, {source, mask->operand(1)}, source->type, transposed);
   return builder.value(OpKind::Arrange, {masked}, tile->type, transpose->attributes);
 }
 
@@ -50,7 +51,7 @@ bool in_loop(const Op* op) {
   return parent && (parent->is(OpKind::For) || in_loop(parent));
 }
 
-// For a box that is read back into registers: one that a bulk copy can lay out, and that leaves
+// For a box that is read back into registers: one that a TMA copy can lay out, and that leaves
 // room for the dots' own rings.
 bool is_worth_a_ring(BoxAccess box) {
   constexpr int64_t kMostBytes = 16384;
@@ -68,7 +69,7 @@ class Router {
   Router(Function& function, const Target& target)
       : function_(function),
         target_(target),
-        has_producer_(target.has_bulk_copy && has_op(*function.body, OpKind::Mma)) {}
+        has_producer_(target.has_tma && has_op(*function.body, OpKind::Mma)) {}
 
   void route_dot(Op* dot) {
     for (const size_t i : {0, 1}) {
@@ -77,7 +78,7 @@ class Router {
     if (!stays_in_registers(dot))
       dot->operands[0] = to_shared(dot->operand(0), storage_for(dot, 1));
     dot->operands[1] = to_shared(dot->operand(1), storage_for(dot, 0));
-    if (const int64_t sharers = groups_along_columns(dot); sharers > 1)
+    if (const int64_t sharers = warpgroups_along_columns(dot); sharers > 1)
       fit_panels(dot->operand(1), 1, dot->result()->type.size(1) / sharers);
   }
 
@@ -94,7 +95,7 @@ class Router {
       return;
     }
     Builder before = Builder::before(load);
-    if (constant_int(bulk_condition(before, {load})) == 0) return;
+    if (constant_int(tma_condition(before, {load})) == 0) return;
     Value* shared = through_ring(load);
     replace_op(load, {Builder::after(shared).value(OpKind::Convert, {shared}, type)});
   }
@@ -111,14 +112,13 @@ class Router {
     }
   }
 
-  // A bulk store ends at an unknown time, so nothing else may touch its memory or publish it.
+  // A TMA store ends at an unknown time, so nothing else may touch its memory or publish it.
   // Those that add may land in any order.
   void route_store(Op* store, const std::vector<Op*>& mmas) {
     const BoxAccess box{store};
     const Type& type = box.value()->type;
     const auto same_shape = [&](const Op* mma) { return mma->result()->type.shape == type.shape; };
-    if (!target_.has_bulk_copy || std::ranges::none_of(mmas, same_shape) ||
-        contiguous_dim(box) != 1) {
+    if (!target_.has_tma || std::ranges::none_of(mmas, same_shape) || contiguous_dim(box) != 1) {
       return;
     }
     const auto adds = [](const Op* op) { return op->attributes.flag("adds"); };
@@ -130,19 +130,19 @@ class Router {
       return;
     }
     Builder builder = Builder::before(store);
-    Value* bulk = bulk_condition(builder, box);
-    if (constant_int(bulk) == 0) return;
-    store->kind = OpKind::BulkStore;
-    store->operands.push_back(bulk);
+    Value* by_tma = tma_condition(builder, box);
+    if (constant_int(by_tma) == 0) return;
+    store->kind = OpKind::TmaStore;
+    store->operands.push_back(by_tma);
     const auto is_beside = [&](const Op* mma) { return mma->parent == store->parent; };
     if (in_loop(store) && std::ranges::any_of(mmas, is_beside)) store->attributes.set("streams", 1);
   }
 
  private:
-  int64_t groups_along_columns(const Op* dot) const {
+  int64_t warpgroups_along_columns(const Op* dot) const {
     if (!dot->is(OpKind::Mma)) return 1;
-    const int64_t groups = function_.attributes.integer("threads") / kGroupThreads;
-    return GroupSplit(dot->result()->type.size(0), groups).along_columns;
+    const int64_t warpgroups = function_.attributes.integer("threads") / kWarpgroupThreads;
+    return WarpgroupSplit(dot->result()->type.size(0), warpgroups).along_columns;
   }
 
   // Lets a reader start at any multiple of `share` along this dimension of a shared tile.
@@ -152,15 +152,16 @@ class Router {
       return fit_panels(op->operand(0), op->attributes.ints("dims")[dim], share);
     Attributes& facts = (op->is(OpKind::Take) ? op->operand(0)->op : op)->attributes;
     if (facts.integer("inner", dim) != dim) return;
-    facts.set("widest_span", std::gcd(facts.integer("widest_span", kBankBytes),
-                                      share * bytes_of(shared->dtype())));
+    facts.set("widest_panel", std::gcd(facts.integer("widest_panel", kBankBytes),
+                                       share * bytes_of(shared->dtype())));
   }
 
   bool stays_in_registers(const Op* dot) const {
     const Value* a = dot->operand(0);
     if (dot->is(OpKind::Dot) || is_transpose(a->op) || can_ring(a, storage_for(dot, 1)))
       return false;
-    if (dot->is(OpKind::Mma)) return bytes_of(a->dtype()) == 2 && groups_along_columns(dot) == 1;
+    if (dot->is(OpKind::Mma))
+      return bytes_of(a->dtype()) == 2 && warpgroups_along_columns(dot) == 1;
     const int64_t bytes = a->type.elements() * bytes_of(a->dtype());
     return comes_from_dot(a) || (a->block() != dot->parent &&
                                  bytes <= kMostHeldBytes * function_.attributes.integer("threads"));
@@ -226,7 +227,7 @@ class Router {
     Builder builder = Builder::after(load);
     Values operands = load->operands;
     operands.insert(operands.begin() + 1, ring);
-    operands.push_back(has_producer_ ? bulk_condition(builder, box) : builder.boolean(false));
+    operands.push_back(has_producer_ ? tma_condition(builder, box) : builder.boolean(false));
     builder.create(OpKind::Fill, operands, {}, load->attributes);
     return builder.value(OpKind::Take, {ring}, type.with(TypeKind::Shared));
   }
@@ -239,7 +240,7 @@ class Router {
     if (storage.grain > 0) attributes.set("grain", storage.grain);
     if (Op* load = load_behind(value);
         load && storage.inner >= 0 && contiguous_dim({load}) == 1 - storage.inner) {
-      attributes.set("turns_runs_of", aligned_run({load}, target_.vector_bytes));
+      attributes.set("transposes_runs_of", aligned_run({load}, target_.vector_bytes));
     }
     return Builder::after(value).value(OpKind::Stage, {value}, value->type.with(TypeKind::Shared),
                                        attributes);

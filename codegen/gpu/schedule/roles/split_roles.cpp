@@ -43,7 +43,7 @@ void split_roles(Function& function) {
   // No fill depends on these results, so their stand-ins die with all the other tiles.
   for (Op* op : effects) replace_with_constants(op);
   remove_dead_code(*function.body);
-  function.attributes.set("producer_threads", kGroupThreads);
+  function.attributes.set("producer_threads", kWarpgroupThreads);
 }
 
 }  // namespace tile

@@ -1,4 +1,4 @@
-// Rows that are all misaligned alike need no shifting between lanes, if nothing depends on which
+// Rows that are all misaligned alike need no shifting between threads, if nothing depends on which
 // lane holds which element. Their lanes then begin at the first aligned vector, and the elements
 // before it move to the end.
 #include <algorithm>

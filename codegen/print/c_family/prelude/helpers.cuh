@@ -87,12 +87,12 @@ DEVICE T modulo(T a, T b) {
 }
 
 template <class T>
-DEVICE T shuffle_xor(T value, int lanes) {
+DEVICE T shuffle_xor(T value, int xor_mask) {
   u32 words[(sizeof(T) + 3) / 4] = {};
   memcpy(words, &value, sizeof(T));
   // With a loop in each of its shuffles, a long kernel takes NVRTC quadratic time.
-  if constexpr (sizeof(T) == 4) words[0] = shuffle_word_xor(words[0], lanes);
-  else UNROLL for (u32& word : words) word = shuffle_word_xor(word, lanes);
+  if constexpr (sizeof(T) == 4) words[0] = shuffle_word_xor(words[0], xor_mask);
+  else UNROLL for (u32& word : words) word = shuffle_word_xor(word, xor_mask);
   memcpy(&value, words, sizeof(T));
   return value;
 }

@@ -14,9 +14,9 @@ DEVICE void store_part(T* to, const T* registers, int first, int end) {
     if (first <= k && k < end) write_global(to + k, registers[k]);
 }
 
-// A span is a part of a row that lies with one warp: `Runs` times, each of its `Lanes` lanes holds the
-// next `Run` elements. Memory is accessed in aligned vectors, and what a lane lacks comes from its
-// neighbour. The span's `start`, and its `count` of live elements, are the same in all lanes.
+// A span is a part of a row that lies with one warp: `Runs` times, each of its `WarpSize` threads holds the
+// next `Run` elements. Memory is accessed in aligned vectors, and what a thread lacks comes from its
+// neighbour. The span's `start`, and its `count` of live elements, are the same in the whole warp.
 template <int Run, class T>
 constexpr int kSpanVector = Run * sizeof(T) < 16 ? Run : 16 / sizeof(T);
 
@@ -28,11 +28,11 @@ DEVICE int span_skew(const T* start) {
 
 // These move runs of `Words` words by `bytes`, which is less than `Most` words. Registers take only
 // constant indices, so each number of whole words has its own code.
-template <int Lanes, int Words, int Runs, int Most, int Whole = 0>
+template <int WarpSize, int Words, int Runs, int Most, int Whole = 0>
 DEVICE void shift_down(u32* words, const u32* spare, int bytes) {
   if constexpr (Whole + 1 < Most)
-    if (bytes / 4 > Whole) return shift_down<Lanes, Words, Runs, Most, Whole + 1>(words, spare, bytes);
-  const int lane = thread_index() & (Lanes - 1);
+    if (bytes / 4 > Whole) return shift_down<WarpSize, Words, Runs, Most, Whole + 1>(words, spare, bytes);
+  const int lane_id = thread_index() & (WarpSize - 1);
   UNROLL for (int j = 0; j < Runs; ++j) {
     u32* run = words + j * Words;
     const u32* later = j + 1 < Runs ? run + Words : spare;
@@ -40,18 +40,18 @@ DEVICE void shift_down(u32* words, const u32* spare, int bytes) {
     copy<Words>(both, run);
     UNROLL for (int k = 0; k <= Whole; ++k) {
       const u32 own = both[k], next = later[k];
-      both[Words + k] = shuffle_word(lane == 0 ? next : own, lane + 1);
+      both[Words + k] = shuffle_word(lane_id == 0 ? next : own, lane_id + 1);
     }
     UNROLL for (int k = 0; k < Words; ++k)
       run[k] = funnel(both[Whole + k], both[Whole + k + 1], bytes % 4 * 8);
   }
 }
 // The result is `Most` words longer.
-template <int Lanes, int Words, int Runs, int Most, int Whole = 0>
+template <int WarpSize, int Words, int Runs, int Most, int Whole = 0>
 DEVICE void shift_up(u32* shifted, const u32* words, int bytes) {
   if constexpr (Whole + 1 < Most)
-    if (bytes / 4 > Whole) return shift_up<Lanes, Words, Runs, Most, Whole + 1>(shifted, words, bytes);
-  const int lane = thread_index() & (Lanes - 1);
+    if (bytes / 4 > Whole) return shift_up<WarpSize, Words, Runs, Most, Whole + 1>(shifted, words, bytes);
+  const int lane_id = thread_index() & (WarpSize - 1);
   UNROLL for (int j = 0; j <= Runs; ++j) {
     const u32* run = words + (j < Runs ? j : j - 1) * Words;
     const u32* earlier = words + (j > 0 ? j - 1 : j) * Words;
@@ -59,7 +59,7 @@ DEVICE void shift_up(u32* shifted, const u32* words, int bytes) {
     copy<Words>(both + Words, run);
     UNROLL for (int k = Words - 1 - Whole; k < Words; ++k) {
       const u32 own = run[k], before = earlier[k];
-      both[k] = shuffle_word(lane == Lanes - 1 ? before : own, lane + Lanes - 1);
+      both[k] = shuffle_word(lane_id == WarpSize - 1 ? before : own, lane_id + WarpSize - 1);
     }
     const u32* from = both + Words - Whole;
     UNROLL for (int k = 0; k < (j < Runs ? Words : Most); ++k)
@@ -74,71 +74,71 @@ DEVICE int last_vector(const T* start, int count) {
 }
 
 // Reads the vectors as they lie. The last, in which no run begins, goes to `spare`. Of the two that the
-// row's ends may cut, each lane reads one element to `edge`, so that all loads are in flight at once.
+// row's ends may cut, each thread reads one element to `edge`, so that all loads are in flight at once.
 // For a load, `count` goes on past the span.
-template <int Lanes, int Run, int Runs, class T>
+template <int WarpSize, int Run, int Runs, class T>
 DEVICE void load_span(T* registers, T* spare, T* edge, const T* start, int count, bool begins_row) {
   constexpr int kVector = kSpanVector<Run, T>;
-  const int skew = span_skew<Run>(start), lane = thread_index() & (Lanes - 1), own = lane * Run - skew;
+  const int skew = span_skew<Run>(start), lane_id = thread_index() & (WarpSize - 1), own = lane_id * Run - skew;
   UNROLL for (int i = 0; i <= Runs * Run; i += kVector) {
-    const int place = i / Run * Lanes * Run + i % Run;
+    const int place = i / Run * WarpSize * Run + i % Run;
     const bool is_wanted = i == 0 ? own >= 0 || !begins_row : i < Runs * Run || own < 0;
     load_global<kVector * sizeof(T)>(i < Runs * Run ? registers + i : spare, start + own + place,
                                      is_wanted && place + kVector <= count - own);
   }
   const int last = last_vector<Run>(start, count);
-  const int place = lane < kVector ? lane - skew : last + lane - kVector;
-  const bool is_cut = lane < kVector ? begins_row && skew > 0 : lane < 2 * kVector && last < Lanes * Run * Runs;
+  const int place = lane_id < kVector ? lane_id - skew : last + lane_id - kVector;
+  const bool is_cut = lane_id < kVector ? begins_row && skew > 0 : lane_id < 2 * kVector && last < WarpSize * Run * Runs;
   *edge = is_cut && 0 <= place && place < count ? read_global(start + place) : T{};
 }
 
-// Every lane gets the `edge` of N lanes.
+// Every thread gets the `edge` of N threads.
 template <int N, class T>
-DEVICE void gather_lanes(T* vector, T edge, int first_lane) {
+DEVICE void gather_from_threads(T* vector, T edge, int first_thread) {
   u32 words[(sizeof(T) + 3) / 4] = {};
   memcpy(words, &edge, sizeof(T));
   UNROLL for (int k = 0; k < N; ++k) {
     u32 theirs[(sizeof(T) + 3) / 4];
-    UNROLL for (int w = 0; w < (sizeof(T) + 3) / 4; ++w) theirs[w] = shuffle_word(words[w], first_lane + k);
+    UNROLL for (int w = 0; w < (sizeof(T) + 3) / 4; ++w) theirs[w] = shuffle_word(words[w], first_thread + k);
     memcpy(vector + k, theirs, sizeof(T));
   }
 }
 
-// Adds the vectors that are cut, and gives each lane its runs.
-template <int Lanes, int Run, int Runs, class T>
+// Adds the vectors that are cut, and gives each thread its runs.
+template <int WarpSize, int Run, int Runs, class T>
 DEVICE void shift_span(T* registers, T* spare, T* edge, const T* start, int count, bool begins_row) {
   constexpr int kVector = kSpanVector<Run, T>;
-  const int skew = span_skew<Run>(start), lane = thread_index() & (Lanes - 1);
+  const int skew = span_skew<Run>(start), lane_id = thread_index() & (WarpSize - 1);
   const int last = last_vector<Run>(start, count);
   alignas(16) T cut[kVector];
-  if (from_first_lane(count > 0 && last < count && last < Lanes * Run * Runs)) {
-    gather_lanes<kVector>(cut, *edge, kVector);
+  if (from_first_thread(count > 0 && last < count && last < WarpSize * Run * Runs)) {
+    gather_from_threads<kVector>(cut, *edge, kVector);
     UNROLL for (int i = 0; i <= Runs * Run; i += kVector)
-      if (i / Run * Lanes * Run + i % Run == last + skew - lane * Run)
+      if (i / Run * WarpSize * Run + i % Run == last + skew - lane_id * Run)
         copy<kVector>(i < Runs * Run ? registers + i : spare, cut);
   }
-  if (from_first_lane(begins_row && skew > 0)) {
-    gather_lanes<kVector>(cut, *edge, 0);
-    if (lane == 0) copy<kVector>(registers, cut);
+  if (from_first_thread(begins_row && skew > 0)) {
+    gather_from_threads<kVector>(cut, *edge, 0);
+    if (lane_id == 0) copy<kVector>(registers, cut);
   }
-  const int bytes = from_first_lane(count > 0 ? skew * sizeof(T) : 0);
+  const int bytes = from_first_thread(count > 0 ? skew * sizeof(T) : 0);
   if (bytes > 0)
-    shift_down<Lanes, Run * sizeof(T) / 4, Runs, kVector * sizeof(T) / 4>((u32*)registers, (const u32*)spare, bytes);
+    shift_down<WarpSize, Run * sizeof(T) / 4, Runs, kVector * sizeof(T) / 4>((u32*)registers, (const u32*)spare, bytes);
 }
 
-template <int Lanes, int Run, int Runs, class T>
+template <int WarpSize, int Run, int Runs, class T>
 DEVICE void store_span(T* start, const T* registers, int count) {
   constexpr int kVector = kSpanVector<Run, T>;
   alignas(16) T shifted[Runs * Run + kVector];
-  shift_up<Lanes, Run * sizeof(T) / 4, Runs, kVector * sizeof(T) / 4>(
-      (u32*)shifted, (const u32*)registers, from_first_lane(span_skew<Run>(start) * sizeof(T)));
+  shift_up<WarpSize, Run * sizeof(T) / 4, Runs, kVector * sizeof(T) / 4>(
+      (u32*)shifted, (const u32*)registers, from_first_thread(span_skew<Run>(start) * sizeof(T)));
   // Only the span's first vector and its last may be cut.
-  const int own = (thread_index() & (Lanes - 1)) * Run - span_skew<Run>(start);
+  const int own = (thread_index() & (WarpSize - 1)) * Run - span_skew<Run>(start);
   const int end = count > 0 ? count - own : 0;
   alignas(16) T last[kVector] = {};
   int last_place = -1;
   UNROLL for (int i = 0; i <= Runs * Run; i += kVector) {
-    const int place = i / Run * Lanes * Run + i % Run;
+    const int place = i / Run * WarpSize * Run + i % Run;
     const bool is_whole = place + kVector <= end;
     if (i < Runs * Run && is_whole && (i > 0 || own >= 0))
       store_global<kVector * sizeof(T)>(start + own + place, shifted + i);
@@ -156,17 +156,17 @@ DEVICE void store_span(T* start, const T* registers, int count) {
 // hold the body and then the ends, which are the head and the tail.
 DEVICE bool begins_vector(const void* address) { return u32(u64(address)) % 16 == 0; }
 
-// Each lane of a warp reads one element of the ends, or 0,
+// Each thread of a warp reads one element of the ends, or 0,
 template <class T>
-DEVICE T load_ends(const T* start, int lane, int head, int body, int count) {
-  return body + lane < count ? read_global(start + (lane < head ? lane : body + lane)) : T{};
+DEVICE T load_ends(const T* start, int lane_id, int head, int body, int count) {
+  return body + lane_id < count ? read_global(start + (lane_id < head ? lane_id : body + lane_id)) : T{};
 }
 // and a thread that `wants` them takes N of those.
 template <int N, class T>
-DEVICE void take_ends(T* registers, T end, int first_lane, bool wants) {
-  pin<1>(&first_lane);  // Else what follows from it is computed before a loop, and fills registers.
+DEVICE void take_ends(T* registers, T end, int first_thread, bool wants) {
+  pin<1>(&first_thread);  // Else what follows from it is computed before a loop, and fills registers.
   alignas(16) T taken[N];
-  gather_lanes<N>(taken, end, first_lane);
+  gather_from_threads<N>(taken, end, first_thread);
   if (wants) copy<N>(registers, taken);
 }
 

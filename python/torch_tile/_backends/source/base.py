@@ -36,7 +36,7 @@ class SourceBackend(ABC):
             return _C.source_target(self.name, arch or self.default_arch)
         card = _C.device_target(device.index)
         target = _C.source_target(self.name, card.name)
-        target.processors = card.processors
+        target.num_sms = card.num_sms
         return target
 
     def has_real_times(self, device: torch.device) -> bool:

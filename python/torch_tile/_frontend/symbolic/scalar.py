@@ -14,7 +14,7 @@ from .expressions import Expressions, Generality, Number
 
 # Indices below this stay within 32 bits when a tile is added to them.
 NARROW_LIMIT = 2**31 - 2**24
-_WIDE_ROW = 1 << 15  # Lanes to spare cost most where a row fills whole processors.
+_WIDE_ROW = 1 << 15  # Lanes to spare cost most where a row fills whole SMs.
 _SIZE_CLASSES = (16, *(128 << doublings for doublings in range(8)), 1 << 17)
 _LARGE_SIZE = 1 << 22
 

@@ -54,7 +54,7 @@ MMA_SYNC(bf16, float, "+f", "m16n8k16.row.col.f32.bf16.bf16.f32")
 MMA_SYNC(float, float, "+f", "m16n8k8.row.col.f32.tf32.tf32.f32")
 MMA_SYNC(i8, int, "+r", "m16n8k32.row.col.s32.s8.s8.s32")
 
-// d (16 x 16) += a @ b, of each of which a lane holds `Count` elements.
+// d (16 x 16) += a @ b, of each of which a thread holds `Count` elements.
 template <int Count, class Sum, class T>
 DEVICE void warp_dot(Sum* d, const T* a, const T* b) {
   mma_sync(d, a, b);

@@ -9,12 +9,12 @@ DEVICE void take_registers() {
 }
 
 // A thread runs this between its stores to shared memory and the barrier after which wgmma or a
-// bulk store reads them, and between its loads and the barrier after which a bulk load overwrites.
+// TMA store reads them, and between its loads and the barrier after which a TMA load overwrites.
 DEVICE void async_proxy_fence() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 // Copies one box of a tensor map. There is one coordinate for each of its 1 to 5 dimensions.
-#define BULK_COPY(rank, list, mask, parameters, operands)                                       \
-  DEVICE void bulk_load(void* to, const TensorMap* map, u64* barrier, UNWRAP parameters) {      \
+#define TMA_COPY(rank, list, mask, parameters, operands)                                       \
+  DEVICE void tma_load(void* to, const TensorMap* map, u64* barrier, UNWRAP parameters) {      \
     asm volatile("cp.async.bulk.tensor." rank ".shared::cluster.global.tile"                    \
                  ".mbarrier::complete_tx::bytes [%0], [%1, {" list "}], [%2];"                  \
                  ::"r"(shared_address(to)), "l"(map), "r"(shared_address(barrier)),             \
@@ -22,36 +22,36 @@ DEVICE void async_proxy_fence() { asm volatile("fence.proxy.async.shared::cta;" 
   }                                                                                             \
   /* To the same place in each of the cluster's blocks, whose own barriers count the bytes. */  \
   template <int Blocks>                                                                         \
-  DEVICE void bulk_multicast(void* to, const TensorMap* map, u64* barrier, UNWRAP parameters) { \
+  DEVICE void tma_multicast(void* to, const TensorMap* map, u64* barrier, UNWRAP parameters) { \
     asm volatile("cp.async.bulk.tensor." rank ".shared::cluster.global.tile"                    \
                  ".mbarrier::complete_tx::bytes.multicast::cluster"                             \
                  " [%0], [%1, {" list "}], [%2], " mask ";"                                     \
                  ::"r"(shared_address(to)), "l"(map), "r"(shared_address(barrier)),             \
                  UNWRAP operands, "h"(u16((1 << Blocks) - 1)) : "memory");                      \
   }                                                                                             \
-  DEVICE void bulk_store(const void* from, const TensorMap* map, UNWRAP parameters) {           \
+  DEVICE void tma_store(const void* from, const TensorMap* map, UNWRAP parameters) {           \
     asm volatile("cp.async.bulk.tensor." rank ".global.shared::cta.tile.bulk_group"             \
                  " [%1, {" list "}], [%0];"                                                     \
                  ::"r"(shared_address(from)), "l"(map), "n"(0), UNWRAP operands : "memory");    \
   }                                                                                             \
   /* Adds each float atomically. */                                                             \
-  DEVICE void bulk_add(const float* from, const TensorMap* map, UNWRAP parameters) {            \
+  DEVICE void tma_add(const float* from, const TensorMap* map, UNWRAP parameters) {            \
     asm volatile("cp.reduce.async.bulk.tensor." rank ".global.shared::cta.add.tile.bulk_group"  \
                  " [%1, {" list "}], [%0];"                                                     \
                  ::"r"(shared_address(from)), "l"(map), "n"(0), UNWRAP operands : "memory");    \
   }
 #define UNWRAP(...) __VA_ARGS__
-BULK_COPY("1d", "%3", "%4", (int a), ("r"(a)))
-BULK_COPY("2d", "%3, %4", "%5", (int a, int b), ("r"(a), "r"(b)))
-BULK_COPY("3d", "%3, %4, %5", "%6", (int a, int b, int c), ("r"(a), "r"(b), "r"(c)))
-BULK_COPY("4d", "%3, %4, %5, %6", "%7", (int a, int b, int c, int d),
+TMA_COPY("1d", "%3", "%4", (int a), ("r"(a)))
+TMA_COPY("2d", "%3, %4", "%5", (int a, int b), ("r"(a), "r"(b)))
+TMA_COPY("3d", "%3, %4, %5", "%6", (int a, int b, int c), ("r"(a), "r"(b), "r"(c)))
+TMA_COPY("4d", "%3, %4, %5, %6", "%7", (int a, int b, int c, int d),
           ("r"(a), "r"(b), "r"(c), "r"(d)))
-BULK_COPY("5d", "%3, %4, %5, %6, %7", "%8", (int a, int b, int c, int d, int e),
+TMA_COPY("5d", "%3, %4, %5, %6, %7", "%8", (int a, int b, int c, int d, int e),
           ("r"(a), "r"(b), "r"(c), "r"(d), "r"(e)))
-DEVICE void bulk_commit() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
+DEVICE void tma_commit() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
 // Waits until only this thread's newest `Leave` groups of stores still read shared memory.
 template <int Leave>
-DEVICE void bulk_wait() {
+DEVICE void tma_wait() {
   asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Leave) : "memory");
 }
 

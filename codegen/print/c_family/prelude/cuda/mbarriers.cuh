@@ -14,7 +14,7 @@ DEVICE void barrier_wait(u64* barrier, int parity) {
 DEVICE void barrier_arrive(u64* barrier) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(barrier)) : "memory");
 }
-// Arrives, and makes the phase wait for this many bytes of bulk loads too.
+// Arrives, and makes the phase wait for this many bytes of TMA loads too.
 DEVICE void barrier_expect(u64* barrier, int bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
                ::"r"(shared_address(barrier)), "r"(bytes) : "memory");

@@ -25,11 +25,11 @@ DEVICE void sync_threads(int id, int threads) {
 DEVICE void arrive_threads(int id, int threads) {
   asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }
-DEVICE u32 shuffle_word_xor(u32 word, int lanes) { return __shfl_xor_sync(~0u, word, lanes); }
-// `lane` wraps around.
-DEVICE u32 shuffle_word(u32 word, int lane) { return __shfl_sync(~0u, word, lane); }
-// Tells ptxas that the value is the same in all lanes, so that it may use a uniform register.
-DEVICE int from_first_lane(int value) { return __shfl_sync(~0u, value, 0); }
+DEVICE u32 shuffle_word_xor(u32 word, int xor_mask) { return __shfl_xor_sync(~0u, word, xor_mask); }
+// `lane_id` wraps around.
+DEVICE u32 shuffle_word(u32 word, int lane_id) { return __shfl_sync(~0u, word, lane_id); }
+// Tells ptxas that the value is the same in a whole warp, so that it may use a uniform register.
+DEVICE int from_first_thread(int value) { return __shfl_sync(~0u, value, 0); }
 
 // To the compiler, these registers change here: it moves no use of them across, and merges none.
 template <int N, class T>

@@ -39,26 +39,26 @@ DEVICE void sync_threads(int, int) {
   __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
 }
 
-// DPP: within each row of 16 lanes, and folded into the instruction that uses the result.
+// DPP: within each row of 16 threads, and folded into the instruction that uses the result.
 template <int Control>
 DEVICE u32 permute_row(u32 word) {
   return __builtin_amdgcn_update_dpp(0, int(word), Control, 0xf, 0xf, true);
 }
-// `lanes` is a constant once loops are unrolled. Only the last two cases go through the LDS's wires.
-DEVICE u32 shuffle_word_xor(u32 word, int lanes) {
-  switch (lanes) {
+// `xor_mask` is a constant once loops are unrolled. Only the last two cases go through the LDS's wires.
+DEVICE u32 shuffle_word_xor(u32 word, int xor_mask) {
+  switch (xor_mask) {
     case 1: return permute_row<0xb1>(word);                       // quad_perm:[1,0,3,2]
     case 2: return permute_row<0x4e>(word);                       // quad_perm:[2,3,0,1]
     case 4: return permute_row<0x1b>(permute_row<0x141>(word));   // row_half_mirror, then [3,2,1,0]
     case 8: return permute_row<0x128>(word);                      // row_ror:8
     case 16: return __builtin_amdgcn_ds_swizzle(word, 0x401f);    // swizzle(SWAP,16)
-    default: return __builtin_amdgcn_ds_bpermute((thread_index() ^ lanes) * 4, word);
+    default: return __builtin_amdgcn_ds_bpermute((thread_index() ^ xor_mask) * 4, word);
   }
 }
-// `lane` wraps around.
-DEVICE u32 shuffle_word(u32 word, int lane) { return __builtin_amdgcn_ds_bpermute(lane * 4, word); }
+// `lane_id` wraps around.
+DEVICE u32 shuffle_word(u32 word, int lane_id) { return __builtin_amdgcn_ds_bpermute(lane_id * 4, word); }
 // Puts the value in a scalar register.
-DEVICE int from_first_lane(int value) { return __builtin_amdgcn_readfirstlane(value); }
+DEVICE int from_first_thread(int value) { return __builtin_amdgcn_readfirstlane(value); }
 
 // To the compiler, these registers change here, so it merges no use before with one after.
 template <int N, class T>
@@ -125,7 +125,7 @@ IN_LIBRARY int printf(const char*, ...);
 // Not inlined, since talking to the host takes thousands of instructions.
 static __attribute__((device, noinline, noreturn, cold))
 void report_and_trap(const char* message, const char* file, int line) {
-  if (thread_index() == from_first_lane(thread_index()))
+  if (thread_index() == from_first_thread(thread_index()))
     printf("%s:%d: Assertion `%s` failed.\n", file, line, message);
   __builtin_trap();
 }

@@ -1,4 +1,4 @@
-// One v_mfma_*_16x16xK: d += a @ b, of each of which a lane holds K / 4 elements. The simulator
+// One v_mfma_*_16x16xK: d += a @ b, of each of which a thread holds K / 4 elements. The simulator
 // brings its own definition.
 template <int K, class Sum, class T>
 DEVICE void mfma(Sum* d, const T* a, const T* b) = delete;

@@ -1,4 +1,4 @@
-// The most elements of each operand that a lane gives to one MFMA.
+// The most elements of each operand that a thread gives to one MFMA.
 template <class T>
 constexpr int kMfmaElements = sizeof(T) == 4 ? 1 : 8 / sizeof(T);
 #if defined(__gfx90a__)
@@ -9,8 +9,8 @@ template <> constexpr int kMfmaElements<f16> = 8;
 template <> constexpr int kMfmaElements<bf16> = 8;
 #endif
 
-// d (16 x 16) += a @ b, of each of which a lane holds `Count` elements. With its operands swapped,
-// MFMA gives each lane four columns of one row, which is how the next dot takes its `a`.
+// d (16 x 16) += a @ b, of each of which a thread holds `Count` elements. With its operands swapped,
+// MFMA gives each thread four columns of one row, which is how the next dot takes its `a`.
 template <int Count, class Sum, class T>
 DEVICE void warp_dot(Sum* d, const T* a, const T* b) {
   constexpr int step = Count < kMfmaElements<T> ? Count : kMfmaElements<T>;

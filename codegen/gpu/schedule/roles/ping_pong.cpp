@@ -1,5 +1,9 @@
-// A turn covers the dots that a group starts with no wait between them. Groups that take turns
-// drift apart by a turn's length, so that one does its arithmetic while another's dots run.
+// Ping-pong scheduling: warpgroups take turns to start their dots. A turn covers the dots that one
+// starts with no wait between them. So they drift apart by a turn's length, and one does its
+// arithmetic while another's dots run:
+//
+//   warpgroup 0   dots     softmax  dots     softmax
+//   warpgroup 1            dots     softmax  dots
 #include <algorithm>
 
 #include "codegen/analysis/dependence.h"
@@ -9,7 +13,8 @@
 namespace tile {
 namespace {
 
-// A group that has the turn must not wait for another, as it would at any use of scratch memory.
+// A warpgroup that has the turn must not wait for another, as it would at any use of scratch
+// memory.
 bool ends_turn(const Op* op) {
   return op->is(OpKind::Await) || op->is(OpKind::Barrier) || !op->blocks.empty() ||
          op->attributes.has("offset");
@@ -22,19 +27,19 @@ void mark_turns(const Block& block) {
     if (ends_turn(op.get())) holder = nullptr;
     if (!op->is(OpKind::Mma)) continue;
     if (holder) {
-      holder->attributes.erase("passes_turn");
+      holder->attributes.erase("ping_pong_arrives");
     } else {
-      op->attributes.set("takes_turn", 1);
+      op->attributes.set("ping_pong_waits", 1);
     }
     holder = op.get();
-    holder->attributes.set("passes_turn", 1);
+    holder->attributes.set("ping_pong_arrives", 1);
   }
 }
 
 }  // namespace
 
-void take_turns(Function& function, const Config& config) {
-  if (function.attributes.integer("threads") > kGroupThreads &&
+void ping_pong(Function& function, const Config& config) {
+  if (function.attributes.integer("threads") > kWarpgroupThreads &&
       config.turns.value_or(has_chained(find_all(*function.body, OpKind::Mma))))
     mark_turns(*function.body);
 }

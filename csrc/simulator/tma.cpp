@@ -1,4 +1,4 @@
-#include "csrc/simulator/bulk_copy.h"
+#include "csrc/simulator/tma.h"
 
 #include <algorithm>
 #include <cstring>
@@ -49,58 +49,58 @@ void add_floats(std::byte* to, const std::byte* from, int64_t bytes) {
 
 }  // namespace
 
-BulkCopies::BulkCopies(Scheduler& scheduler, const GlobalMemory& global, SharedMemory& shared,
-                       Mbarriers& barriers)
+TmaCopies::TmaCopies(Scheduler& scheduler, const GlobalMemory& global, SharedMemory& shared,
+                     Mbarriers& barriers)
     : scheduler_(scheduler),
       global_(global),
       shared_(shared),
       barriers_(barriers),
       stores_(scheduler.threads()) {}
 
-BoxCopy BulkCopies::describe(int64_t shared_offset, const void* map,
-                             std::span<const int> origin) const {
+BoxCopy TmaCopies::describe(int64_t shared_offset, const void* map,
+                            std::span<const int> origin) const {
   BoxCopy copy{.map = {}, .shared_offset = shared_offset};
   const auto* bytes = static_cast<const std::byte*>(map);
   const bool is_parameter = bytes >= stack_at(0) && bytes < stack_at(kStacks);
   if (is_parameter) std::memcpy(&copy.map, map, sizeof copy.map);
   if (!is_parameter || copy.map.mark != TensorMap::kMark) {
-    fault("starts a bulk copy with something that is not a tensor map");
+    fault("starts a TMA copy with something that is not a tensor map");
   }
-  if (copy.map.is_empty) fault("starts a bulk copy with the map of an empty tensor");
+  if (copy.map.is_empty) fault("starts a TMA copy with the map of an empty tensor");
   if (std::ssize(origin) != copy.map.rank) {
     fault("gives ", origin.size(), " coordinates to a tensor map of rank ", copy.map.rank);
   }
   if (origin[0] * copy.map.strides[0] % kChunk != 0) {
-    fault("starts a bulk copy at inner coordinate ", origin[0],
+    fault("starts a TMA copy at inner coordinate ", origin[0],
           ", which is misaligned: it needs 16 bytes");
   }
   std::ranges::copy(origin, copy.origin.begin());
-  shared_.check(copy.shared_offset, copy.map.box_bytes(), 128, "bulk-copies");
+  shared_.check(copy.shared_offset, copy.map.box_bytes(), 128, "copies by TMA");
   return copy;
 }
 
-void BulkCopies::load(int64_t to, const void* map, int64_t barrier, std::span<const int> origin) {
+void TmaCopies::load(int64_t to, const void* map, int64_t barrier, std::span<const int> origin) {
   BoxCopy copy = describe(to, map, origin);
   copy.barrier = barrier;
   barriers_.check(copy.barrier);
-  shared_.start_bulk_load(copy.shared_offset, copy.map.box_bytes());
+  shared_.start_tma_load(copy.shared_offset, copy.map.box_bytes());
   loads_.push_back(copy);
 }
 
-void BulkCopies::store(const void* from, const void* map, std::span<const int> origin, bool adds) {
+void TmaCopies::store(const void* from, const void* map, std::span<const int> origin, bool adds) {
   BoxCopy copy = describe(shared_.offset_of(from), map, origin);
-  if (adds && !copy.map.holds_floats) fault("adds in bulk to a tensor that is not of f32");
+  if (adds && !copy.map.holds_floats) fault("adds by TMA to a tensor that is not of f32");
   copy.adds = adds;
-  if (std::ranges::min(origin) < 0) fault("starts a bulk store at a negative coordinate");
-  shared_.check_fenced(copy.shared_offset, copy.map.box_bytes(), "a bulk store");
+  if (std::ranges::min(origin) < 0) fault("starts a TMA store at a negative coordinate");
+  shared_.check_fenced(copy.shared_offset, copy.map.box_bytes(), "a TMA store");
   Stores& stores = stores_[scheduler_.current()];
   copy.group = stores.committed;
   stores.pending.push_back(copy);
 }
 
-void BulkCopies::commit() { ++stores_[scheduler_.current()].committed; }
+void TmaCopies::commit() { ++stores_[scheduler_.current()].committed; }
 
-void BulkCopies::wait(int leave) {
+void TmaCopies::wait(int leave) {
   Stores& stores = stores_[scheduler_.current()];
   const auto is_due = [&](const BoxCopy& copy) { return copy.group < stores.committed - leave; };
   if (std::ranges::none_of(stores.pending, is_due)) return;
@@ -111,7 +111,7 @@ void BulkCopies::wait(int leave) {
   std::erase_if(stores.pending, is_due);
 }
 
-bool BulkCopies::finish_a_load() {
+bool TmaCopies::finish_a_load() {
   if (loads_.empty()) return false;
   std::swap(loads_[scheduler_.random_below(loads_.size())], loads_.front());
   auto chosen = std::ranges::find_if(
@@ -123,32 +123,32 @@ bool BulkCopies::finish_a_load() {
   return true;
 }
 
-void BulkCopies::transfer(const BoxCopy& copy, bool is_load) {
+void TmaCopies::transfer(const BoxCopy& copy, bool is_load) {
   const int64_t first_byte = copy.origin[0] * copy.map.strides[0];
   const int64_t end_byte = copy.map.sizes[0] * copy.map.strides[0];
   std::byte* tensor_row = nullptr;
   for_each_chunk(copy, [&](int64_t offset, int64_t row, int64_t byte) {
     if (byte == 0) tensor_row = row_in_tensor(copy, row);
-    shared_.check(offset, kChunk, kChunk, "bulk-copies");
+    shared_.check(offset, kChunk, kChunk, "copies by TMA");
     std::byte* chunk = shared_.at(offset);
     if (is_load) std::memset(chunk, 0, kChunk);
     const int64_t position = first_byte + byte;
     const int64_t bytes = std::min(kChunk, end_byte - position);
     if (tensor_row == nullptr || position < 0 || bytes <= 0) return;
     std::byte* global = tensor_row + position;
-    global_.check(global, bytes, 1, is_load ? "a bulk load reads" : "bulk-stores");
+    global_.check(global, bytes, 1, is_load ? "a TMA load reads" : "a TMA store writes");
     if (copy.adds) return add_floats(global, chunk, bytes);
     std::memcpy(is_load ? chunk : global, is_load ? global : chunk, bytes);
   });
 }
 
-void BulkCopies::check_thread_exit() const {
-  if (!stores_[scheduler_.current()].pending.empty()) fault("exits with a bulk store pending");
+void TmaCopies::check_thread_exit() const {
+  if (!stores_[scheduler_.current()].pending.empty()) fault("exits with a TMA store pending");
 }
 
-void BulkCopies::check_block_exit() const {
+void TmaCopies::check_block_exit() const {
   if (loads_.empty()) return;
-  fault("exits with a bulk load pending, to shared offset ", loads_.front().shared_offset);
+  fault("exits with a TMA load pending, to shared offset ", loads_.front().shared_offset);
 }
 
 }  // namespace tile::sim

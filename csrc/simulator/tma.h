@@ -23,10 +23,10 @@ struct BoxCopy {
 
 // A block's TMA copies. A load poisons its destination, and lands only when no thread can run. A
 // store reads its source at the wait that covers it.
-class BulkCopies {
+class TmaCopies {
  public:
-  BulkCopies(Scheduler& scheduler, const GlobalMemory& global, SharedMemory& shared,
-             Mbarriers& barriers);
+  TmaCopies(Scheduler& scheduler, const GlobalMemory& global, SharedMemory& shared,
+            Mbarriers& barriers);
 
   // It takes offsets, since another block of the cluster may start it.
   void load(int64_t to, const void* map, int64_t barrier, std::span<const int> origin);

@@ -8,7 +8,7 @@ namespace {
 
 using testing::HasSubstr;
 
-TEST(BulkCopy, ALoadSwizzlesAndFillsWithZeros) {
+TEST(Tma, ALoadSwizzlesAndFillsWithZeros) {
   constexpr int kRows = 6;
   constexpr int kColumns = 77;
   std::vector<uint16_t> in(size_t{kRows} * 80);
@@ -20,7 +20,7 @@ TEST(BulkCopy, ALoadSwizzlesAndFillsWithZeros) {
   test.run(R"(u64* full = (u64*)(shared + 1024);
               barrier_init(full, 1);
               barrier_expect(full, 1024);
-              bulk_load(shared, &map0, full, 24, -1);
+              tma_load(shared, &map0, full, 24, -1);
               barrier_wait(full, 0);
               for (int i = 0; i < 512; ++i) write_global(out + i, ((u16*)shared)[i]);)");
   for (int r = 0; r < 8; ++r) {
@@ -31,7 +31,7 @@ TEST(BulkCopy, ALoadSwizzlesAndFillsWithZeros) {
   }
 }
 
-TEST(BulkCopy, AStoreOfMatricesIsClippedToTheTensor) {
+TEST(Tma, AStoreOfMatricesIsClippedToTheTensor) {
   std::vector<uint16_t> out(size_t{2} * 8 * 32);
   TestKernel test(32, 512);
   test.map(test.tensor("u16* out", out), DType::F16, {29, 7, 2}, {32, 256}, {32, 8, 1}, 0);
@@ -40,7 +40,7 @@ TEST(BulkCopy, AStoreOfMatricesIsClippedToTheTensor) {
               store_matrices(shared + 64 * (t % 8) + 16 * (t / 8), pairs);
               async_proxy_fence();
               sync_warp();
-              if (t == 0) bulk_store(shared, &map0, 0, 0, 1), bulk_commit(), bulk_wait<0>();)");
+              if (t == 0) tma_store(shared, &map0, 0, 0, 1), tma_commit(), tma_wait<0>();)");
   for (int i = 0; i < 512; ++i) {
     const int row = i / 32 - 8;
     const int column = i % 32;
@@ -48,9 +48,9 @@ TEST(BulkCopy, AStoreOfMatricesIsClippedToTheTensor) {
   }
 }
 
-class BulkMistakes : public testing::Test {
+class TmaMistakes : public testing::Test {
  protected:
-  BulkMistakes() { test.map(test.tensor("float* data", data), DType::F32, {8}, {}, {4}, 0); }
+  TmaMistakes() { test.map(test.tensor("float* data", data), DType::F32, {8}, {}, {4}, 0); }
 
   // Doubles the first element into the fifth.
   std::string fault(int mistake) {
@@ -60,23 +60,23 @@ class BulkMistakes : public testing::Test {
       barrier_init(full, 1);
       barrier_expect(full, mistake == 1 ? 32 : 16);
       *tile = 5;
-      bulk_load(shared + (mistake == 2 ? 16 : mistake == 3 ? 256 : 0), &map0, full, mistake == 4);
+      tma_load(shared + (mistake == 2 ? 16 : mistake == 3 ? 256 : 0), &map0, full, mistake == 4);
       if (mistake == 5) return;
       const float early = *tile;
       barrier_wait(full, 0);
       *tile = 2 * (mistake == 6 ? early : *tile);
       if (mistake != 7) async_proxy_fence();
-      bulk_store(tile, &map0, mistake == 8 ? -4 : 4);
-      if (mistake != 9) bulk_commit();
+      tma_store(tile, &map0, mistake == 8 ? -4 : 4);
+      if (mistake != 9) tma_commit();
       if (mistake == 10) *tile = -1;
-      if (mistake == 11) bulk_wait<1>(); else bulk_wait<0>();)");
+      if (mistake == 11) tma_wait<1>(); else tma_wait<0>();)");
   }
 
   std::vector<float> data = std::vector<float>(8, 1);
   MistakenKernel test{1, 136};
 };
 
-TEST_F(BulkMistakes, CopiesFinishLate) {
+TEST_F(TmaMistakes, CopiesFinishLate) {
   EXPECT_EQ(fault(0), "no fault");
   EXPECT_EQ(data[4], 2);
   EXPECT_EQ(fault(6), "no fault");
@@ -85,26 +85,26 @@ TEST_F(BulkMistakes, CopiesFinishLate) {
   EXPECT_EQ(data[4], -1);
 }
 
-TEST_F(BulkMistakes, AreReported) {
+TEST_F(TmaMistakes, AreReported) {
   EXPECT_THAT(fault(1), HasSubstr("deadlock"));
   EXPECT_THAT(fault(2), HasSubstr("misaligned: it needs 128"));
   EXPECT_THAT(fault(3), HasSubstr("out of bounds, at offset 256 of shared memory"));
   EXPECT_THAT(fault(4), HasSubstr("inner coordinate 1"));
-  EXPECT_THAT(fault(5), HasSubstr("exits with a bulk load pending"));
+  EXPECT_THAT(fault(5), HasSubstr("exits with a TMA load pending"));
   EXPECT_THAT(fault(7), HasSubstr("no async_proxy_fence"));
   EXPECT_THAT(fault(8), HasSubstr("negative coordinate"));
-  EXPECT_THAT(fault(9), HasSubstr("exits with a bulk store pending"));
-  EXPECT_THAT(fault(11), HasSubstr("exits with a bulk store pending"));
+  EXPECT_THAT(fault(9), HasSubstr("exits with a TMA store pending"));
+  EXPECT_THAT(fault(11), HasSubstr("exits with a TMA store pending"));
 }
 
-TEST_F(BulkMistakes, AMapLargerThanItsTensorIsReported) {
+TEST_F(TmaMistakes, AMapLargerThanItsTensorIsReported) {
   data.resize(4);
   test = MistakenKernel(1, 136);
   test.map(test.tensor("float* data", data), DType::F32, {8}, {}, {4}, 0);
   EXPECT_THAT(fault(0), HasSubstr("out of bounds, at offset 16 of tensor 0"));
 }
 
-TEST(BulkCopy, ALoadOverWhatAThreadHasReadNeedsThatThreadsFence) {
+TEST(Tma, ALoadOverWhatAThreadHasReadNeedsThatThreadsFence) {
   std::vector<float> data(256, 1);
   MistakenKernel test(32, 520);
   test.map(test.tensor("float* data", data), DType::F32, {256}, {}, {128}, 0);
@@ -115,7 +115,7 @@ TEST(BulkCopy, ALoadOverWhatAThreadHasReadNeedsThatThreadsFence) {
       if (t == 0) barrier_init(full, 1);
       for (int trip = 0; trip < 2; ++trip) {
         sync_warp();
-        if (t == 0) barrier_expect(full, 512), bulk_load(shared, &map0, full, 128 * trip);
+        if (t == 0) barrier_expect(full, 512), tma_load(shared, &map0, full, 128 * trip);
         barrier_wait(full, trip);
         if (mistake == 4) async_proxy_fence();
         if (mistake == 2) load_shared<16>(seen, shared + 16 * t);

@@ -37,43 +37,45 @@ Value* result_like(const Op* user, size_t operand) {
   return is_initial ? user->result(operand - ForOp::kBounds) : nullptr;
 }
 
-bool can_turn(const Value* tile) {
+bool can_transpose(const Value* tile) {
   const Op* op = tile->op;
   return !op || is_elementwise(op->kind) || !op->blocks.empty() || op->is(OpKind::Mask) ||
          op->is(OpKind::Dot) || op->is(OpKind::Constant);
 }
 
-class Turner {
+class Transposer {
  public:
-  Turner(const Block& body, Value* first) {
+  Transposer(const Block& body, Value* first) {
     walk(body, [&](Op* op) { ops_.push_back(op); });
-    turned_.insert(first);
-    for (size_t known = 0; known != turned_.size();) {
-      known = turned_.size();
+    transposed_.insert(first);
+    for (size_t known = 0; known != transposed_.size();) {
+      known = transposed_.size();
       for (Op* op : ops_) spread_through(op);
     }
   }
 
   void run() {
-    for (Value* tile : turned_) swap_last_two(tile->type.shape);
+    for (Value* tile : transposed_) swap_last_two(tile->type.shape);
     for (Op* op : ops_) {
       for (size_t i = 0; i < op->operands.size(); ++i) {
         Value*& operand = op->operands[i];
-        const bool wants_turned = op->is(OpKind::Dot) ? turned_.contains(op->result())
-                                                      : turned_.contains(result_like(op, i));
-        if (operand->type.is_tile() && turned_.contains(operand) != wants_turned)
+        const bool wants_transposed = op->is(OpKind::Dot)
+                                          ? transposed_.contains(op->result())
+                                          : transposed_.contains(result_like(op, i));
+        if (operand->type.is_tile() && transposed_.contains(operand) != wants_transposed)
           operand = transposed(Builder::before(op), operand);
       }
-      if (op->results.empty() || !turned_.contains(op->result())) continue;
+      if (op->results.empty() || !transposed_.contains(op->result())) continue;
       if (op->is(OpKind::Dot)) std::swap(op->operands[0], op->operands[1]);
-      if (op->is(OpKind::Mask)) turn_mask(op);
+      if (op->is(OpKind::Mask)) transpose_mask(op);
     }
   }
 
  private:
   void link(Value* a, Value* b) {
-    if (b && a->type.is_tile() && can_turn(a) && (turned_.contains(a) || turned_.contains(b)))
-      turned_.insert({a, b});
+    if (b && a->type.is_tile() && can_transpose(a) &&
+        (transposed_.contains(a) || transposed_.contains(b)))
+      transposed_.insert({a, b});
   }
 
   void spread_through(Op* op) {
@@ -82,14 +84,14 @@ class Turner {
       link(ForOp{op}.carried(i), op->result(i));
   }
 
-  static void turn_mask(Op* mask) {
+  static void transpose_mask(Op* mask) {
     const int64_t row = mask->result()->type.rank() - 2;
     const int64_t dim = mask->attributes.integer("dim");
     if (dim >= row) mask->attributes.set("dim", dim == row ? row + 1 : row);
   }
 
   std::vector<Op*> ops_;
-  std::unordered_set<Value*> turned_;
+  std::unordered_set<Value*> transposed_;
 };
 
 bool is_narrow(const Op* dot, const Extents& extents) {
@@ -104,9 +106,9 @@ bool is_narrow(const Op* dot, const Extents& extents) {
 
 }  // namespace
 
-void turn_narrow_dots(Function& function) {
+void transpose_narrow_dots(Function& function) {
   for (const Op* dot : find_all(*function.body, OpKind::Dot)) {
-    if (is_narrow(dot, Extents(function))) Turner(*function.body, dot->result()).run();
+    if (is_narrow(dot, Extents(function))) Transposer(*function.body, dot->result()).run();
   }
 }
 

@@ -1,8 +1,3 @@
-#include "codegen/compile_for_pallas.h"
-
-#include <algorithm>
-#include <array>
-
 #include "codegen/analysis/dependence.h"
 #include "codegen/ir/rewrite.h"
 #include "codegen/legalize/boxes.h"
@@ -11,38 +6,22 @@
 #include "codegen/legalize/masks.h"
 #include "codegen/legalize/pallas/passes.h"
 #include "codegen/print/pallas/print.h"
-#include "codegen/tune/tpu_model.h"
+#include "codegen/source_language.h"
 
 namespace tile {
 namespace {
 
 constexpr std::string_view kName = "pallas";
 
-struct Chip {
-  std::string_view name;
-  int64_t vector_mebibytes;  // Of each core.
-};
-
-constexpr std::array<Chip, 5> kChips{
-    {{"v4", 16}, {"v5e", 128}, {"v5p", 64}, {"v6e", 128}, {"7x", 64}}};
-
-Target tpu_target(std::string_view arch) {
-  const auto* chip = std::ranges::find(kChips, arch, &Chip::name);
-  if (chip == kChips.end()) {
-    throw UserError("InvalidAPIUsage", cat("'", arch, "' is none of the TPUs ",
-                                           join(kChips, ", ", std::mem_fn(&Chip::name)), "."));
-  }
-  // The rest is the compiler's own.
-  return {.name = std::string(arch), .shared_bytes = (chip->vector_mebibytes << 20) / 8 * 7};
-}
+int64_t lanes(const AxisUse& use) { return use.block_size; }
 
 bool is_missing(DType dtype) {
   return dtype == DType::F64 || dtype == DType::U64 || dtype == DType::F8E4M3FNUZ ||
          dtype == DType::F8E5M2FNUZ;
 }
 
-SourceKernel print_pallas(Function& function, const Config& /*config*/, const Target& target,
-                          const PassRunner& run) {
+SourceKernel compile(Function& function, const Config& /*config*/, const Target& target,
+                     const PassRunner& run) {
   refuse_overlaps(function, kName);
   run("hoist_doubles", pallas::hoist_doubles);
   refuse_dtypes(grid_of(function)->body(), kName, is_missing);
@@ -68,21 +47,6 @@ SourceKernel print_pallas(Function& function, const Config& /*config*/, const Ta
 
 }  // namespace
 
-const SourceLanguage& pallas_language() {
-  static const SourceLanguage language{
-      .name = kName,
-      .target = tpu_target,
-      .lanes = [](const AxisUse& use, const Target&) { return use.block_size; },
-      .choose_defaults =
-          [](const Function& traced, Config& config, const Target& target) {
-            pallas::TpuModel(traced, config, target).choose_defaults();
-          },
-      .cost_model = [](const Function& traced, Config& config,
-                       const Target& target) -> std::unique_ptr<CostModel> {
-        return std::make_unique<pallas::TpuModel>(traced, config, target);
-      },
-      .print = print_pallas};
-  return language;
-}
+const SourceLanguage kPallas{kName, tpu_target, lanes, compile};
 
 }  // namespace tile

@@ -1,5 +1,5 @@
-#include "codegen/backends.h"
 #include "codegen/pipeline.h"
+#include "codegen/source_language.h"
 
 namespace tile {
 namespace {
@@ -23,6 +23,19 @@ void check_nesting(const Block& block, int regions, int loops) {
 
 }  // namespace
 
+const SourceLanguage& find_language(std::string_view name) {
+  for (const SourceLanguage* language : {&kTriton, &kPallas, &kTileIr}) {
+    if (language->name == name) return *language;
+  }
+  throw Unsupported(cat("There is no backend for ", name, "."));
+}
+
+Target source_target(std::string_view language, std::string_view arch) {
+  Target target = find_language(language).target(arch);
+  target.language = language;
+  return target;
+}
+
 SourceKernel compile_to_source(const Function& traced, const Config& config, const Target& target,
                                const PassObserver& observer) {
   Function function = specialize(traced, config, target, observer);
@@ -32,7 +45,7 @@ SourceKernel compile_to_source(const Function& traced, const Config& config, con
   for (const Op* param : function.params()) {
     given.push_back(param->attributes.flag("anywhere") ? DType::I64 : param->result()->dtype());
   }
-  SourceKernel kernel = language_of(target)->print(function, config, target, run);
+  SourceKernel kernel = find_language(target.language).compile(function, config, target, run);
   // A language may narrow a param for its kernel, but its launcher takes what the plan gives.
   for (size_t i = 0; i < given.size(); ++i) kernel.params.at(i).dtype = given[i];
   return kernel;

@@ -7,7 +7,7 @@
 #include "codegen/ir/ir.h"
 #include "codegen/machine/target.h"
 #include "codegen/passes/pass_runner.h"
-#include "codegen/print/python/language.h"
+#include "codegen/print/python/source_kernel.h"
 
 namespace tile {
 
@@ -18,6 +18,9 @@ Function specialize(const Function& traced, const Config& config, const Target& 
 
 GpuKernel compile_for_gpu(const Function& traced, const Config& config, const Target& target,
                           const PassObserver& observer = {});
+
+// Throws Unsupported for an unknown language, and UserError for an unknown architecture.
+Target source_target(std::string_view language, std::string_view arch);
 
 SourceKernel compile_to_source(const Function& traced, const Config& config, const Target& target,
                                const PassObserver& observer = {});

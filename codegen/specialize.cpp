@@ -1,19 +1,27 @@
-#include "codegen/backends.h"
+#include "codegen/gpu/layout/lanes.h"
 #include "codegen/gpu/passes.h"
+#include "codegen/gpu/schedule/rows/wide_rows.h"
 #include "codegen/ir/rewrite.h"
 #include "codegen/passes/pass_runner.h"
 #include "codegen/passes/passes.h"
 #include "codegen/pipeline.h"
-#include "codegen/tune/gpu_defaults.h"
-#include "codegen/tune/gpu_rows.h"
+#include "codegen/source_language.h"
 
 namespace tile {
+namespace {
+
+int64_t lanes_for(const AxisUse& use, const Target& target) {
+  if (!target.language.empty()) return find_language(target.language).lanes(use);
+  return target.is_gpu ? gpu_lanes_for(use, target) : use.block_size;
+}
+
+}  // namespace
 
 Function specialize(const Function& traced, const Config& config, const Target& target,
                     const PassObserver& observer) {
   Function function = clone(traced);
   const PassRunner run(function, observer);
-  if (target.is_gpu) limit_gpu_rows(function, config, target);
+  if (target.is_gpu) run("limit_rows", limit_rows, config, target);
   run("roll_rows", roll_rows, config);
   run("bind_config", bind_config, config,
       [&](const AxisUse& use) { return lanes_for(use, target); });

@@ -1,5 +1,5 @@
-// The passes that schedule tile IR for a GPU, in their order. The first runs within `specialize`.
-// They record the function's {threads} that compute, {producer_threads}, {least_blocks} on a
+// The passes that schedule tile IR for a GPU, in their order. The first two run in `specialize`.
+// They record the function's {threads} that compute, {producer_threads}, {least_blocks} on an
 // SM, {persistent} and {shared_bytes}, and the size of a {cluster} with the {cluster_dim} of
 // the grid along which its blocks lie.
 #pragma once
@@ -11,6 +11,10 @@
 #include "codegen/support/error.h"
 
 namespace tile {
+
+// A `:` axis that is never reduced has no entry in a config. This gives one that is too wide for a
+// block a {chunk}, in which roll_rows walks it. It also marks the dots for split_deep_dots.
+void limit_rows(Function& function, Config config, const Target& target);
 
 // Shares the trips of a program's accumulating loops among `blocks` blocks, if they are
 // independent. This is split-K for a dot, and spreads a rolled row.

@@ -40,7 +40,7 @@ struct Target {
   bool has_pair_max = false;    // Of two pairs of 16-bit floats, in one instruction.
   int64_t chiplets = 1;         // Each has its own L2, and they are dealt blocks in turn.
 
-  // Set if another compiler makes the code, from source. See print/python/language.h.
+  // Set if another compiler makes the code, from source. See codegen/source_language.h.
   std::string language;
 
   bool multiplies(DType dtype) const { return (matrix_inputs >> static_cast<int>(dtype) & 1) != 0; }
@@ -49,5 +49,10 @@ struct Target {
 
 // "sm_90a", "sm_86", "gfx942" and so on. Throws UserError for a name that is not an architecture.
 Target gpu_target(std::string_view arch);
+
+// The same for a machine as another compiler drives it.
+Target triton_target(std::string_view arch);
+Target tileir_target(std::string_view arch);
+Target tpu_target(std::string_view arch);
 
 }  // namespace tile

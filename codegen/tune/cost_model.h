@@ -1,7 +1,7 @@
 #pragma once
 
+#include "codegen/analysis/axis_survey.h"
 #include "codegen/machine/target.h"
-#include "codegen/tune/axis_survey.h"
 #include "codegen/tune/knob.h"
 
 namespace tile {

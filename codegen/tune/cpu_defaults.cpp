@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "codegen/analysis/axis_survey.h"
 #include "codegen/passes/passes.h"
-#include "codegen/tune/axis_survey.h"
 #include "codegen/tune/cpu_dots.h"
 
 namespace tile {

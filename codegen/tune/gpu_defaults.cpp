@@ -5,6 +5,7 @@
 
 #include "codegen/analysis/dependence.h"
 #include "codegen/gpu/schedule/resources.h"
+#include "codegen/gpu/schedule/rows/wide_rows.h"
 #include "codegen/tune/gpu_model.h"
 
 namespace tile {
@@ -119,22 +120,6 @@ class Chooser : public GpuModel {
 };
 
 }  // namespace
-
-void limit_gpu_rows(Function& function, Config config, const Target& target) {
-  const Ints chunks = GpuModel(function, config, target).chunks();
-  for (size_t i = 0; i < chunks.size(); ++i) {
-    if (chunks[i] > 0) function.axes[i].attributes.set("chunk", chunks[i]);
-  }
-  for (Op* dot : find_all(*function.body, OpKind::Dot)) {
-    const auto is_whole = [&](const Dim& dim) {
-      return dim.is_axis() && function.axes[dim.axis].attributes.has("whole");
-    };
-    if (is_whole(dot->operand(0)->type.shape.back()) ||
-        std::ranges::any_of(dot->result()->type.shape, is_whole)) {
-      dot->attributes.set("has_whole_axis", 1);
-    }
-  }
-}
 
 void choose_gpu_defaults(const Function& function, Config& config, const Target& target) {
   Chooser(function, config, target).run();

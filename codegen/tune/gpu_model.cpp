@@ -3,21 +3,15 @@
 #include <array>
 #include <cmath>
 
-#include "codegen/analysis/axes.h"
 #include "codegen/analysis/dependence.h"
 #include "codegen/gpu/layout/layouts.h"
 #include "codegen/gpu/layout/warp_dots.h"
 #include "codegen/gpu/schedule/resources.h"
+#include "codegen/gpu/schedule/rows/wide_rows.h"
 #include "codegen/gpu/schedule/warpgroups.h"
-#include "codegen/passes/passes.h"
-#include "codegen/tune/gpu_rows.h"
 
 namespace tile {
 namespace {
-
-// The most that one block holds in registers, and the widest side of a dot.
-constexpr int64_t kRowElements = 32768;
-constexpr int64_t kDotSide = 256;
 
 // Of one SM of an H100. Only their ratios decide anything.
 constexpr double kCyclesPerSecond = 1.7e9;
@@ -55,40 +49,11 @@ const Value* beneath_views(const Value* tile) {
 }  // namespace
 
 GpuModel::GpuModel(const Function& function, Config& config, const Target& target)
-    : CostModel(function, config, target),
-      chunks_(axes_.size()),
-      works_on_rows_(works_on_rows_of_dots(function)) {
+    : CostModel(function, config, target), works_on_rows_(works_on_rows_of_dots(function)) {
   for (const Op* dot : dots_) {
     if (comes_from_dot(dot->operand(0))) chained_.push_back(dot);
   }
-  const std::vector<int> groups = axis_groups(function);
-  for (int i = 0; i < std::ssize(axes_); ++i) {
-    const Attributes& facts = function.axes[i].attributes;
-    if (!facts.has("whole")) continue;
-    // Axes that line up are rolled together, so an entry for one is for all.
-    int64_t slot = facts.integer("reduction_slot", -1);
-    for (size_t other = 0; slot < 0 && other < groups.size(); ++other) {
-      if (groups[other] == groups[i])
-        slot = function.axes[other].attributes.integer("reduction_slot", -1);
-    }
-    int64_t& chunk = slot < 0 ? chunks_[i] : config.reduction_loops[slot];
-    if (chunk == 0) chunk = default_chunk(i);
-    if (chunk > 0) {
-      axes_[i].size = std::min(axes_[i].size, chunk);
-      axes_[i].in_loop = true;
-    }
-    chunks_[i] = chunk;
-  }
-}
-
-int64_t GpuModel::default_chunk(int axis) const {
-  const AxisChoice& row = axes_[axis];
-  const int64_t beside = largest_tile_with(axis) / std::max<int64_t>(row.size, 1);
-  const bool too_wide = row.in_dot() ? row.size > kDotSide : row.size * beside > kRowElements;
-  const int64_t spread = spread_chunk(function_, axis, beside, target_);
-  if ((!too_wide && spread == 0) || !can_roll(function_, axis)) return Config::kWhole;
-  if (spread > 0) return spread;
-  return row.in_dot() ? 64 : next_power_of_two(ceil_div(2 * kTileElements, beside));
+  chunk_wide_rows(*this, target);
 }
 
 bool GpuModel::on_wgmma(const Op* dot) const {

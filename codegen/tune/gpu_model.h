@@ -9,16 +9,10 @@ class GpuModel : public CostModel {
   // Fills the open reduction loops of `config`.
   GpuModel(const Function& function, Config& config, const Target& target);
 
-  // For each axis, the length of its chunks; 0 or less if it stays as it is.
-  const Ints& chunks() const { return chunks_; }
-
   std::vector<Knob> knobs() const override;
   Prediction predict(const Config& config) override;
 
  protected:
-  // Elements that a program loads at once: enough in flight, yet many programs on an SM.
-  static constexpr int64_t kTileElements = 4096;
-
   // The least shared memory that the TMA stores of two warpgroups take.
   static constexpr int64_t kStagingBytes = 16384;
 
@@ -50,7 +44,6 @@ class GpuModel : public CostModel {
 
  private:
   Ints sizes_for(int axis) const override;
-  int64_t default_chunk(int axis) const;
   bool streams(const Shape& shape) const;
   bool is_chained(const Op* dot) const;
   DotStep warp_step(const Config& config) const;
@@ -65,7 +58,6 @@ class GpuModel : public CostModel {
   Prediction predict_cuda_cores(const Config& config, int64_t splits) const;
   Prediction predict_tiles(const Config& config, int64_t splits) const;
 
-  Ints chunks_;
   bool works_on_rows_;
   std::vector<const Op*> chained_;  // Dots whose left operand is computed from another dot.
 };

@@ -5,10 +5,10 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include "codegen/backends.h"
 #include "codegen/ir/text.h"
 #include "codegen/ir/verify.h"
 #include "codegen/pipeline.h"
+#include "codegen/tune/models.h"
 #include "csrc/binary/compile.h"
 #include "csrc/binary/devices.h"
 #include "csrc/bindings/bindings.h"

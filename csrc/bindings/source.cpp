@@ -5,9 +5,8 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
-#include "codegen/backends.h"
 #include "codegen/pipeline.h"
-#include "codegen/print/python/language.h"
+#include "codegen/print/python/source_kernel.h"
 #include "csrc/bindings/bindings.h"
 #include "csrc/bindings/interpreter.h"
 

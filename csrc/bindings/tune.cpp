@@ -6,7 +6,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "codegen/ir/access.h"
-#include "codegen/space.h"
+#include "codegen/tune/space.h"
 #include "csrc/binary/compile.h"
 #include "csrc/bindings/bindings.h"
 #include "csrc/bindings/interpreter.h"

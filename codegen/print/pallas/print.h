@@ -1,7 +1,8 @@
 #pragma once
 
 #include "codegen/legalize/pallas/windows.h"
-#include "codegen/print/python/language.h"
+#include "codegen/machine/target.h"
+#include "codegen/print/python/source_kernel.h"
 
 namespace tile::pallas {
 

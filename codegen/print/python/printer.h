@@ -4,9 +4,10 @@
 #include <set>
 #include <unordered_map>
 
+#include "codegen/ir/ir.h"
 #include "codegen/ir/names.h"
 #include "codegen/ir/rewrite.h"
-#include "codegen/print/python/language.h"
+#include "codegen/print/python/source_kernel.h"
 #include "codegen/print/python/text.h"
 
 namespace tile {

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "codegen/print/python/language.h"
+#include "codegen/ir/ir.h"
+#include "codegen/print/python/source_kernel.h"
 
 namespace tile::tileir {
 

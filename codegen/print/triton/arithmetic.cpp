@@ -3,8 +3,8 @@
 #include <bit>
 #include <cmath>
 
+#include "codegen/legalize/triton/choices.h"
 #include "codegen/print/triton/printer.h"
-#include "codegen/tune/triton_model.h"
 
 namespace tile {
 namespace {

@@ -1,6 +1,8 @@
 #pragma once
 
+#include "codegen/config/config.h"
 #include "codegen/ir/access.h"
+#include "codegen/machine/target.h"
 #include "codegen/print/python/printer.h"
 
 namespace tile {

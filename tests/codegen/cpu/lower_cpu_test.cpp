@@ -1,7 +1,7 @@
 #include "codegen/cpu/lower/lower_cpu.h"
 
-#include "codegen/backends.h"
 #include "codegen/config/config.h"
+#include "codegen/tune/models.h"
 #include "tests/codegen/pass_testing.h"
 
 namespace tile {

@@ -1,8 +1,8 @@
-#include "codegen/space.h"
+#include "codegen/tune/space.h"
 
 #include <set>
 
-#include "codegen/backends.h"
+#include "codegen/tune/models.h"
 #include "tests/codegen/ir_testing.h"
 
 namespace tile {

@@ -1,21 +1,12 @@
-// Hands each question to the backend that the target belongs to.
+// Each backend's first pick and cost model.
 #pragma once
 
 #include <memory>
 #include <span>
-#include <string_view>
 
-#include "codegen/config/config.h"
-#include "codegen/machine/target.h"
-#include "codegen/passes/passes.h"
-#include "codegen/print/python/language.h"
+#include "codegen/tune/cost_model.h"
 
 namespace tile {
-
-// Null for a native target.
-const SourceLanguage* language_of(const Target& target);
-
-Target source_target(std::string_view language, std::string_view arch);
 
 // Fills every entry of block_sizes and reduction_loops that an axis of these functions refers to
 // and `given` leaves open. The functions are the top-level loops of one spec.
@@ -25,8 +16,5 @@ Config complete_config(std::span<const Function* const> functions, Config given,
 // The model keeps all three.
 std::unique_ptr<CostModel> make_cost_model(const Function& function, Config& config,
                                            const Target& target);
-
-// The lanes that the target gives an axis: at least its block size.
-int64_t lanes_for(const AxisUse& use, const Target& target);
 
 }  // namespace tile

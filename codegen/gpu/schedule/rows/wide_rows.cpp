@@ -1,4 +1,4 @@
-#include "codegen/tune/gpu_rows.h"
+#include "codegen/gpu/schedule/rows/wide_rows.h"
 
 #include <algorithm>
 #include <map>
@@ -6,8 +6,10 @@
 
 #include "codegen/analysis/axes.h"
 #include "codegen/analysis/dependence.h"
+#include "codegen/gpu/layout/lanes.h"
+#include "codegen/gpu/passes.h"
 #include "codegen/ir/access.h"
-#include "codegen/tune/gpu_lanes.h"
+#include "codegen/passes/passes.h"
 
 namespace tile {
 namespace {
@@ -66,8 +68,8 @@ int64_t held_bytes(const Function& function, int axis) {
   return bytes;
 }
 
-}  // namespace
-
+// The chunk of this `:` axis that each block of a cluster should hold, if a tile has `beside` rows.
+// It is 0 if one block holds the rows, if a cluster cannot, or if they are read only once anyway.
 int64_t spread_chunk(const Function& function, int axis, int64_t beside, const Target& target) {
   if (target.max_cluster == 1) return 0;
   const int64_t columns = function.axes[axis].attributes.integer("size");
@@ -77,6 +79,35 @@ int64_t spread_chunk(const Function& function, int axis, int64_t beside, const T
   const int64_t blocks =
       std::min(next_power_of_two(ceil_div(bytes, kUsualChunkBytes)), target.max_cluster);
   return gpu_lanes_for({.block_size = ceil_div(columns, blocks)}, target);
+}
+
+}  // namespace
+
+Ints chunk_wide_rows(AxisSurvey& survey, const Target& target) {
+  return survey.chunk_rows([&](int axis, const AxisChoice& row, int64_t beside) -> int64_t {
+    const bool too_wide = row.in_dot() ? row.size > kDotSide : row.size * beside > kRowElements;
+    const int64_t spread = spread_chunk(survey.function(), axis, beside, target);
+    if ((!too_wide && spread == 0) || !can_roll(survey.function(), axis)) return Config::kWhole;
+    if (spread > 0) return spread;
+    return row.in_dot() ? 64 : next_power_of_two(ceil_div(2 * kTileElements, beside));
+  });
+}
+
+void limit_rows(Function& function, Config config, const Target& target) {
+  AxisSurvey survey(function, config);
+  const Ints chunks = chunk_wide_rows(survey, target);
+  for (size_t i = 0; i < chunks.size(); ++i) {
+    if (chunks[i] > 0) function.axes[i].attributes.set("chunk", chunks[i]);
+  }
+  for (Op* dot : find_all(*function.body, OpKind::Dot)) {
+    const auto is_whole = [&](const Dim& dim) {
+      return dim.is_axis() && function.axes[dim.axis].attributes.has("whole");
+    };
+    if (is_whole(dot->operand(0)->type.shape.back()) ||
+        std::ranges::any_of(dot->result()->type.shape, is_whole)) {
+      dot->attributes.set("has_whole_axis", 1);
+    }
+  }
 }
 
 int64_t loop_splits_of(const Function& function, const Config& config, const Target& target) {

@@ -1,4 +1,4 @@
-#include "codegen/tune/axis_survey.h"
+#include "codegen/analysis/axis_survey.h"
 
 #include "codegen/analysis/axes.h"
 #include "codegen/analysis/dependence.h"
@@ -128,6 +128,29 @@ void AxisSurvey::note_site(Op* op) {
     if (const std::optional<int64_t> walked = axis_of_loop(outer)) site.loops.push_back(*walked);
   }
   sites_.push_back(std::move(site));
+}
+
+Ints AxisSurvey::chunk_rows(const ChunkRule& usual) {
+  Ints chunks(axes_.size());
+  for (int i = 0; i < std::ssize(axes_); ++i) {
+    const Attributes& facts = function_.axes[i].attributes;
+    if (!facts.has("whole")) continue;
+    // Axes that line up are rolled together, so an entry for one is for all.
+    int64_t slot = facts.integer("reduction_slot", -1);
+    for (size_t other = 0; slot < 0 && other < groups_.size(); ++other) {
+      if (groups_[other] == groups_[i])
+        slot = function_.axes[other].attributes.integer("reduction_slot", -1);
+    }
+    AxisChoice& row = axes_[i];
+    int64_t& chunk = slot < 0 ? chunks[i] : config_.reduction_loops[slot];
+    if (chunk == 0) chunk = usual(i, row, largest_tile_with(i) / std::max<int64_t>(row.size, 1));
+    if (chunk > 0) {
+      row.size = std::min(row.size, chunk);
+      row.in_loop = true;
+    }
+    chunks[i] = chunk;
+  }
+  return chunks;
 }
 
 void AxisSurvey::resize(const Config& config) {

@@ -6,6 +6,7 @@
 
 namespace tile {
 
+// The LaneRule of a GPU: whole pieces of its matrix unit, or a size that spreads over threads.
 inline int64_t gpu_lanes_for(const AxisUse& use, const Target& target) {
   const int64_t size = use.block_size;
   const auto has_unit = [&](int64_t bytes) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 
 #include "codegen/config/config.h"
 #include "codegen/ir/access.h"
@@ -37,12 +38,21 @@ struct Site {
   std::optional<Dim> run;  // The dimension along which they are neighbours there.
 };
 
-// How a function uses its axes: the base of each target's cost model and default config. Open block
-// sizes start at their least.
+// How a function uses its axes, and how large its tiles are under a config. Each target's cost
+// model and default config build on it. Open block sizes start at their least.
 class AxisSurvey {
- protected:
+ public:
   AxisSurvey(const Function& function, Config& config);
 
+  const Function& function() const { return function_; }
+
+  // Gives each `:` axis in turn the chunk that the config has for it, or else the `usual` one for
+  // tiles of `beside` such rows, which fills an open entry. The result has one for each axis: 0 or
+  // less if that stays as it is.
+  using ChunkRule = std::function<int64_t(int axis, const AxisChoice& row, int64_t beside)>;
+  Ints chunk_rows(const ChunkRule& usual);
+
+ protected:
   // Takes the block sizes and the chunks of a completed config.
   void resize(const Config& config);
 

@@ -1,9 +1,9 @@
-#include "codegen/space.h"
+#include "codegen/tune/space.h"
 
 #include <cmath>
 #include <numeric>
 
-#include "codegen/backends.h"
+#include "codegen/tune/models.h"
 
 namespace tile {
 namespace {

@@ -1,0 +1,74 @@
+#include "codegen/tune/models.h"
+
+#include <algorithm>
+#include <array>
+
+#include "codegen/tune/cpu_defaults.h"
+#include "codegen/tune/cpu_model.h"
+#include "codegen/tune/gpu_defaults.h"
+#include "codegen/tune/gpu_model.h"
+#include "codegen/tune/tileir_model.h"
+#include "codegen/tune/tpu_model.h"
+#include "codegen/tune/triton_model.h"
+
+namespace tile {
+namespace {
+
+struct Tuning {
+  std::string_view backend;
+  // Fills the open block sizes and reduction loops.
+  void (*choose_defaults)(const Function& traced, Config& config, const Target& target);
+  std::unique_ptr<CostModel> (*make_model)(const Function& traced, Config& config,
+                                           const Target& target);
+};
+
+template <class Model>
+std::unique_ptr<CostModel> make(const Function& traced, Config& config, const Target& target) {
+  return std::make_unique<Model>(traced, config, target);
+}
+
+void choose_tpu_defaults(const Function& traced, Config& config, const Target& target) {
+  pallas::TpuModel(traced, config, target).choose_defaults();
+}
+
+constexpr std::array kTunings = {
+    Tuning{"cpu", choose_cpu_defaults, make<CpuModel>},
+    Tuning{"gpu", choose_gpu_defaults, make<GpuModel>},
+    Tuning{"triton", choose_triton_tiles, make_triton_model},
+    Tuning{"pallas", choose_tpu_defaults, make<pallas::TpuModel>},
+    Tuning{"tileir", choose_triton_tiles, make<TileIrModel>},
+};
+
+const Tuning& tuning_of(const Target& target) {
+  std::string_view backend = target.language;
+  if (backend.empty()) backend = target.is_gpu ? "gpu" : "cpu";
+  const auto* found = std::ranges::find(kTunings, backend, &Tuning::backend);
+  TILE_CHECK(found != kTunings.end(), backend, " has no cost model");
+  return *found;
+}
+
+void make_room(Ints& entries, const Axis& axis, const char* slot) {
+  const int64_t needed = axis.attributes.integer(slot, -1) + 1;
+  entries.resize(std::max(std::ssize(entries), needed));
+}
+
+}  // namespace
+
+Config complete_config(std::span<const Function* const> functions, Config given,
+                       const Target& target) {
+  for (const Function* function : functions) {
+    for (const Axis& axis : function->axes) {
+      make_room(given.block_sizes, axis, "slot");
+      make_room(given.reduction_loops, axis, "reduction_slot");
+    }
+    tuning_of(target).choose_defaults(*function, given, target);
+  }
+  return given;
+}
+
+std::unique_ptr<CostModel> make_cost_model(const Function& function, Config& config,
+                                           const Target& target) {
+  return tuning_of(target).make_model(function, config, target);
+}
+
+}  // namespace tile

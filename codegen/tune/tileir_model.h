@@ -1,0 +1,22 @@
+#pragma once
+
+#include "codegen/tune/gpu_model.h"
+
+namespace tile {
+
+// Offers only powers of two. Any other block size would leave the tiles of its tensors off their
+// grid.
+class TileIrModel final : public GpuModel {
+ public:
+  using GpuModel::GpuModel;
+
+  std::vector<Knob> knobs() const override { return tiling_knobs(); }
+
+ private:
+  Ints sizes_for(int axis) const override {
+    if (is_batch(axis)) return {1};
+    return axes_[axis].in_dot() ? powers_of_two(16, 256) : powers_of_two(1, 16384);
+  }
+};
+
+}  // namespace tile

@@ -11,9 +11,7 @@ namespace tile {
 // Which prelude and which compiler the printed source is for.
 enum class Dialect : uint8_t { Cuda, Hip };
 
-// What multiplies matrices. The first two are a GPU's, and say how the threads of a warp hold a dot
-// of 16 rows and 16 columns; see gpu/layout/warp_dots.h. The last two are a CPU's; see
-// cpu/lower/dot_units.h.
+// What multiplies matrices in a warp or in a CPU's core. See matrix_units.h.
 enum class MatrixUnit : uint8_t { None, MmaSync, Mfma, Avx512Bf16, Amx };
 
 // What a machine can do. Passes read the capabilities, never the name.

@@ -2,19 +2,12 @@
 
 #include <cmath>
 
+#include "codegen/machine/rates.h"
 #include "codegen/tune/cpu_dots.h"
 
 namespace tile {
 namespace {
 
-// Of one core of a recent server. Only their ratios decide anything.
-constexpr double kCyclesPerSecond = 3e9;
-constexpr double kMemoryBytesPerCycle = 4;
-constexpr double kCacheBytesPerCycle = 16;
-constexpr double kRunStartBytes = 96;  // The cost of a jump to another place in memory.
-constexpr double kFirstCacheBytes = 32768;
-constexpr double kProgramCycles = 60;
-constexpr double kStepCycles = 3;
 constexpr double kElementBytes = 4;
 constexpr double kMostScratchBytes = 32 << 20;
 
@@ -44,20 +37,20 @@ double CpuModel::cycles_of(const Site& site) const {
     const double depth = live_size(site.op->operand(0)->type.shape.back());
     const double rows = live_size(site.shape[site.shape.size() - 2]);
     const bool takes_pairs = cpu::takes_pairs(target_, site.op);
-    const double speedup = !takes_pairs ? 1 : target_.matrix_unit == MatrixUnit::Amx ? 8 : 2;
+    const double speedup = takes_pairs ? cpu_unit(target_.matrix_unit).speedup : 1;
     const double packing = (2 / rows + lanes / row) / (takes_pairs ? 2 : 1);
     return runs * vectors * (depth / 2 * (1 / speedup + packing) + 4);
   }
-  const double issued = runs * (vectors / 2 + live / row + kStepCycles);
+  const double issued = runs * (vectors / 2 + live / row + kCore.step_cycles);
   if (site.bytes == 0) return issued;
   const auto element = static_cast<double>(site.bytes);
   const double moved = runs * live * element;
   const double fetched = std::min(moved, distinct_bytes(site));
   const double run = site.run ? live_size(*site.run) : 1;
   const bool is_unbroken = site.run && (site.shape.size() == 1 || run >= extent_of({*site.run}));
-  const double jumps = is_unbroken ? 1 : 1 + kRunStartBytes / (run * element);
-  return issued +
-         jumps * (fetched / kMemoryBytesPerCycle + (moved - fetched) / kCacheBytesPerCycle);
+  const double jumps = is_unbroken ? 1 : 1 + kCore.run_start_bytes / (run * element);
+  return issued + jumps * (fetched / kCore.memory_bytes_per_cycle +
+                           (moved - fetched) / kCore.cache_bytes_per_cycle);
 }
 
 double CpuModel::cache_penalty() const {
@@ -68,19 +61,19 @@ double CpuModel::cache_penalty() const {
   }
   const int64_t room = dots_.empty() ? target_.cache_bytes : room_for_dots(target_);
   const double overflow = std::max(std::log2(bytes / static_cast<double>(room)), 0.0);
-  return (dots_.empty() && bytes > kFirstCacheBytes ? 1.04 : 1) + 0.15 * overflow;
+  return (dots_.empty() && bytes > kCore.first_cache_bytes ? 1.04 : 1) + 0.15 * overflow;
 }
 
 Prediction CpuModel::predict(const Config& config) {
   resize(config);
   const auto count = static_cast<double>(programs());
-  double cycles = count * kProgramCycles;
+  double cycles = count * kCore.program_cycles;
   for (const Site& site : sites_) cycles += cycles_of(site);
   // Threads run unevenly, so the last of them ends alone.
   const auto waves = static_cast<double>(ceil_div(programs(), target_.cpu_threads));
   const double tail = target_.cpu_threads > 1 && programs() > 1 ? 0.25 : 0;
   cycles *= (waves + tail) / count * cache_penalty() * (is_reordered(config) ? 1.03 : 1);
-  return {.seconds = cycles / kCyclesPerSecond,
+  return {.seconds = cycles / kCore.cycles_per_second,
           .pressure = static_cast<double>(largest_tile()) * kElementBytes / kMostScratchBytes};
 }
 

@@ -9,21 +9,10 @@
 #include "codegen/gpu/schedule/resources.h"
 #include "codegen/gpu/schedule/rows/wide_rows.h"
 #include "codegen/gpu/schedule/warpgroups.h"
+#include "codegen/machine/rates.h"
 
 namespace tile {
 namespace {
-
-// Of one SM of an H100. Only their ratios decide anything.
-constexpr double kCyclesPerSecond = 1.7e9;
-constexpr double kMemoryBytesPerCycle = 14;
-constexpr double kCacheBytesPerCycle = 48;
-constexpr double kCacheBytes = 200e3;  // Its share of what stays in L2.
-constexpr double kCudaCores = 128;
-constexpr double kLatencyCycles = 900;
-constexpr double kLaunchCycles = 3400;
-constexpr double kClusterCycles = 1000;  // To combine the parts of a split loop.
-constexpr double kProgramCycles = 1500;  // To fill the pipeline of a dot, and to drain it.
-constexpr double kStepCycles = 60;
 
 double real(int64_t number) { return static_cast<double>(number); }
 
@@ -175,7 +164,8 @@ GpuModel::DotStep GpuModel::dot_step(const Config& config) const {
     const int64_t sharers = WarpgroupSplit(rows, step.warpgroups).along_columns;
     // A narrow dot waits for its left operand to come from shared memory.
     const double pace = std::min(1.0, 2 / (1 + real(kWgmmaRows * sharers) / real(columns)));
-    const double rate = fast ? pace * 4096 / real(bytes_of(left->dtype())) : 64;
+    const double rate =
+        fast ? pace * kSm.wgmma_bytes_per_cycle / real(bytes_of(left->dtype())) : 64;
     step.arithmetic += real(sums * size_of(left->type.shape.back())) / rate;
     step.widest = std::max(step.widest, sums / threads);
     step.between += real((copies - 1) * sums) / 3;
@@ -218,29 +208,28 @@ double GpuModel::dot_steps(int64_t splits) const {
 
 // From an SM's rates of arithmetic and of reading L2.
 double GpuModel::dot_cycles(const DotStep& step, int64_t splits) const {
-  const double each = std::max(step.arithmetic, real(step.streamed) / kCacheBytesPerCycle);
+  const double each = std::max(step.arithmetic, real(step.streamed) / kSm.cache_bytes_per_cycle);
   const double waves = real(ceil_div(programs() * splits, target_.num_sms));
-  return waves * (dot_steps(splits) * (each + kStepCycles) + kProgramCycles +
-                  (splits > 1 ? kClusterCycles : 0));
+  return waves * (dot_steps(splits) * (each + kSm.step_cycles) + kSm.program_cycles +
+                  (splits > 1 ? kSm.cluster_cycles : 0));
 }
 
 // The same for warpgroups with a producer. The figures are an H200's.
 double GpuModel::wgmma_cycles(const DotStep& step, int64_t splits, int64_t stages) const {
-  constexpr double kFillCycles = 3000;  // From the release of a slot until it is full again.
   // What other warpgroups' dots do not hide of the work on one element, for 1, 2 and 3 warpgroups.
   constexpr std::array kExposedCycles{0.1, 0.05, 0.038};
   const double work =
-      step.arithmetic + step.between * kExposedCycles.at(step.warpgroups - 1) + kStepCycles;
+      step.arithmetic + step.between * kExposedCycles.at(step.warpgroups - 1) + kSm.step_cycles;
   // A loop that only accumulates holds two slots at a time.
   const int64_t filling = step.between > 0 ? stages : std::max<int64_t>(stages - 1, 1);
-  const double each = std::max(work, kFillCycles / real(filling));
+  const double each = std::max(work, kSm.fill_cycles / real(filling));
   // A cluster lies within one GPC, and larger ones leave some of each idle.
   const int64_t at_once = splits > 2 ? target_.num_sms * 10 / 11 : target_.num_sms;
   double waves = real(programs()) / real(std::max<int64_t>(at_once / splits, 1));
   // Sizes are known only roughly, and so is how full the last of many waves will be.
   waves = waves > 8 ? waves + 0.5 : std::ceil(waves);
   const double sums = real(step.widest * step.warpgroups * kWarpgroupThreads);
-  const double exchange = splits > 1 ? kClusterCycles + real(splits - 1) * sums * 0.8 : 0;
+  const double exchange = splits > 1 ? kSm.cluster_cycles + real(splits - 1) * sums * 0.8 : 0;
   return waves * (dot_steps(splits) * each + 600 + sums / 32 + exchange);
 }
 
@@ -287,7 +276,7 @@ int64_t GpuModel::threads_for(const Config& config) const {
 double GpuModel::memory_cycles() const {
   double bytes = 0;
   for (const Site& site : sites_) bytes += distinct_bytes(site);
-  return bytes / kMemoryBytesPerCycle / real(target_.num_sms);
+  return bytes / kSm.memory_bytes_per_cycle / real(target_.num_sms);
 }
 
 Prediction GpuModel::predict_wgmma(const Config& config, int64_t splits) const {
@@ -312,12 +301,12 @@ Prediction GpuModel::predict_wgmma(const Config& config, int64_t splits) const {
                    config.multicast > 1 && (splits > 1 || programs() < config.multicast));
 
   double cycles = wgmma_cycles(step, splits, stages);
-  if (config.persistent == false) cycles += kProgramCycles * real(programs() / target_.num_sms);
+  if (config.persistent == false) cycles += kSm.program_cycles * real(programs() / target_.num_sms);
   if (config.multicast > 2) cycles *= 1.03;  // Fewer clusters fit than there are SMs for.
   // The arithmetic between two dots hides behind a lag, and behind other warpgroups' dots.
   if (!chained_.empty())
     cycles *= (config.lag == false ? 1.08 : 1) * (config.turns == false ? 1.02 : 1);
-  made.seconds = beside_memory(cycles) / kCyclesPerSecond;
+  made.seconds = beside_memory(cycles) / kSm.cycles_per_second;
   return made;
 }
 
@@ -327,7 +316,7 @@ Prediction GpuModel::predict_warp_units(const Config& config, int64_t splits) co
   const bool is_alone = 2 * step.least_shared > target_.shared_bytes;
   const double cycles =
       dot_cycles(step, splits) * (is_alone ? 1.1 : 1) * (config.persistent == true ? 1.03 : 1);
-  Prediction made{.seconds = beside_memory(cycles) / kCyclesPerSecond,
+  Prediction made{.seconds = beside_memory(cycles) / kSm.cycles_per_second,
                   .pressure = std::max(real(step.registers) / 224,
                                        real(step.least_shared) / real(target_.shared_bytes))};
   made.set_ignored(Key::Stages, step.shared_bytes(config.num_stages) > target_.shared_bytes);
@@ -340,7 +329,7 @@ Prediction GpuModel::predict_cuda_cores(const Config& config, int64_t splits) co
   const double registers = real(std::min<int64_t>(target_.registers / threads, 208));
   const double cycles =
       dot_cycles(step, splits) * (1 + 0.08 * doublings_between(threads, usual_threads()));
-  return {.seconds = beside_memory(cycles) / kCyclesPerSecond,
+  return {.seconds = beside_memory(cycles) / kSm.cycles_per_second,
           .pressure = std::max(real(step.registers * 2 * kWarpgroupThreads / threads) / registers,
                                real(step.shared_bytes(1)) / real(target_.shared_bytes))};
 }
@@ -377,17 +366,17 @@ Prediction GpuModel::predict_tiles(const Config& config, int64_t splits) const {
     if (site.op->is(OpKind::Reduce)) instructions += threads * kReduceInstructions;
   }
   const double blocks = real(ceil_div(programs() * splits, target_.num_sms));
-  const bool stays_cached = std::min(blocks, resident) * revisited <= kCacheBytes;
+  const bool stays_cached = std::min(blocks, resident) * revisited <= kSm.cache_bytes;
   const double again =
-      blocks * repeated / (stays_cached ? kCacheBytesPerCycle : kMemoryBytesPerCycle);
-  const double wait = steps * kLatencyCycles + (splits > 1 ? kClusterCycles : 0);
+      blocks * repeated / (stays_cached ? kSm.cache_bytes_per_cycle : kSm.memory_bytes_per_cycle);
+  const double wait = steps * kSm.latency_cycles + (splits > 1 ? kSm.cluster_cycles : 0);
   double cycles =
-      overlapped({memory_cycles() + again, blocks * bytes / kCacheBytesPerCycle,
-                  blocks * instructions / kCudaCores, std::ceil(blocks / resident) * wait});
+      overlapped({memory_cycles() + again, blocks * bytes / kSm.cache_bytes_per_cycle,
+                  blocks * instructions / kSm.cuda_cores, std::ceil(blocks / resident) * wait});
   cycles *= 1 + 0.25 / (resident * resident);
   cycles *= 1 + 0.02 * doublings_between(threads_for(config), usual_threads());
   cycles *= (1 + 0.01 * doublings_between(splits, 1)) * (config.persistent == true ? 1.03 : 1);
-  Prediction made{.seconds = cycles / kCyclesPerSecond,
+  Prediction made{.seconds = cycles / kSm.cycles_per_second,
                   .pressure = registers / std::min(real(target_.registers) / threads, 255.0)};
   made.set_ignored(Key::Persistent, config.persistent == true && blocks <= resident);
   return made;
@@ -408,7 +397,7 @@ Prediction GpuModel::predict(const Config& config) {
   if (config.l2_grouping > 0)
     made.seconds *= 1 + 0.005 * doublings_between(config.l2_grouping, kDefaultGrouping);
   if (is_reordered(config)) made.seconds *= 1.03;
-  made.seconds += kLaunchCycles / kCyclesPerSecond;
+  made.seconds += kSm.launch_cycles / kSm.cycles_per_second;
   return made;
 }
 

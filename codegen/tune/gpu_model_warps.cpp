@@ -2,17 +2,10 @@
 #include <cmath>
 
 #include "codegen/gpu/layout/warp_dots.h"
+#include "codegen/machine/rates.h"
 #include "codegen/tune/gpu_model.h"
 
 namespace tile {
-namespace {
-
-// Of one SM, which has four matrix units.
-constexpr double kProductBytesPerCycle = 2048;
-constexpr double kSharedBytesPerCycle = 128;
-constexpr int64_t kUnits = 4;
-
-}  // namespace
 
 bool GpuModel::on_warp_units(const Op* dot) const {
   const Shape& shape = dot->result()->type.shape;
@@ -45,12 +38,13 @@ GpuModel::DotStep GpuModel::warp_step(const Config& config) const {
     }
     (streams(b) ? step.streamed : step.resident) += right;
 
-    const auto busy = static_cast<double>(std::min(row_warps * column_warps, kUnits)) / kUnits;
+    const double busy =
+        std::min(static_cast<double>(row_warps * column_warps) / kSm.warp_units, 1.0);
     const bool is_exact_f32 = bytes == 4 && target_.multiplies(DType::F32);
     const auto products = static_cast<double>(left * size_of(b.back()) * (is_exact_f32 ? 4 : 1));
     const auto reads = static_cast<double>((is_held ? 0 : left * column_warps) + right * row_warps);
-    step.arithmetic +=
-        std::hypot(products / kProductBytesPerCycle / busy, reads / kSharedBytesPerCycle);
+    step.arithmetic += std::hypot(products / kSm.warp_unit_bytes_per_cycle / busy,
+                                  reads / kSm.shared_bytes_per_cycle);
   }
   // The next operands wait in a second slot, or else in registers.
   if (target_.has_async_copy) {

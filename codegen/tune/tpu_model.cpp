@@ -1,17 +1,11 @@
 #include "codegen/tune/tpu_model.h"
 
 #include "codegen/legalize/pallas/windows.h"
+#include "codegen/machine/rates.h"
 #include "codegen/passes/passes.h"
 
 namespace tile::pallas {
 namespace {
-
-// Round figures for one core of a recent TPU. Only their ratios decide anything.
-constexpr double kBytesPerSecond = 1e12;
-constexpr double kProductsPerSecond = 1e14;
-constexpr double kElementsPerSecond = 2e12;
-constexpr double kProgramSeconds = 4e-7;
-constexpr double kTripSeconds = 1e-8;
 
 // A hundred or so registers: enough to outlast the start of a program, and quick to compile.
 constexpr int64_t kTileElements = 1 << 17;
@@ -88,17 +82,17 @@ Prediction TpuModel::predict(const Config& config) {
   double copying = 0;
   double computing = 0;
   for (const Site& site : sites_) {
-    copying += window_bytes(site) / kBytesPerSecond;
+    copying += window_bytes(site) / kTpu.bytes_per_second;
     const auto lanes = static_cast<double>(elements(site.shape));
     const double seconds =
         site.op->is(OpKind::Dot)
             ? lanes * static_cast<double>(size_of(site.op->operand(0)->type.shape.back())) /
-                  kProductsPerSecond
-            : lanes / kElementsPerSecond;
-    computing += steps_of(site) * (seconds + kTripSeconds);
+                  kTpu.products_per_second
+            : lanes / kTpu.elements_per_second;
+    computing += steps_of(site) * (seconds + kTpu.trip_seconds);
   }
   // Only the first program's copies have no work to hide behind.
-  const double each = std::max(copying, computing) + kProgramSeconds;
+  const double each = std::max(copying, computing) + kTpu.program_seconds;
   Prediction made{.seconds = copying + static_cast<double>(programs()) * each,
                   .pressure = memory_bytes() / static_cast<double>(target_.shared_bytes)};
   made.set_ignored(Key::LoopOrder, is_reordered(config));

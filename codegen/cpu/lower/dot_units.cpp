@@ -12,10 +12,10 @@ using Meanwhile = std::function<void(Builder&, Value*)>;
 MatrixUnit unit_for(const Frame& frame, const Op* dot) {
   const Type& type = dot->result()->type;
   const Type& left = dot->operand(0)->type;
-  const bool is_wide = frame.width_for(type.shape.back().size) == kTileSide &&
-                       left.shape.back().size >= 2 * kTileSide;
+  const bool is_wide =
+      frame.width_for(type.shape.back().size) == kAmxSide && left.shape.back().size >= 2 * kAmxSide;
   if (!takes_pairs(frame.target, dot) || !is_wide) return MatrixUnit::None;
-  const bool has_whole_tiles = type.size(type.rank() - 2) % kTileSide == 0;
+  const bool has_whole_tiles = type.size(type.rank() - 2) % kAmxSide == 0;
   return frame.target.matrix_unit == MatrixUnit::Amx && !has_whole_tiles ? MatrixUnit::None
                                                                          : frame.target.matrix_unit;
 }
@@ -110,10 +110,10 @@ void multiply_in_tiles(Builder& b, const DotPlan& plan, const BlockProduct& bloc
                        const Meanwhile& meanwhile) {
   constexpr int64_t kLeft = 4;
   constexpr int64_t kRight = 6;
-  const int64_t down = block.height / kTileSide;
+  const int64_t down = block.height / kAmxSide;
   const auto sums_in = [&](Value* pointer, int64_t tile) {
     const int64_t at = tile / plan.vectors * block.to.stride + tile % plan.vectors;
-    return offset(b, pointer, index(b, at * kTileSide));
+    return offset(b, pointer, index(b, at * kAmxSide));
   };
   for (int64_t tile = 0; tile < down * plan.vectors; ++tile) {
     if (block.from) {
@@ -122,12 +122,12 @@ void multiply_in_tiles(Builder& b, const DotPlan& plan, const BlockProduct& bloc
       zero_tile(b, tile);
     }
   }
-  repeat(b, index(b, 0), block.depth, kTileSide, [&](Builder& inside, Value* k) {
+  repeat(b, index(b, 0), block.depth, kAmxSide, [&](Builder& inside, Value* k) {
     for (int64_t i = 0; i < down; ++i) {
-      Value* left = inside.add(k, i * kTileSide * block.left.stride);
+      Value* left = inside.add(k, i * kAmxSide * block.left.stride);
       load_tile(inside, kLeft + i, offset(inside, block.left.pointer, left), block.left.stride);
       for (int64_t j = 0; j < plan.vectors; ++j) {
-        Value* right = inside.add(inside.mul(k, plan.panel()), j * kTileSide);
+        Value* right = inside.add(inside.mul(k, plan.panel()), j * kAmxSide);
         if (i == 0)
           stream_tile(inside, kRight + j, offset(inside, block.panel, right), plan.panel());
         dot_tiles(inside, i * plan.vectors + j, kLeft + i, kRight + j);
@@ -156,9 +156,9 @@ DotPlan::DotPlan(const Frame& frame, const Op* dot)
   const int64_t height = type.size(type.rank() - 2);
   const int64_t across = ceil_div(type.shape.back().size, width);
   if (unit == MatrixUnit::Amx) {
-    rows = std::min(height, 2 * kTileSide);
+    rows = std::min(height, 2 * kAmxSide);
     vectors = across % 2 == 0 ? 2 : 1;
-    short_rows = kTileSide;
+    short_rows = kAmxSide;
   } else {
     const int64_t for_each_vector = ceil_div(width * bytes_of(dtype), frame.target.vector_bytes);
     fill_registers(*this, height, across, frame.target.registers / for_each_vector);

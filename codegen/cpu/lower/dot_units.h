@@ -6,6 +6,7 @@
 #pragma once
 
 #include "codegen/cpu/lower/frame.h"
+#include "codegen/machine/matrix_units.h"
 
 namespace tile::cpu {
 
@@ -18,11 +19,10 @@ struct DotPlan {
   DotPlan(const Frame& frame, const Op* dot);
 
   DType word() const { return unit == MatrixUnit::None ? dtype : DType::U32; }
-  int64_t per_word() const { return unit == MatrixUnit::None ? 1 : 2; }
-  // The packed depth is a multiple of these many words, and is filled up with zeros.
-  int64_t least_depth() const { return unit == MatrixUnit::Amx ? step() : 1; }
+  int64_t per_word() const { return cpu_unit(unit).per_word; }
+  int64_t least_depth() const { return cpu_unit(unit).least_depth; }
   // The words of depth that a block multiplies between two calls of `meanwhile`.
-  int64_t step() const { return unit == MatrixUnit::None ? 32 : 16; }
+  int64_t step() const { return cpu_unit(unit).step; }
   int64_t panel() const { return vectors * width; }
 
   MatrixUnit unit = MatrixUnit::None;

@@ -6,9 +6,6 @@
 
 namespace tile::cpu {
 
-// A tile register holds this many rows of as many pairs or f32s.
-inline constexpr int64_t kTileSide = 16;
-
 inline Value* as_pairs(Builder& b, Value* halves) {
   return b.value(OpKind::Call, {halves}, vector_of(DType::U32, halves->type.elements() / 2),
                  {{"callee", "as_pairs"}, {"pure", int64_t{1}}});

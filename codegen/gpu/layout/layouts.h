@@ -2,13 +2,10 @@
 #pragma once
 
 #include "codegen/ir/type.h"
+#include "codegen/machine/matrix_units.h"
 #include "codegen/support/numbers.h"
 
 namespace tile {
-
-// A warpgroup of 128 threads computes 64 rows of a dot on the tensor cores.
-constexpr int64_t kWarpgroupThreads = 128;
-constexpr int64_t kWgmmaRows = 64;
 
 // A thread keeps up to this many elements of a tile in registers. More go to its local memory.
 constexpr int64_t kMostUnrolled = 192;

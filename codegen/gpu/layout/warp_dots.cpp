@@ -8,39 +8,10 @@
 namespace tile {
 namespace {
 
-constexpr int kOuter = 0;
-constexpr int kInner = 1;
-
-struct Part {
-  Owner owner;
-  int dim;
-  int64_t size;
-};
-using Fragment = std::vector<Part>;  // Least significant first.
-
-// MFMA is given its operands the other way round, so that its result lies like its left operand.
-Fragment left_fragment(MatrixUnit unit, int64_t run) {
-  using enum Owner;
-  if (unit == MatrixUnit::Mfma)
-    return {{Register, kInner, run}, {Thread, kOuter, 16}, {Thread, kInner, 4}};
-  return {{Register, kInner, run},
-          {Thread, kInner, 4},
-          {Thread, kOuter, 8},
-          {Register, kOuter, 2},
-          {Register, kInner, 2}};
-}
-
-Fragment right_fragment(MatrixUnit unit, int64_t run) {
-  Fragment parts = left_fragment(unit, run);
-  if (unit == MatrixUnit::MmaSync) std::swap(parts[3], parts[4]);
-  return parts;
-}
-
-int64_t run_of_result(MatrixUnit unit) { return unit == MatrixUnit::Mfma ? 4 : 2; }
-
-LayoutMaker start_with(const Fragment& fragment, const Shape& shape) {
+LayoutMaker start_with(int64_t run, WarpUnit::Fragment fragment, const Shape& shape) {
   LayoutMaker maker(shape);
-  for (const Part& part : fragment) maker.give(part.owner, part.dim, part.size);
+  maker.give(Owner::Register, WarpUnit::Inner, run);
+  for (const auto& [owner, dim, size] : fragment) maker.give(owner, dim, size);
   return maker;
 }
 
@@ -76,24 +47,25 @@ WarpDot::WarpDot(const Op* op, int64_t threads, const Target& target) {
   warps = split_among_warps(result.size(0), result.size(1), threads / target.warp_size,
                             op->attributes.flag("in_squares"));
 
-  const MatrixUnit unit = target.matrix_unit;
+  using enum WarpUnit::Dim;
+  const WarpUnit unit = warp_unit(target);
   const int64_t run = op->attributes.integer("run");
-  depth = kPieceSide * run / run_of_result(unit);
-  LayoutMaker a = start_with(left_fragment(unit, run), op->operand(0)->type.shape);
-  LayoutMaker d = start_with(left_fragment(unit, run_of_result(unit)), result.shape);
+  depth = kPieceSide * run / unit.result_run;
+  LayoutMaker a = start_with(run, unit.left, op->operand(0)->type.shape);
+  LayoutMaker d = start_with(unit.result_run, unit.left, result.shape);
   left = a.layout();
-  right = start_with(right_fragment(unit, run), {kPieceSide, depth}).layout();
+  right = start_with(run, unit.right, {kPieceSide, depth}).layout();
   sum = d.layout();
 
-  a.give(Owner::Thread, kOuter, warps.rows);
-  a.give_rest_to_registers(kInner);
-  a.give_rest_to_registers(kOuter);
+  a.give(Owner::Thread, Outer, warps.rows);
+  a.give_rest_to_registers(Inner);
+  a.give_rest_to_registers(Outer);
   whole_left = a.layout();
 
-  d.give(Owner::Thread, kOuter, warps.rows);
-  d.give(Owner::Register, kInner, result.size(1) / kPieceSide / warps.columns);
-  d.give(Owner::Thread, kInner, warps.columns);
-  d.give_rest_to_registers(kOuter);
+  d.give(Owner::Thread, Outer, warps.rows);
+  d.give(Owner::Register, Inner, result.size(1) / kPieceSide / warps.columns);
+  d.give(Owner::Thread, Inner, warps.columns);
+  d.give_rest_to_registers(Outer);
   whole_sum = d.layout();
 }
 
@@ -110,18 +82,18 @@ int64_t choose_warps(int64_t sums, int64_t wanted, const Target& target) {
 int64_t choose_run(const Op* dot, bool is_chained, const Target& target) {
   const Type& a = dot->operand(0)->type;
   const int64_t bytes = bytes_of(a.dtype);
-  if (target.matrix_unit == MatrixUnit::MmaSync) return 4 / bytes;
-  if (is_chained && bytes > 1) return run_of_result(target.matrix_unit);
+  if (warp_unit(target).has_ldmatrix) return 4 / bytes;
+  if (is_chained && bytes > 1) return warp_unit(target).result_run;
   return std::gcd(target.vector_bytes / bytes, a.size(1) / 4);
 }
 
 int64_t read_bytes(const Op* dot, const Target& target) {
-  if (target.matrix_unit == MatrixUnit::MmaSync) return 16;
+  if (warp_unit(target).has_ldmatrix) return 16;
   return dot->attributes.integer("run") * bytes_of(dot->operand(0)->dtype());
 }
 
 bool loads_either_way(DType dtype, const Target& target) {
-  return target.matrix_unit == MatrixUnit::MmaSync && bytes_of(dtype) == 2;
+  return warp_unit(target).has_ldmatrix && bytes_of(dtype) == 2;
 }
 
 }  // namespace tile

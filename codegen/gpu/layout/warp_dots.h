@@ -2,11 +2,10 @@
 #pragma once
 
 #include "codegen/ir/ir.h"
-#include "codegen/machine/target.h"
+#include "codegen/machine/matrix_units.h"
 
 namespace tile {
 
-constexpr int64_t kPieceSide = 16;
 // A left operand that a loop does not change may keep this much of each thread's registers.
 constexpr int64_t kMostHeldBytes = 128;
 

@@ -7,9 +7,6 @@
 namespace tile {
 namespace {
 
-// The K of one wgmma.
-constexpr int64_t kStepBytes = 32;
-
 // The wgmma descriptors of one operand. See "Matrix Descriptor Format" in the PTX manual.
 class Descriptors {
  public:
@@ -36,13 +33,13 @@ class Descriptors {
   Expr at(const Expr& step, int64_t rows) const {
     const int64_t panel = tile_.panel_bytes();
     if (transposed_) {
-      const int64_t step_rows = kStepBytes / tile_.element_bytes();
+      const int64_t step_rows = kWgmmaDepthBytes / tile_.element_bytes();
       return first_ +
              (step * (step_rows * panel / 16) + rows * tile_.element_bytes() * tile_.rows() / 16);
     }
-    const int64_t steps_in_panel = panel / kStepBytes;
+    const int64_t steps_in_panel = panel / kWgmmaDepthBytes;
     return first_ + (step / steps_in_panel * (panel * tile_.rows() / 16) +
-                     step % steps_in_panel * (kStepBytes / 16) + rows * panel / 16);
+                     step % steps_in_panel * (kWgmmaDepthBytes / 16) + rows * panel / 16);
   }
 
  private:
@@ -93,7 +90,7 @@ void lower_mma(Lowering& lowering, const Op* op) {
   const Type& type = op->result()->type;
   const WarpgroupSplit split(type.size(0), lowering.threads() / kWarpgroupThreads);
   const int64_t columns = type.size(1) / split.along_columns;
-  const int64_t steps = a->type.size(1) * bytes_of(a->dtype()) / kStepBytes;
+  const int64_t steps = a->type.size(1) * bytes_of(a->dtype()) / kWgmmaDepthBytes;
   const int64_t band = split.along_rows * kWgmmaRows;
   const Exprs first = first_of_warps(lowering, type, 4);
 

@@ -26,7 +26,7 @@ class PieceReader {
     Emitter& emit = lowering_.emit;
     const bool runs_along_k = view_.dims[k_dim_] == view_.tile.inner;
     const int64_t run = run_length(piece_.layout, 1);
-    if (lowering_.target.matrix_unit == MatrixUnit::MmaSync) {
+    if (warp_unit(lowering_.target).has_ldmatrix) {
       // Thread 8j + i points at row i of the 8 x 8 matrix that goes to register j.
       const Expr first = lowering_.lane_id() / 8 * run;
       Exprs at{Tiles::register_part(piece_, 0, first), Tiles::register_part(piece_, 1, first)};

@@ -7,8 +7,6 @@
 
 namespace tile {
 
-// Of the result of one warpgroup's instruction.
-constexpr int64_t kMostWgmmaColumns = 256;
 // ptxas must fit each instruction into the 128 registers that their threads start with.
 constexpr int64_t kMostColumnsOfThreeWarpgroups = 192;
 

@@ -11,9 +11,6 @@
 namespace tile {
 namespace {
 
-// A warpgroup adds up fp8 products with about 14 bits.
-constexpr int64_t kLongestFloat8Sum = 128;
-
 bool has_whole_pieces(const Op* dot) {
   const Type& a = dot->operand(0)->type;
   const Type& result = dot->result()->type;
@@ -22,11 +19,8 @@ bool has_whole_pieces(const Op* dot) {
 }
 
 bool suits_wgmma(const Op* dot, const Target& target) {
-  using enum DType;
-  const DType input = dot->operand(0)->dtype();
   const Type& result = dot->result()->type;
-  return target.has_wgmma &&
-         (input == F16 || input == BF16 || input == F8E4M3 || input == F8E5M2 || is_tf32(dot)) &&
+  return target.has_wgmma && (wgmma_takes(dot->operand(0)->dtype()) || is_tf32(dot)) &&
          has_whole_pieces(dot) && result.size(0) % kWgmmaRows == 0 &&
          result.size(1) <= kMostWgmmaColumns;
 }

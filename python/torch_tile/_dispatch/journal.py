@@ -27,7 +27,7 @@ def bytes_of(storage: torch.UntypedStorage) -> torch.Tensor:
     return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
 
 
-def span_of(tensor: torch.Tensor) -> slice:
+def byte_range_of(tensor: torch.Tensor) -> slice:
     """The bytes of its storage from its first element to its last."""
     first = int(tensor.storage_offset())
     last = first + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride()))
@@ -70,7 +70,7 @@ class Journal:
             key = (tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
             storage = tensor.untyped_storage()
             if key not in self._backups and storage.data_ptr() not in self._fresh:
-                place = bytes_of(storage)[span_of(tensor)]
+                place = bytes_of(storage)[byte_range_of(tensor)]
                 self._backups[key] = _Backup(tensor, place, place.clone())
 
 

@@ -32,19 +32,24 @@ class Loops:
         self._left_early: exc.Base | None = None
 
     def tile(self, begin_or_end: Any, end_or_none: Any, block_size: Any) -> Iterator[Any]:
-        spans = _read_spans(begin_or_end, end_or_none)
+        intervals = _read_intervals(begin_or_end, end_or_none)
         positions = itertools.count()
         widths = [
-            self._tuned(next(positions), len(span)) if given is None else _given(given)
-            for span, given in zip(spans, _for_each_axis(block_size, len(spans)), strict=True)
+            self._tuned(next(positions), len(interval)) if given is None else _given(given)
+            for interval, given in zip(
+                intervals, _for_each_axis(block_size, len(intervals)), strict=True
+            )
         ]
         whole = _has_axes(begin_or_end, end_or_none)
-        return self._run(self._tiles(spans, widths), whole, [width.axis for width in widths])
+        return self._run(self._tiles(intervals, widths), whole, [width.axis for width in widths])
 
     def grid(self, begin_or_end: Any, end_or_none: Any, step: Any) -> Iterator[Any]:
-        spans = _read_spans(begin_or_end, end_or_none)
-        steps = [1 if s is None else _read_int(s) for s in _for_each_axis(step, len(spans))]
-        ranges = [range(span.start, span.stop, s) for span, s in zip(spans, steps, strict=True)]
+        intervals = _read_intervals(begin_or_end, end_or_none)
+        steps = [1 if s is None else _read_int(s) for s in _for_each_axis(step, len(intervals))]
+        ranges = [
+            range(interval.start, interval.stop, s)
+            for interval, s in zip(intervals, steps, strict=True)
+        ]
         points = itertools.product(*(map(RunTimeInt, indices) for indices in ranges))
         return self._run(points, whole=_has_axes(begin_or_end, end_or_none))
 
@@ -61,10 +66,10 @@ class Loops:
         if lengths.ndim == 0 or len(parents) != lengths.ndim:
             raise exc.InvalidJaggedTileUsage("Each axis of the lengths must be an enclosing tile.")
         lengths = fill_padding(lengths, 0)
-        span = range(int(lengths.max()))
-        width = self._tuned(0, len(span))
+        interval = range(int(lengths.max()))
+        width = self._tuned(0, len(interval))
         width.axis.parents = parents
-        return self._run(self._tiles([span], [width], lengths), False, [width.axis])
+        return self._run(self._tiles([interval], [width], lengths), False, [width.axis])
 
     def check_none_left_early(self) -> None:
         if self._left_early is not None:
@@ -100,7 +105,7 @@ class Loops:
             self.depth -= 1
 
     def _tiles(
-        self, spans: list[range], widths: list[BlockSize], lengths: Tensor | None = None
+        self, intervals: list[range], widths: list[BlockSize], lengths: Tensor | None = None
     ) -> Iterator[tuple[RefTile, ...]]:
         for width in widths:
             if width.axis.is_running:
@@ -108,7 +113,7 @@ class Loops:
                     "Loops that share a registered block size cannot nest."
                 )
             width.axis.is_running = True
-        for tiles in itertools.product(*map(self._cut, spans, widths)):
+        for tiles in itertools.product(*map(self._cut, intervals, widths)):
             for tile in tiles:
                 tile.axis.mask = _mask_of(tile, lengths)
                 tile.axis.loop, tile.axis.begin = tile.loop, int(tile.begin)
@@ -117,8 +122,8 @@ class Loops:
         for width in widths:
             width.axis.is_running, width.axis.mask, width.axis.loop = False, None, None
 
-    def _cut(self, span: range, width: BlockSize) -> list[RefTile]:
-        loop = range(span.start, span.stop, width)
+    def _cut(self, interval: range, width: BlockSize) -> list[RefTile]:
+        loop = range(interval.start, interval.stop, width)
         return [
             RefTile(loop, RunTimeInt(begin), width, self.index_dtype, self.device) for begin in loop
         ]
@@ -157,7 +162,7 @@ def _for_each_axis(value: Any, rank: int) -> Sequence[Any]:
     return list(value)
 
 
-def _read_spans(begin_or_end: Any, end_or_none: Any) -> list[range]:
+def _read_intervals(begin_or_end: Any, end_or_none: Any) -> list[range]:
     bounds = (0, begin_or_end) if end_or_none is None else (begin_or_end, end_or_none)
     rank = len(bounds[1]) if _is_sequence(bounds[1]) else 1
     begins, ends = (map(_read_int, _for_each_axis(bound, rank)) for bound in bounds)

@@ -187,21 +187,21 @@ _Combine = Callable[[list[Tensor], list[Tensor]], list[Tensor]]
 
 
 def _scan_first_dim(combine: _Combine, lanes: list[Tensor], live: Tensor) -> list[Tensor]:
-    """Doubles the span of each lane until it reaches the first. Lanes not live are passed over."""
-    span = 1
-    while span < len(live):
-        left, right = [t[:-span] for t in lanes], [t[span:] for t in lanes]
+    """Doubles the reach of each lane until it reaches the first. Lanes not live are passed over."""
+    reach = 1
+    while reach < len(live):
+        left, right = [t[:-reach] for t in lanes], [t[reach:] for t in lanes]
         combined = combine(
             [t.clone() for t in left], [t.clone() for t in right]
         )  # It may use `+=`.
-        has_left, has_right = live[:-span], live[span:]
+        has_left, has_right = live[:-reach], live[reach:]
         merged = [
             torch.where(has_right, torch.where(has_left, both.to(b.dtype), b), a)
             for a, b, both in zip(left, right, combined, strict=True)
         ]
-        lanes = [torch.cat([t[:span], rest]) for t, rest in zip(lanes, merged, strict=True)]
-        live = torch.cat([live[:span], has_left | has_right])
-        span *= 2
+        lanes = [torch.cat([t[:reach], rest]) for t, rest in zip(lanes, merged, strict=True)]
+        live = torch.cat([live[:reach], has_left | has_right])
+        reach *= 2
     return lanes
 
 

@@ -56,8 +56,8 @@ class Subscript:
                     key.append(None)
                 case [int(index)] if 0 <= index < next(sizes):
                     key.append(index)
-                case [range() as span] if 0 <= span.start <= span.stop <= next(sizes):
-                    key.append(slice(span.start, span.stop, span.step))
+                case [range() as interval] if 0 <= interval.start <= interval.stop <= next(sizes):
+                    key.append(slice(interval.start, interval.stop, interval.step))
                 case _:
                     return None
         return self.tensor[tuple(key)]
@@ -231,22 +231,22 @@ def _tensor_part(indices: list[Tensor]) -> Part:
 
 
 def _slice_part(entry: slice, size: int, is_masked: bool) -> Part:
-    span = _read_slice(entry, size)
+    interval = _read_slice(entry, size)
     if entry.start is entry.stop is entry.step is None:
-        return Part((size,), (WHOLE if size > 1 else None,), [span])
+        return Part((size,), (WHOLE if size > 1 else None,), [interval])
     if not is_masked and not _is_run_time(entry.start) and not _is_run_time(entry.stop):
-        span = range(max(span.start, 0), min(span.stop, size), span.step)
-    width = axis_of_range(span.start, entry.stop) if span.step == 1 else None
-    if width is None or span.stop - span.start not in (width, width.count):
+        interval = range(max(interval.start, 0), min(interval.stop, size), interval.step)
+    width = axis_of_range(interval.start, entry.stop) if interval.step == 1 else None
+    if width is None or interval.stop - interval.start not in (width, width.count):
         bounds = (entry.start, entry.stop)
         if any(b is None for b in bounds) and any(isinstance(b, RunTimeInt) for b in bounds):
             raise exc.DataDependentOutputShapeNotSupported(
                 "The length of a slice must be a constant, a size or a block size. "
                 "Loop over the range with hl.tile(begin, end)."
             )
-        return Part((len(span),), (None,), [span], is_clipped=True)
+        return Part((len(interval),), (None,), [interval], is_clipped=True)
     broadcasts = size == 1 and width.axis.is_running
-    lanes = range(span.start, span.start + width.count)
+    lanes = range(interval.start, interval.start + width.count)
     return Part((int(width),), (width.axis,), [lanes], is_clipped=not broadcasts)
 
 

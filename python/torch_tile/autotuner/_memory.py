@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from .._dispatch.journal import bytes_of, span_of
+from .._dispatch.journal import byte_range_of, bytes_of
 from .._frontend.objects.structure import key_of, replace_leaves
 
 ALIGNMENT = 256  # A copy keeps its address modulo this, and so gets the same code.
@@ -62,11 +62,11 @@ def _regions_of(tensors: list[torch.Tensor]) -> list[_Region]:
     """By address, since two storages may share memory."""
     parts = []
     for tensor in tensors:
-        storage, span = tensor.untyped_storage(), span_of(tensor)
-        if storage.nbytes() <= span.stop - span.start + _SPARE_BYTES:
-            span = slice(0, storage.nbytes())  # Host code may view any of it.
-        begin, end = storage.data_ptr() + span.start, storage.data_ptr() + span.stop
-        parts.append(_Region(begin, end, [(tensor, span)]))
+        storage, byte_range = tensor.untyped_storage(), byte_range_of(tensor)
+        if storage.nbytes() <= byte_range.stop - byte_range.start + _SPARE_BYTES:
+            byte_range = slice(0, storage.nbytes())  # Host code may view any of it.
+        begin, end = storage.data_ptr() + byte_range.start, storage.data_ptr() + byte_range.stop
+        parts.append(_Region(begin, end, [(tensor, byte_range)]))
     regions: list[_Region] = []
     for part in sorted(parts, key=lambda part: part.begin):
         if regions and part.begin < regions[-1].end:
@@ -84,8 +84,8 @@ def _copy_region(region: _Region) -> dict[int, torch.Tensor]:
     start = int(inside.storage_offset())
     storage = inside.untyped_storage()[start : start + inside.numel()]
     copies = {}
-    for tensor, span in region.tensors:
-        source = bytes_of(tensor.untyped_storage())[span]
+    for tensor, byte_range in region.tensors:
+        source = bytes_of(tensor.untyped_storage())[byte_range]
         place = source.data_ptr() - region.begin
         inside[place : place + source.numel()].copy_(source)
         offset, odd = divmod(tensor.data_ptr() - region.begin, tensor.itemsize)

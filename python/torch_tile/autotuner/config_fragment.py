@@ -27,9 +27,9 @@ class IntegerFragment:
 
     def _values(self) -> list[Any]:
         """What a search tries: all of a short range, and an even spread of a long one."""
-        span = max(self.high - self.low, 0)
-        steps = max(min(span, _MOST_STEPS), 1)
-        spread = {self.low + span * step // steps for step in range(steps + 1)}
+        width = max(self.high - self.low, 0)
+        steps = max(min(width, _MOST_STEPS), 1)
+        spread = {self.low + width * step // steps for step in range(steps + 1)}
         return sorted(spread | {self.default(), *self._powers_of_two()})
 
     def _powers_of_two(self) -> list[int]:

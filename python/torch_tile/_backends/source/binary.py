@@ -128,8 +128,8 @@ def _tensor_at(
 ) -> torch.Tensor:
     if 0 in sizes:
         return torch.empty(sizes, dtype=dtype, device=device)
-    span = 1 + sum((size - 1) * stride for size, stride in zip(sizes, strides))
+    reach = 1 + sum((size - 1) * stride for size, stride in zip(sizes, strides))
     storage: Any = torch._C._construct_storage_from_data_pointer(
-        address, device, span * dtype.itemsize
+        address, device, reach * dtype.itemsize
     )
     return torch.empty(0, dtype=dtype, device=device).set_(storage, 0, sizes, strides)

@@ -30,7 +30,7 @@ class Method(NamedTuple):
 
 
 def _tile_count(emit: Emitter, tile: Tile) -> Any:
-    negated = apply(emit, ast.Sub, tile.span.begin, tile.span.end)
+    negated = apply(emit, ast.Sub, tile.interval.begin, tile.interval.end)
     return apply(emit, ast.USub, apply(emit, ast.FloorDiv, negated, emit.size_of(tile.dim)))
 
 

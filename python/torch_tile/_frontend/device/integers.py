@@ -22,7 +22,7 @@ from ... import _C, exc
 from ..symbolic import scalar as host
 from ..symbolic.scalar import NARROW_LIMIT
 from ..symbolic.values import HostScalar, HostTensor
-from .values import UNIT, DeviceValue, Span, equals, python_type
+from .values import UNIT, DeviceValue, Interval, equals, python_type
 
 if TYPE_CHECKING:
     from .emitter import Emitter
@@ -292,9 +292,11 @@ def lanes(emit: Emitter, dim: _C.Dim, origin: Any) -> DeviceValue:
     return result
 
 
-def loop_range(emit: Emitter, span: Span, *, is_subscript: bool) -> tuple[list[_C.Operand], Bound]:
+def loop_range(
+    emit: Emitter, interval: Interval, *, is_subscript: bool
+) -> tuple[list[_C.Operand], Bound]:
     """Its begin, end and step in a dtype that holds its length too, and the bound of its index."""
-    begin, end, step = values = span[:3]
+    begin, end, step = values = interval[:3]
     if not all(map(is_integer, values)):
         return [emit.operand(x) for x in values], _ANY  # The tracer refuses them.
     if not isinstance(step, int):
@@ -303,8 +305,8 @@ def loop_range(emit: Emitter, span: Span, *, is_subscript: bool) -> tuple[list[_
     bound = ends[1] if equals(begin, 0) else largest(*ends)
     is_small_step = isinstance(step, int) and abs(step) <= _SMALL_STEP
     fits = bool(ends[0] + ends[1] + (0 if is_small_step else bound_of(step)) < NARROW_LIMIT)
-    is_counting = span.dim in (None, UNIT) and equals(begin, 0) and equals(step, 1)
-    if is_counting and not isinstance(bound, HostScalar) and span.dim is None:
+    is_counting = interval.dim in (None, UNIT) and equals(begin, 0) and equals(step, 1)
+    if is_counting and not isinstance(bound, HostScalar) and interval.dim is None:
         bound = max(bound - 1, 0)
     if not fits and not (is_counting and not _is_wide(end)):
         is_loaded = any(isinstance(x, DeviceValue | HostTensor) for x in (begin, end))

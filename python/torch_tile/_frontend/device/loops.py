@@ -10,7 +10,7 @@ from ..symbolic.values import HostScalar
 from . import integers
 from .emitter import Emitter
 from .subscripts import Counter
-from .values import DeviceValue, Loop, Span, Tile
+from .values import DeviceValue, Interval, Loop, Tile
 
 # A guess at the length of a row. A tile pays for its longest one, so it errs on the short side.
 _JAGGED_EXTENT = 64
@@ -21,36 +21,38 @@ class LoopNest:
         self._emit = emit
         self._loop = loop
         self._names = _target_names(node.target, len(loop.ends))
-        self._spans = [self._span(node, i) for i in range(len(loop.ends))]
+        self._intervals = [self._interval(node, i) for i in range(len(loop.ends))]
         lengths = None if loop.lengths is None else loop.lengths.operand
         self.ranges = []
         self._bounds = []
-        for span, name in zip(self._spans, self._names, strict=True):
+        for interval, name in zip(self._intervals, self._names, strict=True):
             target = node.target.id if isinstance(node.target, ast.Name) else name
             is_subscript = loop.is_tiled and _is_subscript(node, target)
-            (begin, end, step), bound = integers.loop_range(emit, span, is_subscript=is_subscript)
+            (begin, end, step), bound = integers.loop_range(
+                emit, interval, is_subscript=is_subscript
+            )
             self._bounds.append(bound)
-            self.ranges.append(_C.Range(begin, end, step, span.dim, lengths))
+            self.ranges.append(_C.Range(begin, end, step, interval.dim, lengths))
 
     def target(self, pieces: list[_C.Piece]) -> Any:
         """What the loop yields."""
         values: list[Any] = []
-        axes = zip(self._spans, self._names, self._bounds, pieces, strict=True)
-        for span, name, bound, piece in axes:
-            begin, end = Counter(piece.begin, span), DeviceValue(piece.end)
+        axes = zip(self._intervals, self._names, self._bounds, pieces, strict=True)
+        for interval, name, bound, piece in axes:
+            begin, end = Counter(piece.begin, interval), DeviceValue(piece.end)
             begin.bound = end.bound = bound
-            if span.dim is None:
+            if interval.dim is None:
                 values.append(begin)
             else:
-                values.append(Tile(span.dim, span, begin, end))
+                values.append(Tile(interval.dim, interval, begin, end))
                 piece.begin.suggest_name(f"{name}_begin")
                 piece.end.suggest_name(f"{name}_end")
         return tuple(values) if self._loop.yields_tuple else values[0]
 
-    def _span(self, node: ast.For, i: int) -> Span:
+    def _interval(self, node: ast.For, i: int) -> Interval:
         begin, end, step = self._loop.begins[i], self._loop.ends[i], self._loop.steps[i]
         if not self._loop.is_tiled:
-            return Span(begin, end, step)
+            return Interval(begin, end, step)
         if isinstance(begin, int) and isinstance(end, int) and end < begin:
             raise exc.InvalidTileRange(f"The range ends at {end}, before it begins at {begin}.")
         dim = self._emit.tile_axis((node, i), self._names[i], step)
@@ -58,7 +60,7 @@ class LoopNest:
             self._emit.suggest_extent(dim, end - begin)
         elif self._loop.lengths is not None:
             self._emit.suggest_extent(dim, _JAGGED_EXTENT)
-        return Span(begin, end, 1, dim)
+        return Interval(begin, end, 1, dim)
 
 
 def _is_subscript(loop: ast.For, tile: str) -> bool:

@@ -19,7 +19,7 @@ def positions(emit: Emitter, shape: Any) -> DeviceValue:
     for entry in shape:
         (dim,) = emit.shape(entry)
         begin, extent = (
-            (entry.begin, entry.span.end) if isinstance(entry, Tile) else (0, emit.size_of(dim))
+            (entry.begin, entry.interval.end) if isinstance(entry, Tile) else (0, emit.size_of(dim))
         )
         rows = emit.pointwise("mul", RULES["unsqueeze"](emit, position, -1), extent)
         position = emit.pointwise("add", rows, emit.lanes(dim, begin))
@@ -43,8 +43,8 @@ def integers(emit: Emitter, shape: Any, low: Any, high: Any, seed: Any) -> Devic
 def _between(emit: Emitter, word: DeviceValue, low: Any, high: Any) -> DeviceValue:
     if not isinstance(low, DeviceValue) and not isinstance(high, DeviceValue) and low >= high:
         raise exc.InvalidAPIUsage("randint needs `low` to be less than `high`.")
-    span = emit.pointwise("sub", emit.cast(high, torch.int64), low)
-    return emit.pointwise("add", emit.pointwise("remainder", word, span), low)
+    width = emit.pointwise("sub", emit.cast(high, torch.int64), low)
+    return emit.pointwise("add", emit.pointwise("remainder", word, width), low)
 
 
 def _long_word(emit: Emitter, seed: Any, counter: Any) -> DeviceValue:

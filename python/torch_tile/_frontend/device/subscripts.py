@@ -10,15 +10,24 @@ from ...language import StackTensor
 from ..symbolic.overlap import check_no_overlap
 from ..symbolic.values import HostScalar, HostTensor, same_value
 from .emitter import Emitter
-from .values import PACKED_DTYPES, DeviceValue, Packed, Span, Tile, describe, ir_dtype, is_number
+from .values import (
+    PACKED_DTYPES,
+    DeviceValue,
+    Interval,
+    Packed,
+    Tile,
+    describe,
+    ir_dtype,
+    is_number,
+)
 
 
 class Counter(DeviceValue):
-    """The index of a scalar loop, or the `.begin` of a tile: it lies within `span`."""
+    """The index of a scalar loop, or the `.begin` of a tile: it lies within `interval`."""
 
-    def __init__(self, operand: _C.Operand, span: Span) -> None:
+    def __init__(self, operand: _C.Operand, interval: Interval) -> None:
         super().__init__(operand)
-        self.span = span
+        self.interval = interval
 
 
 def load(emit: Emitter, tensor: Any, index: Any, mask: Any = None) -> DeviceValue | Packed:
@@ -136,7 +145,7 @@ def _index(emit: Emitter, entry: Any, size: Any, is_masked: bool, writes: bool) 
     kind = _C.IndexKind.range if isinstance(entry, Tile | slice) else _C.IndexKind.plain
     if isinstance(entry, Tile):
         emit.suggest_extent(entry.dim, size)
-        value, is_inside = emit.lanes(entry.dim, entry.begin), _is_inside(entry.span, size)
+        value, is_inside = emit.lanes(entry.dim, entry.begin), _is_inside(entry.interval, size)
     elif isinstance(entry, slice):
         value, is_inside = _slice(emit, entry, size, is_masked)
         kind = kind if is_inside else _C.IndexKind.slice
@@ -144,7 +153,7 @@ def _index(emit: Emitter, entry: Any, size: Any, is_masked: bool, writes: bool) 
         value = _from_front(entry, size)
         if isinstance(value, int | HostScalar) and value is not entry and value < 0:
             value = entry  # For the error to name it as it was written.
-        is_inside = isinstance(entry, Counter) and _is_inside(entry.span, size)
+        is_inside = isinstance(entry, Counter) and _is_inside(entry.interval, size)
     else:
         raise exc.InvalidIndexingType(f"An index cannot be {describe(entry)}.")
     # Asking whether a size is 1 costs a guard, so it is asked only where the answer matters.
@@ -156,13 +165,13 @@ def _is_zero(value: object) -> bool:
     return isinstance(value, int) and value == 0
 
 
-def _is_inside(span: Span, size: Any) -> bool:
+def _is_inside(interval: Interval, size: Any) -> bool:
     """Whether the range lies within `[0, size)`, as far as that is known with no guard."""
-    if not (_is_zero(span.begin) and isinstance(span.step, int) and span.step > 0):
+    if not (_is_zero(interval.begin) and isinstance(interval.step, int) and interval.step > 0):
         return False
-    if isinstance(span.end, HostScalar) and isinstance(size, HostScalar):
-        return bool(span.end.key == size.key)
-    return isinstance(span.end, int) and isinstance(size, int) and span.end <= size
+    if isinstance(interval.end, HostScalar) and isinstance(size, HostScalar):
+        return bool(interval.end.key == size.key)
+    return isinstance(interval.end, int) and isinstance(size, int) and interval.end <= size
 
 
 def _from_front(index: Any, size: Any) -> Any:

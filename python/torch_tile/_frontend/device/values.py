@@ -146,7 +146,7 @@ class Packed:
     dtype: torch.dtype
 
 
-class Span(NamedTuple):
+class Interval(NamedTuple):
     """The range of one loop. It is tiled if there is a `dim`."""
 
     begin: Any
@@ -158,7 +158,7 @@ class Span(NamedTuple):
 @dataclass(eq=False)
 class Tile:
     dim: _C.Dim
-    span: Span
+    interval: Interval
     begin: DeviceValue
     end: DeviceValue
 

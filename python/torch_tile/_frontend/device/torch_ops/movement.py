@@ -12,7 +12,7 @@ from .... import _C, exc
 from ...symbolic.values import same_value
 from .. import lineage
 from ..emitter import Emitter
-from ..values import UNIT, DeviceValue, Span, equals
+from ..values import UNIT, DeviceValue, Interval, equals
 from .factories import filled
 from .pointwise import where
 from .shapes import shape_of, unsqueeze
@@ -145,7 +145,7 @@ def _coordinates(name: str, emit: Emitter, dims: list[_C.Dim], diagonal: Any) ->
         is_square = (
             isinstance(size, int) and not other_tile and same_value(size, emit.size_of(other))
         )
-        if is_square and not _is_one_piece(tile.span, size):
+        if is_square and not _is_one_piece(tile.interval, size):
             raise _unplaced(
                 name, "a square that may be a chunk of its own or some rows of a matrix"
             )
@@ -157,8 +157,12 @@ def _coordinates(name: str, emit: Emitter, dims: list[_C.Dim], diagonal: Any) ->
     ]
 
 
-def _is_one_piece(span: Span, size: int) -> bool:
-    return equals(span.begin, 0) and not isinstance(span.end, DeviceValue) and span.end <= size
+def _is_one_piece(interval: Interval, size: int) -> bool:
+    return (
+        equals(interval.begin, 0)
+        and not isinstance(interval.end, DeviceValue)
+        and interval.end <= size
+    )
 
 
 def _unplaced(name: str, what: str) -> exc.Base:

@@ -34,7 +34,7 @@ class _CallLog(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if op.namespace == "tile":
-            kernel = cast(KernelOperator, _operators[op.name()]).kernel
+            kernel = cast(tt.Kernel, cast(KernelOperator, _operators[op.name()]).kernel)
             plain = (x.detach() if torch.is_tensor(x) else x for x in args)
             self.calls.append((kernel, kernel.normalize_args(*plain, **kwargs or {})))
         return op(*args, **kwargs or {})

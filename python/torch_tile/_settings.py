@@ -11,14 +11,11 @@ import math
 import os
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch
 
 from . import exc
-
-if TYPE_CHECKING:
-    from ._kernel import Kernel
 
 log = logging.getLogger("torch_tile")
 
@@ -175,6 +172,10 @@ _INERT = {f"autotune_{name}" for name in _TUNING.split()} | {
 }
 
 
+class _User(Protocol):
+    def _forget_plans(self) -> None: ...
+
+
 class Settings:
     """How a kernel is compiled and run. A setting that is not given comes from its variable.
 
@@ -211,7 +212,7 @@ class Settings:
     print_ir: bool
     print_repro: bool
     ignore_warnings: Sequence[type[exc.BaseWarning]]
-    _kernels: weakref.WeakSet[Kernel]
+    _kernels: weakref.WeakSet[_User]
     _given: set[str]
 
     def __init__(self, **settings: Any) -> None:

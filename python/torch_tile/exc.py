@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
+import linecache
 from typing import TypeVar
 
-from ._frontend.syntax.source_files import line_of
-
 _Error = TypeVar("_Error", bound="Base")
+
+# Of each file, the text in which a function was last found. The file may have changed since.
+_texts: dict[str, str] = {}
+
+
+def _line_of(file: str, number: int) -> str:
+    if file not in _texts:
+        return linecache.getline(file, number)
+    return "".join(_texts[file].split("\n")[number - 1 : number])
 
 
 class Base(RuntimeError):
@@ -25,7 +33,7 @@ class Base(RuntimeError):
         message = super().__str__()
         if self.file is None or self.line is None:
             return message
-        text = line_of(self.file, self.line).strip()
+        text = _line_of(self.file, self.line).strip()
         return f'{message}\n  File "{self.file}", line {self.line}\n    {text}'.rstrip()
 
 

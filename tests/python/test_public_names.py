@@ -35,7 +35,9 @@ def parameters(function):
 
 def members(kind, instance=None):
     fields = [x.name for x in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
-    for name in public({*vars(kind), *fields, *(vars(instance) if instance else ())}):
+    ours = [each for each in kind.__mro__ if each.__module__.startswith(tt.__name__)]
+    defined = [name for each in ours for name in vars(each)]
+    for name in public({*defined, *fields, *(vars(instance) if instance else ())}):
         member = getattr(kind, name, None)
         is_method = inspect.isfunction(member) or inspect.ismethod(member)
         yield f"{kind.__name__}.{name}{parameters(member) if is_method else ''}"

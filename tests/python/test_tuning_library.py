@@ -16,8 +16,8 @@ from op_samples import arguments, each_operator
 from op_testing import noise
 from torch_tile import ops
 from torch_tile._testing import reread_variables
-from torch_tile._tools.bundle.examples import on_device
 from torch_tile._tools.bundle.exporting import _backend_for
+from torch_tile._torch.examples import on_device
 from tuning_testing import config_of, searches  # noqa: F401
 
 pytestmark = pytest.mark.modes("cpu", "cuda")

@@ -91,6 +91,11 @@ def gpu_backend(arch: str | None = None) -> str:
     return "hip" if is_amd else "cuda"
 
 
+def printer_for(name: str | None, arch: str | None) -> str | None:
+    """The backend that prints for `arch`, when a kernel's own is `name`."""
+    return gpu_backend(arch) if arch and name not in SOURCE_BACKENDS else name
+
+
 def choose_backend(name: str | None, device: torch.device, arch: str | None = None) -> Backend:
     """A name such as cuda:sm_90 forces an architecture on the card. `arch` needs no card."""
     if name is None or name == "cute":

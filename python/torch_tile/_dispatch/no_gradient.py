@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
@@ -12,11 +12,8 @@ from torch._C._autograd import CreationMeta, _set_creation_meta
 from torch.autograd import forward_ad
 
 from .. import exc
-from .._runtime.shortcut import is_making_a_graph
+from .._frontend.syntax.kernel_source import KernelSource
 from .private import PRIVATE, define_private
-
-if TYPE_CHECKING:
-    from .._frontend.syntax.kernel_source import KernelSource
 
 AUTOGRAD = torch._C.DispatchKey.AutogradFunctionality
 
@@ -36,6 +33,12 @@ class Refusal(NamedTuple):
 def is_recording() -> bool:
     """Even with gradients on, the dispatcher records nothing once autograd's key is excluded."""
     return torch.is_grad_enabled() and not torch._C._dispatch_tls_is_dispatch_key_excluded(AUTOGRAD)
+
+
+def is_making_a_graph() -> bool:
+    """Whether fake tensors or a tracer other than Dynamo are at work, as in `torch.export`."""
+    keys = torch._C._TorchDispatchModeKey
+    return any(torch._C._get_dispatch_mode(key) is not None for key in (keys.FAKE, keys.PROXY))
 
 
 def may_differentiate(values: Sequence[Any]) -> bool:

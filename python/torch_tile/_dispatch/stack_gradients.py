@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torch import Tensor
 
 from .. import exc
-from .._frontend.objects.named_values import places_named_by
 from .._frontend.objects.structure import find_items, key_of
+from .._frontend.syntax.kernel_source import KernelSource
 from .._frontend.syntax.mutation import mutated_parameters
+from .named_values import places_named_by
 from .no_gradient import check_before_run, is_recording, may_differentiate, record_run
 from .protection import shares_memory
-
-if TYPE_CHECKING:
-    from .._frontend.syntax.kernel_source import KernelSource
 
 
 def run_with_stacks(source: KernelSource, run: Callable[[Any], Any], args: tuple[Any, ...]) -> Any:

@@ -6,15 +6,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .. import _C, exc
-from .._backends.compiling import choose_backend, gpu_backend, observer_for
+from .._backends.compiling import choose_backend, observer_for, printer_for
 from .._backends.native_config import public_config
-from .._backends.source import SOURCE_BACKENDS
 from .._config import Config, as_config, overridden
 from .._frontend.host.tracer import Job, Loops
 from .._frontend.objects.devices import device_of
 from .._frontend.symbolic.expressions import Generality
+from .._runtime.hooks import Hooks
 from .._settings import RefMode, is_backend
-from ..autotuner._hooks import Hooks
 from .cost import Cost, count_cost
 from .standalone import standalone_file
 
@@ -66,9 +65,7 @@ class BoundKernel:
         if not is_backend(backend):
             raise exc.InvalidAPIUsage(f"There is no backend {backend!r}.")
         kernel, runner = self.kernel, self.kernel._runner
-        if backend is None and kernel.settings.backend not in SOURCE_BACKENDS:
-            backend = arch and gpu_backend(arch)
-        job = self._job(config, backend, arch)
+        job = self._job(config, backend or printer_for(kernel.settings.backend, arch), arch)
         if job.backend.source_backend:  # The file cannot trace again.
             job = job._replace(generality=Generality.ANY_SIZE_CLASS)
         loops, attempt = runner.trace_job(job, self._args)
@@ -106,10 +103,7 @@ class BoundKernel:
 
     def set_config(self, config: Mapping[str, Any]) -> None:
         """Uses this config for every later call with the same specialisation key."""
-        kernel = self.kernel
-        kernel._bound_configs[kernel.specialization_key(self._args)] = as_config(config)
-        kernel._find_call_hooks()
-        kernel._forget_plans()
+        self.kernel._install(self._args, as_config(config))
 
     def autotune(
         self, args: Sequence[Any] | None = None, *, force: bool = True, **options: Any

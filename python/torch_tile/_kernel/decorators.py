@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any, overload
 
 from .. import exc
+from .._runtime.base_kernel import ConfigLike
+from .._runtime.hooks import Collection, Hooks
 from .._settings import as_list
-from ..autotuner._hooks import Collection, Hooks
-from . import ConfigLike, Kernel, kernel
+from . import Kernel, kernel
 
 _PRUNERS = ("early_config_prune", "perf_model", "top_k")
 # How Triton times and stores. There is one way here.

@@ -11,7 +11,7 @@ import os
 import traceback
 import types
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch.utils._pytree import tree_leaves
@@ -19,13 +19,11 @@ from torch.utils._pytree import tree_leaves
 from .. import exc, language
 from .._base import modes
 from .._frontend.objects.devices import device_of
+from .._frontend.syntax.kernel_source import KernelSource
+from .._settings import Settings
 from .mode import RefMode
 from .slots import Slots
 from .torch_ops import TorchOps
-
-if TYPE_CHECKING:
-    from .._frontend.syntax.kernel_source import KernelSource
-    from .._settings import Settings
 
 _NOT_THE_USERS = (
     os.path.dirname(exc.__file__) + os.sep + "_",

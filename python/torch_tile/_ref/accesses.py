@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from .._dispatch.no_gradient import check_before_run, record_run
+from .._frontend.syntax.kernel_source import KernelSource
 from .values import is_host_tensor, plain_torch
-
-if TYPE_CHECKING:
-    from .._frontend.syntax.kernel_source import KernelSource
 
 
 class Accesses:

@@ -6,13 +6,11 @@ import ast
 import inspect
 from collections.abc import Mapping
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .. import exc, language
 from .._frontend.syntax.checked_code import checked_code
-
-if TYPE_CHECKING:
-    from .._frontend.syntax.kernel_source import KernelSource
+from .._frontend.syntax.kernel_source import KernelSource
 
 
 class Slots:

@@ -18,8 +18,8 @@ from .._frontend.host.host_mode import HostMode, Slots
 from .._frontend.host.tracer import Job, Loops, Tracer, check_block_count
 from .._frontend.objects.devices import is_capturing
 from .._frontend.objects.effects import Reach
-from .._frontend.objects.guards import PythonGuards
 from .._frontend.objects.structure import key_of, replace_leaves, unwrapped
+from .._frontend.symbolic.guards import PythonGuards
 from .._frontend.symbolic.recorder import VaryingRule
 from .eager_tail import run_tail
 from .outcomes import replay_outcome

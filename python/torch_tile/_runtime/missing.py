@@ -7,14 +7,12 @@ import linecache
 import re
 import traceback
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from .. import exc
-
-if TYPE_CHECKING:
-    from .._kernel import Kernel
+from .base_kernel import BaseKernel
 
 _ABOUT_NONE = re.compile(r"NoneType|None\.$")
 
@@ -41,7 +39,7 @@ def none_for_tensor(kernel_name: str, names: Iterable[str], cause: str = "") -> 
 
 
 @contextlib.contextmanager
-def naming_none(kernel: Kernel, args: tuple[Any, ...]) -> Iterator[None]:
+def naming_none(kernel: BaseKernel, args: tuple[Any, ...]) -> Iterator[None]:
     """A plain kernel may test any parameter for None, so only a failure shows that it needs one."""
     try:
         yield

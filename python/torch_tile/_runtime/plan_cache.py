@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Container, Hashable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 
@@ -14,10 +14,8 @@ from .._base.threads import Lock
 from .._dispatch.no_gradient import check_before_run, may_differentiate, record_run, refuse_vmap
 from .._dispatch.private import PRIVATE, define_private
 from .._dispatch.protection import check_writes
-from .._frontend.objects.guards import PythonGuards
-
-if TYPE_CHECKING:
-    from .._frontend.syntax.kernel_source import KernelSource
+from .._frontend.symbolic.guards import PythonGuards
+from .._frontend.syntax.kernel_source import KernelSource
 
 _replay_operators: dict[str, Any] = {}
 _definitions = Lock()

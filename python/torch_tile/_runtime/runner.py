@@ -8,7 +8,7 @@ import traceback
 import warnings
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple, Protocol
 
 import torch
 
@@ -16,6 +16,7 @@ from .. import _C, _ref, exc
 from .._backends.compiling import Backend, Binaries, choose_backend
 from .._base.threads import Lock, Recent, cached_property
 from .._config import Config
+from .._dispatch.named_values import NamedValues
 from .._dispatch.protection import watching_pytorch
 from .._dispatch.stack_gradients import run_with_stacks
 from .._frontend.host.host_function import HostFunction
@@ -23,14 +24,13 @@ from .._frontend.host.host_mode import ShapeMode
 from .._frontend.host.tracer import Attempt, Job, Loops, Tracer
 from .._frontend.objects.borrowed import Objects
 from .._frontend.objects.devices import device_of
-from .._frontend.objects.guards import PythonGuards
-from .._frontend.objects.named_values import NamedValues
 from .._frontend.objects.structure import fingerprint, key_of, replace_leaves, unwrapped
 from .._frontend.symbolic.expressions import Untraceable
+from .._frontend.symbolic.guards import PythonGuards
 from .._frontend.syntax.kernel_source import KernelSource
 from .._frontend.syntax.mutation import follows_addresses
 from .._settings import RefMode, log
-from ..autotuner._choice import Chooser
+from .base_kernel import BaseKernel
 from .interpreter import Interpreter, collect_loops, run_host
 from .missing import naming_none, refuse_stray_meta
 from .outcomes import delegating_outcome, replay_outcome
@@ -38,18 +38,35 @@ from .plan_cache import Outcome, PlanCache, PlanCaches, new_tag
 from .repro import repro_script
 from .shortcut import Routes
 
-if TYPE_CHECKING:
-    from .._kernel import Kernel
-
 _LEAF_KINDS = {torch.Tensor: torch.Tensor, torch.nn.Parameter: torch.Tensor, int: int, float: float}
 _OWN_KEYS = frozenset({bool, str, type(None), torch.dtype})
 
 
+class Choice(NamedTuple):
+    config: Config
+    is_final: bool = True  # False if a later call should search.
+
+
+class ConfigChooser(Protocol):
+    """Says which config a call gets. The autotuner has the one implementation."""
+
+    may_be_forced: bool
+
+    def choose(
+        self, args: tuple[Any, ...], backend: Backend, may_search: bool = False
+    ) -> Choice: ...
+    def for_call(self, args: tuple[Any, ...]) -> Config: ...
+    def without_device(self, args: tuple[Any, ...]) -> Config | None: ...
+    def adopt(self, args: tuple[Any, ...], backend: Backend, config: Config) -> None: ...
+    def forget_calls(self) -> None: ...
+    def forget_results(self) -> None: ...
+
+
 class Runner:
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: BaseKernel, chooser: ConfigChooser) -> None:
         self.binaries = Binaries()
         self.last_plan = _C.LastPlan()
-        self.chooser = Chooser(kernel)
+        self.chooser = chooser
         self._kernel = kernel
         self._caches = PlanCaches()
         self.routes = Routes()

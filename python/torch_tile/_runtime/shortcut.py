@@ -9,24 +9,19 @@ from __future__ import annotations
 import functools
 import threading
 from collections.abc import Callable, Hashable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch._C import DispatchKey, DispatchKeySet
 
 from .. import _C
-
-if TYPE_CHECKING:
-    from .._kernel import Kernel
-    from .._torch.schema import Schema
-    from .plan_cache import PlanCache
+from .base_kernel import BaseKernel
+from .plan_cache import PlanCache
 
 _PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 _SIMPLE = frozenset({*_PLAIN_TENSORS, bool, str, type(None), torch.dtype, int, float})
 _MOST_ROUTES = 64
 _PLAIN_KEYS = ("CPU", "CUDA", "ADInplaceOrView", "AutogradCPU", "AutocastCPU", "AutocastCUDA")
-# Where an operator has its kernel, and then where another would take precedence.
-_KERNEL_KEYS = ("CompositeExplicitAutograd", "CPU", "CUDA")
 
 
 @functools.cache
@@ -72,34 +67,6 @@ def _calibrate() -> _C.PythonTensors | None:
     return found if sees_modes and sees_autocast else None
 
 
-def install_shortcut(
-    overload: Any, native: _C.Operator, schema: Schema, record: Callable[..., Any]
-) -> None:
-    """Puts it behind `torch.ops.<namespace>.<name>` and its `.default`.
-
-    This changes the overload's hash, so it must come before anything else holds that.
-    `record(args)` serves a call that needs a gradient, or gives NotImplemented.
-    """
-    if (tensors := python_tensors()) is None:
-        return
-    defaults = schema.defaults | {schema.names[i]: None for i in schema.unspellable}
-    signature = schema.names, schema.positional, defaults
-    own, *vacant = (int(getattr(DispatchKey, name)) for name in _KERNEL_KEYS)
-    overrides = _C.Overrides(overload.name(), own, vacant)
-    shortcut = _C.OperatorShortcut(tensors, native, overrides, signature, schema.types, record)
-    overload._op = shortcut.entry(overload._opname, overload._op)
-    # A packet's own `__call__` is Python, and costs a fifth of `torch.add`.
-    packet = overload.overloadpacket
-    members = {"__call__": staticmethod(shortcut.entry(overload._opname, packet._op))}
-    packet.__class__ = type(type(packet).__name__, (type(packet),), members)
-
-
-def is_making_a_graph() -> bool:
-    """Whether fake tensors or a tracer other than Dynamo are at work, as in `torch.export`."""
-    keys = torch._C._TorchDispatchModeKey
-    return any(torch._C._get_dispatch_mode(key) is not None for key in (keys.FAKE, keys.PROXY))
-
-
 def needs_operator(*args: object) -> bool:
     """Whether autograd, autocast, a transform, a mode or a subclass has a say in the call."""
     return (
@@ -120,7 +87,9 @@ class Routes:
         self.follow: Callable[[Any, Any], Any] = lambda args, kwargs: NotImplemented
         self._by_key: dict[Hashable, tuple[Any, ...]] = {}
 
-    def add(self, kernel: Kernel, key: Hashable, cache: PlanCache, args: tuple[Any, ...]) -> None:
+    def add(
+        self, kernel: BaseKernel, key: Hashable, cache: PlanCache, args: tuple[Any, ...]
+    ) -> None:
         known = self._by_key.get(key)
         if known[1] is cache.table if known else len(self._by_key) >= _MOST_ROUTES:
             return

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch.autograd import forward_ad
 
 from .. import exc
+from .._dispatch.named_values import NamedValues
 from .._dispatch.no_gradient import (
     Refusal,
     is_recording,
@@ -16,8 +17,8 @@ from .._dispatch.no_gradient import (
     note_inputs,
     refuse_tangents,
 )
-from .._frontend.objects.guards import PythonGuards
-from .._frontend.objects.named_values import NamedValues
+from .._frontend.symbolic.guards import PythonGuards
+from .._runtime.base_kernel import BaseKernel
 from .._settings import as_list
 from .autocast import autocast_off
 from .callbacks import Draws, line_of, note_replacement, now, refusing_replaced
@@ -29,9 +30,6 @@ from .captured_gradients import (
     with_histories,
 )
 from .schema import Schema
-
-if TYPE_CHECKING:
-    from .._kernel import Kernel
 
 Callback = Callable[..., Any]
 _Arguments = tuple[Any, ...]  # All of them, by position.
@@ -69,7 +67,7 @@ class Differentiator:
         schema: Schema,
         gradient: Gradient,
         guards: PythonGuards | None = None,
-        kernel: Kernel | None = None,
+        kernel: BaseKernel | None = None,
     ) -> None:
         """`guards` come to hold the Python values that the traces of `kernel` read."""
         self.operator = operator
@@ -84,7 +82,7 @@ class Differentiator:
         self._registered_at = now()
         self._formula = self._recorder(gradient)
 
-    def retire(self, kernel: Kernel) -> Differentiator | None:
+    def retire(self, kernel: BaseKernel) -> Callback | None:
         """The operator is being replaced. Gives what records its gradient for plain calls."""
         name, given = self.operator.name(), self.gradient
         note_replacement(name)
@@ -93,7 +91,7 @@ class Differentiator:
         if not any(given):
             return None
         plain = _PlainCall(kernel, name, self.schema)
-        return Differentiator(plain, self.schema, self.gradient, plain.guards, kernel)
+        return Differentiator(plain, self.schema, self.gradient, plain.guards, kernel).record
 
     def register(self, library: torch.library.Library) -> None:
         library.impl(self.operator, self.kernel, "Autograd", with_keyset=True)
@@ -154,7 +152,7 @@ class Differentiator:
 class _PlainCall:
     """Stands for the operator that a kernel once had."""
 
-    def __init__(self, kernel: Kernel, name: str, schema: Schema) -> None:
+    def __init__(self, kernel: BaseKernel, name: str, schema: Schema) -> None:
         self.guards = PythonGuards()
         self._kernel, self._name, self._schema = kernel, name, schema
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,10 +17,8 @@ from torch import Tensor
 from .. import exc
 from .._dispatch.no_gradient import AUTOGRAD, base_of, record_run
 from .._dispatch.protection import write_observer
+from .._frontend.syntax.kernel_source import KernelSource
 from .._settings import as_list
-
-if TYPE_CHECKING:
-    from .._frontend.syntax.kernel_source import KernelSource
 
 # Set while a formula runs its operator with gradients off. It is given those results.
 captured_histories: ContextVar[list[Tensor] | None] = ContextVar("captured_histories", default=None)

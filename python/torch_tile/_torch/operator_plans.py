@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from .. import _C
 from .._base.threads import Lock
-from .._frontend.objects.guards import PythonGuards
 from .._frontend.objects.structure import is_from_package
-
-if TYPE_CHECKING:
-    from .._kernel import Kernel
+from .._frontend.symbolic.guards import PythonGuards
+from .._runtime.base_kernel import BaseKernel
 
 _Results = list[torch.Tensor]
 
@@ -30,7 +28,7 @@ class OperatorPlans:
             self.guards.clear()
 
     def serve(
-        self, kernel: Kernel, table: int, finish: Callable[..., _Results], args: tuple[Any, ...]
+        self, kernel: BaseKernel, table: int, finish: Callable[..., _Results], args: tuple[Any, ...]
     ) -> _Results:
         """Runs a call that no plan of `table` fits. `finish(result, args)` lists its results."""
         if not self.guards.hold():

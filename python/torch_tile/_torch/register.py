@@ -6,7 +6,7 @@ import functools
 import itertools
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch._C import DispatchKey
@@ -15,11 +15,11 @@ from .. import _C, exc
 from .._base.threads import Lock
 from .._dispatch.private import PRIVATE
 from .._dispatch.protection import protecting, unshared
-from .._frontend.objects.guards import PythonGuards
+from .._frontend.symbolic.guards import PythonGuards
 from .._frontend.syntax.mutation import follows_addresses, mutated_parameters
-from .._kernel import Kernel
+from .._runtime.base_kernel import BaseKernel
 from .._runtime.missing import none_for_tensor, refuse_stray_meta
-from .._runtime.shortcut import install_shortcut, native_autograd
+from .._runtime.shortcut import native_autograd, python_tensors
 from .._settings import as_list
 from .autocast import Policy, autocast_off, check_policy, register_autocast
 from .autograd import Differentiator, Gradient
@@ -32,13 +32,17 @@ from .randomness import tags_for
 from .schema import Schema, infer_schema, is_schema_name
 from .vmap import Batching, batched_positions
 
+# Where an operator has its kernel, and then where another would take precedence.
+_KERNEL_KEYS = ("CompositeExplicitAutograd", "CPU", "CUDA")
+_Kernel = TypeVar("_Kernel", bound=BaseKernel)
+
 _operators: dict[str, Operator] = {}
 _registration = Lock()
 _serials = itertools.count()
 
 
 def register_op(
-    kernel: Kernel,
+    kernel: _Kernel,
     name: str | None = None,
     *,
     namespace: str = "tile",
@@ -49,7 +53,7 @@ def register_op(
     autocast: Policy | None = None,
     batched: Sequence[str] = (),
     vmap: Callable[..., Any] | None = None,
-) -> Kernel:
+) -> _Kernel:
     """Makes `kernel` the operator `torch.ops.<namespace>.<name>`, and returns the kernel.
 
     The schema comes from the annotations, and mutation from the kernel's source. Nothing is
@@ -66,7 +70,7 @@ def register_op(
         vmap: A rule as for `torch.library.register_vmap`, for the calls that `batched` does not
             serve. It may return `NotImplemented`.
     """
-    if not isinstance(kernel, Kernel):
+    if not isinstance(kernel, BaseKernel):
         raise exc.InvalidAPIUsage("register_op takes a kernel. Put @register_op above @kernel.")
     name = name or kernel.name
     if follows_addresses(kernel.fn):
@@ -90,7 +94,7 @@ def register_op(
     return kernel
 
 
-def _place_of(kernel: Kernel) -> tuple[str, str]:
+def _place_of(kernel: BaseKernel) -> tuple[str, str]:
     return kernel.fn.__module__, kernel.fn.__qualname__
 
 
@@ -146,13 +150,13 @@ class Operator:
         batched: frozenset[int] = frozenset(),
         vmap: Callable[..., Any] | None = None,
         guards: PythonGuards | None = None,
-        kernel: Kernel | None = None,
+        kernel: BaseKernel | None = None,
     ) -> None:
         library, overload, schema = self.library, self.overload, self.schema
         self._native = native
         differentiator = Differentiator(overload, schema, gradient, guards, kernel)
         self._recorder.target = differentiator
-        install_shortcut(overload, native, schema, self._recorder.record)
+        _install_shortcut(overload, native, schema, self._recorder.record)
         differentiator.register(library)
         self._bypass_autograd(differentiator.kernel)
         torch.library.register_fake(overload, functools.partial(self._fake, fake), lib=library)
@@ -236,7 +240,7 @@ class KernelOperator(Operator):
 
     def __init__(
         self,
-        kernel: Kernel,
+        kernel: BaseKernel,
         namespace: str,
         name: str,
         schema: Schema,
@@ -300,3 +304,25 @@ class KernelOperator(Operator):
                 f"{self.schema.result_count} tensor(s)."
             )
         return unshared(items, list(filter(torch.is_tensor, args)))
+
+
+def _install_shortcut(
+    overload: Any, native: _C.Operator, schema: Schema, record: Callable[..., Any]
+) -> None:
+    """Puts it behind `torch.ops.<namespace>.<name>` and its `.default`.
+
+    This changes the overload's hash, so it must come before anything else holds that.
+    `record(args)` serves a call that needs a gradient, or gives NotImplemented.
+    """
+    if (tensors := python_tensors()) is None:
+        return
+    defaults = schema.defaults | {schema.names[i]: None for i in schema.unspellable}
+    signature = schema.names, schema.positional, defaults
+    own, *vacant = (int(getattr(DispatchKey, name)) for name in _KERNEL_KEYS)
+    overrides = _C.Overrides(overload.name(), own, vacant)
+    shortcut = _C.OperatorShortcut(tensors, native, overrides, signature, schema.types, record)
+    overload._op = shortcut.entry(overload._opname, overload._op)
+    # A packet's own `__call__` is Python, and costs a fifth of `torch.add`.
+    packet = overload.overloadpacket
+    members = {"__call__": staticmethod(shortcut.entry(overload._opname, packet._op))}
+    packet.__class__ = type(type(packet).__name__, (type(packet),), members)

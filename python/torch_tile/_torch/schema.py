@@ -8,16 +8,14 @@ import re
 import types
 import typing
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
 from .. import _C, exc
+from .._runtime.base_kernel import BaseKernel
 from ..language import constexpr
 from .randomness import draws_random_numbers
-
-if TYPE_CHECKING:
-    from .._kernel import Kernel
 
 _TYPES = {
     torch.Tensor: ("Tensor", _C.ParameterKind.Tensor),
@@ -98,7 +96,7 @@ def is_schema_name(name: object) -> bool:
     return True
 
 
-def infer_schema(kernel: Kernel, mutated_names: set[str]) -> Schema:
+def infer_schema(kernel: BaseKernel, mutated_names: set[str]) -> Schema:
     hints = _annotations(kernel)
     declared, plain, native, bases, mutated = [], [], [], [], []
     unspellable = {}
@@ -142,14 +140,16 @@ def infer_schema(kernel: Kernel, mutated_names: set[str]) -> Schema:
     )
 
 
-def _annotations(kernel: Kernel) -> dict[str, Any]:
+def _annotations(kernel: BaseKernel) -> dict[str, Any]:
     try:
         return typing.get_type_hints(kernel.fn)
     except NameError as error:
         raise exc.InvalidAPIUsage(f"An annotation of {kernel.name} is unknown: {error}.") from None
 
 
-def _parameter_type(kernel: Kernel, parameter: inspect.Parameter, hint: Any) -> tuple[type, bool]:
+def _parameter_type(
+    kernel: BaseKernel, parameter: inspect.Parameter, hint: Any
+) -> tuple[type, bool]:
     if hint is constexpr:
         hint = type(parameter.default)
     is_union = typing.get_origin(hint) in (typing.Union, types.UnionType)
@@ -172,7 +172,7 @@ def _default(value: Any, base: type) -> str:
     return f"={float(value) if base is float and value is not None else value!r}"
 
 
-def _result_count(kernel: Kernel, hints: dict[str, Any]) -> int:
+def _result_count(kernel: BaseKernel, hints: dict[str, Any]) -> int:
     hint = hints.get("return")
     if hint is types.NoneType:
         return 0

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from .. import exc
 from .._base.imports import after_import
-from .._kernel import Kernel
+from .._runtime.base_kernel import BaseKernel
 from .register import _operators
 from .schema import Schema
 
@@ -18,7 +18,7 @@ Rule = str | Callable[..., str]
 _TERM = re.compile(r"(\+?)(\.\.\.)?([A-Za-z_]*)")
 
 
-def register_sharding(kernel: Kernel, rule: Rule, *, ignore_scalars: bool = False) -> None:
+def register_sharding(kernel: BaseKernel, rule: Rule, *, ignore_scalars: bool = False) -> None:
     """Lets a registered kernel take DTensors. `rule` reads like an einsum: `"...k, nk -> ...n"`.
 
     It has a term for each tensor parameter and each result. Each letter, and each dimension of a
@@ -29,7 +29,7 @@ def register_sharding(kernel: Kernel, rule: Rule, *, ignore_scalars: bool = Fals
     `ignore_scalars` promises that neither the rule nor the results' shapes follow the arguments
     that are not tensors, so that DTensor need not plan again for each seed.
     """
-    if not isinstance(kernel, Kernel) or not kernel._operators:
+    if not isinstance(kernel, BaseKernel) or not kernel._operators:
         raise exc.InvalidAPIUsage("register_sharding takes a kernel that register_op has returned.")
     operator = _operators[kernel._operators[0].name()]
     name, schema = operator.overload.name(), operator.schema

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import torch
 
@@ -14,6 +14,8 @@ from .._base.threads import Recent
 from .._config import Config
 from .._frontend.objects.devices import device_of, is_capturing
 from .._frontend.objects.structure import weak_fingerprint
+from .._runtime.base_kernel import BaseKernel
+from .._runtime.runner import Choice
 from .._settings import RefMode, log, result_paths
 from . import _results, _session
 from ._describe import as_json
@@ -22,21 +24,13 @@ from ._progress import say
 from ._ranks import agree
 from ._tuner import Objective
 
-if TYPE_CHECKING:
-    from .._kernel import Kernel
-
 # By the cost model. A call this short is nearly all overhead, which no config changes.
 _NEGLIGIBLE_SECONDS = 4e-6
 _MOST_BORROWED = 3  # Neighbours whose configs are considered for a call that may not search.
 
 
-class Choice(NamedTuple):
-    config: Config
-    is_final: bool = True  # False if a later call should search.
-
-
 class Chooser:
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: BaseKernel) -> None:
         self.may_be_forced = True
         self._kernel = kernel
         self._by_problem: Recent[str, Config] = Recent()
@@ -49,10 +43,16 @@ class Chooser:
     def forget_results(self) -> None:
         self._by_problem = Recent()
 
-    def remember(self, problem: Problem, config: Config) -> None:
-        self._by_problem[problem.key] = config
+    def adopt(self, args: tuple[Any, ...], backend: Backend, config: Config) -> None:
+        """For the winner of a search that the user has asked for."""
+        kernel = self._kernel
+        if kernel.configs or not self._keeps_results():
+            return kernel._install(args, config)
+        # Its other sizes keep their own results.
+        self._by_problem[Problem(kernel, args, backend, [], kernel.settings).key] = config
+        kernel._forget_plans()
 
-    def keeps_results(self) -> bool:
+    def _keeps_results(self) -> bool:
         return bool(self._kernel._hooks.collection or result_paths(self._kernel.settings))
 
     def without_device(self, args: tuple[Any, ...]) -> Config | None:
@@ -93,7 +93,7 @@ class Chooser:
         collection = kernel._hooks.collection
         is_open = settings.autotune_effort != "none" and not collection
         wants_search = is_forced or len(listed) > 1 or is_open
-        if len(listed) == 1 or not is_timed or not (wants_search or self.keeps_results()):
+        if len(listed) == 1 or not is_timed or not (wants_search or self._keeps_results()):
             return Choice(problem.fallback)
         if collection and may_search and collection.is_open():
             is_first, self._has_collected = not self._has_collected, True
@@ -120,7 +120,7 @@ class Chooser:
             return Choice(self._stored(problem))
         # The winner of a search varies from run to run, and the order of its sums with it.
         if may_search and is_final and not torch.are_deterministic_algorithms_enabled():
-            self.remember(problem, config := self._agreed(problem, is_forced))
+            self._by_problem[problem.key] = config = self._agreed(problem, is_forced)
             return Choice(config)
         settled = _session.settled_config(problem, _session.effort_of(problem.settings))
         return Choice(self._borrowed(problem), is_final) if settled is None else Choice(settled)

@@ -7,23 +7,21 @@ import contextlib
 import functools
 from pathlib import Path
 from types import CodeType, FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .. import exc
 from .._base.threads import Recent
 from .._frontend.objects.structure import cell_value, is_plain, names_in, parts_of
 from .._frontend.syntax.kernel_source import parse_function
+from .._runtime.base_kernel import BaseKernel, kernels_by_label
 from ._describe import describe
 from ._results import digest
-
-if TYPE_CHECKING:
-    from .._kernel import Kernel
 
 _DEEPEST = 4  # A closure may hold itself.
 _seen: Recent[tuple[str, str], bool] = Recent()
 
 
-def identify(kernel: Kernel) -> dict[str, Any]:
+def identify(kernel: BaseKernel) -> dict[str, Any]:
     """A result's `function`, which outlasts an edit, and its `source`, which outlasts a move."""
     fn: Any = kernel.fn
     module = Path(fn.__code__.co_filename).stem if fn.__module__ == "__main__" else fn.__module__
@@ -35,10 +33,8 @@ def identify(kernel: Kernel) -> dict[str, Any]:
     return {"function": function, "source": source}
 
 
-def namesakes_of(kernel: Kernel) -> set[str]:
+def namesakes_of(kernel: BaseKernel) -> set[str]:
     """The `source` of the other kernels that this process has had in the place of this one."""
-    from .._kernel import kernels_by_label  # That module needs this one.
-
     for other in list(kernels_by_label.values()):
         if other.fn.__qualname__ == kernel.fn.__qualname__:
             with contextlib.suppress(exc.Base):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from .. import _C, exc
 from .._backends.compiling import Backend
@@ -13,14 +13,12 @@ from .._base.threads import cached_property
 from .._config import Config, as_config, overridden
 from .._frontend.host.tracer import Attempt, Job, Loops
 from .._frontend.objects.effects import Reach
+from .._runtime.base_kernel import BaseKernel
 from .._settings import Settings
 from ._describe import as_json, describe, device_name
 from ._identity import identify
 from ._results import Result, digest
 from .config_fragment import IntegerFragment
-
-if TYPE_CHECKING:
-    from .._kernel import Kernel
 
 Point = list[int]
 
@@ -38,7 +36,7 @@ class Traced(NamedTuple):
         return list(map(self.job.backend.source, self.loops.functions, self.loops.configs))
 
 
-def describe_arguments(kernel: Kernel, args: tuple[Any, ...]) -> dict[str, str]:
+def describe_arguments(kernel: BaseKernel, args: tuple[Any, ...]) -> dict[str, str]:
     """The numbers in a Triton-style key count as constants."""
     key = kernel._hooks.key or ()
     named = zip(kernel._names, kernel._with_constexprs(args), strict=True)
@@ -50,7 +48,7 @@ class Problem:
 
     def __init__(
         self,
-        kernel: Kernel,
+        kernel: BaseKernel,
         args: tuple[Any, ...],
         backend: Backend,
         listed: Sequence[Config],

@@ -5,17 +5,18 @@ from __future__ import annotations
 import copy
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .. import exc
-from .._backends.compiling import choose_backend, gpu_backend
+from .._backends.compiling import choose_backend, gpu_backend, printer_for
 from .._base.files import PathLike
 from .._config import Config, as_config
 from .._frontend.objects.devices import device_of, is_capturing
+from .._runtime.base_kernel import BaseKernel
+from .._runtime.hooks import Collection
 from .._settings import RefMode, Settings, as_list, log, result_paths
 from . import _results
 from ._describe import as_json, device_name
-from ._hooks import Collection
 from ._identity import identify, namesakes_of
 from ._isolation import start_worker
 from ._problem import Problem, describe_arguments
@@ -23,14 +24,11 @@ from ._results import Result
 from ._trials import Report
 from ._tuner import OUT_OF_TIME, Objective, Tuner, no_config_works
 
-if TYPE_CHECKING:
-    from .._kernel import Kernel
-
 _NEIGHBOURS = 2  # Whose configs a search tries first.
 
 
 def tune(
-    kernel: Kernel,
+    kernel: BaseKernel,
     arg_sets: Sequence[Sequence[Any]],
     *,
     configs: Sequence[Mapping[str, Any]] | None = None,
@@ -73,7 +71,7 @@ def tune(
 
 
 def autotune(
-    kernel: Kernel, arg_sets: Sequence[Sequence[Any]], force: bool, options: dict[str, Any]
+    kernel: BaseKernel, arg_sets: Sequence[Sequence[Any]], force: bool, options: dict[str, Any]
 ) -> Config:
     """Helion's way in."""
     if force:
@@ -109,7 +107,7 @@ def collect(problem: Problem, collection: Collection, is_first: bool) -> None:
 
 
 def record(
-    kernel: Kernel,
+    kernel: BaseKernel,
     args: Sequence[Any],
     config: Mapping[str, Any],
     path: PathLike,
@@ -123,11 +121,13 @@ def record(
     """
     if (device is None) != (arch is None):
         raise exc.InvalidAPIUsage("Give both `device` and `arch`, or neither.")
-    bound = kernel.bind(args)
-    bound.to_code(config, arch=arch)  # It raises for a config that does not suit the call.
-    backend = choose_backend(arch and gpu_backend(arch), bound._device, arch)
+    args, settings = kernel._complete(args), kernel.settings
+    printing = choose_backend(printer_for(settings.backend, arch), device_of(args), arch)
+    with kernel._runner.locating_errors():  # It raises for a config that does not suit the call.
+        Problem(kernel, args, printing, [], settings).trace(as_config(config)).sources()
+    backend = choose_backend(arch and gpu_backend(arch), device_of(args), arch)
     name = device or device_name(backend.device)
-    arguments, fields = describe_arguments(kernel, bound._args), as_json(as_config(config))
+    arguments, fields = describe_arguments(kernel, args), as_json(as_config(config))
     result = Result(kernel.name, arguments, name, fields, backend.target.name, **identify(kernel))
     _results.add_to_file(path, [result], namesakes_of(kernel))
 
@@ -205,7 +205,10 @@ def _seeds_for(problem: Problem) -> list[Config]:
 
 
 def _problems_for(
-    kernel: Kernel, arg_sets: Sequence[Sequence[Any]], listed: list[Config], options: dict[str, Any]
+    kernel: BaseKernel,
+    arg_sets: Sequence[Sequence[Any]],
+    listed: list[Config],
+    options: dict[str, Any],
 ) -> list[Problem]:
     if not isinstance(arg_sets, list | tuple) or not arg_sets:
         raise exc.InvalidAPIUsage(f"Tuning {kernel.name} needs a list of tuples of arguments.")
@@ -230,11 +233,4 @@ def _problems_for(
 
 def _install(problems: Sequence[Problem], config: Config) -> None:
     for problem in problems:
-        kernel = problem.kernel
-        if kernel._runner.chooser.keeps_results() and not kernel.configs:
-            # Its other sizes keep their own results.
-            own = Problem(kernel, problem.args, problem.backend, [], kernel.settings)
-            kernel._runner.chooser.remember(own, config)
-            kernel._forget_plans()
-        else:
-            kernel.bind(problem.args).set_config(config)
+        problem.kernel._runner.chooser.adopt(problem.args, problem.backend, config)

@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
+from ... import _C
 from ..._base import modes
+from ..symbolic.context import Context
+from ..symbolic.values import HostScalar, HostTensor
+from ..syntax.kernel_source import KernelSource
 from .emitter import Emitter
 from .mode import DeviceMode
 from .scopes import Scope
 from .statements import Walker
-
-if TYPE_CHECKING:
-    from ... import _C
-    from ..symbolic.context import Context
-    from ..symbolic.values import HostScalar, HostTensor
-    from ..syntax.kernel_source import KernelSource
 
 
 class TracedLoop(NamedTuple):

@@ -6,12 +6,13 @@ import functools
 import math
 import operator
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from ... import _C, exc
 from ..._base.limits import MOST_BLOCK_SIZE
+from ..symbolic.context import Context
 from ..symbolic.scalar import fine_size_class, size_class
 from ..symbolic.values import HostScalar, HostTensor, same_value
 from . import integers
@@ -27,9 +28,6 @@ from .values import (
     is_number,
     python_type,
 )
-
-if TYPE_CHECKING:
-    from ..symbolic.context import Context
 
 # For an axis whose loop has bounds from memory and indexes no tensor.
 _UNKNOWN_EXTENT = 1024

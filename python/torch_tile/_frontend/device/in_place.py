@@ -11,16 +11,14 @@ import copy
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ... import exc
 from ..semantics.in_place_rules import check_result, overwritten_message
 from . import integers
+from .emitter import Emitter
 from .scopes import Closure
 from .values import UNIT, DeviceValue, Overwritten, Storage, Unreadable
-
-if TYPE_CHECKING:
-    from .emitter import Emitter
 
 
 def result_like(emit: Emitter, left: DeviceValue, result: DeviceValue) -> DeviceValue:

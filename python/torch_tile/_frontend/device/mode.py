@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import torch
 
@@ -15,10 +15,8 @@ from ..semantics import composites
 from ..symbolic.scalar import NARROW_LIMIT
 from ..symbolic.values import HostTensor
 from . import calls, integers, python_ops, random, subscripts, torch_ops
+from .expressions import Evaluator
 from .values import DeviceValue, Loop, Tile, describe, ir_dtype
-
-if TYPE_CHECKING:
-    from .expressions import Evaluator
 
 
 def make_loop(first: Any, second: Any, step: Any, *, is_tiled: bool) -> Loop:

@@ -8,15 +8,13 @@ import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from types import CellType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ... import exc
 from ..objects.structure import MISSING, cell_value
+from ..symbolic.context import Context
 from ..symbolic.values import HostScalar
-
-if TYPE_CHECKING:
-    from ..symbolic.context import Context
-    from ..syntax.kernel_source import FunctionNode
+from ..syntax.kernel_source import FunctionNode
 
 
 @dataclass(eq=False)

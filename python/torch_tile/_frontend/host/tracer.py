@@ -19,9 +19,9 @@ from ..._config import Config, check_keys
 from ..._settings import Settings
 from ..device import trace_loop
 from ..objects.devices import device_mismatch
-from ..objects.guards import PythonGuards
 from ..objects.structure import find_items, map_items, replace_leaves
 from ..symbolic.expressions import Generality, Untraceable
+from ..symbolic.guards import PythonGuards
 from ..symbolic.recorder import Call, Launch, Recorder, VaryingRule
 from ..symbolic.scalar import HostScalar, hint_of, slot_of
 from ..symbolic.values import Buffer, HostTensor

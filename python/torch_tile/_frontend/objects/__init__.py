@@ -1,1 +1,1 @@
-"""The user's Python objects: their structure, what code can reach, and guards on it."""
+"""The user's Python objects: their structure, which of them code can reach, and their state."""

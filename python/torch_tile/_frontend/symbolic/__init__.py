@@ -1,1 +1,1 @@
-"""The numbers and tensors of a trace, with which both host and device code compute."""
+"""What host and device code compute with in a trace, and the guards on what it has assumed."""

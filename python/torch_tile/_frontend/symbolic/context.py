@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import torch
 
+from ..._settings import Settings
 from .values import HostTensor
-
-if TYPE_CHECKING:
-    from ..._settings import Settings
 
 
 class Context(Protocol):

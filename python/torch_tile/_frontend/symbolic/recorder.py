@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import torch
 
 from ... import _C, exc
-from ..objects.guards import PythonGuards
 from .expressions import Expressions, Generality, Number, Untraceable
+from .guards import PythonGuards
 from .scalar import HostScalar, Int, from_slot, hint_of, slot_of
 from .values import Buffer, HostTensor
 

@@ -22,6 +22,7 @@ from importlib.machinery import PathFinder, SourceFileLoader
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
+from ... import exc
 from ..._base.files import stamp_of
 
 
@@ -43,7 +44,6 @@ _START = _process_start()
 _NEVER_INLINED = frozenset({"torch", *sys.stdlib_module_names})
 _METHODS = (FunctionType, staticmethod, classmethod)
 _versions: dict[str, list[_Version]] = {}
-_in_use: dict[str, str] = {}  # The text in which a function was last found.
 _derived: dict[int, CodeType] = {}  # By identity, since code from two files may be equal.
 
 
@@ -59,11 +59,11 @@ def text_of(code: CodeType) -> str | None:
         return "".join(inspect.findsource(code)[0])  # It also knows of zip files.
     texts = list(dict.fromkeys(each.text for each in reversed(versions)))
     if len(texts) == 1 and (versions[0].predates_process or _is_rewritten(file)):
-        _in_use[file] = texts[0]
+        exc._texts[file] = texts[0]
         return texts[0]
     for text in texts:
         if code in _compiled(text, future_flags(code)):
-            _in_use[file] = text
+            exc._texts[file] = text
             return text
     return None
 
@@ -76,12 +76,6 @@ def note_derived(code: CodeType, original: CodeType) -> None:
 
 def future_flags(code: CodeType) -> int:
     return code.co_flags & __future__.annotations.compiler_flag
-
-
-def line_of(file: str, number: int) -> str:
-    if file not in _in_use:
-        return linecache.getline(file, number)
-    return "".join(_in_use[file].split("\n")[number - 1 : number])
 
 
 def keep_sources_for(kernel: FunctionType) -> None:

@@ -15,14 +15,14 @@ from ..._base import files
 from ..._config import Config
 from ..._dispatch.protection import hidden_write
 from ..._frontend.host.tracer import Attempt
-from ..._frontend.objects.guards import PythonGuards
 from ..._frontend.symbolic.expressions import Generality, Untraceable
-from ..._kernel import Kernel
+from ..._frontend.symbolic.guards import PythonGuards
+from ..._runtime.base_kernel import BaseKernel
 from ..._runtime.outcomes import outcome_with
 from ..._runtime.plan_cache import Outcome
 from ..._torch.autocast import autocast_off
+from ..._torch.examples import Arguments, calls_of, on_device, summary
 from ..._torch.register import KernelOperator, registered_operators
-from .examples import Arguments, calls_of, on_device, summary
 
 
 def export(
@@ -84,7 +84,7 @@ def _backend_for(target: str) -> Backend:
 
 
 class _Compilation(NamedTuple):
-    kernel: Kernel
+    kernel: BaseKernel
     function: _C.Function
     config: _C.Config
     backend: Backend
@@ -161,13 +161,13 @@ class _Exporter:
         return self._numbers[key]
 
 
-def _refuse(kernel: Kernel, reason: str) -> NoReturn:
+def _refuse(kernel: BaseKernel, reason: str) -> NoReturn:
     raise exc.UnsupportedOperation(
         f"{kernel.name} cannot be exported, since it needs Python: {reason}."
     ) from None
 
 
-def _check_hooks(kernel: Kernel, args: Arguments, config: Config) -> None:
+def _check_hooks(kernel: BaseKernel, args: Arguments, config: Config) -> None:
     if config.pre_hook is not None or kernel._hooks.heuristics:
         _refuse(kernel, "a pre_hook or a heuristic must run in each call")
     if len(kernel._hooks.prune(kernel.configs, kernel._by_name(args))) < len(kernel.configs):

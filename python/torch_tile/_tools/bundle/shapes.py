@@ -10,8 +10,8 @@ import torch
 from ... import _C, exc
 from ..._frontend.symbolic.expressions import MEANINGS
 from ..._frontend.symbolic.recorder import device_code, dtype_code
+from ..._torch.examples import Arguments
 from ..._torch.schema import Schema
-from .examples import Arguments
 
 _KINDS = {"bool": bool, "i64": torch.sym_int, "f64": torch.sym_float}
 _MEANINGS = MEANINGS | {"min": torch.sym_min, "max": torch.sym_max}

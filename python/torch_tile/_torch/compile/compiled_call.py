@@ -27,7 +27,7 @@ from ..._dispatch.private import PRIVATE, define_private
 from ..._dispatch.protection import protecting, unshared
 from ..._frontend.objects.structure import find_items, fingerprint
 from ..._frontend.syntax.mutation import follows_addresses, returned_parameters
-from ..._kernel import Kernel, kernels_by_label
+from ..._runtime.base_kernel import BaseKernel, kernels_by_label
 from ..._settings import as_list
 from .dependencies import Place
 from .dynamo import inputs_at
@@ -43,7 +43,7 @@ from .stores import STALE_STATE, has_put_off_a_store
 # ---- What Dynamo traces ----
 
 
-def call(kernel: Kernel, given: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+def call(kernel: BaseKernel, given: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     args = kernel.normalize_args(*given, **keywords)
     # An operator copies each result that is a view, which the kernel itself does not.
     if kernel._operators and not (_may_return_a_view(kernel._label) and _is_plain_call(args)):
@@ -82,7 +82,7 @@ def _is_plain_call(args: tuple[Any, ...]) -> bool:
     )
 
 
-def _call_outside(kernel: Kernel, args: tuple[Any, ...], cause: str) -> Any:
+def _call_outside(kernel: BaseKernel, args: tuple[Any, ...], cause: str) -> Any:
     reason = f"A graph cannot hold a call of {kernel.name} with {cause}."
     if not torch.compiler.is_dynamo_compiling():
         raise exc.InvalidAPIUsage(reason)
@@ -100,7 +100,7 @@ def _captured_at(text: str) -> list[torch.Tensor]:
 
 
 class _Site(NamedTuple):
-    kernel: Kernel
+    kernel: BaseKernel
     outline: Outline
 
 

@@ -18,7 +18,6 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..._frontend.objects.guards import PythonGuards
 from ..._frontend.objects.structure import (
     ATTRIBUTE_LOOKUPS,
     MISSING,
@@ -29,7 +28,8 @@ from ..._frontend.objects.structure import (
     is_plain,
     names_in,
 )
-from ..._kernel import Kernel
+from ..._frontend.symbolic.guards import PythonGuards
+from ..._runtime.base_kernel import BaseKernel
 from .operators import Definition, definition_of, definitions
 
 _STEADY = frozenset({*STEADY_PACKAGES, "builtins", "typing", "abc", "enum", "collections"})
@@ -106,7 +106,7 @@ class Dependencies:
             self._add(*((value.kernel, *value.rules) if value.is_the_users else value.rules))
         elif isinstance(value, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
             self._add(definition_of(value) or str(value))
-        elif isinstance(value, Kernel):
+        elif isinstance(value, BaseKernel):
             self._open_kernel(value)
         elif isinstance(value, types.FunctionType):
             self._open_function(value)
@@ -124,7 +124,7 @@ class Dependencies:
         else:
             self._open_object(value)
 
-    def _open_kernel(self, kernel: Kernel) -> None:
+    def _open_kernel(self, kernel: BaseKernel) -> None:
         if is_from_package(kernel, "torch_tile"):
             self._text.append(kernel.name)
             return

@@ -19,7 +19,7 @@ from torch._dynamo.variables.base import VariableTracker
 
 from ..._dispatch.no_gradient import record_run
 from ..._dispatch.private import PRIVATE
-from ..._kernel import Kernel
+from ..._runtime.base_kernel import BaseKernel
 from .dead_calls import keep_dead_calls
 from .dependencies import Place
 from .fakes import Accesses, Example
@@ -84,7 +84,7 @@ def _call_operator(
     return result
 
 
-def _break_graph(kernel: Kernel, cause: str) -> NoReturn:
+def _break_graph(kernel: BaseKernel, cause: str) -> NoReturn:
     unimplemented(
         gb_type="A call of a kernel that no graph can hold",
         context=kernel.name,

@@ -16,13 +16,13 @@ from ..._dispatch.protection import Watch, shares_memory, write_observer
 from ..._frontend.host.host_mode import HostMode
 from ..._frontend.host.tracer import Job, Tracer
 from ..._frontend.objects.devices import device_of
-from ..._frontend.objects.guards import PythonGuards
 from ..._frontend.objects.structure import find_items, key_of, map_items, replace_leaves
+from ..._frontend.symbolic.guards import PythonGuards
 from ..._frontend.syntax.mutation import mutated_parameters
-from ..._kernel import Kernel
+from ..._runtime.base_kernel import BaseKernel
 from ..._runtime.interpreter import _variables_of, run_host
-from ..._tools.bundle.examples import on_device
 from ...language import constexpr
+from ..examples import on_device
 from .dependencies import Dependencies, Place
 from .operators import pretending, run_on_fakes
 
@@ -55,7 +55,7 @@ class Accesses(NamedTuple):
 class Example:
     """A call that is being compiled, with the sizes that it has now."""
 
-    def __init__(self, kernel: Kernel, args: tuple[Any, ...]) -> None:
+    def __init__(self, kernel: BaseKernel, args: tuple[Any, ...]) -> None:
         self.kernel = kernel
         self._mode = FakeTensorMode(allow_non_fake_inputs=True)
         self._tensors: list[torch.Tensor] = []

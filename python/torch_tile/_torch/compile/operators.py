@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch._library.effects import EffectType
@@ -16,11 +16,9 @@ from ..._dispatch.private import PRIVATE
 from ..._dispatch.protection import DispatchMode
 from ..._frontend.objects.effects import Reach
 from ..._frontend.objects.structure import is_from_package, map_items
+from ..._runtime.base_kernel import BaseKernel
 from ..randomness import keep_calls_apart, tags_for
 from .effects import Effects
-
-if TYPE_CHECKING:
-    from ..._kernel import Kernel
 
 
 class Definition(NamedTuple):
@@ -28,7 +26,7 @@ class Definition(NamedTuple):
 
     overload: Any
     effects: Effects
-    kernel: Kernel | None = None  # None if it was loaded, or is private.
+    kernel: BaseKernel | None = None  # None if it was loaded, or is private.
     rules: tuple[Any, ...] = ()  # Its gradient, and what autocast and vmap do with it.
 
     @property
@@ -98,14 +96,14 @@ def hide_from_dynamo(function: Any) -> None:
     frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
 
 
-def run_on_fakes(kernel: Kernel, args: tuple[Any, ...]) -> Any:
+def run_on_fakes(kernel: BaseKernel, args: tuple[Any, ...]) -> Any:
     is_meta = torch._guards.active_fake_mode() is None  # Then the user has made this call.
     with contextlib.nullcontext() if is_meta else pretending(kernel):
         return kernel._runner.run_for_shapes(args)
 
 
 @contextlib.contextmanager
-def pretending(kernel: Kernel) -> Iterator[None]:
+def pretending(kernel: BaseKernel) -> Iterator[None]:
     """For host code on fake tensors, which may use real ones, and must leave no trace."""
     undoing = contextlib.ExitStack()
     with _disable_current_modes():  # What is saved and put back is real.

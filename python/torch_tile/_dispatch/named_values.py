@@ -15,8 +15,15 @@ from typing import Any
 
 import torch
 
-from .guards import PythonGuards, Read, place_of
-from .structure import MISSING, STEADY_PACKAGES, cell_value, is_plain, names_in, parts_of
+from .._frontend.objects.structure import (
+    MISSING,
+    STEADY_PACKAGES,
+    cell_value,
+    is_plain,
+    names_in,
+    parts_of,
+)
+from .._frontend.symbolic.guards import PythonGuards, Read, place_of
 
 _LIBRARIES = frozenset({*STEADY_PACKAGES, "numpy", *sys.stdlib_module_names})
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from ... import exc
-from ..._frontend.symbolic.recorder import dtype_code, stand_in_address
-from ..._torch.register import KernelOperator
+from .. import exc
+from .._frontend.symbolic.recorder import dtype_code, stand_in_address
+from .register import KernelOperator
 
 Arguments = tuple[Any, ...]  # All of them, by position.
 

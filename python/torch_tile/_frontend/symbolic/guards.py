@@ -12,9 +12,8 @@ import torch
 from torch._C._functorch import is_functorch_wrapped_tensor
 
 from ... import _C, exc
-from ..symbolic.values import HostScalar, HostTensor
-from .borrowed import BorrowedGuards, Objects, gather
-from .structure import (
+from ..objects.borrowed import BorrowedGuards, Objects, gather
+from ..objects.structure import (
     MAX_DEPTH,
     MISSING,
     Identity,
@@ -26,6 +25,7 @@ from .structure import (
     is_plain,
     same_items,
 )
+from .values import HostScalar, HostTensor
 
 Read = Callable[[], Any]
 # A place and the very object that was there, as `_C.is_unchanged` takes them.

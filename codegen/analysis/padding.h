@@ -2,37 +2,46 @@
 
 #include <map>
 #include <optional>
+#include <tuple>
 #include <utility>
 
 #include "codegen/analysis/lane_values.h"
 
 namespace tile {
 
-// What tiles hold in their lanes from one count on. It remembers the values that it has seen, so
-// they must outlive it.
+// What tiles hold in their last lanes. It remembers the values that it has seen, so they must
+// outlive it.
 class Padding {
  public:
   using Known = std::optional<Scalar>;
 
-  Padding(Value* count, Integers& integers)
-      : count_(integers.of(count)), integers_(integers), lanes_(integers) {}
+  explicit Padding(Integers& integers) : integers_(integers), lanes_(integers) {}
 
-  // The one value that all those lanes along `dim` provably hold. A `dim` of -1 asks about every
-  // lane.
-  Known of(Value* value, int64_t dim);
+  // The one value that the lanes along `dim` provably hold from `count` on. A `dim` of -1 asks
+  // about every lane.
+  Known of(Value* value, int64_t dim, Value* count);
+
+  // The count of a load or mask from which on the lanes along `dim` hold `fill`; else null.
+  Value* start_of(Value* value, int64_t dim, Scalar fill);
 
  private:
-  bool is_covered(Value* live) { return integers_.at_most(integers_.of(live), count_); }
-  bool is_false_past_count(const Op& op, int64_t dim);
-  Known zero_if_off(Value* mask, int64_t dim);
-  Known of_result(Op* op, int64_t dim);
-  Known of_select(const Op& op, int64_t dim);
-  Known of_arithmetic(const Op& op, int64_t dim);
+  bool is_covered(Value* live, Value* count);
+  bool is_false_past(const Op& op, int64_t dim, Value* count);
+  Known zero_if_off(Value* mask, int64_t dim, Value* count);
+  Known of_result(Op* op, int64_t dim, Value* count);
+  Known of_select(const Op& op, int64_t dim, Value* count);
+  Known of_arithmetic(const Op& op, int64_t dim, Value* count);
 
-  Affine count_;
+  Value* count_behind(Value* value, int64_t dim);
+  Value* count_behind_operands(const Op& op, int64_t dim);
+
   Integers& integers_;
   LaneValues lanes_;
-  std::map<std::pair<Value*, int64_t>, Known> known_;
+  std::map<std::tuple<Value*, int64_t, Value*>, Known> known_;
+  std::map<std::pair<Value*, int64_t>, Value*> counts_;
 };
+
+// Whether the two are one value, or equal constants. Either may be null.
+bool is_same_count(const Value* a, const Value* b);
 
 }  // namespace tile

@@ -6,20 +6,15 @@
 #include "codegen/ir/access.h"
 
 namespace tile::cpu {
-namespace {
-
-bool same_count(const Value* a, const Value* b) {
-  return a == b || (a && b && constant_int(a) && constant_int(a) == constant_int(b));
-}
-
-}  // namespace
 
 Extents::Extents(const Function& function) {
+  Integers integers;
+  Padding padding(integers);
   std::vector<Op*> ops;
   walk(*function.body, [&](Op* op) {
     order_[op] = ops.size();
     ops.push_back(op);
-    find_folded(op);
+    find_folded(op, padding);
   });
   do {
     changed_ = false;
@@ -32,63 +27,16 @@ Values Extents::of(const Value* tile) const {
   return found == needed_.end() ? Values(tile->type.rank()) : found->second;
 }
 
-std::optional<Extents::Padding> Extents::padding(const Value* value, int64_t dim) {
-  if (!value->op) return std::nullopt;
-  const auto [entry, is_new] = paddings_.try_emplace({value, dim});
-  if (is_new) entry->second = find_padding(value->op, dim);
-  return entry->second;
-}
-
-std::optional<Extents::Padding> Extents::find_padding(Op* op, int64_t dim) {
-  const DType dtype = op->result()->dtype();
-  if (op->is(OpKind::Constant))
-    return Padding{nullptr, to_scalar(op->attributes.get("value"), dtype)};
-  if (!op->result()->type.is_tile()) return std::nullopt;
-  if (op->is(OpKind::Load)) return Padding{BoxAccess{op}.count(dim), Scalar{}};
-  if (op->is(OpKind::Arrange)) {
-    const int64_t source = op->attributes.ints("dims")[dim];
-    return source < 0 ? std::nullopt : padding(op->operand(0), source);
-  }
-  if (op->is(OpKind::Mask)) {
-    const Scalar fill = to_scalar(op->attributes.get("fill"), dtype);
-    if (op->attributes.integer("dim") == dim) return Padding{op->operand(1), fill};
-    const auto inner = padding(op->operand(0), dim);
-    return inner && inner->fill == fill ? inner : std::nullopt;
-  }
-  if (is_elementwise(op->kind) && !op->is(OpKind::Bitcast)) return elementwise_padding(op, dim);
-  return std::nullopt;
-}
-
-std::optional<Extents::Padding> Extents::elementwise_padding(const Op* op, int64_t dim) {
-  Value* count = nullptr;
-  std::vector<Scalar> fills;
-  for (const Value* operand : op->operands) {
-    const auto known = padding(operand, dim);
-    if (known && op->is(OpKind::And) && known->fill == Scalar{}) return known;
-    if (!known || (count && known->count && !same_count(count, known->count))) continue;
-    if (known->count) count = known->count;
-    fills.push_back(known->fill);
-  }
-  if (fills.size() < op->operands.size()) return std::nullopt;
-  return Padding{count,
-                 evaluate(op->kind, op->operands.back()->dtype(), op->result()->dtype(), fills)};
-}
-
-Value* Extents::count_before(const Value* tile, int64_t dim, Scalar fill) {
-  const auto known = padding(tile, dim);
-  return known && known->fill == fill ? known->count : nullptr;
-}
-
-void Extents::find_folded(const Op* op) {
+void Extents::find_folded(const Op* op, Padding& padding) {
   if (op->is(OpKind::Reduce)) {
-    folded_[op] = count_before(op->operand(0), op->attributes.integer("dim"),
-                               identity_of(combine_of(op), op->result()->dtype()));
+    folded_[op] = padding.start_of(op->operand(0), op->attributes.integer("dim"),
+                                   identity_of(combine_of(op), op->result()->dtype()));
   } else if (op->is(OpKind::Dot)) {
     // Both sides must be 0, since 0 times infinity is not.
     const int last = op->result()->type.rank() - 1;
-    Value* left = count_before(op->operand(0), last, Scalar{});
-    Value* right = count_before(op->operand(1), last - 1, Scalar{});
-    folded_[op] = same_count(left, right) ? left : nullptr;
+    Value* left = padding.start_of(op->operand(0), last, Scalar{});
+    Value* right = padding.start_of(op->operand(1), last - 1, Scalar{});
+    folded_[op] = is_same_count(left, right) ? left : nullptr;
   }
 }
 
@@ -113,7 +61,7 @@ void Extents::need(const Value* value, Values extents) {
   changed_ |= is_new;
   for (size_t dim = 0; dim < extents.size(); ++dim) {
     Value*& known = entry->second[dim];
-    if (known && !(is_new ? is_available(known, definition) : same_count(known, extents[dim]))) {
+    if (known && !(is_new ? is_available(known, definition) : is_same_count(known, extents[dim]))) {
       known = nullptr;
       changed_ = true;
     }

@@ -1,12 +1,10 @@
 // Which lanes of each tile anything depends on. Loops stop there, so padding costs no time.
 #pragma once
 
-#include <map>
-#include <optional>
 #include <unordered_map>
 
+#include "codegen/analysis/padding.h"
 #include "codegen/ir/ir.h"
-#include "codegen/ir/scalar.h"
 
 namespace tile::cpu {
 
@@ -22,17 +20,7 @@ class Extents {
   bool is_defined_before(const Value* value, Op* user) const;
 
  private:
-  // Lanes from `count` on hold `fill`. With no count, every lane does.
-  struct Padding {
-    Value* count;
-    Scalar fill;
-  };
-
-  std::optional<Padding> padding(const Value* value, int64_t dim);
-  std::optional<Padding> find_padding(Op* op, int64_t dim);
-  std::optional<Padding> elementwise_padding(const Op* op, int64_t dim);
-  Value* count_before(const Value* tile, int64_t dim, Scalar fill);
-  void find_folded(const Op* op);
+  void find_folded(const Op* op, Padding& padding);
 
   void need(const Value* value, Values extents);
   void propagate(Op* op);
@@ -41,7 +29,6 @@ class Extents {
   bool is_available(const Value* scalar, Op* user) const;
 
   std::unordered_map<const Op*, size_t> order_;
-  std::map<std::pair<const Value*, int64_t>, std::optional<Padding>> paddings_;
   std::unordered_map<const Op*, Value*> folded_;
   std::unordered_map<const Value*, Values> needed_;
   bool changed_ = false;

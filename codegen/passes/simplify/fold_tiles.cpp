@@ -127,7 +127,7 @@ Value* fold_mask(Op* op, Facts& facts) {
   const Dim& lanes = tile->type.shape[dim];
   const Scalar fill = to_scalar(op->attributes.get("fill"), tile->dtype());
   if (!lanes.is_axis() && integers.at_most(lanes.size, count)) return tile;
-  if (facts.padding_from(op->operand(1)).of(tile, dim) == fill) return tile;
+  if (facts.padding.of(tile, dim, op->operand(1)) == fill) return tile;
   Builder builder = Builder::before(op);
   if (integers.at_most(count, 0)) return builder.constant(fill, tile->type);
   const Op* inner = tile->defined_by(OpKind::Mask);

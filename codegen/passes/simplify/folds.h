@@ -2,8 +2,6 @@
 // what replaces its result, or null. What it builds before the op is simplified in turn.
 #pragma once
 
-#include <unordered_map>
-
 #include "codegen/analysis/lane_values.h"
 #include "codegen/analysis/padding.h"
 #include "codegen/ir/builder.h"
@@ -13,12 +11,7 @@ namespace tile {
 struct Facts {
   Integers integers;
   LaneValues lanes{integers};
-  std::unordered_map<const Value*, Padding> paddings;  // By count.
-
-  // Shared by all masks with this count, or each would walk the whole kernel before it.
-  Padding& padding_from(Value* count) {
-    return paddings.try_emplace(count, count, integers).first->second;
-  }
+  Padding padding{integers};
 };
 
 // Any elementwise op: constants, and identities that hold for every input.

@@ -53,8 +53,7 @@ void approximate_functions(Function& function, std::initializer_list<OpKind> kin
     for (Op* op : find_all(*function.body, kind)) {
       if (op->result()->dtype() != DType::F32) continue;
       Builder builder = Builder::before(op);
-      const std::optional<cpu::Expr> simple =
-          cpu::approximate(kind, {&builder, op->operand(0)}, false);
+      const std::optional<Expr> simple = cpu::approximate(kind, {&builder, op->operand(0)}, false);
       if (simple) replace_op(op, {simple->value});
     }
   }

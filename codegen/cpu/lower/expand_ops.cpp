@@ -1,5 +1,6 @@
 #include "codegen/cpu/lower/float_math.h"
 #include "codegen/cpu/lower/steps.h"
+#include "codegen/cpu/lower/vectors.h"
 #include "codegen/ir/rewrite.h"
 
 namespace tile::cpu {
@@ -13,7 +14,7 @@ Expr convert(Expr x, DType to) {
   if (is_narrow_float(from)) return convert(from == DType::F16 ? x.to(DType::F32) : widen(x), to);
   if (is_narrow_float(to))
     return to == DType::F16 ? x.to(DType::F32).to(to) : narrow(x.to(DType::F32), to);
-  if (to == DType::Bool) return x.differs(0);
+  if (to == DType::Bool) return differs(x, 0);
   if (is_float(from) && to == DType::U64) {
     // The upper half of the range has the bits of the negative numbers.
     return (x - 0x1p64).unless(x < 0x1p63, x).to(DType::I64).to(to);
@@ -44,10 +45,10 @@ Expr call_by_lane(Builder& b, const Op* op, std::string_view function) {
 Expansion expand_float(const Op* op, Expr x, Expr y, bool is_fast) {
   switch (op->kind) {
     // The first choice is one instruction on x86. LLVM would merge in a second that gave `x`.
-    case OpKind::Min: return y.unless(x < y, x).unless(x.is_nan(), kNaN);
-    case OpKind::Max: return y.unless(x > y, x).unless(x.is_nan(), kNaN);
-    case OpKind::Rsqrt: return x.like(1) / x.apply(OpKind::Sqrt);
-    case OpKind::Rem: return call_by_lane(*x.b, op, "fmod");
+    case OpKind::Min: return y.unless(x < y, x).unless(is_nan(x), kNaN);
+    case OpKind::Max: return y.unless(x > y, x).unless(is_nan(x), kNaN);
+    case OpKind::Rsqrt: return 1 / sqrt(x);
+    case OpKind::Rem: return call_by_lane(*x.builder, op, "fmod");
     case OpKind::Fma:
     case OpKind::Floor:
     case OpKind::Ceil:
@@ -59,18 +60,18 @@ Expansion expand_float(const Op* op, Expr x, Expr y, bool is_fast) {
   if (!has_trait(op->kind, kFloatOnly)) return std::nullopt;
   const Expansion vectorised =
       x.dtype() == DType::F32 ? approximate(op->kind, x, is_fast) : std::nullopt;
-  return vectorised ? vectorised : call_by_lane(*x.b, op, name_of(op->kind));
+  return vectorised ? vectorised : call_by_lane(*x.builder, op, name_of(op->kind));
 }
 
 // Machines trap on a divisor of 0, and on the lowest number over -1.
 Expr divide(OpKind kind, Expr x, Expr y) {
   const bool is_signed = is_signed_int(x.dtype());
-  const Expr by_zero = y.equals(0);
-  const Expr negates = is_signed ? y.equals(-1) : by_zero;
+  const Expr by_zero = equal(y, 0);
+  const Expr negates = is_signed ? equal(y, -1) : by_zero;
   const Expr divisor = y.unless(by_zero | negates, 1);
   const Expr rest = x.apply(OpKind::Rem, divisor);
-  const Expr quotient = (x / divisor).unless(negates, -x).unless(by_zero, 0);
-  const Expr rounded_up = rest.differs(0) & ((rest ^ y) < 0);
+  const Expr quotient = x.apply(OpKind::Div, divisor).unless(negates, -x).unless(by_zero, 0);
+  const Expr rounded_up = differs(rest, 0) & ((rest ^ y) < 0);
   switch (kind) {
     case OpKind::Div: return quotient;
     case OpKind::Rem: return rest;
@@ -101,7 +102,7 @@ Expansion expand_bool(OpKind kind, Expr x, Expr y) {
     case OpKind::FloorDiv: return x & y;
     case OpKind::Rem:
     case OpKind::Mod: return x.like(0);
-    case OpKind::Shr: return x & y.apply(OpKind::Not);
+    case OpKind::Shr: return x & ~y;
     case OpKind::Shl:
     case OpKind::Neg:
     case OpKind::Abs: return x;
@@ -117,7 +118,7 @@ Expansion expand(Builder& b, const Op* op, bool is_fast) {
   if (op->is(OpKind::Cast)) return convert(x, to);
   if (op->is(OpKind::Bitcast)) {
     if (x.dtype() == DType::Bool) return to == DType::Bool ? x : x.to(DType::U8).bits_as(to);
-    return to == DType::Bool ? x.bits_as(DType::U8).differs(0) : Expansion();
+    return to == DType::Bool ? differs(x.bits_as(DType::U8), 0) : Expansion();
   }
   TILE_CHECK(!is_narrow_float(x.dtype()), name_of(op->kind), " of ", name_of(x.dtype()));
   if (is_float(x.dtype())) return expand_float(op, x, y, is_fast);

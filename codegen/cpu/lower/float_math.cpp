@@ -2,13 +2,11 @@
 
 #include <array>
 #include <cmath>
-#include <limits>
 #include <numbers>
 
 namespace tile::cpu {
 namespace {
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr int kMantissaBits = 23;
 constexpr int kFnuzNaN = 0x80;
 constexpr int kBias = 127;
@@ -33,6 +31,10 @@ constexpr std::array kErfNear{0.128379166,  -0.37612626,    0.112835787,   -0.02
 // log2(1 - erf(x)) in x - 1, for x from 1 to 4
 constexpr std::array kErfFar{-2.66841674,  -3.80722141,    -1.2164017,    -0.059698768,
                              0.0139460126, -0.00237668445, 0.000195465444};
+
+// NaN stays NaN.
+Expr at_most(Expr x, Expr bound) { return x.unless(x > bound, bound); }
+Expr clamp(Expr x, Expr low, Expr high) { return at_most(x.unless(x < low, low), high); }
 
 Expr polynomial(Expr x, std::span<const double> coefficients) {
   Expr sum = x.like(coefficients.back());
@@ -72,17 +74,17 @@ Expr scale(Expr value, Expr biased, Expr vanish) {
 
 Expr minus_multiple_of_ln2(Expr x, Expr n) { return n.fma(-kLn2Low, n.fma(-kLn2High, x)); }
 
-Expr exp(Expr x) {
+Expr simple_exp(Expr x) {
   constexpr double kLowest = -104;
-  const Expr clamped = x.at_least(kLowest).at_most(89);
+  const Expr clamped = clamp(x, kLowest, 89);
   const Rounded power = round_product(clamped, std::numbers::log2e, 2 * kBias);
   const Expr r = minus_multiple_of_ln2(clamped, power.n);
   return scale(polynomial(r, kExp).fma(r, 1).fma(r, 1), power.biased, x < kLowest);
 }
 
-Expr exp2(Expr x) {
+Expr simple_exp2(Expr x) {
   constexpr double kLowest = -151;
-  const Expr clamped = x.at_least(kLowest).at_most(129);
+  const Expr clamped = clamp(x, kLowest, 129);
   const Rounded power = round_product(clamped, 1, 2 * kBias);
   const Expr r = clamped - power.n;
   return scale(polynomial(r, kExp2).fma(r, 1), power.biased, x < kLowest);
@@ -95,37 +97,37 @@ Expr scale_flushing(Expr twice, Expr biased) {
 }
 
 Expr flushing_exp(Expr x) {
-  const Expr clamped = x.at_least(-87.3).at_most(89.4);
+  const Expr clamped = clamp(x, -87.3, 89.4);
   const Rounded power = round_product(clamped, std::numbers::log2e, kBias - 1);
   const Expr r = minus_multiple_of_ln2(clamped, power.n);
   return scale_flushing(polynomial(r, doubled(kExp)).fma(r, 2).fma(r, 2), power.biased);
 }
 
 Expr flushing_exp2(Expr x) {
-  const Expr clamped = x.at_least(-126).at_most(129);
+  const Expr clamped = clamp(x, -126, 129);
   const Rounded power = round_product(clamped, 1, kBias - 1);
   const Expr r = clamped - power.n;
   return scale_flushing(polynomial(r, doubled(kExp2)).fma(r, 2), power.biased);
 }
 
-Expr expm1(Expr x) {
-  const Expr clamped = x.at_least(-30).at_most(89);
+Expr simple_expm1(Expr x) {
+  const Expr clamped = clamp(x, -30, 89);
   const Rounded power = round_product(clamped, std::numbers::log2e, kBias - 1);
   const Expr r = minus_multiple_of_ln2(clamped, power.n);
   const Expr small = polynomial(r, kExp).fma(r * r, r);
   const Expr half = (power.biased << kMantissaBits).bits_as(DType::F32);  // 2^n may overflow.
-  return (half.fma(small, half - 0.5) * 2).unless(x.apply(OpKind::Abs) < 0x1p-25, x);
+  return (half.fma(small, half - 0.5) * 2).unless(abs(x) < 0x1p-25, x);
 }
 
-Expr tanh(Expr x) {
-  const Expr grown = expm1(x.apply(OpKind::Abs).at_most(10) * 2);
+Expr simple_tanh(Expr x) {
+  const Expr grown = simple_expm1(at_most(abs(x), 10) * 2);
   return with_sign_of(grown / (grown + 2), x);
 }
 
-Expr erf(Expr x) {
-  const Expr size = x.apply(OpKind::Abs).at_most(4);
+Expr simple_erf(Expr x) {
+  const Expr size = at_most(abs(x), 4);
   const Expr near = polynomial(size * size, kErfNear).fma(size, size);
-  const Expr far = x.like(1) - exp2(polynomial(size - 1, kErfFar));
+  const Expr far = 1 - simple_exp2(polynomial(size - 1, kErfFar));
   return with_sign_of(far.unless(size < 1, near), x);
 }
 
@@ -138,24 +140,24 @@ Expr logarithm(Expr x, const std::function<Expr(Expr exponent, Expr rest)>& join
   const Expr f = (bits - (power << kMantissaBits)).bits_as(DType::F32) - 1;
   const Expr exponent = power.unless(is_denormal, power - kMantissaBits).to(DType::F32);
   const Expr finite = join(exponent, polynomial(f, kLog).fma(f * f, f));
-  return x.unless(x < kInfinity, finite).unless(x < 0, kNaN).unless(x.equals(0), -kInfinity);
+  return x.unless(x < kInfinity, finite).unless(x < 0, kNaN).unless(equal(x, 0), -kInfinity);
 }
 
-Expr log(Expr x) {
+Expr simple_log(Expr x) {
   return logarithm(x, [](Expr exponent, Expr rest) {
     return exponent.fma(kLn2High, exponent.fma(kLn2Low, rest));
   });
 }
 
-Expr log2(Expr x) {
+Expr simple_log2(Expr x) {
   return logarithm(
       x, [](Expr exponent, Expr rest) { return rest.fma(std::numbers::log2e, exponent); });
 }
 
-Expr log1p(Expr x) {
+Expr simple_log1p(Expr x) {
   const Expr sum = x + 1;
   const Expr lost = (x - (sum - 1)) / sum;
-  return (log(sum) + lost.unless(lost.is_nan(), 0)).unless(sum.equals(1), x);
+  return (simple_log(sum) + lost.unless(is_nan(lost), 0)).unless(equal(sum, 1), x);
 }
 
 // Drops the low `count` bits; ties go to even.
@@ -165,9 +167,9 @@ Expr round_off(Expr bits, int count) {
 
 // The code of the nearest value to `wide` without its sign, or `overflow`.
 Expr byte_float_size(Expr wide, int mantissa_bits, int bias, int overflow) {
-  const Expr size = wide.apply(OpKind::Abs);
+  const Expr size = abs(wide);
   const Expr rebased = size.bits_as(DType::U32) - ((kBias - bias) << kMantissaBits);
-  const Expr normal = round_off(rebased, kMantissaBits - mantissa_bits).at_most(overflow);
+  const Expr normal = at_most(round_off(rebased, kMantissaBits - mantissa_bits), overflow);
   // Adding this leaves the count of the smallest steps in the low bits.
   const double shift = std::ldexp(1.0, 1 - bias - mantissa_bits + kMantissaBits);
   const Expr denormal = (size + shift).bits_as(DType::U32) & 0x7f;
@@ -180,13 +182,13 @@ Expr with_sign_bit(Expr wide, Expr size) {
 
 Expr to_byte_float(Expr wide, int mantissa_bits, int bias, int overflow) {
   const Expr size = byte_float_size(wide, mantissa_bits, bias, overflow);
-  return with_sign_bit(wide, size.unless(wide.is_nan(), 0x7f)).to(DType::U8);
+  return with_sign_bit(wide, size.unless(is_nan(wide), 0x7f)).to(DType::U8);
 }
 
 // A NaN overflows too.
 Expr to_fnuz(Expr wide, int mantissa_bits, int bias) {
   const Expr size = byte_float_size(wide, mantissa_bits, bias, kFnuzNaN);
-  return with_sign_bit(wide, size).unless(size.equals(0), 0).to(DType::U8);
+  return with_sign_bit(wide, size).unless(equal(size, 0), 0).to(DType::U8);
 }
 
 Expr from_half(Expr bits) { return bits.bits_as(DType::F16).to(DType::F32); }
@@ -195,14 +197,14 @@ Expr from_half(Expr bits) { return bits.bits_as(DType::F16).to(DType::F32); }
 
 std::optional<Expr> approximate(OpKind kind, Expr x, bool may_flush) {
   switch (kind) {
-    case OpKind::Exp: return may_flush ? flushing_exp(x) : exp(x);
-    case OpKind::Exp2: return may_flush ? flushing_exp2(x) : exp2(x);
-    case OpKind::Expm1: return expm1(x);
-    case OpKind::Log: return log(x);
-    case OpKind::Log2: return log2(x);
-    case OpKind::Log1p: return log1p(x);
-    case OpKind::Tanh: return tanh(x);
-    case OpKind::Erf: return erf(x);
+    case OpKind::Exp: return may_flush ? flushing_exp(x) : simple_exp(x);
+    case OpKind::Exp2: return may_flush ? flushing_exp2(x) : simple_exp2(x);
+    case OpKind::Expm1: return simple_expm1(x);
+    case OpKind::Log: return simple_log(x);
+    case OpKind::Log2: return simple_log2(x);
+    case OpKind::Log1p: return simple_log1p(x);
+    case OpKind::Tanh: return simple_tanh(x);
+    case OpKind::Erf: return simple_erf(x);
     default: return std::nullopt;
   }
 }
@@ -216,13 +218,13 @@ Expr widen(Expr narrow) {
   if (narrow.dtype() == DType::F8E5M2FNUZ) {
     // Its last exponent is finite, unlike f16's.
     return (from_half(bits << 8) * 0.5)
-        .unless((size >> 2).equals(0x1f), from_half((bits - 4) << 8))
-        .unless(bits.equals(kFnuzNaN), kNaN);
+        .unless(equal(size >> 2, 0x1f), from_half((bits - 4) << 8))
+        .unless(equal(bits, kFnuzNaN), kNaN);
   }
   const Expr scaled = from_half((size << 7) | ((bits & 0x80) << 8));
   if (narrow.dtype() == DType::F8E4M3FNUZ)
-    return (scaled * 128).unless(bits.equals(kFnuzNaN), kNaN);
-  return (scaled * 256).unless(size.equals(0x7f), kNaN);
+    return (scaled * 128).unless(equal(bits, kFnuzNaN), kNaN);
+  return (scaled * 256).unless(equal(size, 0x7f), kNaN);
 }
 
 Expr narrow(Expr wide, DType dtype) {
@@ -231,7 +233,7 @@ Expr narrow(Expr wide, DType dtype) {
   if (dtype == DType::F8E4M3FNUZ) return to_fnuz(wide, 3, 8).bits_as(dtype);
   if (dtype == DType::F8E5M2FNUZ) return to_fnuz(wide, 2, 16).bits_as(dtype);
   return round_off(wide.bits_as(DType::U32), 16)
-      .unless(wide.is_nan(), 0x7fc0)
+      .unless(is_nan(wide), 0x7fc0)
       .to(DType::U16)
       .bits_as(dtype);
 }

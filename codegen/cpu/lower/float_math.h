@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "codegen/cpu/lower/expr.h"
+#include "codegen/ir/formula.h"
 
 namespace tile::cpu {
 

@@ -84,8 +84,8 @@ void combine_tiles(Lowering& lowering, const Op* op) {
       const Expr theirs = emit.array(type.dtype, width, "theirs");
       emit.call({"read_piece_of", {width}}, {theirs, piece(i), block});
       emit.unrolled(width, [&](const Expr& k) {
-        totals.set(i + k, emit.select(equal(block, 0), theirs[k],
-                                      tiles.apply(combine, {totals[i + k], theirs[k]})));
+        totals.set(i + k, select(equal(block, 0), theirs[k],
+                                 tiles.apply(combine, {totals[i + k], theirs[k]})));
       });
     });
   };

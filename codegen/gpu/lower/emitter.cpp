@@ -1,51 +1,6 @@
 #include "codegen/gpu/lower/emitter.h"
 
-#include <array>
-
 namespace tile {
-
-Expr Expr::to(DType dtype) const {
-  return value_ ? emitter_->wrap(emitter_->builder().cast(value_, dtype)) : *this;
-}
-
-Expr Expr::named(const std::string& name) const {
-  if (value_ && value_->name.empty() && !known()) value_->name = name;
-  return *this;
-}
-
-Expr Expr::operator[](const Expr& index) const {
-  return emitter_->wrap(emitter_->builder().value(OpKind::Read, {value_, emitter_->unwrap(index)},
-                                                  Type::scalar(dtype())));
-}
-
-void Expr::set(const Expr& index, const Expr& element) const {
-  emitter_->builder().create(OpKind::Write,
-                             {value_, emitter_->unwrap(index), emitter_->unwrap(element, dtype())});
-}
-
-Expr Expr::combine(OpKind kind, const Expr& a, const Expr& b) {
-  Emitter* emitter = a.emitter_ ? a.emitter_ : b.emitter_;
-  if (!emitter) {
-    const std::array operands{Scalar::of_int(a.number_), Scalar::of_int(b.number_)};
-    return evaluate(kind, DType::I64, DType::I64, operands).as_int();
-  }
-  Builder& builder = emitter->builder();
-  if (a.value_ && a.value_->type.kind == TypeKind::Pointer) {
-    if (b.known() == 0) return a;
-    return emitter->wrap(
-        builder.value(OpKind::Offset, {a.value_, emitter->unwrap(b)}, a.value_->type));
-  }
-  const bool b_decides = !a.value_ || (b.value_ && bytes_of(b.dtype()) > bytes_of(a.dtype()));
-  const DType dtype = (b_decides ? b : a).dtype();
-  Value* x = emitter->unwrap(a.to(dtype), dtype);
-  Value* y = emitter->unwrap(b.to(dtype), dtype);
-  const bool divides = kind == OpKind::Div || kind == OpKind::Rem;
-  return emitter->wrap(divides ? builder.natural(kind, x, y) : builder.apply(kind, {x, y}));
-}
-
-Value* Emitter::unwrap(const Expr& expr, DType dtype_of_number) {
-  return expr.value_ ? expr.value_ : builder().integer(expr.number_, dtype_of_number);
-}
 
 Values Emitter::unwrap(const Exprs& exprs) {
   Values values;
@@ -122,8 +77,8 @@ void Emitter::when(const Expr& condition, const Body& then, const Body& otherwis
   builder().branch(unwrap(condition), side(then), side(otherwise));
 }
 
-void Emitter::within(Builder& inside, const Body& body) {
-  Builder* outside = std::exchange(builder_, &inside);
+void Emitter::within(const Builder& inside, const Body& body) {
+  const Builder outside = std::exchange(builder_, inside);
   body();
   builder_ = outside;
 }

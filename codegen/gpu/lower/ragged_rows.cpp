@@ -83,7 +83,7 @@ class RaggedRows {
       const Expr count =
           emit_.apply(OpKind::Min, {emit_.apply(OpKind::Max, {left, number(0)}), number(length)});
       visit(i, base + register_offset(lowering_, box_, type_, i),
-            emit_.select(live, count.to(DType::I32), 0));
+            select(live, count.to(DType::I32), 0));
     };
     emit_.unrolled(registers_of(type_), visit_part, step);
   }

@@ -28,7 +28,7 @@ class Ring {
   Expr slot() const {
     const Expr position = cursor_.position[0];
     if (power_of_two_in(stages()) == stages()) return position % stages();
-    return lowering_.emit.select(position < stages(), position, position - stages());
+    return select(position < stages(), position, position - stages());
   }
   Expr parity() const { return (Expr(stages() - 1) < cursor_.position[0]).to(DType::I32); }
   Expr taken() const { return cursor_.taken[0]; }
@@ -54,7 +54,7 @@ class Ring {
   // For steps that are at most the length.
   Expr after(const Expr& place, int64_t steps, int64_t length) const {
     if (power_of_two_in(length) == length) return (place + steps) % length;
-    return lowering_.emit.select(place < length - steps, place + steps, place + (steps - length));
+    return select(place < length - steps, place + steps, place + (steps - length));
   }
 
  private:

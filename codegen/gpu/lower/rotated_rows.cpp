@@ -22,7 +22,7 @@ class RotatedRow {
         own_(lowering.tiles.thread_part(type_, 0)),
         head_(lowering.tiles(box.head())),
         count_(at_least_zero(lowering.tiles(box.count(0))).to(DType::I32)) {
-    if (box.mask()) count_ = emit_.select(lowering.tiles(box.mask()), count_, 0);
+    if (box.mask()) count_ = select(lowering.tiles(box.mask()), count_, 0);
     body_ = (at_least_zero(count_ - head_) & -box.op->attributes.integer("rotates")).named("body");
   }
 
@@ -45,7 +45,7 @@ class RotatedRow {
   }
 
   void store() {
-    const Expr in_vectors = emit_.select(is_aligned(), body_, 0);
+    const Expr in_vectors = select(is_aligned(), body_, 0);
     const auto store_vector = [&](const Expr& i) {
       store_piece(emit_, in_body(i), array_, i, width_, place(i) < in_vectors - own_);
     };

@@ -101,7 +101,7 @@ class Scan {
     for (int64_t bit = digit.stride; bit < digit.stride * digit.size; bit *= 2) {
       const Expr other = emit_.call("shuffle_xor", {total, bit}, Type::scalar(type_.dtype));
       const Expr is_later = equal(lowering_.tiles.thread & bit, reverse_ ? 0 : bit);
-      prefix = emit_.select(is_later, combine(other, prefix), prefix);
+      prefix = select(is_later, combine(other, prefix), prefix);
       total = combine(total, other);
     }
     before.set(i, prefix);
@@ -125,7 +125,7 @@ class Scan {
       totals.set(i, identity());
       emit_.unrolled(digit.size, [&](const Expr& k) {
         const Expr warp = in_order(digit, k);
-        before.set(i, emit_.select(equal(own, warp), totals[i], before[i]));
+        before.set(i, select(equal(own, warp), totals[i], before[i]));
         totals.set(i, combine(totals[i], slots[n * threads + (warp - own) * digit.stride]));
       });
     });

@@ -129,9 +129,9 @@ Expr Tiles::compute(const Op* op, const Expr& i) {
       return element(op->operand(0), map_register(type.layout, op->operand(0)->type.layout,
                                                   attributes.ints("dims"), i));
     case OpKind::Mask:
-      return emit_.select(
-          is_live(type, attributes.integer("dim"), op->operand(1), i), element(op->operand(0), i),
-          emit_.constant(to_scalar(attributes.get("fill"), type.dtype), type.dtype));
+      return select(is_live(type, attributes.integer("dim"), op->operand(1), i),
+                    element(op->operand(0), i),
+                    emit_.constant(to_scalar(attributes.get("fill"), type.dtype), type.dtype));
     default: break;
   }
   if (const std::optional<Expr> special = compute_specially(op, i)) return *special;

@@ -17,7 +17,7 @@ void write_floats(Lowering& lowering, const SharedTile& tile, const Expr& buffer
   const auto write_pair = [&](const Expr& i) {
     const Expr pair = emit.array(DType::F32, 2, "pair");
     emit.unrolled(2, [&](const Expr& k) {
-      pair.set(k, emit.select(equal(swap, 0), registers[i + k], registers[(i ^ half / 2) + k]));
+      pair.set(k, select(equal(swap, 0), registers[i + k], registers[(i ^ half / 2) + k]));
     });
     const Expr to =
         shared_place(tile, buffer, {row, lane_id % 4 * 2 ^ swap}, {i / 2 % 2 * 8, i / 4 * 8});

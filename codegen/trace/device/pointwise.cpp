@@ -1,17 +1,14 @@
 // One table holds each pointwise op's promotion rule and its formula.
 #include <algorithm>
 #include <array>
-#include <limits>
 #include <numbers>
 
-#include "codegen/trace/device/formula.h"
+#include "codegen/ir/formula.h"
 #include "codegen/trace/device/ops.h"
 #include "codegen/trace/device/special_functions.h"
 
 namespace tile::trace {
 namespace {
-
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 // The dtype in which the operands meet.
 enum class Rule : uint8_t {
@@ -26,80 +23,78 @@ enum class Rule : uint8_t {
 // When f16 and bf16 are computed in f32 and rounded once.
 enum class Widen : uint8_t { Never, WithNumber, Always };
 
-using Terms = std::vector<Term>;
-
 struct Row {
   std::string_view name;
   size_t arity;
   Rule rule;
   Widen widen;
-  Term (*formula)(const Terms&);
+  Expr (*formula)(const Exprs&);
 };
 
 template <OpKind kKind>
-Term direct(const Terms& x) {
+Expr direct(const Exprs& x) {
   Values values;
-  for (const Term& term : x) values.push_back(term.value);
+  for (const Expr& term : x) values.push_back(term.value);
   return {x[0].builder, x[0].builder->apply(kKind, std::move(values))};
 }
 
 template <OpKind kKind>
-Term rounding(const Terms& x) {
+Expr rounding(const Exprs& x) {
   return is_float(x[0].dtype()) ? x[0].apply(kKind) : x[0];
 }
 
 // Whether the remainder of a division towards 0 has not the divisor's sign.
-Term overshoots(Term rest, Term divisor) { return differs(rest, 0) & ((divisor < 0) ^ (rest < 0)); }
+Expr overshoots(Expr rest, Expr divisor) { return differs(rest, 0) & ((divisor < 0) ^ (rest < 0)); }
 
-Term remainder(const Terms& x) {
+Expr remainder(const Exprs& x) {
   if (!is_float(x[0].dtype())) return direct<OpKind::Mod>(x);
-  const Term rest = direct<OpKind::Rem>(x);
+  const Expr rest = direct<OpKind::Rem>(x);
   return select(overshoots(rest, x[1]), rest + x[1], rest);
 }
 
 // floor(a / b) is one too large where the quotient rounds up to a whole number, as in 1 // 0.1.
-Term floor_divide(const Terms& x) {
+Expr floor_divide(const Exprs& x) {
   if (!is_float(x[0].dtype())) return direct<OpKind::FloorDiv>(x);
-  const Term plain = x[0] / x[1];
-  const Term rest = direct<OpKind::Rem>(x);
-  const Term near = (x[0] - rest) / x[1];
-  const Term whole = select(overshoots(rest, x[1]), near - 1, near).apply(OpKind::Round);
+  const Expr plain = x[0] / x[1];
+  const Expr rest = direct<OpKind::Rem>(x);
+  const Expr near = (x[0] - rest) / x[1];
+  const Expr whole = select(overshoots(rest, x[1]), near - 1, near).apply(OpKind::Round);
   return select(equal(x[1], 0), plain, select(equal(whole, 0), plain * 0, whole));
 }
 
-Term trunc_divide(const Terms& x) { return rounding<OpKind::Trunc>({x[0] / x[1]}); }
+Expr trunc_divide(const Exprs& x) { return rounding<OpKind::Trunc>({direct<OpKind::Div>(x)}); }
 
 // A count outside the width shifts every bit out.
 template <OpKind kKind>
-Term shift(const Terms& x) {
+Expr shift(const Exprs& x) {
   const int last = 8 * bytes_of(x[0].dtype()) - 1;
-  const Term fits = (x[1] >= 0) & (x[1] <= last);
-  const Term shifted = binary(kKind, x[0], select(fits, x[1], last));
+  const Expr fits = (x[1] >= 0) & (x[1] <= last);
+  const Expr shifted = x[0].apply(kKind, select(fits, x[1], last));
   return kKind == OpKind::Shr && is_signed_int(x[0].dtype()) ? shifted : select(fits, shifted, 0);
 }
 
-Term whole_power(Term base, int64_t exponent) {
+Expr whole_power(Expr base, int64_t exponent) {
   if (exponent <= 1) return exponent == 1 ? base : base.like(1);
-  const Term even = whole_power(base * base, exponent / 2);
+  const Expr even = whole_power(base * base, exponent / 2);
   return exponent % 2 == 1 ? even * base : even;
 }
 
-Term integer_power(Term base, Term exponent) {
+Expr integer_power(Expr base, Expr exponent) {
   if (const auto known = constant_int(exponent.value)) {
     if (*known >= 0) return whole_power(base, *known);
     throw UserError("TypeInferenceError", "An integer cannot be raised to a negative power.");
   }
   if (constant_int(base.value) == 2) return shift<OpKind::Shl>({base.like(1), exponent});
-  Term result = base.like(1);
-  Term square = base;
+  Expr result = base.like(1);
+  Expr square = base;
   for (int bit = 0; bit < 8 * bytes_of(base.dtype()); ++bit) {
-    result = select(differs(binary(OpKind::Shr, exponent, bit) & 1, 0), result * square, result);
+    result = select(differs((exponent >> bit) & 1, 0), result * square, result);
     square = square * square;
   }
   return select((exponent < 0) & differs(abs(base), 1), 0, result);
 }
 
-Term power(const Terms& x) {
+Expr power(const Exprs& x) {
   if (!is_float(x[0].dtype())) return integer_power(x[0], x[1]);
   const auto known = x[1].value->type.is_scalar() ? constant_number(x[1].value) : std::nullopt;
   for (const int exponent : {0, 1, 2, 3}) {
@@ -111,13 +106,13 @@ Term power(const Terms& x) {
   return constant_number(x[0].value) == 2 ? x[1].apply(OpKind::Exp2) : direct<OpKind::Pow>(x);
 }
 
-Term sign(const Terms& x) { return select(x[0] > 0, 1, select(x[0] < 0, -1, x[0].like(0))); }
+Expr sign(const Exprs& x) { return select(x[0] > 0, 1, select(x[0] < 0, -1, x[0].like(0))); }
 
-Term is_infinite(const Terms& x) {
+Expr is_infinite(const Exprs& x) {
   return is_float(x[0].dtype()) ? equal(abs(x[0]), kInfinity) : is_nan(x[0]);
 }
 
-Term is_finite(const Terms& x) {
+Expr is_finite(const Exprs& x) {
   // Most fp8 formats have no infinity to compare with.
   if (is_float8(x[0].dtype())) return is_finite({x[0].to(DType::F32)});
   return is_float(x[0].dtype()) ? abs(x[0]) < kInfinity : equal(x[0], x[0]);
@@ -128,77 +123,77 @@ constexpr double kGeluScale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
 constexpr double kGeluCube = 0.044715;
 
 // Each runs from -1 to 1.
-Term gelu_gate(Term x) { return (x * (1 / std::numbers::sqrt2)).apply(OpKind::Erf); }
-Term gelu_tanh_gate(Term x) { return tanh(x * (kGeluScale + x * x * (kGeluScale * kGeluCube))); }
+Expr gelu_gate(Expr x) { return (x * (1 / std::numbers::sqrt2)).apply(OpKind::Erf); }
+Expr gelu_tanh_gate(Expr x) { return tanh(x * (kGeluScale + x * x * (kGeluScale * kGeluCube))); }
 
-Term gelu(const Terms& x) { return x[0] * 0.5 * (1 + gelu_gate(x[0])); }
-Term gelu_tanh(const Terms& x) { return x[0] * 0.5 * (1 + gelu_tanh_gate(x[0])); }
+Expr gelu(const Exprs& x) { return x[0] * 0.5 * (1 + gelu_gate(x[0])); }
+Expr gelu_tanh(const Exprs& x) { return x[0] * 0.5 * (1 + gelu_tanh_gate(x[0])); }
 
-Term gelu_slope(Term x) { return (1 + gelu_gate(x) + x * exp(x * x * -0.5) * kGeluScale) * 0.5; }
+Expr gelu_slope(Expr x) { return (1 + gelu_gate(x) + x * exp(x * x * -0.5) * kGeluScale) * 0.5; }
 
-Term gelu_tanh_slope(Term x) {
-  const Term gate = gelu_tanh_gate(x);
-  const Term inner_slope = kGeluScale + x * x * (3 * kGeluScale * kGeluCube);
+Expr gelu_tanh_slope(Expr x) {
+  const Expr gate = gelu_tanh_gate(x);
+  const Expr inner_slope = kGeluScale + x * x * (3 * kGeluScale * kGeluCube);
   return (1 + gate + x * (1 - gate * gate) * inner_slope) * 0.5;
 }
 
-Term silu_slope(Term x) {
-  const Term gate = 1 / (1 + exp(-x));
+Expr silu_slope(Expr x) {
+  const Expr gate = 1 / (1 + exp(-x));
   return gate * (1 + x * (1 - gate));
 }
 
 // (x, beta, threshold)
-Term softplus(const Terms& x) {
-  const Term scaled = x[0] * x[1];
+Expr softplus(const Exprs& x) {
+  const Expr scaled = x[0] * x[1];
   return select(scaled > x[2], x[0], log1p(exp(scaled)) / x[1]);
 }
 
 // Equal infinities have no difference.
-Term gap(Term a, Term b) { return select(equal(a, b), 0, abs(a - b)); }
+Expr gap(Expr a, Expr b) { return select(equal(a, b), 0, abs(a - b)); }
 
-Term log_add_exp(const Terms& x) { return max(x[0], x[1]) + log1p(exp(-gap(x[0], x[1]))); }
+Expr log_add_exp(const Exprs& x) { return max(x[0], x[1]) + log1p(exp(-gap(x[0], x[1]))); }
 
-Term log_add_exp2(const Terms& x) {
+Expr log_add_exp2(const Exprs& x) {
   return max(x[0], x[1]) + log1p((-gap(x[0], x[1])).apply(OpKind::Exp2)) * std::numbers::log2e;
 }
 
-Term entropy(const Terms& x) {
+Expr entropy(const Exprs& x) {
   return select(x[0] < 0, -kInfinity, select(equal(x[0], 0), 0, -x[0] * log(x[0])));
 }
 
 // Each half of the way is exact at its own end.
-Term lerp(const Terms& x) {
-  const Term span = x[1] - x[0];
+Expr lerp(const Exprs& x) {
+  const Expr span = x[1] - x[0];
   return select(abs(x[2]) < 0.5, x[0] + x[2] * span, x[1] - span * (1 - x[2]));
 }
 
 template <OpKind kKind>
-Term ignoring_nan(const Terms& x) {
+Expr ignoring_nan(const Exprs& x) {
   return select(is_nan(x[0]), x[1], select(is_nan(x[1]), x[0], direct<kKind>(x)));
 }
 
 // (x, for NaN, for infinity, for minus infinity)
-Term nan_to_num(const Terms& x) {
-  const Term ends = select(x[0] > 0, x[2], x[3]);
+Expr nan_to_num(const Exprs& x) {
+  const Expr ends = select(x[0] > 0, x[2], x[3]);
   return select(is_nan(x[0]), x[1], select(is_infinite(x), ends, x[0]));
 }
 
-Term times_log(Term x, Term y, Term logarithm) {
+Expr times_log(Expr x, Expr y, Expr logarithm) {
   return select(equal(x, 0) & equal(y, y), 0, x * logarithm);
 }
 
-Term sinc(const Terms& x) {
-  const Term turned = x[0] * std::numbers::pi;
+Expr sinc(const Exprs& x) {
+  const Expr turned = x[0] * std::numbers::pi;
   return select(equal(x[0], 0), 1, turned.apply(OpKind::Sin) / turned);
 }
 
-Term hard_sigmoid(Term x) { return min(max(x + 3, 0), 6) / 6; }
+Expr hard_sigmoid(Expr x) { return min(max(x + 3, 0), 6) / 6; }
 
-Term selu(const Terms& x) {
+Expr selu(const Exprs& x) {
   return select(x[0] > 0, x[0], expm1(x[0]) * 1.6732632423543772) * 1.0507009873554805;
 }
 
-#define TILE_FORMULA(...) [](const Terms& x) { return __VA_ARGS__; }
+#define TILE_FORMULA(...) [](const Exprs& x) { return __VA_ARGS__; }
 
 using enum Rule;
 using enum Widen;
@@ -393,7 +388,7 @@ Operand pointwise(Tracer& tracer, std::string_view name, const Operands& operand
   const DType computing = computing_dtype(*row, operands, meeting);
   const Shape shape = common_shape(tracer, operands);
   Builder builder = tracer.builder();
-  Terms terms;
+  Exprs terms;
   for (const Operand& operand : operands) {
     const Operand met = operand.weak ? operand : cast(tracer, operand, meeting);
     terms.push_back({&builder, spread(tracer, cast(tracer, met, computing), shape)});
@@ -421,7 +416,7 @@ Operand cast(Tracer& tracer, Operand x, DType dtype) {
   Builder b = tracer.builder();
   if (dtype == DType::F8E4M3 && x.dtype() != dtype && tracer.options().saturates_e4m3) {
     constexpr double kLargest = 448;
-    x.value = max(min(Term{&b, x.value}.to(DType::F32), kLargest), -kLargest).value;
+    x.value = max(min(Expr{&b, x.value}.to(DType::F32), kLargest), -kLargest).value;
   }
   return {b.cast(x.value, dtype)};
 }

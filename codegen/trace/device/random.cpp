@@ -1,7 +1,7 @@
 // Philox4x32-10 (Salmon et al., 2011).
 #include <array>
 
-#include "codegen/trace/device/formula.h"
+#include "codegen/ir/formula.h"
 #include "codegen/trace/device/ops.h"
 
 namespace tile::trace {
@@ -14,13 +14,11 @@ constexpr std::array<uint32_t, 2> kKeySteps{0x9E3779B9, 0xBB67AE85};
 constexpr double kToUnitInterval = 4.6566127342e-10;
 
 struct Words {
-  Term low;
-  Term high;
+  Expr low;
+  Expr high;
 };
 
-Words halves(Term pair) {
-  return {pair.to(DType::U32), binary(OpKind::Shr, pair, 32).to(DType::U32)};
-}
+Words halves(Expr pair) { return {pair.to(DType::U32), (pair >> 32).to(DType::U32)}; }
 
 }  // namespace
 
@@ -29,7 +27,7 @@ Operands random_words(Tracer& tracer, Operand seed, Operand counter) {
     throw UserError("TypeInferenceError", "The seed and the offsets must be integers.");
   }
   Builder b = tracer.builder();
-  const auto words_of = [&](Operand x) { return halves(Term{&b, x.value}.to(DType::U64)); };
+  const auto words_of = [&](Operand x) { return halves(Expr{&b, x.value}.to(DType::U64)); };
   Words key = words_of(item(tracer, seed));
   Words first = words_of(counter);
   Words second{first.low.like(0), first.low.like(0)};
@@ -41,7 +39,7 @@ Operands random_words(Tracer& tracer, Operand seed, Operand counter) {
     key = {key.low + kKeySteps[0], key.high + kKeySteps[1]};
   }
   Operands words;
-  for (const Term word : {first.low, first.high, second.low, second.high}) {
+  for (const Expr word : {first.low, first.high, second.low, second.high}) {
     words.push_back({word.to(DType::I32).value});
   }
   return words;
@@ -49,8 +47,8 @@ Operands random_words(Tracer& tracer, Operand seed, Operand counter) {
 
 Operand uniform(Tracer& tracer, Operand word) {
   Builder b = tracer.builder();
-  const Term bits{&b, word.value};
-  return {(select(bits < 0, bits.apply(OpKind::Not), bits).to(DType::F32) * kToUnitInterval).value};
+  const Expr bits{&b, word.value};
+  return {(select(bits < 0, ~bits, bits).to(DType::F32) * kToUnitInterval).value};
 }
 
 }  // namespace tile::trace

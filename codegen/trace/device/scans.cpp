@@ -1,9 +1,9 @@
 // Scans, folds and sorts: in each step a lane meets the one at a distance that is a power of two.
 #include <algorithm>
 
+#include "codegen/ir/formula.h"
 #include "codegen/trace/device/control.h"
 #include "codegen/trace/device/cuts.h"
-#include "codegen/trace/device/formula.h"
 #include "codegen/trace/device/lanes.h"
 #include "codegen/trace/device/ops.h"
 
@@ -27,7 +27,7 @@ Value* doublings(Tracer& tracer, Dim dim) {
   return total;
 }
 
-using Step = std::function<Operands(Term number, const Operands&)>;
+using Step = std::function<Operands(Expr number, const Operands&)>;
 
 Operands repeat(Tracer& tracer, Value* times, const Operands& initial, const Step& step) {
   const Range range{tracer.integer(0), {times}, tracer.integer(1), std::nullopt, std::nullopt};
@@ -37,9 +37,9 @@ Operands repeat(Tracer& tracer, Value* times, const Operands& initial, const Ste
   return end_loops(tracer, 1, entry.carried, next);
 }
 
-Term power_of_two(Term exponent) { return binary(OpKind::Shl, 1, exponent); }
+Expr power_of_two(Expr exponent) { return 1 << exponent; }
 
-Operands moved(Tracer& tracer, const Operands& values, int64_t dim, Term index) {
+Operands moved(Tracer& tracer, const Operands& values, int64_t dim, Expr index) {
   Operands results;
   for (const Operand& x : values) {
     results.push_back({pick_along(tracer, x.value, dim, index.value, x.shape())});
@@ -47,7 +47,7 @@ Operands moved(Tracer& tracer, const Operands& values, int64_t dim, Term index) 
   return results;
 }
 
-Operands chosen(Tracer& tracer, Term test, const Operands& a, const Operands& b) {
+Operands chosen(Tracer& tracer, Expr test, const Operands& a, const Operands& b) {
   Operands results;
   for (size_t i = 0; i < a.size(); ++i) results.push_back(where(tracer, {test.value}, a[i], b[i]));
   return results;
@@ -76,10 +76,10 @@ Operands members(Tracer& tracer, const Operands& inputs) {
 Operands fold_along(Tracer& tracer, const Combine& combine, Operands values, int64_t dim) {
   Shape shape = values[0].shape();
   if (const Dim axis = shape[dim]; axis.is_axis()) {
-    values = repeat(tracer, doublings(tracer, axis), values, [&](Term step, const Operands& own) {
-      const Term from = Term{step.builder, coordinate(tracer, shape, dim)} + power_of_two(step);
+    values = repeat(tracer, doublings(tracer, axis), values, [&](Expr step, const Operands& own) {
+      const Expr from = Expr{step.builder, coordinate(tracer, shape, dim)} + power_of_two(step);
       const Operands both = combined(tracer, combine, own, moved(tracer, own, dim, from));
-      return chosen(tracer, from < Term{step.builder, tracer.block_size(axis)}, both, own);
+      return chosen(tracer, from < Expr{step.builder, tracer.block_size(axis)}, both, own);
     });
   }
   shape[dim] = Dim(1);
@@ -91,13 +91,13 @@ Operands fold_along(Tracer& tracer, const Combine& combine, Operands values, int
 constexpr int kPaddingBit = 1 << kMaxDoublings;
 
 // Of two (value, position) pairs. NaN is the greatest value, and equal values keep their order.
-Term precedes(Builder& b, const Operands& first, const Operands& second, bool descending) {
-  const Term x{&b, (descending ? second : first)[0].value};
-  const Term y{&b, (descending ? first : second)[0].value};
-  const Term i{&b, first[1].value};
-  const Term j{&b, second[1].value};
-  const auto is_less = [](Term p, Term q) { return (p < q) | (is_nan(q) & equal(p, p)); };
-  const Term by_value = is_less(x, y) | (is_less(y, x).apply(OpKind::Not) & (i < j));
+Expr precedes(Builder& b, const Operands& first, const Operands& second, bool descending) {
+  const Expr x{&b, (descending ? second : first)[0].value};
+  const Expr y{&b, (descending ? first : second)[0].value};
+  const Expr i{&b, first[1].value};
+  const Expr j{&b, second[1].value};
+  const auto is_less = [](Expr p, Expr q) { return (p < q) | (is_nan(q) & equal(p, p)); };
+  const Expr by_value = is_less(x, y) | (~is_less(y, x) & (i < j));
   return select((i | j) >= kPaddingBit, i < j, by_value);
 }
 
@@ -115,16 +115,16 @@ Operands scan(Tracer& tracer, const Combine& combine, const Operands& inputs, in
   // Where padding lies among the live lanes, a flag says whether a lane holds anything yet.
   const bool has_gaps = tracer.has_gaps(shape[dim]);
   if (has_gaps) values.push_back({live_mask(tracer, shape, given, dim)});
-  const auto step = [&](Term number, const Operands& carried) {
+  const auto step = [&](Expr number, const Operands& carried) {
     Builder* b = number.builder;
-    const Term here{b, coordinate(tracer, shape, dim)};
-    const Term from = reverse ? here + power_of_two(number) : here - power_of_two(number);
-    const Term exists = reverse ? from < Term{b, count} : from >= 0;
+    const Expr here{b, coordinate(tracer, shape, dim)};
+    const Expr from = reverse ? here + power_of_two(number) : here - power_of_two(number);
+    const Expr exists = reverse ? from < Expr{b, count} : from >= 0;
     Operands own = carried;
     Operands other = moved(tracer, own, dim, from);
     if (!has_gaps) return chosen(tracer, exists, combined(tracer, combine, other, own), own);
-    const Term has_own{b, own.back().value};
-    const Term has_other = exists & Term{b, other.back().value};
+    const Expr has_own{b, own.back().value};
+    const Expr has_other = exists & Expr{b, other.back().value};
     own.pop_back();
     other.pop_back();
     const Operands both = chosen(tracer, has_own, combined(tracer, combine, other, own), other);
@@ -193,27 +193,27 @@ std::pair<Operand, Operand> sort(Tracer& tracer, Operand x, int64_t dim, bool de
     require_unpadded(tracer, shape[dim], "A sort");
   }
   require_known_cut(tracer, x.value, dim);
-  const auto exchange = [&](Term pattern, const Operands& own) {
+  const auto exchange = [&](Expr pattern, const Operands& own) {
     Builder* b = pattern.builder;
-    const Term here{b, coordinate(tracer, shape, dim)};
-    const Term partner = here ^ pattern;
+    const Expr here{b, coordinate(tracer, shape, dim)};
+    const Expr partner = here ^ pattern;
     const Operands other = moved(tracer, own, dim, partner);
-    const Term swaps = precedes(*b, other, own, descending) ^ (partner < here);
-    return chosen(tracer, swaps & (partner < Term{b, tracer.block_size(shape[dim])}), other, own);
+    const Expr swaps = precedes(*b, other, own, descending) ^ (partner < here);
+    return chosen(tracer, swaps & (partner < Expr{b, tracer.block_size(shape[dim])}), other, own);
   };
-  const auto merge = [&](Term level, const Operands& runs) {
-    return repeat(tracer, (level + 1).value, runs, [&](Term step, const Operands& own) {
-      const Term span = power_of_two(Term{step.builder, level.value} - step);
+  const auto merge = [&](Expr level, const Operands& runs) {
+    return repeat(tracer, (level + 1).value, runs, [&](Expr step, const Operands& own) {
+      const Expr span = power_of_two(Expr{step.builder, level.value} - step);
       return exchange(select(equal(step, 0), span * 2 - 1, span), own);
     });
   };
   Builder b = tracer.builder();
-  const Term here{&b, b.cast(coordinate(tracer, shape, dim), DType::I32)};
-  const Term position = select({&b, live_mask(tracer, shape, {x}, dim)}, here, here | kPaddingBit);
+  const Expr here{&b, b.cast(coordinate(tracer, shape, dim), DType::I32)};
+  const Expr position = select({&b, live_mask(tracer, shape, {x}, dim)}, here, here | kPaddingBit);
   const Operand keys = cast(tracer, x, x.dtype() == DType::Bool ? DType::I32 : widened(x.dtype()));
   const Operands sorted =
       repeat(tracer, doublings(tracer, shape[dim]), {keys, {position.value}}, merge);
-  const Term order = Term{&b, sorted[1].value} & (kPaddingBit - 1);
+  const Expr order = Expr{&b, sorted[1].value} & (kPaddingBit - 1);
   return {with_cuts_of(tracer, cast(tracer, sorted[0], x.dtype()), {x}),
           with_cuts_of(tracer, cast(tracer, {order.value}, DType::I64), {x})};
 }

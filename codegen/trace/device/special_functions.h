@@ -1,46 +1,46 @@
 // Functions of f32 and f64 that the IR has no op for.
 #pragma once
 
-#include "codegen/trace/device/formula.h"
+#include "codegen/ir/formula.h"
 
 namespace tile::trace {
 
 // It also takes integers.
-Term sign_bit(Term x);
-Term copy_sign(Term size, Term like);
+Expr sign_bit(Expr x);
+Expr copy_sign(Expr size, Expr like);
 
-Term half_exp(Term x);
-Term hyperbolic_sine(Term x);
-Term area_sine(Term x);
-Term area_cosine(Term x);
+Expr half_exp(Expr x);
+Expr hyperbolic_sine(Expr x);
+Expr area_sine(Expr x);
+Expr area_cosine(Expr x);
 
 // atan2.
-Term angle(Term y, Term x);
+Expr angle(Expr y, Expr x);
 // Of a right triangle whose hypotenuse is 1.
-Term other_leg(Term x);
-Term hypotenuse(Term x, Term y);
+Expr other_leg(Expr x);
+Expr hypotenuse(Expr x, Expr y);
 
-Term complementary_error(Term x);
+Expr complementary_error(Expr x);
 // erfcx.
-Term scaled_complementary_error(Term x);
-Term inverse_error(Term y);
+Expr scaled_complementary_error(Expr x);
+Expr inverse_error(Expr y);
 
 // Of the standard normal distribution.
-Term normal_probability(Term x);
-Term log_normal_probability(Term x);
-Term normal_quantile(Term p);
+Expr normal_probability(Expr x);
+Expr log_normal_probability(Expr x);
+Expr normal_quantile(Expr p);
 
-Term log_gamma(Term x);
-Term digamma(Term x);
-Term trigamma(Term x);
+Expr log_gamma(Expr x);
+Expr digamma(Expr x);
+Expr trigamma(Expr x);
 
 // The modified Bessel function of the first kind, of order 0 or 1; if `is_scaled`, times e^-|x|.
-Term bessel_i(int order, Term x, bool is_scaled);
+Expr bessel_i(int order, Expr x, bool is_scaled);
 
 // The two results of frexp, both in the dtype of x.
-Term binary_fraction(Term x);
-Term binary_exponent(Term x);
+Expr binary_fraction(Expr x);
+Expr binary_exponent(Expr x);
 // It also takes f16 and bf16.
-Term next_after(Term x, Term towards);
+Expr next_after(Expr x, Expr towards);
 
 }  // namespace tile::trace

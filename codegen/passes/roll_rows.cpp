@@ -1,6 +1,8 @@
 // The ops of a block are sorted into rounds. Each round ends with one loop for its sinks, and an op
 // stands in the first round that its operands and the order of memory accesses allow. A layer norm
 // has three: the mean, the variance, and the store.
+//
+//   m = sum(x) / n;  store(x - m)    becomes    for c: s += sum(x[c]);  for c: store(x[c] - s / n)
 #include <algorithm>
 #include <map>
 #include <unordered_map>

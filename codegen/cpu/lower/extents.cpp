@@ -1,3 +1,11 @@
+// Two analyses find the extents. Padding runs forwards, and says what dead lanes hold. Need runs
+// backwards from the effects until nothing changes; users that disagree need every lane.
+//
+//   %v = load %x, 0, %n : f32[64]     padding: 0 from n on    need: n lanes
+//   %w = mul %v, %v                   padding: 0 from n on    need: n lanes
+//   %s = reduce %w {combine="add"}    0 changes no sum, so it folds n lanes
+//
+// With `exp` for `mul`, the padding would be 1, and all 64 lanes needed.
 #include "codegen/cpu/lower/extents.h"
 
 #include <algorithm>

@@ -1,3 +1,6 @@
+// A tile is fused unless it cannot be computed lane by lane, or that would repeat costly work, or
+// read a tensor that has changed. In `e = exp(x - max(x)); e / sum(e)`, the load and the difference
+// are fused. `e` gets memory, since the sum and the store would each compute it.
 #include "codegen/cpu/lower/fusion.h"
 
 #include <algorithm>

@@ -1,3 +1,7 @@
+// Each store, and each tile that fusion.h gives memory, becomes a nest of loops over vectors. Those
+// compute the fused tiles that they need, and stop where extents.h says. With vectors of 16:
+//
+//   store(y, tanh(load(x, n)), n)    becomes    for i in 0, n, 16: write(y + i, tanh(read(x + i)))
 #include <algorithm>
 #include <numeric>
 

@@ -1,6 +1,11 @@
 // Layouts spread from anchors, the most demanding first, along every edge that decides one. They
 // never spread from a small tile to a larger one, nor through index arithmetic, which is computed
 // again in each layout that needs it. Where two layouts meet, a `convert` stands between them.
+//
+//   s = mma(q, k)                 an anchor: the accumulator's layout
+//   p = exp(s - max(s))           the same, and the maximum has it without the columns
+//   select(rows < n, p, 0)        `rows` is made again in that layout
+//   store(out.T, p)               an anchor that loses, so a `convert` may come first
 #include <algorithm>
 #include <array>
 #include <map>

@@ -2,6 +2,8 @@
 // memory busy, and its registers decide how many there are. So where that frees many, the tiles
 // that outlive a reduction are the loaded ones, such as 16-bit pairs, and what is cheaply computed
 // from them is computed again.
+//
+//   x = f32(load); m = max(x); exp(x - m)    becomes    h = load; m = max(f32(h)); exp(f32(h) - m)
 #include <algorithm>
 #include <array>
 #include <map>

@@ -1,4 +1,13 @@
-// Accesses to tensors from registers.
+// Loads, stores, gathers, scatters and atomics between tensors and a thread's registers.
+//
+// An address is the box's origin, plus the thread's part of the layout, plus the register's, which
+// is a constant once loops are unrolled. Registers move in pieces, as wide as the layout's runs,
+// the alignment and the mask allow. For `load %x, %at, %count : f32[1024](r4*1 t128*1 r2*4)`:
+//
+//   if count % 4 == 0:  for r in 0, 4:  load_global<16>(v + r, x + at + 4 * thread + 128 * r, live)
+//   else:               the same by elements, since the count may cut a piece
+//
+// Rows that are misaligned, or often cut, go to ragged_rows.cpp or rotated_rows.cpp instead.
 #include <algorithm>
 #include <numeric>
 

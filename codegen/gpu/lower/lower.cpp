@@ -1,3 +1,9 @@
+// Writes the code of one thread. A tile becomes an array of the elements that its layout gives the
+// thread, and an op a loop over that array. Chains of elementwise ops share their user's loop:
+//
+//   %y = exp %x : f32[1024](r4*1 t128*1 r2*4)    becomes    for r in 0..8: y[r] = exp(x[r])
+//
+// This file has the control flow, and hands each other op to the file that lowering.h names.
 #include "codegen/gpu/lower/lower.h"
 
 #include <algorithm>

@@ -1,3 +1,7 @@
+// Pallas hands each program a block of each tensor. Along each dimension, this finds the smallest
+// block that holds the accesses and whose number follows from the grid. Else it takes the whole:
+//
+//   for k: load x at (128 * i, k)    becomes    at (0, k), in block i of 128 rows and all columns
 #include <algorithm>
 #include <numeric>
 

@@ -1,3 +1,6 @@
+// A dimension along which an index counts up by one stays a box. Any other is walked in a loop:
+//
+//   t = table[ids, columns]    becomes    for r: t = select(rows == r, table[ids[r], columns], t)
 #include <algorithm>
 
 #include "codegen/ir/access.h"

@@ -2,6 +2,9 @@
 // after it still run. None runs past the end of its block, except in a loop that only accumulates:
 // there each iteration waits for the dots of the one before.
 //
+//   for k:  take a, b;  acc = mma(a, b, acc);  await {leave=1};  release the a and b before
+//   await {leave=0};  release the last a and b
+//
 // A ring's slot is released once its last reader has ended. TMA writes through the async proxy, as
 // wgmma reads, and may overtake a thread's own loads. So a slot that threads have loaded from is
 // released only after a proxy fence.

@@ -1,3 +1,6 @@
+// A kernel uses one kind of matrix unit: the first that suits a dot and leaves all tiles in
+// registers. That also fixes its threads. A bf16 dot with a result of 128 x 256 becomes an `mma` of
+// two warpgroups on sm_90a and a `warp_dot` on sm_80. On gfx1100 it is left to the CUDA cores.
 #include <algorithm>
 
 #include "codegen/analysis/dependence.h"

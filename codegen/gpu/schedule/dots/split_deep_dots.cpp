@@ -1,3 +1,6 @@
+// Operands are loaded again in slices where that is safe, and are else picked from the whole tiles:
+//
+//   dot(a[m, :], b[:, n], acc)    becomes    for k: acc = dot(a[m, k:k+d], b[k:k+d, n], acc)
 #include <algorithm>
 #include <numeric>
 

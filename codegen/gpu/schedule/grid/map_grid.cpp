@@ -1,3 +1,15 @@
+// A launch numbers its blocks along one dimension. This works out which programs each block runs:
+//
+//   grid M, N { ^(i, j) body }    becomes    grid M * N { ^(block) i, j = locate(block); body }
+//
+// A persistent block loops over every `block_count`-th number instead. `locate` counts in the
+// config's loop order, with these changes:
+//
+//   bands     Where programs share operands along both dimensions, they go    0 2 4 6
+//             down `l2_grouping` rows before they go across. With 2:          1 3 5 7
+//   chiplets  Block b runs on chiplet b % chiplets, so each of those gets a run of programs.
+//   mirrors   Where trips grow with i, a persistent block runs i together with M - 1 - i.
+//   clusters  The blocks of a cluster are located as one, and their rank tells them apart.
 #include <algorithm>
 #include <numeric>
 

@@ -1,3 +1,9 @@
+// Lays out shared memory. It tries depths from the most wanted down, and keeps the first that fit:
+//
+//   | streaming rings | resident rings | buffers of TMA stores | scratch | mbarriers |
+//
+// Only scratch is reused, by ops whose lives do not overlap. A product in tiles of 128 x 256 x 64
+// takes 48 KiB for each stage of bf16, so an H100's 227 KiB hold four.
 #include <algorithm>
 #include <numeric>
 #include <unordered_map>

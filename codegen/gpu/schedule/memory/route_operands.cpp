@@ -1,3 +1,11 @@
+// Decides how each operand reaches its dot, and makes that explicit. In attention:
+//
+//   k = load(K)            fill(ring, K); k = take(ring)    a box of memory gets a ring
+//   mma(softmax(s), v)     as it is                         a computed left one stays in registers
+//   mma(p, v * scale)      mma(p, stage(v * scale))         the rest is written to shared memory
+//
+// A ring is filled ahead of its readers, so its tensor must never change, and its place must follow
+// from scalars alone. Which threads fill it, and how many slots it has, later passes decide.
 #include <algorithm>
 #include <map>
 #include <numeric>

@@ -1,5 +1,9 @@
 // Without a producer, the threads that compute also fetch the operands of later trips: into a ring
 // by asynchronous copies, or else into registers.
+//
+//   pipeline_copies, with 3 slots             prefetch_operands
+//   fill(0); fill(1)                          x = load(0)
+//   for k: await; dot(take); fill(k + 2)      for k: s = stage(x); x = load(k + 1); dot(s)
 #include <algorithm>
 
 #include "codegen/analysis/dependence.h"

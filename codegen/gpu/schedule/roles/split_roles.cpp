@@ -1,3 +1,9 @@
+// Warp specialisation. The program is copied, and each copy loses the other's effects:
+//
+//   for k: fill; mma(take)    becomes    roles { for k: mma(take) } { for k: fill }
+//
+// Both roles keep the order of the original program, so the producer fills slots in the order in
+// which the consumers take them, and neither can wait for the other in a circle.
 #include "codegen/analysis/dependence.h"
 #include "codegen/gpu/layout/layouts.h"
 #include "codegen/gpu/passes.h"
@@ -17,8 +23,6 @@ void replace_with_constants(Op* op) {
 
 }  // namespace
 
-// Both roles keep the order of the original program, so the producer fills slots in the order in
-// which the consumers take them, and neither can wait for the other in a circle.
 void split_roles(Function& function) {
   Block& body = grid_of(function)->body();
   if (!has_op(body, OpKind::Fill) || !has_op(body, OpKind::Mma)) return;

@@ -1,6 +1,8 @@
 // Rows that are all misaligned alike need no shifting between threads, if nothing depends on which
 // lane holds which element. Their lanes then begin at the first aligned vector, and the elements
 // before it move to the end.
+//
+//   memory  . . a b | c d e f | g h i j | k . . .      lanes  c d e f | g h i j | a b k
 #include <algorithm>
 #include <unordered_set>
 

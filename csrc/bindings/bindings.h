@@ -18,6 +18,7 @@ namespace tile {
 void bind_errors(nanobind::module_& module);
 void bind_internals(nanobind::module_& module);
 void bind_trace(nanobind::module_& module);
+void bind_config(nanobind::module_& module);
 void bind_compiler(nanobind::module_& module);
 void bind_source(nanobind::module_& module);
 void bind_analysis(nanobind::module_& module);

@@ -52,8 +52,6 @@ void bind_store(nb::module_& module) {
       .def_static("from_environment", Store::from_environment)
       .def_prop_ro("folder", [](const Store& store) { return to_text(store.folder()); })
       .def_prop_ro("capacity", &Store::capacity)
-      .def("path", [](const Store& store, Section section,
-                      std::string_view name) { return to_text(store.path(section, name)); })
       .def("read", read_entry)
       .def("write",
            [](const Store& store, Section section, std::string_view name, const nb::bytes& bytes) {

@@ -1,4 +1,4 @@
-// Configs, targets and the backends. Compiling and running release the GIL.
+// Targets and the backends. Compiling and running release the GIL.
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
@@ -8,7 +8,6 @@
 #include "codegen/ir/text.h"
 #include "codegen/ir/verify.h"
 #include "codegen/pipeline.h"
-#include "codegen/tune/models.h"
 #include "csrc/binary/compile.h"
 #include "csrc/binary/devices.h"
 #include "csrc/bindings/bindings.h"
@@ -42,24 +41,7 @@ void launch(const ExecutableHandle& executable, const Function& function, const 
   executable.shared->launch_within(arguments, tensors);
 }
 
-void bind_configs(nb::module_& module) {
-  nb::class_<Config>(module, "Config")
-      .def(nb::init<>())
-      .def(nb::init<const Config&>())
-      .def_rw("block_sizes", &Config::block_sizes)
-      .def_rw("reduction_loops", &Config::reduction_loops)
-      .def_rw("loop_order", &Config::loop_order)
-      .def_rw("l2_grouping", &Config::l2_grouping)
-      .def_rw("num_warps", &Config::num_warps)
-      .def_rw("num_stages", &Config::num_stages)
-      .def_rw("persistent", &Config::persistent, nb::arg().none())
-      .def_rw("lag", &Config::lag, nb::arg().none())
-      .def_rw("turns", &Config::turns, nb::arg().none())
-      .def_rw("multicast", &Config::multicast)
-      .def_rw("loop_splits", &Config::loop_splits)
-      .def_rw("indexing", &Config::indexing)
-      .def_rw("waves_per_eu", &Config::waves_per_eu)
-      .def_rw("matrix_instr_nonkdim", &Config::matrix_instr_nonkdim);
+void bind_targets(nb::module_& module) {
   nb::class_<Target>(module, "Target")
       .def_ro("name", &Target::name)
       .def_ro("language", &Target::language)
@@ -70,18 +52,6 @@ void bind_configs(nb::module_& module) {
   module.def("cpu_target", cpu_target);
   module.def("gpu_target", gpu_target);
   module.def("device_target", device_target, nb::arg("ordinal"), nb::arg("arch") = "");
-  module.def(
-      "complete_config",
-      [](const std::vector<const Function*>& functions, const Config& given, const Target& target) {
-        size_t ops = 0;
-        for (const Function* function : functions) ops += count_ops(*function);
-        Config completed;
-        with_stack_for(ops, [&] { completed = complete_config(functions, given, target); });
-        return completed;
-      },
-      WithoutGil());
-  module.def("grid_rank",
-             [](const Function& function) { return function.body->last()->operands.size(); });
 }
 
 void bind_cpu(nb::module_& module) {
@@ -100,8 +70,7 @@ void bind_gpu(nb::module_& module) {
       .def_ro("name", &GpuKernel::name)
       .def_ro("source", &GpuKernel::source)
       .def_ro("threads", &GpuKernel::threads)
-      .def_ro("shared_bytes", &GpuKernel::shared_bytes)
-      .def_ro("registers", &GpuKernel::registers);
+      .def_ro("shared_bytes", &GpuKernel::shared_bytes);
   module.def(
       "compile_for_gpu",
       [](const Function& function, const Config& config, const Target& target,
@@ -179,7 +148,7 @@ void bind_compiler(nb::module_& module) {
     verify(function);
     return function;
   });
-  bind_configs(module);
+  bind_targets(module);
   bind_cpu(module);
   bind_gpu(module);
   bind_binaries(module);

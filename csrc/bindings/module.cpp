@@ -6,6 +6,7 @@ NB_MODULE(_C, module) {
   tile::bind_errors(module);
   tile::bind_internals(module);
   tile::bind_trace(module);
+  tile::bind_config(module);
   tile::bind_compiler(module);
   tile::bind_source(module);
   tile::bind_analysis(module);

@@ -17,7 +17,7 @@ _FORMAT_KEY = "torch_tile_config"
 _FORMAT_VERSION = 1
 _DEEPEST = 32
 _PID_TYPES = ("flat", "xyz", "persistent_blocked", "persistent_interleaved")
-INDEXINGS = ("pointer", "block_ptr", "tensor_descriptor")
+_INDEXINGS = ("pointer", "block_ptr", "tensor_descriptor")
 _SINGULAR = ("block_size", "loop_order", "flatten_loop", "reduction_loop", "l2_grouping")
 
 _Check = Callable[[Any], bool]
@@ -59,8 +59,8 @@ _RULES: dict[str, tuple[_Check, str]] = {
     **dict.fromkeys(("multicast", "loop_splits"), _POSITIVE),
     **dict.fromkeys(("num_warps", "num_stages", "num_sm_multiplier", "maxnreg"), _POSITIVE),
     "indexing": (
-        lambda value: all(x in INDEXINGS for x in (value if type(value) is list else [value])),
-        f"one of {', '.join(INDEXINGS)}, or a list of those",
+        lambda value: all(x in _INDEXINGS for x in (value if type(value) is list else [value])),
+        f"one of {', '.join(_INDEXINGS)}, or a list of those",
     ),
     "waves_per_eu": (_is_count, "a count of waves, or 0 (the default)"),
     "matrix_instr_nonkdim": (lambda value: value in (0, 16, 32), "16, 32 or 0 (the default)"),

@@ -10,7 +10,6 @@ import torch
 from . import _C
 from ._backends.compiling import Binaries, choose_backend, gpu_backend
 from ._backends.gpu_compilers import nvrtc
-from ._backends.native_config import complete_configs
 from ._config import Config
 from ._frontend.objects.devices import device_of
 from ._kernel import Kernel
@@ -79,7 +78,7 @@ def run_ir(
     settings = Settings()
     chosen = choose_backend(backend or settings.backend, device_of(tuple(arguments)))
     chosen.check_device()
-    (completed,) = complete_configs([function], config or Config(), {}, chosen.target)
+    (completed,) = _C.complete_configs([function], config or Config(), {}, chosen.target)
     executable = Binaries().get(function, completed, chosen, settings)
     values = [x.data_ptr() if torch.is_tensor(x) else x for x in arguments]
     storages = [x.untyped_storage() for x in arguments if torch.is_tensor(x)]

@@ -90,7 +90,7 @@ def test_compiling_releases_the_gil(name, no_disk_cache):
     bound = tt.kernel(updating(["v = v * v + 1"] * 200)).bind([torch.ones(100), 0])
     backend, (function,), (config,), *_ = bound._trace(None, name, None)
     compiler = backend.compiler()
-    assert releases_the_gil(lambda: _C.complete_config([function], _C.Config(), backend.target))
+    assert releases_the_gil(lambda: _C.complete_configs([function], {}, {}, backend.target))
     assert releases_the_gil(
         lambda: _C.compile_binary(function, config, backend.target, compiler, None)
     )

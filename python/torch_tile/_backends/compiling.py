@@ -5,17 +5,17 @@ from __future__ import annotations
 import sys
 import time
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple, TypeAlias
 
 import torch
 
 from .. import _C, exc
 from .._base.threads import Lock, Recent
+from .._config import Config
 from .._settings import Settings, log
 from . import disk_cache  # noqa: F401 (It makes a Python warning of the cache's.)
 from .gpu_compilers import hiprtc, nvrtc
-from .native_config import public_config
 from .source import SOURCE_BACKENDS
 from .source.base import SourceBackend
 from .source.binary import SourceBinary, joined
@@ -150,6 +150,11 @@ class Binaries:
             self.compilations += 1
             self.cache_hits += binary.was_cached
         return executable
+
+
+def public_config(configs: Sequence[_C.Config]) -> Config:
+    """The user's config that gives these again."""
+    return Config(_C.config_fields(configs))
 
 
 def compile_and_log(

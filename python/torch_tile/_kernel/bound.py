@@ -6,8 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .. import _C, exc
-from .._backends.compiling import choose_backend, observer_for, printer_for
-from .._backends.native_config import public_config
+from .._backends.compiling import choose_backend, observer_for, printer_for, public_config
 from .._config import Config, as_config, overridden
 from .._frontend.host.tracer import Job, Loops
 from .._frontend.objects.devices import device_of

@@ -7,8 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .. import _C, exc
-from .._backends.compiling import Backend
-from .._backends.native_config import complete_configs, public_config
+from .._backends.compiling import Backend, public_config
 from .._base.threads import cached_property
 from .._config import Config, as_config, overridden
 from .._frontend.host.tracer import Attempt, Job, Loops
@@ -170,7 +169,7 @@ class Problem:
         )
 
     def _native(self, config: Config) -> list[_C.Config]:
-        return complete_configs(self.loops.functions, config, {}, self.backend.target)
+        return _C.complete_configs(self.loops.functions, config, {}, self.backend.target)
 
     def _places_of(self, config: Mapping[str, Any]) -> list[int]:
         places = []

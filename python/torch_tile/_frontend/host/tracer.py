@@ -13,7 +13,6 @@ import torch
 
 from ... import _C, exc
 from ..._backends.compiling import Backend
-from ..._backends.native_config import complete_configs
 from ..._base import modes
 from ..._config import Config, check_keys
 from ..._settings import Settings
@@ -283,7 +282,7 @@ class Tracer:
     def _complete(self, fixed: dict[int, int]) -> Loops:
         backend, functions = self._job.backend, self.attempt.functions
         given, target = self._job.config, backend.target
-        configs = complete_configs(functions, given, fixed, target) if functions else []
+        configs = _C.complete_configs(functions, given, fixed, target) if functions else []
         attempt = self.attempt
         return Loops(backend, functions, configs, attempt.recorder.steps, attempt.slots.tunables)
 

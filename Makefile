@@ -10,7 +10,7 @@ TIDY_FILES ?= $(filter-out examples/%,$(filter %.cpp,$(CPP_FILES)))
 export PYTHONPATH := $(CURDIR)/python
 
 .PHONY: build demo bench compare tune test test-full test-newest test-install test-sanitized test-sanitized-gpu
-.PHONY: fuzz lint format stubs wheel clean setup toolchains configure configure-sanitized
+.PHONY: compare-source fuzz lint format stubs wheel clean setup toolchains configure configure-sanitized
 
 build: configure
 	cmake --build $(BUILD) -j $(JOBS) --target _C
@@ -26,6 +26,9 @@ compare: build
 
 tune: build
 	$(BIN)/python -m benchmarks.tune $(ARGS)
+
+compare-source: build
+	$(BIN)/python -m scripts.compare_source $(or $(ARGS),HEAD)
 
 test-full: override ARGS += --full
 test test-full: export TILE_FALLBACK := error

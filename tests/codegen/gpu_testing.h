@@ -3,18 +3,12 @@
 
 #include <optional>
 
+#include "codegen/gpu/passes.h"
 #include "codegen/ir/rewrite.h"
 #include "codegen/pipeline.h"
 #include "tests/codegen/ir_testing.h"
 
 namespace tile {
-
-inline std::string replaced(std::string text, std::string_view from, std::string_view to) {
-  for (size_t at = 0; (at = text.find(from, at)) != std::string::npos; at += to.size()) {
-    text.replace(at, from.size(), to);
-  }
-  return text;
-}
 
 constexpr const char* kMatmul = R"(kernel @matmul {
   %pa = param {alias=0, align=16} : ptr<bf16>
@@ -59,9 +53,9 @@ constexpr const char* kAttention = R"(kernel @attention {fast_math=1} {
     %lowest = constant {value=-inf} : f32[128]
     %total, %last = for 0, %end, 128, %zero, %lowest : f32[128,96], f32[128] { ^(%j: i32, %acc: f32[128,96], %top: f32[128])
       %keys = load %k, %j, 0, 128, 96 {dims=[0,1]} : bf16[128,96]
-      %turned = arrange %keys {dims=[1,0]} : bf16[96,128]
+      %transposed = arrange %keys {dims=[1,0]} : bf16[96,128]
       %none = constant {value=0.0} : f32[128,128]
-      %s = dot %queries, %turned, %none : f32[128,128]
+      %s = dot %queries, %transposed, %none : f32[128,128]
       %best = reduce %s {combine="max", dim=1} : f32[128]
       %new_top = max %top, %best : f32[128]
       %spread = arrange %new_top {dims=[0,-1]} : f32[128,128]
@@ -102,6 +96,15 @@ inline Function scheduled(std::string_view last_pass, std::string_view text,
                     if (pass == last_pass) found = parse_valid(print(function));
                   });
   return found;
+}
+
+// The innermost loop around the first op of this kind that is in one.
+inline const Block& loop_around(const Function& function, OpKind kind) {
+  for (const Op* loop : ops(function, OpKind::For)) {
+    const bool innermost = find_all(loop->body(), OpKind::For).empty();
+    if (innermost && !find_all(loop->body(), kind).empty()) return loop->body();
+  }
+  throw std::logic_error("no such loop");
 }
 
 // The names of a block's ops of these kinds, in order.

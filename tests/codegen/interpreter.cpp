@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <random>
 #include <unordered_map>
@@ -37,6 +38,22 @@ Lanes generate(const Type& type, const std::function<Scalar(Ints)>& lane) {
 
 Scalar combine(OpKind kind, DType dtype, Scalar a, Scalar b) {
   return evaluate(kind, dtype, dtype, std::array{a, b});
+}
+
+// Between f32 and integers, and from integers to f8e5m2.
+Scalar same_bits(Scalar x, DType from, DType to) {
+  if (from == DType::F32) {
+    const auto bits = std::bit_cast<uint32_t>(static_cast<float>(x.as_float()));
+    return convert(Scalar::of_int(bits), DType::U32, to);
+  }
+  if (to == DType::F32)
+    return Scalar::of_float(std::bit_cast<float>(static_cast<uint32_t>(x.bits)));
+  TILE_CHECK(to == DType::F8E5M2, "no bitcast to ", name_of(to));
+  const auto exponent = static_cast<int>(x.bits >> 2 & 31);
+  const auto fraction = static_cast<double>(x.bits & 3);
+  double size = exponent == 0 ? std::ldexp(fraction, -16) : std::ldexp(4 + fraction, exponent - 17);
+  if (exponent == 31) size = fraction == 0 ? INFINITY : NAN;
+  return Scalar::of_float((x.bits & 128) != 0 ? -size : size);
 }
 
 Memory seeded_memory(const Function& function) {
@@ -147,7 +164,11 @@ class Interpreter {
     for (const Value* operand : op.operands) operands.push_back(at(operand, where));
     TILE_CHECK(!op.attributes.flag("natural") || (operands[0].bits >= 0 && operands[1].bits > 0),
                "a division is not natural");
-    return evaluate(op.kind, op.operands.back()->dtype(), op.result()->dtype(), operands);
+    const DType from = op.operands.back()->dtype();
+    const DType to = op.result()->dtype();
+    if (op.is(OpKind::Bitcast) && is_float(from) != is_float(to))
+      return same_bits(operands[0], from, to);
+    return evaluate(op.kind, from, to, operands);
   }
 
   Scalar arranged_lane(const Op& op, const Ints& where) {

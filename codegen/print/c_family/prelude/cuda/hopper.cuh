@@ -13,8 +13,8 @@ DEVICE void take_registers() {
 DEVICE void async_proxy_fence() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 // Copies one box of a tensor map. There is one coordinate for each of its 1 to 5 dimensions.
-#define TMA_COPY(rank, list, mask, parameters, operands)                                       \
-  DEVICE void tma_load(void* to, const TensorMap* map, u64* barrier, UNWRAP parameters) {      \
+#define TMA_COPY(rank, list, mask, parameters, operands)                                        \
+  DEVICE void tma_load(void* to, const TensorMap* map, u64* barrier, UNWRAP parameters) {       \
     asm volatile("cp.async.bulk.tensor." rank ".shared::cluster.global.tile"                    \
                  ".mbarrier::complete_tx::bytes [%0], [%1, {" list "}], [%2];"                  \
                  ::"r"(shared_address(to)), "l"(map), "r"(shared_address(barrier)),             \
@@ -22,20 +22,20 @@ DEVICE void async_proxy_fence() { asm volatile("fence.proxy.async.shared::cta;" 
   }                                                                                             \
   /* To the same place in each of the cluster's blocks, whose own barriers count the bytes. */  \
   template <int Blocks>                                                                         \
-  DEVICE void tma_multicast(void* to, const TensorMap* map, u64* barrier, UNWRAP parameters) { \
+  DEVICE void tma_multicast(void* to, const TensorMap* map, u64* barrier, UNWRAP parameters) {  \
     asm volatile("cp.async.bulk.tensor." rank ".shared::cluster.global.tile"                    \
                  ".mbarrier::complete_tx::bytes.multicast::cluster"                             \
                  " [%0], [%1, {" list "}], [%2], " mask ";"                                     \
                  ::"r"(shared_address(to)), "l"(map), "r"(shared_address(barrier)),             \
                  UNWRAP operands, "h"(u16((1 << Blocks) - 1)) : "memory");                      \
   }                                                                                             \
-  DEVICE void tma_store(const void* from, const TensorMap* map, UNWRAP parameters) {           \
+  DEVICE void tma_store(const void* from, const TensorMap* map, UNWRAP parameters) {            \
     asm volatile("cp.async.bulk.tensor." rank ".global.shared::cta.tile.bulk_group"             \
                  " [%1, {" list "}], [%0];"                                                     \
                  ::"r"(shared_address(from)), "l"(map), "n"(0), UNWRAP operands : "memory");    \
   }                                                                                             \
   /* Adds each float atomically. */                                                             \
-  DEVICE void tma_add(const float* from, const TensorMap* map, UNWRAP parameters) {            \
+  DEVICE void tma_add(const float* from, const TensorMap* map, UNWRAP parameters) {             \
     asm volatile("cp.reduce.async.bulk.tensor." rank ".global.shared::cta.add.tile.bulk_group"  \
                  " [%1, {" list "}], [%0];"                                                     \
                  ::"r"(shared_address(from)), "l"(map), "n"(0), UNWRAP operands : "memory");    \

@@ -1,0 +1,90 @@
+#include "codegen/gpu/layout/warp_dots.h"
+#include "codegen/ir/access.h"
+#include "tests/codegen/gpu_testing.h"
+#include "tests/codegen/pass_testing.h"
+
+namespace tile {
+namespace {
+
+using enum OpKind;
+
+// Its operands take 8 KiB.
+constexpr const char* kDeepDot = R"(
+  %a = load %x, 0, 0, 16, %m {dims=[0,1]} : f32[16,64]
+  %b = load %y, 0, 0, %m, 16 {dims=[0,1]} : f32[64,16]
+  %zero = constant {value=0.0} : f32[16,16]
+  %c = dot %a, %b, %zero {has_whole_axis=1} : f32[16,16]
+  store %out, %c, 0, 0, 16, 16 {dims=[0,1]})";
+
+TEST(SplitDeepDots, LoadsSlicesThatFitInSharedMemory) {
+  const Function function = checked(with(split_deep_dots, Target{.shared_bytes = 8192}), kDeepDot);
+  EXPECT_EQ(sequence(*function.body, {For, Load, Pick, Dot}), "for load load dot");
+  EXPECT_EQ(print(ops(function, Dot)[0]->operand(0)->type), "f32[16,16]");
+}
+
+TEST(SplitDeepDots, PicksFromAnOperandWhoseTensorChanges) {
+  const Function function = checked(with(split_deep_dots, Target{.shared_bytes = 8192}),
+                                    replaced(kDeepDot, "store %out", "store %x"));
+  EXPECT_EQ(sequence(*function.body, {For, Load, Pick, Dot}), "load for pick load dot");
+}
+
+TEST(SplitDeepDots, LeavesADotThatFitsOrThatAConfigCanShorten) {
+  expect_left_alone(with(split_deep_dots, Target{.shared_bytes = 16384}), kernel_with(kDeepDot));
+  expect_left_alone(with(split_deep_dots, Target{.shared_bytes = 8192}),
+                    kernel_with(replaced(kDeepDot, "{has_whole_axis=1}", "")));
+}
+
+TEST(SelectUnits, KeepsSumsOfFloat8Short) {
+  const std::string narrow = replaced(replaced(kMatmul, "bf16", "f8e4m3"), "256", "128");
+  EXPECT_EQ(constant_number(ops(scheduled("select_units", narrow), Mma)[0]->operand(2)), 0.0);
+  const Function deep = scheduled("select_units", replaced(narrow, "64", "256"));
+  EXPECT_EQ(ops(deep, Mma)[0]->operand(0)->dtype(), DType::F16);
+}
+
+TEST(SelectUnits, GivesWarpsSquaresUnlessRowsAreWorkedOn) {
+  const auto split = [](const std::string& text) {
+    const Function function = scheduled("select_units", text, {.num_warps = 8}, "sm_80");
+    const WarpSplit warps =
+        tile::WarpDot(ops(function, WarpDot)[0], 256, gpu_target("sm_80")).warps;
+    return Ints{warps.rows, warps.columns};
+  };
+  EXPECT_EQ(split(kMatmul), (Ints{2, 4}));
+  EXPECT_EQ(split(kAttention), (Ints{8, 1}));
+}
+
+TEST(SelectUnits, LeavesExactFloatsToTheCudaCores) {
+  const std::string exact = replaced(replaced(kMatmul, "bf16", "f32"), "256", "128");
+  EXPECT_EQ(sequence(*scheduled("select_units", exact).body, {Mma, WarpDot, Dot}), "dot");
+}
+
+TEST(LagDots, LeavesAPlainAccumulationAlone) {
+  EXPECT_EQ(count_of(scheduled("lag_dots", kMatmul), Mma), 1);
+}
+
+TEST(LagDots, IssuesBothDotsBeforeTheSoftmax) {
+  const Function function = scheduled("lag_dots", kAttention);
+  EXPECT_EQ(sequence(*function.body, {Take, Mma, Reduce, For}),
+            "take:q take:k mma reduce for take:k mma take:v mma reduce take:v mma");
+}
+
+TEST(PlaceAwaits, LetsAnAccumulationRunOneIterationAhead) {
+  const Function function = scheduled("place_awaits", kMatmul);
+  EXPECT_EQ(sequence(*function.body, {Take, Mma, Await, Release}),
+            "take:a take:b mma await1 release:a release:b await0 release:a release:b");
+}
+
+TEST(PlaceAwaits, WaitsAtOnceWithOneStage) {
+  Config config;
+  config.num_stages = 1;
+  EXPECT_EQ(sequence(*scheduled("place_awaits", kMatmul, config).body, {Mma, Await, Release}),
+            "mma await0 release:a release:b");
+}
+
+TEST(PlaceAwaits, RunsTheSoftmaxBesideTheSecondDot) {
+  const Function function = scheduled("place_awaits", kAttention);
+  EXPECT_EQ(sequence(loop_around(function, Mma), {Take, Mma, Await, Release, Reduce}),
+            "take:k mma take:v mma await1 release:k reduce await0 release:v");
+}
+
+}  // namespace
+}  // namespace tile

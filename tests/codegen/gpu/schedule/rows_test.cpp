@@ -1,0 +1,127 @@
+#include "codegen/ir/access.h"
+#include "tests/codegen/gpu_testing.h"
+#include "tests/codegen/pass_testing.h"
+
+namespace tile {
+namespace {
+
+using enum OpKind;
+
+// A copy of rows of this many elements, along a `:` axis that no config has an entry for.
+std::string copy_of_rows(int64_t columns) {
+  return replaced(R"(kernel @k {
+    axis row {size=COLUMNS, whole=1}
+    %px = param {alias=0} : ptr<f32>
+    %py = param {alias=1} : ptr<f32>
+    %x = tensor %px, 4, COLUMNS, COLUMNS, 1 : tensor<f32>
+    %y = tensor %py, 4, COLUMNS, COLUMNS, 1 : tensor<f32>
+    grid 4 { ^(%i: i32)
+      %v = load %x, %i, 0, COLUMNS {dims=[1]} : f32[row]
+      store %y, %v, %i, 0, COLUMNS {dims=[1]}
+    }
+  })",
+                  "COLUMNS", cat(columns));
+}
+
+TEST(LimitRows, GivesAChunkToARowThatOutgrowsABlock) {
+  const Function function =
+      after(with(limit_rows, Config{}, gpu_target("sm_90a")), copy_of_rows(32769));
+  EXPECT_THAT(print(function), HasSubstr("chunk=8192"));
+}
+
+TEST(LimitRows, LeavesARowThatFits) {
+  expect_left_alone(with(limit_rows, Config{}, gpu_target("sm_90a")), copy_of_rows(32768));
+}
+
+TEST(LimitRows, MarksOnlyTheDotsOverAWholeAxis) {
+  const std::string product = kernel_with(R"(
+    grid 1 { ^(%i: i32)
+      %a = load %x, 0, 0, 16, 64 {dims=[0,1]} : f32[16,depth]
+      %b = load %y, 0, 0, 64, 16 {dims=[0,1]} : f32[depth,16]
+      %zero = constant {value=0.0} : f32[16,16]
+      %c = dot %a, %b, %zero : f32[16,16]
+      store %out, %c, 0, 0, 16, 16 {dims=[0,1]}
+    })",
+                                          "axis depth {size=64, whole=1}");
+  const auto pass = with(limit_rows, Config{}, gpu_target("sm_90a"));
+  EXPECT_THAT(print(after(pass, product)), HasSubstr("has_whole_axis=1"));
+  expect_left_alone(pass, replaced(product, ", whole=1", ""));
+}
+
+// Only its attributes say that the loop is a scan, so its steps are left out.
+constexpr const char* kScanLoop = R"(
+  %v = load %x, 0, 0, 64 {dims=[1]} : f32[8192]
+  %sums = for 0, 13, 1, %v {dim=0, reverse=1, scan="add"} : f32[8192] { ^(%step: i32, %part: f32[8192])
+    yield %part
+  }
+  store %out, %sums, 0, 0, 64 {dims=[1]})";
+
+TEST(FindScans, TurnsTheLoopOfARunningSumIntoOneOp) {
+  const Function function = after(find_scans, kernel_with(kScanLoop));
+  EXPECT_EQ(count_of(function, For), 0);
+  EXPECT_THAT(print(function), HasSubstr(R"(scan %v {combine="add", dim=0, reverse=1})"));
+}
+
+TEST(FindScans, LeavesOtherLoopsAndTilesThatOutgrowSharedMemory) {
+  expect_left_alone(find_scans,
+                    kernel_with(replaced(kScanLoop, R"({dim=0, reverse=1, scan="add"})", "")));
+  expect_left_alone(find_scans, kernel_with(replaced(kScanLoop, "8192", "8193")));
+}
+
+// Rows with an odd stride, which is the same in both tensors.
+std::string misaligned_rows() {
+  return replaced(replaced(kCentreRows, "7168, 7168, 1", "7169, 7169, 1"), "@centre {",
+                  "@centre {threads=128} {");
+}
+
+TEST(RotateRows, BeginsAMisalignedRowAtItsFirstVector) {
+  const Function function = after(with(rotate_rows, gpu_target("sm_90a")), misaligned_rows());
+  for (const OpKind kind : {Load, Store}) {
+    Op* access = ops(function, kind)[0];
+    EXPECT_NE(BoxAccess{access}.head(), nullptr);
+    EXPECT_EQ(access->attributes.integer("rotates"), 4);
+  }
+}
+
+TEST(RotateRows, ReordersASumOnlyUnderFastMath) {
+  const auto pass = with(rotate_rows, gpu_target("sm_90a"));
+  const std::string sum = replaced(misaligned_rows(), "\"max\"", "\"add\"");
+  expect_left_alone(pass, sum);
+  EXPECT_THAT(print(after(pass, replaced(sum, "{threads", "{fast_math=1, threads"))),
+              HasSubstr("rotates=4"));
+}
+
+TEST(RotateRows, LeavesRowsThatAreAlignedOrMisalignedDifferently) {
+  const auto pass = with(rotate_rows, gpu_target("sm_90a"));
+  expect_left_alone(pass, replaced(misaligned_rows(), "7169", "7168"));
+  expect_left_alone(pass,
+                    replaced(misaligned_rows(), "%py, 64, 7169, 7169", "%py, 64, 7169, 7171"));
+}
+
+std::string running_sum(std::string_view also_in_loop) {
+  return replaced(kernel_with(cat(R"(
+    %total = for 0, %n, 1, f32(1.0) : f32 { ^(%j: i32, %sum: f32)
+      %v = load %x, %j, 0, 64 {dims=[1]} : f32[64]
+      %part = reduce %v {combine="add", dim=0} : f32
+      %next = add %sum, %part : f32
+    )",
+                                  also_in_loop, R"(
+      yield %next
+    }
+    store %out, %total, 0, 0 {dims=[]})")),
+                  "@k {", "@k {threads=32} {");
+}
+
+TEST(DeferReductions, FoldsOnceAfterTheLoop) {
+  const Function function = after(defer_reductions, running_sum(""));
+  expect_same_at_all_sizes(parse(running_sum("")), function);
+  EXPECT_EQ(count_of(function, Reduce), 1);
+  EXPECT_FALSE(has_op(ops(function, For)[0]->body(), Reduce));
+}
+
+TEST(DeferReductions, LeavesARunningSumThatIsLookedAt) {
+  expect_left_alone(defer_reductions, running_sum("store %y, %next, %j, 0 {dims=[]}"));
+}
+
+}  // namespace
+}  // namespace tile

@@ -40,8 +40,8 @@ test test-full: configure toolchains
 
 # The tests that lean on PyTorch the most. They use its internals even in an untested release, which
 # is how one comes to be tested.
-NEWEST_TESTS = $(wildcard $(patsubst %,tests/python/test_%.py,call_state compile_* distributed \
-  host_code language_f* language_ops missing_gradients op*_transforms register_op shortcut torch_*))
+NEWEST_TESTS = $(wildcard $(addprefix tests/python/,torch frontend/test_call_state.py \
+  frontend/test_host_code.py language/test_f*.py language/test_ops.py ops/test_transforms.py))
 
 test-newest: build
 	@scripts/setup.sh --newest
@@ -58,8 +58,8 @@ test-sanitized: configure-sanitized
 	  ctest --test-dir $(SANITIZED) --verbose --no-tests=error $(ARGS)
 
 test-sanitized-gpu: build
-	$(BIN)/python tests/python/gpu_sanitizer.py memcheck $(ARGS)
-	$(BIN)/python tests/python/gpu_sanitizer.py racecheck $(ARGS)
+	$(BIN)/python tests/python/support/gpu_sanitizer.py memcheck $(ARGS)
+	$(BIN)/python tests/python/support/gpu_sanitizer.py racecheck $(ARGS)
 
 fuzz: build configure-sanitized
 	cmake --build $(SANITIZED) -j $(JOBS) --target fuzzers

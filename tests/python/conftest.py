@@ -29,6 +29,8 @@ from torch_tile._backends.source.base import is_installed
 from torch_tile._testing import reread_variables
 from triton_testing import compile_too
 
+HERE = Path(__file__).parent
+
 # A kernel that falls back to PyTorch would pass every comparison with PyTorch.
 os.environ["TILE_FALLBACK"] = "error"
 
@@ -36,14 +38,19 @@ os.environ["TILE_FALLBACK"] = "error"
 os.environ["TILE_AUTOTUNE_EFFORT"] = "none"
 
 # Not the user's cache. Tests that need a cold one make their own.
-os.environ["TILE_CACHE_DIR"] = str(Path(__file__).parents[2] / "build" / "cache")
-os.environ["TRITON_CACHE_DIR"] = str(Path(__file__).parents[2] / "build" / "triton-cache")
+os.environ["TILE_CACHE_DIR"] = str(HERE.parents[1] / "build" / "cache")
+os.environ["TRITON_CACHE_DIR"] = str(HERE.parents[1] / "build" / "triton-cache")
 
 # A shell's background job starts with Ctrl-C ignored, and some tests press it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-# For `examples` and `benchmarks`.
-sys.path.append(str(Path(__file__).parents[2]))
+# For `examples`, `benchmarks` and `scripts`.
+sys.path.append(str(HERE.parents[1]))
+
+# pyproject.toml gives this process the helpers, and this gives them to those that a test starts.
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [os.environ.get("PYTHONPATH"), str(HERE / "support")])
+)
 
 # Where PyTorch brings no NVRTC, as under ROCm, the tests find the one that setup.sh installed.
 if torch.version.cuda is None:
@@ -65,25 +72,19 @@ FORCED = "cuda:sm_90"
 class SourceMode(NamedTuple):
     backend: str
     kind: str  # To a test and its markers. An interpreter is `sim`: slow, and not the CPU's code.
-    files: tuple[str, ...]  # Patterns for the names of the files whose tests it runs.
+    files: tuple[str, ...]  # Patterns for the paths of the files whose tests it runs.
     share: int  # Unless the mode is named, it runs one test in so many,
     full_share: int  # and under --full, one in so many of a matrix,
     full_rest: int = 1  # and of the other tests.
 
 
-LANGUAGE_AND_OPERATORS = (
-    "test_language*",
-    "test_pitfalls_*",
-    "test_ops_*",
-    "test_random_kernels*",
-    "test_user_text*",
-)
+LANGUAGE_AND_OPERATORS = ("language/*", "ops/*", "frontend/test_user_text.py")
 SOURCE_MODES: dict[str, SourceMode] = {
     "triton": SourceMode("triton", "sim", LANGUAGE_AND_OPERATORS, 6, 3),
     "triton:cuda": SourceMode("triton", "cuda", LANGUAGE_AND_OPERATORS, 6, 3),
     "pallas": SourceMode("pallas", "sim", LANGUAGE_AND_OPERATORS, 40, 80, 5),
     "tileir:cuda": SourceMode("tileir", "cuda", LANGUAGE_AND_OPERATORS, 10, 1),
-    # With no GPU, NumPy stands in for cuda-tile. See tileir_stand_in.py.
+    # With no GPU, NumPy stands in for cuda-tile. See support/tileir_stand_in.py.
     "tileir:numpy": SourceMode("tileir", "sim", LANGUAGE_AND_OPERATORS, 10, 12),
 }
 
@@ -145,9 +146,14 @@ def kind_of(mode):
     return SOURCE_MODES[mode].kind if mode in SOURCE_MODES else kinds.get(mode, mode)
 
 
+def file_of(item):
+    return Path(os.path.relpath(item.path, HERE)).as_posix()
+
+
 def number_of(item, mode):
     """The same in every run and mode."""
-    return zlib.crc32(f"{item.path.name} {item.name.replace(mode, '')}".encode())
+    subject = item.path.name.replace("test", f"test_{item.path.parent.name}", 1)
+    return zlib.crc32(f"{subject} {item.name.replace(mode, '')}".encode())
 
 
 def suits_source_mode(item, mode, config):
@@ -158,11 +164,11 @@ def suits_source_mode(item, mode, config):
     if config.getoption("--full"):
         share = own.full_share if item.get_closest_marker("matrix") else own.full_rest
     is_sampled = config.getoption("--modes") or number_of(item, mode) % share == 0
-    return is_sampled and any(fnmatchcase(item.path.name, each) for each in own.files)
+    return is_sampled and any(fnmatchcase(file_of(item), each) for each in own.files)
 
 
 def skip_if_excepted(item, mode):
-    name = f"{item.path.stem}::{item.name}"
+    name = f"{file_of(item)}::{item.name}"
     for pattern, reason in EXCEPTIONS.get(mode, {}).items():
         if fnmatchcase(name, pattern.replace("[", "[[]")) or name.startswith(pattern + "["):
             item.add_marker(pytest.mark.skip(reason=f"{mode}: {reason}"))
@@ -173,7 +179,7 @@ def is_outside_the_sample(item, mode):
         # Each runs one test in so many. They differ most in their dots.
         share = len(OTHER_GPUS) if item.path.name == "test_gpu_dots.py" else 12
         return number_of(item, mode) % share != OTHER_GPUS.index(mode)
-    return mode == "dtype_asserts" and not item.path.name.startswith("test_language")
+    return mode == "dtype_asserts" and item.path.parent != HERE / "language"
 
 
 def mode_of(item):

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-CODEGEN = Path(__file__).parents[2] / "codegen"
+CODEGEN = Path(__file__).parents[3] / "codegen"
 
 OF_ONE_TARGET = re.compile(r"^(machine|print|cpu/llvm)/|triton|pallas|tpu|tileir")
 

@@ -363,8 +363,8 @@ def test_a_bad_index_from_memory_fails_the_launch(device, name):
 
 
 ON_A_CARD = """
-import sys, torch, test_language_bounds
-test_language_bounds.use_bad_index(sys.argv[1], torch.zeros(96, device="cuda"))
+import sys, torch, test_bounds
+test_bounds.use_bad_index(sys.argv[1], torch.zeros(96, device="cuda"))
 torch.cuda.synchronize()
 """
 

@@ -43,7 +43,7 @@ NAMES = """int auto this template register union asm typeof _Bool restrict co_aw
     hipThreadIdx_x options params backend specialization specialize_impl num_warps
     num_stages grid""".split()
 
-SHIM = Path(__file__).parents[2] / "csrc/simulator/shim/tile_simulator.h"
+SHIM = Path(__file__).parents[3] / "csrc/simulator/shim/tile_simulator.h"
 
 
 def code_of(function, backend):

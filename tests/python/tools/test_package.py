@@ -13,7 +13,7 @@ import torch_tile
 import torch_tile.ops
 from gpu_sanitizer import CALLS
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 PACKAGE = Path(torch_tile.__file__).parent
 
 

@@ -21,7 +21,7 @@ from op_samples import arguments, each_operator
 from op_testing import deterministic, meta
 from torch_tile import exc, ops
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 only_on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="the code is for x86-64")
 _spaces = (f"bundle{i}" for i in itertools.count())
 

@@ -92,7 +92,7 @@ def test_pybind11_declares_the_exception_that_carries_errors_as_we_do():
         return re.sub(r"//.*", "", body).split()
 
     theirs = Path(torch.__file__).parent / "include/pybind11/detail/common.h"
-    assert members(Path(__file__).parents[2] / "csrc/bindings/errors.cpp") == members(theirs)
+    assert members(Path(__file__).parents[3] / "csrc/bindings/errors.cpp") == members(theirs)
 
 
 @pytest.mark.modes("cpu", "cuda")

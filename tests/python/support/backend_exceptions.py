@@ -1,12 +1,14 @@
 """The tests that a source backend skips, and why.
 
-Each mode has one list. A key is `file::test`, or a pattern in which `*` stands for anything.
+Each mode has one list. A key is `path::test`, or a pattern in which `*` stands for anything.
 """
 
 EXCEPTIONS: dict[str, dict[str, str]] = {
     "triton:cuda": {
-        "test_ops_library::test_a_warm_call_runs_no_python_of_ours": "Python launches the kernels",
-        "test_random_kernels::test_random_kernel[triton:cuda-8]": (
+        "ops/test_library.py::test_a_warm_call_runs_no_python_of_ours": (
+            "Python launches the kernels"
+        ),
+        "language/generated/test_random_kernels.py::test_random_kernel[triton:cuda-8]": (
             "Triton 3.6's ptxas, 12.8, miscompiles a wgmma among its spills; that of 13.0 does not"
         ),
     },

@@ -5,7 +5,7 @@ import graphlib
 import re
 from pathlib import Path
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 
 # The folders of codegen/, from the ground up. "." is the pipelines, which lie in codegen/ itself.
 LAYERS = [

@@ -22,7 +22,7 @@ inline Function parse_valid(std::string_view text) {
 
 // Runs a pass on IR text, and checks that the result is valid and survives printing and parsing.
 template <class Pass>
-Function after(Pass pass, std::string_view text) {
+Function after(const Pass& pass, std::string_view text) {
   Function function = parse_valid(text);
   pass(function);
   verify(function);
@@ -32,7 +32,7 @@ Function after(Pass pass, std::string_view text) {
 
 // But for dead code, which many passes remove when they are done.
 template <class Pass>
-void expect_left_alone(Pass pass, std::string_view text) {
+void expect_left_alone(const Pass& pass, std::string_view text) {
   const auto live_text = [](const Function& function) {
     remove_dead_code(*function.body);
     return print(function);
@@ -42,7 +42,7 @@ void expect_left_alone(Pass pass, std::string_view text) {
 
 // A pass with its further arguments bound.
 template <class Pass, class... Arguments>
-auto with(Pass pass, Arguments... arguments) {
+auto with(Pass pass, const Arguments&... arguments) {
   return [=](Function& function) { pass(function, arguments...); };
 }
 

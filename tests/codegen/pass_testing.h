@@ -37,7 +37,7 @@ inline void expect_same_at_all_sizes(const Function& before, const Function& aft
 
 // Runs a pass on kernel_with(body), and checks that the kernel still computes the same.
 template <class Pass>
-Function checked(Pass pass, std::string_view body, double tolerance = 0) {
+Function checked(const Pass& pass, std::string_view body, double tolerance = 0) {
   Function function = after(pass, kernel_with(body));
   expect_same_at_all_sizes(parse(kernel_with(body)), function, tolerance);
   return function;

@@ -73,9 +73,8 @@ class Prover {
     const Op& op = *term->op;
     const bool lower = side == Side::Lower;
     switch (op.kind) {
-      case OpKind::Param:
-      case OpKind::Call: {
-        const char* fact = lower ? "min" : "max";
+      case OpKind::Param: {
+        const AttributeName fact = lower ? AttributeName("min") : AttributeName("max");
         return op.attributes.has(fact) ? Bounds{{op.attributes.integer(fact)}} : Bounds{};
       }
       case OpKind::BlockCount: return lower ? Bounds{{1}} : Bounds{};

@@ -34,7 +34,6 @@ bool is_index_source(const Op& op) {
     case OpKind::Constant:
     case OpKind::BlockSize:
     case OpKind::BlockCount: return true;
-    case OpKind::Call: return op.attributes.has("max");
     default: return is_rest_of_loop(op);
   }
 }

@@ -1,7 +1,4 @@
 // The passes that schedule tile IR for a GPU, in their order. The first two run in `specialize`.
-// They record the function's {threads} that compute, {producer_threads}, {least_blocks} on an
-// SM, {persistent} and {shared_bytes}, and the size of a {cluster} with the {cluster_dim} of
-// the grid along which its blocks lie.
 #pragma once
 
 #include "codegen/config/config.h"

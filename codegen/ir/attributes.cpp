@@ -9,9 +9,9 @@ namespace tile {
 namespace {
 
 template <class T>
-const T& as(const Attribute& attribute, std::string_view name) {
+const T& as(const Attribute& attribute, AttributeName name) {
   const T* value = std::get_if<T>(&attribute);
-  TILE_CHECK(value, "attribute ", name, " has the wrong type");
+  TILE_CHECK(value, "attribute ", name.text, " has the wrong type");
   return *value;
 }
 
@@ -32,40 +32,44 @@ Attributes& Attributes::operator=(const Attributes&) = default;
 Attributes& Attributes::operator=(Attributes&&) noexcept = default;
 Attributes::~Attributes() = default;
 
-Attributes::Attributes(std::initializer_list<Entry> entries) {
+Attributes::Attributes(std::initializer_list<Named> entries) {
   for (const auto& [name, value] : entries) set(name, value);
 }
 
-bool Attributes::has(std::string_view name) const {
-  return std::ranges::find(entries_, name, &Entry::first) != entries_.end();
+bool Attributes::has(AttributeName name) const {
+  return std::ranges::find(entries_, name.text, &Entry::first) != entries_.end();
 }
 
-const Attribute& Attributes::get(std::string_view name) const {
-  const auto found = std::ranges::find(entries_, name, &Entry::first);
-  TILE_CHECK(found != entries_.end(), "attribute ", name, " is missing");
+const Attribute& Attributes::get(AttributeName name) const {
+  const auto found = std::ranges::find(entries_, name.text, &Entry::first);
+  TILE_CHECK(found != entries_.end(), "attribute ", name.text, " is missing");
   return found->second;
 }
 
-int64_t Attributes::integer(std::string_view name) const { return as<int64_t>(get(name), name); }
+int64_t Attributes::integer(AttributeName name) const { return as<int64_t>(get(name), name); }
 
-int64_t Attributes::integer(std::string_view name, int64_t otherwise) const {
+int64_t Attributes::integer(AttributeName name, int64_t otherwise) const {
   return has(name) ? integer(name) : otherwise;
 }
 
-const std::string& Attributes::text(std::string_view name) const {
+const std::string& Attributes::text(AttributeName name) const {
   return as<std::string>(get(name), name);
 }
 
-const Ints& Attributes::ints(std::string_view name) const { return as<Ints>(get(name), name); }
+const Ints& Attributes::ints(AttributeName name) const { return as<Ints>(get(name), name); }
 
-void Attributes::set(std::string_view name, Attribute value) {
-  erase(name);
-  const auto after = std::ranges::find_if(entries_, [&](const Entry& e) { return e.first > name; });
-  entries_.emplace(after, std::string(name), std::move(value));
+void Attributes::set(AttributeName name, Attribute value) {
+  set(Entry(name.text, std::move(value)));
 }
 
-void Attributes::erase(std::string_view name) {
-  std::erase_if(entries_, [&](const Entry& entry) { return entry.first == name; });
+void Attributes::set(Entry entry) {
+  auto place = std::ranges::lower_bound(entries_, entry.first, {}, &Entry::first);
+  if (place != entries_.end() && place->first == entry.first) place = entries_.erase(place);
+  entries_.insert(place, std::move(entry));
+}
+
+void Attributes::erase(AttributeName name) {
+  std::erase_if(entries_, [&](const Entry& entry) { return entry.first == name.text; });
 }
 
 bool Attributes::operator==(const Attributes& other) const {

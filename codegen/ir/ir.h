@@ -81,19 +81,14 @@ struct Block {
   Op* ancestor_of(Op* op) const;
 };
 
-// An identity for tile dimensions. Its attributes say where its block size comes from:
-//   {slot, min?, max?, power_of_two?}  entry `slot` of the config's block_sizes
-//   {size}                             fixed
-//   {size, whole=1, reduction_slot?}   a `:` slice of at most `size` elements
-//   {of, times, over}                  `times / over` of the product of the axes `of`
-// {hint} is about how long the range is that the axis tiles. It guides choices, never results.
+// An identity for tile dimensions. attributes.def says where its block size comes from.
 struct Axis {
   std::string name;  // Unique in the function.
   Attributes attributes;
 };
 
 // One top-level loop of a spec: one kernel. Its body holds the params, tensors and scalars, and
-// then the grid. Attributes: {fast_math?}, and what the passes record.
+// then the grid. attributes.def has its attributes.
 struct Function {
   std::string name;
   Attributes attributes;

@@ -1,35 +1,35 @@
 #include "codegen/ir/op_kind.h"
 
-#include <array>
+#include <iterator>
 
 namespace tile {
-namespace {
+namespace declared {
 
-struct Row {
-  std::string_view name;
-  int operands;
-  unsigned traits;
-};
-
-constexpr auto kRows = std::to_array<Row>({
-#define OP(enumerator, name, operands, traits) {name, operands, traits},
+#define OP(enumerator, name, operands, results, traits, ...) \
+  constexpr auto kOf##enumerator = list(__VA_ARGS__);
 #include "codegen/ir/ops.def"
 #undef OP
-});
 
-const Row& row(OpKind kind) { return kRows[static_cast<size_t>(kind)]; }
+constexpr OpDeclaration kOps[] = {
+#define OP(enumerator, name, operands, results, traits, ...) \
+  {name, Level::LEVEL, operands, results, traits, kOf##enumerator},
+#include "codegen/ir/ops.def"
+#undef OP
+};
 
-}  // namespace
+}  // namespace declared
 
-std::string_view name_of(OpKind kind) { return row(kind).name; }
+const OpDeclaration& declaration_of(OpKind kind) {
+  return declared::kOps[static_cast<size_t>(kind)];
+}
 
-int operand_count(OpKind kind) { return row(kind).operands; }
+std::string_view name_of(OpKind kind) { return declaration_of(kind).name; }
 
-bool has_trait(OpKind kind, unsigned traits) { return (row(kind).traits & traits) != 0; }
+bool has_trait(OpKind kind, unsigned traits) { return (declaration_of(kind).traits & traits) != 0; }
 
 std::optional<OpKind> parse_op_kind(std::string_view name) {
-  for (size_t i = 0; i < kRows.size(); ++i) {
-    if (kRows[i].name == name) return static_cast<OpKind>(i);
+  for (size_t i = 0; i < std::size(declared::kOps); ++i) {
+    if (declared::kOps[i].name == name) return static_cast<OpKind>(i);
   }
   return std::nullopt;
 }

@@ -2,7 +2,10 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string_view>
+
+#include "codegen/ir/attributes.h"
 
 namespace tile {
 
@@ -17,19 +20,35 @@ enum Trait : uint16_t {
   kCompares = 1 << 6,
   kFloatOnly = 1 << 7,
   kIntOnly = 1 << 8,  // Or bool.
+  kAlsoLow = 1 << 9,  // A tile op that the low IR has too, as it has every elementwise one.
 };
 
+// Scheduled IR adds ops to tile IR. Low IR replaces all that works on whole tiles. Host ops
+// stand in a program, and in no kernel.
+enum class Level : uint8_t { Tile, Scheduled, Low, Host };
+
 enum class OpKind : uint8_t {
-#define OP(enumerator, name, operands, traits) enumerator,
+#define OP(enumerator, ...) enumerator,
 #include "codegen/ir/ops.def"
 #undef OP
 };
 
+// An op's line of its .def file.
+struct OpDeclaration {
+  std::string_view name;
+  Level level;
+  int operands;  // These two are -1 where the number varies.
+  int results;
+  unsigned traits;
+  std::span<const AttributeRule> attributes;
+};
+
+const OpDeclaration& declaration_of(OpKind kind);
+
 std::string_view name_of(OpKind kind);
 std::optional<OpKind> parse_op_kind(std::string_view name);
 
-// -1 where the number varies.
-int operand_count(OpKind kind);
+inline int operand_count(OpKind kind) { return declaration_of(kind).operands; }
 
 // Whether the op has any of these traits.
 bool has_trait(OpKind kind, unsigned traits);

@@ -143,7 +143,7 @@ class Parser {
       if (!is_letter(peek())) fail("expected a name");
       const std::string name = word();
       expect("=");
-      found.set(name, attribute());
+      found.set({name, attribute()});
     });
     return found;
   }

@@ -1,239 +1,130 @@
 #include "codegen/ir/verify.h"
 
 #include <algorithm>
+#include <memory_resource>
 #include <unordered_set>
 
-#include "codegen/ir/access.h"
 #include "codegen/ir/text.h"
+#include "codegen/ir/verify/rules.h"
 
 namespace tile {
 namespace {
 
-void require(bool condition, const char* rule) {
-  if (!condition) throw InternalError(rule);
+using rules::check_attributes;
+using rules::require;
+
+bool has_type(const Attribute& value, AttributeType type) {
+  const auto* whole = std::get_if<int64_t>(&value);
+  switch (type) {
+    case AttributeType::Flag: return whole && (*whole == 0 || *whole == 1);
+    case AttributeType::Integer: return whole != nullptr;
+    case AttributeType::Real: return std::holds_alternative<double>(value);
+    case AttributeType::Number: return whole || std::holds_alternative<double>(value);
+    case AttributeType::Text: return std::holds_alternative<std::string>(value);
+    case AttributeType::Integers: return std::holds_alternative<Ints>(value);
+  }
+  return false;
 }
 
-bool is_index(const Value* value) { return value->type.is_scalar() && is_int(value->dtype()); }
-
-// A scalar, or a tile with the lanes of `like`.
-bool spreads_over(const Value* value, const Type& like) {
-  const Type& type = value->type;
-  return type.is_scalar() ||
-         (type.is_tile() && type.shape == like.shape && type.layout == like.layout);
+size_t block_count(const Op& op) {
+  if (op.is(OpKind::If) || op.is(OpKind::Roles)) return 2;
+  return has_trait(op.kind, kControl) || op.is(OpKind::Update) ? 1 : 0;
 }
 
-void check_elementwise(const Op& op) {
-  const Type& type = op.result()->type;
-  const DType from = op.operands.back()->dtype();
-  const bool selects = op.is(OpKind::Select);
-  bool has_shape = type.is_scalar();
-  for (size_t i = 0; i < op.operands.size(); ++i) {
-    require(spreads_over(op.operand(i), type), "an operand has another shape or layout");
-    require(op.operand(i)->dtype() == (selects && i == 0 ? DType::Bool : from), "dtypes differ");
-    has_shape |= op.operand(i)->type.is_tile();
-  }
-  require(has_shape, "the result is a tile but no operand is");
-  require(!has_trait(op.kind, kFloatOnly) || is_float(from), "it needs floats");
-  require(!has_trait(op.kind, kIntOnly) || !is_float(from), "it needs integers");
-  if (op.is(OpKind::Bitcast)) {
-    require(bytes_of(from) == bytes_of(type.dtype), "widths differ");
-  } else if (!op.is(OpKind::Cast)) {
-    require(type.dtype == (has_trait(op.kind, kCompares) ? DType::Bool : from), "wrong dtype");
-  }
-}
+class Verifier {
+ public:
+  explicit Verifier(const Function& function) : function_(function) {}
 
-void check_yields(const Op& op, size_t blocks) {
-  require(op.blocks.size() == blocks, "wrong number of blocks");
-  for (const auto& block : op.blocks) {
-    require(!block->ops.empty() && block->last()->is(OpKind::Yield), "a block has no yield");
-    const auto same = [](const Value* a, const Value* b) { return a->type == b->type; };
-    require(std::ranges::equal(block->last()->operands, op.result_values(), same),
-            "what is yielded differs from the results");
+  void run() {
+    check_block(*function_.body);
+    check_attributes(function_.attributes, declared::kOfFunctions);
+    for (const Axis& axis : function_.axes) check_attributes(axis.attributes, declared::kOfAxes);
+    for (const Op* ring : rings_) at(*ring, [&] { rules::check_ring(function_, *ring); });
   }
-}
 
-void check_for(ForOp loop) {
-  check_yields(*loop.op, 1);
-  require(loop.op->operands.size() == ForOp::kBounds + loop.carried_count() &&
-              loop.op->body().arguments.size() == 1 + loop.carried_count(),
-          "wrong number of carried values");
-  require(!loop.is_while() || loop.carried(0)->type == Type::scalar(DType::Bool),
-          "the test is not a bool");
-  for (const Value* bound : {loop.begin(), loop.end(), loop.step()}) {
-    require(is_index(bound) && bound->type == loop.index()->type, "a bound has the wrong type");
-  }
-  for (size_t i = 0; i < loop.carried_count(); ++i) {
-    const Type& type = loop.op->result(i)->type;
-    require(loop.initial(i)->type == type && loop.carried(i)->type == type,
-            "a carried value changes type");
-  }
-}
-
-void check_arrange(const Op& op) {
-  const Type& from = op.operand(0)->type;
-  const Type& to = op.result()->type;
-  const Ints& dims = op.attributes.ints("dims");
-  require(from.dtype == to.dtype && dims.size() == to.shape.size(), "wrong dtype or rank");
-  for (int i = 0; i < to.rank(); ++i) {
-    if (dims[i] < 0) continue;
-    require(dims[i] < from.rank() && std::ranges::count(dims, dims[i]) == 1, "bad dims");
-    const Dim& source = from.shape[dims[i]];
-    require(source == to.shape[i] || source.is_axis() || to.shape[i].is_axis(), "a size changes");
-  }
-  for (int i = 0; i < from.rank(); ++i) {
-    require(std::ranges::count(dims, i) == 1 || from.size(i) <= 1, "it drops a dimension");
-  }
-}
-
-void check_reduce(const Op& op) {
-  Shape shape = op.operand(0)->type.shape;
-  const int64_t dim = op.attributes.integer("dim");
-  require(dim >= 0 && dim < std::ssize(shape), "dim is out of range");
-  shape.erase(shape.begin() + dim);
-  require(op.result()->type.shape == shape && op.result()->dtype() == op.operand(0)->dtype(),
-          "wrong result type");
-  require(parse_op_kind(op.attributes.text("combine")).has_value(), "unknown combine");
-}
-
-void check_dot(const Op& op) {
-  Shape a = op.operand(0)->type.shape;
-  Shape b = op.operand(1)->type.shape;
-  const Type& acc = op.operand(2)->type;
-  require(a.size() >= 2 && a.size() == b.size() && a.size() == acc.shape.size(), "wrong ranks");
-  const size_t row = a.size() - 2;
-  require(a.back() == b[row], "inner dimensions differ");
-  a.back() = acc.shape.back();
-  b[row] = acc.shape[row];
-  require(a == acc.shape && b == acc.shape, "outer dimensions differ");
-  require(op.operand(0)->dtype() == op.operand(1)->dtype(), "operand dtypes differ");
-  require(op.result()->type.with(acc.kind) == acc, "the result differs from the accumulator");
-}
-
-void check_box(BoxAccess box) {
-  const Type& type = box.value()->type;
-  require(type.dtype == box.tensor().dtype() && type.rank() == box.rank(), "wrong dtype or rank");
-  const size_t end = box.mask_position();
-  require(box.op->operands.size() == end + (box.mask() ? 1 : 0), "wrong number of operands");
-  for (size_t i = box.first_origin(); i < end; ++i) {
-    require(is_index(box.op->operand(i)), "an origin or count is not an integer scalar");
-  }
-  for (const int64_t dim : box.dims()) require(dim < box.tensor().rank(), "bad dims");
-  require(!box.mask() || (spreads_over(box.mask(), type) && box.mask()->dtype() == DType::Bool),
-          "bad mask");
-}
-
-void check_indexed(IndexedAccess access) {
-  const Type& type = access.value()->type;
-  const bool compares =
-      access.op->is(OpKind::Atomic) && access.op->attributes.text("combine") == "cas";
-  require(access.op->operands.size() ==
-              access.mask_position() + (compares ? 2 : 1) + access.tensor().rank(),
-          "wrong number of operands");
-  require(!compares ||
-              (spreads_over(access.expected(), type) && access.expected()->dtype() == type.dtype),
-          "bad expected value");
-  require(type.dtype == access.tensor().dtype(), "wrong dtype");
-  require(spreads_over(access.mask(), type) && access.mask()->dtype() == DType::Bool, "bad mask");
-  for (int dim = 0; dim < access.tensor().rank(); ++dim) {
-    const Value* index = access.index(dim);
-    require(spreads_over(index, type) && is_int(index->dtype()), "bad index");
-  }
-}
-
-void check_pick(const Op& op) {
-  const Type& source = op.operand(0)->type;
-  require(source.dtype == op.result()->dtype() && std::ssize(op.operands) == 1 + source.rank(),
-          "wrong dtype or number of indices");
-  for (size_t i = 1; i < op.operands.size(); ++i) {
-    require(spreads_over(op.operand(i), op.result()->type) && is_int(op.operand(i)->dtype()),
-            "bad index");
-  }
-}
-
-void check_one_shape(const Op& op) {
-  Values values = op.result_values();
-  values.insert(values.end(), op.operands.begin(), op.operands.end());
-  const auto tile = std::ranges::find_if(values, [](const Value* v) { return v->type.is_tile(); });
-  for (const Value* value : values) {
-    require(tile == values.end() || spreads_over(value, (*tile)->type), "shapes or layouts differ");
-  }
-}
-
-void check_op(Op& op) {
-  const int count = operand_count(op.kind);
-  require(count < 0 || count == std::ssize(op.operands), "wrong number of operands");
-  if (is_elementwise(op.kind)) return check_elementwise(op);
-  if (is_access(&op)) {
-    require(op.operand(0)->defined_by(OpKind::Tensor) != nullptr, "it needs a tensor");
-    return is_box_access(&op) ? check_box({&op}) : check_indexed({&op});
-  }
-  switch (op.kind) {
-    case OpKind::For: return check_for({&op});
-    case OpKind::If:
-      require(op.operand(0)->type == Type::scalar(DType::Bool), "the test is not a bool");
-      return check_yields(op, 2);
-    case OpKind::Grid:
-      return require(op.body().arguments.size() == op.operands.size() &&
-                         std::ranges::all_of(op.operands, is_index),
-                     "it needs one index for each count");
-    case OpKind::Yield: return require(op.parent->last() == &op, "it is not last");
-    case OpKind::Constant:
-      require(op.results.size() == 1 && op.blocks.empty(), "it needs one result and no block");
-      return require(std::holds_alternative<double>(op.attributes.get("value")) ==
-                         is_float(op.result()->dtype()),
-                     "the value does not suit the dtype");
-    case OpKind::Iota: return require(op.result()->type.rank() == 1, "it needs rank 1");
-    case OpKind::Tensor:
-      return require(op.operands.size() % 2 == 1 && op.operand(0)->defined_by(OpKind::Param) &&
-                         op.operand(0)->type == Type::pointer(op.result()->dtype()),
-                     "it needs a pointer param, sizes and strides");
-    case OpKind::Mask:
-      return require(op.result()->type == op.operand(0)->type && is_index(op.operand(1)) &&
-                         op.attributes.integer("dim") < op.result()->type.rank() &&
-                         op.attributes.has("fill"),
-                     "bad type, count, dim or fill");
-    case OpKind::Pick: return check_pick(op);
-    case OpKind::Assert:
-    case OpKind::Print:
-    case OpKind::Asm: return check_one_shape(op);
-    case OpKind::Arrange: return check_arrange(op);
-    case OpKind::Reduce: return check_reduce(op);
-    case OpKind::Dot:
-    case OpKind::WarpDot:
-    case OpKind::Mma: return check_dot(op);
-    default: return;
-  }
-}
-
-void check_block(const Block& block, std::unordered_set<const Value*>& visible) {
-  for (const auto& argument : block.arguments) visible.insert(argument.get());
-  for (const auto& op : block.ops) {
-    const auto is_visible = [&](const Value* value) { return visible.contains(value); };
-    if (!std::ranges::all_of(op->operands, is_visible)) {
-      throw InternalError(cat(name_of(op->kind), ": an operand is not defined before it"));
-    }
-    for (const auto& inner : op->blocks) check_block(*inner, visible);
+ private:
+  // Names the op in what the check throws.
+  template <class Check>
+  static void at(const Op& op, const Check& check) {
     try {
-      require(op->parent == &block, "its parent is wrong");
-      check_op(*op);
+      check();
     } catch (const std::logic_error& error) {
-      throw InternalError(
-          cat(name_of(op->kind), " (line ", op->location.line, "): ", error.what()));
+      throw InternalError(cat(name_of(op.kind), " (line ", op.location.line, "): ", error.what()));
     }
-    for (const auto& result : op->results) visible.insert(result.get());
   }
-  for (const auto& argument : block.arguments) visible.erase(argument.get());
-  for (const auto& op : block.ops) {
-    for (const auto& result : op->results) visible.erase(result.get());
+
+  void check_block(const Block& block) {
+    for (const auto& argument : block.arguments) visible_.insert(argument.get());
+    for (const auto& op : block.ops) {
+      const auto is_visible = [&](const Value* value) { return visible_.contains(value); };
+      if (!std::ranges::all_of(op->operands, is_visible)) {
+        throw InternalError(cat(name_of(op->kind), ": an operand is not defined before it"));
+      }
+      for (const auto& inner : op->blocks) check_block(*inner);
+      at(*op, [&] {
+        require(op->parent == &block, "its parent is wrong");
+        verify_op(*op);
+        check_level(*op);
+      });
+      if (op->is(OpKind::Ring)) rings_.push_back(op.get());
+      for (const auto& result : op->results) visible_.insert(result.get());
+    }
+    for (const auto& argument : block.arguments) visible_.erase(argument.get());
+    for (const auto& op : block.ops) {
+      for (const auto& result : op->results) visible_.erase(result.get());
+    }
   }
-}
+
+  // A function is tile IR while it has axes. After that, its ops show which level it is at.
+  void check_level(const Op& op) {
+    if (has_trait(op.kind, kElementwise | kAlsoLow)) return;
+    const Level level = declaration_of(op.kind).level;
+    require(level != Level::Host, "it belongs to host code");
+    require(level == Level::Tile || function_.axes.empty(), "it needs the config to be bound");
+    (level == Level::Low ? is_low_ : has_tiles_) = true;
+    require(!is_low_ || !has_tiles_, "low ops stand among ops on whole tiles");
+  }
+
+  const Function& function_;
+  std::pmr::monotonic_buffer_resource arena_;
+  std::pmr::unordered_set<const Value*> visible_{&arena_};
+  std::vector<const Op*> rings_;
+  bool is_low_ = false;
+  bool has_tiles_ = false;
+};
 
 }  // namespace
 
+void rules::check_attributes(const Attributes& attributes, std::span<const AttributeRule> allowed) {
+  const auto& entries = attributes.entries();
+  for (const auto& [name, value] : entries) {
+    const auto rule = std::ranges::find(allowed, name, &AttributeRule::name);
+    if (rule == allowed.end()) throw InternalError(cat("unknown attribute ", name));
+    if (!has_type(value, rule->type)) throw InternalError(cat(name, " has the wrong type"));
+  }
+  for (const AttributeRule& rule : allowed) {
+    if (rule.is_required && std::ranges::count(entries, rule.name, &Attributes::Entry::first) == 0)
+      throw InternalError(cat("attribute ", rule.name, " is missing"));
+  }
+}
+
+void verify_op(Op& op) {
+  const OpDeclaration& declaration = declaration_of(op.kind);
+  const auto is_count = [](int count, const auto& list) {
+    return count < 0 || count == std::ssize(list);
+  };
+  require(is_count(declaration.operands, op.operands), "wrong number of operands");
+  require(is_count(declaration.results, op.results), "wrong number of results");
+  require(op.blocks.size() == block_count(op), "wrong number of blocks");
+  check_attributes(op.attributes, declaration.attributes);
+  if (declaration.level == Level::Tile) rules::check_tile_op(op);
+  if (declaration.level == Level::Scheduled) rules::check_scheduled_op(op);
+  if (declaration.level == Level::Low) rules::check_low_op(op);
+}
+
 void verify(const Function& function) {
-  std::unordered_set<const Value*> visible;
   try {
-    check_block(*function.body, visible);
+    Verifier(function).run();
   } catch (const InternalError& error) {
     // An operand that is out of scope may have been freed, and cannot be printed.
     const bool printable = !std::string_view(error.what()).ends_with("before it");

@@ -4,8 +4,11 @@
 
 namespace tile {
 
-// Checks scoping, and each op against its line of the op table. Throws InternalError, with the
-// function's text.
+// Checks scoping, every attribute and op against its declaration, that the ops are of one level,
+// and that each ring is balanced. Throws InternalError, with the function's text.
 void verify(const Function& function);
+
+// Checks one op alone: its counts and attributes, and its type rule. Throws std::logic_error.
+void verify_op(Op& op);
 
 }  // namespace tile

@@ -47,7 +47,7 @@ const Tuning& tuning_of(const Target& target) {
   return *found;
 }
 
-void make_room(Ints& entries, const Axis& axis, const char* slot) {
+void make_room(Ints& entries, const Axis& axis, AttributeName slot) {
   const int64_t needed = axis.attributes.integer(slot, -1) + 1;
   entries.resize(std::max(std::ssize(entries), needed));
 }

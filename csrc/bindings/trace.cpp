@@ -27,7 +27,7 @@ using Numbers = std::map<std::string, int64_t>;
 
 Attributes to_attributes(const Numbers& numbers) {
   Attributes attributes;
-  for (const auto& [name, number] : numbers) attributes.set(name, number);
+  for (const auto& [name, number] : numbers) attributes.set({name, number});
   return attributes;
 }
 

@@ -26,7 +26,7 @@ void spoil(Function& function, std::minstd_rand& random) {
     case 5: op.result()->type = other.result()->type; break;
     case 6: op.add_block(); break;
     case 7: op.attributes = other.attributes; break;
-    default: op.attributes.set(std::string(any(op.attributes.entries()).first), Ints{-9, 1 << 30});
+    default: op.attributes.set({any(op.attributes.entries()).first, Ints{-9, 1 << 30}});
   }
 }
 

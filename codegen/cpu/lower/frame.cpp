@@ -99,7 +99,7 @@ Value* apply_like(Builder& b, const Op* op, const Values& operands) {
   return b.apply(op->kind, operands);
 }
 
-Value* constant_from(Builder& b, const Op* op, std::string_view attribute) {
+Value* constant_from(Builder& b, const Op* op, AttributeName attribute) {
   const DType dtype = op->result()->dtype();
   return b.constant(to_scalar(op->attributes.get(attribute), dtype), Type::scalar(dtype));
 }

@@ -70,6 +70,6 @@ class Frame {
 Value* apply_like(Builder& b, const Op* op, const Values& operands);
 
 // The attribute as a scalar of the op's dtype.
-Value* constant_from(Builder& b, const Op* op, std::string_view attribute);
+Value* constant_from(Builder& b, const Op* op, AttributeName attribute);
 
 }  // namespace tile::cpu

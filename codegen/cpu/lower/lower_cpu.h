@@ -7,10 +7,8 @@
 
 namespace tile {
 
-// Takes what `specialize` gives. The result has the same params, and a grid of one dimension. Its
-// attributes:
-//   {scratch_bytes}  the memory that each thread needs, aligned to kScratchAlignment
-//   {work}           about how many operations on single elements one program does
+// Takes what `specialize` gives. The result has the same params, a grid of one dimension, and its
+// {scratch_bytes} and {work}.
 Function lower_for_cpu(Function function, const Config& config, const Target& target,
                        const PassObserver& observer = {});
 

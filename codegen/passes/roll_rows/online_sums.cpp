@@ -74,7 +74,7 @@ std::optional<Term> match_term(const Value* value, const RowAxis& axis) {
 
 void merge(Op* maximum, Op* sum, const Term& term, Value* count) {
   const Type& type = sum->result()->type;
-  for (const auto& [name, value] : term.form.entries()) maximum->attributes.set(name, value);
+  for (const Attributes::Entry& entry : term.form.entries()) maximum->attributes.set(entry);
   Builder builder = Builder::before(sum);
   Value* centre = term.centre;
   if (const Op* spread = centre->defined_by(OpKind::Arrange)) {
@@ -121,8 +121,8 @@ Values OnlineSum::extend(Value* peak, Value* sum, Value* tile, int64_t dim) {
                          {{"dim", dim}, {"fill", 0.0}});
   Value* more = reduce(terms, dim, "add");
   Value* new_sum = builder_.add(moved(peak, sum, shift), more);
-  for (const char* name : {"exponential", "rate"})
-    new_sum->op->attributes.set(name, attributes_.get(name));
+  new_sum->op->attributes = {{"exponential", attributes_.get("exponential")},
+                             {"rate", attributes_.get("rate")}};
   return {new_peak, new_sum};
 }
 

@@ -29,7 +29,8 @@ constexpr std::string_view kRowSums = R"(kernel @row_sums {fast_math=1} {
 TEST(Text, PrintsWhatItParsed) { EXPECT_EQ(print(parse_valid(kRowSums)), kRowSums); }
 
 TEST(Text, KeepsLayoutsAndStrings) {
-  const std::string text = R"(kernel @k {note="a \"b\"\n"} {
+  const std::string text = R"(kernel @k {
+  assert bool(1) {message="a \"b\"\n"}
   %c = constant {value=0.5} : f32[64,176](t8*4 r2*2 t4*32, r2*1 t4*1 r22*4)
 }
 )";

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "codegen/ir/access.h"
-
 namespace tile {
 
 std::unordered_set<const Value*> inputs_of(const Value* value) {
@@ -59,16 +57,6 @@ Values deciding_values(const Op* op) {
                   std::next(outer->operands.begin(), static_cast<int64_t>(count)));
   }
   return values;
-}
-
-bool orders_memory(const Op* op) {
-  return op->is(OpKind::Atomic) && op->attributes.has("order") &&
-         op->attributes.text("order") != "relaxed";
-}
-
-bool never_changes(const Op* access, const Function& function) {
-  return accesses_of(*function.body, TensorOp(access->operand(0)), kWrites).empty() &&
-         std::ranges::none_of(find_all(*function.body, OpKind::Atomic), orders_memory);
 }
 
 Op* grid_of(const Function& function) {

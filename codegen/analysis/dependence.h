@@ -43,13 +43,6 @@ Values all_operands(const Op* op);
 // The bounds of the loops and the tests of the branches around an op.
 Values deciding_values(const Op* op);
 
-// Whether the op is an atomic that acquires or releases, and so orders accesses to every tensor.
-bool orders_memory(const Op* op);
-
-// Whether the memory of an access is the same throughout the kernel. One that acquires may be
-// waiting for another kernel to write it.
-bool never_changes(const Op* access, const Function& function);
-
 // The one grid of a function.
 Op* grid_of(const Function& function);
 

@@ -4,7 +4,7 @@
 #include <unordered_set>
 
 #include "codegen/analysis/dependence.h"
-#include "codegen/ir/access.h"
+#include "codegen/analysis/effects.h"
 
 namespace tile {
 namespace {
@@ -17,9 +17,9 @@ bool commutes(const Op* atomic) {
   return combine != "xchg" && combine != "cas";
 }
 
-bool meets_another_kind(const Function& function, const Op* atomic) {
+bool meets_another_kind(const Effects& effects, const Op* atomic) {
   return std::ranges::any_of(
-      accesses_of(*function.body, TensorOp(atomic->operand(0)), kWrites), [&](const Op* other) {
+      effects.accesses_to(TensorOp(atomic->operand(0))), [&](const Op* other) {
         return other->is(OpKind::Atomic) && update_of(other) != update_of(atomic);
       });
 }
@@ -27,13 +27,14 @@ bool meets_another_kind(const Function& function, const Op* atomic) {
 }  // namespace
 
 const Op* order_dependent_atomic(const Function& function) {
-  const std::vector<Op*> atomics = find_all(*function.body, OpKind::Atomic);
+  const Effects effects(*function.body);
+  const std::vector<Op*> atomics = effects.atomics();
   if (atomics.empty()) return nullptr;
   const Values operands = all_operands(grid_of(function));
   const std::unordered_set<const Value*> used(operands.begin(), operands.end());
   const auto found = std::ranges::find_if(atomics, [&](const Op* atomic) {
     return !commutes(atomic) || used.contains(atomic->result()) ||
-           meets_another_kind(function, atomic);
+           meets_another_kind(effects, atomic);
   });
   return found == atomics.end() ? nullptr : *found;
 }

@@ -76,16 +76,4 @@ inline bool is_indexed_access(const Op* op) {
 
 inline bool is_access(const Op* op) { return is_box_access(op) || is_indexed_access(op); }
 
-// The accesses in `block` with one of these traits that may touch the memory of `tensor`.
-inline std::vector<Op*> accesses_of(const Block& block, TensorOp tensor, unsigned traits) {
-  std::vector<Op*> found;
-  walk(block, [&](Op* op) {
-    if (is_access(op) && has_trait(op->kind, traits) &&
-        TensorOp(op->operand(0)).alias() == tensor.alias()) {
-      found.push_back(op);
-    }
-  });
-  return found;
-}
-
 }  // namespace tile

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "codegen/analysis/dependence.h"
+#include "codegen/analysis/effects.h"
 #include "codegen/cpu/lower/float_math.h"
-#include "codegen/ir/access.h"
 #include "codegen/ir/rewrite.h"
 
 namespace tile {
@@ -74,15 +74,15 @@ void refuse_dtypes(const Block& block, std::string_view backend,
 }
 
 void refuse_overlaps(const Function& function, std::string_view backend) {
-  walk(*function.body, [&](Op* access) {
-    if (!is_access(access)) return;
+  const Effects effects(*function.body);
+  for (const Op* access : effects.accesses()) {
     const TensorOp tensor(access->operand(0));
     if (tensor.pointer()->op->attributes.flag("anywhere")) {
       throw Unsupported(cat("The backend ", backend, " cannot reach a tensor by its address."),
                         access->location);
     }
-    if (!has_trait(access->kind, kWrites)) return;
-    for (const Op* other : accesses_of(*function.body, tensor, kReads | kWrites)) {
+    if (!has_trait(access->kind, kWrites)) continue;
+    for (const Op* other : effects.accesses_to(tensor)) {
       if (other->operand(0) == access->operand(0)) continue;
       // Nothing can make a write come before a read that it needs.
       const bool comes_first = !has_trait(other->kind, kWrites) && !is_in_loop(other) &&
@@ -92,7 +92,7 @@ void refuse_overlaps(const Function& function, std::string_view backend) {
                             "`, which may share memory with `", other->operand(0)->name, "`."),
                         access->location);
     }
-  });
+  }
 }
 
 }  // namespace tile

@@ -7,7 +7,8 @@
 #include <map>
 #include <unordered_map>
 
-#include "codegen/ir/access.h"
+#include "codegen/analysis/dependence.h"
+#include "codegen/analysis/effects.h"
 #include "codegen/ir/rewrite.h"
 #include "codegen/passes/passes.h"
 #include "codegen/passes/roll_rows/chunk_loop.h"
@@ -19,34 +20,27 @@ namespace {
 // What an op needs and does, with the ops inside it.
 struct Footprint {
   Values operands;
-  Ints reads, writes;  // Alias numbers.
-  bool is_fence = false;
+  Effects effects;
+  bool is_fence = false;  // It has an atomic, or an effect on something other than a tensor.
 
-  void add(const Op* op) {
-    operands.insert(operands.end(), op->operands.begin(), op->operands.end());
-    if (is_access(op) && !op->is(OpKind::Atomic)) {
-      (has_trait(op->kind, kWrites) ? writes : reads).push_back(TensorOp(op->operand(0)).alias());
-    } else if (op->blocks.empty()) {
-      is_fence |= has_effect(op, kReads | kWrites | kPinned);
-    }
+  void add(Op* op) {
+    std::ranges::copy(all_operands(op), std::back_inserter(operands));
+    effects.add(op);
+    is_fence |= has_effect(op, kPinned) || !effects.atomics().empty();
   }
 
-  bool has_effects() const { return is_fence || !reads.empty() || !writes.empty(); }
+  bool has_effects() const { return is_fence || !effects.accesses().empty(); }
 
   bool disturbs(const Footprint& other) const {
-    const auto meets = [&](const Ints& theirs) {
-      return std::ranges::find_first_of(writes, theirs) != writes.end();
-    };
-    return (is_fence && other.has_effects()) || meets(other.reads) || meets(other.writes);
+    return (is_fence && other.has_effects()) || effects.overwrites(other.effects);
   }
 };
 
-Footprint footprint_of(const Op* op, const RowAxis& axis) {
+Footprint footprint_of(Op* op, const RowAxis& axis) {
   Footprint footprint;
   footprint.add(op);
-  for (const auto& block : op->blocks) walk(*block, [&](const Op* inner) { footprint.add(inner); });
   if (axis.is_sink(op)) {
-    for (const Op* read : axis.reads_behind(op)) footprint.add(read);
+    for (Op* read : axis.reads_behind(op)) footprint.add(read);
   }
   return footprint;
 }

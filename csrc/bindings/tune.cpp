@@ -5,7 +5,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "codegen/ir/access.h"
+#include "codegen/analysis/effects.h"
 #include "codegen/tune/space.h"
 #include "csrc/binary/compile.h"
 #include "csrc/bindings/bindings.h"
@@ -51,15 +51,11 @@ void launch_bits(const ExecutableHandle& executable, const Ints& bits) {
 // For each param that is a pointer, whether the function reads and whether it writes through it.
 std::vector<std::optional<std::pair<bool, bool>>> pointer_uses(const Function& function) {
   std::vector<std::optional<std::pair<bool, bool>>> uses;
+  const Effects effects(*function.body);
   for (const Op* param : function.params()) {
     auto& use = uses.emplace_back();
-    if (param->result()->type.kind != TypeKind::Pointer) continue;
-    use.emplace(false, false);
-    walk(*function.body, [&](const Op* op) {
-      if (!is_access(op) || TensorOp(op->operand(0)).pointer() != param->result()) return;
-      use->first |= has_trait(op->kind, kReads);
-      use->second |= has_trait(op->kind, kWrites);
-    });
+    if (param->result()->type.kind == TypeKind::Pointer)
+      use.emplace(effects.reads(param), effects.writes(param));
   }
   return uses;
 }

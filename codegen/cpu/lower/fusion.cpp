@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <ranges>
 
-#include "codegen/ir/access.h"
+#include "codegen/analysis/effects.h"
 
 namespace tile::cpu {
 namespace {
@@ -67,15 +67,9 @@ bool is_yielded_by_loop(const Op* user) {
 }
 
 // An atomic may also make another thread's writes visible, to any tensor.
-bool may_write(const Op* op, TensorOp tensor) {
-  if (op->is(OpKind::Atomic)) return true;
-  if (is_access(op)) {
-    return has_trait(op->kind, kWrites) && TensorOp(op->operand(0)).alias() == tensor.alias();
-  }
-  return std::ranges::any_of(op->blocks, [&](const auto& block) {
-    return std::ranges::any_of(block->ops,
-                               [&](const auto& in) { return may_write(in.get(), tensor); });
-  });
+bool may_change(Op* op, TensorOp tensor) {
+  const Effects effects(op);
+  return effects.may_write(tensor) || !effects.atomics().empty();
 }
 
 }  // namespace
@@ -145,7 +139,7 @@ bool Fusion::is_clobbered(Op* load) const {
     last = std::max(last, order_.at(load->parent->ancestor_of(reader.first)));
   }
   return std::any_of(load->position, load->parent->ops.end(), [&](const auto& op) {
-    return order_.at(op.get()) <= last && may_write(op.get(), TensorOp(load->operand(0)));
+    return order_.at(op.get()) <= last && may_change(op.get(), TensorOp(load->operand(0)));
   });
 }
 

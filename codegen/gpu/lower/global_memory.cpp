@@ -12,6 +12,7 @@
 #include <numeric>
 
 #include "codegen/analysis/dependence.h"
+#include "codegen/analysis/effects.h"
 #include "codegen/analysis/integers.h"
 #include "codegen/gpu/layout/boxes.h"
 #include "codegen/gpu/layout/layouts.h"
@@ -95,7 +96,7 @@ void lower_atomic(Lowering& lowering, IndexedAccess access) {
   const Op* op = access.op;
   const Type& type = access.value()->type;
   if (bytes_of(type.dtype) == 1) throw Unsupported("the GPU has no 8-bit atomics", op->location);
-  const bool ordered = orders_memory(op);
+  const bool ordered = is_ordered_atomic(op);
   const std::string callee = "atomic_" + op->attributes.text("combine");
   const Expr old = tiles.new_array(op->result());
   const Expr is_first = tiles.is_first_copy(type);

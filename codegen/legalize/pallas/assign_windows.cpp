@@ -6,7 +6,7 @@
 #include <numeric>
 
 #include "codegen/analysis/dependence.h"
-#include "codegen/ir/access.h"
+#include "codegen/analysis/effects.h"
 #include "codegen/ir/scalar_program.h"
 #include "codegen/legalize/boxes.h"
 #include "codegen/legalize/pallas/windows.h"
@@ -30,9 +30,9 @@ class Planner {
   explicit Planner(Function& function) : function_(function), grid_(grid_of(function)) {}
 
   Windows run() {
+    const Effects effects(*function_.body);
     for (const Op* tensor : find_all(*function_.body, OpKind::Tensor)) {
-      Accesses accesses =
-          accesses_of(*function_.body, TensorOp(tensor->result()), kReads | kWrites);
+      Accesses accesses = effects.accesses();
       std::erase_if(accesses, [&](const Op* op) { return op->operand(0) != tensor->result(); });
       // A program must see its own writes, so they and its reads share a window.
       if (std::ranges::any_of(accesses, [](const Op* op) { return op->is(OpKind::Store); })) {

@@ -5,7 +5,7 @@
 #include <limits>
 
 #include "codegen/analysis/dependence.h"
-#include "codegen/ir/access.h"
+#include "codegen/analysis/effects.h"
 #include "codegen/ir/rewrite.h"
 
 namespace tile {
@@ -32,7 +32,8 @@ bool are_same(const Value* a, const Value* b, const Function& function, int dept
   const Op* y = b->op;
   if (depth == 0 || !x || !y || x->kind != y->kind || a->type != b->type ||
       x->attributes != y->attributes || !x->blocks.empty() || x->results.size() > 1 ||
-      has_effect(x) || (is_access(x) && !never_changes(x, function))) {
+      has_effect(x) ||
+      (is_access(x) && !Effects(*function.body).never_changes(TensorOp(x->operand(0))))) {
     return false;
   }
   return std::ranges::equal(x->operands, y->operands, [&](const Value* p, const Value* q) {

@@ -4,20 +4,12 @@
 #include <unordered_set>
 
 #include "codegen/analysis/axes.h"
+#include "codegen/analysis/effects.h"
 #include "codegen/analysis/integers.h"
-#include "codegen/ir/access.h"
 #include "codegen/ir/rewrite.h"
 
 namespace tile {
 namespace {
-
-bool may_overwrite(const Op* op, TensorOp tensor) {
-  for (const auto& block : op->blocks) {
-    if (!accesses_of(*block, tensor, kWrites).empty()) return true;
-  }
-  return is_access(op) && has_trait(op->kind, kWrites) &&
-         TensorOp(op->operand(0)).alias() == tensor.alias();
-}
 
 // Whether a chunk of the store changes no element that another chunk of the load reads.
 bool is_in_place(BoxAccess load, int load_dim, BoxAccess store, int store_dim) {
@@ -97,11 +89,11 @@ bool RowAxis::works_by_chunks(const Op* op) const {
 
 bool RowAxis::can_read_again(Op* read, Op* sink) const {
   const TensorOp tensor(read->operand(0));
-  const Op* last = read->parent->ancestor_of(sink);
+  Op* last = read->parent->ancestor_of(sink);
   for (auto between = read->position; between != last->position; ++between) {
-    if (may_overwrite(between->get(), tensor)) return false;
+    if (Effects(between->get()).may_write(tensor)) return false;
   }
-  if (!may_overwrite(last, tensor)) return true;
+  if (!Effects(last).may_write(tensor)) return true;
   return read->is(OpKind::Load) && last->is(OpKind::Store) &&
          is_in_place({read}, dim_of(read->result()), {sink}, dim_of(sink->operand(1)));
 }

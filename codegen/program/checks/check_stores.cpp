@@ -9,7 +9,7 @@
 
 #include "codegen/analysis/axes.h"
 #include "codegen/analysis/dependence.h"
-#include "codegen/ir/access.h"
+#include "codegen/analysis/effects.h"
 #include "codegen/ir/rewrite.h"
 #include "codegen/program/checks/extremes.h"
 
@@ -94,11 +94,12 @@ bool updates_in_place(Op* store) {
 
 // With the result of an atomic, programs may take turns, or each its own place.
 bool programs_may_cooperate(const Function& function) {
-  const std::vector<Op*> atomics = find_all(*function.body, OpKind::Atomic);
+  const std::vector<Op*> atomics = Effects(*function.body).atomics();
   if (atomics.empty()) return false;
   const Uses uses(*function.body);
-  return std::ranges::any_of(
-      atomics, [&](const Op* op) { return orders_memory(op) || !uses.of(op->result()).empty(); });
+  return std::ranges::any_of(atomics, [&](const Op* op) {
+    return is_ordered_atomic(op) || !uses.of(op->result()).empty();
+  });
 }
 
 bool has_several_programs(const Function& function, const Config& config, const Host& host,
@@ -121,7 +122,8 @@ void check_loaded_bounds(const Op* grid) {
     return;
   for (const Value* value : sources_of({share.end()})) {
     if (!value->op || !is_access(value->op)) continue;
-    const std::vector<Op*> writes = accesses_of(program, TensorOp(value->op->operand(0)), kWrites);
+    const std::vector<Op*> writes =
+        Effects(program).accesses_to(TensorOp(value->op->operand(0)), kWrites);
     if (writes.empty()) continue;
     throw UserError("ConflictingStores",
                     cat("This writes the memory of `", value->op->operand(0)->name,

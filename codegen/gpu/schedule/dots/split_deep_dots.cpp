@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "codegen/analysis/effects.h"
 #include "codegen/gpu/passes.h"
-#include "codegen/ir/access.h"
 #include "codegen/ir/rewrite.h"
 
 namespace tile {
@@ -36,7 +36,7 @@ class Slicer {
  private:
   bool can_read_again(BoxAccess box) const {
     return !(box.mask() && box.mask()->type.is_tile()) &&
-           accesses_of(*function_.body, box.tensor(), kWrites).empty();
+           !Effects(*function_.body).may_write(box.tensor());
   }
 
   Value* slice_load(Op* load, int64_t dim, const Type& type) {

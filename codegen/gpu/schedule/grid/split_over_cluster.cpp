@@ -12,10 +12,10 @@
 #include <algorithm>
 
 #include "codegen/analysis/dependence.h"
+#include "codegen/analysis/effects.h"
 #include "codegen/analysis/integers.h"
 #include "codegen/analysis/overlap.h"
 #include "codegen/gpu/passes.h"
-#include "codegen/ir/access.h"
 #include "codegen/ir/rewrite.h"
 #include "codegen/passes/roll_rows/online_sums.h"
 
@@ -108,11 +108,11 @@ class Splitter {
   bool is_safe(const std::vector<Op*>& head) const {
     const Block& body = grid_->body();
     const auto in_head = [&](Op* op) { return std::ranges::count(head, body.ancestor_of(op)) > 0; };
-    bool safe = true;
-    walk(body, [&](Op* op) {
-      if (!is_access(op) || !has_trait(op->kind, kWrites)) return;
-      const auto all = accesses_of(body, TensorOp(op->operand(0)), kReads | kWrites);
-      safe &= !orders_memory(op) && (all.size() == 1 || std::ranges::none_of(all, in_head));
+    const Effects effects(body);
+    const bool safe = std::ranges::all_of(effects.accesses(kWrites), [&](const Op* write) {
+      const TensorOp tensor(write->operand(0));
+      const auto all = effects.accesses_to(tensor);
+      return !effects.orders(tensor) && (all.size() == 1 || std::ranges::none_of(all, in_head));
     });
     const auto is_used = [&](const Value* value) { return !uses_.of(value).empty(); };
     return safe && std::ranges::none_of(head, [&](Op* op) {

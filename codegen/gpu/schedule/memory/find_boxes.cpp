@@ -4,10 +4,9 @@
 #include <algorithm>
 #include <numeric>
 
-#include "codegen/analysis/dependence.h"
+#include "codegen/analysis/effects.h"
 #include "codegen/analysis/lane_values.h"
 #include "codegen/gpu/passes.h"
-#include "codegen/ir/access.h"
 #include "codegen/ir/rewrite.h"
 
 namespace tile {
@@ -138,7 +137,7 @@ void find_boxes(Function& function, const Target& target) {
   const Uses uses(*function.body);
   for (Op* op : find_all(*function.body, OpKind::Atomic)) {
     const Type& type = op->result()->type;
-    if (target.has_tma && op->attributes.text("combine") == "add" && !orders_memory(op) &&
+    if (target.has_tma && op->attributes.text("combine") == "add" && !is_ordered_atomic(op) &&
         type.is_tile() && type.dtype == DType::F32 && uses.of(op->result()).empty()) {
       store_instead_of_atomic({op});
     }

@@ -5,10 +5,10 @@
 #include <set>
 
 #include "codegen/analysis/dependence.h"
+#include "codegen/analysis/effects.h"
 #include "codegen/analysis/overlap.h"
 #include "codegen/gpu/layout/shared_tile.h"
 #include "codegen/gpu/passes.h"
-#include "codegen/ir/access.h"
 #include "codegen/ir/builder.h"
 
 namespace tile {
@@ -41,7 +41,7 @@ bool conflict(Op* earlier, Op* later) {
   if (earlier == later && later->is(OpKind::Store))
     return !later->attributes.flag("adds") && !never_repeats_a_place(later);
   // One thread acquires or releases on behalf of the whole program.
-  if (earlier != later && (orders_memory(earlier) || orders_memory(later))) return true;
+  if (earlier != later && (is_ordered_atomic(earlier) || is_ordered_atomic(later))) return true;
   if (TensorOp(earlier->operand(0)).alias() != TensorOp(later->operand(0)).alias()) return false;
   if (earlier->is(OpKind::Store) && later->is(OpKind::Store)) return !are_apart({earlier}, {later});
   if (earlier->is(OpKind::Atomic) && later->is(OpKind::Atomic)) return earlier != later;

@@ -3,23 +3,23 @@
 #include <algorithm>
 
 #include "codegen/analysis/dependence.h"
+#include "codegen/analysis/effects.h"
 #include "codegen/analysis/integers.h"
 #include "codegen/gpu/layout/shared_tile.h"
 #include "codegen/gpu/passes.h"
-#include "codegen/ir/access.h"
 #include "codegen/ir/rewrite.h"
 
 namespace tile {
 namespace {
 
 bool can_run_twice(const Block& program) {
-  bool can = true;
+  const Effects effects(program);
+  bool can = std::ranges::all_of(effects.accesses(kWrites), [&](const Op* write) {
+    return effects.accesses_to(TensorOp(write->operand(0)), kReads).empty();
+  });
   walk(program, [&](const Op* op) {
     if (op->attributes.flag("adds")) can = false;
     if (op->is(OpKind::Print) || (op->is(OpKind::Asm) && has_effect(op))) can = false;
-    if (is_access(op) && has_trait(op->kind, kWrites)) {
-      can &= accesses_of(program, TensorOp(op->operand(0)), kReads).empty();
-    }
   });
   return can;
 }

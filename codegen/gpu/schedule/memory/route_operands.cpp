@@ -11,13 +11,13 @@
 #include <numeric>
 
 #include "codegen/analysis/dependence.h"
+#include "codegen/analysis/effects.h"
 #include "codegen/analysis/overlap.h"
 #include "codegen/gpu/layout/boxes.h"
 #include "codegen/gpu/layout/layouts.h"
 #include "codegen/gpu/layout/shared_tile.h"
 #include "codegen/gpu/layout/warp_dots.h"
 #include "codegen/gpu/passes.h"
-#include "codegen/ir/access.h"
 #include "codegen/ir/rewrite.h"
 
 namespace tile {
@@ -77,6 +77,7 @@ class Router {
   Router(Function& function, const Target& target)
       : function_(function),
         target_(target),
+        effects_(*function.body),
         has_producer_(target.has_tma && has_op(*function.body, OpKind::Mma)) {}
 
   void route_dot(Op* dot) {
@@ -130,13 +131,10 @@ class Router {
       return;
     }
     const auto adds = [](const Op* op) { return op->attributes.flag("adds"); };
-    const auto all = accesses_of(*function_.body, box.tensor(), kReads | kWrites);
+    const auto all = Effects(*function_.body).accesses_to(box.tensor());
     const bool is_alone =
         bytes_of(type.dtype) == 2 && all.size() == 1 && never_repeats_a_place(store);
-    if (!(is_alone || std::ranges::all_of(all, adds)) ||
-        std::ranges::any_of(find_all(*function_.body, OpKind::Atomic), orders_memory)) {
-      return;
-    }
+    if (!(is_alone || std::ranges::all_of(all, adds)) || effects_.orders(box.tensor())) return;
     Builder builder = Builder::before(store);
     Value* by_tma = tma_condition(builder, box);
     if (constant_int(by_tma) == 0) return;
@@ -189,7 +187,7 @@ class Router {
       const Op* op = input->op;
       return input->type.shape.empty() && !input->defined_by(OpKind::Asm) &&
              !input->defined_by(OpKind::Exchange) &&
-             (!op || !is_access(op) || never_changes(op, function_));
+             (!op || !is_access(op) || effects_.never_changes(TensorOp(op->operand(0))));
     });
   }
 
@@ -214,7 +212,7 @@ class Router {
   bool can_ring(const Value* value, const Storage& storage) const {
     Op* load = value->defined_by(OpKind::Load);
     if (!load || !storage.swizzled || !(has_producer_ || target_.has_async_copy) ||
-        BoxAccess{load}.mask() || !never_changes(load, function_)) {
+        BoxAccess{load}.mask() || !effects_.never_changes(BoxAccess{load}.tensor())) {
       return false;
     }
     // A copy cannot transpose.
@@ -272,6 +270,7 @@ class Router {
 
   Function& function_;
   const Target& target_;
+  Effects effects_;  // Routing a load changes no write.
   bool has_producer_;
   std::map<std::pair<const Value*, Storage>, Value*> moved_;
 };

@@ -7,9 +7,9 @@
 #include <algorithm>
 
 #include "codegen/analysis/dependence.h"
+#include "codegen/analysis/effects.h"
 #include "codegen/analysis/integers.h"
 #include "codegen/gpu/passes.h"
-#include "codegen/ir/access.h"
 #include "codegen/ir/rewrite.h"
 
 namespace tile {
@@ -38,9 +38,10 @@ std::vector<Op*> guards_of(const Op* op) {
 
 // Whether a load or fill of the loop's body gives the same whenever it is run for a given index.
 bool can_run_early(const Op* access, ForOp loop, const Function& function) {
+  const Effects effects(*function.body);
   const auto is_timeless = [&](const Op* op) {
     return op && op->blocks.empty() && (op == access || !has_effect(op)) &&
-           (!is_access(op) || never_changes(op, function));
+           (!is_access(op) || effects.never_changes(TensorOp(op->operand(0))));
   };
   const auto is_known = [&](const Value* value) {
     return value->block() != access->parent || value == loop.index() || is_timeless(value->op);

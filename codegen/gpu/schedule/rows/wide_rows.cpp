@@ -6,9 +6,9 @@
 
 #include "codegen/analysis/axes.h"
 #include "codegen/analysis/dependence.h"
+#include "codegen/analysis/effects.h"
 #include "codegen/gpu/layout/lanes.h"
 #include "codegen/gpu/passes.h"
-#include "codegen/ir/access.h"
 #include "codegen/passes/passes.h"
 
 namespace tile {
@@ -39,6 +39,7 @@ int64_t held_bytes(const Function& function, int axis) {
     if (!known.contains(value)) known.merge(inputs_of(value));
   };
   const Block& program = grid_of(function)->body();
+  const Effects effects(program);
   // From the end, so that a long chain is followed once.
   Inputs stored;
   std::map<int64_t, Inputs> folded;  // By the axes that are left.
@@ -51,8 +52,7 @@ int64_t held_bytes(const Function& function, int axis) {
     }
     if (!is_access(op.get()) || !has_trait(op->kind, kWrites) || !is_row(op->operand(1))) continue;
     // Blocks share a row only if each writes to places of its own, which none reads.
-    if (!op->is(OpKind::Store) ||
-        accesses_of(program, TensorOp(op->operand(0)), kReads | kWrites).size() > 1)
+    if (!op->is(OpKind::Store) || effects.accesses_to(TensorOp(op->operand(0))).size() > 1)
       return 0;
     add_inputs(stored, op->operand(1));
   }

@@ -14,10 +14,14 @@ Ints factors_of(const Function& function, const Dim& dim) {
   return facts.has("of") ? facts.ints("of") : Ints{dim.axis};
 }
 
-// The axis that an op walks, if it is a loop over tiles.
-std::optional<int64_t> axis_of_loop(Op* op) {
-  const Op* step = op->is(OpKind::For) ? ForOp{op}.step()->defined_by(OpKind::BlockSize) : nullptr;
-  return step ? std::optional(step->attributes.integer("axis")) : std::nullopt;
+// Whether the config decides the block size of what a loop names as its axis.
+bool is_tuned(const Function& function, int64_t axis) {
+  return axis >= 0 && !function.axes[axis].attributes.has("size");
+}
+
+std::optional<int64_t> axis_of_loop(const Function& function, const Op* op) {
+  const int64_t axis = op->is(OpKind::For) ? op->attributes.integer("axis", -1) : -1;
+  return is_tuned(function, axis) ? std::optional(axis) : std::nullopt;
 }
 
 }  // namespace
@@ -53,7 +57,7 @@ void AxisSurvey::mark(const Dim& dim, bool AxisChoice::* role) {
 void AxisSurvey::survey(Op* op) {
   for (const auto& result : op->results) note_shape(result->type.shape);
   note_site(op);
-  if (const std::optional<int64_t> walked = axis_of_loop(op)) {
+  if (const std::optional<int64_t> walked = axis_of_loop(function_, op)) {
     axes_[*walked].in_loop = true;
     axes_[*walked].in_grid = false;
   } else if (op->is(OpKind::Reduce)) {
@@ -66,9 +70,10 @@ void AxisSurvey::survey(Op* op) {
   } else if (op->is(OpKind::Grid)) {
     // A guess at a batch size or a number of heads that is known only at run time.
     constexpr int64_t kUnknownCount = 8;
-    const auto is_tuned = [](const Value* input) { return input->defined_by(OpKind::BlockSize); };
-    for (const Value* count : op->operands) {
-      if (std::ranges::any_of(inputs_of(count), is_tuned)) continue;
+    for (size_t i = 0; i < op->operands.size(); ++i) {
+      if (op->attributes.has("axes") && is_tuned(function_, op->attributes.ints("axes")[i]))
+        continue;
+      const Value* count = op->operand(i);
       untuned_programs_ *= std::max<int64_t>(constant_int(count).value_or(kUnknownCount), 1);
     }
   } else if (is_box_access(op)) {
@@ -125,7 +130,8 @@ void AxisSurvey::note_site(Op* op) {
   }
   if (site.shape.empty()) return;
   for (Op* outer = op->parent->parent; outer; outer = outer->parent->parent) {
-    if (const std::optional<int64_t> walked = axis_of_loop(outer)) site.loops.push_back(*walked);
+    if (const std::optional<int64_t> walked = axis_of_loop(function_, outer))
+      site.loops.push_back(*walked);
   }
   sites_.push_back(std::move(site));
 }

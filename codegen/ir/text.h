@@ -4,7 +4,7 @@
 //     axis rows {slot=0}
 //     %p = param {alias=0, align=16} : ptr<f32>
 //     %x = tensor %p, 96, 1 : tensor<f32>
-//     grid 3 { ^(%i: i32)
+//     grid 3 {axes=[0]} { ^(%i: i32)
 //       %begin = mul %i, 32 : i32
 //       %v = load %x, %begin, 32 {dims=[0]} : f32[rows]
 //       %w = mul %v, f32(2.0) : f32[rows]

@@ -65,6 +65,7 @@ class Verifier {
         require(op->parent == &block, "its parent is wrong");
         verify_op(*op);
         check_level(*op);
+        check_axes(*op);
       });
       if (op->is(OpKind::Ring)) rings_.push_back(op.get());
       for (const auto& result : op->results) visible_.insert(result.get());
@@ -83,6 +84,22 @@ class Verifier {
     require(level == Level::Tile || function_.axes.empty(), "it needs the config to be bound");
     (level == Level::Low ? is_low_ : has_tiles_) = true;
     require(!is_low_ || !has_tiles_, "low ops stand among ops on whole tiles");
+  }
+
+  void check_axes(const Op& op) const {
+    const auto exists = [&](int64_t axis) {
+      return axis >= 0 && axis < std::ssize(function_.axes);
+    };
+    if (op.is(OpKind::Grid) && op.attributes.has("axes")) {
+      const Ints& axes = op.attributes.ints("axes");
+      require(axes.size() == op.operands.size(), "it needs one axis for each count");
+      for (const int64_t axis : axes) require(axis == -1 || exists(axis), "there is no such axis");
+    } else if ((op.is(OpKind::For) || op.is(OpKind::BlockSize)) && op.attributes.has("axis")) {
+      const int64_t axis = op.attributes.integer("axis");
+      require(exists(axis), "there is no such axis");
+      const Op* step = op.is(OpKind::For) ? op.operand(2)->defined_by(OpKind::BlockSize) : nullptr;
+      require(!step || step->attributes.integer("axis") == axis, "it steps by another axis");
+    }
   }
 
   const Function& function_;

@@ -101,6 +101,8 @@ void bind_config(Function& function, const Config& config, const LaneRule& lanes
     op->attributes = {{"value", sizes.at(op->attributes.integer("axis"))}};
   }
   for (Op* op : find_all(*function.body, OpKind::Arrange)) mend_arrange(op);
+  for (Op* op : find_all(*function.body, OpKind::For)) op->attributes.erase("axis");
+  for (Op* op : find_all(*function.body, OpKind::Grid)) op->attributes.erase("axes");
   function.axes.clear();
 }
 

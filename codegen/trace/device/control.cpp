@@ -15,6 +15,7 @@ struct Bounds {
   Value* end;
   Value* step;
   std::optional<Dim> dim;
+  int64_t axis;  // The one whose block size is the step, or -1.
 
   bool ascends() const {
     return dim || step->defined_by(OpKind::BlockSize) || constant_int(step) > 0;
@@ -31,9 +32,12 @@ Bounds bounds_of(Tracer& tracer, const Range& range) {
     if (bytes_of(bound.dtype()) == 8) dtype = DType::I64;
   }
   if (constant_int(step.value) == 0) throw UserError("InvalidTileRange", "A step cannot be 0.");
+  int64_t axis = range.dim ? range.dim->axis : -1;
+  if (const Op* size = step.value->defined_by(OpKind::BlockSize))
+    axis = size->attributes.integer("axis");
   Builder b = tracer.builder();
   return {b.cast(range.begin.value, dtype), b.cast(range.end.value, dtype),
-          b.cast(step.value, dtype), range.dim};
+          b.cast(step.value, dtype), range.dim, axis};
 }
 
 Value* at_least_zero(Builder& b, Value* value) {
@@ -170,8 +174,8 @@ Values begin_sharing_grid(Tracer& tracer, const std::vector<Op*>& late, const Va
   return trips;
 }
 
-Values begin_plain_grid(Tracer& tracer, const Values& counts) {
-  Block& body = tracer.builder().create(OpKind::Grid, counts)->add_block();
+Values begin_plain_grid(Tracer& tracer, const Values& counts, const Ints& axes) {
+  Block& body = tracer.builder().create(OpKind::Grid, counts, {}, {{"axes", axes}})->add_block();
   tracer.enter(body);
   Values trips;
   for (const Value* count : counts) trips.push_back(body.add_argument(count->type));
@@ -217,13 +221,15 @@ std::vector<Piece> begin_grid(Tracer& tracer, const std::vector<Range>& ranges) 
   Builder outside = tracer.builder();
   std::vector<Bounds> all;
   Values counts;
+  Ints axes;
   for (const Range& range : ranges) {
     all.push_back(bounds_of(tracer, range));
+    axes.push_back(all.back().axis);
     counts.push_back(trip_count(outside, all.back()));
   }
   const std::vector<Op*> late = ops_for_the_device(outside.block());
-  const Values trips =
-      late.empty() ? begin_plain_grid(tracer, counts) : begin_sharing_grid(tracer, late, counts);
+  const Values trips = late.empty() ? begin_plain_grid(tracer, counts, axes)
+                                    : begin_sharing_grid(tracer, late, counts);
   Builder inside = tracer.builder();
   std::vector<Piece> pieces;
   for (const Bounds& bounds : all) {
@@ -246,6 +252,7 @@ LoopEntry begin_loops(Tracer& tracer, const std::vector<Range>& ranges, const Op
         OpKind::For, bounds.ascends()
                          ? Values{bounds.begin, bounds.end, bounds.step}
                          : Values{b.integer(0, dtype), trip_count(b, bounds), b.integer(1, dtype)});
+    if (bounds.axis >= 0 && bounds.ascends()) op->attributes.set("axis", bounds.axis);
     Block& body = op->add_block();
     Value* index = body.add_argument(Type::scalar(dtype));
     for (Operand& carried : entry.carried) {

@@ -177,7 +177,7 @@ TEST(CpuDefaults, GiveEachThreadSomeTilesOfADot) {
             R"(
       %zero = constant {value=0.0} : f32[i,j]
       %step = block_size {axis=2} : i32
-      %total = for 0, %n, %step, %zero : f32[i,j] { ^(%at: i32, %acc: f32[i,j])
+      %total = for 0, %n, %step, %zero {axis=2} : f32[i,j] { ^(%at: i32, %acc: f32[i,j])
         %a = load %x, 0, %at, %m, %step {dims=[0,1]} : f32[i,k]
         %b = load %y, %at, 0, %step, %m {dims=[0,1]} : f32[k,j]
         %next = dot %a, %b, %acc : f32[i,j]

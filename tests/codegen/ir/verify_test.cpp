@@ -73,6 +73,19 @@ TEST(Verify, KeepsTheLevelsApart) {
             "low ops stand among"}});
 }
 
+TEST(Verify, ChecksTheAxesThatLoopsName) {
+  const char* axes = "axis m {slot=0}\n axis n {slot=1}\n %n = block_size {axis=1} : i32\n";
+  const char* body = " { ^(%i: i32)\n yield\n}";
+  EXPECT_EQ(complaint(kernel(cat(axes, "for 0, 8, %n {axis=1}", body))), "");
+  expect_refusals(axes,
+                  {{"for 0, 8, %n {axis=0}", "steps by another axis"},
+                   {"for 0, 8, 4 {axis=2}", "no such axis"},
+                   {"grid 4 {axes=[0,1]}", "one axis for each count"},
+                   {"grid 4 {axes=[2]}", "no such axis"}},
+                  body);
+  EXPECT_THAT(complaint(kernel("%n = block_size {axis=0} : i32")), HasSubstr("no such axis"));
+}
+
 constexpr const char* kRing = R"(
   %p = param : ptr<f16>
   %n = param : i32

@@ -52,6 +52,19 @@ class Trace : public testing::Test {
   Piece piece_;
 };
 
+TEST_F(Trace, LoopsNameTheAxesThatTheyTile) {
+  const Dim tuned = t_.add_axis("tuned", {{"slot", int64_t{1}}});
+  const Dim fixed = t_.add_axis("fixed", {{"size", int64_t{4}}});
+  const Range by_block_size{t_.integer(0), t_.integer(9), {t_.block_size(rows_)}};
+  begin_loops(t_, {range(20, tuned), range(20, fixed), range(3, std::nullopt), by_block_size}, {});
+  std::vector<int64_t> axes;
+  const Op* op = t_.builder().block().parent;
+  for (; op->is(OpKind::For); op = op->parent->parent)
+    axes.insert(axes.begin(), op->attributes.integer("axis", -1));
+  EXPECT_THAT(axes, ElementsAre(tuned.axis, fixed.axis, -1, rows_.axis));
+  EXPECT_THAT(op->attributes.ints("axes"), ElementsAre(rows_.axis));
+}
+
 TEST(Promotion, FollowsPyTorch) {
   EXPECT_EQ(promote(F16, BF16), F32);
   EXPECT_EQ(promote(U8, I8), I16);

@@ -23,7 +23,7 @@ Function doubling(const std::string& row_facts, const std::string& column_facts)
     %width = block_size {axis=1} : i32
     %down = div 4096, %height : i32
     %across = div 4096, %width : i32
-    grid %down, %across { ^(%i: i32, %j: i32)
+    grid %down, %across {axes=[0,1]} { ^(%i: i32, %j: i32)
       %top = mul %i, %height : i32
       %left = mul %j, %width : i32
       %v = load %x, %top, %left, %height, %width {dims=[0, 1]} : f32[rows,columns]

@@ -4,21 +4,36 @@
 
 namespace tile {
 
-std::unordered_set<const Value*> inputs_of(const Value* value) {
-  std::unordered_set<const Value*> seen;
-  std::vector<const Value*> work{value};
-  while (!work.empty()) {
-    const Value* next = work.back();
-    work.pop_back();
-    if (!seen.insert(next).second) continue;
-    if (next->op) {
-      for (const Value* operand : all_operands(next->op)) work.push_back(operand);
-    } else if (Op* owner = next->owner->parent; owner->is(OpKind::For) && next->index() > 0) {
-      work.push_back(ForOp{owner}.initial(next->index() - 1));
-      work.push_back(ForOp{owner}.yielded(next->index() - 1));
-    }
+ValueSet walk_back(std::vector<const Value*> values,
+                   const std::function<Values(const Value*)>& sources) {
+  ValueSet seen;
+  while (!values.empty()) {
+    const Value* next = values.back();
+    values.pop_back();
+    if (seen.insert(next).second) std::ranges::copy(sources(next), std::back_inserter(values));
   }
   return seen;
+}
+
+bool is_loop_index(const Value* value) {
+  return !value->op && (!value->owner->parent->is(OpKind::For) || value->index() == 0);
+}
+
+Values direct_sources(const Value* value) {
+  if (is_loop_index(value)) return {};
+  Op* op = definer_of(value);
+  if (op->is(OpKind::For)) {
+    const int variable = value->index() - (value->op ? 0 : 1);
+    return {ForOp{op}.initial(variable), ForOp{op}.yielded(variable)};
+  }
+  Values sources = op->operands;
+  for (const auto& side : op->blocks) sources.push_back(side->last()->operand(value->index()));
+  return sources;
+}
+
+ValueSet inputs_of(const Value* value) {
+  return walk_back({value},
+                   [](const Value* x) { return x->op ? all_operands(x->op) : direct_sources(x); });
 }
 
 bool has_dots(const Block& block) {

@@ -7,9 +7,25 @@
 
 namespace tile {
 
+using ValueSet = std::unordered_set<const Value*>;
+
+// `values`, what `sources` gives for each, what it gives for those, and so on.
+ValueSet walk_back(std::vector<const Value*> values,
+                   const std::function<Values(const Value*)>& sources);
+
+// The op that has the value as a result, or as an argument of its block.
+inline Op* definer_of(const Value* value) { return value->op ? value->op : value->owner->parent; }
+
+// Whether it is the index of a `for`, or one of a grid's.
+bool is_loop_index(const Value* value);
+
+// What a result is made from: its op's operands and what its blocks yield for it. A loop's variable
+// is made from its initial and its yielded value alone, and an index from nothing.
+Values direct_sources(const Value* value);
+
 // `value` and every value that it is computed from, through results of control ops and carried
 // values. A loop's index counts as an input: its bounds are not followed.
-std::unordered_set<const Value*> inputs_of(const Value* value);
+ValueSet inputs_of(const Value* value);
 
 inline bool depends_on(const Value* value, const Value* input) {
   return inputs_of(value).contains(input);

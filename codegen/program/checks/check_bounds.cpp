@@ -8,9 +8,9 @@
 //
 // A false scalar stops the program, so only the last needs a mask.
 #include <algorithm>
-#include <unordered_set>
 
 #include "codegen/analysis/axes.h"
+#include "codegen/analysis/dependence.h"
 #include "codegen/ir/access.h"
 #include "codegen/program/checks/extremes.h"
 
@@ -24,23 +24,13 @@ using checks::Place;
 // Whether a lane's coordinate or a loop's index goes into the number, other than by a load or a
 // test.
 bool follows_position(const Value* index) {
-  std::unordered_set<const Value*> seen;
-  for (std::vector pending{index}; !pending.empty();) {
-    const Value* value = pending.back();
-    pending.pop_back();
-    if (value->dtype() == DType::Bool || !seen.insert(value).second) continue;
-    Op* op = value->op ? value->op : value->owner->parent;
-    if (op->is(OpKind::Iota) || op->is(OpKind::Grid)) return true;
-    if (op->is(OpKind::For)) {
-      const int variable = value->index() - (value->op ? 0 : 1);
-      if (variable < 0) return true;
-      pending.insert(pending.end(), {ForOp{op}.initial(variable), ForOp{op}.yielded(variable)});
-    } else if (!is_access(op)) {
-      pending.insert(pending.end(), op->operands.begin(), op->operands.end());
-      for (const auto& side : op->blocks) pending.push_back(side->last()->operand(value->index()));
-    }
-  }
-  return false;
+  const auto is_test = [](const Value* x) { return x->dtype() == DType::Bool; };
+  const ValueSet reached = walk_back({index}, [&](const Value* x) {
+    return is_test(x) || is_access(definer_of(x)) ? Values{} : direct_sources(x);
+  });
+  return std::ranges::any_of(reached, [&](const Value* x) {
+    return !is_test(x) && (is_loop_index(x) || x->defined_by(OpKind::Iota));
+  });
 }
 
 class AccessChecker {

@@ -5,7 +5,6 @@
 //   for rows, columns in hl.tile(x.size()):
 //       out[rows] = x[rows, columns].sum(1)
 #include <algorithm>
-#include <unordered_set>
 
 #include "codegen/analysis/axes.h"
 #include "codegen/analysis/dependence.h"
@@ -15,8 +14,6 @@
 
 namespace tile {
 namespace {
-
-using ValueSet = std::unordered_set<const Value*>;
 
 // A count only says where the padding begins.
 Values without_counts(Op* op) {
@@ -31,29 +28,18 @@ Values without_counts(Op* op) {
 
 // Unlike `inputs_of`, this keeps a loop's variables apart, and follows its bounds. An index does
 // not depend on where its loop ends.
-ValueSet sources_of(Values pending) {
-  ValueSet seen;
-  const auto add = [&](const Values& more) {
-    pending.insert(pending.end(), more.begin(), more.end());
-  };
-  while (!pending.empty()) {
-    const Value* value = pending.back();
-    pending.pop_back();
-    if (!seen.insert(value).second) continue;
-    Op* op = value->op ? value->op : value->owner->parent;
-    if (op->is(OpKind::For)) {
-      const ForOp loop{op};
-      add({loop.begin(), loop.step()});
-      if (value == loop.index()) continue;
-      const int variable = value->index() - (value->op ? 0 : 1);
-      add({loop.end(), loop.initial(variable), loop.yielded(variable)});
-      if (loop.is_while()) add({loop.carried(0)});
-    } else if (value->op) {
-      add(without_counts(op));
-      for (const auto& side : op->blocks) add({side->last()->operand(value->index())});
-    }
-  }
-  return seen;
+ValueSet sources_of(const Values& values) {
+  return walk_back({values.begin(), values.end()}, [](const Value* value) {
+    const ForOp loop{definer_of(value)};
+    if (loop.op->blocks.empty()) return without_counts(loop.op);
+    Values sources = direct_sources(value);
+    if (!loop.op->is(OpKind::For)) return sources;
+    sources.insert(sources.end(), {loop.begin(), loop.step()});
+    if (value == loop.index()) return sources;
+    sources.push_back(loop.end());
+    if (loop.is_while()) sources.push_back(loop.carried(0));
+    return sources;
+  });
 }
 
 // What decides where the store goes, and which programs skip it. A loop's bounds count only if they

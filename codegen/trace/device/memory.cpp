@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <bit>
 #include <unordered_map>
-#include <unordered_set>
 
+#include "codegen/analysis/dependence.h"
 #include "codegen/ir/access.h"
 #include "codegen/trace/device/cuts.h"
 #include "codegen/trace/device/lanes.h"
@@ -66,24 +66,17 @@ class Ramps {
 
 // Whether the index follows a loop, and nothing from memory. A loop may end where memory says.
 bool is_position(const Value* index) {
-  bool moves = false;
-  std::unordered_set<const Value*> seen;
-  for (std::vector pending{index}; !pending.empty();) {
-    const Value* value = pending.back();
-    pending.pop_back();
-    if (!seen.insert(value).second) continue;
-    const Op* op = value->op;
-    const bool is_carried = !op && value->owner->parent->is(OpKind::For) && value->index() > 0;
-    if (is_carried || (op && (is_access(op) || !op->blocks.empty()))) return false;
-    moves |= !op;
-    if (!op && value->owner->parent->is(OpKind::For))
-      pending.push_back(ForOp{value->owner->parent}.begin());
-    if (!op) continue;
-    // A grid with loaded bounds finds its indices by dividing by them.
-    const int ignored = op->attributes.flag("natural") ? 1 : 0;
-    pending.insert(pending.end(), op->operands.begin(), op->operands.end() - ignored);
-  }
-  return moves;
+  const auto is_opaque = [](const Value* x) {
+    return !is_loop_index(x) && (is_access(definer_of(x)) || !definer_of(x)->blocks.empty());
+  };
+  const ValueSet reached = walk_back({index}, [&](const Value* x) {
+    Op* op = definer_of(x);
+    if (is_opaque(x) || op->is(OpKind::Grid)) return Values{};
+    // A loop's index follows its beginning, and a grid with loaded bounds divides by them.
+    const bool first_only = op->is(OpKind::For) || op->attributes.flag("natural");
+    return first_only ? Values{op->operand(0)} : op->operands;
+  });
+  return std::ranges::any_of(reached, is_loop_index) && std::ranges::none_of(reached, is_opaque);
 }
 
 void check_index(Operand index) {

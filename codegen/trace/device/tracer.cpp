@@ -1,7 +1,6 @@
 #include "codegen/trace/device/tracer.h"
 
 #include <algorithm>
-#include <unordered_set>
 #include <utility>
 
 #include "codegen/analysis/dependence.h"
@@ -168,15 +167,9 @@ void suggest_name(Operand operand, std::string name) {
 }
 
 bool is_computed_from(Operand x, const Operands& sources) {
-  std::unordered_set<const Value*> seen;
-  for (Values pending{x.value}; !pending.empty();) {
-    const Value* next = pending.back();
-    pending.pop_back();
-    if (std::ranges::count(sources, next, &Operand::value) > 0) return true;
-    if (!next->op || !seen.insert(next).second) continue;
-    std::ranges::copy(all_operands(next->op), std::back_inserter(pending));
-  }
-  return false;
+  const ValueSet reached =
+      walk_back({x.value}, [](const Value* y) { return y->op ? all_operands(y->op) : Values{}; });
+  return std::ranges::any_of(sources, [&](Operand y) { return reached.contains(y.value); });
 }
 
 }  // namespace tile::trace

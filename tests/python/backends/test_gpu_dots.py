@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -169,9 +168,7 @@ tt.kernel(checked_product)(a, a, flags).cpu()
 )
 def test_an_assertion_beside_dots_says_where_it_failed(device, place, mistake):
     command = [sys.executable, "-c", FAILING_PRODUCT.format(mistake=mistake), device]
-    done = subprocess.run(
-        command, cwd=Path(__file__).parent, capture_output=True, text=True, timeout=120
-    )
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert done.returncode != 0
     assert f"{place} the dots" in done.stdout + done.stderr
     assert "gpu_testing.py" in done.stdout + done.stderr

@@ -181,7 +181,7 @@ def test_what_the_host_knows_to_be_outside_is_refused_at_its_line(device, name):
     call, message = REFUSED[name]
     with pytest.raises(exc.IndexOutOfBounds, match=message) as caught:
         call(lambda *shape: torch.zeros(shape, device=device))
-    assert Path(caught.value.file).parent == Path(__file__).parent
+    assert caught.value.file in (__file__, product.__code__.co_filename)
     assert "[" in str(caught.value).splitlines()[-1]
 
 

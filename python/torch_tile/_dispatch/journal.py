@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from .._frontend.objects.structure import find_items
-from .protection import Watch, write_observer
+from .protection import Intercept, run_watched, write_observer
 
 _aten = torch.ops.aten
 _ALLOCATIONS = frozenset(
@@ -55,7 +55,7 @@ class Journal:
     def watching(self) -> Iterator[None]:
         token = write_observer.set(self._save)
         try:
-            with _Allocations(self._fresh):
+            with Intercept(self._run):
                 yield
         finally:
             write_observer.reset(token)
@@ -64,6 +64,17 @@ class Journal:
         """Also undoes what the same code has written since, unwatched."""
         for backup in reversed(self._backups.values()):  # Of two that overlap, the older is right.
             backup.place.copy_(backup.contents)
+
+    def _run(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        result = run_watched(function, args, kwargs)
+        known = {x.untyped_storage().data_ptr() for x in _tensors_in([args, kwargs])}
+        for tensor in _tensors_in(result):
+            address = tensor.untyped_storage().data_ptr()
+            if address not in known or function is _aten.lift_fresh.default:
+                self._fresh.add(address)
+            if function.overloadpacket in _ALLOCATIONS:
+                tensor.fill_(poison_for(tensor.dtype))
+        return result
 
     def _save(self, tensors: Sequence[torch.Tensor]) -> None:
         for tensor in filter(_has_memory, tensors):
@@ -77,25 +88,6 @@ class Journal:
 def _has_memory(tensor: torch.Tensor) -> bool:
     is_plain = type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
     return is_plain and tensor.layout is torch.strided and not tensor.is_meta and tensor.numel() > 0
-
-
-class _Allocations(Watch):
-    def __init__(self, fresh: set[int]) -> None:
-        super().__init__()
-        self._fresh = fresh
-
-    def __torch_dispatch__(
-        self, function: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        result = super().__torch_dispatch__(function, types, args, kwargs)
-        known = {x.untyped_storage().data_ptr() for x in _tensors_in([args, kwargs])}
-        for tensor in _tensors_in(result):
-            address = tensor.untyped_storage().data_ptr()
-            if address not in known or function is _aten.lift_fresh.default:
-                self._fresh.add(address)
-            if function.overloadpacket in _ALLOCATIONS:
-                tensor.fill_(poison_for(tensor.dtype))
-        return result
 
 
 def _tensors_in(value: Any) -> list[torch.Tensor]:

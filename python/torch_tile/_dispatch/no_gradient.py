@@ -13,7 +13,7 @@ from torch.autograd import forward_ad
 
 from .. import exc
 from .._frontend.syntax.kernel_source import KernelSource
-from .private import PRIVATE, define_private
+from .private import define_private
 
 AUTOGRAD = torch._C.DispatchKey.AutogradFunctionality
 
@@ -194,7 +194,5 @@ def _missing_gradient() -> Any:
         "(str message, str file, int line, Tensor[] gradients, SymInt[] size, ScalarType dtype, "
         "Device device) -> Tensor"
     )
-    operator = define_private("missing_gradient", signature, [torch.Tag.cudagraph_unsafe])
-    PRIVATE.impl("missing_gradient", refuse, "CompositeExplicitAutograd")
-    torch.library.register_fake(operator, zeros, lib=PRIVATE)
-    return operator
+    tags = [torch.Tag.cudagraph_unsafe]
+    return define_private("missing_gradient", signature, refuse, zeros, tags)

@@ -67,25 +67,31 @@ def hidden_write(kernel_name: str, name: str) -> exc.Base:
 
 def watching_pytorch() -> contextlib.AbstractContextManager[Any]:
     """For code that runs in Python, whose writes are known only as it makes them."""
-    return contextlib.nullcontext() if _protected.get() is None else Watch()
+    return contextlib.nullcontext() if _protected.get() is None else Intercept(run_watched)
 
 
-class DispatchMode(TorchDispatchMode):
+def run_watched(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Calls an operator, once its writes are checked."""
+    if function._schema.is_mutable:
+        written = [
+            args[i] if i < len(args) else kwargs.get(parameter.name)
+            for i, parameter in enumerate(function._schema.arguments)
+            if parameter.is_write
+        ]
+        check_writes(find_items(written, torch.Tensor))
+    return function(*args, **kwargs)
+
+
+class Intercept(TorchDispatchMode):
+    """Meanwhile, `run(function, args, kwargs)` serves each call of an operator."""
+
+    def __init__(self, run: Callable[[Any, Any, dict[str, Any]], Any]) -> None:
+        super().__init__()
+        self._run = run
+
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # Or else PyTorch imports Dynamo.
 
-
-class Watch(DispatchMode):
-    def __torch_dispatch__(
-        self, function: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        if function._schema.is_mutable:
-            written = [
-                args[i] if i < len(args) else kwargs.get(parameter.name)
-                for i, parameter in enumerate(function._schema.arguments)
-                if parameter.is_write
-            ]
-            check_writes(find_items(written, torch.Tensor))
-        return function(*args, **kwargs)
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return self._run(func, args, kwargs or {})

@@ -28,7 +28,7 @@ from .._frontend.objects.structure import fingerprint, key_of, replace_leaves, u
 from .._frontend.symbolic.expressions import Untraceable
 from .._frontend.symbolic.guards import PythonGuards
 from .._frontend.syntax.kernel_source import KernelSource
-from .._frontend.syntax.mutation import follows_addresses
+from .._frontend.syntax.mentions import follows_addresses
 from .._settings import RefMode, log
 from .base_kernel import BaseKernel
 from .interpreter import Interpreter, collect_loops, run_host

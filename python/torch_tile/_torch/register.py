@@ -16,7 +16,8 @@ from .._base.threads import Lock
 from .._dispatch.private import PRIVATE
 from .._dispatch.protection import protecting, unshared
 from .._frontend.symbolic.guards import PythonGuards
-from .._frontend.syntax.mutation import follows_addresses, mutated_parameters
+from .._frontend.syntax.mentions import Effects, effects_of, follows_addresses
+from .._frontend.syntax.mutation import mutated_parameters
 from .._runtime.base_kernel import BaseKernel
 from .._runtime.missing import none_for_tensor, refuse_stray_meta
 from .._runtime.shortcut import native_autograd, python_tensors
@@ -24,11 +25,16 @@ from .._settings import as_list
 from .autocast import Policy, autocast_off, check_policy, register_autocast
 from .autograd import Differentiator, Gradient
 from .captured_gradients import recording_captured
-from .compile.effects import Effects, effects_of
-from .compile.operators import Definition, declare, definitions, hide_from_dynamo, run_on_fakes
+from .compile.operators import (
+    Definition,
+    declare,
+    definitions,
+    hide_from_dynamo,
+    run_on_fakes,
+    tags_for,
+)
 from .compile.relay import register_relay
 from .operator_plans import OperatorPlans
-from .randomness import tags_for
 from .schema import Schema, infer_schema, is_schema_name
 from .vmap import Batching, batched_positions
 

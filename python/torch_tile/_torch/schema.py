@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import torch
 
 from .. import _C, exc
+from .._frontend.syntax.mentions import draws_random_numbers
 from .._runtime.base_kernel import BaseKernel
 from ..language import constexpr
-from .randomness import draws_random_numbers
 
 _TYPES = {
     torch.Tensor: ("Tensor", _C.ParameterKind.Tensor),

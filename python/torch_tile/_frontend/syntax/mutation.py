@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import ast
-import contextlib
 import functools
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ... import exc, language
@@ -70,61 +70,28 @@ def _scan(source: KernelSource, written: set[str]) -> _Value:
     return _Walk(source.fn, scope, written, 0, list(source.loops)).run(source.tree)
 
 
-def follows_addresses(function: Any) -> bool:
-    """Whether it or a function that it names uses a StackTensor, which no schema can declare."""
-    return any(named is language.stacktensor_like for _, named in mentions(function))
-
-
-def mentions(function: Any) -> Iterator[tuple[ast.expr, Any]]:
-    """Each name and attribute in it and in the user's functions that it names, with its value."""
-    seen, pending = {function}, [function]
-    while pending:
-        caller = pending.pop()
-        with contextlib.suppress(exc.SourceUnavailable):
-            for node in _names_and_attributes(caller.__code__):
-                named = resolve_name(caller, node)
-                yield node, named
-                if isinstance(named, types.FunctionType) and named not in seen:
-                    seen.add(named)
-                    if not any(is_from_package(named, x) for x in ("torch", "torch_tile")):
-                        pending.append(named)
-
-
-@functools.lru_cache(maxsize=256)
-def _names_and_attributes(code: types.CodeType) -> list[ast.expr]:
-    return [x for x in ast.walk(_parse_once(code)) if isinstance(x, (ast.Name, ast.Attribute))]
-
-
 def _parameters(tree: FunctionNode) -> list[str]:
     return [arg.arg for arg in (*tree.args.posonlyargs, *tree.args.args, *tree.args.kwonlyargs)]
 
 
+@dataclass
 class _Walk:
     """Follows views through one function, and through the Python functions that it calls."""
 
-    def __init__(
-        self,
-        function: Any,
-        scope: dict[str, _Value],
-        written: set[str],
-        depth: int,
-        loops: list[ast.stmt],
-        on_device: bool = False,
-    ) -> None:
-        self._function = function
-        self._scope = scope
-        self._written = written
-        self._depth = depth
-        self._loops = loops
-        self._on_device = on_device  # There, a subscript is a load and not a view.
-        self._returned: list[_Value] = []
+    function: Any
+    scope: dict[str, _Value]
+    written: set[str]
+    depth: int
+    loops: list[ast.stmt]
+    on_device: bool = False  # There, a subscript is a load and not a view.
+    returned: list[_Value] = field(default_factory=list)
 
     def run(self, tree: FunctionNode) -> _Value:
         if isinstance(tree, ast.Lambda):
             return self._value(tree.body)
         for statement in tree.body:
             self._statement(statement, is_certain=True)
-        return _merge(self._returned)
+        return _merge(self.returned)
 
     def _statement(self, node: ast.AST, is_certain: bool = False) -> None:
         if isinstance(node, ast.Assign | ast.AnnAssign) and node.value is not None:
@@ -135,10 +102,10 @@ class _Walk:
             self._value(node.value)
             if isinstance(node.target, ast.Subscript):
                 self._store(self._value(node.target.value))
-            elif not self._on_device:
+            elif not self.on_device:
                 self._write(self._value(node.target))
         elif isinstance(node, ast.Return) and node.value is not None:
-            self._returned.append(self._value(node.value))
+            self.returned.append(self._value(node.value))
         elif isinstance(node, ast.For | ast.While):
             self._loop(node)
         else:
@@ -152,18 +119,18 @@ class _Walk:
                 self._statement(child)
 
     def _loop(self, node: ast.For | ast.While) -> None:
-        outside = self._on_device
-        self._on_device = outside or node in self._loops
+        outside = self.on_device
+        self.on_device = outside or node in self.loops
         if isinstance(node, ast.For):
             self._assign(node.target, self._element(node.iter), False)
         before = self._views()
         self._children(node)
         if self._views() != before:  # A later statement made a view that an earlier one may write.
             self._children(node)
-        self._on_device = outside
+        self.on_device = outside
 
     def _views(self) -> dict[str, _Value]:
-        return {name: value for name, value in self._scope.items() if any(value)}
+        return {name: value for name, value in self.scope.items() if any(value)}
 
     def _element(self, iterable: ast.expr) -> _Value:
         value = self._value(iterable)
@@ -171,11 +138,11 @@ class _Walk:
 
     def _assign(self, target: ast.expr, value: _Value, is_certain: bool) -> None:
         if isinstance(target, ast.Name):
-            before = [] if is_certain else [self._scope.get(target.id, _Value())]
-            self._scope[target.id] = _merge([*before, value])
+            before = [] if is_certain else [self.scope.get(target.id, _Value())]
+            self.scope[target.id] = _merge([*before, value])
         elif isinstance(target, ast.Subscript):
             self._store(self._value(target.value))
-            if value.roots and not self._on_device:  # The target may be a list.
+            if value.roots and not self.on_device:  # The target may be a list.
                 self._assign(target.value, _Value(value.roots), False)
         elif isinstance(target, ast.Starred):
             self._assign(target.value, _Value(value.roots), is_certain)
@@ -186,14 +153,14 @@ class _Walk:
                 self._assign(each, item, is_certain)
 
     def _write(self, value: _Value) -> None:
-        self._written |= value.roots
+        self.written |= value.roots
 
     def _store(self, value: _Value) -> None:
-        self._written |= value.roots | value.if_stored_to
+        self.written |= value.roots | value.if_stored_to
 
     def _value(self, node: ast.expr) -> _Value:
         if isinstance(node, ast.Name):
-            return self._scope.get(node.id, _Value())
+            return self.scope.get(node.id, _Value())
         if isinstance(node, ast.Call):
             return self._call(node)
         if isinstance(node, ast.Tuple | ast.List):
@@ -223,14 +190,14 @@ class _Walk:
         self._value(node.slice)
         if owner.items is None:
             return (
-                _Value(if_stored_to=owner.roots | owner.if_stored_to) if self._on_device else owner
+                _Value(if_stored_to=owner.roots | owner.if_stored_to) if self.on_device else owner
             )
         index = node.slice.value if isinstance(node.slice, ast.Constant) else None
         is_known = isinstance(index, int) and index < len(owner.items)
         return owner.items[index] if is_known else _Value(owner.roots)  # type: ignore[index]
 
     def _comprehension(self, node: ast.ListComp | ast.GeneratorExp) -> _Value:
-        outside = dict(self._scope)
+        outside = dict(self.scope)
         first = node.generators[0]
         items = self._value(first.iter).items
         if items is not None and len(node.generators) == 1 and not first.ifs:
@@ -243,11 +210,11 @@ class _Walk:
             for generator in node.generators:
                 self._assign(generator.target, self._element(generator.iter), True)
             value = _Value(self._value(node.elt).roots)
-        self._scope = outside
+        self.scope = outside
         return value
 
     def _call(self, node: ast.Call) -> _Value:
-        callee = resolve_name(self._function, node.func, self._scope)
+        callee = resolve_name(self.function, node.func, self.scope)
         operands = self._items(node.args)
         keywords = {each.arg: self._value(each.value) for each in node.keywords}
         bound = self._value(node.func) if isinstance(node.func, ast.Call) else _Value()
@@ -288,7 +255,7 @@ class _Walk:
         return _Value(first.roots) if is_in_place or name in _VIEWS else _Value()
 
     def _follow(self, callee: Any, operands: _Value, keywords: dict[Any, _Value]) -> _Value | None:
-        if not isinstance(callee, types.FunctionType) or self._depth == _MAX_DEPTH:
+        if not isinstance(callee, types.FunctionType) or self.depth == _MAX_DEPTH:
             return None
         try:
             tree = _parse_once(callee.__code__)
@@ -305,7 +272,7 @@ class _Walk:
             scope[tree.args.vararg.arg] = rest
         if tree.args.kwarg:
             scope[tree.args.kwarg.arg] = _Value(_merge(keywords.values()).roots)
-        return _Walk(callee, scope, self._written, self._depth + 1, [], self._on_device).run(tree)
+        return _Walk(callee, scope, self.written, self.depth + 1, [], self.on_device).run(tree)
 
 
 def _is_language(callee: object) -> bool:

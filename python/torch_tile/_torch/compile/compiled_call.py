@@ -26,12 +26,12 @@ from ..._dispatch.no_gradient import check_before_run, may_differentiate, record
 from ..._dispatch.private import PRIVATE, define_private
 from ..._dispatch.protection import protecting, unshared
 from ..._frontend.objects.structure import find_items, fingerprint
-from ..._frontend.syntax.mutation import follows_addresses, returned_parameters
+from ..._frontend.syntax.mentions import Effects, effects_of, follows_addresses
+from ..._frontend.syntax.mutation import returned_parameters
 from ..._runtime.base_kernel import BaseKernel, kernels_by_label
 from ..._settings import as_list
 from .dependencies import Place
 from .dynamo import inputs_at
-from .effects import Effects, effects_of
 from .fakes import Example
 from .guards import guards_of
 from .operators import define_graph_operator, pretending, run_on_fakes
@@ -215,9 +215,7 @@ def _examine_aside(name: str, tensors: list[torch.Tensor], ints: Any, floats: An
 
 
 _signature = "(str site, Tensor[] tensors, SymInt[] ints, float[] floats) -> Tensor"
-_examine = define_private("examine", _signature)
-PRIVATE.impl("examine", lambda *_: torch.empty(0), "CompositeExplicitAutograd")
-torch.library.register_fake(_examine, _examine_fakes, lib=PRIVATE)
+_examine = define_private("examine", _signature, lambda *_: torch.empty(0), _examine_fakes)
 
 
 # ---- What the graph calls ----

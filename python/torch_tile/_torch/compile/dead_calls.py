@@ -15,11 +15,10 @@ from torch.fx import GraphModule, Node
 from ..._dispatch.private import PRIVATE, define_private
 from ..._dispatch.protection import shares_memory
 from ..._frontend.objects.structure import find_items
-from .effects import Effects
+from ..._frontend.syntax.mentions import Effects
 from .operators import Definition, declare, definition_of
 
-_keep = define_private("keep", "(Tensor[] tensors) -> ()")
-PRIVATE.impl("keep", lambda _: None, "CompositeExplicitAutograd")
+_keep = define_private("keep", "(Tensor[] tensors) -> ()", lambda _: None)
 declare(Definition(_keep, Effects()), PRIVATE)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from ..._backends.compiling import choose_backend
 from ..._config import Config
-from ..._dispatch.protection import Watch, shares_memory, write_observer
+from ..._dispatch.protection import Intercept, run_watched, shares_memory, write_observer
 from ..._frontend.host.host_mode import HostMode
 from ..._frontend.host.tracer import Job, Tracer
 from ..._frontend.objects.devices import device_of
@@ -108,7 +109,7 @@ class Example:
 
         token = write_observer.set(written.extend)
         try:
-            with self._faking(), pretending(kernel), _Uses(used):
+            with self._faking(), pretending(kernel), Intercept(functools.partial(_note_uses, used)):
                 result = run_host(job.host, mode, kernel._inputs(args, job.supplied), on_loop)
         finally:
             write_observer.reset(token)
@@ -156,17 +157,9 @@ def _trace_loop(
         written += [leaves[buffer.leaf]] * buffer.is_written
 
 
-class _Uses(Watch):
+def _note_uses(used: list[torch.Tensor], function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Notes the tensors whose elements host code may use."""
-
-    def __init__(self, used: list[torch.Tensor]) -> None:
-        super().__init__()
-        self._used = used
-
-    def __torch_dispatch__(
-        self, function: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        name = function._opname
-        if function.namespace != "prim" and not (name.endswith("_like") or name.startswith("new_")):
-            self._used += find_items([args, kwargs], torch.Tensor)
-        return super().__torch_dispatch__(function, types, args, kwargs)
+    name = function._opname
+    if function.namespace != "prim" and not (name.endswith("_like") or name.startswith("new_")):
+        used += find_items([args, kwargs], torch.Tensor)
+    return run_watched(function, args, kwargs)

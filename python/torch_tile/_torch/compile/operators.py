@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -12,13 +13,15 @@ from torch._library.effects import EffectType
 from torch._subclasses import FakeTensor
 from torch.utils._python_dispatch import _disable_current_modes
 
-from ..._dispatch.private import PRIVATE
-from ..._dispatch.protection import DispatchMode
+from ..._base.imports import after_import
+from ..._dispatch.private import PRIVATE, define_private
+from ..._dispatch.protection import Intercept
 from ..._frontend.objects.effects import Reach
 from ..._frontend.objects.structure import is_from_package, map_items
+from ..._frontend.syntax.mentions import Effects
 from ..._runtime.base_kernel import BaseKernel
-from ..randomness import keep_calls_apart, tags_for
-from .effects import Effects
+
+_MERGER = "torch._functorch.compile_utils"
 
 
 class Definition(NamedTuple):
@@ -54,10 +57,26 @@ def declare(definition: Definition, library: torch.library.Library) -> None:
     overload, schema = definition.overload, definition.overload._schema
     definitions[overload.name()] = definition
     if definition.effects.is_random or definition.effects.prints:
-        keep_calls_apart(overload)
+        _keep_calls_apart(overload)
     # PyTorch can order only what writes to no argument.
     if not schema.is_mutable and (definition.effects.prints or not schema.returns):
         torch.library._register_effectful_op(overload, EffectType.ORDERED, lib=library)
+
+
+def tags_for(is_random: bool) -> list[torch.Tag]:
+    return [torch.Tag.pt2_compliant_tag, *[torch.Tag.nondeterministic_seeded] * is_random]
+
+
+def _keep_calls_apart(overload: Any) -> None:
+    """The pass that merges equal calls goes by a list of random operators, not by their tag."""
+
+    def add_to_list() -> None:
+        unmerged = getattr(sys.modules[_MERGER], "rand_ops", [])
+        unmerged.append(overload.overloadpacket)
+        if overload._schema.is_mutable:  # By then, such a call is an argument of this one.
+            unmerged.append(torch.ops.higher_order.auto_functionalized_v2)
+
+    after_import(_MERGER, add_to_list)
 
 
 def define_graph_operator(
@@ -77,14 +96,9 @@ def define_graph_operator(
     tensors = f"Tensor? sample, Tensor[] reads, Tensor{'(a!)' * writes}[] writes"
     results = ", ".join(["Tensor"] * result_count)
     signature = f"(str text, {tensors}, SymInt[] ints, float[] floats) -> ({results})"
-    PRIVATE.define(name + signature, tags=tags_for(effects.is_random))
-    operator = getattr(getattr(torch.ops, PRIVATE.ns), name).default
-    if differentiate is None:
-        PRIVATE.impl(name, torch.library.fallthrough_kernel, "Autograd")
-    else:
-        PRIVATE.impl(name, functools.partial(differentiate, operator), "Autograd", with_keyset=True)
-    PRIVATE.impl(name, lambda *args: run(False, *args), "CompositeExplicitAutograd")
-    torch.library.register_fake(operator, lambda *args: run(True, *args), lib=PRIVATE)
+    real, fake = (lambda *args: run(False, *args)), (lambda *args: run(True, *args))
+    tags = tags_for(effects.is_random)
+    operator = define_private(name, signature, real, fake, tags, differentiate)
     declare(Definition(operator, effects), PRIVATE)
     return operator
 
@@ -109,27 +123,20 @@ def pretending(kernel: BaseKernel) -> Iterator[None]:
     with _disable_current_modes():  # What is saved and put back is real.
         undoing.enter_context(Reach(kernel._runner.host.function).undoing())
     try:
-        with _Faking(torch._guards.active_fake_mode()):
+        with Intercept(functools.partial(_run_faked, torch._guards.active_fake_mode())):
             yield
     finally:
         with _disable_current_modes():
             undoing.close()
 
 
-class _Faking(DispatchMode):
+def _run_faked(fake_mode: Any, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """A fake mode would refuse a captured tensor, or else really run `steps.add_(1)` on it."""
 
-    def __init__(self, fake_mode: Any) -> None:
-        super().__init__()
-        self._fake_mode = fake_mode
+    def fake(x: Any) -> Any:
+        is_real = torch.is_tensor(x) and not isinstance(x, FakeTensor)
+        return fake_mode.from_tensor(x, static_shapes=True) if is_real else x
 
-    def __torch_dispatch__(
-        self, function: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        def fake(x: Any) -> Any:
-            is_real = torch.is_tensor(x) and not isinstance(x, FakeTensor)
-            return self._fake_mode.from_tensor(x, static_shapes=True) if is_real else x
-
-        if function is not torch.ops.aten.lift_fresh.default:  # That of `torch.tensor`.
-            args, kwargs = map_items((args, kwargs), fake)
-        return function(*args, **(kwargs or {}))
+    if function is not torch.ops.aten.lift_fresh.default:  # That of `torch.tensor`.
+        args, kwargs = map_items((args, kwargs), fake)
+    return function(*args, **kwargs)

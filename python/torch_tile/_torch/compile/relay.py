@@ -26,7 +26,7 @@ from ... import exc
 from ..._dispatch.private import PRIVATE, define_private
 from ..._dispatch.protection import shares_memory
 from ..._frontend.objects.structure import find_items
-from .effects import Effects
+from ..._frontend.syntax.mentions import Effects
 from .operators import define_graph_operator, definitions
 
 if TYPE_CHECKING:
@@ -35,9 +35,9 @@ if TYPE_CHECKING:
 # Compiled graphs refer to these by number, so they stay.
 lent_places: list[Sequence[Place]] = []
 
+_LOAN = "(str operator, int places, Tensor[] tensors, int[] written) -> ()"
 # Dynamo puts this before the call of an operator that captures tensors.
-lend = define_private("lend", "(str operator, int places, Tensor[] tensors, int[] written) -> ()")
-PRIVATE.impl("lend", lambda *_: None, "CompositeExplicitAutograd")
+lend = define_private("lend", _LOAN, lambda *_: None)
 
 
 def _note_loan(mode: Any, _: Any, types: Any, args: Any, kwargs: Any) -> None:

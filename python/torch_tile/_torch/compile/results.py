@@ -11,10 +11,9 @@ from typing import Any, NamedTuple, cast
 
 import torch
 from torch._C._dynamo.guards import compute_overlapping_tensors
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from ... import exc
-from ..._dispatch.protection import shares_memory
+from ..._dispatch.protection import Intercept, shares_memory
 from ..._frontend.objects.structure import container_parts, find_items, is_plain
 from .outlines import ARITHMETIC, Leaves, Outline
 
@@ -27,23 +26,21 @@ class _Step(NamedTuple):
     place: int | None  # Among the views, if it gives several.
 
 
-class Views(TorchDispatchMode):
+class Views(Intercept):
     """Records how each view is taken."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__(self._record)
         self.steps: dict[int, _Step] = {}
 
-    def __torch_dispatch__(
-        self, function: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        result = function(*args, **(kwargs or {}))
+    def _record(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        result = function(*args, **kwargs)
         if function.is_view:
             for index, view in [(None, result)] if torch.is_tensor(result) else enumerate(result):
                 # `reshape` and its like may copy. A captured tensor is real, and its view is fake.
                 is_view = type(view) is not type(args[0]) or shares_memory(view, args[:1])
                 if is_view and view is not args[0]:
-                    self.steps[id(view)] = _Step(view, function, args, kwargs or {}, index)
+                    self.steps[id(view)] = _Step(view, function, args, kwargs, index)
         return result
 
 

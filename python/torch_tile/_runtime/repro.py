@@ -19,17 +19,18 @@ import torch
 from .. import exc
 from .._frontend.host.tracer import Job
 from .._frontend.objects.structure import (
+    LIBRARIES,
     MISSING,
     attributes_of,
     cell_value,
     container_parts,
     is_plain,
     names_in,
+    package_of,
 )
 from .._frontend.syntax.kernel_source import parse_function
 from ..language import constexpr
 
-_LIBRARIES = {"torch", "torch_tile", *sys.stdlib_module_names}
 _MOST_VALUES = 4096  # Integers may be indices or bounds, so a tensor this small keeps them.
 _NOT_REPEATED = ("print_repro", "ignore_warnings")
 
@@ -117,7 +118,7 @@ class _Script:
             return value.__name__
         module, name = getattr(value, "__module__", None) or "", getattr(value, "__name__", "")
         is_exported = getattr(sys.modules.get(module), name, None) is value
-        if not is_exported or module.partition(".")[0] not in _LIBRARIES:
+        if not is_exported or package_of(module) not in LIBRARIES:
             return None
         return f"{self.spell(sys.modules[module])}.{name}"
 

@@ -8,6 +8,7 @@ import enum
 import functools
 import numbers
 import operator
+import sys
 import types
 import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -24,12 +25,12 @@ MISSING: Any = object()
 _PLAIN = (type(None), int, float, complex, str, bytes, enum.Enum, range, types.EllipsisType)
 _PLAIN_IN_TORCH = (torch.dtype, torch.device, torch.layout, torch.memory_format)
 _WITH_PARTS = (tuple, functools.partial, types.FunctionType, types.MethodType)
-# These reach an attribute whose name is in a string.
-ATTRIBUTE_LOOKUPS = frozenset({"getattr", "vars", "attrgetter", "methodcaller", "__dict__"})
 MAX_DEPTH = 16  # A closure may hold itself.
 
 # The attributes of these packages' modules are taken to stay as they are.
 STEADY_PACKAGES = ("torch", "torch_tile", "math", "operator", "itertools", "functools")
+# No code of these is the user's.
+LIBRARIES = frozenset({"torch", "torch_tile", *sys.stdlib_module_names})
 
 # During a trace: is given, by their ids, the functions, cells and records that are made as copies.
 copies: ContextVar[dict[int, Any] | None] = ContextVar("copies", default=None)
@@ -74,8 +75,12 @@ def is_plain(value: object) -> bool:
     return isinstance(value, _PLAIN + _PLAIN_IN_TORCH)
 
 
-def is_from_package(value: object, package: str) -> bool:
-    return (getattr(value, "__module__", None) or "").partition(".")[0] == package
+def package_of(module: object) -> str:
+    return str(module).partition(".")[0]
+
+
+def is_from_package(value: object, *packages: str) -> bool:
+    return package_of(getattr(value, "__module__", None)) in packages
 
 
 def cell_value(cell: types.CellType) -> Any:
@@ -113,10 +118,17 @@ def attributes_of(instance: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys([*fields, *getattr(instance, "__dict__", ())]))
 
 
+def codes_in(code: types.CodeType) -> list[types.CodeType]:
+    """Itself, and that of each function inside it."""
+    codes = [code]
+    for each in codes:
+        codes += [inner for inner in each.co_consts if isinstance(inner, types.CodeType)]
+    return codes
+
+
 def names_in(code: types.CodeType) -> set[str]:
     """The globals and attributes that it, or a function inside it, names."""
-    inner = (names_in(each) for each in code.co_consts if isinstance(each, types.CodeType))
-    return set(code.co_names).union(*inner)
+    return {name for each in codes_in(code) for name in each.co_names}
 
 
 def parts_of(value: Any, *, opens_methods: bool = False) -> Parts | None:
@@ -128,7 +140,7 @@ def parts_of(value: Any, *, opens_methods: bool = False) -> Parts | None:
         return Parts(type(value), items, lambda new: functools.partial(new[0], *new[1], **new[2]))
     if not isinstance(value, types.FunctionType):
         return container_parts(value)
-    if is_from_package(value, "torch") or is_from_package(value, "torch_tile"):
+    if is_from_package(value, "torch", "torch_tile"):
         return None
     items = [value.__defaults__, value.__kwdefaults__, *map(cell_value, value.__closure__ or ())]
     kind = (Identity(value.__code__), Identity(value.__globals__))

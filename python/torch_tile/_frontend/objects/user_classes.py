@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import enum
 import numbers
-import sys
 import types
 from collections.abc import (
     Collection,
@@ -20,7 +19,7 @@ from typing import Any
 
 import torch
 
-from .structure import container_parts, is_from_package, is_plain
+from .structure import LIBRARIES, container_parts, is_from_package, is_plain, package_of
 
 _BINARY = "add sub mul truediv floordiv mod divmod pow matmul lshift rshift and or xor"
 _OTHERS = (
@@ -36,7 +35,7 @@ SPECIAL_METHODS = frozenset(
 UNNAMED_METHODS = SPECIAL_METHODS | {"__call__", "__getattr__", "__getattribute__", "__missing__"}
 
 # Before Python 3.12, the classes of `make_dataclass` claim to be from `types`.
-_LIBRARIES = {"torch", "torch_tile", *sys.stdlib_module_names} - {"types", "__main__"}
+_LIBRARIES = LIBRARIES - {"types", "__main__"}
 _OF_NAMED_TUPLES = ("_asdict", "_field_defaults", "_fields", "_make", "_replace")
 _CONSTRUCTORS = ("__new__", "__init__", "__post_init__", "__setattr__")
 _MUTABLE = (MutableMapping, MutableSequence, MutableSet, MappingView, torch.nn.Module)
@@ -88,8 +87,7 @@ def unguarded_method(value: Any, names: Collection[str] = SPECIAL_METHODS) -> st
         or isinstance(value, numbers.Number | slice)
         or (is_from_package(kind, "numpy") and isinstance(value, Hashable))  # A scalar.
         or callable(value)
-        or is_from_package(kind, "torch")
-        or is_from_package(kind, "torch_tile")
+        or is_from_package(kind, "torch", "torch_tile")
         or is_opaque_container(value)
         or container_parts(value) is not None
     )
@@ -102,7 +100,7 @@ def unguarded_method(value: Any, names: Collection[str] = SPECIAL_METHODS) -> st
 
 def _definitions(kind: type) -> Iterator[tuple[str, Any]]:
     for base in kind.__mro__:
-        if not _is_from_library(base):
+        if package_of(base.__module__) not in _LIBRARIES:
             yield from vars(base).items()
 
 
@@ -113,9 +111,4 @@ def _is_users_code(member: Any) -> bool:
     is_written = (
         isinstance(member, types.FunctionType) and member.__code__.co_filename != "<string>"
     )
-    return is_written and not _is_from_library(member)
-
-
-def _is_from_library(value: Any) -> bool:
-    package = (value.__module__ or "").partition(".")[0]
-    return package in _LIBRARIES
+    return is_written and package_of(member.__module__) not in _LIBRARIES

@@ -60,7 +60,7 @@ def _mentions(function: Any) -> Iterator[tuple[ast.expr, Any]]:
                 yield node, named
                 if isinstance(named, types.FunctionType) and named not in seen:
                     seen.add(named)
-                    if not any(is_from_package(named, x) for x in ("torch", "torch_tile")):
+                    if not is_from_package(named, "torch", "torch_tile"):
                         pending.append(named)
 
 

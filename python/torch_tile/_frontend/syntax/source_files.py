@@ -24,6 +24,7 @@ from typing import Any, NamedTuple
 
 from ... import exc
 from ..._base.files import stamp_of
+from ..objects.structure import cell_value, codes_in, package_of
 
 
 class _Version(NamedTuple):
@@ -58,11 +59,10 @@ def text_of(code: CodeType) -> str | None:
     if not (versions := _versions.get(file)):
         return "".join(inspect.findsource(code)[0])  # It also knows of zip files.
     texts = list(dict.fromkeys(each.text for each in reversed(versions)))
-    if len(texts) == 1 and (versions[0].predates_process or _is_rewritten(file)):
-        exc._texts[file] = texts[0]
-        return texts[0]
     for text in texts:
-        if code in _compiled(text, future_flags(code)):
+        is_sure = len(texts) == 1 and versions[0].predates_process
+        is_sure = is_sure or code in _compiled(text, future_flags(code))
+        if is_sure or (len(texts) == 1 and _is_rewritten(file)):  # That scans every module.
             exc._texts[file] = text
             return text
     return None
@@ -82,21 +82,19 @@ def keep_sources_for(kernel: FunctionType) -> None:
     """Adds what no import shows: installed modules, and those loaded by their path."""
     _keep(kernel.__code__.co_filename)
     pending = [*kernel.__globals__.values(), *(kernel.__defaults__ or ())]
-    for cell in kernel.__closure__ or ():
-        with contextlib.suppress(ValueError):
-            pending.append(cell.cell_contents)
+    pending += map(cell_value, kernel.__closure__ or ())
     for value in pending:
         for file, scope in _homes_of(value):
-            package = _package_of(scope.get("__name__"))
+            package = package_of(scope.get("__name__"))
             if file not in _versions and package not in _NEVER_INLINED:
                 _keep(file)
-                if package == _package_of(kernel.__module__) or not _is_installed(file):
+                if package == package_of(kernel.__module__) or not _is_installed(file):
                     pending += list(scope.values())
 
 
 def _watch_imports() -> None:
     for name, module in list(sys.modules.items()):
-        if _package_of(name) not in _NEVER_INLINED and type(module) is ModuleType:
+        if package_of(name) not in _NEVER_INLINED and type(module) is ModuleType:
             _keep_if_users(vars(module).get("__file__"))
     sys.meta_path.insert(0, _Onlooker)
 
@@ -106,7 +104,7 @@ class _Onlooker:
 
     @staticmethod
     def find_spec(name: str, path: Sequence[str] | None, target: Any = None) -> None:
-        if _package_of(name) in _NEVER_INLINED or (path and all(map(_is_installed, path))):
+        if package_of(name) in _NEVER_INLINED or (path and all(map(_is_installed, path))):
             return
         with contextlib.suppress(Exception):  # The real finder will raise it, if it matters.
             spec = PathFinder.find_spec(name, path)
@@ -142,13 +140,9 @@ def _homes_of(value: Any) -> Iterator[tuple[str, dict[str, Any]]]:
         yield from _homes_of(value.__func__)
     else:
         for owner in (value if issubclass(kind, type) else kind).__mro__:
-            if _package_of(owner.__module__) not in _NEVER_INLINED:
+            if package_of(owner.__module__) not in _NEVER_INLINED:
                 methods = (x for x in vars(owner).values() if type(x) in _METHODS)
                 yield from (home for method in methods for home in _homes_of(method))
-
-
-def _package_of(module: object) -> str:
-    return str(module).partition(".")[0]
 
 
 def _is_installed(path: str) -> bool:
@@ -168,12 +162,9 @@ def _compiled(text: str, flags: int) -> set[CodeType]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # The import has shown them.
-            codes = [compile(text, "<kept>", "exec", flags, dont_inherit=True)]
+            return set(codes_in(compile(text, "<kept>", "exec", flags, dont_inherit=True)))
     except (SyntaxError, ValueError):
         return set()
-    for code in codes:
-        codes += [each for each in code.co_consts if isinstance(each, CodeType)]
-    return set(codes)
 
 
 _watch_imports()

@@ -26,11 +26,11 @@ from ..._dispatch.no_gradient import check_before_run, may_differentiate, record
 from ..._dispatch.private import PRIVATE, define_private
 from ..._dispatch.protection import protecting, unshared
 from ..._frontend.objects.structure import find_items, fingerprint
+from ..._frontend.objects.walk import Place
 from ..._frontend.syntax.mentions import Effects, effects_of, follows_addresses
 from ..._frontend.syntax.mutation import returned_parameters
 from ..._runtime.base_kernel import BaseKernel, kernels_by_label
 from ..._settings import as_list
-from .dependencies import Place
 from .dynamo import inputs_at
 from .fakes import Example
 from .guards import guards_of

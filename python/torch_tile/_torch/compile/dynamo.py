@@ -19,9 +19,9 @@ from torch._dynamo.variables.base import VariableTracker
 
 from ..._dispatch.no_gradient import record_run
 from ..._dispatch.private import PRIVATE
+from ..._frontend.objects.walk import Place
 from ..._runtime.base_kernel import BaseKernel
 from .dead_calls import keep_dead_calls
-from .dependencies import Place
 from .fakes import Accesses, Example
 from .guards import guards_of
 from .operators import Definition, definition_of, definitions

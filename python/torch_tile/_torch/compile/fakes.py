@@ -18,13 +18,14 @@ from ..._frontend.host.host_mode import HostMode
 from ..._frontend.host.tracer import Job, Tracer
 from ..._frontend.objects.devices import device_of
 from ..._frontend.objects.structure import find_items, key_of, map_items, replace_leaves
+from ..._frontend.objects.walk import Place
 from ..._frontend.symbolic.guards import PythonGuards
 from ..._frontend.syntax.mutation import mutated_parameters
 from ..._runtime.base_kernel import BaseKernel
 from ..._runtime.interpreter import _variables_of, run_host
 from ...language import constexpr
 from ..examples import on_device
-from .dependencies import Dependencies, Place
+from .dependencies import Dependencies
 from .operators import pretending, run_on_fakes
 
 

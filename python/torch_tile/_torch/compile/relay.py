@@ -16,7 +16,7 @@ import contextlib
 import functools
 import json
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch._C._dynamo.guards import compute_overlapping_tensors
@@ -26,11 +26,9 @@ from ... import exc
 from ..._dispatch.private import PRIVATE, define_private
 from ..._dispatch.protection import shares_memory
 from ..._frontend.objects.structure import find_items
+from ..._frontend.objects.walk import Place
 from ..._frontend.syntax.mentions import Effects
 from .operators import define_graph_operator, definitions
-
-if TYPE_CHECKING:
-    from .dependencies import Place
 
 # Compiled graphs refer to these by number, so they stay.
 lent_places: list[Sequence[Place]] = []

@@ -11,7 +11,8 @@ from typing import Any
 from torch._dynamo.variables import ConstantVariable
 
 from ..._frontend.objects.structure import is_plain
-from .dependencies import Dependencies, Place
+from ..._frontend.objects.walk import Place
+from .dependencies import Dependencies
 
 STALE_STATE = "a global or a captured value that the compiled function has assigned"
 

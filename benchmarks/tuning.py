@@ -21,9 +21,11 @@ from torch import Tensor
 
 import torch_tile as tt
 import torch_tile.ops
+from torch_tile._backends.compiling import gpu_backend
 from torch_tile._base.text import table, with_unit
 from torch_tile._base.timing import time_in_turn, timer_for
-from torch_tile._testing import ranked_configs, stop_tuning_worker
+from torch_tile.autotuner import _isolation
+from torch_tile.autotuner._problem import Problem
 
 from . import user_kernels
 from .checking import check
@@ -50,6 +52,17 @@ CASES = {
         True,
     ),
 }
+
+
+def ranked_configs(bound: tt.BoundKernel, count: int, arch: str | None = None) -> list[tt.Config]:
+    """The first pick and the cost model's next best, for the arguments' device or for a GPU."""
+    backend = bound._trace(None, gpu_backend(arch) if arch else None, arch).backend
+    return Problem(bound.kernel, bound._args, backend, [], bound.kernel.settings).ranking(count)
+
+
+def stop_tuning_worker() -> None:
+    """The next search then waits for a new one, as a process's first does."""
+    _isolation._spare.take(None)
 
 
 def inputs_for(name: str, device: str) -> tuple[Tensor, ...]:

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, Protocol
 import torch
 
 from . import exc
+from ._base.sequences import as_list
 
 log = logging.getLogger("torch_tile")
 
@@ -44,7 +45,10 @@ class _Setting(NamedTuple):
     parse: Callable[[str], Any] = str  # The text of its variable.
 
 
-def _flag(default: bool) -> _Setting:
+_setting: Any = _Setting  # In Settings, each stands where its values have their own type.
+
+
+def _flag(default: bool) -> Any:
     return _Setting(
         default,
         lambda value: isinstance(value, bool),
@@ -53,7 +57,7 @@ def _flag(default: bool) -> _Setting:
     )
 
 
-def _choice(*choices: Any, parse: Callable[[str], Any] = str) -> _Setting:
+def _choice(*choices: Any, parse: Callable[[str], Any] = str) -> Any:
     wanted = "one of " + ", ".join(map(str, choices))
     return _Setting(choices[0], lambda value: value in choices, wanted, parse)
 
@@ -76,9 +80,7 @@ def _parse_json(text: str) -> Any:
         return text
 
 
-def _number(
-    default: float | None, wanted: str, kind: Any = int | float, least: float = 0
-) -> _Setting:
+def _number(default: float | None, wanted: str, kind: Any = int | float, least: float = 0) -> Any:
     def is_valid(value: Any) -> bool:
         is_number = isinstance(value, kind) and not isinstance(value, bool)
         return value is default or (is_number and least <= value < math.inf)
@@ -90,69 +92,8 @@ def _one_or_more(kind: Any) -> Callable[[Any], bool]:
     return lambda value: value is None or all(isinstance(each, kind) for each in as_list(value))
 
 
-def as_list(value: Any) -> list[Any]:
-    """Of a setting or a result, which may be None, one item or several."""
-    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
-
-
-_FUNCTION = _Setting(None, lambda value: value is None or callable(value), "a function")
+_FUNCTION = _setting(None, lambda value: value is None or callable(value), "a function")
 _TOLERANCE = _number(None, "a number, not negative")
-_SETTINGS = {
-    "backend": _Setting(
-        None, is_backend, f"one of {', '.join(BACKENDS)}, sim:ARCH, cuda:ARCH or hip:ARCH"
-    ),
-    "ref_mode": _choice(
-        *RefMode,
-        parse=lambda text: {True: RefMode.EAGER, False: RefMode.OFF, None: text}[
-            _TRUTHS.get(text.lower())
-        ],
-    ),
-    "fallback": _choice("warn", "error"),
-    "autotune_effort": _choice("quick", "none", "full"),
-    "autotune_budget_seconds": _number(None, "a number of seconds"),
-    "autotune_results": _Setting(
-        None,
-        _one_or_more(str | os.PathLike),
-        "a path or a list of paths",
-        lambda text: list(filter(None, text.split(os.pathsep))),
-    ),
-    "force_autotune": _flag(False),
-    "autotune_config_overrides": _Setting(
-        None, lambda value: value is None or isinstance(value, Mapping), "a dictionary", _parse_json
-    ),
-    "autotune_seed_configs": _Setting(
-        None, _one_or_more(Mapping), "a config or a list of configs", _parse_json
-    ),
-    "autotune_config_filter": _FUNCTION,
-    "autotune_accuracy_check": _flag(True),
-    "autotune_baseline_fn": _FUNCTION,
-    "autotune_baseline_accuracy_check_fn": _FUNCTION,
-    "autotune_baseline_atol": _TOLERANCE,
-    "autotune_baseline_rtol": _TOLERANCE,
-    "autotune_benchmark_subprocess": _flag(True),
-    "autotune_benchmark_timeout": _number(30, "a positive number of seconds", least=1e-3),
-    "autotune_precompile_jobs": _number(None, "a positive integer", int, 1),
-    "autotune_progress_bar": _flag(True),
-    "autotune_log_level": _number(logging.INFO, "a level of `logging`, as a number", int),
-    "static_shapes": _flag(True),
-    "index_dtype": _choice(
-        None, torch.int32, torch.int64, parse=lambda text: getattr(torch, text, text)
-    ),
-    "dot_precision": _choice(None, "tf32", "tf32x3", "ieee"),
-    "fast_math": _flag(False),
-    "check_bounds": _flag(True),
-    "dtype_asserts": _flag(False),
-    "print_output_code": _flag(False),
-    "print_ir": _flag(False),
-    "print_repro": _flag(False),
-    "ignore_warnings": _Setting(
-        (),
-        _are_warnings,
-        "a list of warning classes from torch_tile.exc",
-        lambda text: [getattr(exc, name.strip(), name) for name in text.split(",")],
-    ),
-}
-_VARIABLES = {name: f"TILE_{name.upper()}" for name in _SETTINGS} | {"ref_mode": "TILE_INTERPRET"}
 _OTHER_SPELLINGS = {"debug_dtype_asserts": "dtype_asserts"}
 
 # Helion's other settings are kept as given, and have no effect.
@@ -182,36 +123,59 @@ class Settings:
     Assigning to a setting takes effect at the next call of each kernel that uses this object.
     """
 
-    backend: str | None
-    ref_mode: RefMode
-    fallback: str
-    autotune_effort: str
-    autotune_budget_seconds: float | None
-    autotune_results: Any
-    force_autotune: bool
-    autotune_config_overrides: Mapping[str, Any] | None
-    autotune_seed_configs: Any
-    autotune_config_filter: Callable[..., Any] | None
-    autotune_accuracy_check: bool
-    autotune_baseline_fn: Callable[..., Any] | None
-    autotune_baseline_accuracy_check_fn: Callable[[Any, Any], object] | None
-    autotune_baseline_atol: float | None
-    autotune_baseline_rtol: float | None
-    autotune_benchmark_subprocess: bool
-    autotune_benchmark_timeout: float
-    autotune_precompile_jobs: int | None
-    autotune_progress_bar: bool
-    autotune_log_level: int
-    static_shapes: bool
-    index_dtype: torch.dtype | None
-    dot_precision: str | None
-    fast_math: bool
-    check_bounds: bool
-    dtype_asserts: bool
-    print_output_code: bool
-    print_ir: bool
-    print_repro: bool
-    ignore_warnings: Sequence[type[exc.BaseWarning]]
+    backend: str | None = _setting(
+        None, is_backend, f"one of {', '.join(BACKENDS)}, sim:ARCH, cuda:ARCH or hip:ARCH"
+    )
+    ref_mode: RefMode = _choice(
+        *RefMode,
+        parse=lambda text: {True: RefMode.EAGER, False: RefMode.OFF, None: text}[
+            _TRUTHS.get(text.lower())
+        ],
+    )
+    fallback: str = _choice("warn", "error")
+    autotune_effort: str = _choice("quick", "none", "full")
+    autotune_budget_seconds: float | None = _number(None, "a number of seconds")
+    autotune_results: Any = _setting(
+        None,
+        _one_or_more(str | os.PathLike),
+        "a path or a list of paths",
+        lambda text: list(filter(None, text.split(os.pathsep))),
+    )
+    force_autotune: bool = _flag(False)
+    autotune_config_overrides: Mapping[str, Any] | None = _setting(
+        None, lambda value: value is None or isinstance(value, Mapping), "a dictionary", _parse_json
+    )
+    autotune_seed_configs: Any = _setting(
+        None, _one_or_more(Mapping), "a config or a list of configs", _parse_json
+    )
+    autotune_config_filter: Callable[..., Any] | None = _FUNCTION
+    autotune_accuracy_check: bool = _flag(True)
+    autotune_baseline_fn: Callable[..., Any] | None = _FUNCTION
+    autotune_baseline_accuracy_check_fn: Callable[[Any, Any], object] | None = _FUNCTION
+    autotune_baseline_atol: float | None = _TOLERANCE
+    autotune_baseline_rtol: float | None = _TOLERANCE
+    autotune_benchmark_subprocess: bool = _flag(True)
+    autotune_benchmark_timeout: float = _number(30, "a positive number of seconds", least=1e-3)
+    autotune_precompile_jobs: int | None = _number(None, "a positive integer", int, 1)
+    autotune_progress_bar: bool = _flag(True)
+    autotune_log_level: int = _number(logging.INFO, "a level of `logging`, as a number", int)
+    static_shapes: bool = _flag(True)
+    index_dtype: torch.dtype | None = _choice(
+        None, torch.int32, torch.int64, parse=lambda text: getattr(torch, text, text)
+    )
+    dot_precision: str | None = _choice(None, "tf32", "tf32x3", "ieee")
+    fast_math: bool = _flag(False)
+    check_bounds: bool = _flag(True)
+    dtype_asserts: bool = _flag(False)
+    print_output_code: bool = _flag(False)
+    print_ir: bool = _flag(False)
+    print_repro: bool = _flag(False)
+    ignore_warnings: Sequence[type[exc.BaseWarning]] = _setting(
+        (),
+        _are_warnings,
+        "a list of warning classes from torch_tile.exc",
+        lambda text: [getattr(exc, name.strip(), name) for name in text.split(",")],
+    )
     _kernels: weakref.WeakSet[_User]
     _given: set[str]
 
@@ -220,7 +184,6 @@ class Settings:
         for name, value in settings.items():
             setattr(self, name, value)
         self._read_variables()
-        _all_settings.add(self)
 
     def __setattr__(self, name: str, value: Any) -> None:
         name = _OTHER_SPELLINGS.get(name, name)
@@ -259,13 +222,8 @@ class Settings:
         return f"Settings({', '.join(f'{k}={v!r}' for k, v in self.to_dict().items())})"
 
 
-_all_settings: weakref.WeakSet[Settings] = weakref.WeakSet()
-
-
-def reread_variables() -> None:
-    """Applies the variables as they are now to the kernels that exist already."""
-    for settings in list(_all_settings):
-        settings._read_variables()
+_SETTINGS = {name: each for name, each in vars(Settings).items() if isinstance(each, _Setting)}
+_VARIABLES = {name: f"TILE_{name.upper()}" for name in _SETTINGS} | {"ref_mode": "TILE_INTERPRET"}
 
 
 def result_paths(settings: Settings) -> list[Any]:

@@ -6,12 +6,11 @@ from pathlib import Path
 import torch
 
 import torch_tile as tt
-from torch_tile._testing import last_backend
 
 x = torch.randn(37, 100)
 result = torch.ops.tile.scaled_rows(x, 2.0)
 torch.testing.assert_close(result, x * 2 / x.abs().amax(-1, keepdim=True))
-assert last_backend(globals()["scaled_rows"]) == "cpu"
+assert globals()["scaled_rows"]._runner.last_backend() == "cpu"
 assert Path(tt.__file__).is_relative_to(sys.prefix)
 mapped = Path("/proc/self/maps").read_text()
 assert "libLLVM" not in mapped and "/usr/local/cuda" not in mapped

@@ -22,11 +22,11 @@ import pytest
 import torch
 
 from backend_exceptions import EXCEPTIONS, LACKS
+from kernel_testing import reread_variables
 from torch_tile import _C, exc
 from torch_tile._backends.compiling import gpu_backend
 from torch_tile._backends.source import SOURCE_BACKENDS
 from torch_tile._backends.source.base import is_installed
-from torch_tile._testing import reread_variables
 from triton_testing import compile_too
 
 HERE = Path(__file__).parent

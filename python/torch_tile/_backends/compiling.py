@@ -80,7 +80,7 @@ class Backend(NamedTuple):
         if not self.source_backend:
             return _C.compile_binary(function, config, self.target, self.compiler(), observer)
         kernel = _C.compile_to_source(function, config, self.target, observer)
-        binary = SourceBinary.of(kernel, self.target, self.device)
+        binary = self.source_backend.binary_of(kernel, self.target.name, self.device)
         self.source_backend.compile(binary)
         return binary
 

@@ -16,11 +16,6 @@ def store() -> _C.Store:
     return _C.Store.from_environment()
 
 
-def entry_name(label: str, key: str, extension: str) -> str:
-    """A name that stays inside the folder, whatever the label holds."""
-    return str(_C.entry_name(label, key, extension))
-
-
 def _warn(message: str) -> None:
     if not issubclass(exc.CacheUnwritable, tuple(Settings().ignore_warnings)):
         warnings.warn(message, exc.CacheUnwritable, stacklevel=1)

@@ -1,17 +1,17 @@
 """What the functions of the language mean right now: host tracing, device tracing or ref-eager.
 
 A mode is any object with methods named after those functions. Each method is given every argument
-of its function by position, with the defaults filled in.
+of its function by position, with the defaults filled in, and a range with both of its bounds.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any, NoReturn
 
 from .. import exc
+from .threads import holding
 
 _active: ContextVar[object | None] = ContextVar("torch_tile_mode", default=None)
 
@@ -23,13 +23,8 @@ class Mode:
         raise exc.UnsupportedOperation(f"hl.{name} is not supported here.")
 
 
-@contextmanager
-def activate(mode: object | None) -> Iterator[None]:
-    token = _active.set(mode)
-    try:
-        yield
-    finally:
-        _active.reset(token)
+def activate(mode: object | None) -> AbstractContextManager[None]:
+    return holding(_active, mode)
 
 
 def active() -> object | None:

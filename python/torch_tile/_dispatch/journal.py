@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from .._base.tensors import byte_range_of, bytes_of
+from .._base.threads import holding
 from .._frontend.objects.structure import find_items
 from .protection import Intercept, run_watched, write_observer
 
@@ -21,17 +23,6 @@ _ALLOCATIONS = frozenset(
 def poison_for(dtype: torch.dtype) -> float | int:
     """What fresh memory is filled with, lest it still hold an earlier run's right answer."""
     return math.nan if dtype.is_floating_point else 1
-
-
-def bytes_of(storage: torch.UntypedStorage) -> torch.Tensor:
-    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
-
-
-def byte_range_of(tensor: torch.Tensor) -> slice:
-    """The bytes of its storage from its first element to its last."""
-    first = int(tensor.storage_offset())
-    last = first + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride()))
-    return slice(first * tensor.itemsize, (last + 1) * tensor.itemsize)
 
 
 class _Backup(NamedTuple):
@@ -53,12 +44,8 @@ class Journal:
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        token = write_observer.set(self._save)
-        try:
-            with Intercept(self._run):
-                yield
-        finally:
-            write_observer.reset(token)
+        with holding(write_observer, self._save), Intercept(self._run):
+            yield
 
     def undo(self) -> None:
         """Also undoes what the same code has written since, unwatched."""

@@ -6,7 +6,7 @@ A schema comes from a scan of the source. A write that the scan missed is stoppe
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -14,6 +14,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from .. import exc
+from .._base.threads import holding
 from .._frontend.objects.structure import find_items
 
 _Named = Sequence[tuple[str, torch.Tensor]]
@@ -37,16 +38,12 @@ def unshared(results: Iterable[torch.Tensor], inputs: Sequence[torch.Tensor]) ->
     return made
 
 
-@contextlib.contextmanager
-def protecting(kernel_name: str, tensors: _Named, writable: list[torch.Tensor]) -> Iterator[None]:
+def protecting(
+    kernel_name: str, tensors: _Named, writable: list[torch.Tensor]
+) -> contextlib.AbstractContextManager[None]:
     """Meanwhile, no kernel may write to `tensors`, unless they share memory with `writable`."""
-    token = _protected.set(
-        (kernel_name, [(name, x) for name, x in tensors if not shares_memory(x, writable)])
-    )
-    try:
-        yield
-    finally:
-        _protected.reset(token)
+    protected = [(name, x) for name, x in tensors if not shares_memory(x, writable)]
+    return holding(_protected, (kernel_name, protected))
 
 
 def check_writes(written: Sequence[torch.Tensor]) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from .. import exc
-from .._frontend.objects.structure import find_items, key_of
+from .._frontend.objects.structure import find_items, leaves_of
 from .._frontend.syntax.kernel_source import KernelSource
 from .._frontend.syntax.mutation import mutated_parameters
 from .named_values import places_named_by
@@ -18,10 +18,8 @@ from .protection import shares_memory
 
 def run_with_stacks(source: KernelSource, run: Callable[[Any], Any], args: tuple[Any, ...]) -> Any:
     """Gives `run(args)`, as if it read each tensor that the kernel is given or names."""
-    leaves: list[Any] = []
-    key_of(args, leaves)
     named = [read() for read in places_named_by(source.fn, args).values()]
-    tensors = find_items([leaves, named], Tensor)
+    tensors = find_items([leaves_of(args), named], Tensor)
     if not may_differentiate(tensors):
         return run(args)
     check_before_run(source, tensors, [])

@@ -28,9 +28,7 @@ class ConfigSpec:
 
     def default_config(self) -> Config:
         """What the compiler picks when it is given no config."""
-        kernel = self._bound.kernel
-        first = next(iter(kernel.configs), Config())
-        values = Config({name: first[name] for name in kernel._supplied if name in first})
+        values = self._bound.kernel._first_constants()
         return overridden(public_config(self._bound._trace(values).configs), values)
 
 

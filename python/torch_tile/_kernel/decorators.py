@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any, overload
 
 from .. import exc
+from .._base.sequences import as_list
 from .._runtime.base_kernel import ConfigLike
 from .._runtime.hooks import Collection, Hooks
-from .._settings import as_list
 from . import Kernel, kernel
 
 _PRUNERS = ("early_config_prune", "perf_model", "top_k")

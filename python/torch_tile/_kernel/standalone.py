@@ -15,7 +15,8 @@ from typing import Any
 import torch
 
 from .. import _C
-from .._backends.source.binary import TORCH_DTYPES, joined
+from .._backends.source.binary import joined
+from .._base.tensors import TORCH_DTYPES
 from .._frontend.host.tracer import Attempt
 from .._frontend.objects.structure import attributes_of, container_parts, key_of
 from .._frontend.symbolic.expressions import Step, Untraceable

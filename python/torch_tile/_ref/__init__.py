@@ -18,6 +18,7 @@ from torch.utils._pytree import tree_leaves
 
 from .. import exc, language
 from .._base import modes
+from .._base.tensors import last_offset
 from .._frontend.objects.devices import device_of
 from .._frontend.syntax.kernel_source import KernelSource
 from .._settings import Settings
@@ -42,9 +43,8 @@ def run(
     if isinstance(outer := modes.active(), RefMode) and outer.on_device:
         raise exc.NestedKernelCallsNotSupported("A kernel cannot call another kernel.")
     args = [arg.value if isinstance(arg, language.constexpr) else arg for arg in args]
-    leaves = tree_leaves(args)
     slots = Slots(source, config)
-    mode = RefMode(slots, device_of(args), settings.index_dtype or _index_dtype(leaves))
+    mode = RefMode(slots, device_of(args), settings.index_dtype or _index_dtype(args))
     function = _with_range(source.fn, slots.code, mode.range)
     positional = source.fn.__code__.co_argcount
     keywords = [arg.arg for arg in source.tree.args.kwonlyargs]
@@ -68,10 +68,7 @@ def _with_range(fn: Any, code: types.CodeType, device_range: Callable[..., Any])
     return types.FunctionType(code, scope, fn.__name__, None, fn.__closure__)
 
 
-def _index_dtype(leaves: list[object]) -> torch.dtype:
-    def reach(tensor: torch.Tensor) -> int:
-        steps = zip(tensor.shape, tensor.stride(), strict=True)
-        return max(tensor.numel(), sum((size - 1) * stride for size, stride in steps))
-
-    is_wide = any(isinstance(leaf, torch.Tensor) and reach(leaf) >= 2**31 for leaf in leaves)
+def _index_dtype(args: list[object]) -> torch.dtype:
+    tensors = filter(torch.is_tensor, tree_leaves(args))
+    is_wide = any(max(x.numel(), last_offset(x.shape, x.stride())) >= 2**31 for x in tensors)
     return torch.int64 if is_wide else torch.int32

@@ -8,6 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
+from .._base.sequences import flattened
 from .values import Axes, make_value
 
 
@@ -46,9 +47,7 @@ class Call:
 
 
 def tensors_in(value: object) -> list[Tensor]:
-    if isinstance(value, list | tuple):
-        return [tensor for item in value for tensor in tensors_in(item)]
-    return [value] if isinstance(value, Tensor) else []
+    return [leaf for leaf in flattened(value) if isinstance(leaf, Tensor)]
 
 
 def with_axes(result: Any, axes_for: Callable[[Tensor], Axes | None]) -> Any:

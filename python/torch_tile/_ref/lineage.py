@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 
 from .. import exc
+from .._base.sequences import flattened
 from .._frontend.semantics.in_place_rules import overwritten_message
 from . import carried, shapes
 from .indices import is_index
@@ -37,7 +37,7 @@ def inherit(name: str, arguments: Any, result: Any) -> Any:
     results = [value for value in _values(result) if not any(value is x for x in sources)]
     if not results:
         return result
-    leaves = list(_leaves(arguments))
+    leaves = flattened(arguments)
     follows_loop = name == "arange" or any(isinstance(x, RunTimeInt) for x in leaves)
     origin = Origin.POSITION if follows_loop else Origin(0)
     is_choice = name == "where" and sources and sources[0].dtype is torch.bool
@@ -62,12 +62,4 @@ def _inherit_lanes(name: str, sources: list[Value], value: Value) -> None:
 
 
 def _values(value: Any) -> list[Value]:
-    return [leaf for leaf in _leaves(value) if isinstance(leaf, Value)]
-
-
-def _leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, list | tuple):
-        for item in value:
-            yield from _leaves(item)
-    else:
-        yield value
+    return [leaf for leaf in flattened(value) if isinstance(leaf, Value)]

@@ -31,34 +31,28 @@ class Loops:
         self.depth = 0
         self._left_early: exc.Base | None = None
 
-    def tile(self, begin_or_end: Any, end_or_none: Any, block_size: Any) -> Iterator[Any]:
-        intervals = _read_intervals(begin_or_end, end_or_none)
+    def tile(self, begins: Any, ends: Any, block_sizes: Any, whole: bool) -> Iterator[Any]:
+        intervals = list(map(range, map(_read_int, begins), map(_read_int, ends)))
         positions = itertools.count()
         widths = [
             self._tuned(next(positions), len(interval)) if given is None else _given(given)
-            for interval, given in zip(
-                intervals, _for_each_axis(block_size, len(intervals)), strict=True
-            )
+            for interval, given in zip(intervals, block_sizes, strict=True)
         ]
-        whole = _has_axes(begin_or_end, end_or_none)
         return self._run(self._tiles(intervals, widths), whole, [width.axis for width in widths])
 
-    def grid(self, begin_or_end: Any, end_or_none: Any, step: Any) -> Iterator[Any]:
-        intervals = _read_intervals(begin_or_end, end_or_none)
-        steps = [1 if s is None else _read_int(s) for s in _for_each_axis(step, len(intervals))]
+    def grid(self, begins: Any, ends: Any, steps: Any, whole: bool) -> Iterator[Any]:
+        steps = [1 if each is None else each for each in steps]
         ranges = [
-            range(interval.start, interval.stop, s)
-            for interval, s in zip(intervals, steps, strict=True)
+            range(*map(_read_int, bounds)) for bounds in zip(begins, ends, steps, strict=True)
         ]
-        points = itertools.product(*(map(RunTimeInt, indices) for indices in ranges))
-        return self._run(points, whole=_has_axes(begin_or_end, end_or_none))
+        return self._run(itertools.product(*(map(RunTimeInt, each) for each in ranges)), whole)
 
     def python_range(self, *bounds: Any) -> Iterable[int]:
         """As the iterable of a `for` in device code, `range` means `grid`."""
         steps = range(*bounds)
         if self.depth == 0 or not loops_over_range(self.slots.source, self.slots.kernel_frame()):
             return steps
-        return self.grid(steps.start, steps.stop, steps.step)
+        return self.grid([steps.start], [steps.stop], [steps.step], False)
 
     @plain_torch
     def jagged_tile(self, lengths: Tensor) -> Iterator[Any]:
@@ -143,30 +137,6 @@ def _given(block_size: Any) -> BlockSize:
     if width < 1:
         raise exc.InvalidAPIUsage(f"A block size must be positive, but this one is {width}.")
     return BlockSize(width, Axis())
-
-
-def _is_sequence(value: object) -> bool:
-    return isinstance(value, list | tuple)
-
-
-def _has_axes(begin_or_end: Any, end_or_none: Any) -> bool:
-    """Whether the loop yields tuples."""
-    return _is_sequence(begin_or_end if end_or_none is None else end_or_none)
-
-
-def _for_each_axis(value: Any, rank: int) -> Sequence[Any]:
-    if not _is_sequence(value):
-        return [value] * rank
-    if len(value) != rank:
-        raise exc.InvalidAPIUsage(f"The loop has {rank} axes, but {len(value)} values are given.")
-    return list(value)
-
-
-def _read_intervals(begin_or_end: Any, end_or_none: Any) -> list[range]:
-    bounds = (0, begin_or_end) if end_or_none is None else (begin_or_end, end_or_none)
-    rank = len(bounds[1]) if _is_sequence(bounds[1]) else 1
-    begins, ends = (map(_read_int, _for_each_axis(bound, rank)) for bound in bounds)
-    return list(map(range, begins, ends))
 
 
 @plain_torch

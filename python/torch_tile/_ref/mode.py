@@ -119,8 +119,7 @@ class RefMode(Mode):
         return value
 
     @_host_only
-    def register_block_size(self, min_or_max: int, max_or_none: int | None) -> int:
-        low, high = (1, min_or_max) if max_or_none is None else (min_or_max, max_or_none)
+    def register_block_size(self, low: int, high: int) -> int:
         width = max(next_power_of_2(low), self._slots.block_size(0) or next_power_of_2(high))
         return BlockSize(width, Axis(is_registered=True, is_tuned=True))
 
@@ -131,10 +130,7 @@ class RefMode(Mode):
 
     # ---- Loops ----
 
-    def static_range(self, begin_or_end: int, end_or_none: int | None, step: int) -> range:
-        if end_or_none is None:
-            return range(0, begin_or_end, step)
-        return range(begin_or_end, end_or_none, step)
+    static_range = range
 
     @_device_only
     def jagged_tile(self, lengths: Tensor) -> Iterator[Any]:

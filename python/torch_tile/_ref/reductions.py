@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .. import exc
+from .._base.sequences import as_tuple
 from .calls import Call, with_axes
 from .values import (
     Axes,
@@ -151,7 +152,7 @@ def cumulate(name: str, value: Tensor, dim: int, reverse: bool) -> Tensor:
 
 
 def scan(combine: Callable[..., Any], inputs: Any, dim: int, reverse: bool) -> Any:
-    values = _members(inputs)
+    values = as_tuple(inputs)
     axes = broadcast_axes(values[0].shape, values)
     live = live_lanes(axes, [dim])
     live = torch.ones_like(values[0], dtype=torch.bool) if live is None else live
@@ -166,7 +167,7 @@ def scan(combine: Callable[..., Any], inputs: Any, dim: int, reverse: bool) -> A
 def fold(
     combine: Callable[..., Any], inputs: Any, dim: int | None, other: Any, keep_dims: bool
 ) -> Any:
-    values = _members(inputs)
+    values = as_tuple(inputs)
     shape = values[0].shape
     dims = list(range(len(shape))) if dim is None else [dim % len(shape)]
     others = other if isinstance(other, list | tuple) else [other] * len(values)
@@ -183,7 +184,7 @@ def fold(
     return _like(inputs, [make_value(result, axes) for result in results])
 
 
-_Combine = Callable[[list[Tensor], list[Tensor]], list[Tensor]]
+_Combine = Callable[[list[Tensor], list[Tensor]], Sequence[Tensor]]
 
 
 def _scan_first_dim(combine: _Combine, lanes: list[Tensor], live: Tensor) -> list[Tensor]:
@@ -207,12 +208,8 @@ def _scan_first_dim(combine: _Combine, lanes: list[Tensor], live: Tensor) -> lis
 
 def _on_lists(combine: Callable[..., Any], inputs: Any) -> _Combine:
     if not isinstance(inputs, Tensor) and len(inspect.signature(combine).parameters) == 2:
-        return lambda left, right: _members(combine(tuple(left), tuple(right)))
-    return lambda left, right: _members(combine(*left, *right))
-
-
-def _members(inputs: Any) -> list[Tensor]:
-    return [inputs] if isinstance(inputs, Tensor) else list(inputs)
+        return lambda left, right: as_tuple(combine(tuple(left), tuple(right)))
+    return lambda left, right: as_tuple(combine(*left, *right))
 
 
 def _like(inputs: Any, results: list[Any]) -> Any:

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from .. import exc
 from .._base import modes
+from .._base.tensors import byte_range_of
 from .._frontend.objects.devices import device_mismatch
 from ..language import StackTensor
 from .tiles import BlockSize, RefTile, RunTimeInt, axis_of_range
@@ -150,9 +151,7 @@ class StackSubscript(Subscript):
 
 
 def _check_storage(tensor: Tensor) -> None:
-    steps = zip(tensor.shape, tensor.stride(), strict=True)
-    elements = tensor.storage_offset() + 1 + sum((size - 1) * stride for size, stride in steps)
-    needed, held = elements * tensor.itemsize, storage_of(tensor).nbytes()
+    needed, held = byte_range_of(tensor).stop, storage_of(tensor).nbytes()
     if held < needed and tensor.numel() > 0 and not tensor._is_zerotensor():
         raise exc.InvalidAPIUsage(
             f"{name_of(tensor)} needs {needed} bytes, but its storage has {held}: it was freed or "

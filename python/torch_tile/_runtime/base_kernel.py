@@ -14,7 +14,7 @@ import torch
 
 from .. import exc
 from .._config import Config, as_config
-from .._frontend.objects.structure import key_of
+from .._frontend.objects.structure import key_of, tensors_of
 from .._frontend.syntax.source_files import keep_sources_for
 from .._settings import Settings
 from ..language import constexpr
@@ -67,11 +67,11 @@ class BaseKernel:
         self._has_fakes = False  # Whether PyTorch takes the results' shapes from the host code.
         self._watches: list[Any] = []  # What the guards of compiled graphs check.
         self._label = f"{self.name}#{next(_serials)}"
-        kernels_by_label[self._label] = self
         self._reset_hooks: list[Callable[[], None]] = []
         self._runner = self._new_runner()
         self.configs = configs or ()
         self.settings = settings or Settings()
+        kernels_by_label[self._label] = self
 
     def _new_runner(self) -> Runner:
         raise NotImplementedError
@@ -166,12 +166,8 @@ class BaseKernel:
 
     def _named_tensors(self, args: tuple[Any, ...]) -> list[tuple[str, torch.Tensor]]:
         """Each tensor among the arguments, with the name of the parameter that holds it."""
-        named = []
-        for name, arg in zip(self._names, args, strict=True):
-            leaves: list[Any] = []
-            key_of(arg, leaves)
-            named += [(name, leaf) for leaf in leaves if isinstance(leaf, torch.Tensor)]
-        return named
+        named = zip(self._names, args, strict=True)
+        return [(name, tensor) for name, arg in named for tensor in tensors_of(arg)]
 
     def _complete(self, args: Sequence[Any]) -> tuple[Any, ...]:
         if not isinstance(args, list | tuple):
@@ -188,6 +184,11 @@ class BaseKernel:
         if self._key is None:
             return None
         return self._key(*(arg.value if isinstance(arg, constexpr) else arg for arg in args))
+
+    def _first_constants(self) -> Config:
+        """What the first config gives to parameters, and its `pre_hook`. A search keeps these."""
+        first = next(iter(self._configs), Config())
+        return Config({x: first[x] for x in self._supplied if x in first}, pre_hook=first.pre_hook)
 
     def _supply(self, args: tuple[Any, ...], config: Config | None) -> tuple[Config, Supplied]:
         """Splits a config into what the compiler takes, and the arguments that the caller omits."""

@@ -7,7 +7,7 @@ import sys
 import traceback
 import warnings
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -149,23 +149,16 @@ class Runner:
 
     def trace_job(self, job: Job, args: tuple[Any, ...]) -> tuple[Loops, Attempt | None]:
         """Gives no attempt if the host code must run in Python."""
-        inputs = self._kernel._inputs(args, job.supplied)
         with self.locating_errors():
-            try:
-                tracer = self._tracer(job, PythonGuards(), [])
-                return self._trace(tracer, inputs), tracer.attempt
-            except Untraceable:
-                pass
-            return collect_loops(job, inputs), None
+            traced = self.trace_whole(job, args)
+            return traced or (collect_loops(job, self._kernel._inputs(args, job.supplied)), None)
 
-    def is_host_traceable(self, job: Job, args: tuple[Any, ...]) -> bool:
-        inputs = self._kernel._inputs(args, job.supplied)
-        try:
-            with self.locating_errors():
-                self._trace(self._tracer(job, PythonGuards(), []), inputs)
-        except Untraceable:
-            return False
-        return True
+    def trace_whole(self, job: Job, args: tuple[Any, ...]) -> tuple[Loops, Attempt] | None:
+        """None if the host code must run in Python."""
+        with self.locating_errors(), suppress(Untraceable):
+            tracer = self._tracer(job, PythonGuards(), [])
+            return self._trace(tracer, self._kernel._inputs(args, job.supplied)), tracer.attempt
+        return None
 
     def run_eagerly(self, args: tuple[Any, ...]) -> Any:
         self.last_plan.tag = self._plain_tags["ref"]

@@ -9,6 +9,7 @@ import torch
 from torch.autograd import forward_ad
 
 from .. import exc
+from .._base.sequences import as_list
 from .._dispatch.named_values import NamedValues
 from .._dispatch.no_gradient import (
     Refusal,
@@ -19,7 +20,6 @@ from .._dispatch.no_gradient import (
 )
 from .._frontend.symbolic.guards import PythonGuards
 from .._runtime.base_kernel import BaseKernel
-from .._settings import as_list
 from .autocast import autocast_off
 from .callbacks import Draws, line_of, note_replacement, now, refusing_replaced
 from .captured_gradients import (
@@ -138,7 +138,7 @@ class Differentiator:
             return self._refuse_mutation
         if self.schema.result_count == 0:
             return lambda keys, args: self.schema.call(self.operator, detached(args))
-        kind = _ReferenceFormula if gradient.reference else _NoFormula
+        kind = _ReferenceFormula if gradient.reference else _Formula
         return (_GivenFormula if gradient.backward else kind)(self).apply
 
     def _refuse_mutation(self, *_: Any) -> NoReturn:
@@ -170,13 +170,15 @@ class _PlainCall:
 
 
 class _Formula:
-    """One level of autograd, as a built-in operator has. Its last input is the dispatch keys."""
+    """One level of autograd, as a built-in operator has. Its last input is the dispatch keys.
+
+    This one's backward pass raises. Those of its subclasses give a gradient.
+    """
 
     def __init__(self, owner: Differentiator) -> None:
         self.operator = owner.operator
         self.schema = owner.schema
         self.owner = owner
-        self._below = owner.below
         name = owner.operator.name().replace("::", "_")  # It shows in `grad_fn` and the profiler.
         methods = {"forward": staticmethod(self.forward), "backward": staticmethod(self.backward)}
         self._function: Any = type(name, (torch.autograd.function._SingleLevelFunction,), methods)
@@ -202,19 +204,22 @@ class _Formula:
         if keys is None:  # Gradients are off in here, so this too takes the shortcut.
             result = self.schema.call(self.operator, args)
         elif not torch._C._are_functorch_transforms_active():
-            result = self._below(keys, args)
+            result = self.owner.below(keys, args)
         else:
             # The transforms further out have their own graphs to record.
             with torch.enable_grad(), forward_ad._set_fwd_grad_enabled(True):
-                result = self._below(keys, args)
+                result = self.owner.below(keys, args)
         self.save(ctx, args, result)
         return result
 
     def save(self, ctx: Any, args: _Arguments, result: Any) -> None:
-        raise NotImplementedError
+        note_inputs(ctx, args)
+        ctx.set_materialize_grads(False)
 
     def backward(self, ctx: Any, *gradients: torch.Tensor) -> tuple[Any, ...]:
-        raise NotImplementedError
+        advice = "Give register_op a `backward` or a `reference`."
+        refusal = Refusal(f"{self.operator.name()} has no gradient. {advice}", *self.owner.place)
+        return missing_gradients(refusal, ctx, gradients)
 
 
 class _GivenFormula(_Formula):
@@ -292,14 +297,3 @@ class _ReferenceFormula(_Formula):
                 f"The reference of {self.operator.name()} returned the shapes {found}, but the "
                 f"kernel returned {wanted}."
             )
-
-
-class _NoFormula(_Formula):
-    def save(self, ctx: Any, args: _Arguments, result: Any) -> None:
-        note_inputs(ctx, args)
-        ctx.set_materialize_grads(False)
-
-    def backward(self, ctx: Any, *gradients: torch.Tensor) -> tuple[Any, ...]:
-        advice = "Give register_op a `backward` or a `reference`."
-        refusal = Refusal(f"{self.operator.name()} has no gradient. {advice}", *self.owner.place)
-        return missing_gradients(refusal, ctx, gradients)

@@ -15,10 +15,11 @@ import torch
 from torch import Tensor
 
 from .. import exc
+from .._base.sequences import as_list
+from .._base.threads import holding
 from .._dispatch.no_gradient import AUTOGRAD, base_of, record_run
 from .._dispatch.protection import write_observer
 from .._frontend.syntax.kernel_source import KernelSource
-from .._settings import as_list
 
 # Set while a formula runs its operator with gradients off. It is given those results.
 captured_histories: ContextVar[list[Tensor] | None] = ContextVar("captured_histories", default=None)
@@ -29,12 +30,9 @@ def recording_captured(run: Callable[[tuple[Any, ...]], list[Tensor]], args: Any
     histories = captured_histories.get()
     if torch.is_inference_mode_enabled() or (histories is None and not torch.is_grad_enabled()):
         return run(args)
-    token = captured_histories.set(None)
-    try:
-        with torch._C._SetExcludeDispatchKeyGuard(AUTOGRAD, False), torch.enable_grad():
-            results = run(detached(args))
-    finally:
-        captured_histories.reset(token)
+    with_autograd = torch._C._SetExcludeDispatchKeyGuard(AUTOGRAD, False)
+    with holding(captured_histories, None), with_autograd, torch.enable_grad():
+        results = run(detached(args))
     if histories is None or not any(map(_needs_gradient, results)):
         return results
     histories[:] = results
@@ -51,11 +49,8 @@ def recording_writes(source: KernelSource, args: Any, captured: Sequence[Tensor]
         if outer:
             outer(tensors)
 
-    token = write_observer.set(observe)
-    try:
+    with holding(write_observer, observe):
         yield
-    finally:
-        write_observer.reset(token)
     if written and torch._C._are_functorch_transforms_active():
         raise exc.UnsupportedOperation(
             f"{source.name} writes to a captured tensor, which torch.func cannot follow. Detach "

@@ -12,16 +12,17 @@ import torch
 from torch._C import DispatchKey
 
 from .. import _C, exc
+from .._base.sequences import as_list
 from .._base.threads import Lock
 from .._dispatch.private import PRIVATE
 from .._dispatch.protection import protecting, unshared
+from .._frontend.objects.structure import is_from_package
 from .._frontend.symbolic.guards import PythonGuards
 from .._frontend.syntax.mentions import Effects, effects_of, follows_addresses
 from .._frontend.syntax.mutation import mutated_parameters
 from .._runtime.base_kernel import BaseKernel
 from .._runtime.missing import none_for_tensor, refuse_stray_meta
 from .._runtime.shortcut import native_autograd, python_tensors
-from .._settings import as_list
 from .autocast import Policy, autocast_off, check_policy, register_autocast
 from .autograd import Differentiator, Gradient
 from .captured_gradients import recording_captured
@@ -34,7 +35,6 @@ from .compile.operators import (
     tags_for,
 )
 from .compile.relay import register_relay
-from .operator_plans import OperatorPlans
 from .schema import Schema, infer_schema, is_schema_name
 from .vmap import Batching, batched_positions
 
@@ -263,11 +263,12 @@ class KernelOperator(Operator):
         except exc.Base:
             self._undefine()
             raise
-        self._plans = OperatorPlans(native)
+        self._guards = PythonGuards()  # Those of all its plans. C++ checks them in each call.
+        self._lock = Lock()
         self.implement(
-            native, self._shapes, gradient, guards=self._plans.guards, kernel=kernel, **options
+            native, self._shapes, gradient, guards=self._guards, kernel=kernel, **options
         )
-        kernel._reset_hooks.append(self._plans.forget)
+        kernel._reset_hooks.append(self._forget_plans)
         kernel._operators.append(self.overload)
         kernel._keep_result_shapes()
         kernel._forget_plans()  # Its plain calls now have an operator to think of.
@@ -275,7 +276,7 @@ class KernelOperator(Operator):
     def unregister(self) -> None:
         self.kernel._operators.remove(self.overload)
         self.kernel._forget_plans()
-        self.kernel._reset_hooks.remove(self._plans.forget)
+        self.kernel._reset_hooks.remove(self._forget_plans)
         if differentiator := self._recorder.target:
             self.kernel._former_gradient = differentiator.retire(self.kernel)
         self._undefine()
@@ -290,13 +291,33 @@ class KernelOperator(Operator):
         kernel, args = self.kernel, self.schema.with_defaults(args)
         declared = self.schema.written(args)
         with protecting(kernel.name, kernel._named_tensors(args), declared), autocast_off():
-            serve = functools.partial(self._plans.serve, kernel, table, self._results)
-            return recording_captured(serve, args)
+            return recording_captured(functools.partial(self._run, table), args)
+
+    def _run(self, table: int, args: tuple[Any, ...]) -> list[torch.Tensor]:
+        """Serves a call that no plan of `table` fits, and gives C++ its plan."""
+        if not self._guards.hold():
+            self._forget_plans()
+        kernel = self.kernel
+        result, plan, guards = kernel._runner.call_for_operator(args)
+        results = self._results(result, args)
+        with self._lock:
+            # The library's own globals are constants.
+            self._guards.include(guards, only_state=is_from_package(kernel.fn, "torch_tile"))
+            if plan is not None:
+                if self._guards.probes:
+                    _C.guard_operator(self._native, self._guards)
+                _C.add_plan(table, plan)
+        return results
+
+    def _forget_plans(self) -> None:
+        with self._lock:
+            self._native.forget_plans()
+            self._guards.clear()
 
     def _shapes(self, /, *args: Any, **kwargs: Any) -> Any:
         args = self.schema.complete(args, kwargs)
-        if not self._plans.guards.hold():  # A gradient that is being traced would ask them.
-            self._plans.forget()
+        if not self._guards.hold():  # A gradient that is being traced would ask them.
+            self._forget_plans()
         with autocast_off():
             result = run_on_fakes(self.kernel, args)
         return self.schema.pack(self._results(result, args))

@@ -24,6 +24,7 @@ _TYPES = {
     bool: ("bool", _C.ParameterKind.Constant),
     str: ("str", _C.ParameterKind.String),
 }
+_BY_SPELLING = {kind.__name__: kind for kind in _TYPES} | {"SymInt": int}
 
 
 class Schema(NamedTuple):
@@ -98,8 +99,7 @@ def is_schema_name(name: object) -> bool:
 
 def infer_schema(kernel: BaseKernel, mutated_names: set[str]) -> Schema:
     hints = _annotations(kernel)
-    declared, plain, native, bases, mutated = [], [], [], [], []
-    unspellable = {}
+    declared, native, unspellable = [], [], {}
     for index, parameter in enumerate(kernel.signature.parameters.values()):
         if not is_schema_name(parameter.name):
             raise exc.InvalidAPIUsage(
@@ -113,31 +113,42 @@ def infer_schema(kernel: BaseKernel, mutated_names: set[str]) -> Schema:
         default = parameter.default
         if isinstance(default, float) and not math.isfinite(default) and not is_optional:
             unspellable[index], default, is_optional = default, None, True
-        mark = "?" * is_optional
-        plain.append(f"{spelling}{mark} a{index}")
-        bases.append(base)
-        if base is torch.Tensor and parameter.name in mutated_names:
-            mutated.append(index)
-            spelling += f"(a{index}!)"
-        native.append(_C.Parameter(kind, is_optional, index in mutated))
+        is_written = base is torch.Tensor and parameter.name in mutated_names
+        spelling += f"(a{index}!)" * is_written + "?" * is_optional
+        native.append(_C.Parameter(kind, is_optional, is_written))
         if index == kernel._positional_count:
             declared.append("*")
-        declared.append(f"{spelling}{mark} {parameter.name}{_default(default, base)}")
+        declared.append(f"{spelling} {parameter.name}{_default(default, base)}")
     count = _result_count(kernel, hints)
     results = "Tensor" if count == 1 else f"({', '.join(['Tensor'] * count)})"
+    text = f"({', '.join(declared)}) -> {results}"
+    schema = read_schema(text, native, draws_random_numbers(kernel.fn))
+    return schema._replace(defaults=kernel._defaults, unspellable=unspellable)
+
+
+def read_schema(text: str, parameters: list[_C.Parameter], is_random: bool) -> Schema:
+    parsed = torch._C.parse_schema(f"operator{text}")
+    arguments = parsed.arguments
     return Schema(
-        text=f"({', '.join(declared)}) -> {results}",
-        plain=plain,
-        parameters=native,
-        names=kernel._names,
-        types=bases,
-        positional=kernel._positional_count,
-        defaults=kernel._defaults,
-        mutated=mutated,
-        result_count=count,
-        unspellable=unspellable,
-        is_random=draws_random_numbers(kernel.fn),
+        text=text,
+        plain=[f"{_plain_type(each)} a{i}" for i, each in enumerate(arguments)],
+        parameters=parameters,
+        names=tuple(each.name for each in arguments),
+        types=[_BY_SPELLING[_plain_type(each).rstrip("?")] for each in arguments],
+        positional=sum(not each.kwarg_only for each in arguments),
+        defaults={each.name: each.default_value for each in arguments if each.has_default_value()},
+        mutated=[i for i, each in enumerate(arguments) if each.is_write],
+        result_count=len(parsed.returns),
+        unspellable={},
+        is_random=is_random,
     )
+
+
+def _plain_type(argument: Any) -> str:
+    kind = argument.real_type
+    is_optional = isinstance(kind, torch.OptionalType)
+    kind = kind.getElementType() if is_optional else kind
+    return ("SymInt" if isinstance(kind, torch.SymIntType) else str(kind)) + "?" * is_optional
 
 
 def _annotations(kernel: BaseKernel) -> dict[str, Any]:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from .. import exc
-from .._settings import as_list
+from .._base.sequences import as_list
 from .schema import Schema
 
 _Dims = Sequence[int | None]  # For each argument, the dimension that is mapped.
@@ -23,35 +23,28 @@ def batched_positions(name: str, schema: Schema, batched: Sequence[str]) -> froz
     return frozenset(tensors[each] for each in batched)
 
 
-class Batching:
-    def __init__(
-        self,
-        operator: Any,
-        schema: Schema,
-        batched: frozenset[int],
-        rule: Callable[..., Any] | None,
-    ) -> None:
-        self._operator = operator
-        self._schema = schema
-        self._batched = batched
-        self._rule = rule
+class Batching(NamedTuple):
+    operator: Any
+    schema: Schema
+    batched: frozenset[int]
+    rule: Callable[..., Any] | None
 
     def register(self, library: torch.library.Library) -> None:
         # PyTorch refuses a rule for keyword-only tensors, and loops over such an operator itself.
-        if max(self._schema.tensors, default=-1) < self._schema.positional:
-            torch.library.register_vmap(self._operator, self._map, lib=library)
+        if max(self.schema.tensors, default=-1) < self.schema.positional:
+            torch.library.register_vmap(self.operator, self._map, lib=library)
 
     def _map(self, info: Any, in_dims: _Dims, /, *args: Any, **kwargs: Any) -> Any:
-        schema = self._schema
+        schema = self.schema
         args = schema.complete(args, kwargs)
         dims = (*in_dims, *[None] * (len(args) - len(in_dims)))
         self._check_writes(args, dims)
         mapped = [i for i, dim in enumerate(dims) if dim is not None]
         # A lone dimension would be taken for the one that the operator works along.
-        if all(i in self._batched and args[i].ndim > 1 for i in mapped):
+        if all(i in self.batched and args[i].ndim > 1 for i in mapped):
             return self._in_one_call(info.batch_size, args, dims)
-        if self._rule is not None:
-            answer = schema.call(self._rule, args, info, dims[: schema.positional])
+        if self.rule is not None:
+            answer = schema.call(self.rule, args, info, dims[: schema.positional])
             if answer is not NotImplemented:
                 return answer
         if info.batch_size == 0:
@@ -64,12 +57,12 @@ class Batching:
             return x.expand(size, *x.shape) if dim is None else x.movedim(dim, 0)
 
         results = self._results(
-            with_batch(x, dims[i]) if i in self._batched and x is not None else x
+            with_batch(x, dims[i]) if i in self.batched and x is not None else x
             for i, x in enumerate(args)
         )
         if not all(result.ndim > 0 and result.size(0) == size for result in results):
             raise exc.InvalidAPIUsage(
-                f"{self._operator.name()} is registered with `batched`, but not every result "
+                f"{self.operator.name()} is registered with `batched`, but not every result "
                 f"begins with the batch of {size}: {[tuple(x.shape) for x in results]}."
             )
         return self._answer(results)
@@ -85,18 +78,18 @@ class Batching:
         return self._answer([x.new_empty([0, *x.shape], device=device) for x in results])
 
     def _check_writes(self, args: tuple[Any, ...], dims: _Dims) -> None:
-        for i in self._schema.mutated:
+        for i in self.schema.mutated:
             if args[i] is not None and dims[i] is None:
                 raise exc.InvalidAPIUsage(
-                    f"{self._operator.name()} writes to `{self._schema.names[i]}`, so vmap must "
+                    f"{self.operator.name()} writes to `{self.schema.names[i]}`, so vmap must "
                     "map over it too."
                 )
 
     def _results(self, args: Any) -> list[torch.Tensor]:
-        return as_list(self._schema.call(self._operator, tuple(args)))
+        return as_list(self.schema.call(self.operator, tuple(args)))
 
     def _answer(self, results: list[torch.Tensor]) -> tuple[Any, Any]:
-        return self._schema.pack(results), self._schema.pack([0] * len(results))
+        return self.schema.pack(results), self.schema.pack([0] * len(results))
 
 
 def _sample(args: tuple[Any, ...], dims: _Dims, index: int) -> list[Any]:

@@ -17,7 +17,7 @@ import torch
 from .. import _C
 from .._config import Config
 from .._dispatch.journal import poison_for
-from .._frontend.objects.structure import key_of, replace_leaves
+from .._frontend.objects.structure import replace_leaves, tensors_of
 from ._accuracy import far_elements, same_form
 from ._isolation import NoWorkerError, OutOfTimeError
 from ._problem import Problem
@@ -109,7 +109,7 @@ class _Dispute:
     ) -> bool:
         """Whether the far elements move as much, or as many others jump as far."""
         difference, size = _distance(a, b)[far], _wide(a).abs().nan_to_num(0, 0, 0)
-        terms = max((x.numel() for x in _tensors_of(self._workload.args)), default=0) / a.numel()
+        terms = max((x.numel() for x in tensors_of(self._workload.args)), default=0) / a.numel()
         drift = min(terms * torch.finfo(torch.float32).eps, _MOST_DRIFT) / _MARGIN
         least = size[far] * (max(self._nudge, drift) if a.is_floating_point() else 0)
         if bool(difference.norm() <= _MARGIN * move[far].maximum(least).norm()):
@@ -122,7 +122,7 @@ class _Dispute:
     def _agree_in_wider_floats(self) -> bool:
         """A sum that is kept in 16 bits stops growing, sooner with some block sizes."""
         old = self._problem
-        if not any(map(_is_half, _tensors_of(old.args))):
+        if not any(map(_is_half, tensors_of(old.args))):
             return False
         with _unless_it_fails():
             args = replace_leaves(old.args, lambda x: x.float() if _is_half(x) else x)
@@ -175,7 +175,7 @@ def _unless_it_fails() -> Iterator[None]:
 @contextlib.contextmanager
 def _nudged(args: Any, share: float, seed: int) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
-        for x in _tensors_of(args):
+        for x in tensors_of(args):
             if x.is_floating_point() and x.numel() and not x.is_meta:
                 x = x[tuple(slice(None if step else 1) for step in x.stride())]
                 generator = torch.Generator(x.device).manual_seed(seed + x.numel())
@@ -183,12 +183,6 @@ def _nudged(args: Any, share: float, seed: int) -> Iterator[None]:
                 stack.callback(x.copy_, x.clone())
                 x.copy_(noise.mul_(_wide(x)))
         yield
-
-
-def _tensors_of(args: Any) -> list[torch.Tensor]:
-    leaves: list[Any] = []
-    key_of(args, leaves)
-    return list(filter(torch.is_tensor, leaves))
 
 
 def _is_half(value: Any) -> bool:

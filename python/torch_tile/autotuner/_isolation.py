@@ -28,8 +28,8 @@ import torch
 from .. import exc
 from .._backends.compiling import Binary
 from .._backends.source.binary import SourceBinary
-from .._dispatch.journal import bytes_of
-from ._memory import ALIGNMENT
+from .._base.tensors import bytes_of
+from ._memory import ALIGNMENT, merged
 
 MISTAKES = (exc.IndexOutOfBounds, exc.DeviceAssertionError)  # That a launch finds.
 PIECE_BYTES = 16 << 20
@@ -44,13 +44,6 @@ serve(int(descriptor), int(parent), device)
 """
 
 
-class Failure(NamedTuple):
-    reason: str
-    is_fault: bool = False  # Whether the launch would have harmed the user's process.
-    is_last: bool = False  # Whether the worker is of no more use.
-    mistake: exc.Base | None = None  # A check in the kernel that failed.
-
-
 class Buffer(NamedTuple):
     size: int
     address: int
@@ -59,11 +52,18 @@ class Buffer(NamedTuple):
 
 
 class LaunchError(Exception):
+    """The worker sends one for a request that has failed."""
+
     def __init__(
         self, reason: str, is_fault: bool = False, mistake: exc.Base | None = None
     ) -> None:
         super().__init__(reason)
-        self.is_fault, self.mistake = is_fault, mistake
+        self.is_fault = is_fault  # Whether the launch would have harmed the user's process.
+        self.mistake = mistake  # A check in the kernel that failed.
+
+
+class LastError(LaunchError):
+    """The worker is of no more use."""
 
 
 class HangError(LaunchError):
@@ -154,12 +154,12 @@ class Worker:
             self.close()
             raise HangError(f"it did not end within {seconds:.3g} s", is_fault=True)
         if failure := self._connection.recv():
-            if not failure.is_last:
-                raise LaunchError(failure.reason, failure.is_fault, failure.mistake)
+            if not isinstance(failure, LastError):
+                raise failure
             # A GPU prints the message and the line of a failed assertion, and raises neither.
             printed = next((x for x in self._printed() if "Assertion" in x), "")
             self.close()
-            raise LaunchError(printed or failure.reason, failure.is_fault, _mistake_in(printed))
+            raise LaunchError(printed or str(failure), failure.is_fault, _mistake_in(printed))
 
     def _printed(self) -> list[str]:
         self._errors.seek(0)
@@ -260,7 +260,7 @@ class Sandbox:
     ) -> None:
         """Raises unless the launch ends well in the worker."""
         worker = self._ready_worker()
-        regions = _merged(storages)
+        regions = merged((begin, begin + size) for begin, size in storages if size > 0)
         arguments: list[tuple[int, int | None]] = []
         used: dict[tuple[int, int], tuple[bool, bool]] = {}
         for value, use in zip(bits, uses, strict=True):
@@ -275,8 +275,8 @@ class Sandbox:
             Buffer(end - begin, begin, self._share(begin, end) if is_read else None, is_written)
             for (begin, end), (is_read, is_written) in used.items()
         ]
-        portable = isinstance(binary, SourceBinary), binary.to_bytes()
-        worker.ask("load", *portable, buffers, torch.get_num_threads())
+        portable = binary.uncompiled() if isinstance(binary, SourceBinary) else binary.to_bytes()
+        worker.ask("load", portable, buffers, torch.get_num_threads())
         start = time.monotonic()
         left = max(self._deadline - start, _GRACE_SECONDS)
         try:
@@ -337,16 +337,6 @@ def start_worker(device: torch.device) -> None:
         contextlib.closing(Sandbox(device, math.inf, math.inf)) as sandbox,
     ):
         sandbox._ready_worker()
-
-
-def _merged(storages: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
-    regions: list[tuple[int, int]] = []
-    for begin, size in sorted(each for each in storages if each[1] > 0):
-        if regions and begin < regions[-1][1]:
-            regions[-1] = (regions[-1][0], max(regions[-1][1], begin + size))
-        else:
-            regions.append((begin, begin + size))
-    return regions
 
 
 def _region_of(address: int, regions: list[tuple[int, int]]) -> tuple[int, int] | None:

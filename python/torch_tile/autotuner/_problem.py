@@ -56,12 +56,7 @@ class Problem:
         self.kernel, self.args, self.backend, self.settings = kernel, args, backend, settings
         self.listed = list(listed)
         # What every config of an open search has.
-        first = kernel.configs[0] if kernel.configs else Config()
-        given = Config(
-            {name: first[name] for name in kernel._supplied if name in first},
-            pre_hook=first.pre_hook,
-        )
-        self.fixed = overridden(given, settings.autotune_config_overrides or {})
+        self.fixed = overridden(kernel._first_constants(), settings.autotune_config_overrides or {})
 
     @property
     def fallback(self) -> Config:
@@ -89,7 +84,7 @@ class Problem:
         runner = self.kernel._runner
         if lasting := Reach(runner.host.function, self.args).lasting:
             job = runner.job_for(self.args, self.fallback, self.backend)
-            return None if runner.is_host_traceable(job, self.args) else lasting
+            return None if runner.trace_whole(job, self.args) else lasting
         return None
 
     @property

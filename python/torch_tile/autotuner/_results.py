@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .. import exc
+from .. import _C, exc
 from .._backends import disk_cache
 from .._base import files, json_files
 from .._base.files import PathLike
@@ -270,12 +270,8 @@ def _add_row(rows: list[_Row], entry: dict[str, Any], namesakes: Collection[str]
 # ---- The cache: a file for each search ----
 
 
-def _label_of(call: Result) -> str:
-    return f"{call.family[:16]}-{call.kernel}"
-
-
 def _name_of(call: Result) -> str:
-    return disk_cache.entry_name(_label_of(call), call.key, "json")
+    return _C.entry_name(f"{call.family[:16]}-{call.kernel}", call.key, "json")
 
 
 def cached_names(call: Result) -> list[str]:

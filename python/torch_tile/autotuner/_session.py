@@ -10,11 +10,12 @@ from typing import Any
 from .. import exc
 from .._backends.compiling import choose_backend, gpu_backend, printer_for
 from .._base.files import PathLike
+from .._base.sequences import as_list
 from .._config import Config, as_config
 from .._frontend.objects.devices import device_of, is_capturing
 from .._runtime.base_kernel import BaseKernel
 from .._runtime.hooks import Collection
-from .._settings import RefMode, Settings, as_list, log, result_paths
+from .._settings import RefMode, Settings, log, result_paths
 from . import _results
 from ._describe import as_json, device_name
 from ._identity import identify, namesakes_of

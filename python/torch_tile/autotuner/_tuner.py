@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from .. import exc
 from .._base.text import with_unit
-from .._base.threads import Lock
+from .._base.threads import Lock, holding
 from .._base.timing import Function, timer_for
 from .._config import Config
 from .._dispatch.protection import write_observer
@@ -128,7 +128,7 @@ class Tuner:
             stack.callback(self._sandbox.close)
         stack.enter_context(_disable_current_modes())
         stack.enter_context(torch.no_grad())
-        stack.callback(write_observer.reset, write_observer.set(None))  # An outer search's.
+        stack.enter_context(holding(write_observer, None))  # An outer search's.
         stack.callback(self._release)
         timer = timer_for(device)
         for problem in self._problems:

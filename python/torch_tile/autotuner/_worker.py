@@ -1,6 +1,6 @@
 """The process in which each candidate's launches run first. Only it imports this module.
 
-It answers each request with None, or with a Failure. A launch that crashes or hangs never answers.
+It answers each request with None or a LaunchError. A launch that crashes or hangs never answers.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ import torch
 
 from .. import _C
 from .._backends.source.binary import SourceBinary
-from ._isolation import MISTAKES, PIECE_BYTES, Buffer, Failure
+from ._isolation import MISTAKES, PIECE_BYTES, Buffer, LastError, LaunchError
 from ._memory import FencedBytes
 
 _FENCE = 0xA5  # A tiny number in every wide float format, so that adding to it shows.
@@ -49,15 +49,15 @@ class _Server:
             self._buffers = []
             torch.cuda.empty_cache()
 
-    def load(self, is_source: bool, binary: bytes, buffers: Sequence[Buffer], threads: int) -> None:
+    def load(self, binary: bytes | SourceBinary, buffers: Sequence[Buffer], threads: int) -> None:
         torch.set_num_threads(threads)
-        kind = SourceBinary if is_source else _C.Binary
-        self._executable = kind.from_bytes(binary).load(self._device.index)
+        own = _C.Binary.from_bytes(binary) if isinstance(binary, bytes) else binary
+        self._executable = own.load(self._device.index)
         self._buffers.clear()
         self._buffers = list(map(self._place, buffers))
         self._wait()
 
-    def launch(self, arguments: Sequence[tuple[int, int | None]]) -> Failure | None:
+    def launch(self, arguments: Sequence[tuple[int, int | None]]) -> LaunchError | None:
         """Each argument is a number, plus the address of a buffer unless that is None."""
         starts = [buffer.inside.data_ptr() for buffer in self._buffers]
         bits = [bits if index is None else bits + starts[index] for bits, index in arguments]
@@ -65,7 +65,7 @@ class _Server:
         self._wait()
         if all(buffer.is_intact() for buffer in self._buffers):
             return None
-        return Failure("it writes outside a tensor", is_fault=True)
+        return LaunchError("it writes outside a tensor", is_fault=True)
 
     def _place(self, buffer: Buffer) -> FencedBytes:
         if buffer.contents is not None and not buffer.is_written:
@@ -82,18 +82,18 @@ class _Server:
         if self._device.type == "cuda":
             torch.cuda.synchronize()
 
-    def answer(self, request: str, arguments: Sequence[object]) -> Failure | None:
+    def answer(self, request: str, arguments: Sequence[object]) -> LaunchError | None:
         try:
             return getattr(self, request)(*arguments)
         except MISTAKES as error:
-            return Failure(f"{type(error).__name__}: {error}", mistake=error)
+            return LaunchError(f"{type(error).__name__}: {error}", mistake=error)
         except Exception as error:
             reason = f"{type(error).__name__}: {error}"
         try:
             self._wait()
         except RuntimeError:  # After a fault, the CUDA context fails for ever.
-            return Failure(reason, is_fault=True, is_last=True)
-        return Failure(reason)
+            return LastError(reason, is_fault=True)
+        return LaunchError(reason)
 
 
 def _end_with(parent: int) -> None:

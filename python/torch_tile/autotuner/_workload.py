@@ -9,14 +9,14 @@ from typing import Any, cast
 
 import torch
 
-from .. import _C, exc
+from .. import _C
 from .._backends.compiling import Backend, Binaries, Binary
 from .._base.timing import Function, Timer, time_in_turn
 from .._config import Config
 from .._dispatch.journal import Journal, keeping_random_state, poison_for
 from .._frontend.host.tracer import Attempt
 from .._frontend.objects.effects import Reach
-from .._frontend.objects.structure import find_items, key_of, map_items
+from .._frontend.objects.structure import find_items, leaves_of, map_items
 from .._frontend.symbolic.expressions import Untraceable
 from .._frontend.symbolic.recorder import Call, NumberOperand
 from .._frontend.symbolic.values import Buffer
@@ -63,27 +63,23 @@ class Workload:
         self._vetted = Compiled(sandbox, self.compiled)
         self._problem, self._kernel, self._settings = problem, problem.kernel, problem.settings
         self._sandbox, self._timer = sandbox, timer
-        self._args = scratch_copy(problem.args)
+        self.args = scratch_copy(problem.args)
         self.tolerance = 0.0
         self._journal = Journal()
         self._reach = Reach()  # A plan changes no Python object.
         self._expected: Expectation | None = None
 
-    @property
-    def args(self) -> tuple[Any, ...]:
-        return self._args
-
     def like_this(self, problem: Problem) -> Workload:
         return Workload(problem, self._sandbox, self._timer)
 
     def trace(self, config: Config) -> Traced:
-        return self._problem.trace(config, self._args)
+        return self._problem.trace(config, self.args)
 
     def expect_baseline(self, baseline: Callable[..., Any]) -> Function:
-        named = list(self._kernel._by_name(self._args).items())
+        named = list(self._kernel._by_name(self.args).items())
         count = self._kernel._positional_count
         call = functools.partial(baseline, *dict(named[:count]).values(), **dict(named[count:]))
-        self._reach = Reach(self._kernel._runner.host.function, self._args)
+        self._reach = Reach(self._kernel._runner.host.function, self.args)
         self._check(call)
         return call
 
@@ -124,7 +120,7 @@ class Workload:
         self._journal.undo()
         hooks = self._kernel._hooks
         if hooks.reset_to_zero or hooks.before_run:
-            named = self._kernel._by_name(self._args)
+            named = self._kernel._by_name(self.args)
             for tensor in find_items([named[name] for name in hooks.reset_to_zero], torch.Tensor):
                 tensor.zero_()
             if hooks.before_run:
@@ -132,7 +128,7 @@ class Workload:
 
     def _guarded(self, config: Config, traced: Traced) -> Function:
         if traced.attempt is None:
-            self._reach = Reach(traced.job.host.function, self._args)
+            self._reach = Reach(traced.job.host.function, self.args)
         else:
             _poison_allocations(traced.attempt)
         return self._with_hooks(config, traced, self._caller(traced, self._vetted))
@@ -152,7 +148,7 @@ class Workload:
             return
         if self._expected is not None:
             return self._expected.check(result)
-        tensors = find_items([self._args, result], torch.Tensor)
+        tensors = find_items([self.args, result], torch.Tensor)
         self.tolerance = tolerance_for(tensors, "".join(map(str, self._problem.loops.functions)))
         self._expected = Expectation(result, self._journal.written, self.tolerance, self._settings)
 
@@ -160,7 +156,7 @@ class Workload:
         pre_hook, after_run = config.pre_hook, self._kernel._hooks.after_run
         if pre_hook is None and after_run is None:
             return call
-        named = self._kernel._by_name(self._args, traced.job.supplied)
+        named = self._kernel._by_name(self.args, traced.job.supplied)
 
         def hooked() -> Any:
             if pre_hook:
@@ -174,24 +170,16 @@ class Workload:
 
     def _caller(self, traced: Traced, compiled: Compiled) -> Function:
         job, loops, attempt = traced
-        inputs, binaries = self._kernel._inputs(self._args, job.supplied), cast(Binaries, compiled)
+        inputs, binaries = self._kernel._inputs(self.args, job.supplied), cast(Binaries, compiled)
         outcome = None
         with contextlib.suppress(Untraceable):
             outcome = replay_outcome(attempt, loops, binaries) if attempt else None
         if attempt is None or outcome is None:
             return functools.partial(Interpreter(job, binaries).run, inputs)
-        leaves: list[Any] = []
-        key_of(inputs, leaves)
+        leaves = leaves_of(inputs)
         cache = PlanCache(leaves, _C.LastPlan())
         cache.add(outcome, leaves, attempt.captured)
-
-        def call() -> Any:
-            ran, result = cache.run(leaves, inputs)
-            if ran is None:
-                raise exc.InternalError("A candidate fails its own guards.")
-            return result
-
-        return call
+        return functools.partial(cache.run_added, leaves, inputs, attempt.captured)
 
 
 def _poison_allocations(attempt: Attempt) -> None:

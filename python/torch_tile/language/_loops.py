@@ -10,6 +10,7 @@ import torch
 from .. import exc
 from .._base.limits import MOST_BLOCK_SIZE, MOST_UNROLLED
 from .._base.modes import forward
+from .._base.sequences import as_list, as_tuple, is_sequence
 
 
 class Tile(Protocol):
@@ -60,22 +61,35 @@ def tile(begin_or_end: Any, end_or_none: Any = None, /, block_size: Any = None) 
     The outermost such loop runs in parallel, and those inside it in sequence. A `block_size` of
     None is the config's to choose.
     """
-    for size in block_size if isinstance(block_size, list | tuple) else [block_size]:
+    for size in as_tuple(block_size):
         if isinstance(size, float | str) or (isinstance(size, int) and size > MOST_BLOCK_SIZE):
             raise exc.InvalidAPIUsage(
                 f"A block size must be an int up to {MOST_BLOCK_SIZE}, not {size!r}."
             )
-    return forward("tile", begin_or_end, end_or_none, block_size)
+    return forward("tile", *_by_axis(begin_or_end, end_or_none, block_size))
 
 
 def grid(begin_or_end: Any, end_or_none: Any = None, /, step: Any = None) -> Iterator[Any]:
     """As `tile`, but yields each index as a scalar."""
-    return forward("grid", begin_or_end, end_or_none, step)
+    return forward("grid", *_by_axis(begin_or_end, end_or_none, step))
+
+
+def _by_axis(first: Any, second: Any, step: Any) -> tuple[list[Any], list[Any], list[Any], bool]:
+    """A loop's begins, ends and steps, and whether it yields tuples."""
+    begin, end = (0, first) if second is None else (first, second)
+    ends = list(as_tuple(end))
+    begins, steps = (as_list(x) if is_sequence(x) else [x] * len(ends) for x in (begin, step))
+    for values in (begins, steps):
+        if len(values) != len(ends):
+            raise exc.InvalidAPIUsage(
+                f"This loop has {len(ends)} dimensions, but an argument has {len(values)} entries."
+            )
+    return [0 if each is None else each for each in begins], ends, steps, is_sequence(end)
 
 
 def static_range(begin_or_end: int, end_or_none: int | None = None, /, step: int = 1) -> range:
     """A range of constants, whose loop is unrolled."""
-    bounds = (begin_or_end, end_or_none, step)
+    bounds = (0, begin_or_end, step) if end_or_none is None else (begin_or_end, end_or_none, step)
     if any(isinstance(each, float | str) for each in bounds) or (type(step) is int and step == 0):
         raise exc.InvalidAPIUsage(
             "hl.static_range cannot tell how often to unroll. Give it ints and a nonzero step."
@@ -101,7 +115,8 @@ def barrier() -> None:
 
 def register_block_size(min_or_max: int, max_or_none: int | None = None, /) -> int:
     """Declares a tunable power-of-two block size, which host code and several loops can share."""
-    return forward("register_block_size", min_or_max, max_or_none)
+    bounds = (1, min_or_max) if max_or_none is None else (min_or_max, max_or_none)
+    return forward("register_block_size", *bounds)
 
 
 def register_tunable(name: str, fragment: Any) -> Any:

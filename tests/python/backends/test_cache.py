@@ -19,9 +19,10 @@ import torch
 import torch_tile as tt
 import torch_tile.language as hl
 from cache_testing import Child
+from kernel_testing import cache_hits, compilations
 from torch_tile import _C, exc
 from torch_tile._backends import disk_cache
-from torch_tile._testing import cache_hits, compilations, nvrtc
+from torch_tile._backends.gpu_compilers import nvrtc
 
 X = torch.arange(8 * 96, dtype=torch.float32).reshape(8, 96) / 100
 
@@ -324,7 +325,7 @@ def test_ctrl_c_ends_the_wait_for_a_lock():
             signal.setitimer(signal.ITIMER_REAL, 0.05)
             store.lock(disk_cache.TUNING, name)
 
-    store, name = disk_cache.store(), disk_cache.entry_name("a", "b", "json")
+    store, name = disk_cache.store(), _C.entry_name("a", "b", "json")
     with store.lock(disk_cache.TUNING, name):
         assert store.lock(disk_cache.TUNING, name, 0.01) is None
         Child(work).result()

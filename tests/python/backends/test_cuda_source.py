@@ -11,7 +11,10 @@ from examples.alibi_attention import alibi_attention
 from examples.matmul_epilogue import matmul_with_epilogue, squared_relu_plus
 from examples.window_attention import window_attention
 from gpu_testing import checked_product, meta_bf16, product, two_layers
-from torch_tile import _testing, ops
+from kernel_testing import cubins, sources
+from torch_tile import ops
+from torch_tile._backends.compiling import public_config
+from torch_tile._backends.gpu_compilers import nvrtc
 from torch_tile.ops._attention import _attention_forward
 from torch_tile.ops._attention_backward import _attention_backward, _attention_backward_in_order
 from torch_tile.ops._cross_entropy import _cross_entropy_backward
@@ -118,8 +121,8 @@ def bind(name):
     return kernel.bind(tuple(arguments))
 
 
-def assert_no_complaint(cubins):
-    for cubin in cubins:
+def assert_no_complaint(compiled):
+    for cubin in compiled:
         assert cubin.registers > 0
         assert "serialized" not in cubin.log
         assert "ignored" not in cubin.log
@@ -128,7 +131,7 @@ def assert_no_complaint(cubins):
 
 @pytest.mark.parametrize("name", [*PIPELINED, *OTHERS])
 def test_ptxas_has_no_complaint(name):
-    assert_no_complaint(_testing.cubins(bind(name)))
+    assert_no_complaint(cubins(bind(name)))
 
 
 @pytest.mark.parametrize(
@@ -143,13 +146,13 @@ def test_ptxas_has_no_complaint(name):
 )
 def test_ptxas_takes_clusters(name, config):
     assert " CLUSTER(" in bind(name).to_code(config, backend="cuda").split("\nKERNEL(")[1]
-    assert_no_complaint(_testing.cubins(bind(name), config))
+    assert_no_complaint(cubins(bind(name), config))
 
 
 def test_assertions_leave_the_dots_overlapped():
     bound = tt.kernel(checked_product).bind((SQUARE, SQUARE, IDS))
     assert "wgmma_wait<1>" in bound.to_code(backend="cuda", arch="sm_90a")
-    assert_no_complaint(_testing.cubins(bound))
+    assert_no_complaint(cubins(bound))
 
 
 @pytest.mark.parametrize("name", PIPELINED)
@@ -172,10 +175,9 @@ def test_dots_get_the_whole_pipeline(name):
 )
 def test_the_first_pick_fills_the_card(size, sizes, splits):
     m, n, k = size
-    (config,) = (
-        ops.linear.bind((meta_bf16(m, k), meta_bf16(n, k)))._trace(None, "cuda", "sm_90a").configs
-    )
-    assert (config.block_sizes, config.loop_splits) == (sizes, splits)
+    loops = ops.linear.bind((meta_bf16(m, k), meta_bf16(n, k)))._trace(None, "cuda", "sm_90a")
+    config = public_config(loops.configs)
+    assert (config.block_sizes, config.get("loop_splits", 0)) == (sizes, splits)
 
 
 @pytest.mark.parametrize(("sizes", "rows"), [([192, 128, 64], 8), ([128, 256, 64], 16)], ids=str)
@@ -194,13 +196,13 @@ def test_a_skinny_operand_is_copied_in_bands():
 
 @pytest.mark.parametrize("name", ["matmul", "softmax"])
 def test_older_cards_get_plain_code(name):
-    (cubin,) = _testing.cubins(bind(name), arch="sm_86")
+    (cubin,) = cubins(bind(name), arch="sm_86")
     assert cubin.registers > 0
 
 
 @pytest.mark.parametrize("columns", [192, 208, 256])
 def test_three_warpgroups_of_rows_take_any_width(columns):
-    (cubin,) = _testing.cubins(bind("matmul"), {"block_sizes": [192, columns, 64]})
+    (cubin,) = cubins(bind("matmul"), {"block_sizes": [192, columns, 64]})
     assert cubin.image
 
 
@@ -219,18 +221,18 @@ def test_assembly_that_ptxas_refuses_is_the_users_error():
             )
 
     with pytest.raises(tt.exc.InvalidAPIUsage, match="assembly of broken does not compile"):
-        _testing.cubins(broken.bind((ROW.float(),)))
+        cubins(broken.bind((ROW.float(),)))
 
 
 def test_registers_are_read_past_a_warning_that_names_them():
     source = '#warning no registers\nextern "C" __global__ void k(float* x) { x[0] = 1; }'
-    code = _testing.nvrtc().compile(source, "k", "sm_90a")
+    code = nvrtc().compile(source, "k", "sm_90a")
     assert "no registers" in code.log and code.registers > 0
 
 
 def test_a_product_past_32_bits_has_no_complaint():
     assert_no_complaint(
-        _testing.cubins(ops.matmul.bind((meta_bf16(2**19 + 128, 4096), meta_bf16(4096, 128))))
+        cubins(ops.matmul.bind((meta_bf16(2**19 + 128, 4096), meta_bf16(4096, 128))))
     )
 
 
@@ -249,10 +251,10 @@ def test_a_first_pick_keeps_to_powers_of_two_where_it_must():
             out[heads.begin, rows, :] = acc
         return out
 
-    assert_no_complaint(_testing.cubins(biased.bind((meta_bf16(64, 1024, 64),) * 2)))
+    assert_no_complaint(cubins(biased.bind((meta_bf16(64, 1024, 64),) * 2)))
 
 
 def test_ptxas_folds_no_test_into_the_clamp_of_a_cut_vector():
-    (source,) = _testing.sources(ops.softmax.bind((meta_bf16(64, 1008)[:, :1001],)), "sm_90a")
+    (source,) = sources(ops.softmax.bind((meta_bf16(64, 1008)[:, :1001],)), "sm_90a")
     assert "load_part<" in source[source.index("\nKERNEL(") :]
     assert not re.search(r"minimum\(maximum\(.* == \d", source)

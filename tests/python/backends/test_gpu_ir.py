@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from torch_tile._testing import run_ir
+from kernel_testing import run_ir
 
 pytestmark = pytest.mark.modes("sim", "cuda")
 

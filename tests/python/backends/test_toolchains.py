@@ -10,12 +10,14 @@ import torch_tile as tt
 import torch_tile.language as hl
 from benchmarks import toolchains
 from benchmarks.toolchains import CodeObject
+from kernel_testing import sources
 from op_samples import WITH_GRADIENT, arguments, each_operator
-from torch_tile import _testing, exc, ops
+from torch_tile import exc, ops
+from torch_tile._backends.gpu_compilers import nvrtc
 
 NVIDIA = ["sm_80", "sm_86", "sm_89", "sm_90", "sm_90a", "sm_100", "sm_120"]
 AMD = ["gfx90a", "gfx942", "gfx950", "gfx1100"]
-NVRTCS = {"PyTorch's NVRTC": _testing.nvrtc, "NVRTC 12.8": toolchains.old_nvrtc}
+NVRTCS = {"PyTorch's NVRTC": nvrtc, "NVRTC 12.8": toolchains.old_nvrtc}
 TOOLCHAINS = [f"{name}: {arch}" for name in NVRTCS for arch in NVIDIA] + AMD
 
 KERNELS = {
@@ -59,7 +61,7 @@ def calls_of(name):
 
 
 def sources_of(calls, arch):
-    return {code for kernel, args in calls for code in _testing.sources(kernel.bind(args), arch)}
+    return {code for kernel, args in calls for code in sources(kernel.bind(args), arch)}
 
 
 def nvrtc_called(name, report):

@@ -13,7 +13,8 @@ import torch
 
 import torch_tile as tt
 import torch_tile.language as hl
-from torch_tile import _testing, exc, ops
+from kernel_testing import compilations, last_backend
+from torch_tile import exc, ops
 from torch_tile._backends.source import SOURCE_BACKENDS
 from torch_tile.autotuner._problem import Problem
 from triton_testing import compiled_for
@@ -314,7 +315,7 @@ def test_an_operator_runs_under_torch_compile(device):
     x = torch.arange(40.0, device=device)
     traced = torch.compile(lambda x: operator(x + 1), backend="eager", fullgraph=True)
     assert torch.equal(traced(x), (x + 1) * 3) and torch.equal(operator(x), x * 3)
-    assert _testing.last_backend(own) == "triton" and _testing.compilations(own) == 1
+    assert last_backend(own) == "triton" and compilations(own) == 1
 
 
 @on_a_card

@@ -13,9 +13,9 @@ from torch import Tensor
 
 import torch_tile as tt
 import torch_tile.language as hl
+from kernel_testing import last_backend
 from register_testing import register, square
 from torch_tile import exc
-from torch_tile._testing import last_backend
 
 GAIN = 2.0
 

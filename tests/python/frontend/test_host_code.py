@@ -9,8 +9,8 @@ import torch
 
 import torch_tile as tt
 import torch_tile.language as hl
+from kernel_testing import compilations
 from torch_tile import exc
-from torch_tile._testing import compilations
 
 pytestmark = pytest.mark.filterwarnings("ignore::torch_tile.exc.TensorOperationInWrapper")
 

@@ -9,9 +9,9 @@ import torch
 
 import torch_tile as tt
 import torch_tile.language as hl
+from kernel_testing import compilations, cubins, last_backend, run_ir
 from op_testing import compiled
 from torch_tile import exc
-from torch_tile._testing import compilations, cubins, last_backend, run_ir
 
 
 def affine(x, gain=2.0, *, shift=0):

@@ -10,11 +10,11 @@ import torch
 
 import torch_tile as tt
 import torch_tile.language as hl
+from kernel_testing import compilations
 from load_testing import fresh_namespaces, scale, scales_right
 from source_testing import updating
 from torch_tile import _C
 from torch_tile._backends import compiling
-from torch_tile._testing import compilations
 
 THREADS = 8
 

@@ -5,7 +5,7 @@ import torch
 
 import torch_tile as tt
 import torch_tile.language as hl
-from torch_tile import _testing
+from kernel_testing import cubins
 from torch_tile._backends.gpu_compilers import nvrtc
 
 
@@ -32,7 +32,7 @@ def bound(dtype_asserts):
 def test_the_printed_types_are_the_irs(arch):
     assert "typed<" not in bound(False).to_code(backend="cuda", arch=arch)
     assert "typed<i8>(" in bound(True).to_code(backend="cuda", arch=arch)
-    (cubin,) = _testing.cubins(bound(True), arch=arch)
+    (cubin,) = cubins(bound(True), arch=arch)
     assert cubin.registers > 0
 
 

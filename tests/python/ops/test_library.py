@@ -7,9 +7,9 @@ import pytest
 import torch
 
 import torch_tile.ops
+from kernel_testing import compilations, last_backend
 from op_samples import arguments, each_operator, reference_of
 from op_testing import each, noise
-from torch_tile._testing import compilations, last_backend
 
 ops = torch.ops.tile
 
@@ -102,8 +102,8 @@ def test_runs_under_torch_compile(device, name):
 def test_importing_compiles_nothing():
     script = """if True:
         import torch, torch_tile.ops as ops
-        from torch_tile._testing import compilations
-        print(sum(compilations(getattr(ops, name)) for name in ops.__all__), torch.ops.tile.add)
+        counts = (getattr(ops, name)._runner.binaries.compilations for name in ops.__all__)
+        print(sum(counts), torch.ops.tile.add)
     """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.stdout == "0 tile.add\n", result.stderr

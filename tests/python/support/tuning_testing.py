@@ -61,7 +61,7 @@ def prefer(monkeypatch):
 
         def checking(self, config, traced):
             check(self, config, traced)
-            return lambda: cost(config, *self._args[:1])
+            return lambda: cost(config, *self.args[:1])
 
         monkeypatch.setattr(_tuner.Workload, "check", checking)
         monkeypatch.setattr(_tuner.Workload, "time", lambda self, calls, *_: [f() for f in calls])

@@ -7,7 +7,7 @@ import sys
 import pytest
 import torch
 
-from torch_tile import ops
+from torch_tile import _C, ops
 from torch_tile._backends import disk_cache
 from torch_tile._tools.cli import main, workloads
 from torch_tile.autotuner._tuner import _EFFORTS
@@ -110,7 +110,7 @@ def test_cache_shows_lists_and_clears(tmp_path, monkeypatch, capsys):
         return " ".join(capsys.readouterr().out.split())
 
     monkeypatch.setenv("TILE_CACHE_DIR", str(tmp_path))
-    name = disk_cache.entry_name("kernel", "key", "json")
+    name = _C.entry_name("kernel", "key", "json")
     for section in (disk_cache.BINARIES, disk_cache.TUNING):
         disk_cache.store().write(section, name, b" " * 1500)
     assert str(tmp_path) in words() and words().endswith("binaries: 1 1.5 kB tuning: 1 1.5 kB")

@@ -34,7 +34,6 @@ LAYERS = [
     "_torch",
     "_kernel",
     "_tools",
-    "_testing",
     "__init__",
     "__main__",
     "ops",

@@ -118,6 +118,17 @@ def test_a_gradient_that_no_key_can_stand_for_passes_one_cache_by(device, monkey
     assert hits_during(lambda: run(2.0)) == (0, 2)
 
 
+def test_a_gradient_may_reach_more_objects_than_a_key_looks_at(device):
+    define("named_by_crowded")
+    crowd = [[] for _ in range(5000)]
+
+    def backward(ctx, grad):
+        return torch.ops.test_caches.named_by_crowded(grad) * len(crowd)
+
+    define("crowded", backward=backward)
+    assert gradient_of(compiled_op("crowded"), device) == GAIN * len(crowd)
+
+
 def test_a_changed_operator_is_seen_in_the_gradient_of_another(device, monkeypatch):
     define("outer", backward=lambda ctx, grad: torch.ops.test_caches.inner(grad).float())
     for dtype in (torch.float32, torch.float64):

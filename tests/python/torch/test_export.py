@@ -9,10 +9,10 @@ from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import torch_tile as tt
+from kernel_testing import compilations
 from op_testing import assert_exact, whole
 from register_testing import accumulate, affine, register, square
 from torch_tile import exc
-from torch_tile._testing import compilations
 from torch_tile._torch.compile import compiled_call
 
 pytestmark = pytest.mark.modes("cpu", "cuda")

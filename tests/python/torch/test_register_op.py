@@ -12,9 +12,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import torch_tile as tt
 import torch_tile.language as hl
+from kernel_testing import compilations, last_backend
 from register_testing import accumulate, affine, register, square
 from torch_tile import exc
-from torch_tile._testing import compilations, last_backend
 
 
 def test_registering_gives_a_schema_and_compiles_nothing():

@@ -12,10 +12,10 @@ import torch_tile as tt
 from benchmarks import tune
 from benchmarks.cases import Cases
 from benchmarks.rows import SUITES, Row
+from kernel_testing import reread_variables
 from op_samples import arguments, each_operator
 from op_testing import noise
 from torch_tile import ops
-from torch_tile._testing import reread_variables
 from torch_tile._tools.bundle.exporting import _backend_for
 from torch_tile._torch.examples import on_device
 from tuning_testing import config_of, searches  # noqa: F401

@@ -79,12 +79,14 @@ def test_candidates_that_fail_fault_hang_or_err_are_dropped(device, searches, ca
 
 
 GPU_THAT_ASSERTS = """
-import sys, types
+import sys
 from multiprocessing.connection import Connection
+sys.path[:] = sys.argv[4:]
+from torch_tile.autotuner._isolation import LastError
 connection = Connection(int(sys.argv[1]))
 connection.recv()
 print("k.py:7: : block: [0,0,0], thread: [0,0,0] Assertion `no such id` failed.", file=sys.stderr)
-connection.send(types.SimpleNamespace(reason="assert triggered", is_fault=True, is_last=True))
+connection.send(LastError("assert triggered", is_fault=True))
 """
 
 

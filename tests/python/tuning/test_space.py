@@ -8,8 +8,7 @@ import torch
 
 import torch_tile as tt
 from benchmarks import user_kernels
-from benchmarks.tuning import CASES
-from torch_tile import _testing
+from benchmarks.tuning import CASES, ranked_configs
 from torch_tile._base.timing import Timer
 from torch_tile.autotuner._candidates import Candidates
 from torch_tile.autotuner._problem import Problem
@@ -24,7 +23,7 @@ def bind(name, *shapes, device="meta", **settings):
 
 
 def ranking(name, *shapes, count=100_000, arch=ARCH):
-    return _testing.ranked_configs(bind(name, *shapes), count, arch)
+    return ranked_configs(bind(name, *shapes), count, arch)
 
 
 def keys_of(configs):
@@ -35,7 +34,7 @@ def keys_of(configs):
 @pytest.mark.parametrize("name", CASES)
 def test_the_default_comes_first_and_the_compiler_takes_all_that_follow(name, arch):
     bound = bind(name, *CASES[name].shapes["cuda"])
-    first, *others = _testing.ranked_configs(bound, 3000, arch)
+    first, *others = ranked_configs(bound, 3000, arch)
     assert bound.to_code(first, arch=arch) == bound.to_code(arch=arch)
     assert len(set(others)) == len(others) > 100
     sample = others[:10] + random.Random(0).sample(others, 30)
@@ -94,7 +93,7 @@ def test_nvrtc_compiles_a_batch_and_a_config_that_spills_is_not_run():
 )
 def test_a_config_of_the_space_gives_the_right_result(device, name, shapes, place):
     bound = bind(name, *shapes, device=device)
-    config = _testing.ranked_configs(bound, place + 1, ARCH if device == "cpu" else None)[-1]
+    config = ranked_configs(bound, place + 1, ARCH if device == "cpu" else None)[-1]
     expected = CASES[name].eager(*(x.float() for x in bound._args))
     got = bound.compile_config(config)(*bound._args).float()
     torch.testing.assert_close(got, expected, rtol=0.02, atol=0.02 * float(expected.std()))

@@ -5,8 +5,9 @@ import torch
 
 import torch_tile as tt
 import torch_tile.language as hl
+from kernel_testing import last_backend
 from op_testing import on_hardware
-from torch_tile import _testing, exc
+from torch_tile import exc
 from tuning_testing import prefer, searches  # noqa: F401
 
 
@@ -73,7 +74,7 @@ def test_the_key_and_the_dtypes_decide_when_to_tune_again(device, backend, searc
     assert block_of(kernel, device, 2, size=90) == 16
     assert block_of(kernel, device, 2, dtype=torch.int64) == 24
     assert len(searches) == 3
-    assert _testing.last_backend(kernel) == backend
+    assert last_backend(kernel) == backend
 
 
 @on_hardware

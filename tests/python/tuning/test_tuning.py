@@ -10,8 +10,9 @@ import torch
 
 import torch_tile as tt
 import torch_tile.language as hl
+from kernel_testing import compilations
 from op_testing import on_hardware
-from torch_tile import _testing, exc
+from torch_tile import exc
 from torch_tile.autotuner import EnumFragment, PowerOfTwoFragment, _choice
 from tuning_testing import config_of, double, prefer, searches, sizes, softmax  # noqa: F401
 
@@ -31,7 +32,7 @@ def test_a_first_call_searches_and_ends_with_a_config_to_paste(device, searches,
     assert len(sources) == len(report.trials) > 1
     assert all(trial.predicted > 0 for trial in report.trials)
     assert kernel.bind((x,)).to_code() == kernel.bind((x,)).to_code(report.config)
-    assert _testing.compilations(kernel) == 1
+    assert compilations(kernel) == 1
     lines = capsys.readouterr().err.splitlines()
     assert len(lines) == 3
     assert "softmax(float32[2048, 1024])" in lines[0]

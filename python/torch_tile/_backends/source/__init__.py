@@ -7,9 +7,5 @@ from .pallas_backend import Pallas
 from .tileir_backend import TileIr
 from .triton_backend import Triton
 
-_ALL: list[SourceBackend] = [
-    Triton(),
-    Pallas(),
-    TileIr(),
-]
+_ALL: list[SourceBackend] = [Triton(), Pallas(), TileIr()]
 SOURCE_BACKENDS = {backend.name: backend for backend in _ALL}

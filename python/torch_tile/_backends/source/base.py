@@ -6,14 +6,12 @@ import functools
 import importlib.util
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from ... import _C, exc
-
-if TYPE_CHECKING:
-    from .binary import SourceBinary
+from .binary import Param, SourceBinary, joined
 
 # Takes a number for each param; that of a tensor is its address.
 Launcher = Callable[[Sequence[Any]], None]
@@ -42,6 +40,11 @@ class SourceBackend(ABC):
     def has_real_times(self, device: torch.device) -> bool:
         """Whether to tune. An interpreter's times say nothing."""
         return device.type == "cuda"
+
+    def binary_of(self, kernel: _C.SourceKernel, arch: str, device: torch.device) -> SourceBinary:
+        params = [Param(*(getattr(each, x) for x in Param._fields)) for each in kernel.params]
+        source = joined(kernel.definitions)
+        return SourceBinary(self, arch, device.type, source, kernel.launcher, params)
 
     def compile(self, binary: SourceBinary) -> None:
         """Does what can be done before the first launch. The tuner calls it on several threads."""

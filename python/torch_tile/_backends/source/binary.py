@@ -3,31 +3,21 @@
 from __future__ import annotations
 
 import itertools
-import json
 import linecache
 import types
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
 from ... import _C
+from ..._base.tensors import TORCH_DTYPES, last_offset
 from ..._base.threads import cached_property
-from . import SOURCE_BACKENDS
 
-TORCH_DTYPES = {
-    "bool": torch.bool,
-    **{f"i{bits}": getattr(torch, f"int{bits}") for bits in (8, 16, 32, 64)},
-    **{f"u{bits}": getattr(torch, f"uint{bits}") for bits in (8, 16, 32, 64)},
-    **{f"f{bits}": getattr(torch, f"float{bits}") for bits in (16, 32, 64)},
-    "bf16": torch.bfloat16,
-    "f8e4m3": torch.float8_e4m3fn,
-    "f8e5m2": torch.float8_e5m2,
-    "f8e4m3fnuz": torch.float8_e4m3fnuz,
-    "f8e5m2fnuz": torch.float8_e5m2fnuz,
-}
+if TYPE_CHECKING:
+    from .base import SourceBackend
 
 _modules = itertools.count()
 
@@ -48,7 +38,7 @@ class Param(NamedTuple):
 
 @dataclass
 class SourceBinary:
-    backend: str
+    backend: SourceBackend
     arch: str
     device_type: str
     source: str
@@ -59,21 +49,9 @@ class SourceBinary:
     was_cached: bool = False
     spill_bytes: int = 0
 
-    @classmethod
-    def of(cls, kernel: _C.SourceKernel, target: _C.Target, device: torch.device) -> SourceBinary:
-        params = [Param(*(getattr(each, x) for x in Param._fields)) for each in kernel.params]
-        source = joined(kernel.definitions)
-        return cls(target.language, target.name, device.type, source, kernel.launcher, params)
-
-    def to_bytes(self) -> bytes:
-        """For the tuner's worker. Nothing stores these."""
-        fields = self.backend, self.arch, self.device_type, self.source, self.launcher
-        return json.dumps([fields, self.params]).encode()
-
-    @classmethod
-    def from_bytes(cls, data: bytes) -> SourceBinary:
-        (backend, arch, device_type, source, launcher), params = json.loads(data)
-        return cls(backend, arch, device_type, source, launcher, [Param(*x) for x in params])
+    def uncompiled(self) -> SourceBinary:
+        """A copy that can be pickled, for the tuner's worker."""
+        return replace(self, compiled=None)
 
     @cached_property
     def module(self) -> types.ModuleType:
@@ -81,7 +59,7 @@ class SourceBinary:
 
     def load(self, ordinal: int | None = None) -> _C.Executable:
         device = torch.device(self.device_type + ("" if ordinal is None else f":{ordinal}"))
-        launch = SOURCE_BACKENDS[self.backend].launcher(self, device)
+        launch = self.backend.launcher(self, device)
         is_float = [not x.is_tensor and x.dtype.startswith("f") for x in self.params]
         return _C.python_executable(is_float, launch)
 
@@ -128,8 +106,6 @@ def _tensor_at(
 ) -> torch.Tensor:
     if 0 in sizes:
         return torch.empty(sizes, dtype=dtype, device=device)
-    reach = 1 + sum((size - 1) * stride for size, stride in zip(sizes, strides))
-    storage: Any = torch._C._construct_storage_from_data_pointer(
-        address, device, reach * dtype.itemsize
-    )
+    size = (last_offset(sizes, strides) + 1) * dtype.itemsize
+    storage: Any = torch._C._construct_storage_from_data_pointer(address, device, size)
     return torch.empty(0, dtype=dtype, device=device).set_(storage, 0, sizes, strides)

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from ... import _C, exc
 from .base import Launcher, SourceBackend, is_installed
-
-if TYPE_CHECKING:
-    from .binary import SourceBinary
+from .binary import SourceBinary
 
 # By what JAX calls each kind of device.
 _ARCHS = {

@@ -5,15 +5,13 @@ from __future__ import annotations
 import functools
 import io
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from ... import exc
 from .base import Launcher, SourceBackend
-
-if TYPE_CHECKING:
-    from .binary import SourceBinary
+from .binary import SourceBinary
 
 
 class TileIr(SourceBackend):

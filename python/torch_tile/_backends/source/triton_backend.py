@@ -5,15 +5,13 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from ... import _C, exc
 from .base import Launcher, SourceBackend
-
-if TYPE_CHECKING:
-    from .binary import SourceBinary
+from .binary import SourceBinary
 
 # In no string or comment.
 _ASSEMBLY = re.compile(r'(?m)^[^"#\n]*= tl\.inline_asm_elementwise\(')

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from ... import exc
+from ..._base.sequences import as_tuple
 from ..objects.structure import map_items
 from ..symbolic.values import HostScalar, HostTensor
 from . import integers, torch_ops
@@ -52,7 +53,7 @@ def _compare(function: Any, args: Sequence[Any], kwargs: dict[str, Any], result:
             expected = function(*args, **kwargs)
     except (RuntimeError, TypeError, ValueError, IndexError, ArithmeticError):
         return  # The language takes more than PyTorch does, such as a wider accumulator.
-    for ours, theirs in zip(_as_tuple(result), _as_tuple(expected), strict=False):
+    for ours, theirs in zip(as_tuple(result), as_tuple(expected), strict=False):
         if integers.is_index(ours):  # It widens where PyTorch's would wrap.
             continue
         if isinstance(ours, DeviceValue) and _type_of(_example(ours)) != _type_of(theirs):
@@ -78,7 +79,3 @@ def _example(value: Any) -> Any:
 
 def _type_of(value: Any) -> Any:
     return value.dtype if isinstance(value, torch.Tensor) else type(value).__name__
-
-
-def _as_tuple(value: Any) -> tuple[Any, ...]:
-    return tuple(value) if isinstance(value, tuple | list) else (value,)

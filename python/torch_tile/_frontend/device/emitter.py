@@ -12,6 +12,7 @@ import torch
 
 from ... import _C, exc
 from ..._base.limits import MOST_BLOCK_SIZE
+from ..._base.sequences import flattened
 from ..symbolic.context import Context
 from ..symbolic.scalar import fine_size_class, size_class
 from ..symbolic.values import HostScalar, HostTensor, same_value
@@ -320,9 +321,7 @@ class Emitter:
         return self.whole_axis((length + step - 1) // step)
 
     def shape(self, sizes: Any) -> list[_C.Dim]:
-        if not isinstance(sizes, list | tuple):
-            return [self._axis_of_size(sizes)]
-        return [dim for size in sizes for dim in self.shape(size)]
+        return list(map(self._axis_of_size, flattened(sizes)))
 
     def _axis_of_size(self, size: Any) -> _C.Dim:
         if isinstance(size, Tile):

@@ -7,18 +7,17 @@ unreadable. So does every view that overlaps the tensor.
 
 from __future__ import annotations
 
-import copy
-import dataclasses
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from ... import exc
+from ..objects.structure import container_parts, same_items
 from ..semantics.in_place_rules import check_result, overwritten_message
 from . import integers
 from .emitter import Emitter
 from .scopes import Closure
-from .values import UNIT, DeviceValue, Overwritten, Storage, Unreadable
+from .values import UNIT, DeviceValue, Overwritten, Unreadable
 
 
 def result_like(emit: Emitter, left: DeviceValue, result: DeviceValue) -> DeviceValue:
@@ -32,61 +31,43 @@ def result_like(emit: Emitter, left: DeviceValue, result: DeviceValue) -> Device
 
 
 def tell_holders(holders: list[Any], new: DeviceValue, line: int, *, is_in_helper: bool) -> None:
-    """`new` has replaced what its storage held."""
+    """`new` has replaced what its storage held, so each value that overlaps that changes."""
     message = overwritten_message(line)
+    done: dict[int, tuple[Any, Any]] = {}  # The first keeps the id taken.
 
-    def change(value: DeviceValue) -> DeviceValue:
-        if is_in_helper and value.storage.tensor is new.storage.tensor:
-            return new
-        return Overwritten(value, message)
-
-    walk = _Walk(new.storage, change, Unreadable(exc.UnsupportedOperation, message))
-    walk.visit(holders)
-
-
-class _Walk:
-    """Changes each value that overlaps a storage, in whatever holds it."""
-
-    def __init__(
-        self, storage: Storage, change: Callable[[DeviceValue], Any], unreadable: Unreadable
-    ) -> None:
-        self._storage = storage
-        self._change = change
-        self._unreadable = unreadable
-        self._done: dict[int, tuple[Any, Any]] = {}  # The first keeps the id taken.
-
-    def visit(self, value: Any) -> Any:
+    def visit(value: Any) -> Any:
+        if isinstance(value, int | float | str | Unreadable | Overwritten):
+            return value
         if isinstance(value, DeviceValue):
-            is_hit = not isinstance(value, Overwritten) and value.storage.overlaps(self._storage)
-            return self._change(value) if is_hit else value
-        if isinstance(value, int | float | str | Unreadable):
-            return value
-        if id(value) not in self._done:
-            self._done[id(value)] = value, value
-            self._done[id(value)] = value, self._visit_parts(value)
-        return self._done[id(value)][1]
+            if not value.storage.overlaps(new.storage):
+                return value
+            is_renewed = is_in_helper and value.storage.tensor is new.storage.tensor
+            return new if is_renewed else Overwritten(value, message)
+        if id(value) not in done:
+            done[id(value)] = value, value
+            done[id(value)] = value, _with_parts_changed(value, visit, message)
+        return done[id(value)][1]
 
-    def _visit_parts(self, value: Any) -> Any:
-        if isinstance(value, list | dict):
-            for key, item in list(value.items() if isinstance(value, dict) else enumerate(value)):
-                if (changed := self.visit(item)) is not item:
-                    value[key] = changed
-            return value
-        if isinstance(value, Closure):
-            self.visit([value.defaults, value.keyword_defaults, *_enclosing(value)])
-            return value
-        parts = _parts(value)
-        changed = list(map(self.visit, parts))
-        if all(a is b for a, b in zip(parts, changed, strict=True)):
-            return value
-        if isinstance(value, tuple):
-            return getattr(type(value), "_make", type(value))(changed)
-        if not dataclasses.is_dataclass(value):
-            return self._unreadable
-        record = copy.copy(value)
-        for field, part in zip(dataclasses.fields(value), changed, strict=True):
-            object.__setattr__(record, field.name, part)
-        return record
+    visit(holders)
+
+
+def _with_parts_changed(value: Any, visit: Callable[[Any], Any], message: str) -> Any:
+    if isinstance(value, list | dict):
+        for key, item in list(value.items() if isinstance(value, dict) else enumerate(value)):
+            if (changed := visit(item)) is not item:
+                value[key] = changed
+        return value
+    if isinstance(value, Closure):
+        visit([value.defaults, value.keyword_defaults, *_enclosing(value)])
+        return value
+    if isinstance(value, functools.partial):
+        held = [*value.args, *value.keywords.values()]
+        is_same = same_items(held, list(map(visit, held)))
+        return value if is_same else Unreadable(exc.UnsupportedOperation, message)
+    if (parts := container_parts(value)) is None:
+        return value
+    changed = list(map(visit, parts.items))
+    return value if same_items(changed, parts.items) else parts.rebuild(changed)
 
 
 def _enclosing(closure: Closure) -> Iterator[dict[str, Any]]:
@@ -94,11 +75,3 @@ def _enclosing(closure: Closure) -> Iterator[dict[str, Any]]:
     while scope is not None:
         yield scope.variables
         scope = scope.parent
-
-
-def _parts(value: Any) -> list[Any]:
-    if isinstance(value, functools.partial):
-        return [*value.args, *value.keywords.values()]
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return [getattr(value, field.name, None) for field in dataclasses.fields(value)]
-    return list(value) if isinstance(value, tuple) else []

@@ -11,6 +11,7 @@ import torch
 
 from ... import _C, exc
 from ..._base.modes import Mode
+from ..._base.sequences import as_tuple, is_sequence
 from ..semantics import composites
 from ..symbolic.scalar import NARROW_LIMIT
 from ..symbolic.values import HostTensor
@@ -19,25 +20,13 @@ from .expressions import Evaluator
 from .values import DeviceValue, Loop, Tile, describe, ir_dtype
 
 
-def make_loop(first: Any, second: Any, step: Any, *, is_tiled: bool) -> Loop:
-    begin, end = (None, first) if second is None else (first, second)
-    yields_tuple = isinstance(end, list | tuple)
-    ends = list(end) if yields_tuple else [end]
-
-    def for_each(value: Any, default: Any) -> list[Any]:
-        values = list(value) if isinstance(value, list | tuple) else [value] * len(ends)
-        if len(values) != len(ends):
-            raise exc.InvalidAPIUsage(
-                f"This loop has {len(ends)} dimensions, but an argument has {len(values)} entries."
-            )
-        return [default if each is None else each for each in values]
-
-    begins = for_each(begin, 0)
+def _loop(is_tiled: bool, begins: Any, ends: Any, steps: Any, yields_tuple: bool) -> Loop:
     if any(isinstance(bound, Tile) for bound in begins + ends):
         raise exc.TileOfTile("To subdivide a tile, loop from its .begin to its .end.")
     if not ends:
         raise exc.InvalidAPIUsage("A loop needs at least one dimension.")
-    return Loop(begins, ends, for_each(step, None if is_tiled else 1), is_tiled, yields_tuple)
+    steps = [1 if each is None and not is_tiled else each for each in steps]
+    return Loop(begins, ends, steps, is_tiled, yields_tuple)
 
 
 class DeviceMode(Mode):
@@ -53,6 +42,10 @@ class DeviceMode(Mode):
 
     # ---- Loops ----
 
+    tile = staticmethod(functools.partial(_loop, True))
+    grid = staticmethod(functools.partial(_loop, False))
+    static_range = range
+
     def jagged_tile(self, lengths: Any) -> Loop:
         rows = self._emit.value(lengths)
         end = DeviceValue(self._emit.tracer.jagged_end(rows.operand))
@@ -64,15 +57,6 @@ class DeviceMode(Mode):
             )
             end.bound = NARROW_LIMIT - 1
         return Loop([0], [end], [None], is_tiled=True, yields_tuple=False, lengths=rows)
-
-    def tile(self, first: Any, second: Any, block_size: Any) -> Loop:
-        return make_loop(first, second, block_size, is_tiled=True)
-
-    def grid(self, first: Any, second: Any, step: Any) -> Loop:
-        return make_loop(first, second, step, is_tiled=False)
-
-    def static_range(self, first: Any, second: Any, step: Any) -> range:
-        return range(0, first, step) if second is None else range(first, second, step)
 
     # ---- Values ----
 
@@ -127,12 +111,12 @@ class DeviceMode(Mode):
 
     def reduce(self, function: Any, inputs: Any, dim: Any, other: Any, keep_dims: Any) -> Any:
         combine, values = self._combiner(function, inputs), self._operands(inputs)
-        fills = self._operands(other if _is_sequence(other) else [other] * len(values))
+        fills = self._operands(other if is_sequence(other) else [other] * len(values))
         along = None if dim is None else operator.index(dim)
         return _like(inputs, self._emit.tracer.fold(combine, values, along, fills, bool(keep_dims)))
 
     def _combiner(self, function: Any, inputs: Any) -> Callable[..., list[_C.Operand]]:
-        takes_tuples = _is_sequence(inputs) and calls.count_parameters(function) == 2
+        takes_tuples = is_sequence(inputs) and calls.count_parameters(function) == 2
 
         def combine(*sides: list[_C.Operand]) -> list[_C.Operand]:
             left, right = (tuple(map(DeviceValue, side)) for side in sides)
@@ -142,7 +126,7 @@ class DeviceMode(Mode):
         return combine
 
     def _operands(self, values: Any) -> list[_C.Operand]:
-        return [self._emit.operand(value) for value in _as_tuple(values)]
+        return [self._emit.operand(value) for value in as_tuple(values)]
 
     def _inline(self, function: Any, *args: Any) -> Any:
         return calls.call(self._walker, function, list(args), {})
@@ -150,17 +134,17 @@ class DeviceMode(Mode):
     # ---- Memory ----
 
     def load(self, tensor: Any, index: Any, mask: Any, eviction_policy: Any) -> Any:
-        return subscripts.load(self._emit, tensor, _as_tuple(index), mask)
+        return subscripts.load(self._emit, tensor, as_tuple(index), mask)
 
     def store(self, tensor: Any, index: Any, value: Any, mask: Any) -> None:
-        subscripts.store(self._emit, tensor, _as_tuple(index), value, mask)
+        subscripts.store(self._emit, tensor, as_tuple(index), value, mask)
 
     def stacktensor_like(self, like: Any, addresses: Any) -> tuple[bool, bool]:
         """Whether each argument lives where it should."""
         return isinstance(like, HostTensor), isinstance(addresses, DeviceValue)
 
     def _atomic(self, combine: str, tensor: Any, index: Any, *rest: Any) -> DeviceValue:
-        return subscripts.atomic(self._emit, combine, tensor, _as_tuple(index), rest[:-1], rest[-1])
+        return subscripts.atomic(self._emit, combine, tensor, as_tuple(index), rest[:-1], rest[-1])
 
     # ---- Narrow formats ----
 
@@ -199,20 +183,12 @@ class DeviceMode(Mode):
     ) -> Any:
         if not isinstance(text, str) or not isinstance(constraints, str):
             raise exc.InvalidAPIUsage("The assembly and its constraints must be strings.")
-        dtypes = [ir_dtype(each) for each in _as_tuple(dtype)]
+        dtypes = [ir_dtype(each) for each in as_tuple(dtype)]
         results = self._emit.tracer.inline_asm(
             text, constraints, self._operands(args), dtypes, bool(is_pure), operator.index(pack)
         )
         return _like(dtype, results)
 
 
-def _is_sequence(value: object) -> bool:
-    return isinstance(value, list | tuple)
-
-
 def _like(model: Any, results: list[_C.Operand]) -> Any:
-    return tuple(map(DeviceValue, results)) if _is_sequence(model) else DeviceValue(results[0])
-
-
-def _as_tuple(index: Any) -> tuple[Any, ...]:
-    return tuple(index) if _is_sequence(index) else (index,)
+    return tuple(map(DeviceValue, results)) if is_sequence(model) else DeviceValue(results[0])

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from ... import _C, exc
-from ..._settings import as_list
+from ..._base.sequences import as_list
 from ...language import StackTensor
 from ..symbolic.values import HostScalar, HostTensor
 from ..syntax.kernel_source import FunctionNode, assigned_names

@@ -9,27 +9,10 @@ from typing import Any, NamedTuple, NoReturn
 import torch
 
 from ... import _C, exc
+from ..._base.tensors import TORCH_DTYPES
 from ..symbolic.values import HostScalar, HostTensor
 
-_IR_DTYPES = {
-    torch.bool: _C.DType.bool,
-    torch.int8: _C.DType.i8,
-    torch.int16: _C.DType.i16,
-    torch.int32: _C.DType.i32,
-    torch.int64: _C.DType.i64,
-    torch.uint8: _C.DType.u8,
-    torch.uint16: _C.DType.u16,
-    torch.uint32: _C.DType.u32,
-    torch.uint64: _C.DType.u64,
-    torch.float8_e4m3fn: _C.DType.f8e4m3,
-    torch.float8_e5m2: _C.DType.f8e5m2,
-    torch.float8_e4m3fnuz: _C.DType.f8e4m3fnuz,
-    torch.float8_e5m2fnuz: _C.DType.f8e5m2fnuz,
-    torch.float16: _C.DType.f16,
-    torch.bfloat16: _C.DType.bf16,
-    torch.float32: _C.DType.f32,
-    torch.float64: _C.DType.f64,
-}
+_IR_DTYPES = {dtype: _C.DType[name] for name, dtype in TORCH_DTYPES.items()}
 _TORCH_DTYPES = {ours: theirs for theirs, ours in _IR_DTYPES.items()}
 _PYTHON_DTYPES: dict[object, torch.dtype] = {
     bool: torch.bool,

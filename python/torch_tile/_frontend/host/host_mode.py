@@ -72,8 +72,7 @@ class HostMode(Mode):
         self.slots.tunables[name] = fragment
         return self.config[name] if name in self.config else fragment.default()
 
-    def register_block_size(self, min_or_max: Any, max_or_none: Any) -> Any:
-        low, high = (1, min_or_max) if max_or_none is None else (min_or_max, max_or_none)
+    def register_block_size(self, low: Any, high: Any) -> Any:
         for bound in (low, high):
             if not hasattr(bound, "__index__"):
                 raise exc.InvalidAPIUsage(f"hl.register_block_size takes ints, not {bound!r}.")
@@ -98,9 +97,9 @@ class HostMode(Mode):
 class ShapeMode(HostMode):
     """For host code that runs without its loops. Its sizes may be symbolic, and gain no guards."""
 
-    def register_block_size(self, min_or_max: Any, max_or_none: Any) -> int:
+    def register_block_size(self, low: Any, high: Any) -> int:
         # PyTorch's symbolic ints do no arithmetic with a subclass of int.
-        return int(super().register_block_size(min_or_max, max_or_none))
+        return int(super().register_block_size(low, high))
 
     def _bound(self, size: Any) -> int:
         return 1

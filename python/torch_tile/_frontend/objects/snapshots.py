@@ -8,13 +8,14 @@ import random
 import sys
 import types
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import torch
 
 from .structure import MISSING, cell_value, same_items
 
-Undo = Callable[[], None]
+Undo = Callable[[], object]
 
 
 def saver_for(value: Any) -> Callable[[Any], Undo] | None:
@@ -26,7 +27,7 @@ def saver_for(value: Any) -> Callable[[Any], Undo] | None:
         (torch.Tensor, _save_view),
         (torch.Generator, _save_generator),
         (random.SystemRandom, lambda _: lambda: None),
-        (random.Random, lambda x: _setting(x.setstate, x.getstate())),
+        (random.Random, lambda x: partial(x.setstate, x.getstate())),
     ]
     if numpy := sys.modules.get("numpy"):
         savers.append((numpy.ndarray, _save_array))
@@ -88,13 +89,6 @@ def _save_places(
     return undo
 
 
-def _setting(write: Callable[[Any], Any], state: Any) -> Undo:
-    def undo() -> None:
-        write(state)
-
-    return undo
-
-
 def _save_items(container: Any) -> Undo:
     before = list(container)
 
@@ -107,21 +101,21 @@ def _save_items(container: Any) -> Undo:
 
 
 def _save_numbers(numbers: Any) -> Undo:
-    return _setting(lambda before: numbers.__setitem__(slice(None), before), numbers[:])
+    return partial(numbers.__setitem__, slice(None), numbers[:])
 
 
 def _save_array(values: Any) -> Undo:
     if not values.flags.writeable:
         return lambda: None
-    return _setting(lambda before: values.__setitem__(..., before), values.copy())
+    return partial(values.__setitem__, ..., values.copy())
 
 
 def _save_generator(generator: Any) -> Undo:
-    return _setting(generator.set_state, generator.get_state())
+    return partial(generator.set_state, generator.get_state())
 
 
 def _save_bits(generator: Any) -> Undo:
-    return _setting(lambda state: setattr(generator, "state", state), generator.state)
+    return partial(setattr, generator, "state", generator.state)
 
 
 def _save_view(tensor: torch.Tensor) -> Undo:

@@ -169,6 +169,16 @@ def key_of(value: Any, leaves: list[Any], is_constant: bool = False, depth: int 
     return parts.kind, *(key_of(item, leaves, is_constant, depth + 1) for item in parts.items)
 
 
+def leaves_of(value: Any) -> list[Any]:
+    leaves: list[Any] = []
+    key_of(value, leaves)
+    return leaves
+
+
+def tensors_of(value: Any) -> list[torch.Tensor]:
+    return list(filter(torch.is_tensor, leaves_of(value)))
+
+
 def replace_leaves(
     value: Any, replace: Callable[[Any], Any], is_constant: bool = False, depth: int = 0
 ) -> Any:

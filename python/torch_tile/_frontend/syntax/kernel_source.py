@@ -11,6 +11,7 @@ from typing import Any
 
 from ... import exc, language
 from ..._base.limits import MOST_SYNTAX_DEPTH
+from ..objects.structure import MISSING, cell_value
 from . import source_files
 
 FunctionNode = ast.FunctionDef | ast.Lambda
@@ -123,10 +124,7 @@ def resolve_name(fn: Callable[..., Any], node: ast.expr, local_names: Container[
     cells = dict(zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True))
     if node.id not in cells:
         return fn.__globals__.get(node.id, getattr(builtins, node.id, None))
-    try:
-        return cells[node.id].cell_contents
-    except ValueError:
-        return None
+    return None if (value := cell_value(cells[node.id])) is MISSING else value
 
 
 def assigned_names(nodes: Iterable[ast.AST]) -> list[str]:

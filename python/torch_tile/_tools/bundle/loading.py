@@ -12,10 +12,8 @@ from ... import _C, exc
 from ..._torch.autocast import Policy
 from ..._torch.autograd import Gradient
 from ..._torch.register import Operator, check_name
-from ..._torch.schema import Schema
+from ..._torch.schema import read_schema
 from .shapes import fake_results
-
-_TYPES = {each.__name__: each for each in (torch.Tensor, int, float, bool, str)} | {"SymInt": int}
 
 
 def load_bundle(path: str | os.PathLike[str], *, namespace: str | None = None) -> dict[str, Any]:
@@ -27,7 +25,10 @@ def load_bundle(path: str | os.PathLike[str], *, namespace: str | None = None) -
     for space, name in names:
         check_name(space, name, " Load the bundle with another `namespace`.")
     try:
-        parsed = [(_schema_of(each), _policy_of(each.autocast)) for each in operators]
+        parsed = [
+            (read_schema(x.schema, x.parameters, x.is_random), _policy_of(x.autocast))
+            for x in operators
+        ]
     except (RuntimeError, IndexError, ValueError) as error:
         raise exc.InvalidBundle(f"The bundle {path} cannot be loaded: {error}") from None
 
@@ -37,31 +38,6 @@ def load_bundle(path: str | os.PathLike[str], *, namespace: str | None = None) -
         no_gradient = Gradient(None, None, None, None)
         operator.implement(bundle.implement(index, space), fake, no_gradient, autocast=policy)
     return {name: getattr(getattr(torch.ops, space), name) for space, name in names}
-
-
-def _schema_of(exported: _C.BundleOperator) -> Schema:
-    parsed = torch._C.parse_schema(exported.name + exported.schema)
-    arguments = parsed.arguments
-    return Schema(
-        text=exported.schema,
-        plain=[f"{_plain_type(each)} a{i}" for i, each in enumerate(arguments)],
-        parameters=exported.parameters,
-        names=tuple(each.name for each in arguments),
-        types=[_TYPES[_plain_type(each).rstrip("?")] for each in arguments],
-        positional=sum(not each.kwarg_only for each in arguments),
-        defaults={each.name: each.default_value for each in arguments if each.has_default_value()},
-        mutated=[i for i, each in enumerate(arguments) if each.is_write],
-        result_count=len(parsed.returns),
-        unspellable={},
-        is_random=exported.is_random,
-    )
-
-
-def _plain_type(argument: Any) -> str:
-    kind = argument.real_type
-    is_optional = isinstance(kind, torch.OptionalType)
-    kind = kind.getElementType() if is_optional else kind
-    return ("SymInt" if isinstance(kind, torch.SymIntType) else str(kind)) + "?" * is_optional
 
 
 def _policy_of(text: str) -> Policy | None:

@@ -15,22 +15,13 @@ from typing import Any
 import torch
 
 from ... import exc
+from ..._base.tensors import TORCH_DTYPES
 from ..._kernel import Kernel
 from ..._kernel.bound import BoundKernel
 
 _LIBRARY = "torch_tile.ops"  # It depends on this package, so it is known only by name.
-_DTYPES = {
-    "f64": torch.float64,
-    "f32": torch.float32,
-    "f16": torch.float16,
-    "bf16": torch.bfloat16,
-    "f8": torch.float8_e4m3fn,
-    "i64": torch.int64,
-    "i32": torch.int32,
-    "i8": torch.int8,
-    "u8": torch.uint8,
-    "bool": torch.bool,
-}
+_NAMES = ("f64", "f32", "f16", "bf16", "f8", "i64", "i32", "i8", "u8", "bool")
+_DTYPES = {name: TORCH_DTYPES["f8e4m3" if name == "f8" else name] for name in _NAMES}
 _TENSOR = re.compile(r"(?P<dtype>\w*)\[(?P<sizes>[\d, ]*)\](?::(?P<end>[1-9]\d*))?(?P<sort>\^)?")
 
 

@@ -22,6 +22,7 @@ from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 
 from ... import exc
+from ..._base.sequences import as_list
 from ..._dispatch.no_gradient import check_before_run, may_differentiate, record_run
 from ..._dispatch.private import PRIVATE, define_private
 from ..._dispatch.protection import protecting, unshared
@@ -30,7 +31,6 @@ from ..._frontend.objects.walk import Place
 from ..._frontend.syntax.mentions import Effects, effects_of, follows_addresses
 from ..._frontend.syntax.mutation import returned_parameters
 from ..._runtime.base_kernel import BaseKernel, kernels_by_label
-from ..._settings import as_list
 from .dynamo import inputs_at
 from .fakes import Example
 from .guards import guards_of

@@ -12,12 +12,13 @@ from torch._subclasses import FakeTensor, FakeTensorMode
 from torch.utils._python_dispatch import _disable_current_modes
 
 from ..._backends.compiling import choose_backend
+from ..._base.threads import holding
 from ..._config import Config
 from ..._dispatch.protection import Intercept, run_watched, shares_memory, write_observer
 from ..._frontend.host.host_mode import HostMode
 from ..._frontend.host.tracer import Job, Tracer
 from ..._frontend.objects.devices import device_of
-from ..._frontend.objects.structure import find_items, key_of, map_items, replace_leaves
+from ..._frontend.objects.structure import find_items, leaves_of, map_items, replace_leaves
 from ..._frontend.objects.walk import Place
 from ..._frontend.symbolic.guards import PythonGuards
 from ..._frontend.syntax.mutation import mutated_parameters
@@ -108,12 +109,9 @@ class Example:
             with _disable_current_modes():
                 _trace_loop(job, index, _variables_of(job, index, variables), mode, used, written)
 
-        token = write_observer.set(written.extend)
-        try:
-            with self._faking(), pretending(kernel), Intercept(functools.partial(_note_uses, used)):
-                result = run_host(job.host, mode, kernel._inputs(args, job.supplied), on_loop)
-        finally:
-            write_observer.reset(token)
+        uses = Intercept(functools.partial(_note_uses, used))
+        with holding(write_observer, written.extend), self._faking(), pretending(kernel), uses:
+            result = run_host(job.host, mode, kernel._inputs(args, job.supplied), on_loop)
         used += find_items(result, torch.Tensor)
 
     def _copy(self, arg: Any) -> Any:
@@ -145,8 +143,7 @@ def _trace_loop(
     used: list[torch.Tensor],
     written: list[torch.Tensor],
 ) -> None:
-    leaves: list[Any] = []
-    key_of(variables, leaves)
+    leaves = leaves_of(variables)
     stand_ins = (on_device((x,), x.device)[0] if torch.is_tensor(x) else x for x in leaves)
     tracer = Tracer(job, PythonGuards(), [], lambda *_: False)
     tracer.trace_one_loop(index, replace_leaves(variables, lambda _: next(stand_ins)), mode.slots)

@@ -10,40 +10,36 @@ from __future__ import annotations
 import functools
 import weakref
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from torch._dynamo.source import GlobalStateSource
 
+from ..._frontend.symbolic.guards import PythonGuards
 from .dependencies import Dependencies
 from .fakes import Example, describe, hint_of
 from .operators import definitions
 
 
+@dataclass
 class _Watch:
     """`look` gives some dependencies, and `summarize` what the graph relies on among them."""
 
-    def __init__(
-        self,
-        look: Callable[[], Dependencies],
-        summarize: Callable[[Dependencies], Any],
-        first: Dependencies,
-        summary: Any,
-    ) -> None:
-        self._look = look
-        self._summarize = summarize
-        self._guards = first.guards
-        self._summary = summary
+    look: Callable[[], Dependencies]
+    summarize: Callable[[Dependencies], Any]
+    guards: PythonGuards
+    summary: Any
 
     def holds(self) -> bool:
-        if self._guards.hold():
+        if self.guards.hold():
             return True
-        now = self._look()
+        now = self.look()
         try:
-            if self._summarize(now) != self._summary:
+            if self.summarize(now) != self.summary:
                 return False
         except Exception:  # Compiling again will raise it, where the user can see it.
             return False
-        self._guards = now.guards
+        self.guards = now.guards
         return True
 
 
@@ -65,7 +61,8 @@ class GraphGuards:
 
         # Host code that has a lasting effect must not run for a guard.
         if before.guards.hold():
-            watch = _Watch(example.dependencies, summarize, before, summary_of(before, result))
+            summary = summary_of(before, result)
+            watch = _Watch(example.dependencies, summarize, before.guards, summary)
             self._add(example.kernel, describe(example.args), watch)
 
     def add_rules(self, operator: str) -> None:
@@ -77,11 +74,8 @@ class GraphGuards:
             if any(map(callable, definition.rules)):
                 look = functools.partial(Dependencies, *definition.rules, host_only=True)
                 first = look()
-                self._add(
-                    definition.kernel,
-                    definition.overload.name(),
-                    _Watch(look, _digest_of, first, first.digest),
-                )
+                watch = _Watch(look, lambda now: now.digest, first.guards, first.digest)
+                self._add(definition.kernel, definition.overload.name(), watch)
         watches = list(self._watches.values())
 
         def hold(_: Any) -> bool:
@@ -94,10 +88,6 @@ class GraphGuards:
         if (kernel._label, call) not in self._watches:
             kernel._watches.append(watch)
             self._watches[kernel._label, call] = weakref.ref(watch)
-
-
-def _digest_of(dependencies: Dependencies) -> str:
-    return dependencies.digest
 
 
 def guards_of(tx: Any) -> GraphGuards:

@@ -23,6 +23,7 @@ from torch._C._dynamo.guards import compute_overlapping_tensors
 from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTensorMode
 
 from ... import exc
+from ..._base.tensors import byte_range_of
 from ..._dispatch.private import PRIVATE, define_private
 from ..._dispatch.protection import shares_memory
 from ..._frontend.objects.structure import find_items
@@ -129,11 +130,6 @@ def _start_of(tensor: torch.Tensor) -> Any:
     return tensor.storage_offset() * tensor.itemsize
 
 
-def _end_of(tensor: torch.Tensor) -> Any:
-    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride()))
-    return _start_of(tensor) + (last + 1) * tensor.itemsize
-
-
 def _holder_of(group: list[torch.Tensor]) -> Any:
     """A tensor with every element of these. `detach` and a new dtype each hide the true base."""
     bases = list(map(_base_of, group))
@@ -141,8 +137,9 @@ def _holder_of(group: list[torch.Tensor]) -> Any:
         return bases[0]
 
     def holds(base: torch.Tensor, x: torch.Tensor) -> bool:
-        is_inside = _start_of(base) <= _start_of(x) and _end_of(x) <= _end_of(base)
-        is_dense = _end_of(base) - _start_of(base) == base.numel() * base.itemsize
+        outer, inner = byte_range_of(base), byte_range_of(x)
+        is_inside = outer.start <= inner.start and inner.stop <= outer.stop
+        is_dense = outer.stop - outer.start == base.numel() * base.itemsize
         return bool(
             is_inside and (is_dense or (x.shape, x.stride()) == (base.shape, base.stride()))
         )

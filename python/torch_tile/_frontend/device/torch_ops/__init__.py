@@ -4,26 +4,10 @@ A rule takes the emitter and then PyTorch's own parameters. It reads the argumen
 they mean to the tracer.
 """
 
+# ruff: noqa: F401
 from .factories import arange, filled, indices
 from .movement import broadcast_tensors, cumulate, stack, unbind
 from .pointwise import where
 from .reductions import matmul
 from .shapes import shape_of
 from .table import RULES, family, name_of, rule
-
-__all__ = [
-    "RULES",
-    "arange",
-    "broadcast_tensors",
-    "cumulate",
-    "family",
-    "filled",
-    "indices",
-    "matmul",
-    "name_of",
-    "rule",
-    "shape_of",
-    "stack",
-    "unbind",
-    "where",
-]

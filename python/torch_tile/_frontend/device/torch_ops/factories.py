@@ -53,33 +53,28 @@ def _new_full(
     return _full(emit, size, fill_value, dtype=dtype or input.dtype)
 
 
-def _add_factories(name: str, fill: int) -> None:
-    def make(
-        emit: Emitter, *sizes: Any, size: Any = (), dtype: Any = None, device: Any = None
-    ) -> DeviceValue:
-        return _full(emit, sizes or size, fill, dtype=dtype or torch.float32)
+def _constant(
+    name: str, emit: Emitter, *sizes: Any, size: Any = (), dtype: Any = None, device: Any = None
+) -> DeviceValue:
+    return _full(emit, sizes or size, _FILLS[name], dtype=dtype or torch.float32)
 
-    def new(
-        emit: Emitter,
-        input: Any,
-        *sizes: Any,
-        size: Any = (),
-        dtype: Any = None,
-        device: Any = None,
-    ) -> DeviceValue:
-        return _full(emit, sizes or size, fill, dtype=dtype or input.dtype)
 
-    RULES.update(
-        {
-            name: make,
-            f"new_{name}": new,
-            f"{name}_like": functools.partial(_full_like, fill_value=fill),
-        }
-    )
+def _new_constant(
+    name: str,
+    emit: Emitter,
+    input: Any,
+    *sizes: Any,
+    size: Any = (),
+    dtype: Any = None,
+    device: Any = None,
+) -> DeviceValue:
+    return _constant(name, emit, *sizes, size=size, dtype=dtype or input.dtype)
 
 
 for _name, _fill in _FILLS.items():
-    _add_factories(_name, _fill)
+    RULES[_name] = functools.partial(_constant, _name)
+    RULES[f"new_{_name}"] = functools.partial(_new_constant, _name)
+    RULES[f"{_name}_like"] = functools.partial(_full_like, fill_value=_fill)
 
 
 @rule("tensor", "as_tensor", "scalar_tensor")

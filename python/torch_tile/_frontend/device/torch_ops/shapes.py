@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from .... import _C, exc
+from ...._base.sequences import flattened
 from ...symbolic.values import HostTensor
 from ..emitter import Emitter
 from ..values import DeviceValue, equals, ir_dtype
@@ -75,9 +76,7 @@ def _squeeze(emit: Emitter, input: Any, dim: Any = None) -> DeviceValue:
 
 def _shape_with_gaps(emit: Emitter, sizes: Any) -> list[_C.Dim | None]:
     """None stands for each -1."""
-    if isinstance(sizes, list | tuple):
-        return [dim for size in sizes for dim in _shape_with_gaps(emit, size)]
-    return [None] if equals(sizes, -1) else [*emit.shape(sizes)]
+    return [None if equals(size, -1) else emit.shape(size)[0] for size in flattened(sizes)]
 
 
 @rule("expand", "broadcast_to")

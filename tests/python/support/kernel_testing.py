@@ -1,35 +1,19 @@
-"""Ways into the compiler for the project's own tests."""
-
-from __future__ import annotations
+"""Ways into a kernel and its compiler."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 
-from . import _C
-from ._backends.compiling import Binaries, choose_backend, gpu_backend
-from ._backends.gpu_compilers import nvrtc
-from ._config import Config
-from ._frontend.objects.devices import device_of
-from ._kernel import Kernel
-from ._kernel.bound import BoundKernel
-from ._settings import Settings, reread_variables
-from .autotuner import _isolation
-from .autotuner._problem import Problem
-
-__all__ = [
-    "cache_hits",
-    "compilations",
-    "cubins",
-    "last_backend",
-    "nvrtc",
-    "ranked_configs",
-    "reread_variables",
-    "run_ir",
-    "sources",
-    "stop_tuning_worker",
-]
+from torch_tile import _C
+from torch_tile._backends.compiling import Binaries, choose_backend, gpu_backend
+from torch_tile._backends.gpu_compilers import nvrtc
+from torch_tile._config import Config
+from torch_tile._frontend.objects.devices import device_of
+from torch_tile._kernel import Kernel
+from torch_tile._kernel.bound import BoundKernel
+from torch_tile._runtime.base_kernel import kernels_by_label
+from torch_tile._settings import Settings
 
 
 def last_backend(kernel: Kernel) -> str | None:
@@ -59,17 +43,6 @@ def cubins(
     return [nvrtc().compile(each, bound.kernel.name, arch) for each in sources(bound, arch, config)]
 
 
-def ranked_configs(bound: BoundKernel, count: int, arch: str | None = None) -> list[Config]:
-    """The first pick and the cost model's next best, for the arguments' device or for a GPU."""
-    backend = bound._trace(None, gpu_backend(arch) if arch else None, arch).backend
-    return Problem(bound.kernel, bound._args, backend, [], bound.kernel.settings).ranking(count)
-
-
-def stop_tuning_worker() -> None:
-    """The next search then waits for a new one, as a process's first does."""
-    _isolation._spare.take(None)
-
-
 def run_ir(
     text: str, arguments: Sequence[Any], config: Config | None = None, backend: str | None = None
 ) -> None:
@@ -83,3 +56,9 @@ def run_ir(
     values = [x.data_ptr() if torch.is_tensor(x) else x for x in arguments]
     storages = [x.untyped_storage() for x in arguments if torch.is_tensor(x)]
     executable.launch(function, values, [(each.data_ptr(), each.nbytes()) for each in storages])
+
+
+def reread_variables() -> None:
+    """Applies the TILE_* variables as they are now to the kernels that exist already."""
+    for kernel in list(kernels_by_label.values()):
+        kernel.settings._read_variables()

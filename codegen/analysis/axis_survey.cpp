@@ -19,8 +19,11 @@ bool is_tuned(const Function& function, int64_t axis) {
   return axis >= 0 && !function.axes[axis].attributes.has("size");
 }
 
-std::optional<int64_t> axis_of_loop(const Function& function, const Op* op) {
-  const int64_t axis = op->is(OpKind::For) ? op->attributes.integer("axis", -1) : -1;
+// A loop whose bounds are wider than the index dtype does not count, which makes its axis the
+// grid's.
+std::optional<int64_t> axis_of_loop(const Function& function, Op* op) {
+  if (!op->is(OpKind::For) || ForOp{op}.step()->defined_by(OpKind::Cast)) return std::nullopt;
+  const int64_t axis = op->attributes.integer("axis", -1);
   return is_tuned(function, axis) ? std::optional(axis) : std::nullopt;
 }
 

@@ -37,9 +37,8 @@ class RingChecker {
         has_producer_(has_op(*function.body, OpKind::Roles)),
         has_releases_(has_op(*function.body, OpKind::Await) ||
                       has_op(*function.body, OpKind::Release)) {
-    // Early fills belong to other trips, and stand under tests of their own.
     for (const Op* fill : find_all(*function.body, OpKind::Fill))
-      fills_apart_ |= fill->operand(1) == ring && (has_producer_ || fill->attributes.flag("early"));
+      fills_apart_ |= fill->operand(1) == ring && fill->attributes.flag("early");
   }
 
   void run() {
@@ -112,11 +111,11 @@ class RingChecker {
   size_t hash(const Value* value) {
     if (const auto found = hashes_.find(value); found != hashes_.end()) return found->second;
     const Op* op = value->op ? value->op : value->owner->parent;
-    const bool is_index = !value->op && op->is(OpKind::For) && value->index() == 0;
+    const bool counts = !value->op && op->is(OpKind::For) && value->index() == 0;
     size_t mixed = std::hash<const Value*>()(value);
-    if (is_index || (op->blocks.empty() && !op->is(OpKind::Param))) {
+    if (counts || (op->blocks.empty() && !op->is(OpKind::Param))) {
       mixed = mix(static_cast<size_t>(op->kind), constant_int(value).value_or(0));
-      for (size_t i = 0; i < (is_index ? ForOp::kBounds : op->operands.size()); ++i)
+      for (size_t i = 0; i < (counts ? ForOp::kBounds : op->operands.size()); ++i)
         mixed = mix(mixed, hash(op->operand(i)));
     }
     return hashes_[value] = mixed;
@@ -125,7 +124,8 @@ class RingChecker {
   const Value* ring_;
   bool has_producer_;
   bool has_releases_;  // With no producer, and until awaits are placed, there are none.
-  bool fills_apart_ = false;
+  // Whether fills are off the path of the takes: the producer's, or early ones for other trips.
+  bool fills_apart_ = has_producer_;
   bool in_producer_ = false;
   std::map<size_t, double> fills_;  // By nest.
   std::map<size_t, double> takes_;

@@ -141,7 +141,10 @@ TEST(Simplify, KeepsLayoutsAndMergesStagesWithinOneBlock) {
     %b = stage %w {inner=1} : shared<f32[4,8]>
     for 0, %m, 1 { ^(%i: i32)
       %c = stage %w {inner=1} : shared<f32[4,8]>
-      call %a, %b, %c {callee="use"}
+      %first = pick %a, 0, 0 : f32
+      %second = pick %b, 0, 0 : f32
+      %third = pick %c, 0, 0 : f32
+      print bool(1), %first, %second, %third {prefix=""}
       yield
     })"));
   EXPECT_THAT(print(function), HasSubstr("mul %rows, f32(2.0) : f32[4,8](t4*1, r8*1)"));
@@ -157,7 +160,8 @@ TEST(Simplify, LeavesScheduledOpsAsTheyAre) {
     %one = mma %a, %a, %zero : pending<f32[8,8]>
     %two = mma %a, %a, %zero : pending<f32[8,8]>
     %first = await %one {leave=1} : f32[8,8]
-    %second = await %two {leave=0} : f32[8,8])"));
+    %second = await %two {leave=0} : f32[8,8]
+    release %ring)"));
   EXPECT_THAT(print(function), HasSubstr("8, 8, bool(1)"));
   EXPECT_EQ(count_of(function, OpKind::Mma), 2);
 }

@@ -141,15 +141,16 @@ TEST(SplitLoops, ClonesScheduledOps) {
   const Function function = after([](Function& f) { split_loops(f); }, kernel_with(R"(
     %ring = ring {inner=1, stages=2} : ring<bf16[8,8]>
     %zero = constant {value=0.0} : f32[8,8]
-    %first = take %ring : shared<bf16[8,8]>
-    %start = call %zero {callee="start"} : pending<f32[8,8]>
+    %start = defer %zero : pending<f32[8,8]>
     %end = for 8, %m, 8, %start : pending<f32[8,8]> { ^(%i: i32, %running: pending<f32[8,8]>)
       %s = await %running {leave=0} : f32[8,8]
+      fill %h, %ring, 0, 0, 8, 8, bool(1) {dims=[0,1]}
+      %tile = take %ring : shared<bf16[8,8]>
       release %ring
       %left = sub %m, %i : i32
       %count = min %left, 8 : i32
       %live = mask %s, %count {dim=1, fill=0.0} : f32[8,8]
-      %next = call %live {callee="start"} : pending<f32[8,8]>
+      %next = defer %live : pending<f32[8,8]>
       yield %next
     }
     %last = await %end {leave=0} : f32[8,8])"));

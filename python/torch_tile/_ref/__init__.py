@@ -45,7 +45,7 @@ def run(
     args = [arg.value if isinstance(arg, language.constexpr) else arg for arg in args]
     slots = Slots(source, config)
     mode = RefMode(slots, device_of(args), settings.index_dtype or _index_dtype(args))
-    function = _with_range(source.fn, slots.code, mode.range)
+    function = _with_range(source.fn, slots.code, mode.loops.python_range)
     positional = source.fn.__code__.co_argcount
     keywords = [arg.arg for arg in source.tree.args.kwonlyargs]
     try:
@@ -53,7 +53,8 @@ def run(
             result = function(
                 *args[:positional], **dict(zip(keywords, args[positional:], strict=True))
             )
-        mode.finish()
+        if mode.loops.left_early:
+            raise mode.loops.left_early
     except exc.Base as error:
         for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
             if not frame.f_code.co_filename.startswith(_NOT_THE_USERS):

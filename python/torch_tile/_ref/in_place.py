@@ -24,7 +24,7 @@ def _in_place(function: Callable[[Any, Any], Value]) -> Callable[[Value, Any], V
         with torch._C.DisableTorchFunction():
             new = _like(left, result)
             left.buffer.overwrite(caller.f_lineno)
-            if mode.is_kernel_frame(caller):
+            if caller is mode.slots.kernel_frame():
                 return new
             left.data = new.data
         vars(left).clear()

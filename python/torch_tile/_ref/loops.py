@@ -29,7 +29,7 @@ class Loops:
         self.accesses = Accesses(slots.source)
         self.stores = StoreLog()
         self.depth = 0
-        self._left_early: exc.Base | None = None
+        self.left_early: exc.Base | None = None
 
     def tile(self, begins: Any, ends: Any, block_sizes: Any, whole: bool) -> Iterator[Any]:
         intervals = list(map(range, map(_read_int, begins), map(_read_int, ends)))
@@ -65,10 +65,6 @@ class Loops:
         width.axis.parents = parents
         return self._run(self._tiles([interval], [width], lengths), False, [width.axis])
 
-    def check_none_left_early(self) -> None:
-        if self._left_early is not None:
-            raise self._left_early
-
     def _tuned(self, position: int, extent: int) -> BlockSize:
         return BlockSize(self.slots.block_size(position) or max(extent, 1), Axis(is_tuned=True))
 
@@ -93,7 +89,7 @@ class Loops:
                     carried.end_iteration()
         except GeneratorExit:  # Python ignores what is raised here.
             error = exc.StatementNotSupported("A device loop cannot `break` or `return`.")
-            self._left_early = self._left_early or error.at(self.slots.source.file, frame.f_lineno)
+            self.left_early = self.left_early or error.at(self.slots.source.file, frame.f_lineno)
             raise
         finally:
             self.depth -= 1

@@ -102,8 +102,7 @@ def _from_memory(lanes: Tensor, subscript: Subscript) -> Value:
 
 def _store_log() -> StoreLog:
     mode: Any = modes.active()
-    log: StoreLog = mode.stores
-    return log
+    return mode.loops.stores
 
 
 def _rounds_without_repeats(offsets: Tensor) -> Iterator[Tensor]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from types import FrameType
 from typing import Any
 
 import torch
@@ -20,7 +19,6 @@ from .indices import make_index
 from .lineage import check_readable, inherit
 from .loops import Loops
 from .slots import Slots
-from .store_log import StoreLog
 from .tiles import BlockSize, RefTile, axis_of_range, known_size, read_shape
 from .values import (
     Axis,
@@ -45,7 +43,7 @@ def _device_only(method: _Method) -> _Method:
     def checked(self: RefMode, *args: object) -> Any:
         if not self.on_device:
             raise exc.DeviceAPIOnHost("This function works only inside a tile or grid loop.")
-        self.accesses.note(args)
+        self.loops.accesses.note(args)
         check_readable(method.__name__, args)
         return inherit(method.__name__, args, plain(self, *args))
 
@@ -85,28 +83,16 @@ def _flat(storage: Tensor) -> Tensor:
 
 class RefMode(Mode):
     def __init__(self, slots: Slots, device: torch.device, index_dtype: torch.dtype) -> None:
-        self._slots = slots
-        self._loops = Loops(slots, device, index_dtype)
+        self.slots = slots
+        self.loops = Loops(slots, device, index_dtype)
         self._device = device
         self._index_dtype = index_dtype
-        self.accesses = self._loops.accesses
-        self.tile = self._loops.tile
-        self.grid = self._loops.grid
-        self.range = self._loops.python_range
+        self.tile = self.loops.tile
+        self.grid = self.loops.grid
 
     @property
     def on_device(self) -> bool:
-        return self._loops.depth > 0
-
-    @property
-    def stores(self) -> StoreLog:
-        return self._loops.stores
-
-    def is_kernel_frame(self, frame: FrameType) -> bool:
-        return frame is self._slots.kernel_frame()
-
-    def finish(self) -> None:
-        self._loops.check_none_left_early()
+        return self.loops.depth > 0
 
     # ---- Host ----
 
@@ -120,12 +106,12 @@ class RefMode(Mode):
 
     @_host_only
     def register_block_size(self, low: int, high: int) -> int:
-        width = max(next_power_of_2(low), self._slots.block_size(0) or next_power_of_2(high))
+        width = max(next_power_of_2(low), self.slots.block_size(0) or next_power_of_2(high))
         return BlockSize(width, Axis(is_registered=True, is_tuned=True))
 
     @_host_only
     def register_tunable(self, name: str, fragment: Any) -> Any:
-        config = self._slots.config
+        config = self.slots.config
         return config[name] if name in config else fragment.default()
 
     # ---- Loops ----
@@ -134,7 +120,7 @@ class RefMode(Mode):
 
     @_device_only
     def jagged_tile(self, lengths: Tensor) -> Iterator[Any]:
-        return self._loops.jagged_tile(lengths)
+        return self.loops.jagged_tile(lengths)
 
     # ---- Memory ----
 

@@ -88,7 +88,7 @@ class TorchOps(TorchFunctionMode):
     def _on_device(self, call: Call) -> Any:
         name = call.name
         if name in ("__getitem__", "__setitem__"):
-            self._mode.accesses.note(call.args)
+            self._mode.loops.accesses.note(call.args)
         if name == "__getitem__":
             is_value = isinstance(call.input, Value)
             return (shapes.subscript if is_value else memory.load)(*call.args)
@@ -112,7 +112,7 @@ class TorchOps(TorchFunctionMode):
             return self._mode.arange(*_arange_arguments(call), None)
         if not all(isinstance(t, Value) or t.ndim == 0 for t in call.tensors()):
             return _with_host_tensor(call)
-        self._mode.accesses.note(call.tensors())
+        self._mode.loops.accesses.note(call.tensors())
         if name in products.RULES:
             return products.RULES[name](*call.args, **call.kwargs)  # type: ignore[operator]
         if name in _RULES:

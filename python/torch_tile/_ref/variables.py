@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import ast
 import functools
+from collections.abc import Collection
 from types import FrameType
 from typing import Any
 
 import torch
 
 from .. import exc
-from .._frontend.syntax.kernel_source import KernelSource, assigned_names
+from .._frontend.syntax.kernel_source import KernelSource, assigned_names, parameters_of
 from ..language import tile
 from .values import Value, plain_torch
 
@@ -23,17 +24,12 @@ class LoopVariables:
         self._frame = frame
         self._is_top_level, self._lines = _watched(source, frame.f_lineno)
         self._older = _assigned_before(source, frame.f_lineno)
-        self._before = self._read()
-
-    def older(self) -> dict[str, Any]:
-        """The device's variables that the loop may carry."""
-        variables = self._frame.f_locals
-        return {name: variables[name] for name in self._older if name in variables}
+        self._before = self._read(self._lines)
 
     @plain_torch
     def check(self) -> None:
         """Call it after an iteration."""
-        for name, value in self._read().items():
+        for name, value in self._read(self._lines).items():
             before = self._before.get(name, value)
             if self._is_top_level and not _is_same(before, value):
                 raise exc.CannotModifyHostVariableOnDevice(
@@ -45,9 +41,13 @@ class LoopVariables:
                     "iteration, but a loop keeps the dtype and shape of what it carries."
                 ).at(self._source.file, self._lines[name])
 
-    def _read(self) -> dict[str, Any]:
-        variables = self._frame.f_locals if self._lines else {}
-        return {name: variables[name] for name in self._lines if name in variables}
+    def older(self) -> dict[str, Any]:
+        """The device's variables that the loop may carry."""
+        return self._read(self._older)
+
+    def _read(self, names: Collection[str]) -> dict[str, Any]:
+        variables = self._frame.f_locals if names else {}
+        return {name: variables[name] for name in names if name in variables}
 
 
 def loops_over_range(source: KernelSource, frame: FrameType) -> bool:
@@ -70,7 +70,8 @@ def _watched(source: KernelSource, line: int) -> tuple[bool, dict[str, int]]:
     if (loop := _loop_at(source, line)) is None:
         return False, {}
     is_top_level = loop in source.loops
-    names = _host_names(source) if is_top_level else _carried_names(loop)
+    on_host = {*parameters_of(source.tree), *assigned_names(source.before)} - {"_"}
+    names = on_host if is_top_level else _carried_names(loop)
     stores = [node for node in _names_in(loop, ast.Store) if node.id in names]
     return is_top_level, {node.id: node.lineno for node in reversed(stores)}
 
@@ -88,11 +89,6 @@ def _assigned_before(source: KernelSource, line: int) -> list[str]:
         if not (has_ended and source.resolve(getattr(node.iter, "func", node.iter)) is tile):
             pending += ast.iter_child_nodes(node)
     return sorted(names)
-
-
-def _host_names(source: KernelSource) -> set[str]:
-    parameters = {node.arg for node in ast.walk(source.tree.args) if isinstance(node, ast.arg)}
-    return (parameters | set(assigned_names(source.before))) - {"_"}
 
 
 def _carried_names(loop: ast.For) -> set[str]:

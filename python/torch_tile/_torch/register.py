@@ -170,13 +170,13 @@ class Operator:
         self.autocast = autocast
         if autocast is not None:
             register_autocast(library, overload, schema, autocast)
-        declare(self._definition((*gradient, autocast, batched, vmap)), library)
+        # With no source to read, any call may be there for an assertion.
+        effects = effects_of(kernel.fn) if kernel else Effects(schema.is_random, asserts=True)
+        declare(
+            Definition(overload, effects, kernel, (*gradient, autocast, batched, vmap)), library
+        )
         register_relay(overload, library)
         _operators[overload.name()] = self
-
-    def _definition(self, rules: tuple[Any, ...]) -> Definition:
-        """With no source to read, any call may be there for an assertion."""
-        return Definition(self.overload, Effects(self.schema.is_random, asserts=True), None, rules)
 
     def _refusing_none(self, dispatch: Callable[..., Any]) -> Callable[..., Any]:
         """The dispatcher lets None pass for any tensor, and what then fails knows no names."""
@@ -283,9 +283,6 @@ class KernelOperator(Operator):
         del self.kernel  # PyTorch keeps the callbacks, and with them this object, for ever.
         if "torch._dynamo" in sys.modules:
             torch.compiler.reset()  # Its graphs hold the old shapes and the old gradient.
-
-    def _definition(self, rules: tuple[Any, ...]) -> Definition:
-        return Definition(self.overload, effects_of(self.kernel.fn), self.kernel, rules)
 
     def _serve(self, table: int, *args: Any) -> list[torch.Tensor]:
         kernel, args = self.kernel, self.schema.with_defaults(args)

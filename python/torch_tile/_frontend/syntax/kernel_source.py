@@ -101,8 +101,7 @@ class KernelSource:
                 raise self._error(exc.TopLevelStatementBetweenLoops, node, message)
 
     def _check_reads(self) -> None:
-        on_host = assigned_names(self.before + self.after)
-        on_host += [node.arg for node in ast.walk(self.tree.args) if isinstance(node, ast.arg)]
+        on_host = assigned_names(self.before + self.after) + parameters_of(self.tree)
         on_device = set(assigned_names(self.loops)) - set(on_host)
         returns = [node for node in self.tree.body if _is_early_return(node)]
         for node in _walk_scope(returns + self.after):
@@ -125,6 +124,10 @@ def resolve_name(fn: Callable[..., Any], node: ast.expr, local_names: Container[
     if node.id not in cells:
         return fn.__globals__.get(node.id, getattr(builtins, node.id, None))
     return None if (value := cell_value(cells[node.id])) is MISSING else value
+
+
+def parameters_of(tree: FunctionNode) -> list[str]:
+    return [arg.arg for arg in (*tree.args.posonlyargs, *tree.args.args, *tree.args.kwonlyargs)]
 
 
 def assigned_names(nodes: Iterable[ast.AST]) -> list[str]:

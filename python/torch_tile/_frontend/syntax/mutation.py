@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from ... import exc, language
 from ..objects.structure import is_from_package
-from .kernel_source import FunctionNode, KernelSource, parse_function, resolve_name
+from .kernel_source import FunctionNode, KernelSource, parameters_of, parse_function, resolve_name
 
 # What gives a tensor that may share memory with its first operand.
 _VIEW_NAMES = """T mT H mH data real imag view view_as reshape reshape_as flatten unflatten ravel
@@ -66,12 +66,8 @@ def returned_parameters(source: KernelSource) -> Roots:
 
 
 def _scan(source: KernelSource, written: set[str]) -> _Value:
-    scope = {name: _Value(frozenset([name])) for name in _parameters(source.tree)}
+    scope = {name: _Value(frozenset([name])) for name in parameters_of(source.tree)}
     return _Walk(source.fn, scope, written, 0, list(source.loops)).run(source.tree)
-
-
-def _parameters(tree: FunctionNode) -> list[str]:
-    return [arg.arg for arg in (*tree.args.posonlyargs, *tree.args.args, *tree.args.kwonlyargs)]
 
 
 @dataclass
@@ -261,7 +257,7 @@ class _Walk:
             tree = _parse_once(callee.__code__)
         except exc.SourceUnavailable:
             return None
-        names = _parameters(tree)
+        names = parameters_of(tree)
         count = callee.__code__.co_argcount
         vague = _Value(operands.roots)
         given = [vague] * count if operands.items is None else operands.items

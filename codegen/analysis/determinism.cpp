@@ -5,6 +5,7 @@
 
 #include "codegen/analysis/dependence.h"
 #include "codegen/analysis/effects.h"
+#include "codegen/support/located_error.h"
 
 namespace tile {
 namespace {
@@ -37,6 +38,13 @@ const Op* order_dependent_atomic(const Function& function) {
            meets_another_kind(effects, atomic);
   });
   return found == atomics.end() ? nullptr : *found;
+}
+
+std::string describe_nondeterminism(const Function& function) {
+  const Op* atomic = order_dependent_atomic(function);
+  if (!atomic) return {};
+  return cat("The kernel ", function.name, ", with its atomic_", update_of(atomic), " at ",
+             place_of(atomic->location, function.files), ",");
 }
 
 }  // namespace tile

@@ -9,4 +9,7 @@ namespace tile {
 // of atomic in the same memory.
 const Op* order_dependent_atomic(const Function& function);
 
+// Names the kernel and that atomic, as the subject of a sentence. Empty if there is none.
+std::string describe_nondeterminism(const Function& function);
+
 }  // namespace tile

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "codegen/ir/builder.h"
+#include "codegen/ir/program.h"
 #include "codegen/ir/text.h"
 
 namespace tile {
@@ -16,9 +17,19 @@ class Parser {
  public:
   explicit Parser(std::string_view text) : rest_(text) {}
 
-  Function run() {
+  Program program() {
+    Function host = function("program");
+    if (!host.axes.empty()) fail("only a kernel has axes");
+    Program made{host.name, host.attributes, std::move(host.body)};
+    for (skip_lines(); !rest_.empty(); skip_lines()) made.kernels.push_back(function("kernel"));
+    return made;
+  }
+
+  Function function(std::string_view keyword) {
+    function_ = {};
+    values_.clear();
     skip_lines();
-    expect("kernel");
+    expect(keyword);
     expect("@");
     function_.name = word();
     function_.attributes = attributes();
@@ -262,6 +273,8 @@ class Parser {
 
 }  // namespace
 
-Function parse(std::string_view text) { return Parser(text).run(); }
+Function parse(std::string_view text) { return Parser(text).function("kernel"); }
+
+Program parse_program(std::string_view text) { return Parser(text).program(); }
 
 }  // namespace tile

@@ -2,6 +2,7 @@
 #include <charconv>
 
 #include "codegen/ir/names.h"
+#include "codegen/ir/program.h"
 #include "codegen/ir/text.h"
 
 namespace tile {
@@ -34,14 +35,16 @@ bool is_inline(const Value* value) {
 
 class Printer {
  public:
-  explicit Printer(const Function& function) : function_(function) {}
+  explicit Printer(const std::vector<Axis>& axes) : axes_(axes) {}
 
-  std::string run() {
-    out_ = cat("kernel @", function_.name, print_attributes(function_.attributes), " {\n");
-    for (const Axis& axis : function_.axes) {
+  // A function or a program.
+  template <class Unit>
+  std::string run(std::string_view keyword, const Unit& unit) {
+    out_ = cat(keyword, " @", unit.name, print_attributes(unit.attributes), " {\n");
+    for (const Axis& axis : axes_) {
       out_ += cat("  axis ", axis.name, print_attributes(axis.attributes), "\n");
     }
-    print_ops(*function_.body, "  ");
+    print_ops(*unit.body, "  ");
     return out_ + "}\n";
   }
 
@@ -60,7 +63,7 @@ class Printer {
 
   void print_op(const Op& op, const std::string& indent) {
     const auto name = [&](const Value* value) { return use(value); };
-    const auto type = [&](const Value* value) { return print(value->type, function_.axes); };
+    const auto type = [&](const Value* value) { return print(value->type, axes_); };
     const auto typed = [&](const auto& v) { return cat(name(v.get()), ": ", type(v.get())); };
     out_ += indent;
     if (!op.results.empty()) out_ += join(op.result_values(), ", ", name) + " = ";
@@ -78,7 +81,7 @@ class Printer {
     out_ += "\n";
   }
 
-  const Function& function_;
+  const std::vector<Axis>& axes_;
   Names names_;
   std::string out_;
 };
@@ -116,6 +119,13 @@ std::string print(const Type& type, const std::vector<Axis>& axes) {
   TILE_FAIL("unknown kind of type");
 }
 
-std::string print(const Function& function) { return Printer(function).run(); }
+std::string print(const Function& function) {
+  return Printer(function.axes).run("kernel", function);
+}
+
+std::string print(const Program& program) {
+  return Printer({}).run("program", program) +
+         join(program.kernels, "", [](const Function& kernel) { return print(kernel); });
+}
 
 }  // namespace tile

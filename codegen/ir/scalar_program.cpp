@@ -1,10 +1,9 @@
 #include "codegen/ir/scalar_program.h"
 
 #include <algorithm>
-#include <unordered_map>
 #include <unordered_set>
 
-#include "codegen/ir/ir.h"
+#include "codegen/ir/post_order.h"
 
 namespace tile {
 namespace {
@@ -44,26 +43,6 @@ Scalar evaluate_step(const ScalarProgram::Step& step, Scalar a, Scalar b, Scalar
   return evaluate(step.kind, step.from, step.to, std::array{a, b, c});
 }
 
-// Visits each value once, however many paths lead to it.
-ScalarProgram::Slot add_steps(ScalarProgram& program, const Value* value,
-                              std::span<Op* const> params,
-                              std::unordered_map<const Value*, ScalarProgram::Slot>& slots) {
-  const Op* op = value->op;
-  const DType dtype = value->dtype();
-  if (op->is(OpKind::Param)) {
-    return program.input(static_cast<int>(std::ranges::find(params, op) - params.begin()), dtype);
-  }
-  if (op->is(OpKind::Constant)) {
-    return program.constant(to_scalar(op->attributes.get("value"), dtype), dtype);
-  }
-  if (const auto found = slots.find(value); found != slots.end()) return found->second;
-  std::vector<ScalarProgram::Slot> operands;
-  for (const Value* operand : op->operands) {
-    operands.push_back(add_steps(program, operand, params, slots));
-  }
-  return slots[value] = program.apply(op->kind, dtype, operands);
-}
-
 }  // namespace
 
 ScalarProgram::Slot ScalarProgram::input(int number, DType dtype) {
@@ -83,8 +62,28 @@ ScalarProgram::Slot ScalarProgram::apply(OpKind kind, DType to, std::span<const 
 
 ScalarProgram::Slot ScalarProgram::add(const Value* value, std::span<Op* const> params) {
   TILE_CHECK(is_host_scalar(value), "the host cannot compute %", value->name);
-  std::unordered_map<const Value*, Slot> slots;
-  return add_steps(*this, value, params, slots);
+  Slots slots;
+  return add(value, slots, [&](const Value* param) {
+    return static_cast<int>(std::ranges::find(params, param->op) - params.begin());
+  });
+}
+
+ScalarProgram::Slot ScalarProgram::add(const Value* value, Slots& slots,
+                                       const std::function<int(const Value*)>& number_of) {
+  const auto add_step = [&](const Value* each) {
+    const Op* op = each->op;
+    const DType dtype = each->dtype();
+    std::vector<Slot> operands;
+    for (const Value* operand : op->operands) operands.push_back(slots.at(operand));
+    if (op->is(OpKind::Constant)) {
+      slots[each] = constant(to_scalar(op->attributes.get("value"), dtype), dtype);
+    } else {
+      slots[each] =
+          operands.empty() ? input(number_of(each), dtype) : apply(op->kind, dtype, operands);
+    }
+  };
+  in_post_order(value, [&](const Value* each) { return slots.contains(each); }, add_step);
+  return slots.at(value);
 }
 
 void ScalarProgram::run(std::span<const Scalar> inputs, std::span<Scalar> slots) const {

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <span>
+#include <unordered_map>
 #include <vector>
 
 #include "codegen/ir/scalar.h"
@@ -14,6 +16,7 @@ struct Value;
 // Straight-line scalar arithmetic that the host runs before a launch. Step i gives slot i.
 struct ScalarProgram {
   using Slot = int;
+  using Slots = std::unordered_map<const Value*, Slot>;
 
   struct Step {
     OpKind kind;  // Param, Constant or an elementwise op.
@@ -31,6 +34,8 @@ struct ScalarProgram {
 
   // Adds the steps that compute `value`, for which is_host_scalar holds. Input i is params[i].
   Slot add(const Value* value, std::span<Op* const> params);
+  // The same, where `slots` keeps the values that are added, and `number_of` numbers an input.
+  Slot add(const Value* value, Slots& slots, const std::function<int(const Value*)>& number_of);
 
   // `slots` has room for every step.
   void run(std::span<const Scalar> inputs, std::span<Scalar> slots) const;

@@ -23,11 +23,16 @@
 
 namespace tile {
 
+struct Program;
+
 std::string print(const Function& function);
+// Its host code, and then its kernels.
+std::string print(const Program& program);
 std::string print(const Type& type, const std::vector<Axis>& axes = {});
 std::string print(const Attribute& attribute);
 
 // Each op's location is its line in `text`. Throws UserError.
 Function parse(std::string_view text);
+Program parse_program(std::string_view text);
 
 }  // namespace tile

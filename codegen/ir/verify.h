@@ -4,11 +4,14 @@
 
 namespace tile {
 
+struct Program;
+
 // Checks scoping, every attribute and op against its declaration, that the ops are of one level,
 // and that each ring is balanced. Throws InternalError, with the function's text.
 void verify(const Function& function);
 
-// Checks one op alone: its counts and attributes, and its type rule. Throws std::logic_error.
-void verify_op(Op& op);
+void verify(const Program& program);
+// For a program that may lack its kernels.
+void verify_host(const Program& program);
 
 }  // namespace tile

@@ -12,7 +12,6 @@
 #include <array>
 #include <concepts>
 #include <cstdint>
-#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -67,9 +66,6 @@ class Writer {
   void write(const Type& param);  // A scalar or a pointer.
   void write(std::monostate /*nothing*/) {}
 
-  // What a pointer holds is for its owner to store.
-  template <class T>
-  void write(const std::shared_ptr<T>& /*pointer*/) {}
   template <class T>
   void write(const std::vector<T>& items) {
     write(items.size());
@@ -117,8 +113,6 @@ class Reader {
   void read(Type& param);
   void read(std::monostate& /*nothing*/) {}
 
-  template <class T>
-  void read(std::shared_ptr<T>& /*pointer*/) {}
   template <class T>
   void read(std::vector<T>& items) {
     items.resize(read_length(sizeof(T)));

@@ -9,9 +9,9 @@
 
 #include "codegen/ir/ir.h"
 #include "codegen/pipeline.h"
+#include "codegen/support/located_error.h"
 #include "csrc/bindings/deep_stack.h"
 #include "csrc/executable.h"
-#include "csrc/located_error.h"
 
 namespace tile {
 
@@ -21,7 +21,8 @@ void bind_trace(nanobind::module_& module);
 void bind_config(nanobind::module_& module);
 void bind_compiler(nanobind::module_& module);
 void bind_source(nanobind::module_& module);
-void bind_analysis(nanobind::module_& module);
+void bind_host(nanobind::module_& module);
+void bind_program(nanobind::module_& module);
 void bind_runtime(nanobind::module_& module);
 void bind_shortcuts(nanobind::module_& module);
 void bind_tune(nanobind::module_& module);
@@ -39,6 +40,11 @@ inline Scalar scalar_from(nanobind::handle number) {
   return Scalar::of_int(nb::cast<int64_t>(nb::int_(number)));
 }
 
+inline nanobind::object to_python(Scalar number, DType dtype) {
+  if (dtype == DType::Bool) return nanobind::bool_(number.bits != 0);
+  return is_float(dtype) ? nanobind::cast(number.as_float()) : nanobind::cast(number.as_int());
+}
+
 // `observer` is None, or takes the name of a pass and the IR as text. The caller keeps it alive.
 PassObserver observe_with(nanobind::handle observer);
 
@@ -50,9 +56,7 @@ auto with_locations(const Function& function, const Work& work) {
     with_stack_for(count_ops(function), [&] { result = work(); });
     return std::move(result).value();  // NOLINT(bugprone-unchecked-optional-access)
   } catch (const UserError& error) {
-    const auto file = static_cast<size_t>(error.location.file);
-    if (error.location.line == 0 || file >= function.files.size()) throw;
-    throw LocatedError(error, function.files[file]);
+    rethrow_located(error, function.files);
   } catch (const std::logic_error& error) {  // Python would see an IndexError or a ValueError.
     throw InternalError(error.what());
   }

@@ -8,8 +8,10 @@
 #include <nanobind/stl/vector.h>
 
 #include "codegen/cpu/llvm/jit.h"
+#include "codegen/ir/text.h"
 #include "csrc/binary/compile.h"
 #include "csrc/bindings/bindings.h"
+#include "csrc/bindings/fake_results.h"
 #include "csrc/bindings/interpreter.h"
 #include "csrc/bundle/describe.h"
 #include "csrc/bundle/loaded_bundle.h"
@@ -22,21 +24,21 @@ namespace {
 
 bool draws_a_seed(const Bundle::Operator& exported) {
   for (const Bundle::Variant& variant : exported.variants) {
-    for (const auto& step : variant.plan.steps) {
-      const auto* call = std::get_if<Plan::Call>(&step);
-      if (call && call->name == "aten::random_") return true;
+    const Program program = parse_program(variant.program);
+    for (const Op* call : find_all(*program.body, OpKind::Aten)) {
+      if (call->attributes.text("name") == "aten::random_") return true;
     }
   }
   return false;
 }
 
-// A tensor is its dtype's code and its sizes.
+// A tensor is its dtype's name and its sizes.
 Bundle::Argument argument_from(nb::handle value) {
   if (value.is_none()) return {};
   if (nb::isinstance<nb::str>(value)) return nb::cast<std::string>(value);
   if (!nb::isinstance<nb::tuple>(value)) return scalar_from(value);
-  auto [dtype, sizes] = nb::cast<std::pair<int32_t, Ints>>(value);
-  return Bundle::TensorArgument{dtype, std::move(sizes)};
+  auto [dtype, sizes] = nb::cast<std::pair<std::string, Ints>>(value);
+  return Bundle::TensorArgument{torch_dtype_code(dtype).value_or(-1), std::move(sizes)};
 }
 
 std::vector<Bundle::Argument> arguments_from(const nb::list& values) {
@@ -62,14 +64,16 @@ int add_binary(Bundle& bundle, const Compiled& compiled) {
 void bind_writing(nb::module_& module) {
   nb::class_<Bundle::Variant>(module, "BundleVariant")
       .def("__init__",
-           [](Bundle::Variant* self, int target, const nb::list& example, Plan plan,
+           [](Bundle::Variant* self, int target, const nb::list& example, const Program& program,
               std::vector<int> binaries) {
-             plan.tag = 0;  // So that equal exports give equal files.
-             new (self) Bundle::Variant{target, arguments_from(example), std::move(plan),
+             new (self) Bundle::Variant{target, arguments_from(example), print(clone_host(program)),
                                         std::move(binaries)};
            })
       .def_ro("target", &Bundle::Variant::target)
-      .def_ro("plan", &Bundle::Variant::plan);
+      .def("fake_results", [](const Bundle::Variant& variant, const nb::list& arguments,
+                              const nb::callable& allocate) {
+        return fake_results(parse_program(variant.program), arguments, allocate);
+      });
   nb::class_<Bundle::Target>(module, "BundleTarget")
       .def(nb::init<std::string, std::vector<std::string>>())
       .def_prop_ro("is_cuda", &Bundle::Target::is_cuda);

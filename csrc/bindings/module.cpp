@@ -9,8 +9,9 @@ NB_MODULE(_C, module) {
   tile::bind_config(module);
   tile::bind_compiler(module);
   tile::bind_source(module);
-  tile::bind_analysis(module);
+  tile::bind_host(module);
   tile::bind_runtime(module);
+  tile::bind_program(module);
   tile::bind_shortcuts(module);
   tile::bind_tune(module);
   tile::bind_cache(module);

@@ -1,7 +1,6 @@
 // The tracer, for torch_tile._frontend.device. An Operand is valid only until its tracer finishes.
 #include <nanobind/operators.h>
 #include <nanobind/stl/function.h>
-#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
@@ -13,6 +12,7 @@
 #include "codegen/trace/device/cuts.h"
 #include "codegen/trace/device/lanes.h"
 #include "codegen/trace/device/ops.h"
+#include "csrc/bindings/attributes.h"
 #include "csrc/bindings/bindings.h"
 #include "csrc/bindings/interpreter.h"
 
@@ -22,14 +22,6 @@ namespace tile {
 namespace {
 
 using namespace trace;  // NOLINT(google-build-using-namespace)
-
-using Numbers = std::map<std::string, int64_t>;
-
-Attributes to_attributes(const Numbers& numbers) {
-  Attributes attributes;
-  for (const auto& [name, number] : numbers) attributes.set({name, number});
-  return attributes;
-}
 
 void bind_types(nb::module_& module) {
   nb::enum_<DType> dtypes(module, "DType");
@@ -85,19 +77,9 @@ void bind_state(nb::class_<Tracer>& tracer) {
       .def("integer", &Tracer::integer)
       .def("real", &Tracer::real)
       .def("boolean", &Tracer::boolean)
-      .def("scalar_param",
-           [](const Tracer& self, std::string name, DType dtype, const Numbers& facts) {
-             return self.scalar_param(std::move(name), dtype, to_attributes(facts));
-           })
-      .def("tensor",
-           [](const Tracer& self, const std::string& name, DType dtype, const Operands& sizes,
-              const Operands& strides, const Numbers& facts, bool wide) {
-             return self.tensor(name, dtype, sizes, strides, to_attributes(facts), wide);
-           })
-      .def("add_axis",
-           [](Tracer& self, const std::string& name, const Numbers& attributes) {
-             return self.add_axis(name, to_attributes(attributes));
-           })
+      .def("scalar_param", &Tracer::scalar_param)
+      .def("tensor", &Tracer::tensor)
+      .def("add_axis", &Tracer::add_axis)
       .def("add_whole_axis", &Tracer::add_whole_axis)
       .def("set_hint",
            [](Tracer& self, Dim dim, int64_t hint) { self.axis(dim).attributes.set("hint", hint); })

@@ -2,63 +2,15 @@
 
 #include <charconv>
 
-#include "csrc/binary/fields.h"
 #include "csrc/bundle/check.h"
+#include "csrc/bundle/fields.h"
+#include "csrc/bundle/version_1.h"
 
 namespace tile {
-
-// As in fields.h, these lists can only grow at their ends.
-template <>
-inline constexpr auto kFields<Plan::Guard> = fields(&Plan::Guard::index, &Plan::Guard::value);
-template <>
-inline constexpr auto kFields<Plan::Geometry> =
-    fields(&Plan::Geometry::sizes, &Plan::Geometry::strides, &Plan::Geometry::offset);
-template <>
-inline constexpr auto kFields<Plan::Tensor> = fields(&Plan::Tensor::buffer, &Plan::Tensor::view);
-template <>
-inline constexpr auto kFields<Plan::Allocate> =
-    fields(&Plan::Allocate::geometry, &Plan::Allocate::dtype, &Plan::Allocate::device_type,
-           &Plan::Allocate::device_index);
-template <>
-inline constexpr auto kFields<Plan::Number> = fields(&Plan::Number::slot, &Plan::Number::dtype);
-template <>
-inline constexpr auto kFields<Plan::Operand> =
-    fields(&Plan::Operand::value, &Plan::Operand::is_optional);
-template <>
-inline constexpr auto kFields<Plan::Call> =
-    fields(&Plan::Call::name, &Plan::Call::overload, &Plan::Call::operands);
-template <>
-inline constexpr auto kFields<Plan::Argument> =
-    fields(&Plan::Argument::slot, &Plan::Argument::buffer);
-template <>
-inline constexpr auto kFields<Plan::Launch> =
-    fields(&Plan::Launch::executable, &Plan::Launch::arguments);
-template <>
-inline constexpr auto kFields<Plan> =
-    fields(&Plan::tag, &Plan::input_count, &Plan::input_guards, &Plan::program, &Plan::guards,
-           &Plan::steps, &Plan::results, &Plan::nondeterministic);
-template <>
-inline constexpr auto kFields<Bundle::Target> =
-    fields(&Bundle::Target::name, &Bundle::Target::features);
-template <>
-inline constexpr auto kFields<Bundle::TensorArgument> =
-    fields(&Bundle::TensorArgument::dtype, &Bundle::TensorArgument::sizes);
-template <>
-inline constexpr auto kFields<Bundle::Variant> =
-    fields(&Bundle::Variant::target, &Bundle::Variant::example, &Bundle::Variant::plan,
-           &Bundle::Variant::binaries);
-template <>
-inline constexpr auto kFields<Bundle::Operator> =
-    fields(&Bundle::Operator::space, &Bundle::Operator::name, &Bundle::Operator::schema,
-           &Bundle::Operator::constants, &Bundle::Operator::autocast, &Bundle::Operator::variants);
-template <>
-inline constexpr auto kFields<Bundle> =
-    fields(&Bundle::targets, &Bundle::binaries, &Bundle::operators);
-
 namespace {
 
 constexpr std::string_view kMagic = "torch-tile bundle ";
-constexpr int kVersion = 1;
+constexpr int kVersion = 2;
 
 }  // namespace
 
@@ -79,7 +31,8 @@ Bundle bundle_from_bytes(std::string_view bytes) {
     throw Unreadable(cat("its format has version ", version, ", and this release reads up to ",
                          kVersion, "; it needs a newer torch-tile"));
   }
-  auto bundle = decode<Bundle>(unseal(cat(kMagic, kVersion), bytes));
+  Bundle bundle = version == 1 ? migrate_version_1(unseal(cat(kMagic, 1), bytes))
+                               : decode<Bundle>(unseal(cat(kMagic, kVersion), bytes));
   check_bounds(bundle);
   return bundle;
 }

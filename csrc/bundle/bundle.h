@@ -5,8 +5,8 @@
 #include <variant>
 #include <vector>
 
+#include "codegen/ir/program.h"
 #include "csrc/binary/binary.h"
-#include "csrc/runtime/plan.h"
 
 namespace tile {
 
@@ -28,12 +28,12 @@ struct Bundle {
   // None, a tensor, a number or bool, or a string.
   using Argument = std::variant<std::monostate, TensorArgument, Scalar, std::string>;
 
-  // A plan that was traced from one example call. A CUDA plan is for device 0.
+  // A program that was traced from one example call. One for CUDA is for device 0.
   struct Variant {
     int target = 0;
     std::vector<Argument> example;  // All but its tensors and run-time numbers must be matched.
-    Plan plan;                      // With no executables.
-    std::vector<int> binaries;      // For its launches, in order.
+    std::string program;            // As text, with no kernels.
+    std::vector<int> binaries;      // For its kernels.
   };
 
   struct Operator {

@@ -4,6 +4,8 @@
 #include <cctype>
 #include <set>
 
+#include "codegen/ir/text.h"
+#include "codegen/ir/verify.h"
 #include "csrc/binary/archive.h"
 #include "csrc/bundle/signature.h"
 
@@ -20,8 +22,6 @@ void check_name(std::string_view name, std::string_view others = "_") {
           "a name is empty, too long, or has a character that no name has");
 }
 
-void check_dtype(int32_t code) { require(!torch_dtype_name(code).empty(), "no dtype is ", code); }
-
 bool suits(const Binary& binary, const Bundle::Target& target) {
   return std::holds_alternative<DeviceKernel>(binary) == target.is_cuda() &&
          std::holds_alternative<GpuKernel>(binary) == target.is_simulated();
@@ -35,102 +35,73 @@ bool suits(const Bundle::Argument& argument, const Signature::Parameter& paramet
          std::holds_alternative<std::string>(argument) == (parameter.kind == Kind::String);
 }
 
-// Follows a plan as Invocation::replay would.
-class VariantChecker {
- public:
-  VariantChecker(const Bundle& bundle, const Bundle::Variant& variant)
-      : bundle_(bundle), variant_(variant), plan_(variant.plan) {}
+Program verified(const std::string& text) try {
+  Program program = parse_program(text);
+  verify_host(program);
+  return program;
+} catch (const std::exception& error) {
+  throw Unreadable(cat("it is malformed, or from a newer torch-tile: ", error.what()));
+}
 
-  void run(const Signature& signature) {
-    check_index(variant_.target, bundle_.targets.size(), "target");
-    check_example(signature);
-    const size_t arguments = buffers_;
-    check_bounds(plan_.program, plan_.input_count);
-    for (const Plan::Guard& guard : plan_.input_guards) {
-      check_index(guard.index, plan_.input_count, "input");
-    }
-    for (const Plan::Guard& guard : plan_.guards) check_slot(guard.index);
-    for (const auto& step : plan_.steps) std::visit([this](const auto& x) { check(x); }, step);
-    require(launches_ == variant_.binaries.size(), "a plan has more binaries than launches");
-    require(plan_.results.size() == signature.result_count, "a plan has the wrong results");
-    for (const Plan::Tensor& result : plan_.results) {
-      check(result);
-      require(std::cmp_greater_equal(result.buffer, arguments), "a plan returns an argument");
-    }
-  }
-
- private:
-  void check_example(const Signature& signature) {
-    const auto& example = variant_.example;
-    require(std::ranges::equal(example, signature.parameters,
-                               [](const auto& a, const auto& b) { return suits(a, b); }),
-            "an example does not suit its schema");
-    require(first_inputs(signature, example).back() == plan_.input_count,
-            "a plan does not suit its example");
-    for (const Bundle::Argument& argument : example) {
-      if (const auto* tensor = std::get_if<Bundle::TensorArgument>(&argument)) {
-        check_dtype(tensor->dtype);
-        ++buffers_;
-      }
-    }
-    require(buffers_ > 0, "an example has no tensor");
-  }
-
-  void check_slot(Plan::Slot slot) const { check_index(slot, plan_.program.steps.size(), "slot"); }
-
-  void check(const Plan::Geometry& geometry) const {
-    require(geometry.sizes.size() == geometry.strides.size(), "sizes and strides do not pair up");
-    for (const Plan::Slot slot : geometry.sizes) check_slot(slot);
-    for (const Plan::Slot slot : geometry.strides) check_slot(slot);
-    check_slot(geometry.offset);
-  }
-
-  void check(const Plan::Tensor& tensor) const {
-    check_index(tensor.buffer, buffers_, "buffer");
-    if (tensor.view) check(*tensor.view);
-  }
-
-  void check(const Plan::Allocate& step) {
-    check(step.geometry);
-    check_dtype(step.dtype);
-    const bool is_on_cpu = step.device_type == aoti_torch_device_type_cpu();
-    const bool is_on_gpu = step.device_type == aoti_torch_device_type_cuda() &&
-                           step.device_index == 0 && bundle_.targets[variant_.target].is_cuda();
-    require(is_on_gpu || (is_on_cpu && step.device_index == -1),
-            "a plan allocates on another device than its own or the CPU");
-    ++buffers_;
-  }
-
-  void check(const Plan::Call& step) const {
-    require(step.name.starts_with("aten::") && !step.operands.empty(), "a call is not to ATen");
-    check_name(step.name, "_:");
-    if (!step.overload.empty()) check_name(step.overload);
-    for (const Plan::Operand& operand : step.operands) {
-      if (const auto* tensor = std::get_if<Plan::Tensor>(&operand.value)) check(*tensor);
-      if (const auto* number = std::get_if<Plan::Number>(&operand.value)) check_slot(number->slot);
+void check_example(const Signature& signature, const std::vector<Bundle::Argument>& example,
+                   const Program& program) {
+  require(std::ranges::equal(example, signature.parameters,
+                             [](const auto& a, const auto& b) { return suits(a, b); }),
+          "an example does not suit its schema");
+  // The rank of each tensor, or a number's dtype.
+  using Form = std::variant<size_t, DType>;
+  std::vector<Form> given;
+  for (size_t i = 0; i < example.size(); ++i) {
+    const Signature::Parameter& parameter = signature.parameters[i];
+    if (const auto* tensor = std::get_if<Bundle::TensorArgument>(&example[i])) {
+      require(!torch_dtype_name(tensor->dtype).empty(), "no dtype is ", tensor->dtype);
+      given.emplace_back(tensor->sizes.size());
+    } else if (std::holds_alternative<Scalar>(example[i]) &&
+               parameter.kind == Operator::Kind::Number) {
+      given.emplace_back(parameter.number_dtype());
     }
   }
+  const auto form_of = [](Value* x) -> Form {
+    if (is_tensor(x)) return Strided{x}.sizes().size();
+    return x->dtype();
+  };
+  const Values arguments = program.arguments();
+  require(std::ranges::equal(given, arguments, {}, {}, form_of),
+          "a program does not suit its example");
+  require(std::ranges::any_of(arguments, is_tensor), "an example has no tensor");
+}
 
-  void check(const Plan::Launch& step) {
-    check_index(static_cast<int64_t>(launches_), variant_.binaries.size(), "launch");
-    const int index = variant_.binaries[launches_++];
-    check_index(index, bundle_.binaries.size(), "binary");
-    const Binary& binary = bundle_.binaries[index];
-    require(suits(binary, bundle_.targets[variant_.target]) &&
-                param_count(binary) == step.arguments.size(),
-            "a launch does not suit its binary");
-    for (const auto [slot, buffer] : step.arguments) {
-      check_slot(slot);
-      if (buffer != -1) check_index(buffer, buffers_, "buffer");
+void check_variant(const Bundle& bundle, const Signature& signature,
+                   const Bundle::Variant& variant) {
+  check_index(variant.target, bundle.targets.size(), "target");
+  const Bundle::Target& target = bundle.targets[variant.target];
+  const Program program = verified(variant.program);
+  check_example(signature, variant.example, program);
+  for (const int binary : variant.binaries) check_index(binary, bundle.binaries.size(), "binary");
+  for (const auto& op : program.body->ops) {
+    const Attributes& given = op->attributes;
+    if (given.has("device")) {
+      require(
+          given.text("device") == "cpu" || (given.text("device") == "cuda:0" && target.is_cuda()),
+          "a program uses another device than its own or the CPU");
+    } else if (op->is(OpKind::Aten)) {
+      require(given.text("name").starts_with("aten::") && !op->body().ops.empty(),
+              "a call is not to ATen");
+      check_name(given.text("name"), "_:");
+      if (!given.text("overload").empty()) check_name(given.text("overload"));
+    } else if (op->is(OpKind::Launch)) {
+      check_index(given.integer("kernel"), variant.binaries.size(), "kernel");
+      const Binary& binary = bundle.binaries[variant.binaries[given.integer("kernel")]];
+      require(suits(binary, target) && param_count(binary) == op->operands.size(),
+              "a launch does not suit its binary");
     }
   }
-
-  const Bundle& bundle_;
-  const Bundle::Variant& variant_;
-  const Plan& plan_;
-  size_t buffers_ = 0;
-  size_t launches_ = 0;
-};
+  require(program.results().size() == signature.result_count, "a program has the wrong results");
+  for (Value* result : program.results()) {
+    require(is_tensor(result) && !is_argument(Strided{result}.buffer()),
+            "a program returns an argument or a number");
+  }
+}
 
 }  // namespace
 
@@ -152,7 +123,7 @@ void check_bounds(const Bundle& bundle) {
     require(names.insert(name).second, "it has ", name, " twice");
     const Signature signature(exported);
     for (const Bundle::Variant& variant : exported.variants) {
-      VariantChecker(bundle, variant).run(signature);
+      check_variant(bundle, signature, variant);
     }
   }
 }

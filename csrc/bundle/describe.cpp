@@ -1,9 +1,9 @@
 #include "csrc/bundle/describe.h"
 
 #include <algorithm>
-#include <map>
 
 #include "codegen/ir/text.h"
+#include "codegen/print/python/host_printer.h"
 
 namespace tile {
 namespace {
@@ -34,9 +34,9 @@ std::string spell(const Bundle::Argument& argument, Type type) {
 
 class GuardSpeller {
  public:
-  GuardSpeller(const Signature& signature, const Bundle::Variant& variant)
+  GuardSpeller(const Signature& signature, const Bundle::Variant& variant, const Plan& plan)
       : signature_(signature),
-        program_(variant.plan.program),
+        program_(plan.program),
         firsts_(first_inputs(signature, variant.example)) {}
 
   std::string input_guard(const Plan::Guard& guard) const {
@@ -81,21 +81,15 @@ class GuardSpeller {
   }
 
   std::string expression(Plan::Slot slot, int depth) const {
-    static const std::map<OpKind, std::string_view> signs = {
-        {OpKind::Add, "+"},       {OpKind::Sub, "-"}, {OpKind::Mul, "*"}, {OpKind::Div, "/"},
-        {OpKind::FloorDiv, "//"}, {OpKind::Mod, "%"}, {OpKind::And, "&"}, {OpKind::Or, "|"},
-        {OpKind::Eq, "=="},       {OpKind::Ne, "!="}, {OpKind::Lt, "<"},  {OpKind::Le, "<="}};
     const ScalarProgram::Step& step = program_.steps[slot];
     if (step.kind == OpKind::Param) return input(step.immediate.as_int());
     if (step.kind == OpKind::Constant) return spell(step.immediate, step.to);
     if (depth == kDeepest) return "...";
-    const auto operand = [&](Plan::Slot each) { return expression(each, depth + 1); };
-    const auto operands =
-        std::span(step.operands).first(std::clamp(operand_count(step.kind), 1, 3));
-    const auto sign = signs.find(step.kind);
-    if (sign == signs.end())
-      return cat(name_of(step.kind), "(", join(operands, ", ", operand), ")");
-    const std::string text = join(operands, cat(" ", sign->second, " "), operand);
+    std::vector<std::string> operands;
+    for (const Plan::Slot each : std::span(step.operands).first(operand_count(step.kind))) {
+      operands.push_back(expression(each, depth + 1));
+    }
+    const std::string text = spell_host_op(step.kind, step.to, operands);
     return depth == 0 ? text : cat("(", text, ")");
   }
 
@@ -140,7 +134,7 @@ std::string broken_condition(const Signature& signature, const Bundle::Variant& 
     }
     return cat(parameter.name, " == ", spell(variant.example[*other], parameter.type));
   }
-  const GuardSpeller speller(signature, variant);
+  const GuardSpeller speller(signature, variant, plan);
   // In the order of the inputs, since a tensor of another rank moves all that follow it.
   std::vector<Plan::Guard> input_guards = plan.input_guards;
   std::ranges::sort(input_guards, {}, &Plan::Guard::index);

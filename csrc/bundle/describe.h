@@ -5,6 +5,7 @@
 #include <string>
 
 #include "csrc/bundle/signature.h"
+#include "csrc/runtime/plan.h"
 
 namespace tile {
 

@@ -2,16 +2,17 @@
 
 #include <algorithm>
 #include <ranges>
-#include <set>
 #include <system_error>
 
 #include "codegen/cpu/llvm/jit.h"
+#include "codegen/ir/text.h"
 #include "codegen/support/fork_safe_mutex.h"
 #include "csrc/binary/devices.h"
 #include "csrc/bundle/describe.h"
 #include "csrc/bundle/targets.h"
 #include "csrc/cache/files.h"
 #include "csrc/cache/seal.h"
+#include "csrc/runtime/make_plan.h"
 
 namespace tile {
 namespace {
@@ -100,19 +101,19 @@ Operator& LoadedBundle::implement(size_t index, const std::string& space) {
 
 std::shared_ptr<const Plan> LoadedBundle::serve(const Call& call, PlanTable& table) {
   const int target = target_for(call);
-  std::vector<std::pair<const Bundle::Variant*, Plan>> candidates;
+  std::vector<std::pair<const Bundle::Variant*, Program>> candidates;
   std::optional<size_t> fitting;
   std::map<std::string, std::string> needs;  // Of an example's variants, the last asks the least.
   for (const Bundle::Variant& variant : call.exported.variants) {
     if (variant.target != target) continue;
-    Plan plan =
-        call.is_cuda() ? plan_on_device(call.signature, variant, call.ordinal) : variant.plan;
+    Program program = program_on_device(variant, call.ordinal);
+    const Plan plan = make_plan_of_guards(program);
     const std::string broken =
         broken_condition(call.signature, variant, plan, call.arguments, call.inputs);
     needs[describe_call(call.signature, variant.example)] = broken;
     if (find_other_constant(call.signature, variant.example, call.arguments)) continue;
     if (!fitting && broken.empty()) fitting = candidates.size();
-    candidates.emplace_back(&variant, std::move(plan));
+    candidates.emplace_back(&variant, std::move(program));
   }
   if (!fitting) {
     const auto line = [&](const auto& need) {
@@ -125,8 +126,11 @@ std::shared_ptr<const Plan> LoadedBundle::serve(const Call& call, PlanTable& tab
   }
   // All go in at once, or a general plan would keep a faster one from ever being asked for.
   std::vector<std::shared_ptr<const Plan>> plans;
-  for (auto& [variant, plan] : candidates) {
-    plans.push_back(with_executables(*variant, std::move(plan), call.ordinal));
+  for (const auto& [variant, program] : candidates) {
+    std::vector<std::shared_ptr<const Executable>> executables;
+    for (const int binary : variant->binaries)
+      executables.push_back(executable_of(binary, call.ordinal));
+    plans.push_back(std::make_shared<Plan>(make_plan(program, executables)));
   }
   for (const auto& plan : plans | std::views::reverse) table.add(plan);
   return plans[*fitting];
@@ -143,16 +147,6 @@ int LoadedBundle::target_for(const Call& call) const {
   call.refuse(cat(" for its device, in the bundle ", path_, ": ", explain(bundle_, choice), "."));
 }
 
-std::shared_ptr<const Plan> LoadedBundle::with_executables(const Bundle::Variant& variant,
-                                                           Plan plan, int ordinal) {
-  auto binary = variant.binaries.begin();
-  for (auto& step : plan.steps) {
-    auto* launch = std::get_if<Plan::Launch>(&step);
-    if (launch) launch->executable = executable_of(*binary++, ordinal);
-  }
-  return std::make_shared<Plan>(std::move(plan));
-}
-
 std::shared_ptr<const Executable> LoadedBundle::executable_of(int binary, int ordinal) {
   {
     const auto lock = ForkSafeMutex<LoadedBundle>::share();
@@ -164,23 +158,14 @@ std::shared_ptr<const Executable> LoadedBundle::executable_of(int binary, int or
   return executables_.try_emplace({binary, ordinal}, loaded).first->second;
 }
 
-Plan plan_on_device(const Signature& signature, const Bundle::Variant& variant, int ordinal) {
-  std::set<size_t> ordinal_inputs;
-  const std::vector<size_t> firsts = first_inputs(signature, variant.example);
-  for (size_t i = 0; i < variant.example.size(); ++i) {
-    if (std::holds_alternative<Bundle::TensorArgument>(variant.example[i])) {
-      ordinal_inputs.insert(firsts[i] + kDeviceIndex);
+Program program_on_device(const Bundle::Variant& variant, int ordinal) {
+  Program program = parse_program(variant.program);
+  for (const auto& op : program.body->ops) {
+    if (op->attributes.has("device") && op->attributes.text("device") != "cpu") {
+      op->attributes.set("device", cat("cuda:", ordinal));
     }
   }
-  Plan plan = variant.plan;
-  for (Plan::Guard& guard : plan.input_guards) {
-    if (ordinal_inputs.contains(guard.index)) guard.value = Scalar::of_int(ordinal);
-  }
-  for (auto& step : plan.steps) {
-    auto* allocation = std::get_if<Plan::Allocate>(&step);
-    if (allocation && allocation->device_index == 0) allocation->device_index = ordinal;
-  }
-  return plan;
+  return program;
 }
 
 }  // namespace tile

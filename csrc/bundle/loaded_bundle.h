@@ -27,8 +27,6 @@ class LoadedBundle : public std::enable_shared_from_this<LoadedBundle> {
 
   std::shared_ptr<const Plan> serve(const Call& call, PlanTable& table);
   int target_for(const Call& call) const;
-  std::shared_ptr<const Plan> with_executables(const Bundle::Variant& variant, Plan plan,
-                                               int ordinal);
   std::shared_ptr<const Executable> executable_of(int binary, int ordinal);
 
   std::string path_;
@@ -36,7 +34,7 @@ class LoadedBundle : public std::enable_shared_from_this<LoadedBundle> {
   std::map<std::pair<int, int>, std::shared_ptr<const Executable>> executables_;
 };
 
-// The plan of a variant for CUDA, moved to the device `ordinal`.
-Plan plan_on_device(const Signature& signature, const Bundle::Variant& variant, int ordinal);
+// A variant's program, with what it has on a GPU moved to the device `ordinal`.
+Program program_on_device(const Bundle::Variant& variant, int ordinal);
 
 }  // namespace tile

@@ -16,6 +16,8 @@ struct Signature {
   struct Parameter : Operator::Parameter {
     std::string name;
     Type type = Type::Tensor;
+
+    DType number_dtype() const { return type == Type::Float ? DType::F64 : DType::I64; }
   };
 
   // Throws Unreadable for a schema that register_op would not write.

@@ -10,11 +10,11 @@
 #include "codegen/cpu/llvm/jit.h"
 #include "codegen/cpu/lower/lower_cpu.h"
 #include "codegen/pipeline.h"
+#include "codegen/support/located_error.h"
 #include "csrc/cache/build_id.h"
 #include "csrc/cpu/flush_to_zero.h"
 #include "csrc/cpu/program_queue.h"
 #include "csrc/environment.h"
-#include "csrc/located_error.h"
 #include "csrc/out_of_memory.h"
 
 namespace tile {

@@ -112,8 +112,8 @@ std::pmr::vector<OwnedTensor> Invocation::replay(const Plan& plan) {
 }
 
 void Invocation::run(const Plan::Allocate& step) {
-  const auto sizes = values_of(step.geometry.sizes);
-  const auto strides = values_of(step.geometry.strides);
+  const auto sizes = values_of(step.sizes);
+  const auto strides = values_of(step.strides);
   AtenTensorHandle tensor = nullptr;
   if (aoti_torch_empty_strided(std::ssize(sizes), sizes.data(), strides.data(), step.dtype,
                                step.device_type, step.device_index,

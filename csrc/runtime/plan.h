@@ -1,4 +1,4 @@
-// A launch plan: what the host code of a kernel does, for every call that passes its guards.
+// A launch plan: a program's host code, in the form that is quickest to replay.
 #pragma once
 
 #include <memory>
@@ -37,7 +37,8 @@ struct Plan {
   };
 
   struct Allocate {
-    Geometry geometry;
+    std::vector<Slot> sizes;
+    std::vector<Slot> strides;
     int32_t dtype = 0;
     int32_t device_type = 0;
     int32_t device_index = -1;

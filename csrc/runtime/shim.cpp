@@ -46,4 +46,11 @@ std::string_view torch_dtype_name(int32_t code) {
   return "";
 }
 
+std::pair<int32_t, int32_t> parse_device(const std::string& device) {
+  uint32_t type = 0;
+  int32_t index = 0;
+  check_torch(torch_parse_device_string(device.c_str(), &type, &index), "parse a device");
+  return {static_cast<int32_t>(type), index};
+}
+
 }  // namespace tile

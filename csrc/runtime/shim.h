@@ -37,4 +37,7 @@ std::optional<int32_t> torch_dtype_code(std::string_view name);
 // Empty for a code that is not a dtype's.
 std::string_view torch_dtype_name(int32_t code);
 
+// The type and the index of a device such as "cuda:1".
+std::pair<int32_t, int32_t> parse_device(const std::string& device);
+
 }  // namespace tile

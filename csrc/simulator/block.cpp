@@ -4,7 +4,7 @@
 #include <cstdio>
 #include <cstring>
 
-#include "csrc/located_error.h"
+#include "codegen/support/located_error.h"
 #include "csrc/simulator/async_copy.h"
 #include "csrc/simulator/cluster_barrier.h"
 #include "csrc/simulator/fault.h"

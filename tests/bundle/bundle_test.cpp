@@ -2,6 +2,7 @@
 // x86-64-v3, and `product` for sm_90a.
 #include <gmock/gmock.h>
 
+#include <numeric>
 #include <random>
 
 #include "codegen/cpu/llvm/jit.h"
@@ -10,6 +11,7 @@
 #include "csrc/bundle/loaded_bundle.h"
 #include "csrc/bundle/targets.h"
 #include "csrc/cache/files.h"
+#include "csrc/runtime/make_plan.h"
 #include "tests/environment.h"
 #include "torch_tile/bundle.h"
 
@@ -37,11 +39,14 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::ThrowsMessage;
 
-constexpr std::string_view kKind = "torch-tile bundle 1";
-
 std::string stored() { return read_file(VERSION_1_BUNDLE, kMaxBundleBytes); }
 
 Bundle for_targets(std::vector<Bundle::Target> targets) { return {std::move(targets), {}, {}}; }
+
+Plan plan_on_device(const Bundle::Variant& variant, int ordinal) {
+  const std::vector<std::shared_ptr<const Executable>> none(variant.binaries.size());
+  return make_plan(program_on_device(variant, ordinal), none);
+}
 
 TEST(Archive, NumbersSurviveAndMustFitTheirTypes) {
   const Ints numbers = {0, -1, 63, 64, -65, INT64_MAX, INT64_MIN};
@@ -85,7 +90,7 @@ TEST(Bundle, ACudaPlanMovesToAnyDevice) {
   const Bundle bundle = bundle_from_bytes(stored());
   const Signature signature(bundle.operators.back());
   const Bundle::Variant& variant = bundle.operators.back().variants.at(0);
-  const Plan plan = plan_on_device(signature, variant, 3);
+  const Plan plan = plan_on_device(variant, 3);
   const auto broken = [&](int first_device, int second_device) {
     std::vector<Scalar> inputs;
     for (const int64_t device : {first_device, second_device}) {
@@ -102,25 +107,20 @@ TEST(Bundle, ACudaPlanMovesToAnyDevice) {
 }
 
 // With its checksum made right again, as only a bug or a forger would leave it.
-TEST(Bundle, AnyChangedContentsAreRefusedOrInBounds) {
-  Bundle small = bundle_from_bytes(stored());
-  for (Binary& binary : small.binaries) {
-    if (auto* cpu = std::get_if<CpuKernel>(&binary)) cpu->object.clear();
-    if (auto* device = std::get_if<DeviceKernel>(&binary)) device->code = {};
-  }
-  for (Bundle::Operator& each : small.operators) each.variants.resize(1);
-  const std::string whole(unseal(kKind, bundle_to_bytes(small)));
+void expect_changes_refused_or_in_bounds(std::string_view kind, const std::string& whole,
+                                         const std::vector<size_t>& places) {
   std::mt19937 random(0);  // NOLINT(bugprone-random-generator-seed)
   int accepted = 0;
-  for (size_t trial = 0; trial < 4 * whole.size(); ++trial) {
+  for (const size_t place : places) {
     std::string changed = whole;
-    changed[trial % whole.size()] = static_cast<char>(random() % (trial % 3 == 0 ? 256 : 16));
+    changed[place] =
+        random() % 2 == 0 ? whole[random() % whole.size()] : static_cast<char>(random() % 16);
     try {
-      const Bundle bundle = bundle_from_bytes(seal(kKind, changed));
+      const Bundle bundle = bundle_from_bytes(seal(kind, changed));
       choose_cuda_target(bundle, "sm_86");
       for (const Bundle::Operator& each : bundle.operators) {
         for (const Bundle::Variant& variant : each.variants) {
-          Plan plan = plan_on_device(Signature(each), variant, 1);
+          Plan plan = plan_on_device(variant, 1);
           plan.input_guards.clear();
           const std::vector<Scalar> inputs(plan.input_count);
           broken_condition(Signature(each), variant, plan, variant.example, inputs);
@@ -128,13 +128,33 @@ TEST(Bundle, AnyChangedContentsAreRefusedOrInBounds) {
       }
       ++accepted;
     } catch (const Unreadable&) {
-      continue;
+      EXPECT_THROW(bundle_from_bytes(seal(kind, whole.substr(0, place))), Unreadable);
     }
   }
   EXPECT_GT(accepted, 0);
-  for (size_t length = 0; length < whole.size(); ++length) {
-    EXPECT_THROW(bundle_from_bytes(seal(kKind, whole.substr(0, length))), Unreadable);
+}
+
+std::vector<size_t> from_to(size_t begin, size_t end) {
+  std::vector<size_t> places(end - begin);
+  std::iota(places.begin(), places.end(), begin);
+  return places;
+}
+
+TEST(Bundle, AnyChangedContentsAreRefusedOrInBounds) {
+  Bundle small = bundle_from_bytes(stored());
+  for (Binary& binary : small.binaries) {
+    if (auto* cpu = std::get_if<CpuKernel>(&binary)) cpu->object.clear();
+    if (auto* device = std::get_if<DeviceKernel>(&binary)) device->code = {};
   }
+  for (Bundle::Operator& each : small.operators) each.variants.resize(1);
+  const std::string whole(unseal("torch-tile bundle 2", bundle_to_bytes(small)));
+  expect_changes_refused_or_in_bounds("torch-tile bundle 2", whole, from_to(0, whole.size()));
+}
+
+TEST(Bundle, SoAreThePlansOfVersion1) {
+  const std::string whole(unseal("torch-tile bundle 1", stored()));
+  expect_changes_refused_or_in_bounds("torch-tile bundle 1", whole,
+                                      from_to(whole.rfind("statistics"), whole.size()));
 }
 
 TEST(Bundle, EachKindOfIndexIsChecked) {
@@ -149,6 +169,7 @@ TEST(Bundle, EachKindOfIndexIsChecked) {
     }
     return "";
   };
+#define EDIT(from, to) v.program.replace(v.program.find(from), std::size(from) - 1, to)
 #define EXPECT_REFUSED(change, words)                                                           \
   EXPECT_THAT(                                                                                  \
       refusal([]([[maybe_unused]] Bundle& b, [[maybe_unused]] Bundle::Variant& v) { change; }), \
@@ -157,22 +178,21 @@ TEST(Bundle, EachKindOfIndexIsChecked) {
   EXPECT_REFUSED(v.target = 0, "another device");
   EXPECT_REFUSED(v.binaries[0] = -1, "binary -1");
   EXPECT_REFUSED(v.binaries[0] = 0, "does not suit its binary");
-  EXPECT_REFUSED(v.binaries.clear(), "launch 0");
+  EXPECT_REFUSED(v.binaries.clear(), "kernel 0");
   EXPECT_REFUSED(v.example[0] = Scalar{}, "does not suit its schema");
-  EXPECT_REFUSED(++v.plan.input_count, "does not suit its example");
-  EXPECT_REFUSED(v.plan.input_guards[0].index = 99, "input 99");
-  EXPECT_REFUSED(v.plan.guards[0].index = 999, "slot 999");
-  EXPECT_REFUSED(v.plan.program.steps[0].kind = OpKind::Add, "slot 0 of 0");
-  EXPECT_REFUSED(v.plan.program.steps[0].kind = OpKind::Dot, "cannot run 'dot'");
-  EXPECT_REFUSED(v.plan.program.steps[0].kind = OpKind::Fma, "cannot run 'fma' on i64");
-  EXPECT_REFUSED(v.plan.program.steps[0].kind = OpKind::Bitcast, "cannot run 'bitcast'");
-  EXPECT_REFUSED(v.plan.results[0].buffer = 3, "buffer 3");
-  EXPECT_REFUSED(v.plan.results[0].buffer = 0, "returns an argument");
+  EXPECT_REFUSED(std::get<Bundle::TensorArgument>(v.example[0]).sizes.clear(),
+                 "does not suit its example");
+  EXPECT_REFUSED(EDIT("guard %", "guard %nothing"), "is not defined");
+  EXPECT_REFUSED(EDIT("guard %", "dot %"), "wrong number of operands");
+  EXPECT_REFUSED(EDIT("cuda:0", "cuda:1"), "another device");
+  EXPECT_REFUSED(EDIT("return", "return %0 //"), "returns an argument");
+  EXPECT_REFUSED(EDIT("return", "return //"), "wrong results");
   EXPECT_REFUSED(std::get<DeviceKernel>(b.binaries.back()).kernel.tensor_maps[0].pointer = 3,
                  "param");
   EXPECT_REFUSED(b.operators[0].schema = "(Tensor[] x) -> Tensor", "schema");
   EXPECT_REFUSED(b.operators[0].name = "a(b", "a name");
 #undef EXPECT_REFUSED
+#undef EDIT
 }
 
 TEST(Targets, AProcessorTakesTheBestCodeThatItCanRun) {

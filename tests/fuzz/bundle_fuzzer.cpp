@@ -5,6 +5,7 @@
 #include "csrc/bundle/loaded_bundle.h"
 #include "csrc/bundle/targets.h"
 #include "csrc/cache/seal.h"
+#include "csrc/runtime/make_plan.h"
 
 namespace tile {
 namespace {
@@ -12,7 +13,8 @@ namespace {
 // All that a call does with a variant, short of allocating and launching.
 void try_variant(const Signature& signature, const Bundle::Variant& variant) {
   describe_call(signature, variant.example);
-  Plan plan = plan_on_device(signature, variant, 1);
+  const std::vector<std::shared_ptr<const Executable>> none(variant.binaries.size());
+  Plan plan = make_plan(program_on_device(variant, 1), none);
   std::vector<Scalar> inputs(plan.input_count, Scalar::of_int(16));
   broken_condition(signature, variant, plan, variant.example, inputs);
   for (const Plan::Guard& guard : plan.input_guards) inputs.at(guard.index) = guard.value;
@@ -42,6 +44,9 @@ void try_bundle(std::string_view bytes) {
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const std::string_view bytes(reinterpret_cast<const char*>(data), size);
   tile::try_bundle(bytes);
-  tile::try_bundle(tile::seal("torch-tile bundle 1", bytes));  // No search would guess a checksum.
+  // No search would guess a checksum.
+  for (const char* kind : {"torch-tile bundle 1", "torch-tile bundle 2"}) {
+    tile::try_bundle(tile::seal(kind, bytes));
+  }
   return 0;
 }

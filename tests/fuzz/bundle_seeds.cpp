@@ -37,8 +37,11 @@ void write_seeds(const Bundle& whole, const std::string& folder) {
 
 int main(int count, char** words) try {
   if (count != 3) throw std::invalid_argument("usage: bundle_seeds BUNDLE FOLDER");
-  tile::write_seeds(tile::bundle_from_bytes(tile::read_file(words[1], tile::kMaxBundleBytes)),
-                    words[2]);
+  const std::string bytes = tile::read_file(words[1], tile::kMaxBundleBytes);
+  tile::write_seeds(tile::bundle_from_bytes(bytes), words[2]);
+  // Seeds are written in the newest format, and an older one has a reader of its own.
+  tile::write_atomically(tile::cat(words[2], "/as-stored-", bytes.size()),
+                         bytes.substr(bytes.find('\n') + 1));
 } catch (const std::exception& error) {
   std::cerr << error.what() << "\n";
   return 1;

@@ -1,6 +1,8 @@
 // Replays a plan with no Python in the process.
 #include <gmock/gmock.h>
 
+#include "codegen/ir/text.h"
+#include "csrc/runtime/make_plan.h"
 #include "csrc/runtime/plan_table.h"
 
 namespace tile {
@@ -19,22 +21,20 @@ struct Scale : Executable {
 
 // For a vector of at least 2 floats and a gain, returns x[1:] * gain.
 std::shared_ptr<Plan> scale_tail(int tag) {
-  auto plan = std::make_shared<Plan>();
-  ScalarProgram& program = plan->program;
-  const auto constant = [&](int64_t value) { return program.constant({value}, DType::I64); };
-  const auto size = program.input(5, DType::I64);
-  const auto rest = program.apply(OpKind::Sub, DType::I64, std::array{size, constant(1)});
+  const Program program = parse_program(R"(program @scale_tail {
+    %x, %address, %n, %stride = tensor_argument {alias=0, device="cpu", dtype="float32", hints=[0,3,1]} : tensor<f32>, i64, i64, i64
+    %gain = number_argument {value=2.0} : f64
+    %rest = sub %n, i64(1) : i64
+    %any = lt i64(0), %rest : bool
+    guard %any, bool(1)
+    %tail = view %x, %stride, %rest, %stride {dtype="float32"} : tensor<f32>
+    %out = allocate %rest, i64(1) {alias=1, device="cpu", dtype="float32"} : tensor<f32>
+    launch %tail, %out, %rest, %gain {kernel=0}
+    return %out
+  })");
+  const std::shared_ptr<const Executable> scale = std::make_shared<Scale>();
+  auto plan = std::make_shared<Plan>(make_plan(program, {&scale, 1}));
   plan->tag = tag;
-  plan->input_count = 8;
-  plan->input_guards = {{0, {1}}, {1, {aoti_torch_dtype_float32()}}};
-  plan->guards = {{program.apply(OpKind::Lt, DType::Bool, std::array{constant(0), rest}), {1}}};
-  plan->steps.emplace_back(Plan::Allocate{{{rest}, {constant(1)}, constant(0)},
-                                          aoti_torch_dtype_float32(),
-                                          aoti_torch_device_type_cpu()});
-  plan->steps.emplace_back(
-      Plan::Launch{std::make_shared<Scale>(),
-                   {{constant(4), 0}, {constant(0), 1}, {rest}, {program.input(7, DType::F64)}}});
-  plan->results = {{1, std::nullopt}};
   return plan;
 }
 

@@ -18,6 +18,11 @@ void check_attributes(const Attributes& attributes, std::span<const AttributeRul
 void check_tile_op(Op& op);
 void check_scheduled_op(Op& op);
 void check_low_op(const Op& op);
+void check_host_op(const Op& op);
+
+// That host code may hold the op where it stands.
+void check_in_program(const Op& op);
+void check_launch(const Op& launch, const Function& kernel);
 
 // That the fills, takes and releases of a ring pair up, in a function whose ops are valid.
 void check_ring(const Function& function, const Op& ring);

@@ -4,6 +4,7 @@
 #include <memory_resource>
 #include <unordered_set>
 
+#include "codegen/ir/program.h"
 #include "codegen/ir/text.h"
 #include "codegen/ir/verify/rules.h"
 
@@ -31,27 +32,36 @@ size_t block_count(const Op& op) {
   return has_trait(op.kind, kControl) || op.is(OpKind::Update) ? 1 : 0;
 }
 
-class Verifier {
+void verify_op(Op& op) {
+  const OpDeclaration& declaration = declaration_of(op.kind);
+  const auto is_count = [](int count, const auto& list) {
+    return count < 0 || count == std::ssize(list);
+  };
+  require(is_count(declaration.operands, op.operands), "wrong number of operands");
+  require(is_count(declaration.results, op.results), "wrong number of results");
+  require(op.blocks.size() == block_count(op), "wrong number of blocks");
+  check_attributes(op.attributes, declaration.attributes);
+  if (declaration.level == Level::Tile) rules::check_tile_op(op);
+  if (declaration.level == Level::Scheduled) rules::check_scheduled_op(op);
+  if (declaration.level == Level::Low) rules::check_low_op(op);
+  if (declaration.level == Level::Host) rules::check_host_op(op);
+}
+
+// Names the op in what the check throws.
+template <class Check>
+void at(const Op& op, const Check& check) {
+  try {
+    check();
+  } catch (const std::logic_error& error) {
+    throw InternalError(cat(name_of(op.kind), " (line ", op.location.line, "): ", error.what()));
+  }
+}
+
+// Checks scoping and each op alone. `check_context` says what else holds where the op stands.
+class BlockChecker {
  public:
-  explicit Verifier(const Function& function) : function_(function) {}
-
-  void run() {
-    check_block(*function_.body);
-    check_attributes(function_.attributes, declared::kOfFunctions);
-    for (const Axis& axis : function_.axes) check_attributes(axis.attributes, declared::kOfAxes);
-    for (const Op* ring : rings_) at(*ring, [&] { rules::check_ring(function_, *ring); });
-  }
-
- private:
-  // Names the op in what the check throws.
-  template <class Check>
-  static void at(const Op& op, const Check& check) {
-    try {
-      check();
-    } catch (const std::logic_error& error) {
-      throw InternalError(cat(name_of(op.kind), " (line ", op.location.line, "): ", error.what()));
-    }
-  }
+  explicit BlockChecker(std::function<void(const Op&)> check_context)
+      : check_context_(std::move(check_context)) {}
 
   void check_block(const Block& block) {
     for (const auto& argument : block.arguments) visible_.insert(argument.get());
@@ -64,10 +74,8 @@ class Verifier {
       at(*op, [&] {
         require(op->parent == &block, "its parent is wrong");
         verify_op(*op);
-        check_level(*op);
-        check_axes(*op);
+        check_context_(*op);
       });
-      if (op->is(OpKind::Ring)) rings_.push_back(op.get());
       for (const auto& result : op->results) visible_.insert(result.get());
     }
     for (const auto& argument : block.arguments) visible_.erase(argument.get());
@@ -76,6 +84,28 @@ class Verifier {
     }
   }
 
+ private:
+  std::function<void(const Op&)> check_context_;
+  std::pmr::monotonic_buffer_resource arena_;
+  std::pmr::unordered_set<const Value*> visible_{&arena_};
+};
+
+class Verifier {
+ public:
+  explicit Verifier(const Function& function) : function_(function) {}
+
+  void run() {
+    BlockChecker([this](const Op& op) {
+      check_level(op);
+      check_axes(op);
+      if (op.is(OpKind::Ring)) rings_.push_back(&op);
+    }).check_block(*function_.body);
+    check_attributes(function_.attributes, declared::kOfFunctions);
+    for (const Axis& axis : function_.axes) check_attributes(axis.attributes, declared::kOfAxes);
+    for (const Op* ring : rings_) at(*ring, [&] { rules::check_ring(function_, *ring); });
+  }
+
+ private:
   // A function is tile IR while it has axes. After that, its ops show which level it is at.
   void check_level(const Op& op) {
     if (has_trait(op.kind, kElementwise | kAlsoLow)) return;
@@ -103,8 +133,6 @@ class Verifier {
   }
 
   const Function& function_;
-  std::pmr::monotonic_buffer_resource arena_;
-  std::pmr::unordered_set<const Value*> visible_{&arena_};
   std::vector<const Op*> rings_;
   bool is_low_ = false;
   bool has_tiles_ = false;
@@ -125,18 +153,19 @@ void rules::check_attributes(const Attributes& attributes, std::span<const Attri
   }
 }
 
-void verify_op(Op& op) {
-  const OpDeclaration& declaration = declaration_of(op.kind);
-  const auto is_count = [](int count, const auto& list) {
-    return count < 0 || count == std::ssize(list);
-  };
-  require(is_count(declaration.operands, op.operands), "wrong number of operands");
-  require(is_count(declaration.results, op.results), "wrong number of results");
-  require(op.blocks.size() == block_count(op), "wrong number of blocks");
-  check_attributes(op.attributes, declaration.attributes);
-  if (declaration.level == Level::Tile) rules::check_tile_op(op);
-  if (declaration.level == Level::Scheduled) rules::check_scheduled_op(op);
-  if (declaration.level == Level::Low) rules::check_low_op(op);
+void verify_host(const Program& program) {
+  BlockChecker(rules::check_in_program).check_block(*program.body);
+  check_attributes(program.attributes, declared::kOfPrograms);
+  require(!program.body->ops.empty() && program.body->last()->is(OpKind::Return),
+          "a program does not end with a return");
+}
+
+void verify(const Program& program) {
+  verify_host(program);
+  for (const Function& kernel : program.kernels) verify(kernel);
+  for (const Op* launch : find_all(*program.body, OpKind::Launch)) {
+    at(*launch, [&] { rules::check_launch(*launch, program.kernel_of(launch)); });
+  }
 }
 
 void verify(const Function& function) {

@@ -2,17 +2,13 @@
 // run for each call that is traced, since they ask the host about that call's sizes.
 #pragma once
 
-#include <functional>
-
 #include "codegen/config/config.h"
-#include "codegen/ir/ir.h"
-#include "codegen/ir/scalar_program.h"
+#include "codegen/trace/host/symbol.h"
 
 namespace tile {
 
 struct Host {
-  // Gives the last step's value in this call, and guards it. Input i is the function's param i.
-  std::function<int64_t(const ScalarProgram&)> evaluate;
+  host::Symbols arguments;  // One for each param. What is asked of them becomes a guard.
   // False in a bundle, where a guard that is stricter than it need be would refuse a valid call.
   bool can_trace_again = true;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "codegen/ir/access.h"
+#include "codegen/ir/post_order.h"
 
 namespace tile::checks {
 namespace {
@@ -360,16 +361,38 @@ Value* LaneModel::at_most(const Affine& a, const Affine& b) {
 
 // ---- The way back ----
 
+namespace {
+
+host::Symbol on_host(const Value* value, const host::Symbols& operands) {
+  const OpKind kind = value->op->kind;
+  if (const auto number = constant_int(value)) return {{*number}, value->dtype()};
+  if (kind == OpKind::Not) return operands[0] == 0;
+  if (kind == OpKind::Min) return minimum(operands[0], operands[1]);
+  if (kind == OpKind::Max) return maximum(operands[0], operands[1]);
+  if (kind == OpKind::Select) return select(operands[0], operands[1], operands[2]);
+  const bool divides = kind == OpKind::FloorDiv || kind == OpKind::Mod;
+  if (divides && operands[1] == 0) return 0;  // As on the device.
+  return host::apply(kind, operands);
+}
+
+}  // namespace
+
 int64_t LaneModel::ask(const Host& host, Value* value) const {
   if (const auto number = constant_int(value)) return *number;
-  std::vector<Op*> params = function_.params();
-  for (Op*& param : params) {
+  std::unordered_map<const Value*, host::Symbol> symbols;
+  auto argument = host.arguments.begin();
+  for (const Op* param : function_.params()) {
     const auto found = leaves_.find({param->result(), {}});
-    param = found == leaves_.end() ? nullptr : found->second->op;
+    if (found != leaves_.end()) symbols[found->second] = *argument;
+    ++argument;
   }
-  ScalarProgram program;
-  program.add(value, params);
-  return host.evaluate(program);
+  const auto evaluate = [&](const Value* each) {
+    host::Symbols operands;
+    for (const Value* operand : each->op->operands) operands.push_back(symbols.at(operand));
+    symbols[each] = on_host(each, operands);
+  };
+  in_post_order(value, [&](const Value* each) { return symbols.contains(each); }, evaluate);
+  return symbols.at(value).specialize().as_int();
 }
 
 Value* LaneModel::emit(Builder& builder, Value* value, int depth, const std::set<int64_t>& lanes) {

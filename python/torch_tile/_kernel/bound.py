@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from .. import _C, exc
 from .._backends.compiling import choose_backend, observer_for, printer_for, public_config
+from .._C import Generality
 from .._config import Config, as_config, overridden
 from .._frontend.host.tracer import Job, Loops
 from .._frontend.objects.devices import device_of
-from .._frontend.symbolic.expressions import Generality
 from .._runtime.hooks import Hooks
 from .._settings import RefMode, is_backend
 from .cost import Cost, count_cost

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import collections
+import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,11 +13,7 @@ import torch
 from .. import _C
 from .._frontend.host.tracer import Loops
 from .._frontend.objects.structure import find_items
-from .._frontend.symbolic.recorder import Call, Launch
-from .._frontend.symbolic.scalar import hint_of
-from .._frontend.symbolic.values import HostTensor
 
-_MOST_CONTENTS = 1 << 16  # Longer integer tensors are data, not the bounds of loops.
 _INTEGERS = (torch.int8, torch.uint8, torch.int16, torch.int32, torch.int64, torch.bool)
 
 
@@ -47,60 +43,23 @@ class Cost:
 
 
 def count_cost(loops: Loops, args: tuple[Any, ...]) -> Cost:
-    describe = _Describer(args)
-    launches = [step for step in loops.steps if isinstance(step, Launch)]
-    counts = [
-        _C.count_cost(launch.function, config, list(map(describe, launch.arguments)))
-        for launch, config in zip(launches, loops.configs, strict=True)
-    ]
-    dot_flops: collections.Counter[str] = collections.Counter()
-    for count in counts:
-        dot_flops.update({kind: round(flops) for kind, flops in count.dot_flops.items() if flops})
-    read, written = _host_traffic([step for step in loops.steps if isinstance(step, Call)])
+    tensors = find_items(args, torch.Tensor)
+    integers = {x.data_ptr(): x for x in tensors if x.dtype in _INTEGERS and x.data_ptr()}
+
+    def read_integers(address: int, dtype: str, offset: int, count: int) -> list[int]:
+        if (x := integers.get(address)) is None or x.dtype != getattr(torch, dtype):
+            return []
+        return x.as_strided([count], [1], x.storage_offset() + offset).long().tolist()
+
+    total, configs = _C.Cost(), iter(loops.configs)
+    for program in loops.programs:
+        total.add(program, list(itertools.islice(configs, len(program.kernels))), read_integers)
+    in_python = () if loops.is_host_traced else ("Host code runs in Python, and is not counted.",)
     return Cost(
-        vector_flops=round(sum(count.vector_flops for count in counts)),
-        dot_flops=dict(dot_flops),
-        bytes_read=read + round(sum(count.bytes_read for count in counts)),
-        bytes_written=written + round(sum(count.bytes_written for count in counts)),
-        bytes_accessed=read + written + round(sum(count.bytes_accessed for count in counts)),
-        assumptions=(
-            *(() if loops.is_host_traced else ("Host code runs in Python, and is not counted.",)),
-            *(each.text for count in counts for each in count.assumptions),
-        ),
+        vector_flops=round(total.vector_flops),
+        dot_flops={kind: round(flops) for kind, flops in total.dot_flops.items() if flops},
+        bytes_read=round(total.bytes_read),
+        bytes_written=round(total.bytes_written),
+        bytes_accessed=round(total.bytes_accessed),
+        assumptions=(*in_python, *total.assumptions),
     )
-
-
-class _Describer:
-    """Gives an argument of a launch as a number or an address, with the integers that lie there."""
-
-    def __init__(self, args: tuple[Any, ...]) -> None:
-        tensors = find_items(args, torch.Tensor)
-        self._integers = {x.data_ptr(): x for x in tensors if x.dtype in _INTEGERS and x.data_ptr()}
-        self._stand_ins: dict[object, int] = {}  # Addresses, for the buffers that have none.
-
-    def __call__(self, value: Any) -> tuple[int | float, list[int]]:
-        if not isinstance(value, HostTensor):
-            return hint_of(value) + 0, []  # A bool becomes an int.
-        buffer, offset = value.buffer, hint_of(value.offset)
-        address = hint_of(buffer.address) or self._stand_ins.setdefault(
-            buffer, -(len(self._stand_ins) + 1) << 48
-        )
-        source, length = self._integers.get(address), hint_of(value.last_offset()) + 1
-        contents = []
-        is_known = source is not None and source.dtype == value.dtype and not buffer.is_written
-        if is_known and hint_of(value.numel()) and length <= _MOST_CONTENTS:
-            assert source is not None
-            flat = source.as_strided([length], [1], source.storage_offset() + offset)
-            contents = flat.long().tolist()
-        return address + offset * value.dtype.itemsize, contents
-
-
-def _host_traffic(calls: Sequence[Call]) -> tuple[int, int]:
-    """The bytes that the host code's own copies, fills and casts read and write."""
-    moved = {False: 0, True: 0}
-    for call in calls:
-        for parameter, x in zip(call.operator._schema.arguments, call.operands, strict=True):
-            if isinstance(x, HostTensor):
-                elements = min(hint_of(x.numel()), max(hint_of(x.last_offset()) + 1, 0))
-                moved[parameter.is_write] += elements * x.dtype.itemsize
-    return moved[False], moved[True]

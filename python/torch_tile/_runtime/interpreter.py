@@ -54,15 +54,14 @@ def _raise(error: exc.Base) -> NoReturn:
 def collect_loops(job: Job, args: tuple[Any, ...]) -> Loops:
     """Runs the host code before the loops, on copies of the tensors, and launches nothing."""
     mode = HostMode(job.config, job.settings.static_shapes)
-    collected = Loops(job.backend, [], [], [], mode.slots.tunables, is_host_traced=False)
+    collected = Loops(job.backend, [], [], mode.slots.tunables, is_host_traced=False)
 
     def on_loop(index: int, variables: dict[str, Any]) -> None:
         tracer = Tracer(job, PythonGuards(), [], _never)
         loops = tracer.trace_one_loop(index, _variables_of(job, index, variables), mode.slots)
         mode.slots = tracer.attempt.slots
-        collected.functions.extend(loops.functions)
+        collected.programs.extend(loops.programs)
         collected.configs.extend(loops.configs)
-        collected.steps.extend(loops.steps)
         if index == len(job.host.source.loops) - 1:
             raise _LastLoopSeen
 

@@ -15,6 +15,7 @@ import torch
 from .. import _C, _ref, exc
 from .._backends.compiling import Backend, Binaries, choose_backend
 from .._base.threads import Lock, Recent, cached_property
+from .._C import Untraceable
 from .._config import Config
 from .._dispatch.named_values import NamedValues
 from .._dispatch.protection import watching_pytorch
@@ -25,7 +26,6 @@ from .._frontend.host.tracer import Attempt, Job, Loops, Tracer
 from .._frontend.objects.borrowed import Objects
 from .._frontend.objects.devices import device_of
 from .._frontend.objects.structure import fingerprint, key_of, replace_leaves, unwrapped
-from .._frontend.symbolic.expressions import Untraceable
 from .._frontend.symbolic.guards import PythonGuards
 from .._frontend.syntax.kernel_source import KernelSource
 from .._frontend.syntax.mentions import follows_addresses

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from .. import exc
-from .._frontend.symbolic.recorder import dtype_code, stand_in_address
+from .._frontend.symbolic.recorder import dtype_name, stand_in_address
 from .register import KernelOperator
 
 Arguments = tuple[Any, ...]  # All of them, by position.
@@ -55,7 +55,7 @@ def on_device(args: Arguments, device: torch.device) -> Arguments:
 
 def summary(args: Arguments) -> list[Any]:
     """What a bundle keeps of a call."""
-    return [(dtype_code(x.dtype), list(x.shape)) if torch.is_tensor(x) else x for x in args]
+    return [(dtype_name(x.dtype), list(x.shape)) if torch.is_tensor(x) else x for x in args]
 
 
 def _conformed(operator: KernelOperator, index: int, value: Any) -> Any:

@@ -12,14 +12,11 @@ import torch
 from .. import _C
 from .._backends.compiling import Backend, Binaries, Binary
 from .._base.timing import Function, Timer, time_in_turn
+from .._C import Untraceable
 from .._config import Config
 from .._dispatch.journal import Journal, keeping_random_state, poison_for
-from .._frontend.host.tracer import Attempt
 from .._frontend.objects.effects import Reach
 from .._frontend.objects.structure import find_items, leaves_of, map_items
-from .._frontend.symbolic.expressions import Untraceable
-from .._frontend.symbolic.recorder import Call, NumberOperand
-from .._frontend.symbolic.values import Buffer
 from .._runtime.interpreter import Interpreter
 from .._runtime.outcomes import replay_outcome
 from .._runtime.plan_cache import PlanCache
@@ -130,7 +127,8 @@ class Workload:
         if traced.attempt is None:
             self._reach = Reach(traced.job.host.function, self.args)
         else:
-            _poison_allocations(traced.attempt)
+            poison = poison_for(torch.float), int(poison_for(torch.int))
+            traced.attempt.program.fill_allocations(*poison)
         return self._with_hooks(config, traced, self._caller(traced, self._vetted))
 
     @contextlib.contextmanager
@@ -180,12 +178,3 @@ class Workload:
         cache = PlanCache(leaves, _C.LastPlan())
         cache.add(outcome, leaves, attempt.captured)
         return functools.partial(cache.run_added, leaves, inputs, attempt.captured)
-
-
-def _poison_allocations(attempt: Attempt) -> None:
-    steps = attempt.recorder.steps
-    for place, step in reversed(list(enumerate(steps))):
-        if isinstance(step, Buffer):
-            poison = poison_for(step.whole.dtype)
-            number = NumberOperand(poison, torch.float64 if type(poison) is float else torch.int64)
-            steps.insert(place + 1, Call(torch.ops.aten.fill_.Tensor, (step.whole, number)))

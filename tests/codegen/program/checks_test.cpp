@@ -9,23 +9,23 @@ namespace {
 struct Call {
   Ints sizes;
   bool can_trace_again = true;
-  int guards = 0;
-
-  Host host() {
-    const auto evaluate = [this](const ScalarProgram& program) {
-      std::vector<Scalar> slots(program.steps.size());
-      program.run(std::array{Scalar::of_int(sizes[0]), Scalar::of_int(sizes[1])}, slots);
-      ++guards;
-      return slots.back().as_int();
-    };
-    return {evaluate, can_trace_again};
-  }
+  size_t guards = 0;
 
   Function check(std::string_view body) {
+    Program program;
+    host::HostBuilder builder(program);
+    Host host{{}, can_trace_again};
+    for (const int64_t size : sizes) {
+      const Op* op = builder.add_argument(OpKind::NumberArgument, {Type::scalar(DType::I64)},
+                                          {{"value", size}});
+      host.arguments.emplace_back(builder, op->result());
+    }
     return after(
         [&](Function& function) {
-          check_stores(function, {}, host());
-          check_bounds(function, {}, host());
+          host.arguments.resize(function.params().size());
+          check_stores(function, {}, host);
+          check_bounds(function, {}, host);
+          guards = find_all(*program.body, OpKind::Guard).size();
         },
         kernel_with(cat("grid %m { ^(%g: i32)\n", body, "\n}")));
   }

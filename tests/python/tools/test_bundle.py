@@ -323,7 +323,7 @@ def test_a_damaged_bundle_is_refused_with_the_cause(path, tmp_path):
         (whole[:-1], "it is cut short"),
         (whole + b"\n", "it is too long"),
         (whole[:-9] + bytes([whole[-9] ^ 4]) + whole[-8:], "its checksum is wrong"),
-        (whole.replace(b"bundle 1", b"bundle 2", 1), "version 2.*needs a newer torch-tile"),
+        (whole.replace(b"bundle 2", b"bundle 3", 1), "version 3.*needs a newer torch-tile"),
     ]:
         path.write_bytes(damaged)
         with pytest.raises(exc.InvalidBundle, match=f"{path} cannot be loaded: .*{cause}"):

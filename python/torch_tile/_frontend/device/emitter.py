@@ -13,8 +13,8 @@ import torch
 from ... import _C, exc
 from ..._base.limits import MOST_BLOCK_SIZE
 from ..._base.sequences import flattened
+from ..._C import fine_size_class, size_class
 from ..symbolic.context import Context
-from ..symbolic.scalar import fine_size_class, size_class
 from ..symbolic.values import HostScalar, HostTensor, same_value
 from . import integers
 from .values import (
@@ -146,8 +146,7 @@ class Emitter:
         key = _key_of(tensor)
         if key not in self._params:
             name, dtype, sizes, strides = self._layout(tensor)
-            facts = {"align": tensor.alignment(), "alias": tensor.alias_group()}
-            is_wide = tensor.is_wide()
+            facts, is_wide = tensor.traced.facts(), tensor.traced.is_wide()
             self._params[key] = self.tracer.tensor(name, dtype, sizes, strides, facts, is_wide)
             self.arguments.append(tensor)
         return self._params[key]
@@ -160,8 +159,7 @@ class Emitter:
             sizes, strides = [self.operand(_ADDRESSES), *sizes], [self.operand(1), *strides]
             facts = {"anywhere": 1, "alias": 0}
             self._params[key] = self.tracer.tensor(name, dtype, sizes, strides, facts, True)
-            graph = like.buffer.recorder.graph
-            self.arguments.append(HostScalar(graph, graph.constant(0)))
+            self.arguments.append(HostScalar(_C.Symbol(0)))
         return self._params[key]
 
     def _layout(self, tensor: HostTensor) -> tuple[str, _C.DType, list[Any], list[Any]]:
@@ -180,7 +178,7 @@ class Emitter:
         key = _key_of(scalar)
         if key not in self._params:
             name = self._names.get(key, "")
-            param = self.tracer.scalar_param(name, ir_dtype(scalar.dtype), scalar.facts())
+            param = self.tracer.scalar_param(name, ir_dtype(scalar.dtype), scalar.symbol.facts())
             self._params[key] = param
             self._scalars[param.id] = scalar
             self.arguments.append(scalar)
@@ -262,7 +260,7 @@ class Emitter:
         if isinstance(length, HostScalar):
             if not may_add:
                 raise _dynamic_size()
-            name, capacity = self._names.get(_key_of(length), "whole"), length.capacity()
+            name, capacity = self._names.get(_key_of(length), "whole"), length.symbol.capacity()
         else:
             name, capacity = f"whole{length}", length
         # The commonest widths fill their capacity, and then need no masks.

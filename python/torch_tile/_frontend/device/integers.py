@@ -19,8 +19,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from ... import _C, exc
+from ..._C import NARROW_LIMIT
 from ..symbolic import scalar as host
-from ..symbolic.scalar import NARROW_LIMIT
 from ..symbolic.values import HostScalar, HostTensor
 from .values import UNIT, DeviceValue, Interval, equals, python_type
 

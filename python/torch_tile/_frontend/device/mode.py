@@ -12,8 +12,8 @@ import torch
 from ... import _C, exc
 from ..._base.modes import Mode
 from ..._base.sequences import as_tuple, is_sequence
+from ..._C import NARROW_LIMIT
 from ..semantics import composites
-from ..symbolic.scalar import NARROW_LIMIT
 from ..symbolic.values import HostTensor
 from . import calls, integers, python_ops, random, subscripts, torch_ops
 from .expressions import Evaluator

@@ -89,7 +89,7 @@ def apply(emit: Emitter, op: type[ast.AST], *values: Any) -> Any:
         # The host has not every operator, and a division by 0 may stand in a branch not taken.
         with contextlib.suppress(TypeError, ZeroDivisionError):
             if op is ast.Mult and all(python_type(value) is int for value in values):
-                return host.exact_product(*values)
+                return host.compute(host.product, *values)
             return function(*values)
     if op is ast.MatMult:
         return torch_ops.matmul(emit, *values)

@@ -80,7 +80,7 @@ def view(emit: Emitter, value: DeviceValue, index: Any) -> DeviceValue:
 
 
 def _is_allocation(tensor: HostTensor) -> bool:
-    return tensor.buffer.leaf is None and tensor is tensor.buffer.whole
+    return tensor.leaf is None and tensor.base is None
 
 
 def _mask(emit: Emitter, mask: Any) -> _C.Operand | None:
@@ -117,8 +117,6 @@ def _access(
     if not isinstance(tensor, HostTensor):
         raise exc.InvalidAPIUsage(f"A host tensor is needed here, not {describe(tensor)}.")
     subscript = _resolve(emit, tensor, index, is_masked, writes)
-    if writes:
-        tensor.mark_written()
     return emit.tensor(tensor), subscript
 
 

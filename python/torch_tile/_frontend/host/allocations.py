@@ -11,7 +11,7 @@ import torch
 from ..symbolic.recorder import NumberOperand, Recorder
 from ..symbolic.scalar import HostScalar, Int, kind_of
 from ..symbolic.values import RULES, HostTensor, rule
-from .views import as_sizes, contiguous_strides, expand, is_contiguous, require, subscript
+from .views import as_sizes, expand, is_contiguous, require, subscript
 
 aten = torch.ops.aten
 
@@ -31,7 +31,7 @@ def _resolve_device(recorder: Recorder, device: Any) -> torch.device:
 def _allocate(
     recorder: Recorder,
     sizes: Sequence[Int],
-    strides: Sequence[Int] | None = None,
+    like: HostTensor | None = None,
     *,
     dtype: torch.dtype | None = None,
     device: Any = None,
@@ -40,28 +40,8 @@ def _allocate(
 ) -> HostTensor:
     dtype = dtype or recorder.python_guards.read_state(torch.get_default_dtype)
     require(isinstance(dtype, torch.dtype) and layout == torch.strided and not requires_grad)
-    require(all(size >= 0 for size in sizes))
-    strides = contiguous_strides(sizes) if strides is None else strides
-    return recorder.allocate(sizes, strides, dtype, _resolve_device(recorder, device))
-
-
-def _dense_strides(x: HostTensor) -> list[Any]:
-    """Strides without gaps, in the order that PyTorch's `preserve_format` gives the dimensions."""
-    sizes, strides = x.shape, x.stride()
-    order = list(reversed(range(x.ndim)))  # Fastest first.
-    for start in range(1, x.ndim):
-        place = start
-        for other in reversed(range(start)):
-            a, b = order[other], order[place]
-            if strides[a] == 0 or strides[b] == 0:
-                continue
-            if strides[a] < strides[b]:
-                break
-            if strides[a] > strides[b] or sizes[a] > sizes[b]:
-                order[other], order[place], place = b, a, other
-    order.reverse()
-    dense = contiguous_strides([sizes[dim] for dim in order])
-    return [dense[order.index(dim)] for dim in range(x.ndim)]
+    device = _resolve_device(recorder, device)
+    return recorder.allocate(sizes, dtype, device, None if like is None else like.traced)
 
 
 @rule()
@@ -71,7 +51,7 @@ def empty(recorder: Recorder, *shape: Any, size: Any = None, **options: Any) -> 
 
 @rule()
 def new_empty(x: HostTensor, *shape: Any, **options: Any) -> HostTensor:
-    return empty(x.buffer.recorder, *shape, **_options_like(x, options))
+    return empty(x.recorder, *shape, **_options_like(x, options))
 
 
 @rule()
@@ -79,9 +59,8 @@ def empty_like(
     x: HostTensor, *, memory_format: torch.memory_format = torch.preserve_format, **options: Any
 ) -> HostTensor:
     require(memory_format in (torch.preserve_format, torch.contiguous_format))
-    is_plain = memory_format == torch.contiguous_format or is_contiguous(x)
-    strides = None if is_plain else _dense_strides(x)
-    return _allocate(x.buffer.recorder, x.shape, strides, **_options_like(x, options))
+    like = x if memory_format == torch.preserve_format else None
+    return _allocate(x.recorder, x.shape, like, **_options_like(x, options))
 
 
 def _options_like(x: HostTensor, options: dict[str, Any]) -> dict[str, Any]:
@@ -92,10 +71,9 @@ def _options_like(x: HostTensor, options: dict[str, Any]) -> dict[str, Any]:
 @rule()
 def fill_(x: HostTensor, value: Any) -> HostTensor:
     if type(value) is int and value == 0:
-        x.buffer.recorder.call(aten.zero_.default, x)
+        x.recorder.call(aten.zero_.default, x)
     else:
-        x.buffer.recorder.call(aten.fill_.Tensor, x, _number_within(value, x.dtype))
-    x.buffer.is_written = True
+        x.recorder.call(aten.fill_.Tensor, x, _number_within(value, x.dtype))
     return x
 
 
@@ -113,8 +91,7 @@ def _number_within(value: Any, dtype: torch.dtype) -> NumberOperand:
 @rule()
 def copy_(x: HostTensor, source: HostTensor) -> HostTensor:
     expand(source, x.shape)
-    x.buffer.recorder.call(aten.copy_.default, x, source, False)
-    x.buffer.is_written = True
+    x.recorder.call(aten.copy_.default, x, source, False)
     return x
 
 
@@ -150,7 +127,7 @@ def to(x: HostTensor, *targets: Any, dtype: Any = None, device: Any = None) -> H
             dtype = target
         else:
             device = target
-    require(device is None or _resolve_device(x.buffer.recorder, device) == x.device)
+    require(device is None or _resolve_device(x.recorder, device) == x.device)
     return x if dtype in (None, x.dtype) else clone(x, dtype=dtype)
 
 

@@ -11,11 +11,12 @@ from typing import Any
 
 import torch
 
+from ..._C import wrap_dim
 from ..symbolic.recorder import NumberOperand
 from ..symbolic.scalar import hint_of, kind_of
 from ..symbolic.values import RULES, HostTensor, rule
 from .allocations import NUMBER_DTYPES, empty_like, new_empty
-from .views import as_sizes, broadcast_shapes, is_contiguous, require, wrap_dim
+from .views import as_sizes, broadcast_shapes, is_contiguous, require
 
 aten = torch.ops.aten
 
@@ -38,8 +39,8 @@ def result_type(a: Any, b: Any) -> torch.dtype:
 def _record(name: str, overload: str, *operands: Any) -> HostTensor:
     out: HostTensor = operands[-1]
     require(all(x.device == out.device for x in operands if isinstance(x, HostTensor)))
-    out.buffer.recorder.call(getattr(getattr(aten, name), overload), *operands)
-    out.buffer.recorder.has_computation = True
+    out.recorder.call(getattr(getattr(aten, name), overload), *operands)
+    out.recorder.has_computation = True
     return out
 
 

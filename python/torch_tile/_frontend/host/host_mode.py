@@ -10,9 +10,10 @@ from ... import exc
 from ..._base.integers import next_power_of_2
 from ..._base.limits import MOST_BLOCK_SIZE
 from ..._base.modes import Mode
+from ..._C import size_class
 from ..._config import Config
 from ..objects.structure import map_items
-from ..symbolic.scalar import BlockAxis, HostScalar, size_class
+from ..symbolic.scalar import BlockAxis, HostScalar
 
 # The value of a registered block size until the loops are known and the compiler has chosen.
 _PROVISIONAL_BLOCK_SIZE = 32

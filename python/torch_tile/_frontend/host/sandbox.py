@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+from ..._C import Untraceable
 from ..objects.structure import (
     MISSING,
     STEADY_PACKAGES,
@@ -26,7 +27,6 @@ from ..objects.structure import (
     names_in,
 )
 from ..objects.user_classes import UNNAMED_METHODS, is_record_class, only_stores_fields, own_members
-from ..symbolic.expressions import Untraceable
 from ..symbolic.recorder import Recorder
 from ..symbolic.scalar import HostScalar, simplest
 from ..symbolic.values import HostTensor, Size

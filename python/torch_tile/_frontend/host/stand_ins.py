@@ -10,8 +10,8 @@ from typing import Any, NoReturn
 
 import torch
 
+from ..._C import Untraceable
 from ..objects.structure import is_from_package
-from ..symbolic.expressions import Untraceable
 from ..symbolic.recorder import Recorder
 from ..symbolic.scalar import HostScalar, compute, convert, hint_of, maximum, minimum
 from ..symbolic.values import HostTensor, Size, call_rule
@@ -90,7 +90,7 @@ def _extreme(real: Callable[..., Any], pick: Callable[[Any, Any], Any]) -> Calla
 def _symbolic(name: str) -> Callable[..., Any]:
     def call(value: Any, *rest: Any) -> Any:
         if isinstance(value, HostScalar) and not rest:
-            return compute(name, value)
+            return compute(getattr(math, name), value)
         return getattr(math, name)(value, *rest)
 
     return call

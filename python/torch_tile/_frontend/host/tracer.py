@@ -1,9 +1,10 @@
-"""Traces host code, and each top-level loop that it reaches, into a recorder."""
+"""Traces host code, and each top-level loop that it reaches, into a program."""
 
 from __future__ import annotations
 
 import ast
 import copy
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -14,18 +15,17 @@ import torch
 from ... import _C, exc
 from ..._backends.compiling import Backend
 from ..._base import modes
+from ..._C import Generality, Untraceable
 from ..._config import Config, check_keys
 from ..._settings import Settings
 from ..device import trace_loop
 from ..objects.devices import device_mismatch
 from ..objects.structure import find_items, map_items, replace_leaves
-from ..symbolic.expressions import Generality, Untraceable
 from ..symbolic.guards import PythonGuards
-from ..symbolic.recorder import Call, Launch, Recorder, VaryingRule
-from ..symbolic.scalar import HostScalar, hint_of, slot_of
-from ..symbolic.values import Buffer, HostTensor
+from ..symbolic.recorder import Recorder, VaryingRule, traced_values
+from ..symbolic.scalar import HostScalar, hint_of
+from ..symbolic.values import HostTensor
 from .allocations import empty
-from .checks import check_launch
 from .host_function import HostFunction
 from .host_mode import BlockSize, HostMode, Slots
 from .sandbox import Sandbox, reveal
@@ -44,11 +44,14 @@ class Job(NamedTuple):
 
 class Loops(NamedTuple):
     backend: Backend
-    functions: list[_C.Function]
-    configs: list[_C.Config]
-    steps: list[Buffer | Call | Launch]  # The allocations, ATen calls and launches, in order.
+    programs: list[_C.Program]  # If the host code runs in Python, each loop has its own.
+    configs: list[_C.Config]  # For each function.
     tunables: Mapping[str, Any]  # The range of each.
     is_host_traced: bool = True
+
+    @property
+    def functions(self) -> list[_C.Function]:
+        return [kernel for program in self.programs for kernel in program.kernels]
 
 
 @dataclass
@@ -72,9 +75,16 @@ class Attempt:
     def device(self) -> torch.device:
         return self.job.backend.device
 
-    @property
-    def functions(self) -> list[_C.Function]:
-        return [step.function for step in self.recorder.steps if isinstance(step, Launch)]
+    @functools.cached_property
+    def returned(self) -> list[Any]:
+        """Each tensor and run-time number in the result, once: what the program returns."""
+        found = find_items(self.result, HostTensor | HostScalar)
+        return list({id(x): x for x in found if not getattr(x, "axis", None)}.values())
+
+    @functools.cached_property
+    def program(self) -> _C.Program:
+        """Reading it ends the trace."""
+        return self.recorder.tracer.finish(traced_values(self.returned))
 
     def next_slot(self) -> int:
         return self.slots.next_block()
@@ -111,29 +121,28 @@ class Attempt:
         return traced
 
     def with_axis(self, value: Any) -> Any:
-        if not isinstance(value, BlockSize):
-            return value
-        graph = self.recorder.graph
-        return HostScalar(graph, graph.constant(int(value)), value.axis)
+        is_block_size = isinstance(value, BlockSize)
+        return HostScalar(_C.Symbol(int(value)), value.axis) if is_block_size else value
 
-    def trace_loop(self, index: int, variables: dict[str, Any]) -> list[HostTensor]:
-        """Records the launch of a top-level loop, and gives the tensors that it uses."""
+    def trace_loop(self, index: int, variables: dict[str, Any]) -> list[tuple[HostTensor, bool]]:
+        """Records a top-level loop's launch. Gives each tensor it uses, and if it writes that."""
         source = self.job.host.source
         loop = source.loops[index]
         tensors: list[HostTensor] = []
         for name in sorted(self.job.host.loop_names[index] & variables.keys()):
             if isinstance(variables[name], HostTensor):
-                variables[name].name = name
+                variables[name].traced.name = name
             tensors += find_items(variables[name], HostTensor)
-        is_wide = any(tensor.is_wide() for tensor in tensors)
+        is_wide = any(tensor.traced.is_wide() for tensor in tensors)
         self.index_dtype = torch.int64 if is_wide else self.settings.index_dtype or torch.int32
         self.is_in_loop = True
         with _naming_accidents(source.file, loop.lineno):
             traced = trace_loop(source, loop, variables, self)
         self.is_in_loop = False
-        used = [each for each in traced.arguments if isinstance(each, HostTensor)]
-        self._check_devices(used, loop)
-        self.recorder.steps.append(Launch(traced.function, traced.arguments))
+        uses = zip(traced.arguments, _C.pointer_uses(traced.function), strict=True)
+        used = [(x, use[1]) for x, use in uses if use and isinstance(x, HostTensor)]
+        self._check_devices([x for x, _ in used], loop)
+        self.recorder.tracer.launch(traced.function, traced_values(traced.arguments))
         return used
 
     def _check_devices(self, tensors: list[HostTensor], loop: ast.stmt) -> None:
@@ -173,8 +182,8 @@ class _TracingMode(HostMode):
     def barrier(self) -> None:
         self._unordered.clear()
 
-    def register_block_size(self, min_or_max: Any, max_or_none: Any) -> Any:
-        return self._attempt.with_axis(super().register_block_size(min_or_max, max_or_none))
+    def register_block_size(self, low: Any, high: Any) -> Any:
+        return self._attempt.with_axis(super().register_block_size(low, high))
 
     def register_tunable(self, name: str, fragment: Any) -> Any:
         value = super().register_tunable(name, fragment)
@@ -184,14 +193,12 @@ class _TracingMode(HostMode):
     def on_loop(self, index: int, variables: dict[str, Any]) -> None:
         source = self._attempt.job.host.source
         used = self._attempt.trace_loop(index, reveal(variables))
-        for tensor in used:
+        for tensor, _ in used:
             if any(tensor is earlier for earlier in self._unordered):
                 raise exc.LoopDependencyError(
                     f"An earlier loop writes `{tensor.name}`. Put hl.barrier() between the two."
                 ).at(source.file, source.loops[index].lineno)
-        self._unordered += [tensor for tensor in used if tensor.is_written]
-        for tensor in used:
-            tensor.is_written = False
+        self._unordered += [tensor for tensor, is_written in used if is_written]
 
 
 class Tracer:
@@ -224,12 +231,12 @@ class Tracer:
             elif shapes != first_shapes:
                 chosen = provisional
                 continue
-            given = len(self._job.config.block_sizes)
+            aliases_hold, given = self._aliases_hold(), len(self._job.config.block_sizes)
             loops = self._complete({k: v for k, v in seen.items() if k < given or k in chosen})
             sizes = dict(enumerate(loops.configs[0].block_sizes)) if loops.configs else {}
             chosen = {slot: sizes.get(slot) or size for slot, size in seen.items()}
-            if self._aliases_hold() and chosen == seen:
-                check_block_count(self._job, self.attempt.slots, len(loops.functions))
+            if aliases_hold and chosen == seen:
+                check_block_count(self._job, self.attempt.slots, len(loops.configs))
                 return self._checked(loops)
         raise exc.InternalError("Tracing does not settle.")
 
@@ -248,7 +255,8 @@ class Tracer:
                 return self._checked(self._complete(slots.registered))
 
     def _new_attempt(self, slots: Slots) -> Attempt:
-        recorder = Recorder(self._guards, self._may_vary, self._aliases, self._job.generality)
+        tracer = _C.HostTracer(self._job.host.source.name, self._job.generality, self._aliases)
+        recorder = Recorder(tracer, self._guards, self._may_vary)
         return Attempt(self._job, recorder, slots, list(self._captured))
 
     def _run_host(self, args: tuple[Any, ...], chosen: dict[int, int]) -> None:
@@ -269,22 +277,18 @@ class Tracer:
         attempt.result = reveal(result)
 
     def _aliases_hold(self) -> bool:
-        assumed, self._aliases = self._aliases, self.attempt.recorder.find_aliases()
+        assumed, self._aliases = self._aliases, self.attempt.recorder.tracer.find_aliases()
         return assumed == self._aliases
 
     def _checked(self, loops: Loops) -> Loops:
-        job = self._job
-        launches = (step for step in loops.steps if isinstance(step, Launch))
-        for launch, config in zip(launches, loops.configs, strict=True):
-            check_launch(launch, config, job.generality, job.settings.check_bounds)
+        self.attempt.program.check_accesses(loops.configs, self._job.settings.check_bounds)
         return loops
 
     def _complete(self, fixed: dict[int, int]) -> Loops:
-        backend, functions = self._job.backend, self.attempt.functions
-        given, target = self._job.config, backend.target
-        configs = _C.complete_configs(functions, given, fixed, target) if functions else []
-        attempt = self.attempt
-        return Loops(backend, functions, configs, attempt.recorder.steps, attempt.slots.tunables)
+        job, program = self._job, self.attempt.program
+        functions, target = program.kernels, job.backend.target
+        configs = _C.complete_configs(functions, job.config, fixed, target) if functions else []
+        return Loops(job.backend, [program], configs, self.attempt.slots.tunables)
 
 
 def check_block_count(job: Job, slots: Slots, loops_run: int) -> None:
@@ -303,10 +307,8 @@ def check_block_count(job: Job, slots: Slots, loops_run: int) -> None:
 
 
 def _result_shapes(attempt: Attempt) -> Any:
-    graph = attempt.recorder.graph
-
     def describe(value: Any) -> Any:
         sizes = value.shape if isinstance(value, HostTensor) else ()
-        return [graph.spell(slot_of(graph, size)) for size in sizes]
+        return [_C.Symbol(size).formula() for size in sizes]
 
     return [map_items(attempt.result, describe)]

@@ -4,21 +4,19 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import torch
 
-from .expressions import Generality, Untraceable
-from .scalar import NARROW_LIMIT, HostScalar, Int, hint_of, same_value, simplest, slot_of
+from ... import _C
+from ..._C import Untraceable
+from .scalar import HostScalar, hint_of, same_value, wrapped
 
 if TYPE_CHECKING:
     from .recorder import Recorder
 
-__all__ = ["Buffer", "HostScalar", "HostTensor", "Size", "call_rule", "rule", "same_value"]
-
-VECTOR_BYTES = 16
+__all__ = ["HostScalar", "HostTensor", "Size", "call_rule", "rule", "same_value"]
 
 # What each tensor method or torch function of this name does to traced values.
 RULES: dict[str, Callable[..., Any]] = {}
@@ -42,19 +40,6 @@ def call_rule(name: str, *arguments: Any, **keywords: Any) -> Any:
         raise Untraceable(f"this use of `{name}` is not traced ({error!r})") from error
 
 
-@dataclass(eq=False)
-class Buffer:
-    """The memory behind an argument or an allocation. Views share it."""
-
-    recorder: Recorder
-    device: torch.device
-    alias_group: int
-    address: Int = 0  # An allocation is aligned, so it counts as 0.
-    leaf: int | None = None  # For an argument, its place among the tensors and numbers of the call.
-    is_written: bool = False
-    whole: HostTensor = field(init=False)
-
-
 class Size(tuple[Any, ...]):
     """A torch.Size that may hold HostScalars."""
 
@@ -72,35 +57,29 @@ class HostTensor:
     layout = torch.strided
 
     def __init__(
-        self,
-        buffer: Buffer,
-        dtype: torch.dtype,
-        sizes: Sequence[Int],
-        strides: Sequence[Int],
-        offset: Int = 0,
-        name: str = "",
+        self, recorder: Recorder, traced: _C.View, device: torch.device, leaf: int | None = None
     ) -> None:
-        self.buffer = buffer
-        self.dtype = dtype
-        self.offset = offset  # In elements, from the buffer's address.
-        self.name = name
-        self.is_written = False
-        self.is_detached = False  # Whether autograd would not follow it back to its buffer.
-        self.device = buffer.device
-        self.ndim = len(sizes)
-        self._sizes = tuple(map(_without_axis, sizes))
-        self._strides = tuple(map(_without_axis, strides))
-        self._request_alignment()
+        self.recorder = recorder
+        self.traced = traced
+        self.dtype: torch.dtype = getattr(torch, traced.dtype)
+        self.device = device
+        self.ndim = traced.rank
+        self.leaf = leaf  # Of its buffer, if that is an argument: its place in the call.
+        self.base: HostTensor | None = None  # Its buffer, if this is a view.
+
+    @property
+    def name(self) -> str:
+        return self.traced.name
 
     @property
     def shape(self) -> Size:
-        return Size(map(simplest, self._sizes))
+        return Size(map(wrapped, self.traced.shape()))
 
     def size(self, dim: int | None = None) -> Any:
         return self.shape if dim is None else self.shape[dim]
 
     def stride(self, dim: int | None = None) -> Any:
-        strides = tuple(map(simplest, self._strides))
+        strides = tuple(map(wrapped, self.traced.stride()))
         return strides if dim is None else strides[dim]
 
     def dim(self) -> int:
@@ -115,45 +94,10 @@ class HostTensor:
     def is_floating_point(self) -> bool:
         return self.dtype.is_floating_point
 
-    def alignment(self) -> int:
-        """Guards and returns the bytes that the address is a multiple of."""
-        if self.buffer.recorder.graph.generality >= Generality.ANY_ALIGNMENT:
-            return self.dtype.itemsize
-        address = self.buffer.address + self.offset * self.dtype.itemsize
-        return VECTOR_BYTES if address % VECTOR_BYTES == 0 else self.dtype.itemsize
-
-    def last_offset(self) -> Any:
-        """Of the farthest element, if there is any."""
-        return sum((n - 1) * step for n, step in zip(self.shape, self.stride(), strict=True))
-
-    def is_wide(self) -> bool:
-        """Guards and returns whether an offset or an index may pass 2^31."""
-        is_wide = self.last_offset() >= NARROW_LIMIT
-        for size in self.shape:
-            is_wide = is_wide | (size >= NARROW_LIMIT)
-        return bool(is_wide)
-
-    def alias_group(self) -> int:
-        """The plan guards that tensors of different groups do not overlap if one is written."""
-        return self.buffer.alias_group
-
-    def mark_written(self) -> None:
-        self.is_written = self.buffer.is_written = True
-
-    def viewed(self, sizes: Sequence[Int], strides: Sequence[Int], skip: Int = 0) -> HostTensor:
-        view = HostTensor(self.buffer, self.dtype, sizes, strides, self.offset + skip, self.name)
-        view.is_detached = self.is_detached
+    def viewed(self, traced: _C.View) -> HostTensor:
+        view = HostTensor(self.recorder, traced, self.device, self.leaf)
+        view.base = self if self.base is None else self.base
         return view
-
-    def _request_alignment(self) -> None:
-        """Notes the sizes and strides whose divisibility decides the width of an access."""
-        graph = self.buffer.recorder.graph
-        lanes = max(VECTOR_BYTES // self.dtype.itemsize, 1)
-        for size, stride in zip(self._sizes, self._strides, strict=True):
-            value = size if hint_of(stride) == 1 else stride
-            if isinstance(value, HostScalar):
-                slot = slot_of(graph, value)
-                graph.vector_lanes[slot] = max(lanes, graph.vector_lanes.get(slot, 1))
 
     def __getattr__(self, name: str) -> Any:
         if name not in RULES:
@@ -177,11 +121,7 @@ class HostTensor:
         return id(self)
 
     def __repr__(self) -> str:
-        return f"HostTensor({self.name}, {list(map(hint_of, self._sizes))}, {self.dtype})"
-
-
-def _without_axis(value: Int) -> Int:
-    return value.hint if isinstance(value, HostScalar) and value.axis else value
+        return f"HostTensor({self.name}, {list(map(hint_of, self.shape))}, {self.dtype})"
 
 
 def _add_operator(name: str) -> None:

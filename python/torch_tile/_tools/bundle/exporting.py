@@ -12,14 +12,13 @@ import torch
 from ... import _C, exc
 from ..._backends.compiling import Backend, choose_backend, compile_and_log, gpu_backend
 from ..._base import files
+from ..._C import Generality, Untraceable
 from ..._config import Config
 from ..._dispatch.protection import hidden_write
 from ..._frontend.host.tracer import Attempt
-from ..._frontend.symbolic.expressions import Generality, Untraceable
 from ..._frontend.symbolic.guards import PythonGuards
 from ..._runtime.base_kernel import BaseKernel
-from ..._runtime.outcomes import outcome_with
-from ..._runtime.plan_cache import Outcome
+from ..._runtime.outcomes import result_template
 from ..._torch.autocast import autocast_off
 from ..._torch.examples import Arguments, calls_of, on_device, summary
 from ..._torch.register import KernelOperator, registered_operators
@@ -145,13 +144,13 @@ class _Exporter:
         tracer = runner._tracer(job, PythonGuards(), [])
         try:
             loops = tracer.trace_kernel(kernel._inputs(args, job.supplied), keep_result_shapes=True)
-            outcome = outcome_with(tracer.attempt, [_C.Executable()] * len(loops.functions))
+            _, is_whole = result_template(tracer.attempt)
         except Untraceable as reason:
             _refuse(kernel, str(reason))
-        _check_outcome(operator, args, tracer.attempt, outcome)
+        _check_trace(operator, args, tracer.attempt, is_whole)
         pairs = zip(loops.functions, loops.configs, strict=True)
         binaries = [self._number(_Compilation(kernel, *pair, backend)) for pair in pairs]
-        return _C.BundleVariant(target, summary(call), outcome.plan, binaries)
+        return _C.BundleVariant(target, summary(call), tracer.attempt.program, binaries)
 
     def _number(self, job: _Compilation) -> int:
         key = job.backend.name, _C.binary_key(job.function, job.config, job.backend.target)
@@ -174,18 +173,20 @@ def _check_hooks(kernel: BaseKernel, args: Arguments, config: Config) -> None:
         _refuse(kernel, "which configs are valid depends on the call")
 
 
-def _check_outcome(
-    operator: KernelOperator, args: Arguments, attempt: Attempt, outcome: Outcome
+def _check_trace(
+    operator: KernelOperator, args: Arguments, attempt: Attempt, is_whole: bool
 ) -> None:
     kernel = operator.kernel
     if attempt.captured:
         _refuse(kernel, "it reads a tensor that is not an argument")
-    if not outcome.is_whole:
+    if not is_whole:
         _refuse(kernel, "it returns an argument, a number, or tensors that share memory")
-    if len(outcome.plan.results) != operator.schema.result_count:
+    if len(attempt.returned) != operator.schema.result_count:
         raise exc.InvalidAPIUsage(f"The results of {kernel.name} do not match its annotation.")
-    buffers = zip(kernel._named_tensors(args), attempt.recorder.arguments, strict=True)
+    written = attempt.program.written_arguments()
     declared = [operator.schema.names[i] for i in operator.schema.mutated]
-    for (name, _), buffer in buffers:
-        if buffer.is_written and name not in declared:
+    for (name, _), place in zip(
+        kernel._named_tensors(args), attempt.recorder.tensor_leaves, strict=True
+    ):
+        if place in written and name not in declared:
             raise hidden_write(kernel.name, name)

@@ -149,10 +149,8 @@ def _trace_loop(
     tracer.trace_one_loop(index, replace_leaves(variables, lambda _: next(stand_ins)), mode.slots)
     mode.slots = tracer.attempt.slots
     leaves += tracer.attempt.captured
-    for buffer in tracer.attempt.recorder.arguments:
-        assert buffer.leaf is not None
-        used.append(leaves[buffer.leaf])
-        written += [leaves[buffer.leaf]] * buffer.is_written
+    used += filter(torch.is_tensor, leaves)
+    written += [leaves[place] for place in tracer.attempt.program.written_arguments()]
 
 
 def _note_uses(used: list[torch.Tensor], function: Any, args: Any, kwargs: dict[str, Any]) -> Any:

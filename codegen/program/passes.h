@@ -1,0 +1,20 @@
+// Passes on a whole call. Where one takes `configs`, there is a completed one for each kernel.
+#pragma once
+
+#include <span>
+
+#include "codegen/config/config.h"
+#include "codegen/ir/program.h"
+
+namespace tile {
+
+// Refuses kernels whose programs would store different values to one place. With `bounds`, also
+// keeps each access inside its tensor, by a proof, a guard or an `assert`. Throws UserError if the
+// traced call is sure to do wrong.
+void check_accesses(Program& program, std::span<const Config> configs, bool bounds);
+
+// Fills each allocation: one of floats with `real`. A search does so, lest a kernel that skips a
+// part seem right because the memory still holds an earlier answer.
+void fill_allocations(Program& program, double real, int64_t other);
+
+}  // namespace tile

@@ -1,0 +1,76 @@
+// The one algebra of host scalars. It adds their ops to a program, where equal expressions are one
+// value, and knows each value in the call that is traced: its *hint*.
+//
+// A *guard* fixes a value to its hint, and what is built afterwards profits from it. Once `m == n`
+// is guarded, `m * 4` and `n * 4` are one value, and so one param of a kernel.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <span>
+#include <unordered_map>
+
+#include "codegen/ir/builder.h"
+#include "codegen/ir/program.h"
+
+namespace tile::host {
+
+// Host code does what a program cannot repeat, and so must run in Python.
+struct Untraceable : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+// As `evaluate`, but throws Untraceable where an integer would wrap.
+Scalar evaluate_exactly(OpKind kind, DType from, DType to, std::span<const Scalar> operands);
+
+// Host scalars are bool, i64 or f64. They and the guards stand before the program's first step.
+class HostBuilder : public std::enable_shared_from_this<HostBuilder> {
+ public:
+  // Goes on from what the program holds, which may be nothing.
+  explicit HostBuilder(Program& program);
+
+  Program& program() const { return program_; }
+  // Appends to the steps.
+  Builder steps() const { return Builder::before(program_.body->last()); }
+
+  Op* add_argument(OpKind kind, const std::vector<Type>& results, Attributes attributes);
+  Value* constant(Scalar number, DType dtype);
+  // An elementwise op.
+  Value* apply(OpKind kind, DType dtype, Values operands);
+
+  Scalar hint(const Value* value) const { return nodes_.at(value).hint; }
+  // Whether a number that the caller passes goes into it, and not only sizes and strides.
+  bool is_from_number(const Value* value) const { return nodes_.at(value).is_from_number; }
+
+  void guard(Value* value);
+  // The simplest form of a value under the guards so far.
+  Value* resolve(Value* value);
+  // Has each step use the simplest form of its operands.
+  void resolve_steps();
+
+ private:
+  struct Node {
+    size_t age = 0;
+    Scalar hint;
+    bool is_from_number = false;
+    Value* equal = nullptr;     // A constant, or for an input an earlier one.
+    Value* resolved = nullptr;  // As it was under so many guards:
+    size_t guards_seen = 0;
+  };
+
+  Builder prologue() const;
+  // Takes in an op that stands at the end of the prologue.
+  Op* adopt(Op* op);
+  void learn(Value* guarded, Value* constant);
+  Value* simplified(OpKind kind, const Values& operands);
+  Value* known_form(Value* value) const;
+
+  Program& program_;
+  Op* last_of_prologue_ = nullptr;
+  size_t guards_ = 0;
+  std::unordered_map<const Value*, Node> nodes_;
+  std::map<std::pair<DType, int64_t>, Value*> constants_;
+  std::map<std::tuple<OpKind, DType, Values>, Value*> expressions_;
+};
+
+}  // namespace tile::host

@@ -1,0 +1,162 @@
+#include "codegen/trace/host/tracer.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "codegen/analysis/buffers.h"
+#include "codegen/analysis/determinism.h"
+#include "codegen/ir/names.h"
+#include "codegen/ir/rewrite.h"
+#include "codegen/ir/verify.h"
+
+namespace tile::host {
+namespace {
+
+bool overlap(const Tensor& a, const Tensor& b) {
+  const auto begins_before_end = [](const Tensor& x, const Tensor& of) {
+    const Symbol bytes = (of.last_offset() + 1) * of.dtype().bytes;
+    const Symbol end = of.address() + bytes;
+    return x.address() < end;
+  };
+  const Symbol first = begins_before_end(a, b);
+  return static_cast<bool>(first & begins_before_end(b, a));
+}
+
+}  // namespace
+
+HostTracer::HostTracer(std::string name, Generality generality, Aliases aliases)
+    : aliases_(std::move(aliases)) {
+  program_.name = Names::identifier(std::move(name));
+  if (program_.name.empty()) program_.name = "call";
+  if (generality != Generality::Exact) {
+    program_.attributes.set("generality", static_cast<int64_t>(generality));
+  }
+}
+
+Symbol HostTracer::add_number(const Symbol& example, bool may_vary) {
+  ++arguments_;
+  const Op* op = builder_.add_argument(OpKind::NumberArgument, {Type::scalar(example.dtype())},
+                                       {{"value", to_attribute(example.hint(), example.dtype())}});
+  if (!may_vary) builder_.guard(op->result());
+  return {builder_, op->result()};
+}
+
+Tensor HostTracer::add_tensor(const TorchDType& dtype, const std::string& device, int64_t address,
+                              const Ints& geometry, const std::vector<bool>& may_vary) {
+  const int64_t place = arguments_++;
+  Attributes attributes =
+      buffer_attributes(dtype, device, aliases_.contains(place) ? aliases_.at(place) : place);
+  Ints hints{address};
+  hints.insert(hints.end(), geometry.begin(), geometry.end());
+  std::vector types(1 + hints.size(), Type::scalar(DType::I64));
+  types[0] = Type::tensor(dtype.stored);
+  attributes.set("hints", std::move(hints));
+  const Op* op = builder_.add_argument(OpKind::TensorArgument, types, std::move(attributes));
+  for (size_t i = 0; i < geometry.size(); ++i) {
+    if (!may_vary.at(i)) builder_.guard(op->result(2 + i));
+  }
+  const Tensor tensor{{op->result()}, &builder_};
+  // Code always depends on which dimensions are contiguous.
+  for (const Symbol& stride : tensor.stride()) (stride == 1).specialize();
+  return tensor;
+}
+
+Tensor HostTracer::allocate(const Symbols& sizes, const TorchDType& dtype,
+                            const std::string& device, const std::optional<Tensor>& like) {
+  Symbols strides = like && !is_contiguous(*like) ? dense_strides(*like) : Symbols();
+  std::vector<Operand> geometry;
+  for (const Symbol& size : sizes) {
+    if (size.dtype() != DType::I64) throw Untraceable("a size is not an int");
+    require(size >= 0);
+    geometry.emplace_back(size);
+  }
+  if (strides.empty()) strides = contiguous_strides(sizes);
+  geometry.insert(geometry.end(), strides.begin(), strides.end());
+  const Attributes attributes = buffer_attributes(dtype, device, -1 - std::ssize(alias_numbers_));
+  return {{builder_.steps().value(OpKind::Allocate, values_of(geometry), Type::tensor(dtype.stored),
+                                  attributes)},
+          &builder_};
+}
+
+void HostTracer::call(const std::string& name, const std::string& overload,
+                      const std::vector<std::pair<std::optional<Operand>, Attributes>>& operands) {
+  std::vector<Values> values;
+  for (const auto& [operand, attributes] : operands) {
+    if (const auto* tensor = operand ? std::get_if<Tensor>(&*operand) : nullptr) {
+      require_own_dtype(*tensor);
+    }
+    values.push_back(operand ? values_of({*operand}) : Values());
+  }
+  Op* op = builder_.steps().create(OpKind::Aten, {}, {}, {{"name", name}, {"overload", overload}});
+  Builder inside(op->add_block());
+  for (size_t i = 0; i < operands.size(); ++i) {
+    inside.create(OpKind::Operand, values[i], {}, operands[i].second);
+  }
+}
+
+void HostTracer::launch(Function kernel, const std::vector<Operand>& arguments) {
+  Op* op = builder_.steps().create(OpKind::Launch, values_of(arguments), {},
+                                   {{"kernel", std::ssize(program_.kernels)}});
+  if (std::string cause = describe_nondeterminism(kernel); !cause.empty()) {
+    op->attributes.set("nondeterministic", std::move(cause));
+  }
+  program_.kernels.push_back(std::move(kernel));
+}
+
+Aliases HostTracer::find_aliases() {
+  const Values arguments = program_.arguments();
+  const BufferUses uses(program_);
+  Ints first(arguments.size());
+  std::iota(first.begin(), first.end(), 0);
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    for (size_t j = i + 1; j < arguments.size(); ++j) {
+      const Tensor a{{arguments[i]}, &builder_};
+      const Tensor b{{arguments[j]}, &builder_};
+      const bool matters = is_tensor(a.value) && is_tensor(b.value) && a.device() == b.device() &&
+                           (uses.is_written(a.value) || uses.is_written(b.value));
+      if (!matters || !overlap(a, b)) continue;
+      const auto [low, high] = std::minmax({first[i], first[j]});
+      std::ranges::replace(first, high, low);
+    }
+  }
+  Aliases found;
+  for (int64_t i = 0; i < std::ssize(first); ++i) {
+    if (first[i] != i) found[i] = first[i];
+  }
+  return found;
+}
+
+Program HostTracer::finish(const std::vector<Operand>& results) {
+  program_.body->last()->operands = values_of(results);
+  builder_.resolve_steps();
+  Program finished = clone_host(program_);
+  finished.kernels = std::move(program_.kernels);
+  remove_dead_code(*finished.body);
+  verify_host(finished);
+  return finished;
+}
+
+Values HostTracer::values_of(const std::vector<Operand>& operands) {
+  Values values;
+  for (const Operand& operand : operands) {
+    const auto* tensor = std::get_if<Tensor>(&operand);
+    if (tensor && tensor->builder != &builder_)
+      throw Untraceable("a tensor comes from another call");
+    values.push_back(tensor ? tensor->value : std::get<Symbol>(operand).value_in(builder_));
+  }
+  return values;
+}
+
+Attributes HostTracer::buffer_attributes(const TorchDType& dtype, const std::string& device,
+                                         int64_t owner) {
+  const int64_t alias = alias_numbers_.try_emplace(owner, alias_numbers_.size()).first->second;
+  return {{"dtype", std::string(dtype.name)}, {"device", device}, {"alias", alias}};
+}
+
+void require_own_dtype(const Tensor& x) {
+  if (&x.dtype() != &Strided{x.buffer()}.dtype()) {
+    throw Untraceable("a view with another dtype is used outside the device loops");
+  }
+}
+
+}  // namespace tile::host

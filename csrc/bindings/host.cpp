@@ -1,0 +1,194 @@
+// The tracer of host code, for python/torch_tile/_frontend. A View is valid only while its tracer
+// lives, so each HostTensor holds that too.
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+#include <nanobind/typing.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "codegen/trace/host/facts.h"
+#include "codegen/trace/host/tracer.h"
+#include "csrc/bindings/attributes.h"
+#include "csrc/bindings/bindings.h"
+
+namespace nb = nanobind;
+
+namespace tile {
+namespace {
+
+// What Python holds of a number that is no plain one.
+struct SymbolHandle {
+  explicit SymbolHandle(host::Symbol symbol = {})
+      : symbol(symbol), owner(symbol.builder() ? symbol.builder()->shared_from_this() : nullptr) {}
+
+  host::Symbol symbol;
+  std::shared_ptr<host::HostBuilder> owner;
+};
+
+// For an int of over 64 bits.
+std::optional<double> as_long_int(nb::handle number) {
+  int sign = 0;
+  if (nb::isinstance<nb::int_>(number)) PyLong_AsLongLongAndOverflow(number.ptr(), &sign);
+  if (sign == 0) return std::nullopt;
+  double near = 0;
+  return nb::try_cast(number, near) ? near : sign * HUGE_VAL;
+}
+
+}  // namespace
+}  // namespace tile
+
+// From a plain number or a HostScalar, and to a plain number or a Symbol. An int of over 64 bits
+// becomes the nearest float, which still compares as it should and is refused as a size.
+template <>
+struct nb::detail::type_caster<tile::host::Symbol> {
+  NB_TYPE_CASTER(tile::host::Symbol, const_name("typing.Any"))
+
+  bool from_python(handle given, uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
+    int64_t whole = 0;
+    if (isinstance<bool_>(given)) {
+      value = {{given.is(Py_True) ? 1 : 0}, tile::DType::Bool};
+    } else if (isinstance<float_>(given)) {
+      value = Value::real(PyFloat_AsDouble(given.ptr()));
+    } else if (const auto near = tile::as_long_int(given)) {
+      value = Value::real(*near);
+    } else if (tile::SymbolHandle held; try_cast(getattr(given, "symbol", given), held)) {
+      value = held.symbol;
+    } else if (PyIndex_Check(given.ptr()) != 0 && try_cast(given, whole)) {
+      value = whole;
+    } else {
+      return false;
+    }
+    return true;
+  }
+
+  static handle from_cpp(const Value& symbol, rv_policy /*policy*/,
+                         cleanup_list* /*cleanup*/) noexcept {
+    if (symbol.builder()) return nb::cast(tile::SymbolHandle{symbol}).release();
+    return tile::to_python(symbol.hint(), symbol.dtype()).release();
+  }
+};
+
+namespace tile {
+namespace {
+
+using namespace host;  // NOLINT(google-build-using-namespace)
+
+const TorchDType& dtype_named(std::string_view name) {
+  if (const TorchDType* found = find_torch_dtype(name)) return *found;
+  throw Unsupported(cat("Tensors of torch.", name, " are not supported."));
+}
+
+Symbol plain(Scalar number, const Symbol& like) { return {number, like.dtype()}; }
+
+// `name` is an op's, or "int", "float" or "product". None if Python must compute with the hints.
+std::optional<Symbol> compute_named(std::string_view name, const nb::tuple& given) {
+  const auto operands = nb::cast<Symbols>(given);
+  const auto reals = std::ranges::count(operands, DType::F64, &Symbol::dtype);
+  int64_t long_ints = 0;
+  for (const nb::handle each : given) long_ints += as_long_int(each) ? 1 : 0;
+  if (long_ints > 0 && long_ints == reals && name != "div") {
+    for (const Symbol& operand : operands) operand.specialize();
+    return std::nullopt;
+  }
+  if (name == "product") return exact_product(operands);
+  if (name == "int" || name == "float") {
+    return convert(operands.at(0), name == "int" ? DType::I64 : DType::F64);
+  }
+  return compute(parse_op_kind(name).value(), operands);
+}
+
+void bind_symbols(nb::module_& module) {
+  const auto method = []<class Result>(Result (*function)(const Symbol&)) {
+    return [function](const SymbolHandle& self) { return function(self.symbol); };
+  };
+  nb::class_<SymbolHandle>(module, "Symbol")
+      .def(nb::init<Symbol>())
+      .def_prop_ro("hint", method(+[](const Symbol& x) { return plain(x.hint(), x); }))
+      .def_prop_ro("id", method(+[](const Symbol& x) {
+                     return x.builder() ? std::bit_cast<int64_t>(x.value_in(*x.builder())) : 0;
+                   }))
+      .def("__bool__", method(+[](const Symbol& x) { return static_cast<bool>(x); }))
+      .def("simplest", method(+[](const Symbol& x) { return x.simplest(); }))
+      .def("specialize", method(+[](const Symbol& x) { return plain(x.specialize(), x); }))
+      .def("formula", method(formula_of))
+      .def("magnitude", method(magnitude))
+      .def("capacity", method(capacity_for))
+      .def("param_dtype", method(+[](const Symbol& x) { return torch_name_of(param_dtype(x)); }))
+      .def("facts", method(param_facts));
+  module.attr("NARROW_LIMIT") = kNarrowLimit;
+  module.def("compute", compute_named);
+  module.def("select", host::select);
+  module.def("size_class", size_class);
+  module.def("fine_size_class", fine_size_class);
+  module.def("broadcast_shapes", broadcast_shapes);
+  module.def("wrap_dim", wrap_dim);
+}
+
+void bind_views(nb::module_& module) {
+  nb::class_<Tensor>(module, "View")
+      .def_prop_rw(
+          "name", [](const Tensor& x) { return x.value->name; },
+          [](const Tensor& x, std::string name) { x.value->name = std::move(name); })
+      .def_prop_ro("dtype", [](const Tensor& x) { return x.dtype().name; })
+      .def_prop_ro("rank", &Tensor::rank)
+      .def("shape", &Tensor::shape)
+      .def("stride", &Tensor::stride)
+      .def("facts", pointer_facts)
+      .def("is_wide", is_wide)
+      .def("is_contiguous", is_contiguous)
+      .def("require_own_dtype", require_own_dtype)
+      .def("view", view)
+      .def("view_contiguous", view_contiguous)
+      .def("reinterpret", [](const Tensor& x,
+                             std::string_view dtype) { return reinterpret(x, dtype_named(dtype)); })
+      .def("detach", detach)
+      .def("permute", host::permute)
+      .def("unsqueeze", host::unsqueeze)
+      .def("squeeze", host::squeeze)
+      .def("expand", expand)
+      .def("select", select_index)
+      .def("narrow", narrow)
+      .def("slice", slice, nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg().none());
+}
+
+}  // namespace
+
+void bind_host(nb::module_& module) {
+  const nb::exception<Untraceable> untraceable(module, "Untraceable", PyExc_BaseException);
+  nb::enum_<Generality>(module, "Generality")
+      .value("EXACT", Generality::Exact)
+      .value("ANY_SIZE_CLASS", Generality::AnySizeClass)
+      .value("ANY_ALIGNMENT", Generality::AnyAlignment);
+  bind_symbols(module);
+  bind_views(module);
+  nb::class_<HostTracer>(module, "HostTracer")
+      .def(nb::init<std::string, Generality, Aliases>())
+      .def("add_number", &HostTracer::add_number)
+      .def("add_tensor",
+           [](HostTracer& self, std::string_view dtype, const std::string& device, int64_t address,
+              const Ints& geometry, const std::vector<bool>& may_vary) {
+             return self.add_tensor(dtype_named(dtype), device, address, geometry, may_vary);
+           })
+      .def(
+          "allocate",
+          [](HostTracer& self, const Symbols& sizes, std::string_view dtype,
+             const std::string& device, const std::optional<Tensor>& like) {
+            return self.allocate(sizes, dtype_named(dtype), device, like);
+          },
+          nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
+      .def("call", &HostTracer::call)
+      .def("launch",
+           [](HostTracer& self, Function& kernel, const std::vector<Operand>& arguments) {
+             self.launch(std::exchange(kernel, {}), arguments);
+           })
+      .def("find_aliases", &HostTracer::find_aliases)
+      .def("finish", &HostTracer::finish);
+}
+
+}  // namespace tile

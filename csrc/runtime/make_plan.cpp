@@ -1,0 +1,145 @@
+#include "csrc/runtime/make_plan.h"
+
+#include <unordered_map>
+
+#include "csrc/runtime/shim.h"
+
+namespace tile {
+namespace {
+
+int32_t code_of(std::string_view dtype) {
+  if (const auto code = torch_dtype_code(dtype)) return *code;
+  TILE_FAIL("PyTorch has no dtype ", dtype);
+}
+
+class Planner {
+ public:
+  explicit Planner(const Program& program) : program_(program) {
+    for (Value* argument : program.arguments()) add_argument(argument);
+    for (const Op* op : find_all(*program.body, OpKind::Guard)) {
+      const Value* wanted = op->operand(1);
+      const Scalar value = to_scalar(wanted->op->attributes.get("value"), wanted->dtype());
+      if (is_argument(op->operand(0))) {
+        plan.input_guards.push_back({inputs_.at(op->operand(0)), value});
+      } else {
+        plan.guards.push_back({slot(op->operand(0)), value});
+      }
+    }
+  }
+
+  void add_steps(Executables executables) {
+    for (const auto& op : program_.body->ops) {
+      if (op->is(OpKind::Allocate)) add_allocation({op->result()});
+      if (op->is(OpKind::Aten)) add_call(*op);
+      if (op->is(OpKind::Launch)) add_launch(*op, executables);
+    }
+    for (Value* result : program_.results()) {
+      TILE_CHECK(is_tensor(result), "a plan cannot return a number");
+      if (!is_argument(result)) plan.results.push_back(tensor({result}));
+    }
+  }
+
+  Plan plan;
+
+ private:
+  // The inputs are those of Invocation::add_tensor, in its order.
+  void add_argument(Value* argument) {
+    const auto next = [&] { return static_cast<int>(plan.input_count++); };
+    if (is_tensor(argument)) {
+      const Strided x{argument};
+      const auto [device_type, device_index] = parse_device(x.device());
+      for (const int64_t fact :
+           Ints{std::ssize(x.sizes()), code_of(x.dtype().name), device_type, device_index}) {
+        plan.input_guards.push_back({next(), {fact}});
+      }
+      buffers_.emplace(argument, buffers_.size());
+    }
+    for (const Value* number : argument->op->result_values()) {
+      if (!is_tensor(number)) inputs_[number] = next();
+    }
+  }
+
+  void add_allocation(Strided x) {
+    const auto [device_type, device_index] = parse_device(x.device());
+    plan.steps.emplace_back(Plan::Allocate{slots(x.sizes()), slots(x.strides()),
+                                           code_of(x.dtype().name), device_type, device_index});
+    buffers_.emplace(x.value, buffers_.size());
+  }
+
+  void add_call(const Op& op) {
+    Plan::Call call{op.attributes.text("name"), op.attributes.text("overload"), {}};
+    for (const auto& each : op.body().ops) {
+      call.operands.push_back({operand(*each), each->attributes.flag("optional")});
+    }
+    plan.steps.emplace_back(std::move(call));
+  }
+
+  decltype(Plan::Operand::value) operand(const Op& op) {
+    const Attributes& given = op.attributes;
+    if (!op.operands.empty()) {
+      if (is_tensor(op.operand(0))) return tensor({op.operand(0)});
+      return Plan::Number{slot(op.operand(0)), find_torch_dtype(given.text("dtype"))->stored};
+    }
+    if (given.has("dtype")) return code_of(given.text("dtype"));
+    if (given.has("integers")) return given.ints("integers");
+    if (given.has("integer")) return given.integer("integer");
+    if (given.has("boolean")) return given.integer("boolean");
+    return {};
+  }
+
+  void add_launch(const Op& op, Executables executables) {
+    Plan::Launch launch{executables[op.attributes.integer("kernel")], {}};
+    for (Value* value : op.operands) {
+      launch.arguments.push_back(is_tensor(value) ? pointer({value}) : Plan::Argument{slot(value)});
+    }
+    plan.steps.emplace_back(std::move(launch));
+    if (plan.nondeterministic.empty() && op.attributes.has("nondeterministic")) {
+      plan.nondeterministic = op.attributes.text("nondeterministic");
+    }
+  }
+
+  Plan::Argument pointer(Strided x) {
+    const auto constant = [&](uint64_t bits) {
+      return plan.program.constant({static_cast<int64_t>(bits)}, DType::I64);
+    };
+    const uint64_t bytes = x.dtype().bytes;
+    const auto known = x.is_view() ? constant_int(x.offset()) : 0;
+    return {known ? constant(*known * bytes)
+                  : plan.program.apply(OpKind::Mul, DType::I64,
+                                       std::array{slot(x.offset()), constant(bytes)}),
+            buffers_.at(x.buffer())};
+  }
+
+  Plan::Tensor tensor(Strided x) {
+    Plan::Tensor made{buffers_.at(x.buffer()), std::nullopt};
+    if (x.is_view()) made.view = {slots(x.sizes()), slots(x.strides()), slot(x.offset())};
+    return made;
+  }
+
+  Plan::Slot slot(Value* value) {
+    return plan.program.add(value, slots_, [&](const Value* input) { return inputs_.at(input); });
+  }
+
+  std::vector<Plan::Slot> slots(const Values& values) {
+    std::vector<Plan::Slot> found;
+    for (Value* value : values) found.push_back(slot(value));
+    return found;
+  }
+
+  const Program& program_;
+  std::unordered_map<const Value*, int> inputs_;
+  std::unordered_map<const Value*, int> buffers_;
+  ScalarProgram::Slots slots_;
+};
+
+}  // namespace
+
+Plan make_plan(const Program& program, Executables executables) {
+  Planner planner(program);
+  planner.add_steps(executables);
+  return std::move(planner.plan);
+}
+
+Plan make_plan_of_guards(const Program& program) { return std::move(Planner(program).plan); }
+
+}  // namespace tile

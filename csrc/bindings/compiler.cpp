@@ -142,7 +142,7 @@ PassObserver observe_with(nb::handle observer) {
 }
 
 void bind_compiler(nb::module_& module) {
-  nb::class_<ExecutableHandle>(module, "Executable").def("launch", launch);
+  nb::class_<ExecutableHandle>(module, "Executable").def(nb::init<>()).def("launch", launch);
   module.def("parse_ir", [](std::string_view text) {
     Function function = parse(text);
     verify(function);

@@ -29,7 +29,7 @@ void check_lane(const Value* vector, const Value* scalar) {
 void check_shuffle(const Op& op) {
   const Type& type = op.operand(0)->type;
   const Ints& lanes = op.attributes.ints("lanes");
-  const auto exists = [&](int64_t lane) { return lane >= 0 && lane < 2 * type.elements(); };
+  const auto exists = [&](int64_t lane) { return lane >= 0 && lane / 2 < type.size(0); };
   require(op.operand(1)->type == type && std::ranges::all_of(lanes, exists), "bad lanes");
   require(op.result()->type == Type::tile(type.dtype, {std::ssize(lanes)}), "wrong result type");
 }

@@ -37,6 +37,7 @@ class RingChecker {
         has_producer_(has_op(*function.body, OpKind::Roles)),
         has_releases_(has_op(*function.body, OpKind::Await) ||
                       has_op(*function.body, OpKind::Release)) {
+    if (has_producer_) return;
     for (const Op* fill : find_all(*function.body, OpKind::Fill))
       fills_apart_ |= fill->operand(1) == ring && fill->attributes.flag("early");
   }

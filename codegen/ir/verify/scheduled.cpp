@@ -41,7 +41,8 @@ void check_scheduled_op(Op& op) {
       require(op.operand(1)->defined_by(OpKind::Ring) != nullptr, "it needs a ring");
       [[fallthrough]];
     case OpKind::TmaStore:
-      require(op.operands.back()->type == Type::scalar(DType::Bool), "it needs a test, last");
+      require(!op.operands.empty() && op.operands.back()->type == Type::scalar(DType::Bool),
+              "it needs a test, last");
       return check_access(op);
     case OpKind::Take: check_moves(op, Ring, Shared); [[fallthrough]];
     case OpKind::Release:

@@ -1,8 +1,6 @@
 #include "codegen/ir/verify.h"
 
 #include <algorithm>
-#include <memory_resource>
-#include <unordered_set>
 
 #include "codegen/ir/program.h"
 #include "codegen/ir/text.h"
@@ -57,6 +55,37 @@ void at(const Op& op, const Check& check) {
   }
 }
 
+// The values in scope. A std::unordered_set would take half of the verifier's time. They leave in
+// the reverse of the order in which they came, so a table that probes linearly just clears places.
+class Scope {
+ public:
+  size_t size() const { return values_.size(); }
+  bool contains(const Value* value) { return place_of(value) != nullptr; }
+
+  void add(const Value* value) {
+    if (4 * size() > table_.size()) {
+      table_.assign(4 * table_.size(), nullptr);
+      for (const Value* earlier : values_) place_of(earlier) = earlier;
+    }
+    place_of(value) = values_.emplace_back(value);
+  }
+
+  void shrink_to(size_t count) {
+    for (; size() > count; values_.pop_back()) place_of(values_.back()) = nullptr;
+  }
+
+ private:
+  const Value*& place_of(const Value* value) {
+    for (size_t i = std::hash<const Value*>()(value) * 0x9e3779b97f4a7c15 >> 32;; ++i) {
+      const Value*& place = table_[i & (table_.size() - 1)];
+      if (!place || place == value) return place;
+    }
+  }
+
+  std::vector<const Value*> values_;
+  std::vector<const Value*> table_ = std::vector<const Value*>(512);
+};
+
 // Checks scoping and each op alone. `check_context` says what else holds where the op stands.
 class BlockChecker {
  public:
@@ -64,7 +93,8 @@ class BlockChecker {
       : check_context_(std::move(check_context)) {}
 
   void check_block(const Block& block) {
-    for (const auto& argument : block.arguments) visible_.insert(argument.get());
+    const size_t outer = visible_.size();
+    for (const auto& argument : block.arguments) visible_.add(argument.get());
     for (const auto& op : block.ops) {
       const auto is_visible = [&](const Value* value) { return visible_.contains(value); };
       if (!std::ranges::all_of(op->operands, is_visible)) {
@@ -76,18 +106,14 @@ class BlockChecker {
         verify_op(*op);
         check_context_(*op);
       });
-      for (const auto& result : op->results) visible_.insert(result.get());
+      for (const auto& result : op->results) visible_.add(result.get());
     }
-    for (const auto& argument : block.arguments) visible_.erase(argument.get());
-    for (const auto& op : block.ops) {
-      for (const auto& result : op->results) visible_.erase(result.get());
-    }
+    visible_.shrink_to(outer);
   }
 
  private:
   std::function<void(const Op&)> check_context_;
-  std::pmr::monotonic_buffer_resource arena_;
-  std::pmr::unordered_set<const Value*> visible_{&arena_};
+  Scope visible_;
 };
 
 class Verifier {

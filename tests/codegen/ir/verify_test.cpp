@@ -62,6 +62,19 @@ TEST(Verify, CountsOperandsResultsAndBlocks) {
                        {"roles {\n}", "wrong number of blocks"}});
 }
 
+TEST(Verify, KeepsAValueInsideItsBlockHoweverManyThereAre) {
+  for (const int count : {1, 3000}) {
+    std::string chain;
+    for (int i = 0; i < count; ++i) chain += "%a = add %a, %n : i32\n";
+    const std::string loop =
+        cat("%n = param : i32\n %a = neg %n : i32\n", chain, "%outer = neg %a : i32\n",
+            "for 0, %n, 1 { ^(%i: i32)\n", chain, "yield\n}\n");
+    EXPECT_EQ(complaint(kernel(loop + "%b = add %outer, %n : i32")), "");
+    EXPECT_THAT(complaint(kernel(loop + "%b = neg %a : i32")), HasSubstr("not defined before"));
+    EXPECT_THAT(complaint(kernel(loop + "%b = neg %i : i32")), HasSubstr("not defined before"));
+  }
+}
+
 TEST(Verify, KeepsTheLevelsApart) {
   EXPECT_EQ(complaint(kernel("%a = array {size=4} : ptr<f32>\n %b = iota : i32[4]")), "");
   expect_refusals(
@@ -101,6 +114,7 @@ TEST(Verify, ChecksTheTypesOfScheduledOps) {
                           {"fill %x, %t, 0, 8, %c {dims=[0]}", "needs a ring"},
                           {"fill %x, %r, 0, 8 {dims=[0]}", "needs a test"},
                           {"fill %x, %r, 0, %c {dims=[0]}", "not an integer scalar"},
+                          {"tma_store {dims=[0]}", "needs a test"},
                           {"%a = take %r : f16[8]", "wrong kind"},
                           {"%a = take %r : shared<f16[4]>", "the tile changes"},
                           {"release %t", "needs a ring"},

@@ -2,6 +2,7 @@
 #include <nanobind/stl/function.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
@@ -37,20 +38,23 @@ class PythonExecutable final : public Executable {
   std::function<void(const Numbers&)> launch_;
 };
 
+// As Python's Param, which can be pickled.
+auto params_of(const SourceKernel& kernel) {
+  std::vector<std::tuple<std::string, std::string_view, bool, std::string, int64_t>> params;
+  params.reserve(kernel.params.size());
+  for (const SourceKernel::Param& x : kernel.params) {
+    params.emplace_back(x.name, name_of(x.dtype), x.is_tensor, x.geometry, x.divisor);
+  }
+  return params;
+}
+
 }  // namespace
 
 void bind_source(nb::module_& module) {
-  using Param = SourceKernel::Param;
-  nb::class_<Param>(module, "SourceParam")
-      .def_ro("name", &Param::name)
-      .def_prop_ro("dtype", [](const Param& param) { return name_of(param.dtype); })
-      .def_ro("is_tensor", &Param::is_tensor)
-      .def_ro("geometry", &Param::geometry)
-      .def_ro("divisor", &Param::divisor);
   nb::class_<SourceKernel>(module, "SourceKernel")
       .def_ro("launcher", &SourceKernel::launcher)
       .def_ro("definitions", &SourceKernel::definitions)
-      .def_ro("params", &SourceKernel::params);
+      .def_prop_ro("params", params_of);
   module.def("source_target", source_target);
   module.def(
       "compile_to_source",

@@ -62,16 +62,19 @@ std::vector<std::optional<std::pair<bool, bool>>> pointer_uses(const Function& f
 
 void bind_search(nb::module_& module) {
   nb::class_<Tunable>(module, "Tunable").def(nb::init<int64_t, int64_t, bool>());
-  nb::class_<Candidate>(module, "Candidate")
-      .def(nb::init<std::vector<Config>, Ints>())
-      .def_prop_ro("configs", [](const Candidate& candidate) { return candidate.configs; })
-      .def_ro("tunables", &Candidate::tunables);
   nb::class_<Space>(module, "Space")
       .def(nb::init<std::vector<const Function*>, std::vector<Config>, Target, std::vector<Tunable>,
                     const std::vector<std::string>&>(),
            nb::keep_alive<1, 2>())
-      .def("candidate", &Space::candidate)
-      .def("nearest_point", &Space::nearest_point)
+      .def("candidate",
+           [](const Space& space, const Point& point) {
+             const Candidate candidate = space.candidate(point);
+             return std::pair(candidate.configs, candidate.tunables);
+           })
+      .def("nearest_point",
+           [](const Space& space, const std::vector<Config>& configs, const Ints& tunables) {
+             return space.nearest_point({configs, tunables});
+           })
       .def("predict", &Space::predict)
       .def("rank", [](const Space& space, size_t count) { return rank(space.landscape(), count); })
       .def(

@@ -8,9 +8,10 @@ from typing import Any
 
 from .. import _ref
 from .._frontend.host.host_function import HostFunction
-from .._frontend.host.host_mode import BlockSize, Slots
+from .._frontend.host.host_mode import BlockSize
 from .._frontend.host.tracer import Job
 from .._frontend.objects.structure import find_items, map_items
+from .._frontend.symbolic.context import Slots
 from .._frontend.syntax.kernel_source import KernelSource
 from .._ref import tiles, values
 

@@ -14,11 +14,12 @@ from .._base import modes
 from .._base.threads import Lock
 from .._dispatch.journal import undoing_effects
 from .._frontend.host.host_function import HostFunction, LoopHook
-from .._frontend.host.host_mode import HostMode, Slots
-from .._frontend.host.tracer import Job, Loops, Tracer, check_block_count
+from .._frontend.host.host_mode import HostMode
+from .._frontend.host.tracer import Attempt, Job, Loops, Tracer, check_block_count
 from .._frontend.objects.devices import is_capturing
 from .._frontend.objects.effects import Reach
 from .._frontend.objects.structure import key_of, replace_leaves, unwrapped
+from .._frontend.symbolic.context import Slots
 from .._frontend.symbolic.guards import PythonGuards
 from .._frontend.symbolic.recorder import VaryingRule
 from .eager_tail import run_tail
@@ -39,7 +40,7 @@ def run_host(host: HostFunction, mode: HostMode, args: tuple[Any, ...], on_loop:
         return host.run(host.function, replace_leaves(args, lambda leaf: leaf), on_loop)
 
 
-def _variables_of(job: Job, index: int, variables: dict[str, Any]) -> dict[str, Any]:
+def variables_of(job: Job, index: int, variables: dict[str, Any]) -> dict[str, Any]:
     return {name: variables[name] for name in sorted(job.host.loop_names[index] & variables.keys())}
 
 
@@ -51,15 +52,21 @@ def _raise(error: exc.Base) -> NoReturn:
     raise error
 
 
+def trace_alone(job: Job, index: int, variables: Any, mode: HostMode) -> tuple[Loops, Attempt]:
+    """A loop of host code that runs under `mode`, for no plan."""
+    tracer = Tracer(job, PythonGuards(), [], _never)
+    loops = tracer.trace_one_loop(index, variables, mode.slots)
+    mode.slots = tracer.attempt.slots
+    return loops, tracer.attempt
+
+
 def collect_loops(job: Job, args: tuple[Any, ...]) -> Loops:
     """Runs the host code before the loops, on copies of the tensors, and launches nothing."""
     mode = HostMode(job.config, job.settings.static_shapes)
     collected = Loops(job.backend, [], [], mode.slots.tunables, is_host_traced=False)
 
     def on_loop(index: int, variables: dict[str, Any]) -> None:
-        tracer = Tracer(job, PythonGuards(), [], _never)
-        loops = tracer.trace_one_loop(index, _variables_of(job, index, variables), mode.slots)
-        mode.slots = tracer.attempt.slots
+        loops = trace_alone(job, index, variables_of(job, index, variables), mode)[0]
         collected.programs.extend(loops.programs)
         collected.configs.extend(loops.configs)
         if index == len(job.host.source.loops) - 1:
@@ -103,7 +110,7 @@ class Interpreter:
         mode = HostMode(job.config, job.settings.static_shapes)
 
         def on_loop(index: int, variables: dict[str, Any]) -> None:
-            if error := self._launch(index, _variables_of(job, index, variables), mode.slots):
+            if error := self._launch(index, variables_of(job, index, variables), mode.slots):
                 fall_back(error)
                 raise _Finished(run_tail(job, index, variables, mode.slots))
 

@@ -274,7 +274,9 @@ class Runner:
             outcome = replay_outcome(tracer.attempt, loops, self.binaries)
         except Untraceable as reason:
             log.debug("the host code of %s runs in Python: %s", self._kernel.name, reason)
-            delegate = functools.partial(self._interpret, job, self._interpreter(job))
+            key = (job.config, job.backend.name, job.backend.device)
+            interpreter = self._interpreters.setdefault(key, Interpreter(job, self.binaries))
+            delegate = functools.partial(self._interpret, job, interpreter)
         except exc.BackendUnsupported as error:
             delegate, backend = self._fallback(error), "ref"
         if delegate is not None:
@@ -300,10 +302,6 @@ class Runner:
 
     def _trace(self, tracer: Tracer, args: tuple[Any, ...]) -> Loops:
         return tracer.trace_kernel(unwrapped(args), keep_result_shapes=self._kernel._has_fakes)
-
-    def _interpreter(self, job: Job) -> Interpreter:
-        key = (job.config, job.backend.name, job.backend.device)
-        return self._interpreters.setdefault(key, Interpreter(job, self.binaries))
 
     def _interpret(self, job: Job, interpreter: Interpreter, args: tuple[Any, ...]) -> Any:
         inputs = self._kernel._inputs(args, job.supplied)

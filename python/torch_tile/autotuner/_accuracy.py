@@ -37,20 +37,17 @@ class Expectation:
         self, result: Any, written: list[torch.Tensor], tolerance: float, settings: Settings
     ) -> None:
         self._result = map_items(result, lambda x: x.clone() if torch.is_tensor(x) else x)
-        self._written = [(x, x.clone()) for x in written]
+        self.written = written
+        self._contents = [(x, x.clone()) for x in written]
         self._tolerance = tolerance
         self._settings = settings
-
-    @property
-    def written(self) -> list[torch.Tensor]:
-        return [tensor for tensor, _ in self._written]
 
     def check(self, result: Any) -> None:
         """Right after a run, whose writes are still in place."""
         if custom := self._settings.autotune_baseline_accuracy_check_fn:
             returned = [] if self._result is None else [(result, self._result)]
             try:
-                for got, expected in returned + self._written:
+                for got, expected in returned + self._contents:
                     custom(got, expected)
             except AssertionError as error:
                 raise WrongResultError(str(error) or "the accuracy check fails") from None
@@ -58,7 +55,7 @@ class Expectation:
         gotten, wanted = (find_items(each, torch.Tensor) for each in (result, self._result))
         if len(gotten) != len(wanted):
             raise WrongResultError(f"it returns {len(gotten)} tensors, not {len(wanted)}")
-        for got, expected in [*zip(gotten, wanted), *self._written]:
+        for got, expected in [*zip(gotten, wanted), *self._contents]:
             self._compare(got, expected)
 
     def _compare(self, got: torch.Tensor, expected: torch.Tensor) -> None:

@@ -176,14 +176,14 @@ class Problem:
         return places
 
     def search(self, boldness: float, seeds: Iterable[Config]) -> _C.Search:
-        candidates = [_C.Candidate(self._native(seed), self._places_of(seed)) for seed in seeds]
-        return self._space.search(boldness, list(map(self._space.nearest_point, candidates)))
+        points = [self._space.nearest_point(self._native(x), self._places_of(x)) for x in seeds]
+        return self._space.search(boldness, points)
 
     def config_at(self, point: Point) -> Config:
-        candidate = self._space.candidate(point)
-        places = zip(self._tunables.items(), candidate.tunables, strict=True)
+        configs, numbers = self._space.candidate(point)
+        places = zip(self._tunables.items(), numbers, strict=True)
         tunables = {name: values[place] for (name, values), place in places}
-        return self.complete({**public_config(candidate.configs), **tunables})
+        return self.complete({**public_config(configs), **tunables})
 
     def ranking(self, count: int) -> list[Config]:
         """The first pick, and then the cost model's next best."""

@@ -13,6 +13,12 @@ from .._base.modes import forward
 
 ProcessGroupName = NewType("ProcessGroupName", str)
 
+_NO_TRITON = (
+    "A kernel cannot embed Triton code, even under the backend triton. Write it in the language, "
+    "or as PTX with hl.inline_asm_elementwise."
+)
+_NO_PEER = "A kernel cannot reach another GPU. Communicate between kernels, with torch.distributed."
+
 
 def float4_e2m1fn_x2_to_float32(value: Tensor) -> tuple[Tensor, Tensor]:
     """The two fp4 numbers of each byte, the low four bits first."""
@@ -63,36 +69,23 @@ def inline_asm_elementwise(
     return forward("inline_asm_elementwise", asm, constraints, args, dtype, is_pure, pack)
 
 
-def _refuse_triton() -> NoReturn:
-    raise exc.BackendUnsupported(
-        "A kernel cannot embed Triton code, even under the backend triton. Write it in the "
-        "language, or as PTX with hl.inline_asm_elementwise."
-    )
-
-
-def _refuse_remote() -> NoReturn:
-    raise exc.BackendUnsupported(
-        "A kernel cannot reach another GPU. Communicate between kernels, with torch.distributed."
-    )
-
-
 def inline_triton(triton_source: str, args: Any, output_like: Any) -> NoReturn:
     """Raises BackendUnsupported."""
-    _refuse_triton()
+    raise exc.BackendUnsupported(_NO_TRITON)
 
 
 def triton_kernel(triton_source_or_fn: Any, args: Any, output_like: Any) -> NoReturn:
     """Raises BackendUnsupported."""
-    _refuse_triton()
+    raise exc.BackendUnsupported(_NO_TRITON)
 
 
 def make_async_remote_copy(
     src: Tensor, src_index: Any, device_id: Any, dst: Tensor | None = None, dst_index: Any = None
 ) -> NoReturn:
     """Raises BackendUnsupported."""
-    _refuse_remote()
+    raise exc.BackendUnsupported(_NO_PEER)
 
 
 def remote_barrier(device_ids: Any) -> NoReturn:
     """Raises BackendUnsupported."""
-    _refuse_remote()
+    raise exc.BackendUnsupported(_NO_PEER)

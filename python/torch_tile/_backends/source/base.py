@@ -42,7 +42,7 @@ class SourceBackend(ABC):
         return device.type == "cuda"
 
     def binary_of(self, kernel: _C.SourceKernel, arch: str, device: torch.device) -> SourceBinary:
-        params = [Param(*(getattr(each, x) for x in Param._fields)) for each in kernel.params]
+        params = list(map(Param._make, kernel.params))
         source = joined(kernel.definitions)
         return SourceBinary(self, arch, device.type, source, kernel.launcher, params)
 
@@ -51,14 +51,17 @@ class SourceBackend(ABC):
         binary.module  # noqa: B018 (Runs the source.)
 
     def launcher(self, binary: SourceBinary, device: torch.device) -> Launcher:
-        launch = getattr(binary.module, binary.launcher)
+        binary.module  # noqa: B018 (In the tuner's worker, nothing has run the source yet.)
 
         def with_tensors(numbers: Sequence[Any]) -> None:
             # The user's modes are for the user's tensors.
             with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
-                launch(*binary.arguments(numbers, device))
+                self.launch(binary, binary.arguments(numbers, device))
 
         return with_tensors
+
+    def launch(self, binary: SourceBinary, arguments: Sequence[Any]) -> None:
+        getattr(binary.module, binary.launcher)(*arguments)
 
     def check_installed(self) -> None:
         for package in self.packages:

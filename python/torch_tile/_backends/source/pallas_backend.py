@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ... import _C, exc
-from .base import Launcher, SourceBackend, is_installed
+from .base import SourceBackend, is_installed
 from .binary import SourceBinary
 
 # By what JAX calls each kind of device.
@@ -45,17 +45,12 @@ class Pallas(SourceBackend):
     def has_real_times(self, device: torch.device) -> bool:
         return self._tpu() is not None
 
-    def launcher(self, binary: SourceBinary, device: torch.device) -> Launcher:
-        launch = super().launcher(binary, device)
-
-        def with_our_errors(numbers: Sequence[Any]) -> None:
-            try:
-                launch(numbers)
-            except binary.module.KernelError as error:
-                ours = _ERRORS[error.kind](error.message)
-                raise (ours.at(error.file, error.line) if error.file else ours) from None
-
-        return with_our_errors
+    def launch(self, binary: SourceBinary, arguments: Sequence[Any]) -> None:
+        try:
+            super().launch(binary, arguments)
+        except binary.module.KernelError as error:
+            ours = _ERRORS[error.kind](error.message)
+            raise (ours.at(error.file, error.line) if error.file else ours) from None
 
     def _tpu(self) -> str | None:
         """The architecture of this machine's TPU. An unknown one counts as the smallest."""

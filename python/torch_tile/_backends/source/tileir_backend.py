@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from ... import exc
-from .base import Launcher, SourceBackend
+from .base import SourceBackend
 from .binary import SourceBinary
 
 
@@ -33,17 +33,11 @@ class TileIr(SourceBackend):
                 "pip install 'torch-tile[tileir]'."
             )
 
-    def launcher(self, binary: SourceBinary, device: torch.device) -> Launcher:
-        launch = super().launcher(binary, device)
-
-        # cuda-tile compiles at the first launch, for what it then sees of the tensors.
-        def with_our_errors(numbers: Sequence[Any]) -> None:
-            try:
-                launch(numbers)
-            except binary.module.ct.TileError as error:
-                raise exc.BackendUnsupported(f"cuda-tile refused the kernel: {error}") from error
-
-        return with_our_errors
+    def launch(self, binary: SourceBinary, arguments: Sequence[Any]) -> None:
+        try:  # cuda-tile compiles at the first launch, for what it then sees of the tensors.
+            super().launch(binary, arguments)
+        except binary.module.ct.TileError as error:
+            raise exc.BackendUnsupported(f"cuda-tile refused the kernel: {error}") from error
 
 
 @functools.cache

@@ -80,9 +80,9 @@ def attribute(emit: Emitter, owner: Any, name: str) -> Any:
     if type(owner) is ModuleType and owner.__name__.partition(".")[0] in STEADY_PACKAGES:
         return value
     if is_method:  # A bound method is a new object each time.
-        emit.context.guard_python(functools.partial(getattr, type(owner), name, None))
+        emit.context.guards.read(functools.partial(getattr, type(owner), name, None))
         return value
-    return emit.context.guard_python(functools.partial(getattr, owner, name))
+    return emit.context.guards.read(functools.partial(getattr, owner, name))
 
 
 def _of_tensor(emit: Emitter, owner: DeviceValue | HostTensor, name: str) -> Any:

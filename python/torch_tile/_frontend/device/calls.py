@@ -106,7 +106,7 @@ def _call_other(walker: Evaluator, function: Any, args: list[Any], kwargs: dict[
 
 
 def _run_graph(walker: Evaluator, module: torch.fx.GraphModule, args: list[Any]) -> Any:
-    walker.emit.context.guard_python(functools.partial(getattr, module, "code"))
+    walker.emit.context.guards.read(functools.partial(getattr, module, "code"))
     inputs = [node for node in module.graph.nodes if node.op == "placeholder"]
     values: dict[torch.fx.Node, Any] = dict(zip(inputs, args, strict=True))
     for node in module.graph.nodes:
@@ -116,7 +116,7 @@ def _run_graph(walker: Evaluator, module: torch.fx.GraphModule, args: list[Any])
             return operands[0]
         if node.op == "get_attr":
             read = functools.partial(operator.attrgetter(node.target), module)
-            values[node] = walker.admit(walker.emit.context.guard_python(read))
+            values[node] = walker.admit(walker.emit.context.guards.read(read))
         elif node.target is operator.getitem:
             values[node] = walker.subscript(*operands)
         elif node.op == "call_method":
@@ -186,7 +186,7 @@ def count_parameters(function: Any) -> int:
 def _closure_of(walker: Evaluator, function: FunctionType) -> Closure:
     context = walker.emit.context
     code, defaults, keyword_defaults = (
-        context.guard_python(functools.partial(getattr, function, name))
+        context.guards.read(functools.partial(getattr, function, name))
         for name in ("__code__", "__defaults__", "__kwdefaults__")
     )
     scope = Scope(function, context)

@@ -63,7 +63,7 @@ class Emitter:
     def finish(self) -> _C.Function:
         for dim, hint in self._hints.items():
             self.tracer.set_hint(dim, hint or _UNKNOWN_EXTENT)
-        return self.tracer.finish(self.context.next_reduction_slot)
+        return self.tracer.finish(self.context.slots.next_reduction)
 
     def locate(self, file: str, line: int) -> None:
         self.tracer.locate(file.encode(errors="surrogateescape"), line)
@@ -236,7 +236,7 @@ class Emitter:
         if size == 1:
             return UNIT
         if (place, size) not in self._axes:
-            origin = {"size": int(size)} if size else {"slot": self.context.next_slot()}
+            origin = {"size": int(size)} if size else {"slot": self.context.slots.next_block()}
             self._axes[place, size] = self._add_axis(name, origin)
         return self._axes[place, size]
 
@@ -353,7 +353,7 @@ def _allows_tf32() -> bool:
 def _dot_precision(context: Context) -> str:
     if context.settings.dot_precision is not None:
         return context.settings.dot_precision
-    return "tf32" if context.guard_state(_allows_tf32) else "ieee"
+    return "tf32" if context.guards.read_state(_allows_tf32) else "ieee"
 
 
 def direct_usage(tensor: HostTensor) -> exc.Base:

@@ -113,7 +113,7 @@ class Evaluator(ABC):
         if isinstance(value, Unreadable):
             raise value.kind(value.message)
         if is_opaque_container(value):
-            self.emit.context.guard_python(functools.partial(_contents, value))
+            self.emit.context.guards.read(functools.partial(_contents, value))
         return self.emit.context.lift(value) if isinstance(value, torch.Tensor) else simplest(value)
 
     def test(self, node: ast.expr) -> Any:
@@ -140,7 +140,7 @@ class Evaluator(ABC):
         """What the class of a record defines. The record is a copy, so only that can be guarded."""
         kind = type(owner)
         read = functools.partial(inspect.getattr_static, kind, name, None)
-        member = self.emit.context.guard_python(read)
+        member = self.emit.context.guards.read(read)
         if isinstance(member, property | functools.cached_property):
             getter = member.fget if isinstance(member, property) else member.func
             return calls.call(self, getter, [owner], {})

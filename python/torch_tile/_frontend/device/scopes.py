@@ -61,11 +61,10 @@ class Scope:
         if name in code.co_freevars:
             cells: tuple[CellType, ...] = self.function.__closure__ or ()
             cell = cells[code.co_freevars.index(name)]
-            return self.context.guard_python(functools.partial(cell_value, cell))
+            return self.context.guards.read(functools.partial(cell_value, cell))
         if name in code.co_varnames + code.co_cellvars and name not in code.co_names:
             return MISSING
-        read = functools.partial(dict.get, self.function.__globals__, name, MISSING)
-        value = self.context.guard_python(read)
+        value = self.context.guards.read_name(self.function.__globals__, name)
         return vars(builtins).get(name, MISSING) if value is MISSING else value
 
 

@@ -9,16 +9,11 @@ from typing import Any, NamedTuple, NoReturn
 import torch
 
 from ... import _C, exc
-from ..._base.tensors import TORCH_DTYPES
+from ..._base.tensors import NUMBER_DTYPES, TORCH_DTYPES
 from ..symbolic.values import HostScalar, HostTensor
 
 _IR_DTYPES = {dtype: _C.DType[name] for name, dtype in TORCH_DTYPES.items()}
 _TORCH_DTYPES = {ours: theirs for theirs, ours in _IR_DTYPES.items()}
-_PYTHON_DTYPES: dict[object, torch.dtype] = {
-    bool: torch.bool,
-    int: torch.int64,
-    float: torch.float64,
-}
 
 # Device code moves these as bytes, and computes with them only once they are unpacked.
 PACKED_DTYPES = (torch.float4_e2m1fn_x2, torch.float8_e8m0fnu)
@@ -28,7 +23,7 @@ UNIT = _C.Dim()
 
 
 def ir_dtype(dtype: Any) -> _C.DType:
-    dtype = _PYTHON_DTYPES.get(dtype, dtype) if isinstance(dtype, type) else dtype
+    dtype = NUMBER_DTYPES.get(dtype, dtype) if isinstance(dtype, type) else dtype
     if not isinstance(dtype, torch.dtype):
         raise exc.InvalidAPIUsage(f"A dtype is needed here, not {describe(dtype)}.")
     if dtype not in _IR_DTYPES:

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from ..._base.tensors import CONVERSIONS, NUMBER_DTYPES
 from ..symbolic.recorder import NumberOperand, Recorder
 from ..symbolic.scalar import HostScalar, Int, kind_of
 from ..symbolic.values import RULES, HostTensor, rule
@@ -17,7 +18,6 @@ aten = torch.ops.aten
 
 # These take no tensor, so they are given the recorder as their first argument.
 FACTORIES = ("empty", "zeros", "ones", "full")
-NUMBER_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
 
 
 def _resolve_device(recorder: Recorder, device: Any) -> torch.device:
@@ -135,17 +135,9 @@ def _filled(allocate: Callable[..., HostTensor], value: int) -> Callable[..., Ho
     return lambda *arguments, **options: fill_(allocate(*arguments, **options), value)
 
 
-_CASTS = {
-    "float": torch.float32,
-    "double": torch.float64,
-    "half": torch.float16,
-    "bfloat16": torch.bfloat16,
-    "int": torch.int32,
-    "long": torch.int64,
-    "bool": torch.bool,
-}
+_CASTS = ("float", "double", "half", "bfloat16", "int", "long", "bool")
 RULES.update(
-    {name: functools.partial(to, dtype=dtype) for name, dtype in _CASTS.items()},
+    {name: functools.partial(to, dtype=CONVERSIONS[name]) for name in _CASTS},
     zeros=_filled(empty, 0),
     ones=_filled(empty, 1),
     new_zeros=_filled(new_empty, 0),

@@ -11,11 +11,12 @@ from typing import Any
 
 import torch
 
+from ..._base.tensors import NUMBER_DTYPES
 from ..._C import wrap_dim
 from ..symbolic.recorder import NumberOperand
 from ..symbolic.scalar import hint_of, kind_of
 from ..symbolic.values import RULES, HostTensor, rule
-from .allocations import NUMBER_DTYPES, empty_like, new_empty
+from .allocations import empty_like, new_empty
 from .views import as_sizes, broadcast_shapes, is_contiguous, require
 
 aten = torch.ops.aten

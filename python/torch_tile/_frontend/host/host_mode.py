@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from ... import exc
@@ -13,28 +12,11 @@ from ..._base.modes import Mode
 from ..._C import size_class
 from ..._config import Config
 from ..objects.structure import map_items
+from ..symbolic.context import Slots
 from ..symbolic.scalar import BlockAxis, HostScalar
 
 # The value of a registered block size until the loops are known and the compiler has chosen.
 _PROVISIONAL_BLOCK_SIZE = 32
-
-
-@dataclass
-class Slots:
-    """The entries of the config that the code so far has taken."""
-
-    blocks: int = 0
-    reductions: int = 0
-    registered: dict[int, int] = field(default_factory=dict)  # The values that host code saw.
-    tunables: dict[str, Any] = field(default_factory=dict)  # The range of each.
-
-    def next_block(self) -> int:
-        self.blocks += 1
-        return self.blocks - 1
-
-    def next_reduction(self) -> int:
-        self.reductions += 1
-        return self.reductions - 1
 
 
 class BlockSize(int):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import copy
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -21,13 +21,14 @@ from ..._settings import Settings
 from ..device import trace_loop
 from ..objects.devices import device_mismatch
 from ..objects.structure import find_items, map_items, replace_leaves
+from ..symbolic.context import Slots
 from ..symbolic.guards import PythonGuards
 from ..symbolic.recorder import Recorder, VaryingRule, traced_values
 from ..symbolic.scalar import HostScalar, hint_of
 from ..symbolic.values import HostTensor
 from .allocations import empty
 from .host_function import HostFunction
-from .host_mode import BlockSize, HostMode, Slots
+from .host_mode import BlockSize, HostMode
 from .sandbox import Sandbox, reveal
 
 _MAX_ATTEMPTS = 5
@@ -75,6 +76,10 @@ class Attempt:
     def device(self) -> torch.device:
         return self.job.backend.device
 
+    @property
+    def guards(self) -> PythonGuards:
+        return self.recorder.python_guards
+
     @functools.cached_property
     def returned(self) -> list[Any]:
         """Each tensor and run-time number in the result, once: what the program returns."""
@@ -85,18 +90,6 @@ class Attempt:
     def program(self) -> _C.Program:
         """Reading it ends the trace."""
         return self.recorder.tracer.finish(traced_values(self.returned))
-
-    def next_slot(self) -> int:
-        return self.slots.next_block()
-
-    def next_reduction_slot(self) -> int:
-        return self.slots.next_reduction()
-
-    def guard_python(self, read: Callable[[], Any]) -> Any:
-        return self.recorder.python_guards.read(read)
-
-    def guard_state(self, read: Callable[[], Any]) -> Any:
-        return self.recorder.python_guards.read_state(read)
 
     def lift(self, tensor: torch.Tensor) -> HostTensor:
         if id(tensor) not in self._lifted:

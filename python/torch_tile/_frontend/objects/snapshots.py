@@ -23,7 +23,7 @@ def saver_for(value: Any) -> Callable[[Any], Undo] | None:
     savers: list[tuple[Any, Callable[[Any], Undo]]] = [
         (dict, save_dict),
         (list | collections.deque | set, _save_items),
-        (bytearray | array.array, _save_numbers),
+        (bytearray | array.array, lambda x: partial(x.__setitem__, slice(None), x[:])),
         (torch.Tensor, _save_view),
         (torch.Generator, _save_generator),
         (random.SystemRandom, lambda _: lambda: None),
@@ -33,7 +33,7 @@ def saver_for(value: Any) -> Callable[[Any], Undo] | None:
         savers.append((numpy.ndarray, _save_array))
     if numpy_random := sys.modules.get("numpy.random"):
         savers.append((numpy_random.RandomState, _save_generator))
-        savers.append((numpy_random.Generator, lambda x: _save_bits(x.bit_generator)))
+        savers.append((numpy_random.Generator, _save_bits))
     return next((save for kind, save in savers if isinstance(value, kind)), None)
 
 
@@ -100,10 +100,6 @@ def _save_items(container: Any) -> Undo:
     return undo
 
 
-def _save_numbers(numbers: Any) -> Undo:
-    return partial(numbers.__setitem__, slice(None), numbers[:])
-
-
 def _save_array(values: Any) -> Undo:
     if not values.flags.writeable:
         return lambda: None
@@ -112,10 +108,6 @@ def _save_array(values: Any) -> Undo:
 
 def _save_generator(generator: Any) -> Undo:
     return partial(generator.set_state, generator.get_state())
-
-
-def _save_bits(generator: Any) -> Undo:
-    return partial(setattr, generator, "state", generator.state)
 
 
 def _save_view(tensor: torch.Tensor) -> Undo:
@@ -132,3 +124,7 @@ def _save_view(tensor: torch.Tensor) -> Undo:
             tensor.data = before
 
     return undo
+
+
+def _save_bits(generator: Any) -> Undo:
+    return partial(setattr, generator.bit_generator, "state", generator.bit_generator.state)

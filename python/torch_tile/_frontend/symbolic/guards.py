@@ -65,6 +65,7 @@ class PythonGuards:
             self._objects = None
 
     def read(self, read: Read, *, is_state: bool = False) -> Any:
+        """Gives `read()`. The guards hold only while that keeps its `fingerprint`."""
         value = read()
         if isinstance(value, HostTensor | HostScalar):
             return value

@@ -16,14 +16,12 @@ from ..._base.threads import holding
 from ..._config import Config
 from ..._dispatch.protection import Intercept, run_watched, shares_memory, write_observer
 from ..._frontend.host.host_mode import HostMode
-from ..._frontend.host.tracer import Job, Tracer
 from ..._frontend.objects.devices import device_of
 from ..._frontend.objects.structure import find_items, leaves_of, map_items, replace_leaves
 from ..._frontend.objects.walk import Place
-from ..._frontend.symbolic.guards import PythonGuards
 from ..._frontend.syntax.mutation import mutated_parameters
 from ..._runtime.base_kernel import BaseKernel
-from ..._runtime.interpreter import _variables_of, run_host
+from ..._runtime.interpreter import run_host, trace_alone, variables_of
 from ...language import constexpr
 from ..examples import on_device
 from .dependencies import Dependencies
@@ -106,8 +104,12 @@ class Example:
         mode = HostMode(job.config, True)
 
         def on_loop(index: int, variables: dict[str, Any]) -> None:
+            variables = variables_of(job, index, variables)
             with _disable_current_modes():
-                _trace_loop(job, index, _variables_of(job, index, variables), mode, used, written)
+                attempt = trace_alone(job, index, replace_leaves(variables, _stand_in), mode)[1]
+            leaves = leaves_of(variables) + attempt.captured
+            used.extend(filter(torch.is_tensor, leaves))
+            written.extend(leaves[place] for place in attempt.program.written_arguments())
 
         uses = Intercept(functools.partial(_note_uses, used))
         with holding(write_observer, written.extend), self._faking(), pretending(kernel), uses:
@@ -135,22 +137,8 @@ class Example:
             yield
 
 
-def _trace_loop(
-    job: Job,
-    index: int,
-    variables: dict[str, Any],
-    mode: HostMode,
-    used: list[torch.Tensor],
-    written: list[torch.Tensor],
-) -> None:
-    leaves = leaves_of(variables)
-    stand_ins = (on_device((x,), x.device)[0] if torch.is_tensor(x) else x for x in leaves)
-    tracer = Tracer(job, PythonGuards(), [], lambda *_: False)
-    tracer.trace_one_loop(index, replace_leaves(variables, lambda _: next(stand_ins)), mode.slots)
-    mode.slots = tracer.attempt.slots
-    leaves += tracer.attempt.captured
-    used += filter(torch.is_tensor, leaves)
-    written += [leaves[place] for place in tracer.attempt.program.written_arguments()]
+def _stand_in(leaf: Any) -> Any:
+    return on_device((leaf,), leaf.device)[0] if torch.is_tensor(leaf) else leaf
 
 
 def _note_uses(used: list[torch.Tensor], function: Any, args: Any, kwargs: dict[str, Any]) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from .... import exc
+from ...._base.tensors import CONVERSIONS
 from ...symbolic.values import HostTensor
 from .. import integers
 from ..emitter import Emitter
@@ -245,19 +246,7 @@ def _threshold_backward(emit: Emitter, grad: Any, input: Any, threshold: Any) ->
 
 # ---- Conversions ----
 
-_CONVERSIONS = {
-    "bool": torch.bool,
-    "byte": torch.uint8,
-    "char": torch.int8,
-    "short": torch.int16,
-    "int": torch.int32,
-    "long": torch.int64,
-    "half": torch.float16,
-    "bfloat16": torch.bfloat16,
-    "float": torch.float32,
-    "double": torch.float64,
-}
-family(lambda name, emit, input: emit.cast(input, _CONVERSIONS[name]), " ".join(_CONVERSIONS))
+family(lambda name, emit, input: emit.cast(input, CONVERSIONS[name]), " ".join(CONVERSIONS))
 rule(
     "contiguous", "clone", "detach", "positive", "conj", "conj_physical", "_conj_physical", "real"
 )(lambda emit, input: emit.value(input))

@@ -24,8 +24,8 @@ def compare_files(old: Path, new: Path) -> tuple[str, list[str]]:
     if old.suffix == REFUSAL or (lines := first_difference(before, after, old.suffix)) is None:
         return RENAMED, []
     # What comes earlier differs only in names, and would hide the difference.
-    tails = [x.splitlines()[max(n - 1 - CONTEXT, 0) :] for x, n in zip((before, after), lines)]
-    diff = difflib.unified_diff(*tails, lineterm="", n=CONTEXT)
+    a, b = (x.splitlines()[max(n - 1 - CONTEXT, 0) :] for x, n in zip((before, after), lines))
+    diff = difflib.unified_diff(a, b, lineterm="", n=CONTEXT)
     body = ("..." if line.startswith("@@") else line for line in itertools.islice(diff, 3, None))
     header = [f"--- {old}:{lines[0]}", f"+++ {new}:{lines[1]}"]
     return DIFFERENT, [*header, *itertools.islice(body, LINES_SHOWN)]

@@ -16,7 +16,9 @@ ValueSet walk_back(std::vector<const Value*> values,
 }
 
 bool is_loop_index(const Value* value) {
-  return !value->op && (!value->owner->parent->is(OpKind::For) || value->index() == 0);
+  const Op* owner = definer_of(value);
+  if (value->op || has_trait(owner->kind, kWhole)) return false;
+  return !owner->is(OpKind::For) || value->index() == 0;
 }
 
 Values direct_sources(const Value* value) {
@@ -27,7 +29,9 @@ Values direct_sources(const Value* value) {
     return {ForOp{op}.initial(variable), ForOp{op}.yielded(variable)};
   }
   Values sources = op->operands;
-  for (const auto& side : op->blocks) sources.push_back(side->last()->operand(value->index()));
+  for (const auto& side : op->blocks) {
+    sources.push_back(side->last()->operand(value->index() % op->results.size()));
+  }
   return sources;
 }
 

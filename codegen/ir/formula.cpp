@@ -52,4 +52,11 @@ Expr Expr::combine(OpKind kind, Expr a, Expr b) {
   return {at, is_natural ? at->natural(kind, x, y) : at->apply(kind, {x, y})};
 }
 
+Value* lane_indices(Builder& builder, const Shape& shape, int64_t dim, DType dtype) {
+  Ints dims(shape.size(), -1);
+  dims[dim] = 0;
+  Value* lanes = builder.value(OpKind::Iota, {}, Type::tile(dtype, {shape[dim]}));
+  return builder.arrange(lanes, dims, shape);
+}
+
 }  // namespace tile

@@ -95,4 +95,7 @@ class Expr {
 
 using Exprs = std::vector<Expr>;
 
+// A tile of that shape which counts 0, 1, 2... along `dim`.
+Value* lane_indices(Builder& builder, const Shape& shape, int64_t dim, DType dtype);
+
 }  // namespace tile

@@ -115,6 +115,9 @@ struct ForOp {
   Value*& yielded(size_t i) const { return op->body().last()->operands.at(i); }
 };
 
+// No axis has this many lanes. A `sort` finds it added to the position of each padding lane.
+inline constexpr int kPaddingBit = 1 << 30;
+
 // Visits every op, each before those in its blocks. The visitor may add ops, which are not visited,
 // but may not erase any.
 void walk(const Block& block, const std::function<void(Op*)>& visit);

@@ -21,6 +21,7 @@ enum Trait : uint16_t {
   kFloatOnly = 1 << 7,
   kIntOnly = 1 << 8,  // Or bool.
   kAlsoLow = 1 << 9,  // A tile op that the low IR has too, as it has every elementwise one.
+  kWhole = 1 << 10,   // It stands for other ops, until expand_whole_ops.
 };
 
 // Scheduled IR adds ops to tile IR. Low IR replaces all that works on whole tiles. Host ops

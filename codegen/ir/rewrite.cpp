@@ -52,6 +52,10 @@ class Liveness {
     const size_t needed = op->is(OpKind::For) ? ForOp::kBounds : op->operands.size();
     for (size_t i = 0; i < needed; ++i) keep(op->operand(i));
     if (op->is(OpKind::For) && ForOp{op}.is_while()) keep(op->result(0));
+    // The tiles of a scan or a fold are combined together.
+    if (has_trait(op->kind, kWhole)) {
+      for (Value* result : op->result_values()) keep(result);
+    }
     keep(op->parent->parent);
   }
 

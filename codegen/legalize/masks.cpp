@@ -35,13 +35,6 @@ void expand_box(BoxAccess box) {
 
 }  // namespace
 
-Value* lane_indices(Builder& builder, const Shape& shape, int64_t dim, DType dtype) {
-  Ints dims(shape.size(), -1);
-  dims[dim] = 0;
-  Value* lanes = builder.value(OpKind::Iota, {}, Type::tile(dtype, {shape[dim]}));
-  return builder.arrange(lanes, dims, shape);
-}
-
 Value* live_lanes(Builder& builder, BoxAccess box) {
   Value* live = builder.boolean(true);
   for (int64_t dim = 0; dim < box.rank(); ++dim) {

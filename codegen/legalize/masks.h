@@ -5,12 +5,9 @@
 #include <functional>
 
 #include "codegen/ir/access.h"
-#include "codegen/ir/builder.h"
+#include "codegen/ir/formula.h"
 
 namespace tile {
-
-// A tile of that shape which counts 0, 1, 2... along `dim`.
-Value* lane_indices(Builder& builder, const Shape& shape, int64_t dim, DType dtype);
 
 // From the counts and the mask of a load or store: a bool, or a tile of them.
 Value* live_lanes(Builder& builder, BoxAccess box);

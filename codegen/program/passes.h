@@ -8,6 +8,10 @@
 
 namespace tile {
 
+// Replaces each composite by its formula, and each scan, fold and sort by loops of picks. What must
+// recognise those ops comes before it. Configs, checks and backends come after.
+void expand_whole_ops(Program& program);
+
 // Refuses kernels whose programs would store different values to one place. With `bounds`, also
 // keeps each access inside its tensor, by a proof, a guard or an `assert`. Throws UserError if the
 // traced call is sure to do wrong.

@@ -81,6 +81,7 @@ void bind_program(nb::module_& module) {
       .def("__str__", [](const Program& program) { return to_text(print(program)); })
       .def("written_arguments", arguments_where<&BufferUses::is_written>)
       .def("differentiated_arguments", arguments_where<&BufferUses::is_differentiated>)
+      .def("expand_whole_ops", expand_whole_ops, WithoutGil())
       .def(
           "check_accesses",
           [](Program& program, const std::vector<Config>& configs, bool bounds) {

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "codegen/ir/access.h"
+#include "codegen/ir/pointwise.h"
 #include "codegen/ir/verify/rules.h"
 
 namespace tile::rules {
@@ -65,6 +66,27 @@ void check_reduce(const Op& op) {
   require(op.result()->type.shape == shape && op.result()->dtype() == op.operand(0)->dtype(),
           "wrong result type");
   check_combine(op);
+}
+
+// A scan, a fold or a sort.
+void check_along_axis(const Op& op) {
+  const size_t tiles = op.results.size();
+  const Type& type = op.result()->type;
+  const bool has_live = op.is(OpKind::AssociativeScan) && op.operands.size() == tiles + 2;
+  require(op.operands.size() == tiles + (has_live ? 2 : 1) && is_index(op.operand(tiles)),
+          "it needs a tile for each result, and a count");
+  require(!has_live || op.operands.back()->type == type.with(DType::Bool), "bad live lanes");
+  for (size_t i = 0; i < tiles; ++i) {
+    require(op.operand(i)->type == op.result(i)->type && op.operand(i)->type.shape == type.shape,
+            "a tile changes type, or shapes differ");
+  }
+  require(type.shape[checked_dim(op)].is_axis(), "dim is not an axis");
+  if (op.is(OpKind::Sort)) return require(op.result(1)->dtype() == DType::I32, "bad positions");
+  check_yields(op);
+  require(op.body().arguments.size() == 2 * tiles, "it needs two arguments for each tile");
+  for (size_t i = 0; i < 2 * tiles; ++i) {
+    require(op.body().argument(i)->type == op.result(i % tiles)->type, "bad argument");
+  }
 }
 
 void check_box(BoxAccess box) {
@@ -148,6 +170,7 @@ void check_access(Op& op) {
 }
 
 void check_tile_op(Op& op) {
+  if (op.is(OpKind::Composite)) function_of(op);
   if (is_elementwise(op.kind)) return check_elementwise(op);
   if (is_access(&op)) return check_access(op);
   switch (op.kind) {
@@ -180,6 +203,9 @@ void check_tile_op(Op& op) {
     case OpKind::Arrange: return check_arrange(op);
     case OpKind::Reduce: return check_reduce(op);
     case OpKind::Dot: return check_dot(op);
+    case OpKind::AssociativeScan:
+    case OpKind::Fold:
+    case OpKind::Sort: return check_along_axis(op);
     default: return;
   }
 }

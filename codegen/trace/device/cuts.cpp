@@ -27,6 +27,8 @@ using enum Cut::Kind;
 
 bool is_mark(const Op* op) { return op && op->is(OpKind::Mask) && op->attributes.flag("cut"); }
 
+Value* unmarked(Value* x) { return is_mark(x->op) ? unmarked(x->op->operand(0)) : x; }
+
 class Finder {
  public:
   explicit Finder(Tracer& tracer) : tracer_(tracer), b_(tracer.builder()) {}
@@ -72,8 +74,12 @@ class Finder {
   }
 
   Cut of_carried(Value* x, int64_t dim) {
-    const ForOp loop{x->owner->parent};
-    return is_open(*x->owner) ? Cut{} : of(loop.initial(x->index() - 1), dim);
+    Op* op = x->owner->parent;
+    if (is_open(*x->owner)) return {};
+    if (op->is(OpKind::For)) return of(ForOp{op}.initial(x->index() - 1), dim);
+    // A scan or a fold moves the lanes that it combines, as a pick does.
+    const Cut cut = of(op->operand(x->index() % op->results.size()), dim);
+    return cut.kind == Uniform ? Cut{} : cut;
   }
 
   Cut of_result(Value* x, int64_t dim) {
@@ -101,6 +107,10 @@ class Finder {
       case OpKind::Gather: return of_all({op->operands.begin() + 2, op->operands.end()}, dim);
       case OpKind::Pick: return of_pick(*op, dim);
       case OpKind::If: return of_all({yielded(0), yielded(1)}, dim);
+      case OpKind::AssociativeScan:
+      case OpKind::Fold:
+        if (dim == op->attributes.integer("dim")) return {};
+        return of_all({op->operand(x->index()), yielded(0)}, dim);
       case OpKind::For: return of_all({ForOp{op}.initial(x->index()), yielded(0)}, dim);
       default: return is_elementwise(op->kind) ? of_all(op->operands, dim) : Cut{};
     }
@@ -209,8 +219,6 @@ void require_known_cut(Tracer& tracer, Value* x, int64_t dim) {
                         "reduction. Reduce it along its own dimensions.");
   }
 }
-
-Value* unmarked(Value* x) { return is_mark(x->op) ? unmarked(x->op->operand(0)) : x; }
 
 void erase_cut_marks(Function& function) {
   std::vector<Op*> marks;

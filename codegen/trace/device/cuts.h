@@ -24,7 +24,6 @@ Value* live_mask(Tracer& tracer, const Shape& shape, const Operands& values);
 // A reshape may move lanes that are past a cut among the others. Then this fails the launch.
 void require_known_cut(Tracer& tracer, Value* x, int64_t dim);
 
-Value* unmarked(Value* x);
 void erase_cut_marks(Function& function);
 
 }  // namespace tile::trace

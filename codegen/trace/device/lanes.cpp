@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "codegen/ir/pointwise.h"
 #include "codegen/trace/device/ops.h"
 
 namespace tile::trace {
@@ -55,6 +56,7 @@ Value* compose(Tracer& tracer, Value* x, const Values& indices, const Shape& sha
   }
   if (op && is_elementwise(op->kind) && !op->is(OpKind::Bitcast) && has_computed_operands(op, 0)) {
     const Values moved = operands_from(0);
+    if (op->is(OpKind::Composite)) return function_of(*op).build(b, moved);
     return op->is(OpKind::Cast) ? b.cast(moved[0], x->dtype()) : b.apply(op->kind, moved);
   }
   Values operands{x};
@@ -86,10 +88,8 @@ Value* jagged_mask(Tracer& tracer, const Shape& shape, int64_t dim, Value* lengt
 
 Value* coordinate(Tracer& tracer, const Shape& shape, int64_t dim) {
   if (!shape.at(dim).is_axis()) return tracer.integer(0).value;
-  Ints dims(shape.size(), -1);
-  dims[dim] = 0;
-  Value* lanes = iota(tracer, shape[dim]).value;
-  return tracer.builder().arrange(lanes, dims, shape);
+  Builder b = tracer.builder();
+  return lane_indices(b, shape, dim, tracer.options().index_dtype);
 }
 
 Values coordinates(Tracer& tracer, const Shape& shape) {

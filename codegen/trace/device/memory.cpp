@@ -67,7 +67,8 @@ class Ramps {
 // Whether the index follows a loop, and nothing from memory. A loop may end where memory says.
 bool is_position(const Value* index) {
   const auto is_opaque = [](const Value* x) {
-    return !is_loop_index(x) && (is_access(definer_of(x)) || !definer_of(x)->blocks.empty());
+    const Op* op = definer_of(x);
+    return !is_loop_index(x) && (is_access(op) || op->is(OpKind::Sort) || !op->blocks.empty());
   };
   const ValueSet reached = walk_back({index}, [&](const Value* x) {
     Op* op = definer_of(x);

@@ -59,8 +59,10 @@ Operand cumulate(Tracer& tracer, const std::string& name, Operand x, int64_t dim
 // As hl.reduce.
 Operands fold(Tracer& tracer, const Combine& combine, const Operands& inputs,
               std::optional<int64_t> dim, const Operands& fills, bool keepdim);
-// The values and their old positions. It is stable, and padding goes last.
-std::pair<Operand, Operand> sort(Tracer& tracer, Operand x, int64_t dim, bool descending);
+// The values and their old positions. It is stable, and padding goes last. With `first`, only that
+// many lanes of them will be used.
+std::pair<Operand, Operand> sort(Tracer& tracer, Operand x, int64_t dim, bool descending,
+                                 std::optional<int64_t> first);
 
 // ---- random.cpp ----
 
@@ -78,7 +80,7 @@ Operands inline_asm(Tracer& tracer, std::string text, std::string constraints, c
 
 // ---- pointwise.cpp ----
 
-// The op of this name in the table of pointwise.cpp. Weak operands alone give a weak result.
+// The op of this name in the tables of ir/pointwise.cpp. Weak operands alone give a weak result.
 Operand pointwise(Tracer& tracer, std::string_view name, const Operands& operands);
 Operand where(Tracer& tracer, Operand condition, Operand a, Operand b);
 Operand cast(Tracer& tracer, Operand x, DType dtype);

@@ -171,12 +171,12 @@ def compile_and_log(
 
 
 def observer_for(function: _C.Function, settings: Settings) -> Observer | None:
-    """Under `print_ir`, prints the function as it was traced, and gives what prints the rest."""
+    """Under `print_ir`, prints the function as it comes to be compiled, and gives an observer."""
     if not settings.print_ir:
         return None
-    _print_ir("trace", str(function))
-    return _print_ir
+    print_ir("check_accesses", str(function))
+    return print_ir
 
 
-def _print_ir(name: str, text: str) -> None:
+def print_ir(name: str, text: str) -> None:
     print(f"// After {name}\n{text}", file=sys.stderr)

@@ -82,6 +82,28 @@ TEST_F(Trace, AFormatWithNoInfinityHasFiniteNumbers) {
   }
 }
 
+TEST_F(Trace, OnlyFunctionsOfFloatTensorsStayWhole) {
+  const auto is_whole = [&](std::string_view name, const Operands& operands) {
+    return apply(name, operands).value->op->is(OpKind::Composite);
+  };
+  const Operand x = unknown(F32, {rows_});
+  EXPECT_TRUE(is_whole("relu", {x}));
+  EXPECT_TRUE(is_whole("softplus", {unknown(F32, {}), t_.real(1), t_.real(20)}));
+  EXPECT_FALSE(is_whole("addcmul", {x, x, x, t_.real(2)}));
+  EXPECT_FALSE(is_whole("relu", {unknown(I32, {rows_})}));
+  EXPECT_FALSE(is_whole("relu", {t_.scalar_param("number", F64, {})}));
+  EXPECT_EQ(constant_number(apply("relu", {full(t_, {rows_}, t_.real(-1), F32)}).value), 0);
+}
+
+TEST_F(Trace, ScansAndSortsStayWhole) {
+  const Operand x = cumulate(t_, "add", unknown(F32, {rows_}), 0, true);
+  print_lanes(t_, "", {sort(t_, x, 0, true, 3).first});
+  const Function function = finish();
+  EXPECT_THAT(print(function), HasSubstr(R"({combine="add", dim=0, reverse=1})"));
+  EXPECT_THAT(print(function), HasSubstr("{descending=1, dim=0, first=3}"));
+  EXPECT_EQ(count_of(function, OpKind::For), 0);
+}
+
 TEST_F(Trace, AnIndexMayComeFromALongRecurrence) {
   Operand a = row_index();
   Operand b = a;

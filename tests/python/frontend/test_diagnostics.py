@@ -44,7 +44,23 @@ def test_to_code_prints_the_ir_after_each_pass(capsys, backend, word):
     bound = tt.kernel(add, print_ir=True).bind([torch.ones(4, 4)] * 2)
     assert word in bound.to_code(backend=backend)
     text = capsys.readouterr().err
-    assert text.startswith("// After trace\nkernel @add") and text.count("// After ") > 2
+    assert text.startswith("// After trace\nprogram @add") and text.count("// After ") > 2
+
+
+def test_the_traced_ir_has_whole_ops_and_the_compiled_ir_has_none(capsys):
+    @tt.kernel(print_ir=True)
+    def whole(x):
+        out = x.new_empty(x.size(0), 2)
+        for t in hl.tile(x.size(0)):
+            row = x[t, :].relu().clamp(min=1).maximum(torch.nn.functional.relu6(x[t, :]))
+            out[t, :] = row.cumsum(1).topk(2).values
+        return out
+
+    whole.bind([torch.ones(4, 8)]).to_code(backend="cpu")
+    traced, later = capsys.readouterr().err.split("// After check_accesses")
+    for word in ('"relu"', '"clamp_min"', '"hardtanh"', "= associative_scan ", "first=2"):
+        assert word in traced and word not in later
+    assert "%row = max " in traced and " = for " not in traced
 
 
 def test_a_call_prints_when_it_compiles(capsys):

@@ -84,8 +84,9 @@ _KEEPING: dict[str, Callable[..., Bound]] = {
     "fmod": lambda a, b: b,
     "bitwise_right_shift": lambda a, b: a,
 }
-_CHOICES = "minimum maximum fmin fmax clamp where relu floor ceil trunc round sign"
-_KEEPING |= dict.fromkeys(_CHOICES.split(), largest)
+_CHOICES = "minimum maximum fmin fmax where relu floor ceil trunc round sign"
+_CLAMPS = "clamp clamp_min clamp_max hardtanh"
+_KEEPING |= dict.fromkeys(_CHOICES.split() + _CLAMPS.split(), largest)
 _KEEPING |= dict.fromkeys(["bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not"], _bits)
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _DIVISIONS = ("floor_divide", "trunc_divide", "remainder", "fmod")

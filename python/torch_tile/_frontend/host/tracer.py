@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ... import _C, exc
-from ..._backends.compiling import Backend
+from ..._backends.compiling import Backend, print_ir
 from ..._base import modes
 from ..._C import Generality, Untraceable
 from ..._config import Config, check_keys
@@ -279,6 +279,9 @@ class Tracer:
 
     def _complete(self, fixed: dict[int, int]) -> Loops:
         job, program = self._job, self.attempt.program
+        if job.settings.print_ir:
+            print_ir("trace", str(program))
+        program.expand_whole_ops()
         functions, target = program.kernels, job.backend.target
         configs = _C.complete_configs(functions, job.config, fixed, target) if functions else []
         return Loops(job.backend, [program], configs, self.attempt.slots.tunables)

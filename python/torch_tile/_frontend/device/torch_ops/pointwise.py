@@ -151,21 +151,21 @@ def _clamp(emit: Emitter, input: Any, min: Any = None, max: Any = None) -> Devic
     if min is None and max is None:
         raise exc.InvalidAPIUsage("clamp needs `min` or `max`.")
     if max is None:
-        return emit.pointwise("maximum", input, min)
+        return emit.pointwise("clamp_min", input, min)
     if min is None:
-        return emit.pointwise("minimum", input, max)
+        return emit.pointwise("clamp_max", input, max)
     return emit.pointwise("clamp", input, min, max)
 
 
 @rule("hardtanh")
 def _hardtanh(emit: Emitter, input: Any, min_val: Any = -1, max_val: Any = 1) -> DeviceValue:
     dtype = emit.value(input).dtype
-    return _clamp(emit, input, emit.cast(min_val, dtype), emit.cast(max_val, dtype))
+    return emit.pointwise("hardtanh", input, emit.cast(min_val, dtype), emit.cast(max_val, dtype))
 
 
 rule("clamp_min")(lambda emit, input, min: _clamp(emit, input, min=min))
 rule("clamp_max")(lambda emit, input, max: _clamp(emit, input, max=max))
-rule("relu6")(lambda emit, input: _clamp(emit, input, 0, 6))
+rule("relu6")(lambda emit, input: emit.pointwise("hardtanh", input, 0, 6))
 rule("rsub")(
     lambda emit, input, other, alpha=1: _sum_of_two("sub", emit, other, input, alpha=alpha)
 )

@@ -3,7 +3,7 @@
 
 #include "codegen/ir/formula.h"
 
-namespace tile::trace {
+namespace tile {
 
 // It also takes integers.
 Expr sign_bit(Expr x);
@@ -43,4 +43,4 @@ Expr binary_exponent(Expr x);
 // It also takes f16 and bf16.
 Expr next_after(Expr x, Expr towards);
 
-}  // namespace tile::trace
+}  // namespace tile

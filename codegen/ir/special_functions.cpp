@@ -1,10 +1,10 @@
-#include "codegen/trace/device/special_functions.h"
+#include "codegen/ir/special_functions.h"
 
 #include <array>
 #include <cmath>
 #include <numbers>
 
-namespace tile::trace {
+namespace tile {
 namespace {
 
 // Past this, 1 is nothing beside a square.
@@ -258,4 +258,4 @@ Expr next_after(Expr x, Expr towards) {
   return select(is_nan(x), x, select(is_nan(towards) | equal(x, towards), towards, moved));
 }
 
-}  // namespace tile::trace
+}  // namespace tile

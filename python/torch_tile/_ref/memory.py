@@ -88,10 +88,9 @@ def swap_if_same(old: Tensor, expected: Tensor, value: Tensor) -> Tensor:
     return torch.where(_bits(old) == _bits(expected), value, old)
 
 
-def _subscript(tensor: Target, index: Any, extra_mask: Tensor | None, *, writes: bool) -> Subscript:
-    if isinstance(tensor, StackTensor):
-        return StackSubscript(tensor, index, is_masked=extra_mask is not None, writes=writes)
-    return Subscript(tensor, index, is_masked=extra_mask is not None, writes=writes)
+def _subscript(tensor: Any, index: Any, extra_mask: Tensor | None, *, writes: bool) -> Subscript:
+    kind = StackSubscript if isinstance(tensor, StackTensor) else Subscript
+    return kind(tensor, index, is_masked=extra_mask is not None, writes=writes)
 
 
 def _from_memory(lanes: Tensor, subscript: Subscript) -> Value:

@@ -70,14 +70,8 @@ def _product(mat1: Tensor, mat2: Tensor) -> Tensor:
     return make_value(result, broadcast_axes(result.shape[: result.ndim - len(own)], batches) + own)
 
 
-RULES = {
-    "mm": matmul,
-    "bmm": matmul,
-    "matmul": matmul,
-    "dot": matmul,
-    "mv": matmul,
+RULES: dict[str, Any] = {
+    **dict.fromkeys(["mm", "bmm", "matmul", "__matmul__", "dot", "mv"], matmul),
+    **dict.fromkeys(["addmm", "baddbmm"], addmm),
     "outer": outer,
-    "__matmul__": matmul,
-    "addmm": addmm,
-    "baddbmm": addmm,
 }

@@ -114,7 +114,7 @@ class TorchOps(TorchFunctionMode):
             return _with_host_tensor(call)
         self._mode.loops.accesses.note(call.tensors())
         if name in products.RULES:
-            return products.RULES[name](*call.args, **call.kwargs)  # type: ignore[operator]
+            return products.RULES[name](*call.args, **call.kwargs)
         if name in _RULES:
             return _RULES[name](call)
         return _pointwise(call) if _is_pointwise(name) else _without_a_rule(call)

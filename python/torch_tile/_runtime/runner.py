@@ -136,7 +136,8 @@ class Runner:
 
     def prepare(self, args: tuple[Any, ...]) -> None:
         """Compiles for these arguments, and runs nothing."""
-        job = self._job(args)
+        backend = self._backend(args)
+        job = self.job_for(args, self.chooser.choose(args, backend).config, backend)
         loops = self.trace_job(job, args)[0]
         with self.locating_errors():
             for function, config in zip(loops.functions, loops.configs, strict=True):
@@ -291,10 +292,6 @@ class Runner:
         backend = choose_backend(self._kernel.settings.backend, device_of(args))
         backend.check_device()
         return backend
-
-    def _job(self, args: tuple[Any, ...]) -> Job:
-        backend = self._backend(args)
-        return self.job_for(args, self.chooser.choose(args, backend).config, backend)
 
     def _tracer(self, job: Job, guards: PythonGuards, captured: list[torch.Tensor]) -> Tracer:
         is_static = job.settings.static_shapes

@@ -30,7 +30,7 @@ def sizes(*block_sizes):
 
 def config_of(kernel, *args):
     """What a call like this one gets, short of a search."""
-    return kernel._runner._job(args).config
+    return kernel._runner.chooser.choose(args, kernel._runner._backend(args)).config
 
 
 @pytest.fixture(autouse=True)

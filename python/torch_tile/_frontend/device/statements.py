@@ -94,6 +94,8 @@ class Walker(Evaluator):
                 if method is None:
                     word = ast.unparse(node).split()[0].rstrip(":")
                     raise exc.StatementNotSupported(f"Device code cannot use `{word}`.")
+                if isinstance(node, ast.For | ast.While) and node.orelse:
+                    raise exc.DeviceLoopElseBlock("A device loop cannot have an `else`.")
                 method(node)
 
     def _run_Pass(self, node: ast.Pass) -> None:
@@ -160,8 +162,6 @@ class Walker(Evaluator):
             raise exc.DeviceAssertionError(f"`{ast.unparse(node.test)}` does not hold.")
 
     def _run_While(self, node: ast.While) -> None:
-        if node.orelse:
-            raise exc.DeviceLoopElseBlock("A device loop cannot have an `else`.")
         # No variable of the user's has this name.
         variables, test = self.scope.variables, f"running {self.control.depth}"
 
@@ -198,8 +198,6 @@ class Walker(Evaluator):
         self.choose(test, lambda: self._run_all(node.body), lambda: self._run_all(node.orelse))
 
     def _run_For(self, node: ast.For) -> None:
-        if node.orelse:
-            raise exc.DeviceLoopElseBlock("A device loop cannot have an `else`.")
         iterable = self.evaluate(node.iter)
         if not isinstance(iterable, Loop):
             for item in python_ops.items(iterable):

@@ -90,10 +90,6 @@ def cell_value(cell: types.CellType) -> Any:
         return MISSING
 
 
-def make_cell(value: object) -> Any:
-    return _as_copy(types.CellType() if value is MISSING else types.CellType(value))
-
-
 def container_parts(value: Any) -> Parts | None:
     kind = type(value)
     if isinstance(value, tuple) and hasattr(kind, "_make"):
@@ -147,12 +143,16 @@ def parts_of(value: Any, *, opens_methods: bool = False) -> Parts | None:
     return Parts(kind, items, lambda new: copy_function(value, value.__globals__, new))
 
 
-def copy_function(function: Any, scope: dict[str, Any], captured: list[Any]) -> Any:
+def make_function(code: Any, scope: dict[str, Any], captured: list[Any], name: Any = None) -> Any:
     """`captured` holds the defaults, the keyword defaults and then the closure's values."""
-    cells = tuple(map(make_cell, captured[2:]))
-    made = types.FunctionType(function.__code__, scope, function.__name__, captured[0], cells)
+    cells = (types.CellType() if x is MISSING else types.CellType(x) for x in captured[2:])
+    made = types.FunctionType(code, scope, name, captured[0], tuple(map(_as_copy, cells)))
     made.__kwdefaults__ = captured[1]
     return _as_copy(made)
+
+
+def copy_function(function: Any, scope: dict[str, Any], captured: list[Any]) -> Any:
+    return make_function(function.__code__, scope, captured, function.__name__)
 
 
 def key_of(value: Any, leaves: list[Any], is_constant: bool = False, depth: int = 0) -> Any:

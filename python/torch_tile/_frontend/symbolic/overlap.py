@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from ... import exc
+from ..._base.tensors import last_offset
 from .scalar import Int, hint_of
 
 
@@ -34,8 +35,7 @@ def _is_nested(shape: Sequence[Int], strides: Sequence[Int]) -> bool:
 
 
 def _overlaps(shape: list[int], strides: list[int]) -> bool:
-    span = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
-    if math.prod(shape) > span:
+    if math.prod(shape) > last_offset(shape, strides) + 1:
         return True
     offsets = torch.zeros(1, dtype=torch.int64, device="cpu")
     for size, stride in zip(shape, strides, strict=True):

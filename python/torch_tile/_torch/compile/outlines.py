@@ -12,7 +12,7 @@ import torch
 from torch._dynamo.comptime import comptime
 from torch._dynamo.variables import ConstantVariable, NestedUserFunctionVariable
 
-from ..._frontend.objects.structure import make_cell
+from ..._frontend.objects.structure import make_function
 from ...language import constexpr
 
 # A tuple that begins with a tag, and holds only constants.
@@ -131,10 +131,7 @@ def put_together(outline: Outline, leaves: Leaves) -> Any:
     if tag == "partial":
         return functools.partial(items[0], *items[1], **items[2])
     if tag == "function":
-        cells, scope = tuple(map(make_cell, items[2:])), _scopes[outline[3]]
-        function = types.FunctionType(outline[2], scope, None, items[0], cells)
-        function.__kwdefaults__ = items[1]
-        return function
+        return make_function(outline[2], _scopes[outline[3]], items)
     return (constexpr if tag == "constexpr" else outline[2])(*items)
 
 

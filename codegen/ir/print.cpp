@@ -39,7 +39,7 @@ class Printer {
 
   // A function or a program.
   template <class Unit>
-  std::string run(std::string_view keyword, const Unit& unit) {
+  std::string print_unit(std::string_view keyword, const Unit& unit) {
     out_ = cat(keyword, " @", unit.name, print_attributes(unit.attributes), " {\n");
     for (const Axis& axis : axes_) {
       out_ += cat("  axis ", axis.name, print_attributes(axis.attributes), "\n");
@@ -120,11 +120,11 @@ std::string print(const Type& type, const std::vector<Axis>& axes) {
 }
 
 std::string print(const Function& function) {
-  return Printer(function.axes).run("kernel", function);
+  return Printer(function.axes).print_unit("kernel", function);
 }
 
 std::string print(const Program& program) {
-  return Printer({}).run("program", program) +
+  return Printer({}).print_unit("program", program) +
          join(program.kernels, "", [](const Function& kernel) { return print(kernel); });
 }
 

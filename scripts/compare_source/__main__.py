@@ -59,6 +59,9 @@ def print_tree(tree: Path, folder: Path, targets: Sequence[str], kernels: Sequen
     with tempfile.TemporaryDirectory() as cache:  # Stored results would choose other configs.
         variables = {"TILE_CACHE_DIR": cache, "TILE_AUTOTUNE_EFFORT": "none"}
         variables["PYTHONPATH"] = str(tree / "python")
+        # The extension of a copied checkout would look for its library where it was built.
+        libraries = [str(tree / "python" / "torch_tile" / "lib"), os.environ.get("LD_LIBRARY_PATH")]
+        variables["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, libraries))
         run(sys.executable, "-m", f"{__package__}.printing", *arguments, **variables)
 
 

@@ -111,6 +111,16 @@ def print_all(tree: Path, folder: Path, targets: Sequence[str], patterns: Sequen
             (folder / f"{name}{extension}").write_text(text)
 
 
+def check_loaded_from(tree: Path) -> None:
+    """Another checkout's compiler would make both sides agree."""
+    package = tree / "python" / "torch_tile"
+    library = (package / "lib" / "libtorch_tile.so").resolve()
+    if Path(tt.__file__).parent != package:
+        raise SystemExit(f"This process has imported {tt.__file__}, which is not in {tree}.")
+    if str(library) not in Path("/proc/self/maps").read_text():
+        raise SystemExit(f"This process has loaded another library than {library}.")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tree", type=Path)
@@ -118,8 +128,7 @@ def main() -> None:
     parser.add_argument("--targets", nargs="+", required=True)
     parser.add_argument("--kernels", nargs="+", required=True)
     options = parser.parse_args()
-    if not Path(tt.__file__).is_relative_to(options.tree):
-        raise SystemExit(f"Python imports {tt.__file__}, and not that of {options.tree}.")
+    check_loaded_from(options.tree)
     torch.set_num_threads(CPU_THREADS)
     tt.runtime.get_num_sm = lambda device, *, reserved_sms=0: SM_COUNT - reserved_sms
     print_all(options.tree, options.folder, options.targets, options.kernels)

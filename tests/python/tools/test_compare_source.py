@@ -108,6 +108,11 @@ def test_a_kernel_that_no_call_reaches_is_an_error(monkeypatch, tmp_path):
         printing.print_all(ROOT, tmp_path, ["cpu"], ["*softmax*"])
 
 
+def test_another_checkouts_compiler_is_an_error(tmp_path):
+    with pytest.raises(SystemExit, match="which is not in"):
+        printing.check_loaded_from(tmp_path)
+
+
 def test_the_command_prints_and_compares(tmp_path):
     def run(*arguments):
         command = [sys.executable, "-m", "scripts.compare_source", *map(str, arguments)]

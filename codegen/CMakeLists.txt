@@ -5,6 +5,6 @@ add_library(tile_codegen STATIC ${sources})
 target_include_directories(tile_codegen PUBLIC ${PROJECT_SOURCE_DIR})
 
 file(GLOB_RECURSE prelude CONFIGURE_DEPENDS print/*.cuh print/*.py)
-embed_text(tile_codegen ${prelude})
+embed_text(tile_codegen preludes ${prelude})
 
 add_subdirectory(cpu/llvm)

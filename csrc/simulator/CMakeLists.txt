@@ -8,5 +8,5 @@ if(TILE_SANITIZE)
   # Else only some threads' frames are on their stacks, and wgmma finds registers by their depth.
   target_compile_options(tile_simulator PRIVATE -fsanitize-address-use-after-return=never)
 endif()
-embed_text(tile_simulator ${CMAKE_CURRENT_SOURCE_DIR}/shim/tile_machine.h
+embed_text(tile_simulator shim ${CMAKE_CURRENT_SOURCE_DIR}/shim/tile_machine.h
            ${CMAKE_CURRENT_SOURCE_DIR}/shim/tile_simulator.h)

@@ -20,19 +20,13 @@
 #include "csrc/cache/find_or_make.h"
 #include "csrc/environment.h"
 #include "csrc/simulator/fiber.h"
+#include "embedded/shim.h"
 
 namespace tile::sim {
 namespace {
 
 namespace fs = std::filesystem;
 using Command = std::vector<std::string>;
-
-constexpr std::string_view kMachineHeader =
-#include "embedded/tile_machine.h.inc"
-    ;
-constexpr std::string_view kShimHeader =
-#include "embedded/tile_simulator.h.inc"
-    ;
 
 std::string error_text(int number) { return std::generic_category().message(number); }
 
@@ -125,8 +119,8 @@ bool run(Command command, const fs::path& log) {
 
 std::string compile(Command command, const std::string& source) {
   Scratch scratch;
-  scratch.write("tile_machine.h", kMachineHeader);
-  scratch.write("tile_simulator.h", kShimHeader);
+  scratch.write("tile_machine.h", embedded::tile_machine_h);
+  scratch.write("tile_simulator.h", embedded::tile_simulator_h);
   command.insert(command.end(), {scratch.write("kernel.cpp", source), "-o",
                                  scratch.file("kernel.so"), "-lm", "-lc", "-lgcc"});
   if (run(command, scratch.file("log"))) return scratch.read("kernel.so");
@@ -139,8 +133,8 @@ std::string compile(Command command, const std::string& source) {
 
 HostLibrary::HostLibrary(const std::string& source) : handle_(nullptr, dlclose) {
   const Command command = compiler_command();
-  const std::string key =
-      cat(join(command, " "), compiler_id(command), kMachineHeader, kShimHeader, source);
+  const std::string key = cat(join(command, " "), compiler_id(command), embedded::tile_machine_h,
+                              embedded::tile_simulator_h, source);
   const std::string library =
       find_or_make("simulator", key, "sim", [&] { return compile(command, source); });
   // dlopen gives a library that is already loaded if its path was the same, and the name of a

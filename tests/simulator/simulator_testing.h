@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "csrc/simulator/simulator.h"
+#include "embedded/preludes.h"
 #include "tests/environment.h"
 
 namespace tile {
@@ -56,8 +57,8 @@ class TestKernel {
       declarations.push_back(cat("BY_VALUE TensorMap map", i));
     }
     kernel.source =
-        cat(kTypes, "#include \"tile_simulator.h\"\n", kHelpers, "KERNEL(", kernel.threads,
-            ", 1) test(", join(declarations, ", "),
+        cat(embedded::types_cuh, "#include \"tile_simulator.h\"\n", embedded::helpers_cuh,
+            "KERNEL(", kernel.threads, ", 1) test(", join(declarations, ", "),
             ") {\nconst int t = thread_index();\nu8* shared = shared_memory();\n", body, "\n}\n");
     return compile_for_simulator(kernel);
   }
@@ -80,13 +81,6 @@ class TestKernel {
   std::vector<Scalar> arguments;
 
  private:
-  static constexpr const char* kTypes =
-#include "embedded/types.cuh.inc"
-      ;
-  static constexpr const char* kHelpers =
-#include "embedded/helpers.cuh.inc"
-      ;
-
   ScalarProgram::Slot constant(int64_t value) {
     return kernel.host.constant(Scalar::of_int(value), DType::I64);
   }

@@ -2,30 +2,10 @@
 
 #include <set>
 
+#include "embedded/preludes.h"
+
 namespace tile {
 namespace {
-
-constexpr std::string_view kPrimitives =
-#include "embedded/primitives.cuh.inc"
-    ;
-constexpr std::string_view kAmpere =
-#include "embedded/ampere.cuh.inc"
-    ;
-constexpr std::string_view kHopper =
-#include "embedded/hopper.cuh.inc"
-    ;
-constexpr std::string_view kMbarriers =
-#include "embedded/mbarriers.cuh.inc"
-    ;
-constexpr std::string_view kClusters =
-#include "embedded/clusters.cuh.inc"
-    ;
-constexpr std::string_view kAssertByCall =
-#include "embedded/assert_by_call.cuh.inc"
-    ;
-constexpr std::string_view kAssertByTrap =
-#include "embedded/assert_by_trap.cuh.inc"
-    ;
 
 // PTX names every register of an instruction, so each shape needs a function of its own.
 std::string define_wgmma(const Op& call) {
@@ -69,13 +49,15 @@ Primitives cuda_primitives(const Function& function, const GpuKernel& kernel) {
     if (call->attributes.text("callee") == "wgmma") wgmmas.insert(define_wgmma(*call));
   }
   const bool needs_ampere = calls(function, "warp_dot") || calls(function, "copy_async");
-  const std::string_view assertion = wgmmas.empty() ? kAssertByCall : kAssertByTrap;
-  return {cat(kPrimitives, calls(function, "fail_assertion") ? cat("\n", assertion) : "",
-              needs_ampere ? cat("\n", kAmpere) : "",
-              calls(function, "barrier_") ? cat("\n", kMbarriers) : "",
-              wgmmas.empty() ? "" : cat("\n", kHopper, "\n"), join(wgmmas, "\n"),
-              kernel.cluster > 1 ? cat("\n", kClusters) : ""),
-          ""};
+  const std::string_view assertion =
+      wgmmas.empty() ? embedded::assert_by_call_cuh : embedded::assert_by_trap_cuh;
+  return {
+      cat(embedded::primitives_cuh, calls(function, "fail_assertion") ? cat("\n", assertion) : "",
+          needs_ampere ? cat("\n", embedded::ampere_cuh) : "",
+          calls(function, "barrier_") ? cat("\n", embedded::mbarriers_cuh) : "",
+          wgmmas.empty() ? "" : cat("\n", embedded::hopper_cuh, "\n"), join(wgmmas, "\n"),
+          kernel.cluster > 1 ? cat("\n", embedded::clusters_cuh) : ""),
+      ""};
 }
 
 }  // namespace tile

@@ -5,28 +5,10 @@
 #include "codegen/print/c_family/cuda.h"
 #include "codegen/print/c_family/hip.h"
 #include "codegen/print/c_family/print.h"
+#include "embedded/preludes.h"
 
 namespace tile {
 namespace {
-
-constexpr std::string_view kTypes =
-#include "embedded/types.cuh.inc"
-    ;
-constexpr std::string_view kHelpers =
-#include "embedded/helpers.cuh.inc"
-    ;
-constexpr std::string_view kAtomics =
-#include "embedded/atomics.cuh.inc"
-    ;
-constexpr std::string_view kFloat8 =
-#include "embedded/float8.cuh.inc"
-    ;
-constexpr std::string_view kRagged =
-#include "embedded/ragged.cuh.inc"
-    ;
-constexpr std::string_view kTypeChecks =
-#include "embedded/type_checks.cuh.inc"
-    ;
 
 bool has_float8(const Function& function) {
   bool found = false;
@@ -51,12 +33,12 @@ void print_gpu_source(const Function& function, const Target& target, GpuKernel&
                                     ? hip_primitives(function, target, kernel)
                                     : cuda_primitives(function, kernel);
   const std::string prelude =
-      cat(kTypes, "\n#ifndef TILE_SIMULATOR\n", primitives.of_hardware,
-          "#else\n#include \"tile_simulator.h\"\n#endif\n\n", kHelpers, primitives.derived,
-          has_float8(function) ? cat("\n", kFloat8) : "",
-          has_ragged_rows(function) ? cat("\n", kRagged) : "",
-          calls(function, "atomic_") ? cat("\n", kAtomics) : "",
-          function.attributes.flag("dtype_asserts") ? cat("\n", kTypeChecks) : "");
+      cat(embedded::types_cuh, "\n#ifndef TILE_SIMULATOR\n", primitives.of_hardware,
+          "#else\n#include \"tile_simulator.h\"\n#endif\n\n", embedded::helpers_cuh,
+          primitives.derived, has_float8(function) ? cat("\n", embedded::float8_cuh) : "",
+          has_ragged_rows(function) ? cat("\n", embedded::ragged_cuh) : "",
+          calls(function, "atomic_") ? cat("\n", embedded::atomics_cuh) : "",
+          function.attributes.flag("dtype_asserts") ? cat("\n", embedded::type_checks_cuh) : "");
   const std::string heading =
       cat("KERNEL(", kernel.threads, ", ", function.attributes.integer("least_blocks", 0), ")",
           kernel.cluster > 1 ? cat(" CLUSTER(", kernel.cluster, ")") : "");

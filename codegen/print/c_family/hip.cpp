@@ -1,19 +1,10 @@
 #include "codegen/print/c_family/hip.h"
 
 #include "codegen/support/numbers.h"
+#include "embedded/preludes.h"
 
 namespace tile {
 namespace {
-
-constexpr std::string_view kPrimitives =
-#include "embedded/hip_primitives.cuh.inc"
-    ;
-constexpr std::string_view kMfma =
-#include "embedded/mfma.cuh.inc"
-    ;
-constexpr std::string_view kWarpDot =
-#include "embedded/warp_dot.cuh.inc"
-    ;
 
 // The LDS is dynamic, so LLVM cannot see how few waves it leaves room for. It would save registers
 // for waves that never come, by waiting for each LDS read as soon as it is issued.
@@ -34,9 +25,10 @@ std::string define_occupancy(const Function& function, const Target& target,
 }  // namespace
 
 Primitives hip_primitives(const Function& function, const Target& target, const GpuKernel& kernel) {
-  const std::string always = cat(define_occupancy(function, target, kernel), kPrimitives);
+  const std::string always =
+      cat(define_occupancy(function, target, kernel), embedded::hip_primitives_cuh);
   if (!calls(function, "warp_dot")) return {always, ""};
-  return {cat(always, "\n", kMfma), cat("\n", kWarpDot)};
+  return {cat(always, "\n", embedded::mfma_cuh), cat("\n", embedded::warp_dot_cuh)};
 }
 
 }  // namespace tile

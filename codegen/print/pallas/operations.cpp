@@ -3,13 +3,10 @@
 #include <algorithm>
 
 #include "codegen/analysis/dependence.h"
+#include "embedded/preludes.h"
 
 namespace tile::pallas {
 namespace {
-
-constexpr std::string_view kPrelude =
-#include "embedded/pallas_helpers.py.inc"
-    ;
 
 // In NumPy and in jax.numpy.
 std::string_view function_of(OpKind kind, DType dtype) {
@@ -32,7 +29,8 @@ bool is_constant(const Value* value) { return value->defined_by(OpKind::Constant
 
 }  // namespace
 
-OperationPrinter::OperationPrinter(const Function& function) : PythonPrinter(function, kPrelude) {}
+OperationPrinter::OperationPrinter(const Function& function)
+    : PythonPrinter(function, embedded::pallas_helpers_py) {}
 
 std::string OperationPrinter::type_of(DType dtype) {
   return numpy_name(dtype == DType::F16 ? DType::F32 : dtype);  // See _round_to_half.

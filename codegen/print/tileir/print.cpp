@@ -5,13 +5,10 @@
 #include "codegen/analysis/dependence.h"
 #include "codegen/legalize/boxes.h"
 #include "codegen/print/python/printer.h"
+#include "embedded/preludes.h"
 
 namespace tile::tileir {
 namespace {
-
-constexpr std::string_view kPrelude =
-#include "embedded/tileir_helpers.py.inc"
-    ;
 
 PyExpression type_of(DType dtype) { return {"ct." + numpy_name(dtype)}; }
 
@@ -20,7 +17,7 @@ bool is_constant(const Value* value) { return value->defined_by(OpKind::Constant
 class Printer final : PythonPrinter {
  public:
   explicit Printer(const Function& function)
-      : PythonPrinter(function, kPrelude), grid_(grid_of(function)) {}
+      : PythonPrinter(function, embedded::tileir_helpers_py), grid_(grid_of(function)) {}
 
   SourceKernel run() {
     const auto is_computed_on = [](const Op* user) { return !user->is(OpKind::Tensor); };

@@ -5,13 +5,10 @@
 #include "codegen/analysis/dependence.h"
 #include "codegen/analysis/integers.h"
 #include "codegen/ir/scalar_program.h"
+#include "embedded/preludes.h"
 
 namespace tile {
 namespace {
-
-constexpr std::string_view kPrelude =
-#include "embedded/triton_prelude.py.inc"
-    ;
 
 // Triton's launch mixes a kernel's parameters with its own variables and options.
 constexpr std::string_view kWordsOfTheLaunch =
@@ -65,7 +62,7 @@ std::string printable(const std::string& text) {
 }  // namespace
 
 TritonPrinter::TritonPrinter(const Function& function, const Config& config, const Target& target)
-    : PythonPrinter(function, kPrelude, kWordsOfTheLaunch),
+    : PythonPrinter(function, embedded::triton_prelude_py, kWordsOfTheLaunch),
       config_(config),
       target_(target),
       is_fast_(function.attributes.flag("fast_math")) {}

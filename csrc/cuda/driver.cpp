@@ -10,41 +10,12 @@ namespace {
 Driver open_driver() {
   Driver driver{};
   const SharedLibrary cuda("libcuda.so.1", "CUDA");
-#define TILE_LOAD(library, name) library.load(driver.name, #name)
-  TILE_LOAD(cuda, cuInit);
-  TILE_LOAD(cuda, cuDriverGetVersion);
-  TILE_LOAD(cuda, cuGetErrorString);
-  TILE_LOAD(cuda, cuDeviceGet);
-  TILE_LOAD(cuda, cuDeviceGetAttribute);
-  TILE_LOAD(cuda, cuDevicePrimaryCtxRetain);
-  TILE_LOAD(cuda, cuCtxGetCurrent);
-  TILE_LOAD(cuda, cuCtxGetDevice);
-  TILE_LOAD(cuda, cuCtxPushCurrent_v2);
-  TILE_LOAD(cuda, cuCtxPopCurrent_v2);
-  TILE_LOAD(cuda, cuCtxSynchronize);
-  TILE_LOAD(cuda, cuStreamIsCapturing);
-  TILE_LOAD(cuda, cuThreadExchangeStreamCaptureMode);
-  TILE_LOAD(cuda, cuStreamCreate);
-  TILE_LOAD(cuda, cuStreamSynchronize);
-  TILE_LOAD(cuda, cuStreamDestroy_v2);
-  TILE_LOAD(cuda, cuMemHostRegister_v2);
-  TILE_LOAD(cuda, cuMemHostGetDevicePointer_v2);
-  TILE_LOAD(cuda, cuMemcpyHtoDAsync_v2);
-  TILE_LOAD(cuda, cuLibraryUnload);
-  TILE_LOAD(cuda, cuLibraryLoadData);
-  TILE_LOAD(cuda, cuLibraryGetKernel);
-  TILE_LOAD(cuda, cuLibraryGetGlobal);
-  TILE_LOAD(cuda, cuKernelSetAttribute);
-  TILE_LOAD(cuda, cuKernelGetFunction);
-  TILE_LOAD(cuda, cuFuncGetAttribute);
-  TILE_LOAD(cuda, cuOccupancyMaxActiveBlocksPerMultiprocessor);
-  TILE_LOAD(cuda, cuOccupancyMaxActiveClusters);
-  TILE_LOAD(cuda, cuTensorMapEncodeTiled);
-  TILE_LOAD(cuda, cuLaunchKernel);
+#define FUNCTION(name, ...) cuda.load(driver.name, #name);
+#include "csrc/cuda/driver.def"
+#undef FUNCTION
   // PyTorch has loaded this one already, so its name alone finds it.
   const SharedLibrary torch("libtorch_cuda.so", "CUDA");
-  TILE_LOAD(torch, aoti_torch_get_current_cuda_stream);
-#undef TILE_LOAD
+  torch.load(driver.aoti_torch_get_current_cuda_stream, "aoti_torch_get_current_cuda_stream");
   driver.check(driver.cuInit(0), "start");
   return driver;
 }

@@ -9,22 +9,11 @@ namespace {
 HipRuntime open_runtime() {
   HipRuntime hip{};
   const SharedLibrary torch(kTorchHip, "HIP");
-#define TILE_LOAD(name) torch.load(hip.name, #name)
-  TILE_LOAD(hipGetErrorString);
-  TILE_LOAD(hipGetLastError);
-  TILE_LOAD(hipGetDeviceCount);
-  TILE_LOAD(hipGetDevicePropertiesR0600);
-  TILE_LOAD(hipGetDevice);
-  TILE_LOAD(hipSetDevice);
-  TILE_LOAD(hipDeviceSynchronize);
-  TILE_LOAD(hipStreamIsCapturing);
-  TILE_LOAD(hipModuleUnload);
-  TILE_LOAD(hipModuleLoadData);
-  TILE_LOAD(hipModuleGetFunction);
-  TILE_LOAD(hipModuleOccupancyMaxActiveBlocksPerMultiprocessor);
-  TILE_LOAD(hipModuleLaunchKernel);
-  TILE_LOAD(aoti_torch_get_current_cuda_stream);
-#undef TILE_LOAD
+#define FUNCTION(name, ...) torch.load(hip.name, #name);
+#include "csrc/hip/runtime.def"
+#undef FUNCTION
+  torch.load(hip.hipGetErrorString, "hipGetErrorString");
+  torch.load(hip.aoti_torch_get_current_cuda_stream, "aoti_torch_get_current_cuda_stream");
   return hip;
 }
 

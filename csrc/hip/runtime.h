@@ -22,26 +22,13 @@ struct alignas(8) HipProperties {
   std::array<char, 56> unused_last;
 };
 
-// Each function but the first returns 0 or an error code. Handles are void*.
 struct HipRuntime {
   static constexpr int kOutOfMemory = 2;
 
   const char* (*hipGetErrorString)(int error);
-  int (*hipGetLastError)();
-  int (*hipGetDeviceCount)(int* count);
-  int (*hipGetDevicePropertiesR0600)(HipProperties* properties, int device);
-  int (*hipGetDevice)(int* device);
-  int (*hipSetDevice)(int device);
-  int (*hipDeviceSynchronize)();
-  GetCaptureStatus* hipStreamIsCapturing;
-  int (*hipModuleUnload)(void* module);
-  int (*hipModuleLoadData)(void** module, const void* image);
-  int (*hipModuleGetFunction)(void** function, void* module, const char* name);
-  int (*hipModuleOccupancyMaxActiveBlocksPerMultiprocessor)(int* blocks, void* function,
-                                                            int threads, size_t shared_bytes);
-  int (*hipModuleLaunchKernel)(void* function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
-                               unsigned block_x, unsigned block_y, unsigned block_z,
-                               unsigned shared_bytes, void* stream, void** arguments, void** extra);
+#define FUNCTION(name, ...) int (*name)(__VA_ARGS__);
+#include "csrc/hip/runtime.def"
+#undef FUNCTION
   GetStream* aoti_torch_get_current_cuda_stream;
 
   // Whether this process has loaded a ROCm build of PyTorch.

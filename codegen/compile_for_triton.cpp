@@ -2,7 +2,6 @@
 
 #include "codegen/gpu/passes.h"
 #include "codegen/legalize/masks.h"
-#include "codegen/legalize/triton/blocks.h"
 #include "codegen/legalize/triton/choices.h"
 #include "codegen/legalize/triton/passes.h"
 #include "codegen/print/triton/printer.h"

@@ -21,6 +21,8 @@ struct Prediction {
 // What a target offers for one function, and how long each choice would take. Nothing is compiled.
 class CostModel : protected AxisSurvey {
  public:
+  CostModel(const Function& function, Config& config, const Target& target)
+      : AxisSurvey(function, config), target_(target) {}
   virtual ~CostModel() = default;
 
   // For a model that was made with a completed config, which gives each knob's start.
@@ -30,9 +32,6 @@ class CostModel : protected AxisSurvey {
   virtual Prediction predict(const Config& config) = 0;
 
  protected:
-  CostModel(const Function& function, Config& config, const Target& target)
-      : AxisSurvey(function, config), target_(target) {}
-
   // The block sizes, the chunks and the loop order.
   std::vector<Knob> tiling_knobs() const;
   // In rising order, for a block size or a chunk.

@@ -1,4 +1,4 @@
-#include "codegen/tune/cpu_defaults.h"
+#include "codegen/tune/backends.h"
 
 #include <algorithm>
 
@@ -144,8 +144,8 @@ class Chooser : AxisSurvey {
 
 }  // namespace
 
-void choose_cpu_defaults(const Function& function, Config& config, const Target& target) {
-  Chooser(function, config, target).run();
+void choose_cpu_defaults(const Function& traced, Config& config, const Target& target) {
+  Chooser(traced, config, target).run();
 }
 
 }  // namespace tile

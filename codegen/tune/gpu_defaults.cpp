@@ -1,4 +1,4 @@
-#include "codegen/tune/gpu_defaults.h"
+#include "codegen/tune/backends.h"
 
 #include <algorithm>
 #include <utility>
@@ -121,8 +121,8 @@ class Chooser : public GpuModel {
 
 }  // namespace
 
-void choose_gpu_defaults(const Function& function, Config& config, const Target& target) {
-  Chooser(function, config, target).run();
+void choose_gpu_defaults(const Function& traced, Config& config, const Target& target) {
+  Chooser(traced, config, target).run();
 }
 
 }  // namespace tile

@@ -3,13 +3,9 @@
 #include <algorithm>
 #include <array>
 
-#include "codegen/tune/cpu_defaults.h"
-#include "codegen/tune/cpu_model.h"
-#include "codegen/tune/gpu_defaults.h"
+#include "codegen/tune/backends.h"
 #include "codegen/tune/gpu_model.h"
 #include "codegen/tune/tileir_model.h"
-#include "codegen/tune/tpu_model.h"
-#include "codegen/tune/triton_model.h"
 
 namespace tile {
 namespace {
@@ -18,24 +14,19 @@ struct Tuning {
   std::string_view backend;
   // Fills the open block sizes and reduction loops.
   void (*choose_defaults)(const Function& traced, Config& config, const Target& target);
-  std::unique_ptr<CostModel> (*make_model)(const Function& traced, Config& config,
-                                           const Target& target);
+  OwnedModel (*make_model)(const Function& traced, Config& config, const Target& target);
 };
 
 template <class Model>
-std::unique_ptr<CostModel> make(const Function& traced, Config& config, const Target& target) {
+OwnedModel make(const Function& traced, Config& config, const Target& target) {
   return std::make_unique<Model>(traced, config, target);
 }
 
-void choose_tpu_defaults(const Function& traced, Config& config, const Target& target) {
-  pallas::TpuModel(traced, config, target).choose_defaults();
-}
-
 constexpr std::array kTunings = {
-    Tuning{"cpu", choose_cpu_defaults, make<CpuModel>},
+    Tuning{"cpu", choose_cpu_defaults, make_cpu_model},
     Tuning{"gpu", choose_gpu_defaults, make<GpuModel>},
     Tuning{"triton", choose_triton_tiles, make_triton_model},
-    Tuning{"pallas", choose_tpu_defaults, make<pallas::TpuModel>},
+    Tuning{"pallas", choose_tpu_defaults, make_tpu_model},
     Tuning{"tileir", choose_triton_tiles, make<TileIrModel>},
 };
 

@@ -1,10 +1,9 @@
-#include "codegen/tune/triton_model.h"
+#include "codegen/tune/backends.h"
 
 #include <algorithm>
 
 #include "codegen/analysis/dependence.h"
 #include "codegen/legalize/triton/choices.h"
-#include "codegen/tune/gpu_defaults.h"
 #include "codegen/tune/gpu_model.h"
 
 namespace tile {
@@ -115,8 +114,7 @@ void choose_triton_tiles(const Function& traced, Config& config, const Target& t
   }
 }
 
-std::unique_ptr<CostModel> make_triton_model(const Function& traced, Config& config,
-                                             const Target& target) {
+OwnedModel make_triton_model(const Function& traced, Config& config, const Target& target) {
   return std::make_unique<TritonModel>(traced, config, target);
 }
 

@@ -1,4 +1,4 @@
-#include "codegen/legalize/triton/blocks.h"
+#include "codegen/legalize/triton/passes.h"
 
 #include <algorithm>
 

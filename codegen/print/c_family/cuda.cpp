@@ -1,4 +1,4 @@
-#include "codegen/print/c_family/cuda.h"
+#include "codegen/print/c_family/primitives.h"
 
 #include <set>
 

@@ -2,8 +2,7 @@
 
 #include <array>
 
-#include "codegen/print/c_family/cuda.h"
-#include "codegen/print/c_family/hip.h"
+#include "codegen/print/c_family/primitives.h"
 #include "codegen/print/c_family/print.h"
 #include "embedded/preludes.h"
 

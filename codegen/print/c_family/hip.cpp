@@ -1,4 +1,4 @@
-#include "codegen/print/c_family/hip.h"
+#include "codegen/print/c_family/primitives.h"
 
 #include "codegen/support/numbers.h"
 #include "embedded/preludes.h"

@@ -4,7 +4,9 @@
 #include <string>
 #include <string_view>
 
+#include "codegen/gpu/kernel.h"
 #include "codegen/ir/ir.h"
+#include "codegen/machine/target.h"
 
 namespace tile {
 
@@ -20,5 +22,9 @@ inline bool calls(const Function& function, std::string_view prefix) {
     return call->attributes.text("callee").starts_with(prefix);
   });
 }
+
+// Those that this low IR needs.
+Primitives cuda_primitives(const Function& function, const GpuKernel& kernel);
+Primitives hip_primitives(const Function& function, const Target& target, const GpuKernel& kernel);
 
 }  // namespace tile

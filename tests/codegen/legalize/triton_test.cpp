@@ -1,4 +1,3 @@
-#include "codegen/legalize/triton/blocks.h"
 #include "codegen/legalize/triton/choices.h"
 #include "codegen/legalize/triton/passes.h"
 #include "tests/codegen/gpu_testing.h"

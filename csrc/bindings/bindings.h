@@ -11,6 +11,7 @@
 #include "codegen/pipeline.h"
 #include "codegen/support/located_error.h"
 #include "csrc/bindings/deep_stack.h"
+#include "csrc/bindings/interpreter.h"
 #include "csrc/executable.h"
 
 namespace tile {
@@ -60,6 +61,18 @@ auto with_locations(const Function& function, const Work& work) {
   } catch (const std::logic_error& error) {  // Python would see an IndexError or a ValueError.
     throw InternalError(error.what());
   }
+}
+
+// Binds a compiler that takes a function, a config, a target and an observer.
+template <class Compile>
+void def_compiler(nanobind::module_& module, const char* name, Compile* compile) {
+  namespace nb = nanobind;
+  const auto located = [compile](const Function& function, const Config& config,
+                                 const Target& target, nb::handle observer) {
+    return with_locations(
+        function, [&] { return compile(function, config, target, observe_with(observer)); });
+  };
+  module.def(name, located, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), WithoutGil());
 }
 
 }  // namespace tile

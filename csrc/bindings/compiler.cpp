@@ -54,32 +54,13 @@ void bind_targets(nb::module_& module) {
   module.def("device_target", device_target, nb::arg("ordinal"), nb::arg("arch") = "");
 }
 
-void bind_cpu(nb::module_& module) {
-  module.def(
-      "cpu_source",
-      [](const Function& function, const Config& config, const Target& target,
-         nb::handle observer) {
-        return with_locations(
-            function, [&] { return cpu_source(function, config, target, observe_with(observer)); });
-      },
-      nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), WithoutGil());
-}
-
 void bind_gpu(nb::module_& module) {
   nb::class_<GpuKernel>(module, "GpuKernel")
       .def_ro("name", &GpuKernel::name)
       .def_ro("source", &GpuKernel::source)
       .def_ro("threads", &GpuKernel::threads)
       .def_ro("shared_bytes", &GpuKernel::shared_bytes);
-  module.def(
-      "compile_for_gpu",
-      [](const Function& function, const Config& config, const Target& target,
-         nb::handle observer) {
-        return with_locations(function, [&] {
-          return compile_for_gpu(function, config, target, observe_with(observer));
-        });
-      },
-      nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), WithoutGil());
+  def_compiler(module, "compile_for_gpu", compile_for_gpu);
 
   nb::class_<DeviceCode>(module, "DeviceCode")
       .def_prop_ro("image", [](const DeviceCode& code) { return to_bytes(code.image); })
@@ -149,7 +130,7 @@ void bind_compiler(nb::module_& module) {
     return function;
   });
   bind_targets(module);
-  bind_cpu(module);
+  def_compiler(module, "cpu_source", cpu_source);
   bind_gpu(module);
   bind_binaries(module);
 }

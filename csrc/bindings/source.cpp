@@ -56,15 +56,7 @@ void bind_source(nb::module_& module) {
       .def_ro("definitions", &SourceKernel::definitions)
       .def_prop_ro("params", params_of);
   module.def("source_target", source_target);
-  module.def(
-      "compile_to_source",
-      [](const Function& function, const Config& config, const Target& target,
-         nb::handle observer) {
-        return with_locations(function, [&] {
-          return compile_to_source(function, config, target, observe_with(observer));
-        });
-      },
-      nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), WithoutGil());
+  def_compiler(module, "compile_to_source", compile_to_source);
   module.def("python_executable",
              [](std::vector<bool> is_float, std::function<void(const Numbers&)> launch) {
                return ExecutableHandle{

@@ -30,7 +30,7 @@ bool is_constant(const Value* value) { return value->defined_by(OpKind::Constant
 }  // namespace
 
 OperationPrinter::OperationPrinter(const Function& function)
-    : PythonPrinter(function, embedded::pallas_helpers_py) {}
+    : PythonPrinter(function, "jnp", embedded::pallas_helpers_py) {}
 
 std::string OperationPrinter::type_of(DType dtype) {
   return numpy_name(dtype == DType::F16 ? DType::F32 : dtype);  // See _round_to_half.
@@ -40,16 +40,12 @@ PyExpression OperationPrinter::constant(Scalar value, DType dtype) {
   return call("jnp." + type_of(dtype), {py_number(value, dtype)});
 }
 
-PyExpression OperationPrinter::broadcast(const PyExpression& value, const Ints& shape) {
-  return call("jnp.broadcast_to", {value, py_tuple(shape)});
-}
-
 PyExpression OperationPrinter::permute(const PyExpression& tile, const Ints& order) {
   return method(tile, "transpose", {py_tuple(order)});
 }
 
 PyExpression OperationPrinter::reshape(const PyExpression& tile, const Ints& shape) {
-  return call(require("_reshape"), {tile, py_tuple(shape)});
+  return helper("_reshape", {tile, py_tuple(shape)});
 }
 
 PyExpression OperationPrinter::compute(const Op& op) {
@@ -61,7 +57,7 @@ PyExpression OperationPrinter::compute(const Op& op) {
     case OpKind::Reduce: return reduce(op);
     case OpKind::Dot: {
       const PyExpression product =
-          call(require("_dot"), {use_whole(op.operand(0)), use_whole(op.operand(1))});
+          helper("_dot", {use_whole(op.operand(0)), use_whole(op.operand(1))});
       return constant_number(op.operand(2)) == 0.0 ? product
                                                    : infix(use(op.operand(2)), "+", product);
     }
@@ -92,10 +88,10 @@ PyExpression OperationPrinter::elementwise(const Op& op, const Spelling& spell) 
     case OpKind::Min:
     case OpKind::Max:
       if (from != DType::U32) break;
-      return call(require(op.is(OpKind::Min) ? "_lesser" : "_greater"), in);
+      return helper(op.is(OpKind::Min) ? "_lesser" : "_greater", in);
     case OpKind::Fma: return infix(infix(in[0], "*", in[1]), "+", in[2]);
     case OpKind::Neg: return prefix("-", in[0]);
-    case OpKind::Trunc: return call(require("_truncate"), in);
+    case OpKind::Trunc: return helper("_truncate", in);
     case OpKind::Rsqrt:
     case OpKind::Erf: return call(cat("lax.", tile::name_of(op.kind)), in);
     case OpKind::Cast: return cast(in[0], from, to);
@@ -119,7 +115,7 @@ PyExpression OperationPrinter::divide(const Op& op, const PyExpressions& operand
 }
 
 PyExpression OperationPrinter::cast(const PyExpression& value, DType from, DType to) {
-  if (to == DType::F16) return call(require("_round_to_half"), {value});
+  if (to == DType::F16) return helper("_round_to_half", {value});
   if (from == DType::F16) return value;
   // JAX would saturate where PyTorch wraps.
   if (is_float(from) && is_int(to) && bytes_of(to) < 4)
@@ -137,7 +133,7 @@ PyExpression OperationPrinter::reduce(const Op& op) {
     return call(cat("jnp.", orders ? tile::name_of(combine) : "sum"), {tile, axis});
   const std::string function = orders ? require(combine == OpKind::Min ? "_lesser" : "_greater")
                                       : cat("jnp.", function_of(combine, dtype));
-  return call(require("_fold"), {{function}, tile, axis});
+  return helper("_fold", {{function}, tile, axis});
 }
 
 PyExpression OperationPrinter::print_closure(const std::string& name, const Block& block) {
@@ -158,16 +154,16 @@ void OperationPrinter::print_for(ForOp loop) {
   const PyExpression body = print_closure("trip", loop.op->body());
   PyExpressions initial;
   for (size_t i = 0; i < loop.carried_count(); ++i) initial.push_back(use_whole(loop.initial(i)));
-  assign_results(*loop.op, call(require(loop.is_while() ? "_loop_while" : "_loop"),
-                                {use_weakly(loop.begin()), use_weakly(loop.end()),
-                                 use_weakly(loop.step()), body, py_tuple(initial)}));
+  assign_results(*loop.op, helper(loop.is_while() ? "_loop_while" : "_loop",
+                                  {use_weakly(loop.begin()), use_weakly(loop.end()),
+                                   use_weakly(loop.step()), body, py_tuple(initial)}));
 }
 
 void OperationPrinter::print_if(const Op& op) {
   PyExpressions arguments{use(op.operand(0)), print_closure("if_true", op.body(0))};
   if (!op.results.empty() || op.body(1).ops.size() > 1)
     arguments.push_back(print_closure("if_false", op.body(1)));
-  assign_results(op, call(require("_branch"), arguments));
+  assign_results(op, helper("_branch", arguments));
 }
 
 void OperationPrinter::print_yield(const Op& op) {

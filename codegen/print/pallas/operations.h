@@ -10,7 +10,6 @@ class OperationPrinter : public PythonPrinter {
   explicit OperationPrinter(const Function& function);
 
   PyExpression constant(Scalar value, DType dtype) override;
-  PyExpression broadcast(const PyExpression& value, const Ints& shape) override;
   PyExpression permute(const PyExpression& tile, const Ints& order) override;
   PyExpression reshape(const PyExpression& tile, const Ints& shape) override;
   PyExpression compute(const Op& op) override;

@@ -175,7 +175,7 @@ class Printer final : OperationPrinter {
       if (coefficient != 1) part = infix(part, "*", {cat(coefficient)});
       sum = sum.text == "0" ? part : infix(sum, "+", part);
     }
-    return side.is_inside ? sum : call(require("_inside"), {sum, size, {cat(side.block)}});
+    return side.is_inside ? sum : helper("_inside", {sum, size, {cat(side.block)}});
   }
 
   static Ints units_of(const Window& window) {
@@ -192,8 +192,7 @@ class Printer final : OperationPrinter {
       indices.push_back(block_index(side, sizes.back()));
       PyExpressions rules{sizes.back(), {cat(side.multiple)}};
       if (side.least > side.multiple) rules.push_back({cat(side.least)});
-      block.push_back(side.block != 0 ? PyExpression{cat(side.block)}
-                                      : call(require("_whole"), rules));
+      block.push_back(side.block != 0 ? PyExpression{cat(side.block)} : helper("_whole", rules));
     }
     for (const int64_t unit : units_of(window)) {
       block.insert(block.begin() + unit, {"1"});
@@ -212,7 +211,7 @@ class Printer final : OperationPrinter {
     if (!units_of(window).empty())
       arguments.push_back({"units=" + py_tuple(units_of(window)).text});
     if (window.is_written) arguments.push_back({cat("owners=", window.owners)});
-    return call(require("_Window"), arguments);
+    return helper("_Window", arguments);
   }
 
   PyExpression compute(const Op& op) override {
@@ -221,7 +220,7 @@ class Printer final : OperationPrinter {
     checks_.push_back(cat("(",
                           op.attributes.flag("unsupported") ? "\"unsupported\"" : "\"assertion\"",
                           ", ", quoted(op.attributes.text("message")).text, ", ", where(&op), ")"));
-    return call(require("_check"), {{failure_}, {cat(checks_.size() - 1)}, use(op.operand(0))});
+    return helper("_check", {{failure_}, {cat(checks_.size() - 1)}, use(op.operand(0))});
   }
 
   // What the hardware can address is a plain subscript. The rest goes through `read` and `write`.
@@ -239,7 +238,7 @@ class Printer final : OperationPrinter {
       const PyExpression origin = use_weakly(box.origin(dim));
       const PyExpressions range{origin, {cat(std::max<int64_t>(lanes, 1))}};
       if (placement.reaches[dim] == Reach::Shifted) {
-        places.push_back(call(require("_Shifted"), range));
+        places.push_back(helper("_Shifted", range));
       } else if (is_plain && lanes == 0) {
         places.push_back(origin);
       } else if (is_plain && origin.text == "0" && lanes == window.dims[dim].block) {
@@ -255,14 +254,13 @@ class Printer final : OperationPrinter {
     const PyExpression subscript{
         cat(ref.text, "[", join(places, ", ", std::mem_fn(&PyExpression::text)), "]")};
     if (box.op->is(OpKind::Load)) {
-      return is_plain
-                 ? subscript
-                 : call(require("_read"), {ref, py_tuple(places), py_tuple(shape_of(box.value()))});
+      return is_plain ? subscript
+                      : helper("_read", {ref, py_tuple(places), py_tuple(shape_of(box.value()))});
     }
     if (is_plain) return {cat(subscript.text, " = ", use_whole(box.value()).text)};
     PyExpressions arguments{ref, py_tuple(places), use_whole(box.value())};
     if (box.mask()) arguments.push_back(use(box.mask()));
-    return call(require("_write"), arguments);
+    return helper("_write", arguments);
   }
 
   const Windows& windows_;

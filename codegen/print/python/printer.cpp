@@ -42,9 +42,12 @@ std::string_view name_in(std::string_view piece) {
 
 }  // namespace
 
-PythonPrinter::PythonPrinter(const Function& function, std::string_view prelude,
-                             std::string_view reserved)
-    : function_(function), uses_(*function.body), prelude_(pieces_of(prelude)) {
+PythonPrinter::PythonPrinter(const Function& function, std::string library,
+                             std::string_view prelude, std::string_view reserved)
+    : function_(function),
+      uses_(*function.body),
+      library_(std::move(library)),
+      prelude_(pieces_of(prelude)) {
   std::string taken = cat(kReserved, " ", reserved, " ", prelude_.at(0));
   std::ranges::replace_if(taken, [](char letter) { return letter == ',' || letter == '.'; }, ' ');
   std::istringstream words(taken);
@@ -288,6 +291,18 @@ PyExpression PythonPrinter::arrange(const Op& op) {
   return order.empty() || order.size() == dims.size() ? tile : unsqueeze(tile, dims);
 }
 
+PyExpression PythonPrinter::broadcast(const PyExpression& value, const Ints& shape) {
+  return call(library_ + ".broadcast_to", {value, py_tuple(shape)});
+}
+
+PyExpression PythonPrinter::permute(const PyExpression& tile, const Ints& order) {
+  return call(library_ + ".permute", {tile, py_tuple(order)});
+}
+
+PyExpression PythonPrinter::reshape(const PyExpression& tile, const Ints& shape) {
+  return call(library_ + ".reshape", {tile, py_tuple(shape)});
+}
+
 PyExpression PythonPrinter::unsqueeze(const PyExpression& tile, const Ints& dims) {
   const auto index = [](int64_t dim) { return dim < 0 ? "None" : ":"; };
   return {cat(tile.within(PyExpression::kAtom), "[", join(dims, ", ", index), "]")};
@@ -360,6 +375,10 @@ std::string PythonPrinter::require(std::string_view name) {
     }
   }
   return std::string(name);
+}
+
+PyExpression PythonPrinter::helper(std::string_view name, const PyExpressions& arguments) {
+  return call(require(name), arguments);
 }
 
 void PythonPrinter::end_definition() {

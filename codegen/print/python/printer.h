@@ -21,19 +21,22 @@ class PythonPrinter {
  protected:
   // The prelude is a Python module whose pieces are two empty lines apart. The first holds the
   // imports, and each other one a function, a class or a constant. Both arguments must outlive
-  // this.
-  PythonPrinter(const Function& function, std::string_view prelude, std::string_view reserved = "");
+  // this. `library` is what the prelude calls the module of arrays, such as "tl".
+  PythonPrinter(const Function& function, std::string library, std::string_view prelude,
+                std::string_view reserved = "");
 
   // ---- What a language gives ----
 
   // A scalar that has this dtype in any context.
   virtual PyExpression constant(Scalar value, DType dtype) = 0;
-  virtual PyExpression broadcast(const PyExpression& value, const Ints& shape) = 0;
-  virtual PyExpression permute(const PyExpression& tile, const Ints& order) = 0;
-  // Only ever removes dimensions of size 1, but may remove all.
-  virtual PyExpression reshape(const PyExpression& tile, const Ints& shape) = 0;
-  // Any other op. Without results it is a statement, or empty; with several, a tuple.
+  // An op that computes. Without results it is a statement, or empty; with several, a tuple.
   virtual PyExpression compute(const Op& op) = 0;
+
+  // These call the library's broadcast_to, permute and reshape.
+  PyExpression broadcast(const PyExpression& value, const Ints& shape);
+  virtual PyExpression permute(const PyExpression& tile, const Ints& order);
+  // Only ever removes dimensions of size 1, but may remove all.
+  virtual PyExpression reshape(const PyExpression& tile, const Ints& shape);
 
   // These print Python's own statements. A block's `yield` assigns to the results of its op.
   virtual void print_for(ForOp loop);
@@ -78,6 +81,8 @@ class PythonPrinter {
   void print_ops(const Block& block);
   // Puts that piece of the prelude into the file, with those that it mentions. Gives the name.
   std::string require(std::string_view name);
+  // A call of that piece.
+  PyExpression helper(std::string_view name, const PyExpressions& arguments);
   // Makes a definition of the lines so far.
   void end_definition();
   // Prints the launcher, whose parameters have the names of the params, and ends the file.
@@ -94,6 +99,7 @@ class PythonPrinter {
   void name_param(const Value* param);
   SourceKernel::Param describe(const Value* param);
 
+  std::string library_;
   std::vector<std::string_view> prelude_;
   std::set<size_t> required_{0};
   Names names_{"t"};

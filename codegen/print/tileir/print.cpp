@@ -17,7 +17,7 @@ bool is_constant(const Value* value) { return value->defined_by(OpKind::Constant
 class Printer final : PythonPrinter {
  public:
   explicit Printer(const Function& function)
-      : PythonPrinter(function, embedded::tileir_helpers_py), grid_(grid_of(function)) {}
+      : PythonPrinter(function, "ct", embedded::tileir_helpers_py), grid_(grid_of(function)) {}
 
   SourceKernel run() {
     const auto is_computed_on = [](const Op* user) { return !user->is(OpKind::Tensor); };
@@ -31,7 +31,7 @@ class Printer final : PythonPrinter {
       bind(op->result(), array);
       parameters.push_back(array.text +
                            (op->attributes.flag("wide") ? ": ct.IndexedWithInt64" : ""));
-      arguments.push_back(call(require("_array"), {array}));
+      arguments.push_back(helper("_array", {array}));
     }
     for (const Op* op : function_.params()) {
       Value* value = op->result();
@@ -41,7 +41,7 @@ class Printer final : PythonPrinter {
       const PyExpression number{name_of(value)};
       const bool is_short = value->dtype() == DType::I32 || value->dtype() == DType::F32;
       parameters.push_back(number.text + (is_short ? "" : ": ct.ScalarInt64"));
-      arguments.push_back(is_short ? number : call(require("_as_int64"), {number}));
+      arguments.push_back(is_short ? number : helper("_as_int64", {number}));
     }
 
     const std::string kernel = fresh_name(function_.name + "_kernel");
@@ -56,8 +56,8 @@ class Printer final : PythonPrinter {
     end_definition();
     return finish([&] {
       const std::string device = tensors.empty() ? "None" : use(tensors[0]).text + ".device";
-      line(call(require("_launch"),
-                {{kernel}, host_expression(grid_->operand(0)), {device}, py_tuple(arguments)})
+      line(helper("_launch",
+                  {{kernel}, host_expression(grid_->operand(0)), {device}, py_tuple(arguments)})
                .text);
     });
   }
@@ -78,18 +78,6 @@ class Printer final : PythonPrinter {
 
   PyExpression constant(Scalar value, DType dtype) override {
     return call(type_of(dtype).text, {py_number(value, dtype)});
-  }
-
-  PyExpression broadcast(const PyExpression& value, const Ints& shape) override {
-    return call("ct.broadcast_to", {value, py_tuple(shape)});
-  }
-
-  PyExpression permute(const PyExpression& tile, const Ints& order) override {
-    return call("ct.permute", {tile, py_tuple(order)});
-  }
-
-  PyExpression reshape(const PyExpression& tile, const Ints& shape) override {
-    return call("ct.reshape", {tile, py_tuple(shape)});
   }
 
   PyExpression range_of(ForOp loop) override {
@@ -149,7 +137,7 @@ class Printer final : PythonPrinter {
         return is_fast ? call("ct.truediv", with(true, "rounding_mode=ct.RoundingMode.FULL"))
                        : infix(in[0], "/", in[1]);
       case OpKind::Rem:
-        return is_float(dtype) ? call(require("_fmod"), typed_operands(op)) : divide(op, in);
+        return is_float(dtype) ? helper("_fmod", typed_operands(op)) : divide(op, in);
       case OpKind::FloorDiv:
       case OpKind::Mod: return divide(op, in);
       case OpKind::Min: return call("ct.minimum", with(is_float(dtype), "propagate_nan=True"));
@@ -165,7 +153,7 @@ class Printer final : PythonPrinter {
       case OpKind::Trunc:
       case OpKind::Round:
       case OpKind::Expm1:
-      case OpKind::Log1p: return call(require(cat("_", tile::name_of(op.kind))), in);
+      case OpKind::Log1p: return helper(cat("_", tile::name_of(op.kind)), in);
       default: break;
     }
     const std::string_view sign = sign_of(op.kind, dtype);
@@ -180,9 +168,9 @@ class Printer final : PythonPrinter {
         op.is(OpKind::FloorDiv) || op.is(OpKind::Mod) || is_unsigned_int(op.result()->dtype());
     if (op.attributes.flag("natural") || (floors && constant_int(op.operand(1)).value_or(0) != 0))
       return infix(operands[0], is_quotient ? "//" : "%", operands[1]);
-    const char* helper =
+    const char* name =
         floors ? (is_quotient ? "_floordiv" : "_mod") : (is_quotient ? "_div" : "_rem");
-    return call(require(helper), typed_operands(op));
+    return helper(name, typed_operands(op));
   }
 
   PyExpression reduce(const Op& op) {
@@ -208,7 +196,7 @@ class Printer final : PythonPrinter {
     PyExpressions in{use_whole(op.operand(0)), use_whole(op.operand(1)), use_whole(op.operand(2))};
     const bool has_unit = is_float(dtype) ? sum == (dtype == DType::F64 ? dtype : DType::F32)
                                           : bytes_of(dtype) == 1 && sum == DType::I32;
-    if (!has_unit || dtype == DType::Bool) return call(require("_plain_dot"), in);
+    if (!has_unit || dtype == DType::Bool) return helper("_plain_dot", in);
     if (is_tf32(&op)) {
       for (const int i : {0, 1}) in[i] = call("ct.astype", {in[i], {"ct.tfloat32"}});
     }

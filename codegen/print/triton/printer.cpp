@@ -62,7 +62,7 @@ std::string printable(const std::string& text) {
 }  // namespace
 
 TritonPrinter::TritonPrinter(const Function& function, const Config& config, const Target& target)
-    : PythonPrinter(function, embedded::triton_prelude_py, kWordsOfTheLaunch),
+    : PythonPrinter(function, "tl", embedded::triton_prelude_py, kWordsOfTheLaunch),
       config_(config),
       target_(target),
       is_fast_(function.attributes.flag("fast_math")) {}
@@ -140,22 +140,6 @@ void TritonPrinter::print_launch(const std::string& kernel) {
     list_items(options);
   });
   line(")");
-}
-
-PyExpression TritonPrinter::helper(std::string_view name, const PyExpressions& arguments) {
-  return call(require(name), arguments);
-}
-
-PyExpression TritonPrinter::broadcast(const PyExpression& value, const Ints& shape) {
-  return call("tl.broadcast_to", {value, py_tuple(shape)});
-}
-
-PyExpression TritonPrinter::permute(const PyExpression& tile, const Ints& order) {
-  return call("tl.permute", {tile, py_tuple(order)});
-}
-
-PyExpression TritonPrinter::reshape(const PyExpression& tile, const Ints& shape) {
-  return call("tl.reshape", {tile, py_tuple(shape)});
 }
 
 PyExpression TritonPrinter::range_of(ForOp loop) {

@@ -21,10 +21,7 @@ class TritonPrinter final : public PythonPrinter {
     std::string source;
   };
 
-  // printer.cpp: the kernel, its launch, shapes and control flow.
-  PyExpression broadcast(const PyExpression& value, const Ints& shape) override;
-  PyExpression permute(const PyExpression& tile, const Ints& order) override;
-  PyExpression reshape(const PyExpression& tile, const Ints& shape) override;
+  // printer.cpp: the kernel, its launch and control flow.
   PyExpression compute(const Op& op) override;
   PyExpression range_of(ForOp loop) override;
   PyExpression pick(const Op& op);
@@ -32,7 +29,6 @@ class TritonPrinter final : public PythonPrinter {
   void print_kernel(const std::string& name);
   void print_launch(const std::string& kernel);
   PyExpression argument(const Value* param);
-  PyExpression helper(std::string_view name, const PyExpressions& arguments);
 
   // arithmetic.cpp
   PyExpression constant(Scalar value, DType dtype) override;

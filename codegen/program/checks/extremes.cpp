@@ -48,17 +48,17 @@ std::vector<Limit> limits_at(LaneModel& model, const Place& place) {
 }
 
 // For each pair of a counter's limits, what is 0 or more if they leave it a value.
-std::vector<Affine> spans_of_counters(const LaneModel& model, const std::vector<Limit>& limits) {
-  std::vector<Affine> spans;
+std::vector<Affine> extents_of_counters(const LaneModel& model, const std::vector<Limit>& limits) {
+  std::vector<Affine> extents;
   for (const Limit& low : limits) {
     for (const Limit& high : limits) {
       if (low.term == high.term && low.sign < high.sign && model.step_of(low.term) &&
           !high.condition->only_refines) {
-        spans.push_back(high.limit + low.limit);
+        extents.push_back(high.limit + low.limit);
       }
     }
   }
-  return spans;
+  return extents;
 }
 
 class Eliminator {
@@ -210,9 +210,9 @@ Value* fills_its_limits(LaneModel& model, const Place& place, const std::vector<
     if (!step || (!condition.bounds_counter && constant_int(step) != 1)) return no;
   }
   Value* fills = model.constant(1, DType::Bool);
-  for (const Affine& span : spans_of_counters(model, limits)) {
-    if (!latest_unknown(model, place, span)) continue;
-    const Bound shortfall = Eliminator(model, place, limits).greatest(span * -1);
+  for (const Affine& extent : extents_of_counters(model, limits)) {
+    if (!latest_unknown(model, place, extent)) continue;
+    const Bound shortfall = Eliminator(model, place, limits).greatest(extent * -1);
     if (!shortfall) return no;
     fills = model.make(OpKind::And, {fills, model.at_most(*shortfall, 0)});
   }
@@ -237,9 +237,9 @@ Value* is_reached(LaneModel& model, const Place& place) {
       reached = model.make(OpKind::And, {reached, condition.holds});
     }
   }
-  for (const Affine& span : spans_of_counters(model, limits_at(model, place))) {
-    if (!latest_unknown(model, place, span))
-      reached = model.make(OpKind::And, {reached, model.at_most(0, span)});
+  for (const Affine& extent : extents_of_counters(model, limits_at(model, place))) {
+    if (!latest_unknown(model, place, extent))
+      reached = model.make(OpKind::And, {reached, model.at_most(0, extent)});
   }
   return reached;
 }

@@ -80,8 +80,8 @@ void LaneModel::add_counter(Value* index, Value* begin, Value* end, Value* step)
   bound_counter(at - integers_.of(begin), depth);
   bound_counter(integers_.of(end) - 1 - at, depth);
   if (constant_int(step) == 1) return;
-  Value* span = make(integers_.of(end) - 1 - integers_.of(begin));
-  Value* leaps = make(OpKind::Mul, {make(OpKind::FloorDiv, {span, step}), step});
+  Value* extent = make(integers_.of(end) - 1 - integers_.of(begin));
+  Value* leaps = make(OpKind::Mul, {make(OpKind::FloorDiv, {extent, step}), step});
   bound_counter(integers_.of(begin) + integers_.of(leaps) - at, depth, true);
 }
 

@@ -1,5 +1,4 @@
 #include "codegen/analysis/dependence.h"
-#include "codegen/ir/rewrite.h"
 #include "codegen/legalize/boxes.h"
 #include "codegen/legalize/lane_loops.h"
 #include "codegen/legalize/legalize.h"

@@ -11,7 +11,7 @@ constexpr int kMostOpenLoops = 10;
 void check_nesting(const Block& block, int regions, int loops) {
   for (const auto& op : block.ops) {
     const int inner_loops = loops + (op->is(OpKind::For) ? 1 : 0);
-    const int inner_regions = regions + (op->is(OpKind::For) || op->is(OpKind::If) ? 1 : 0);
+    const int inner_regions = regions + (op->is(OpKind::For, OpKind::If) ? 1 : 0);
     if (inner_loops > kMostOpenLoops || inner_regions > kMostOpenRegions) {
       throw Unsupported(cat("This backend nests at most ", kMostOpenLoops, " loops, and ",
                             kMostOpenRegions, " loops and branches; each `elif` is a level."),

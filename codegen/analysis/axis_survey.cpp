@@ -1,8 +1,6 @@
 #include "codegen/analysis/axis_survey.h"
 
 #include "codegen/analysis/axes.h"
-#include "codegen/analysis/dependence.h"
-#include "codegen/ir/access.h"
 
 namespace tile {
 namespace {
@@ -109,7 +107,7 @@ void AxisSurvey::note_access(BoxAccess box) {
 }
 
 void AxisSurvey::note_shape(const Shape& shape) {
-  if (std::ranges::find(shapes_, shape) == shapes_.end()) shapes_.push_back(shape);
+  if (!contains(shapes_, shape)) shapes_.push_back(shape);
 }
 
 void AxisSurvey::note_site(Op* op) {
@@ -128,7 +126,7 @@ void AxisSurvey::note_site(Op* op) {
     if (!site.shape.empty()) site.run = site.shape.back();
   } else if (op->is(OpKind::Reduce)) {
     site.shape = op->operand(0)->type.shape;
-  } else if (is_elementwise(op->kind) || op->is(OpKind::Dot) || op->is(OpKind::Pick)) {
+  } else if (is_elementwise(op->kind) || op->is(OpKind::Dot, OpKind::Pick)) {
     site.shape = op->result()->type.shape;
   }
   if (site.shape.empty()) return;
@@ -178,9 +176,8 @@ void AxisSurvey::resize(const Config& config) {
 }
 
 bool AxisSurvey::follows(const Shape& shape, int64_t axis) const {
-  return std::ranges::any_of(shape, [&](const Dim& dim) {
-    return std::ranges::count(factors_of(function_, dim), axis) > 0;
-  });
+  return std::ranges::any_of(
+      shape, [&](const Dim& dim) { return contains(factors_of(function_, dim), axis); });
 }
 
 double AxisSurvey::extent_of(const Shape& shape) const {

@@ -123,8 +123,7 @@ class Counter {
       case OpKind::Param: state(op->result()).number = arguments_.at(op)->value; break;
       case OpKind::Tensor: add_tensor(TensorOp(op->result())); break;
       case OpKind::Constant:
-        if (!op->result()->type.is_scalar()) break;
-        state(op->result()).number = to_scalar(op->attributes.get("value"), op->result()->dtype());
+        if (op->result()->type.is_scalar()) state(op->result()).number = value_of(op);
         break;
       case OpKind::Grid: run_grid(op, 0, weight); break;
       case OpKind::For: run_loop(ForOp{op}, weight); break;
@@ -224,8 +223,7 @@ class Counter {
   }
 
   void run_loop(ForOp loop, double weight) {
-    std::vector<State> carried;
-    for (size_t i = 0; i < loop.carried_count(); ++i) carried.push_back(state(loop.initial(i)));
+    auto carried = mapped(loop.initials(), [&](const Value* value) { return state(value); });
     const auto iterate = [&](std::optional<int64_t> index, double share) {
       State& counter = fresh(loop.index());
       if (index) counter.number = Scalar::of_int(*index);
@@ -328,11 +326,10 @@ class Counter {
     }
     for (int dim = 0; dim < box.rank(); ++dim) access.limit(dim, integer(box.count(dim)));
     if (!apply_mask(access, box.mask())) return;
-    const Ints& dims = box.dims();
     record(box.op, weight * access.lanes(), [&](Footprint& footprint) {
       for (int dim = 0; dim < box.tensor().rank(); ++dim) {
-        const auto along = std::ranges::find(dims, dim);
-        const int64_t count = along == dims.end() ? 1 : access.live[along - dims.begin()];
+        const int64_t along = box.dim_along(dim);
+        const int64_t count = along < box.rank() ? access.live[along] : 1;
         footprint.cover(dim, integer(box.origin(dim)), count);
       }
     });

@@ -1,7 +1,5 @@
 #include "codegen/analysis/dependence.h"
 
-#include <algorithm>
-
 namespace tile {
 
 ValueSet walk_back(std::vector<const Value*> values,
@@ -40,13 +38,6 @@ ValueSet inputs_of(const Value* value) {
                    [](const Value* x) { return x->op ? all_operands(x->op) : direct_sources(x); });
 }
 
-bool has_dots(const Block& block) {
-  return std::ranges::any_of(block.ops, [](const auto& op) {
-    return is_dot(op.get()) ||
-           std::ranges::any_of(op->blocks, [](const auto& inner) { return has_dots(*inner); });
-  });
-}
-
 bool comes_from_dot(const Value* value) {
   return std::ranges::any_of(inputs_of(value),
                              [](const Value* input) { return is_dot(input->op); });
@@ -55,7 +46,7 @@ bool comes_from_dot(const Value* value) {
 bool is_transpose(const Op* op) {
   return op && op->is(OpKind::Arrange) &&
          op->operand(0)->type.rank() == op->result()->type.rank() &&
-         std::ranges::count(op->attributes.ints("dims"), -1) == 0;
+         !contains(op->attributes.ints("dims"), -1);
 }
 
 Values all_operands(const Op* op) {
@@ -76,6 +67,15 @@ Values deciding_values(const Op* op) {
                   std::next(outer->operands.begin(), static_cast<int64_t>(count)));
   }
   return values;
+}
+
+bool is_in_loop(const Op* op) {
+  const Op* around = op->parent->parent;
+  return around && (around->is(OpKind::For) || is_in_loop(around));
+}
+
+bool is_innermost_loop(const Op* op) {
+  return op->is(OpKind::For) && !has_op(op->body(), OpKind::For);
 }
 
 Op* grid_of(const Function& function) {

@@ -31,9 +31,7 @@ inline bool depends_on(const Value* value, const Value* input) {
   return inputs_of(value).contains(input);
 }
 
-inline bool is_dot(const Op* op) {
-  return op && (op->is(OpKind::Dot) || op->is(OpKind::Mma) || op->is(OpKind::WarpDot));
-}
+inline bool is_dot(const Op* op) { return op && op->is(OpKind::Dot, OpKind::Mma, OpKind::WarpDot); }
 
 // Whether the dot's operands are f32 that may lose all but 10 bits of their fractions.
 inline bool is_tf32(const Op* dot) {
@@ -41,7 +39,7 @@ inline bool is_tf32(const Op* dot) {
          dot->attributes.text("precision") == "tf32";
 }
 
-bool has_dots(const Block& block);
+inline bool has_dots(const Block& block) { return has_op(block, is_dot); }
 
 bool comes_from_dot(const Value* value);
 
@@ -58,6 +56,10 @@ Values all_operands(const Op* op);
 
 // The bounds of the loops and the tests of the branches around an op.
 Values deciding_values(const Op* op);
+
+bool is_in_loop(const Op* op);
+// Whether it is a `for` with no other inside.
+bool is_innermost_loop(const Op* op);
 
 // The one grid of a function.
 Op* grid_of(const Function& function);

@@ -55,8 +55,7 @@ std::vector<Op*> Effects::atomics() const {
 
 bool Effects::overwrites(const Effects& other) const {
   return std::ranges::any_of(accesses_, [&](const Access& x) {
-    return has_trait(x.kind, kWrites) &&
-           std::ranges::count(other.accesses_, x.alias, &Access::alias) > 0;
+    return has_trait(x.kind, kWrites) && contains(other.accesses_, x.alias, &Access::alias);
   });
 }
 

@@ -29,13 +29,8 @@ bool is_rest_of_loop(const Op& op) {
 }
 
 bool is_index_source(const Op& op) {
-  switch (op.kind) {
-    case OpKind::Param:
-    case OpKind::Constant:
-    case OpKind::BlockSize:
-    case OpKind::BlockCount: return true;
-    default: return is_rest_of_loop(op);
-  }
+  return op.is(OpKind::Param, OpKind::Constant, OpKind::BlockSize, OpKind::BlockCount) ||
+         is_rest_of_loop(op);
 }
 
 int64_t divisor_of_product(int64_t a, int64_t b) {

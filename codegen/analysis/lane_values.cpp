@@ -54,7 +54,7 @@ std::optional<LaneAffine> LaneValues::describe(Value* tile) {
     result = LaneAffine{op->attributes.integer("value"), {}};
   } else if (op->is(OpKind::Iota)) {
     result = LaneAffine{0, {1}};
-  } else if (op->is(OpKind::Arrange) || op->is(OpKind::Convert) || is_elementwise(op->kind)) {
+  } else if (op->is(OpKind::Arrange, OpKind::Convert) || is_elementwise(op->kind)) {
     result = arithmetic(*op);
   }
   if (!result || !is_plausible_index(result->base, tile->dtype()) ||
@@ -105,7 +105,7 @@ std::optional<LaneAffine> LaneValues::arithmetic(const Op& op) {
 }
 
 std::optional<LaneAffine> LaneValues::margin(const Op& comparison) {
-  if (!comparison.is(OpKind::Lt) && !comparison.is(OpKind::Le)) return std::nullopt;
+  if (!comparison.is(OpKind::Lt, OpKind::Le)) return std::nullopt;
   const auto& a = of(comparison.operand(0));
   const auto& b = of(comparison.operand(1));
   if (!a || !b) return std::nullopt;

@@ -18,10 +18,9 @@ const Op* common_loop(const Op* a, const Op* b) {
 
 // Where the box ends along a dimension of its tensor.
 Affine end_along(BoxAccess box, int64_t tensor_dim) {
-  const auto dim = std::ranges::find(box.dims(), tensor_dim);
+  const int64_t dim = box.dim_along(tensor_dim);
   const Affine origin = Affine::of(box.origin(tensor_dim));
-  return origin +
-         (dim == box.dims().end() ? Affine(1) : Affine::of(box.count(dim - box.dims().begin())));
+  return origin + (dim < box.rank() ? Affine::of(box.count(dim)) : Affine(1));
 }
 
 // An origin or a count before any cast to the index dtype, which holds what lies in a tensor.

@@ -13,9 +13,7 @@ constexpr Scalar kZero{};
 }  // namespace
 
 Padding::Known Padding::of(Value* value, int64_t dim, Value* count) {
-  if (const Op* op = value->defined_by(OpKind::Constant)) {
-    return to_scalar(op->attributes.get("value"), value->dtype());
-  }
+  if (is_constant(value)) return value_of(value->op);
   if (!value->op || !value->type.is_tile() || dim < 0) return std::nullopt;
   const std::tuple key(value, dim, count);
   if (const auto found = known_.find(key); found != known_.end()) return found->second;
@@ -45,7 +43,7 @@ Padding::Known Padding::of_result(Op* op, int64_t dim, Value* count) {
     case OpKind::Arrange: return of(op->operand(0), op->attributes.ints("dims")[dim], count);
     case OpKind::Convert: return of(op->operand(0), dim, count);
     case OpKind::Mask: {
-      const Scalar fill = to_scalar(op->attributes.get("fill"), op->result()->dtype());
+      const Scalar fill = fill_of(op);
       const bool fills = op->attributes.integer("dim") == dim && is_covered(op->operand(1), count);
       return fills || of(op->operand(0), dim, count) == fill ? Known(fill) : std::nullopt;
     }

@@ -31,6 +31,10 @@ struct BoxAccess {
   Value* value() const { return op->results.empty() ? op->operand(1) : op->result(); }
   const Ints& dims() const { return op->attributes.ints("dims"); }
   int rank() const { return static_cast<int>(dims().size()); }
+  // The dimension of the tile that runs along this one of the tensor; `rank` if none does.
+  int64_t dim_along(int64_t tensor_dim) const {
+    return std::ranges::find(dims(), tensor_dim) - dims().begin();
+  }
   size_t first_origin() const { return op->results.empty() ? 2 : 1; }
   size_t first_count() const { return first_origin() + tensor().rank(); }
   Value*& origin(int64_t tensor_dim) const { return op->operands.at(first_origin() + tensor_dim); }
@@ -44,6 +48,7 @@ struct BoxAccess {
   Value* mask() const {
     return op->operands.size() > mask_position() ? op->operands.back() : nullptr;
   }
+  bool is_masked_by_lane() const { return mask() && mask()->type.is_tile(); }
 };
 
 // A gather, scatter or atomic.
@@ -66,12 +71,11 @@ struct IndexedAccess {
 };
 
 inline bool is_box_access(const Op* op) {
-  return op->is(OpKind::Load) || op->is(OpKind::Store) || op->is(OpKind::TmaStore) ||
-         op->is(OpKind::Fill);
+  return op->is(OpKind::Load, OpKind::Store, OpKind::TmaStore, OpKind::Fill);
 }
 
 inline bool is_indexed_access(const Op* op) {
-  return op->is(OpKind::Gather) || op->is(OpKind::Scatter) || op->is(OpKind::Atomic);
+  return op->is(OpKind::Gather, OpKind::Scatter, OpKind::Atomic);
 }
 
 inline bool is_access(const Op* op) { return is_box_access(op) || is_indexed_access(op); }

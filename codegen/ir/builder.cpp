@@ -86,9 +86,7 @@ Value* Builder::elementwise(OpKind kind, Values operands, DType dtype) {
   std::vector<Scalar> constants;
   for (const Value* operand : operands) {
     if (operand->type.is_tile()) type = operand->type.with(dtype);
-    if (const Op* op = operand->defined_by(OpKind::Constant)) {
-      constants.push_back(to_scalar(op->attributes.get("value"), operand->dtype()));
-    }
+    if (is_constant(operand)) constants.push_back(value_of(operand->op));
   }
   if (constants.size() == operands.size()) {
     return constant(evaluate(kind, operands.back()->dtype(), dtype, constants), type);
@@ -103,6 +101,13 @@ Value* Builder::arrange(Value* operand, const Ints& dims, Shape shape) {
   if (unchanged) return operand;
   return value(OpKind::Arrange, {operand}, Type::tile(operand->dtype(), std::move(shape)),
                {{"dims", dims}});
+}
+
+Value* Builder::reduce(Value* tile, int64_t dim, OpKind combine) {
+  Type type = tile->type;
+  type.shape.erase(type.shape.begin() + dim);
+  return value(OpKind::Reduce, {tile}, type,
+               {{"dim", dim}, {"combine", std::string(name_of(combine))}});
 }
 
 Op* Builder::loop(Value* begin, Value* end, Value* step, const Values& initial,

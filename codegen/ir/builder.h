@@ -60,6 +60,7 @@ class Builder {
 
   // Result dimension i is dimension dims[i] of the operand, or is broadcast where that is -1.
   Value* arrange(Value* operand, const Ints& dims, Shape shape);
+  Value* reduce(Value* tile, int64_t dim, OpKind combine);
 
   // The callbacks build a block and return what it yields.
   using LoopBody = std::function<Values(Builder&, Value* index, const Values& carried)>;

@@ -9,6 +9,16 @@ std::unique_ptr<Value> make_value(Type type, std::string name, Op* op, Block* ow
   return std::make_unique<Value>(Value{std::move(type), std::move(name), op, owner});
 }
 
+bool any_op(const Block& block, const auto& test) {
+  for (const auto& op : block.ops) {
+    if (test(op.get())) return true;
+    for (const auto& inner : op->blocks) {
+      if (any_op(*inner, test)) return true;
+    }
+  }
+  return false;
+}
+
 }  // namespace
 
 Block* Value::block() const { return op ? op->parent : owner; }
@@ -26,9 +36,7 @@ Op::Op(OpKind kind) : kind(kind) {}
 Op::~Op() = default;
 
 Values Op::result_values() const {
-  Values values;
-  for (const auto& result : results) values.push_back(result.get());
-  return values;
+  return mapped(results, [](const auto& result) { return result.get(); });
 }
 
 Value* Op::add_result(Type type, std::string name) {
@@ -66,9 +74,7 @@ Op* Block::insert(OpList::iterator before, std::unique_ptr<Op> op) {
 }
 
 std::vector<Op*> Block::snapshot() const {
-  std::vector<Op*> list;
-  for (const auto& op : ops) list.push_back(op.get());
-  return list;
+  return mapped(ops, [](const auto& op) { return op.get(); });
 }
 
 Op* Block::ancestor_of(Op* op) const {
@@ -78,6 +84,10 @@ Op* Block::ancestor_of(Op* op) const {
 
 std::vector<Op*> Function::params() const { return find_all(*body, OpKind::Param); }
 
+std::string Function::file_of(Location location) const {
+  return static_cast<size_t>(location.file) < files.size() ? files[location.file] : "";
+}
+
 void walk(const Block& block, const std::function<void(Op*)>& visit) {
   for (Op* op : block.snapshot()) {
     visit(op);
@@ -85,22 +95,22 @@ void walk(const Block& block, const std::function<void(Op*)>& visit) {
   }
 }
 
-std::vector<Op*> find_all(const Block& block, OpKind kind) {
+std::vector<Op*> find_all(const Block& block, const OpTest& test) {
   std::vector<Op*> found;
   walk(block, [&](Op* op) {
-    if (op->is(kind)) found.push_back(op);
+    if (test(op)) found.push_back(op);
   });
   return found;
 }
 
+std::vector<Op*> find_all(const Block& block, OpKind kind) {
+  return find_all(block, [kind](const Op* op) { return op->is(kind); });
+}
+
+bool has_op(const Block& block, const OpTest& test) { return any_op(block, test); }
+
 bool has_op(const Block& block, OpKind kind) {
-  for (const auto& op : block.ops) {
-    if (op->is(kind)) return true;
-    for (const auto& inner : op->blocks) {
-      if (has_op(*inner, kind)) return true;
-    }
-  }
-  return false;
+  return any_op(block, [kind](const Op* op) { return op->is(kind); });
 }
 
 OpKind combine_of(const Op* op) {
@@ -128,6 +138,14 @@ std::optional<double> constant_number(const Value* value) {
   if (!value->defined_by(OpKind::Constant)) return std::nullopt;
   if (const auto whole = constant_int(value)) return static_cast<double>(*whole);
   return std::get<double>(value->op->attributes.get("value"));
+}
+
+Scalar value_of(const Op* constant) {
+  return to_scalar(constant->attributes.get("value"), constant->result()->dtype());
+}
+
+Scalar fill_of(const Op* mask) {
+  return to_scalar(mask->attributes.get("fill"), mask->result()->dtype());
 }
 
 }  // namespace tile

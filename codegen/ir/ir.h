@@ -10,8 +10,10 @@
 
 #include "codegen/ir/attributes.h"
 #include "codegen/ir/op_kind.h"
+#include "codegen/ir/scalar.h"
 #include "codegen/ir/type.h"
 #include "codegen/support/error.h"
+#include "codegen/support/lists.h"
 
 namespace tile {
 
@@ -49,7 +51,8 @@ struct Op {
   Block* parent = nullptr;
   OpList::iterator position;  // In parent->ops.
 
-  bool is(OpKind other) const { return kind == other; }
+  // Whether it is of any of these kinds.
+  bool is(std::same_as<OpKind> auto... kinds) const { return ((kind == kinds) || ...); }
   Value* operand(size_t i) const { return operands.at(i); }
   Value* result(size_t i = 0) const { return results.at(i).get(); }
   Values result_values() const;
@@ -97,6 +100,8 @@ struct Function {
   std::unique_ptr<Block> body = std::make_unique<Block>();
 
   std::vector<Op*> params() const;
+  // Empty if it is not known.
+  std::string file_of(Location location) const;
 };
 
 // Names the parts of a `for`.
@@ -111,6 +116,7 @@ struct ForOp {
   bool is_while() const { return op->attributes.flag("while"); }
   size_t carried_count() const { return op->results.size(); }
   Value*& initial(size_t i) const { return op->operands.at(kBounds + i); }
+  Values initials() const { return {op->operands.begin() + kBounds, op->operands.end()}; }
   Value* carried(size_t i) const { return op->body().argument(1 + i); }
   Value*& yielded(size_t i) const { return op->body().last()->operands.at(i); }
 };
@@ -122,11 +128,13 @@ inline constexpr int kPaddingBit = 1 << 30;
 // but may not erase any.
 void walk(const Block& block, const std::function<void(Op*)>& visit);
 
-// Every op of this kind, in the order of `walk`.
+// Every op that is of this kind, or passes this test, in the order of `walk`.
+using OpTest = std::function<bool(Op*)>;
 std::vector<Op*> find_all(const Block& block, OpKind kind);
-
+std::vector<Op*> find_all(const Block& block, const OpTest& test);
 // Whether `find_all` would find any.
 bool has_op(const Block& block, OpKind kind);
+bool has_op(const Block& block, const OpTest& test);
 
 // The elementwise op that an op's {combine} names.
 OpKind combine_of(const Op* op);
@@ -139,5 +147,9 @@ std::optional<int64_t> constant_int(const Value* value);
 
 // The value of any constant.
 std::optional<double> constant_number(const Value* value);
+inline bool is_constant(const Value* value) { return value->op && value->op->is(OpKind::Constant); }
+// The {value} of a `constant`, and the {fill} of a `mask`.
+Scalar value_of(const Op* constant);
+Scalar fill_of(const Op* mask);
 
 }  // namespace tile

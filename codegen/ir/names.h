@@ -8,6 +8,8 @@
 
 namespace tile {
 
+inline bool is_word_letter(unsigned char c) { return c < 128 && (std::isalnum(c) || c == '_'); }
+
 // Gives each value a unique identifier that keeps the user's name where it has one.
 class Names {
  public:
@@ -18,7 +20,7 @@ class Names {
 
   // What every language allows of a name. It may be empty.
   static std::string identifier(std::string text) {
-    std::erase_if(text, [](unsigned char c) { return c > 127 || (!std::isalnum(c) && c != '_'); });
+    std::erase_if(text, std::not_fn(is_word_letter));
     return text.erase(0, text.find_first_not_of("0123456789"));
   }
 

@@ -99,11 +99,7 @@ Value* ValueMap::operator()(Value* value) const {
   return found == map_.end() ? value : found->second;
 }
 
-Values ValueMap::operator()(const Values& values) const {
-  Values mapped;
-  for (Value* value : values) mapped.push_back((*this)(value));
-  return mapped;
-}
+Values ValueMap::operator()(const Values& values) const { return mapped(values, std::cref(*this)); }
 
 void replace_uses(Value* from, Value* to) {
   walk(*from->block(), [&](Op* op) { std::ranges::replace(op->operands, from, to); });

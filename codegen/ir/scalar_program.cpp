@@ -107,7 +107,7 @@ bool is_host_scalar(const Value* value) {
     pending.pop_back();
     const Op* op = next->op;
     if (!op || !next->type.is_scalar() || op->is(OpKind::Bitcast)) return false;
-    if (op->is(OpKind::Param) || op->is(OpKind::Constant) || !seen.insert(next).second) continue;
+    if (op->is(OpKind::Param, OpKind::Constant) || !seen.insert(next).second) continue;
     if (!is_elementwise(op->kind)) return false;
     pending.insert(pending.end(), op->operands.begin(), op->operands.end());
   }

@@ -58,6 +58,7 @@ struct Type {
     for (const Dim& dim : shape) product *= dim.size;
     return product;
   }
+  int64_t bytes() const { return elements() * bytes_of(dtype); }
   Type with(DType other) const { return {kind, other, shape, layout}; }
   Type with(TypeKind other) const { return {other, dtype, shape, layout}; }
   bool operator==(const Type&) const = default;

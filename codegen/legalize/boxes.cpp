@@ -31,7 +31,7 @@ void straighten(BoxAccess box, Outside outside) {
   Ints to_box;
   Ints from_box(box.rank(), -1);
   for (const int64_t dim : dims) {
-    const int64_t own = std::ranges::find(box.dims(), dim) - box.dims().begin();
+    const int64_t own = box.dim_along(dim);
     from_box[own] = std::ssize(to_box);
     to_box.push_back(own);
     shape.push_back(type.shape[own]);
@@ -59,7 +59,7 @@ void straighten(BoxAccess box, Outside outside) {
 }  // namespace
 
 int64_t run_of(BoxAccess box, int64_t dim) {
-  const int64_t own = std::ranges::find(box.dims(), dim) - box.dims().begin();
+  const int64_t own = box.dim_along(dim);
   return own < box.rank() ? box.value()->type.size(own) : 0;
 }
 
@@ -78,7 +78,7 @@ bool is_straight(BoxAccess box) {
   for (int i = 0; i < box.rank(); ++i) {
     if (constant_int(box.count(i)) != box.value()->type.size(i)) return false;
   }
-  return std::ranges::is_sorted(box.dims()) && std::ranges::count(box.dims(), -1) == 0 &&
+  return std::ranges::is_sorted(box.dims()) && !contains(box.dims(), -1) &&
          (box.op->is(OpKind::Store) || !box.mask());
 }
 

@@ -13,15 +13,12 @@ Value* lane_of(Builder& builder, Value* tile, int64_t dim, Value* index) {
   const DType wide = bytes_of(dtype) >= 4 ? dtype : is_float(dtype) ? DType::F32 : DType::I32;
   // A sum would lose the sign of a zero.
   const OpKind combine = is_float(dtype) ? OpKind::Max : OpKind::Add;
-  Shape shape = tile->type.shape;
+  const Shape& shape = tile->type.shape;
   Value* is_wanted =
       builder.apply(OpKind::Eq, {lane_indices(builder, shape, dim, index->dtype()), index});
   Value* alone = builder.select(is_wanted, builder.cast(tile, wide),
                                 builder.constant(identity_of(combine, wide), Type::scalar(wide)));
-  shape.erase(shape.begin() + dim);
-  return builder.cast(builder.value(OpKind::Reduce, {alone}, Type::tile(wide, shape),
-                                    {{"dim", dim}, {"combine", std::string(name_of(combine))}}),
-                      dtype);
+  return builder.cast(builder.reduce(alone, dim, combine), dtype);
 }
 
 Value* sweep_from(Builder& builder, const Shape& shape, const std::vector<bool>& swept,
@@ -85,7 +82,7 @@ std::vector<bool> varying_dims(const Value* tile) {
   const Op* op = tile->op;
   const int rank = tile->type.rank();
   const bool is_known =
-      op && (op->is(OpKind::Constant) || op->is(OpKind::Arrange) || is_elementwise(op->kind));
+      op && (op->is(OpKind::Constant, OpKind::Arrange) || is_elementwise(op->kind));
   std::vector<bool> varies(rank, !is_known);
   if (!is_known) return varies;
   // Each tile is looked at once, however many paths lead to it.
@@ -94,8 +91,7 @@ std::vector<bool> varying_dims(const Value* tile) {
     const Op* source = found[next]->op;
     if (source && is_elementwise(source->kind)) {
       for (const Value* operand : source->operands) {
-        if (operand->type.is_tile() && std::ranges::count(found, operand) == 0)
-          found.push_back(operand);
+        if (operand->type.is_tile() && !contains(found, operand)) found.push_back(operand);
       }
     } else if (source && source->is(OpKind::Arrange)) {
       const std::vector<bool> inner = varying_dims(source->operand(0));

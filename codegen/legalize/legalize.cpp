@@ -1,7 +1,5 @@
 #include "codegen/legalize/legalize.h"
 
-#include <algorithm>
-
 #include "codegen/analysis/dependence.h"
 #include "codegen/analysis/effects.h"
 #include "codegen/cpu/lower/float_math.h"
@@ -16,21 +14,15 @@ bool is_logic(OpKind kind) {
 
 bool is_arithmetic(const Op& op) {
   if (op.is(OpKind::Reduce)) return true;
-  if (!is_elementwise(op.kind) || op.is(OpKind::Select) || op.is(OpKind::Cast)) return false;
+  if (!is_elementwise(op.kind) || op.is(OpKind::Select, OpKind::Cast)) return false;
   return !op.is(OpKind::Bitcast) && !(is_logic(op.kind) && op.result()->dtype() == DType::Bool);
-}
-
-bool is_in_loop(const Op* op) {
-  const Op* around = op->parent->parent;
-  return around && (around->is(OpKind::For) || is_in_loop(around));
 }
 
 }  // namespace
 
 void compute_in_i32(Function& function, const std::function<bool(DType)>& lacks_arithmetic) {
-  std::vector<Op*> narrow;
-  walk(*function.body, [&](Op* op) {
-    if (is_arithmetic(*op) && lacks_arithmetic(op->operand(0)->dtype())) narrow.push_back(op);
+  const std::vector<Op*> narrow = find_all(*function.body, [&](const Op* op) {
+    return is_arithmetic(*op) && lacks_arithmetic(op->operand(0)->dtype());
   });
   for (Op* op : narrow) {
     Builder builder = Builder::before(op);
@@ -62,7 +54,7 @@ void approximate_functions(Function& function, std::initializer_list<OpKind> kin
 void refuse_dtypes(const Block& block, std::string_view backend,
                    const std::function<bool(DType)>& is_missing) {
   walk(block, [&](const Op* op) {
-    const bool only_passes = op->is(OpKind::Param) || op->is(OpKind::Tensor);
+    const bool only_passes = op->is(OpKind::Param, OpKind::Tensor);
     for (const Values& values : {op->operands, op->result_values()}) {
       for (const Value* value : values) {
         if (only_passes || !is_missing(value->dtype())) continue;

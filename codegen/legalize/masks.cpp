@@ -1,9 +1,6 @@
 #include "codegen/legalize/masks.h"
 
-#include <algorithm>
-
 #include "codegen/analysis/integers.h"
-#include "codegen/ir/rewrite.h"
 
 namespace tile {
 namespace {
@@ -21,7 +18,7 @@ void expand_box(BoxAccess box) {
   operands.push_back(live_lanes(builder, box));
   for (int64_t dim = 0; dim < box.tensor().rank(); ++dim) {
     Value* index = box.origin(dim);
-    const int64_t along = std::ranges::find(box.dims(), dim) - box.dims().begin();
+    const int64_t along = box.dim_along(dim);
     if (along < box.rank()) {
       index =
           builder.add(index, lane_indices(builder, box.value()->type.shape, along, index->dtype()));
@@ -48,7 +45,7 @@ void expand_masks(Function& function) {
     Builder builder = Builder::before(op);
     const Type& type = op->result()->type;
     Value* live = lanes_below(builder, type.shape, op->attributes.integer("dim"), op->operand(1));
-    const Scalar fill = to_scalar(op->attributes.get("fill"), type.dtype);
+    const Scalar fill = fill_of(op);
     op->kind = OpKind::Select;
     op->operands = {live, op->operand(0), builder.constant(fill, Type::scalar(type.dtype))};
     op->attributes = {};

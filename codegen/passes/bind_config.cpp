@@ -60,13 +60,11 @@ Ints choose_lanes(const Function& function, const Ints& sizes, const LaneRule& r
 
 // The first lane along `dim`. Adding -0 changes no float.
 Value* first_lane(Builder& builder, Value* tile, int64_t dim) {
-  Type type = tile->type;
+  const Type& type = tile->type;
   const Attribute fill = is_float(type.dtype) ? Attribute(-0.0) : Attribute(int64_t{0});
   Value* alone =
       builder.value(OpKind::Mask, {tile, builder.integer(1)}, type, {{"dim", dim}, {"fill", fill}});
-  type.shape.erase(type.shape.begin() + dim);
-  const std::string combine = type.dtype == DType::Bool ? "or" : "add";
-  return builder.value(OpKind::Reduce, {alone}, type, {{"dim", dim}, {"combine", combine}});
+  return builder.reduce(alone, dim, type.dtype == DType::Bool ? OpKind::Or : OpKind::Add);
 }
 
 // An arrange may drop an axis of block size 1, or trade it for a plain 1, and the axis may since
@@ -79,7 +77,7 @@ void mend_arrange(Op* op) {
   }
   Builder builder = Builder::before(op);
   for (int64_t dim = source->type.rank() - 1; dim >= 0; --dim) {
-    if (source->type.size(dim) == 1 || std::ranges::count(dims, dim) != 0) continue;
+    if (source->type.size(dim) == 1 || contains(dims, dim)) continue;
     source = first_lane(builder, source, dim);
     for (int64_t& later : dims) later -= later > dim ? 1 : 0;
   }

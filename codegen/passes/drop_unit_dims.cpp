@@ -72,16 +72,12 @@ void squeeze_along_dim(Op* op) {
   if (op->is(OpKind::Reduce)) {
     // Its users still read the old shape, so it becomes an arrange that changes nothing.
     op->kind = OpKind::Arrange;
-    Ints dims;
-    for (const Dim& size : tile->type.shape) {
-      if (!is_unit(size)) dims.push_back(std::ssize(dims));
-    }
-    op->attributes = {{"dims", dims}};
+    const int64_t rank = std::ranges::count_if(tile->type.shape, std::not_fn(is_unit));
+    op->attributes = {{"dims", ascending(rank)}};
     return;
   }
   Builder builder = Builder::before(op);
-  Value* fill = builder.constant(to_scalar(op->attributes.get("fill"), tile->dtype()),
-                                 Type::scalar(tile->dtype()));
+  Value* fill = builder.constant(fill_of(op), Type::scalar(tile->dtype()));
   op->operands = {is_positive(builder, op->operand(1)), tile, fill};
   op->kind = OpKind::Select;
   op->attributes = {};
@@ -91,7 +87,7 @@ void squeeze_op(Op* op) {
   if (is_box_access(op)) return squeeze_box({op});
   if (op->is(OpKind::Arrange)) return squeeze_arrange(op);
   if (op->is(OpKind::Pick)) return squeeze_pick(op);
-  if (op->is(OpKind::Mask) || op->is(OpKind::Reduce)) return squeeze_along_dim(op);
+  if (op->is(OpKind::Mask, OpKind::Reduce)) return squeeze_along_dim(op);
   if (op->attributes.has("scan")) {
     op->attributes.set("dim", position(op->result()->type.shape, op->attributes.integer("dim")));
   }

@@ -91,7 +91,7 @@ void roll_block(Block& block, const RowAxis& axis, int64_t chunk) {
 void shorten(Function& function, const RowAxis& axis, int64_t chunk) {
   for (Op* op : find_all(*function.body, OpKind::BlockSize)) {
     const int64_t number = op->attributes.integer("axis");
-    if (std::ranges::count(axis.members(), number) == 0) continue;
+    if (!contains(axis.members(), number)) continue;
     op->kind = OpKind::Constant;
     op->attributes = {{"value", function.axes[number].attributes.integer("size")}};
   }

@@ -118,7 +118,7 @@ class Sweep {
   bool unwrap_loop(ForOp loop) {
     Integers& integers = facts_.integers;
     const Affine length = integers.of(loop.end()) - integers.of(loop.begin());
-    const Values initial(loop.op->operands.begin() + ForOp::kBounds, loop.op->operands.end());
+    const Values initial = loop.initials();
     if (integers.at_most(length, 0) || (loop.is_while() && constant_int(initial[0]) == 0)) {
       replace(loop.op, initial);
       return true;

@@ -7,6 +7,7 @@
 // loop, even if that is past its end, so that what divides the index is still known.
 #include <algorithm>
 
+#include "codegen/analysis/dependence.h"
 #include "codegen/ir/rewrite.h"
 #include "codegen/passes/passes.h"
 #include "codegen/passes/split_loops/clean_range.h"
@@ -21,7 +22,7 @@ class Splitter {
         step_(step),
         dtype_(loop.index()->dtype()),
         builder_(Builder::before(loop.op)),
-        carried_(loop.op->operands.begin() + ForOp::kBounds, loop.op->operands.end()) {}
+        carried_(loop.initials()) {}
 
   void split(const CleanRange& clean) {
     Value* first = loop_.begin();
@@ -112,9 +113,7 @@ class Splitter {
 }  // namespace
 
 void split_loops(Function& function, bool also_for_accesses) {
-  std::vector<Op*> loops = find_all(*function.body, OpKind::For);
-  std::erase_if(loops, [](const Op* op) { return has_op(op->body(), OpKind::For); });
-  for (Op* op : loops) {
+  for (Op* op : find_all(*function.body, is_innermost_loop)) {
     const ForOp loop{op};
     const auto step = constant_int(loop.step());
     if (!step || loop.is_while() || !is_index_dtype(loop.index()->dtype())) continue;

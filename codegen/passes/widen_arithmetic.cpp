@@ -41,10 +41,9 @@ void widen(Op* op, ValueMap& rounded) {
 }  // namespace
 
 void widen_arithmetic(Function& function) {
-  std::vector<Op*> ops;
-  walk(*function.body, [&](Op* op) { ops.push_back(op); });
   ValueMap rounded;
-  for (Op* op : ops) widen(op, rounded);
+  // A walk does not visit the casts that are added.
+  walk(*function.body, [&](Op* op) { widen(op, rounded); });
 }
 
 }  // namespace tile

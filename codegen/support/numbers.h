@@ -7,6 +7,17 @@ namespace tile {
 
 using Ints = std::vector<int64_t>;
 
+// 0, 1... up to count - 1, and the same backwards.
+inline Ints ascending(int64_t count) {
+  Ints numbers;
+  for (int64_t i = 0; i < count; ++i) numbers.push_back(i);
+  return numbers;
+}
+inline Ints descending(int64_t count) {
+  const Ints numbers = ascending(count);
+  return {numbers.rbegin(), numbers.rend()};
+}
+
 constexpr int64_t floor_div(int64_t a, int64_t b) {
   return a / b - static_cast<int64_t>(a % b != 0 && (a < 0) != (b < 0));
 }

@@ -59,7 +59,7 @@ bool GpuModel::is_batch(size_t axis) const {
   });
 }
 
-bool GpuModel::is_chained(const Op* dot) const { return std::ranges::count(chained_, dot) > 0; }
+bool GpuModel::is_chained(const Op* dot) const { return contains(chained_, dot); }
 
 // Warpgroups read only 16-bit tiles either way round. Any other is transposed in registers.
 bool GpuModel::transposes_right_operand(const Op* dot) const {
@@ -143,14 +143,12 @@ std::vector<Knob> GpuModel::knobs() const {
 GpuModel::DotStep GpuModel::dot_step(const Config& config) const {
   if (uses_warp_units()) return warp_step(config);
   DotStep step;
-  std::vector<DotResult> results;
-  results.reserve(dots_.size());
-  for (const Op* dot : dots_) {
+  const auto results = mapped(dots_, [&](const Op* dot) {
     const Shape& result = dot->result()->type.shape;
     const bool sums_apart = on_wgmma(dot) && sums_coarsely(dot->operand(0)->dtype(), function_);
-    results.push_back({dot, round_up(size_of(result[result.size() - 2]), kWgmmaRows),
-                       round_up(size_of(result.back()), kPieceSide), sums_apart ? 2 : 1});
-  }
+    return DotResult{dot, round_up(size_of(result[result.size() - 2]), kWgmmaRows),
+                     round_up(size_of(result.back()), kPieceSide), sums_apart ? 2 : 1};
+  });
   step.warpgroups = choose_warpgroups(results, config.num_warps);
   // With no lag, a left operand has no registers of its own until the tile behind it is done with.
   const bool lags = config.lag != false && !has_op(*function_.body, OpKind::Atomic);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <numeric>
 
 #include "codegen/analysis/dependence.h"
 
@@ -38,9 +37,7 @@ constexpr std::array<KeyFacts, 15> kFacts{{
 const KeyFacts& facts_of(Key key) { return kFacts.at(static_cast<size_t>(key)); }
 
 Ints usual_order(const Function& function) {
-  Ints order(grid_of(function)->operands.size());
-  std::iota(order.rbegin(), order.rend(), 0);
-  return order;
+  return descending(std::ssize(grid_of(function)->operands));
 }
 
 }  // namespace

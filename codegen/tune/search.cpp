@@ -6,6 +6,7 @@
 #include <set>
 
 #include "codegen/support/error.h"
+#include "codegen/support/lists.h"
 
 namespace tile {
 namespace {
@@ -84,7 +85,7 @@ Search::Search(Landscape landscape, double boldness, const std::vector<Point>& s
   TILE_CHECK(queue_.back(), "the first point has no prediction");
   for (const Point& seed : seeds) {
     Entry* entry = admit(seed);
-    if (entry && std::ranges::count(queue_, entry) == 0) queue_.push_back(entry);
+    if (entry && !contains(queue_, entry)) queue_.push_back(entry);
   }
   std::ranges::reverse(queue_);
   for (const Point& point : rank(landscape_, kRankedPoints)) admit(point);

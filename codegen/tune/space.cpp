@@ -1,7 +1,6 @@
 #include "codegen/tune/space.h"
 
 #include <cmath>
-#include <numeric>
 
 #include "codegen/tune/models.h"
 
@@ -35,13 +34,11 @@ Space::Space(std::vector<const Function*> functions, std::vector<Config> first, 
     models_.push_back(make_cost_model(*functions_[i], first_[i], target_));
     for (Knob& knob : models_.back()->knobs()) {
       if (knob.key == Key::LoopOrder) knob.index = static_cast<int64_t>(i);
-      if (std::ranges::count(fixed, name_of(knob.key)) == 0) add(std::move(knob));
+      if (!contains(fixed, name_of(knob.key))) add(std::move(knob));
     }
   }
   for (int64_t i = 0; i < std::ssize(tunables_); ++i) {
-    Ints values(tunables_[i].count);
-    std::iota(values.begin(), values.end(), 0);
-    add({Key::Tunable, i, values, tunables_[i].start});
+    add({Key::Tunable, i, ascending(tunables_[i].count), tunables_[i].start});
   }
   for (Knob& knob : knobs_) {
     knob.values.push_back(knob.start);
@@ -60,8 +57,7 @@ void Space::add(Knob knob) {
   });
   if (known == knobs_.end()) return knobs_.push_back(std::move(knob));
   if (knob.key == Key::BlockSize) {
-    std::erase_if(known->values,
-                  [&](int64_t v) { return std::ranges::count(knob.values, v) == 0; });
+    std::erase_if(known->values, [&](int64_t v) { return !contains(knob.values, v); });
     return;
   }
   known->values.insert(known->values.end(), knob.values.begin(), knob.values.end());

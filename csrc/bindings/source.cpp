@@ -9,7 +9,6 @@
 #include "codegen/pipeline.h"
 #include "codegen/print/python/source_kernel.h"
 #include "csrc/bindings/bindings.h"
-#include "csrc/bindings/interpreter.h"
 
 namespace nb = nanobind;
 

@@ -29,8 +29,7 @@ class VettedExecutable final : public Executable {
   void launch(std::span<const Scalar> arguments) const override { launch_within(arguments, {}); }
   void launch_within(std::span<const Scalar> arguments,
                      std::span<const MemoryRange> tensors) const override {
-    Ints bits;
-    for (const Scalar argument : arguments) bits.push_back(argument.as_int());
+    const Ints bits = mapped(arguments, &Scalar::as_int);
     Ranges ranges;
     for (const auto& [start, bytes] : tensors) ranges.emplace_back(start, bytes);
     veto_(bits, ranges);
@@ -43,9 +42,7 @@ class VettedExecutable final : public Executable {
 };
 
 void launch_bits(const ExecutableHandle& executable, const Ints& bits) {
-  std::vector<Scalar> arguments;
-  for (const int64_t each : bits) arguments.push_back(Scalar::of_int(each));
-  executable.shared->launch(arguments);
+  executable.shared->launch(mapped(bits, Scalar::of_int));
 }
 
 // For each param that is a pointer, whether the function reads and whether it writes through it.

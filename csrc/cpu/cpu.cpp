@@ -9,7 +9,6 @@
 
 #include "codegen/cpu/llvm/jit.h"
 #include "codegen/cpu/lower/lower_cpu.h"
-#include "codegen/pipeline.h"
 #include "codegen/support/located_error.h"
 #include "csrc/cache/build_id.h"
 #include "csrc/cpu/flush_to_zero.h"
@@ -164,10 +163,8 @@ CpuKernel compile_for_cpu(const Function& traced, const Config& config, const Ta
                    .work = low.attributes.integer("work"),
                    .flushes_denormals = low.attributes.flag("fast_math")};
   for (const Op* op : find_all(*low.body, OpKind::Assert)) {
-    const auto file = static_cast<size_t>(op->location.file);
-    kernel.assertions.push_back({op->attributes.text("message"),
-                                 file < low.files.size() ? low.files[file] : "",
-                                 op->location.line});
+    kernel.assertions.push_back(
+        {op->attributes.text("message"), low.file_of(op->location), op->location.line});
   }
   return kernel;
 }

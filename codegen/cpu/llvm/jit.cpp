@@ -61,7 +61,7 @@ const llvm::orc::JITTargetMachineBuilder& host() {
 }
 
 bool is_level(std::string_view name) {
-  return host().getTargetTriple().isX86() && std::ranges::count(kLevels, name) != 0;
+  return host().getTargetTriple().isX86() && contains(kLevels, name);
 }
 
 // Each extension that can be detected, and whether the host has it.

@@ -103,8 +103,7 @@ class Translator {
   // Returns what the block yields.
   LlvmValues translate_block(const Block& block) {
     for (const auto& op : block.ops) {
-      LlvmValues operands;
-      for (const Value* operand : op->operands) operands.push_back(of(operand));
+      const LlvmValues operands = mapped(op->operands, [&](const Value* x) { return of(x); });
       if (op->is(OpKind::Yield)) return operands;
       if (parts_.firsts.contains(op.get())) begin_part();
       const LlvmValues results = translate_op(op.get(), operands);
@@ -270,7 +269,7 @@ class Translator {
 
   Llvm constant(const Op* op) {
     const Type& type = op->result()->type;
-    const Scalar value = to_scalar(op->attributes.get("value"), type.dtype);
+    const Scalar value = value_of(op);
     llvm::Type* translated = type_of(type);
     if (!is_float(type.dtype))
       return llvm::ConstantInt::get(translated, value.as_int(), is_signed_int(type.dtype));
@@ -353,9 +352,7 @@ class Translator {
     const std::string& callee = op->attributes.text("callee");
     llvm::Type* result = op->results.empty() ? b_.getVoidTy() : type_of(op->result()->type);
     if (Llvm primitive = call_primitive(b_, callee, in, result)) return primitive;
-    std::vector<llvm::Type*> types;
-    for (Llvm argument : in) types.push_back(argument->getType());
-    auto* type = llvm::FunctionType::get(result, types, false);
+    auto* type = llvm::FunctionType::get(result, mapped(in, &llvm::Value::getType), false);
     llvm::CallInst* made = b_.CreateCall(module_.getOrInsertFunction(callee, type), in);
     if (op->attributes.flag("pure")) made->setDoesNotAccessMemory();
     return made;

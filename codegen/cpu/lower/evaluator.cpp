@@ -1,7 +1,5 @@
 #include "codegen/cpu/lower/evaluator.h"
 
-#include <algorithm>
-
 namespace tile::cpu {
 
 Value* lane_numbers(Builder& b, DType dtype, int64_t width) {
@@ -22,7 +20,7 @@ Value* Evaluator::evaluate(const Value* value, const Point& point) {
 Value* Evaluator::compute(Op* op, const Point& point, Value* active) {
   const Value* result = op->result();
   switch (op->kind) {
-    case OpKind::Constant: return constant_from(outside(), op, "value");
+    case OpKind::Constant: return outside().constant(value_of(op), Type::scalar(result->dtype()));
     case OpKind::Iota: {
       Value* first = b.cast(point.at[0], result->dtype());
       return point.is_vector() ? b.add(lane_numbers(b, result->dtype(), point.width), first)
@@ -34,16 +32,15 @@ Value* Evaluator::compute(Op* op, const Point& point, Value* active) {
       Value* live =
           below(point, dim, frame.count(outside(), op->operand(1), result->type.size(dim)));
       Value* value = evaluate(op->operand(0), point);
-      return b.select(live, value, constant_from(b, op, "fill"));
+      return b.select(live, value, b.constant(fill_of(op), Type::scalar(result->dtype())));
     }
     case OpKind::Load: {
       // Memory would stand idle during a second pass over a row.
       if (assumed_ && frame.fusion.rereads(frame.current, result))
         prefetch_box(frame.view(result), point, Trip::Next);
-      const Value* mask = BoxAccess{op}.mask();
-      const bool is_by_lane = mask && mask->type.is_tile();
-      return load(frame.view(result), point,
-                  is_by_lane ? b.both(evaluate(mask, point), active) : nullptr);
+      const BoxAccess box{op};
+      Value* mask = box.is_masked_by_lane() ? b.both(evaluate(box.mask(), point), active) : nullptr;
+      return load(frame.view(result), point, mask);
     }
     case OpKind::Pick: return pick(op, point);
     case OpKind::Gather:
@@ -53,9 +50,7 @@ Value* Evaluator::compute(Op* op, const Point& point, Value* active) {
   if (!is_elementwise(op->kind)) {
     throw Unsupported(cat("the CPU backend has no '", name_of(op->kind), "'"), op->location);
   }
-  Values operands;
-  for (const Value* operand : op->operands) operands.push_back(evaluate(operand, point));
-  return apply_like(b, op, operands);
+  return apply_like(b, op, mapped(op->operands, [&](Value* x) { return evaluate(x, point); }));
 }
 
 Point Evaluator::source_of(const Op* arrange, const Point& point) {

@@ -11,6 +11,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "codegen/analysis/dependence.h"
 #include "codegen/ir/access.h"
 
 namespace tile::cpu {
@@ -64,7 +65,7 @@ bool Extents::is_available(const Value* scalar, Op* user) const {
 
 void Extents::need(const Value* value, Values extents) {
   if (!value || !value->type.is_tile()) return;
-  Op* definition = value->op ? value->op : value->owner->parent;
+  Op* definition = definer_of(value);
   const auto [entry, is_new] = needed_.try_emplace(value, extents);
   changed_ |= is_new;
   for (size_t dim = 0; dim < extents.size(); ++dim) {

@@ -26,11 +26,9 @@ int View::fastest_dim() const {
 Value* Frame::scalar(Builder& b, const Value* value) const {
   if (const auto found = scalars_.find(value); found != scalars_.end()) return found->second;
   const Op* op = value->op;
-  if (op->is(OpKind::Constant)) return constant_from(b, op, "value");
+  if (op->is(OpKind::Constant)) return b.constant(value_of(op), Type::scalar(value->dtype()));
   TILE_CHECK(is_elementwise(op->kind), "the result of ", name_of(op->kind), " is used too early");
-  Values operands;
-  for (const Value* operand : op->operands) operands.push_back(scalar(b, operand));
-  return apply_like(b, op, operands);
+  return apply_like(b, op, mapped(op->operands, [&](const Value* x) { return scalar(b, x); }));
 }
 
 Value* Frame::count(Builder& b, const Value* value, int64_t size) const {
@@ -67,13 +65,13 @@ View Frame::box(Builder& b, BoxAccess access) const {
 
 Value* Frame::advance_of(Builder& b, BoxAccess access) const {
   const ForOp loop{access.op->parent->parent};
-  const bool is_in_loop = loop.op && loop.op->is(OpKind::For);
-  const Value* counter = is_in_loop ? loop.index() : fastest_index;
+  const bool is_in_for = loop.op && loop.op->is(OpKind::For);
+  const Value* counter = is_in_for ? loop.index() : fastest_index;
   for (int dim = 0; dim < access.tensor().rank(); ++dim) {
     const int64_t rate = Affine::of(access.origin(dim)).coefficient(counter);
     if (rate == 0) continue;
     Value* for_one = b.mul(index_of(b, access.tensor().stride(dim)), rate);
-    return is_in_loop ? b.mul(for_one, index_of(b, loop.step())) : for_one;
+    return is_in_for ? b.mul(for_one, index_of(b, loop.step())) : for_one;
   }
   return nullptr;
 }
@@ -97,11 +95,6 @@ Value* apply_like(Builder& b, const Op* op, const Values& operands) {
   if (op->is(OpKind::Cast)) return b.cast(operands[0], dtype);
   if (op->is(OpKind::Bitcast)) return bitcast(b, operands[0], dtype);
   return b.apply(op->kind, operands);
-}
-
-Value* constant_from(Builder& b, const Op* op, AttributeName attribute) {
-  const DType dtype = op->result()->dtype();
-  return b.constant(to_scalar(op->attributes.get(attribute), dtype), Type::scalar(dtype));
 }
 
 }  // namespace tile::cpu

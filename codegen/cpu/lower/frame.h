@@ -69,7 +69,4 @@ class Frame {
 // The elementwise `op`, on other operands.
 Value* apply_like(Builder& b, const Op* op, const Values& operands);
 
-// The attribute as a scalar of the op's dtype.
-Value* constant_from(Builder& b, const Op* op, AttributeName attribute);
-
 }  // namespace tile::cpu

@@ -27,12 +27,9 @@ bool can_fuse(Op* op, const Uses& uses) {
     return user && user->is(OpKind::Store) && user->parent == op->parent &&
            BoxAccess{user}.value() == op->result();
   }
-  if (op->is(OpKind::Load)) {
-    const Value* mask = BoxAccess{op}.mask();
-    return !mask || mask->type.is_scalar();
-  }
-  return is_elementwise(op->kind) || op->is(OpKind::Constant) || op->is(OpKind::Iota) ||
-         op->is(OpKind::Arrange) || op->is(OpKind::Mask);
+  if (op->is(OpKind::Load)) return !BoxAccess{op}.is_masked_by_lane();
+  return is_elementwise(op->kind) ||
+         op->is(OpKind::Constant, OpKind::Iota, OpKind::Arrange, OpKind::Mask);
 }
 
 int64_t own_cost(const Op* op) {

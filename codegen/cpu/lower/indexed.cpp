@@ -13,7 +13,7 @@ Value* start_of_run(Builder& b, Value* vector) {
     Value* start = start_of_run(b, op->operand(0));
     return start ? b.cast(start, vector->dtype()) : nullptr;
   }
-  if (!op->is(OpKind::Add) && !op->is(OpKind::Sub)) return nullptr;
+  if (!op->is(OpKind::Add, OpKind::Sub)) return nullptr;
   Value* run = op->operand(0);
   Value* shift = op->operand(1);
   if (op->is(OpKind::Add) && run->type.is_scalar()) std::swap(run, shift);

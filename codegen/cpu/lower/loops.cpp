@@ -1,6 +1,5 @@
 #include "codegen/cpu/lower/loops.h"
 
-#include <algorithm>
 #include <span>
 
 namespace tile::cpu {

@@ -5,7 +5,6 @@
 #include "codegen/analysis/axes.h"
 #include "codegen/cpu/lower/steps.h"
 #include "codegen/ir/text.h"
-#include "codegen/passes/pass_runner.h"
 
 namespace tile {
 namespace {

@@ -3,7 +3,6 @@
 //
 //   store(y, tanh(load(x, n)), n)    becomes    for i in 0, n, 16: write(y + i, tanh(read(x + i)))
 #include <algorithm>
-#include <numeric>
 
 #include "codegen/cpu/lower/loops.h"
 #include "codegen/cpu/lower/steps.h"
@@ -13,9 +12,8 @@ namespace tile::cpu {
 namespace {
 
 // The grid's dimensions, fastest first: as asked, or else the last first.
-Ints grid_order(const Config& config, size_t rank) {
-  Ints order(rank);
-  std::iota(order.rbegin(), order.rend(), 0);
+Ints grid_order(const Config& config, int64_t rank) {
+  const Ints order = descending(rank);
   return std::ranges::is_permutation(config.loop_order, order) ? config.loop_order : order;
 }
 
@@ -79,7 +77,7 @@ class TileLowering {
     }
     Builder inside(b.create(OpKind::Grid, {total})->add_block(), op->location);
     Value* rest = inside.block().add_argument(total->type, "program");
-    const Ints order = grid_order(config_, counts.size());
+    const Ints order = grid_order(config_, std::ssize(counts));
     for (const int64_t dim : order) {
       const Value* argument = op->body().argument(dim);
       Value* position = dim == order.back() ? rest : inside.apply(OpKind::Rem, {rest, counts[dim]});
@@ -123,20 +121,17 @@ class TileLowering {
   }
 
   static Values all_lanes(Builder& b, const Value* tile) {
-    Values extents;
-    for (const Dim& dim : tile->type.shape) extents.push_back(index(b, dim.size));
-    return extents;
+    return mapped(tile->type.shape, [&](const Dim& dim) { return index(b, dim.size); });
   }
 
   void lower_store(Builder& b, BoxAccess box) const {
     const View to = frame_.box(b, box);
-    const bool is_masked_by_lane = box.mask() && box.mask()->type.is_tile();
     const bool is_gathered =
         box.value()->defined_by(OpKind::Gather) && frame_.fusion.is_fused(box.value());
     for_each_point(frame_, b, to.shape, to.counts, to.fastest_dim(),
                    [&](Evaluator& evaluator, const Point& point, Value* active) {
                      Value* mask =
-                         is_masked_by_lane ? evaluator.evaluate(box.mask(), point) : nullptr;
+                         box.is_masked_by_lane() ? evaluator.evaluate(box.mask(), point) : nullptr;
                      Value* vector = is_gathered ? evaluator.compute(box.value()->op, point, active)
                                                  : evaluator.evaluate(box.value(), point);
                      evaluator.store(to, point, vector, mask);
@@ -156,11 +151,9 @@ class TileLowering {
     const Value* widest = std::ranges::max(op->operands, {}, rank);
     for_each_point(frame_, b, widest->type.shape, all_lanes(b, widest), -1,
                    [&](Evaluator& evaluator, const Point& point, Value*) {
-                     Values lane;
-                     for (const Value* value : op->operands) {
-                       lane.push_back(evaluator.evaluate(value, point));
-                     }
-                     evaluator.b.create(OpKind::Print, lane, {}, op->attributes);
+                     const auto lane = [&](Value* x) { return evaluator.evaluate(x, point); };
+                     evaluator.b.create(OpKind::Print, mapped(op->operands, lane), {},
+                                        op->attributes);
                    });
   }
 

@@ -1,4 +1,3 @@
-#include <numeric>
 
 #include "codegen/cpu/lower/extents.h"
 #include "codegen/cpu/lower/steps.h"
@@ -11,26 +10,19 @@ namespace {
 constexpr int64_t kFewRows = 3;
 constexpr int64_t kShortTile = 16;
 
-Ints first_dims(int rank) {
-  Ints dims(rank);
-  std::iota(dims.begin(), dims.end(), 0);
-  return dims;
-}
-
 Value* as_sum(Builder& b, const Op* dot) {
   const Type& type = dot->result()->type;
   const int row = type.rank() - 2;
   Shape shape = type.shape;  // [..., M, N, K]
   shape.push_back(dot->operand(0)->type.shape.back());
   const auto spread = [&](Value* operand, std::initializer_list<int64_t> last_dims) {
-    Ints dims = first_dims(row);
+    Ints dims = ascending(row);
     dims.insert(dims.end(), last_dims);
     return b.arrange(b.cast(operand, type.dtype), dims, shape);
   };
   Value* left = spread(dot->operand(0), {row, -1, row + 1});
   Value* right = spread(dot->operand(1), {-1, row + 1, row});
-  Value* sum = b.value(OpKind::Reduce, {b.mul(left, right)}, type,
-                       {{"combine", "add"}, {"dim", int64_t{type.rank()}}});
+  Value* sum = b.reduce(b.mul(left, right), type.rank(), OpKind::Add);
   if (is_float(type.dtype)) sum->op->attributes.set("fma", int64_t{1});
   return b.add(dot->operand(2), sum);
 }
@@ -65,10 +57,7 @@ void replace_thin_dots(Function& function) {
 void reduce_to_scalar(Op* assertion) {
   Builder b = Builder::before(assertion);
   for (Value*& holds = assertion->operands[0]; holds->type.is_tile();) {
-    Type type = holds->type;
-    type.shape.pop_back();
-    holds =
-        b.value(OpKind::Reduce, {holds}, type, {{"combine", "and"}, {"dim", int64_t{type.rank()}}});
+    holds = b.reduce(holds, holds->type.rank() - 1, OpKind::And);
   }
 }
 
@@ -79,7 +68,7 @@ void copy_foreign_yields(ForOp loop) {
     const bool is_own = value->op && value->block() == &loop.op->body();
     if (!value->type.is_tile() || is_own || value == loop.carried(i)) continue;
     value =
-        b.value(OpKind::Arrange, {value}, value->type, {{"dims", first_dims(value->type.rank())}});
+        b.value(OpKind::Arrange, {value}, value->type, {{"dims", ascending(value->type.rank())}});
   }
 }
 

@@ -115,8 +115,7 @@ bool suits_row_scan(const Op* op, ForOp loop) {
     };
     return std::ranges::none_of(inputs_of(op->operand(0)), is_carried);
   }
-  return is_elementwise(op->kind) || op->is(OpKind::Iota) || op->is(OpKind::Constant) ||
-         op->is(OpKind::Yield);
+  return is_elementwise(op->kind) || op->is(OpKind::Iota, OpKind::Constant, OpKind::Yield);
 }
 
 }  // namespace

@@ -1,8 +1,6 @@
 // Vectors run along a dot's columns, so a tall dot with few live ones wastes most lanes, and so
 // does all that is done to its result. Such a dot becomes its transpose, b.T @ a.T, and takes with
 // it every tile that it meets lane for lane.
-#include <algorithm>
-#include <numeric>
 #include <unordered_set>
 
 #include "codegen/cpu/lower/extents.h"
@@ -18,8 +16,7 @@ void swap_last_two(std::vector<T>& items) {
 }
 
 Value* transposed(Builder b, Value* tile) {
-  Ints dims(tile->type.rank());
-  std::iota(dims.begin(), dims.end(), 0);
+  Ints dims = ascending(tile->type.rank());
   swap_last_two(dims);
   Shape shape = tile->type.shape;
   swap_last_two(shape);
@@ -39,8 +36,8 @@ Value* result_like(const Op* user, size_t operand) {
 
 bool can_transpose(const Value* tile) {
   const Op* op = tile->op;
-  return !op || is_elementwise(op->kind) || !op->blocks.empty() || op->is(OpKind::Mask) ||
-         op->is(OpKind::Dot) || op->is(OpKind::Constant);
+  return !op || is_elementwise(op->kind) || !op->blocks.empty() ||
+         op->is(OpKind::Mask, OpKind::Dot, OpKind::Constant);
 }
 
 class Transposer {

@@ -42,7 +42,7 @@ Layout layout_before_arrange(const Op* arrange, const Layout& result) {
 // The sets of tiles of an op that must have one layout.
 std::vector<Values> lockstep_groups(Op* op) {
   std::vector<Values> groups;
-  if (op->is(OpKind::For) || op->is(OpKind::If)) {
+  if (op->is(OpKind::For, OpKind::If)) {
     for (size_t i = 0; i < op->results.size(); ++i) {
       Values& group = groups.emplace_back(Values{op->result(i)});
       for (const auto& block : op->blocks) group.push_back(block->last()->operand(i));
@@ -51,10 +51,9 @@ std::vector<Values> lockstep_groups(Op* op) {
     }
   } else if (is_dot(op)) {
     groups.push_back({op->result(), op->operand(2)});
-  } else if (is_elementwise(op->kind) || is_access(op) || op->is(OpKind::Mask) ||
-             op->is(OpKind::Pick) || op->is(OpKind::Scan) ||
-             (op->is(OpKind::Exchange) && !gathers_tiles(op)) || op->is(OpKind::Print) ||
-             op->is(OpKind::Asm)) {
+  } else if (is_elementwise(op->kind) || is_access(op) ||
+             op->is(OpKind::Mask, OpKind::Pick, OpKind::Scan, OpKind::Print, OpKind::Asm) ||
+             (op->is(OpKind::Exchange) && !gathers_tiles(op))) {
     Values& group = groups.emplace_back(op->result_values());
     group.insert(group.end(), op->operands.begin() + (op->is(OpKind::Pick) ? 1 : 0),
                  op->operands.end());
@@ -101,8 +100,8 @@ class Assigner {
   bool is_index_arithmetic(const Value* value) const { return index_ops_.contains(value->op); }
 
   void note_index_arithmetic(const Op* op) {
-    const bool is_cheap = is_elementwise(op->kind) || op->is(OpKind::Constant) ||
-                          op->is(OpKind::Iota) || op->is(OpKind::Arrange) || op->is(OpKind::Mask);
+    const bool is_cheap = is_elementwise(op->kind) ||
+                          op->is(OpKind::Constant, OpKind::Iota, OpKind::Arrange, OpKind::Mask);
     const auto is_known = [&](const Value* v) {
       return v->type.is_scalar() || is_index_arithmetic(v);
     };
@@ -149,7 +148,7 @@ class Assigner {
     const bool ends_early =
         reduces_without_dots_ && !is_whole &&
         aligned_run(box, target_.vector_bytes) * bytes_of(type.dtype) == target_.vector_bytes;
-    if (!(is_misaligned(box) || ends_early) || (box.mask() && box.mask()->type.is_tile()) ||
+    if (!(is_misaligned(box) || ends_early) || box.is_masked_by_lane() ||
         type.size(*dim) % warp_size != 0 || type.elements() > kMostUnrolled * threads_) {
       return std::nullopt;
     }
@@ -276,7 +275,7 @@ class Assigner {
     if (type.layout.empty() || box.op->is(OpKind::TmaStore)) return suited_to(box);
     const auto contiguous = contiguous_dim(box);
     if (!contiguous || type.size(*contiguous) < 8 || run_length(type.layout, *contiguous) >= 4 ||
-        type.elements() * bytes_of(type.dtype) > kMostTransposedBytes) {
+        type.bytes() > kMostTransposedBytes) {
       return type.layout;
     }
     const auto is_first = [](const Digit& d) { return d.owner == Owner::Thread && d.stride == 1; };

@@ -77,7 +77,7 @@ class UniformRuns {
  private:
   int64_t of_result(const Op& op, int64_t dim) {
     if (op.is(OpKind::Arrange)) return of(op.operand(0), op.attributes.ints("dims")[dim]);
-    if (!is_elementwise(op.kind) && !op.is(OpKind::Constant) && !op.is(OpKind::Convert)) return 1;
+    if (!is_elementwise(op.kind) && !op.is(OpKind::Constant, OpKind::Convert)) return 1;
     // Such as iota < count.
     if (auto margin = lanes_.margin(op); margin && std::abs(margin->steps.at(dim)) == 1) {
       if (margin->steps[dim] < 0) margin->base = margin->base + 1;
@@ -135,8 +135,7 @@ std::optional<IndexedRun> indexed_run(IndexedAccess access, int64_t bytes) {
   UniformRuns uniform(integers);
   for (int along = tensor.rank() - 1; along >= 0; --along) {
     const auto index = LaneValues(integers).of(access.index(along));
-    if (!tensor.is_contiguous(along) || !index || std::ranges::count(index->steps, 1) == 0)
-      continue;
+    if (!tensor.is_contiguous(along) || !index || !contains(index->steps, 1)) continue;
     const int64_t dim =
         index->steps.rend() - std::ranges::find(index->steps.rbegin(), index->steps.rend(), 1) - 1;
     int64_t length =
@@ -158,7 +157,7 @@ Ints mapped_dims(BoxAccess box) {
   Ints dims{box.dims()[contiguous_dim(box).value_or(0)]};
   for (int dim = tensor.rank() - 1; dim >= 0; --dim) {
     const bool moves = constant_int(tensor.size(dim)) != 1 && constant_int(tensor.stride(dim)) != 0;
-    if (dim != dims[0] && (moves || std::ranges::count(box.dims(), dim) > 0)) dims.push_back(dim);
+    if (dim != dims[0] && (moves || contains(box.dims(), dim))) dims.push_back(dim);
   }
   return dims;
 }

@@ -25,9 +25,8 @@ constexpr int64_t kMostRepeatedOps = 12;
 bool is_cheap(OpKind kind) {
   using enum OpKind;
   return has_trait(kind, kCompares) ||
-         std::ranges::count(
-             std::array{Add, Sub, Mul, Fma, Min, Max, Neg, Abs, Select, Cast, Mask, Exp, Exp2},
-             kind) > 0;
+         contains(std::array{Add, Sub, Mul, Fma, Min, Max, Neg, Abs, Select, Cast, Mask, Exp, Exp2},
+                  kind);
 }
 
 bool fills_registers(const Value* value) {

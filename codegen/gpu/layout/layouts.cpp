@@ -83,8 +83,7 @@ Layout select_dims(const Layout& layout, const Ints& dims) {
 }
 
 Layout without_dim(const Layout& layout, int64_t dim) {
-  Ints kept(layout.dims.size());
-  std::iota(kept.begin(), kept.end(), 0);
+  Ints kept = ascending(std::ssize(layout.dims));
   std::erase(kept, dim);
   return select_dims(layout, kept);
 }

@@ -6,8 +6,6 @@
 namespace tile {
 namespace {
 
-int64_t bytes_of_tile(const Type& type) { return type.elements() * bytes_of(type.dtype); }
-
 // Four threads hold each row of an accumulator.
 SharedTile share_of_warp(const Op* store) {
   const Type& type = store->operand(1)->type;
@@ -67,14 +65,14 @@ Op* last_reader(Op* source) {
 }
 
 bool goes_in_parts(const Op* op, const Target& target) {
-  if (!op->is(OpKind::Convert) && !op->is(OpKind::Reduce)) return false;
+  if (!op->is(OpKind::Convert, OpKind::Reduce)) return false;
   const Type& source = op->operand(0)->type;
   const int64_t copies =
       op->is(OpKind::Reduce)
           ? warps_along(source.layout, op->attributes.integer("dim"), target.warp_size)
           : 1;
   return source.is_tile() && (copies > 1 || op->is(OpKind::Convert)) &&
-         copies * bytes_of_tile(op->result()->type) > target.shared_bytes * 3 / 4;
+         copies * op->result()->type.bytes() > target.shared_bytes * 3 / 4;
 }
 
 std::vector<Scratch> find_scratch(const Function& function, const Target& target) {
@@ -97,7 +95,7 @@ std::vector<Scratch> find_scratch(const Function& function, const Target& target
       const bool combines = op->attributes.has("combine");
       const int64_t bytes =
           combines ? threads * registers_of(type) * bytes_of(type.dtype)
-                   : int64_t{sizeof(uint64_t)} + std::ssize(op->results) * bytes_of_tile(type);
+                   : int64_t{sizeof(uint64_t)} + std::ssize(op->results) * type.bytes();
       // Another block may read it at any later time.
       found.push_back({op, op->parent->last(), bytes, 16});
     } else if (op->is(OpKind::Scan)) {
@@ -106,11 +104,11 @@ std::vector<Scratch> find_scratch(const Function& function, const Target& target
     } else if (op->is(OpKind::Reduce)) {
       const int64_t warps =
           warps_along(op->operand(0)->type.layout, op->attributes.integer("dim"), target.warp_size);
-      if (warps > 1) found.push_back({op, op, warps * bytes_of_tile(op->result()->type), 16});
+      if (warps > 1) found.push_back({op, op, warps * op->result()->type.bytes(), 16});
     } else if (op->is(OpKind::Atomic) && !uses.of(op->result()).empty() &&
                count_owned(op->result()->type.layout, Owner::Thread) < threads) {
       // One thread does the atomic, and hands the old contents to those that hold copies.
-      found.push_back({op, op, bytes_of_tile(op->result()->type), 16});
+      found.push_back({op, op, op->result()->type.bytes(), 16});
     }
   });
   // Other blocks send to these from the start.

@@ -35,11 +35,9 @@ bool warps_take_inputs(const Op* dot, const Target& target) {
 
 bool works_on_rows_of_dots(const Function& function) {
   if (!has_dots(*function.body)) return false;  // Each search below may visit the whole kernel.
-  bool found = false;
-  walk(*function.body, [&](const Op* op) {
-    found = found || ((is_dot(op) || op->is(OpKind::Reduce)) && comes_from_dot(op->operand(0)));
+  return has_op(*function.body, [](const Op* op) {
+    return (is_dot(op) || op->is(OpKind::Reduce)) && comes_from_dot(op->operand(0));
   });
-  return found;
 }
 
 WarpDot::WarpDot(const Op* op, int64_t threads, const Target& target) {

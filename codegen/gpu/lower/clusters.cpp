@@ -9,9 +9,9 @@ namespace {
 
 // Those that combine, or else those that gather.
 std::vector<Op*> exchanges_of(const Lowering& lowering, bool combining) {
-  std::vector<Op*> found = find_all(*lowering.function.body, OpKind::Exchange);
-  std::erase_if(found, [&](const Op* op) { return op->attributes.has("combine") != combining; });
-  return found;
+  return find_all(*lowering.function.body, [&](const Op* op) {
+    return op->is(OpKind::Exchange) && op->attributes.has("combine") == combining;
+  });
 }
 
 // A gathering exchange's memory: an mbarrier, and then each result, dense.
@@ -30,9 +30,7 @@ void gather_tiles(Lowering& lowering, const Op* op) {
   const Expr barrier = barrier_of(lowering, op);
   // Not beside the barrier's start, where racecheck takes it for a race. Bytes may arrive earlier.
   emit.when(equal(tiles.thread, 0), [&] {
-    const Type& type = op->result()->type;
-    emit.call("barrier_expect",
-              {barrier, std::ssize(op->results) * type.elements() * bytes_of(type.dtype)});
+    emit.call("barrier_expect", {barrier, std::ssize(op->results) * op->result()->type.bytes()});
   });
   for (const Value* result : op->result_values()) {
     const Value* own = op->operand(result->index());

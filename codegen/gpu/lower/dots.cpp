@@ -139,10 +139,8 @@ Exprs first_of_warps(const Lowering& lowering, const Type& type, int64_t warps) 
 }
 
 void start_ping_pong(Lowering& lowering) {
-  const auto ping_pong_waits = [](const Op* mma) {
-    return mma->attributes.flag("ping_pong_waits");
-  };
-  if (std::ranges::none_of(find_all(*lowering.function.body, OpKind::Mma), ping_pong_waits)) return;
+  const auto waits = [](const Op* op) { return op->attributes.flag("ping_pong_waits"); };
+  if (!has_op(*lowering.function.body, waits)) return;
   lowering.emit.when(equal(lowering.warp / 4, lowering.threads() / kWarpgroupThreads - 1),
                      [&] { ping_pong_arrive(lowering); });
 }

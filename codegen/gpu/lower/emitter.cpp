@@ -3,9 +3,7 @@
 namespace tile {
 
 Values Emitter::unwrap(const Exprs& exprs) {
-  Values values;
-  for (const Expr& expr : exprs) values.push_back(unwrap(expr));
-  return values;
+  return mapped(exprs, [&](const Expr& expr) { return unwrap(expr); });
 }
 
 Expr Emitter::constant(Scalar value, DType dtype) {

@@ -38,8 +38,7 @@ Packed new_packed(Emitter& emit, DType dtype, int64_t pack) {
 
 void lower_assert(Lowering& lowering, const Op* op) {
   Emitter& emit = lowering.emit;
-  const auto& files = lowering.function.files;
-  const std::string file = op->location.file < std::ssize(files) ? files[op->location.file] : "";
+  const std::string file = lowering.function.file_of(op->location);
   const auto lane_holds = [&](const Expr& i) { return lowering.tiles.element(op->operand(0), i); };
   Expr holds = lane_holds(0);
   if (const int64_t count = registers_of(lanes_of(op)); count > 1) {

@@ -8,10 +8,8 @@
 //   else:               the same by elements, since the count may cut a piece
 //
 // Rows that are misaligned, or often cut, go to ragged_rows.cpp or rotated_rows.cpp instead.
-#include <algorithm>
 #include <numeric>
 
-#include "codegen/analysis/dependence.h"
 #include "codegen/analysis/effects.h"
 #include "codegen/analysis/integers.h"
 #include "codegen/gpu/layout/boxes.h"
@@ -44,9 +42,8 @@ void warm_cache(Lowering& lowering, BoxAccess box) {
   const int64_t dim = box.op->attributes.ints("warms")[0];
   const int64_t distance = box.op->attributes.ints("warms")[1];
   const Type& type = box.value()->type;
-  const auto along = std::ranges::find(box.dims(), dim);
-  const int64_t reach =
-      distance + (along == box.dims().end() ? 1 : type.size(along - box.dims().begin()));
+  const int64_t along = box.dim_along(dim);
+  const int64_t reach = distance + (along < box.rank() ? type.size(along) : 1);
   const TensorOp tensor = box.tensor();
   const Expr leap = tiles(tensor.stride(dim)).to(tensor.offset_dtype()) * distance;
   const auto contiguous = contiguous_dim(box);

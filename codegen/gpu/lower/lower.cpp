@@ -23,7 +23,7 @@ bool in_registers(const Value* value) { return !value->type.shape.empty(); }
 Values lower_yield(Lowering& lowering, const Block& block, const Exprs& arrays) {
   Tiles& tiles = lowering.tiles;
   const auto is_target = [&](const Expr& array) {
-    return std::ranges::count(lowering.emit.unwrap(arrays), lowering.emit.unwrap(array)) > 0;
+    return contains(lowering.emit.unwrap(arrays), lowering.emit.unwrap(array));
   };
   Values scalars;
   std::vector<std::pair<size_t, Expr>> moves;

@@ -79,9 +79,7 @@ class RaggedRows {
         if (dim != dim_) live = live & tiles.is_live(type_, dim, box_.count(dim), i);
       }
       const Expr left = room - Tiles::register_part(type_, dim_, i);
-      const auto number = [&](int64_t n) { return emit_.constant({n}, left.dtype()); };
-      const Expr count =
-          emit_.apply(OpKind::Min, {emit_.apply(OpKind::Max, {left, number(0)}), number(length)});
+      const Expr count = min(max(left, 0), length);
       visit(i, base + register_offset(lowering_, box_, type_, i),
             select(live, count.to(DType::I32), 0));
     };
@@ -103,7 +101,7 @@ bool access_ragged_rows(Lowering& lowering, BoxAccess box, const Expr& array) {
   const Type& type = box.value()->type;
   const Target& target = lowering.target;
   const auto dim = contiguous_dim(box);
-  if (!dim || (box.mask() && box.mask()->type.is_tile()) || registers_of(type) > kMostUnrolled) {
+  if (!dim || box.is_masked_by_lane() || registers_of(type) > kMostUnrolled) {
     return false;
   }
   RaggedRows rows(lowering, box, array, *dim);

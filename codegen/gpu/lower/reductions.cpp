@@ -40,8 +40,7 @@ class Reduction {
     const Op* mask = tile->defined_by(OpKind::Mask);
     const Scalar identity = identity_of(combine_, type_.dtype);
     if (!mask || tiles_.is_array(tile) || mask->attributes.integer("dim") != dim_ ||
-        to_scalar(mask->attributes.get("fill"), type_.dtype) != identity ||
-        !lowering_.branches_on(type_, dim_)) {
+        fill_of(mask) != identity || !lowering_.branches_on(type_, dim_)) {
       return across_registers(tile);
     }
     const auto is_live = [&](int64_t i) {
@@ -64,8 +63,7 @@ class Reduction {
       return totals_.set(0, emit_.call({"maximum_of_pairs", {registers_of(type_)}}, {*pairs},
                                        Type::scalar(DType::F32)));
     }
-    Ints kept(type_.rank());
-    std::iota(kept.begin(), kept.end(), 0);
+    Ints kept = ascending(type_.rank());
     std::erase(kept, dim_);
     const Layout along = select_dims(type_.layout, {dim_});
     const int64_t length = count_owned(along, Owner::Register);

@@ -210,7 +210,7 @@ Expr tensor_map(Lowering& lowering, const Op* owner, BoxAccess box, const Shared
       map.box.push_back(tile.panel_columns());
       continue;
     }
-    map.box.push_back(std::ranges::count(box.dims(), dim) > 0 ? rows : 1);
+    map.box.push_back(contains(box.dims(), dim) ? rows : 1);
     // The stride of a dimension of size 1 can be anything, but must be aligned here.
     map.strides.push_back(constant_int(size) == 1 ? host.constant({16}, DType::I64)
                                                   : host.add(tensor.stride(dim), params));
@@ -225,7 +225,7 @@ Exprs with_coordinates(Lowering& lowering, Exprs operands, BoxAccess box, const 
                        const Expr& column) {
   const Ints dims = mapped_dims(box);
   for (const int64_t dim : dims) {
-    const Expr shift = dim == dims[0] ? column : std::ranges::count(box.dims(), dim) > 0 ? row : 0;
+    const Expr shift = dim == dims[0] ? column : contains(box.dims(), dim) ? row : 0;
     operands.push_back(lowering.tiles(box.origin(dim)).to(DType::I32) + shift);
   }
   return operands;

@@ -21,9 +21,9 @@ class RotatedRow {
         start_(box_origin(lowering, box)),
         own_(lowering.tiles.thread_part(type_, 0)),
         head_(lowering.tiles(box.head())),
-        count_(at_least_zero(lowering.tiles(box.count(0))).to(DType::I32)) {
+        count_(max(lowering.tiles(box.count(0)), 0).to(DType::I32)) {
     if (box.mask()) count_ = select(lowering.tiles(box.mask()), count_, 0);
-    body_ = (at_least_zero(count_ - head_) & -box.op->attributes.integer("rotates")).named("body");
+    body_ = (max(count_ - head_, 0) & -box.op->attributes.integer("rotates")).named("body");
   }
 
   void load() {
@@ -78,10 +78,6 @@ class RotatedRow {
   // Whether some of `lanes` lanes, which begin `first` after register `i`, hold the head or tail.
   Expr has_ends(const Expr& i, const Expr& first, int64_t lanes) const {
     return (body_ - first < place(i) + lanes) & (place(i) < count_ - first);
-  }
-
-  Expr at_least_zero(const Expr& n) {
-    return emit_.apply(OpKind::Max, {n, emit_.constant({0}, n.dtype())});
   }
 
   Lowering& lowering_;

@@ -82,13 +82,11 @@ Expr write_shared(Lowering& lowering, const Op* op) {
 }
 
 Exprs picked_coordinates(Lowering& lowering, const Op* pick, const Expr& i) {
-  Emitter& emit = lowering.emit;
   const Type& source = pick->operand(0)->type;
   Exprs coordinates;
   for (int dim = 0; dim < source.rank(); ++dim) {
     const Expr index = lowering.tiles.element(pick->operand(1 + dim), i).to(DType::I32);
-    coordinates.push_back(
-        emit.apply(OpKind::Min, {emit.apply(OpKind::Max, {index, 0}), source.size(dim) - 1}));
+    coordinates.push_back(min(max(index, 0), source.size(dim) - 1));
   }
   return coordinates;
 }

@@ -12,8 +12,8 @@ namespace tile {
 namespace {
 
 bool is_pointwise(const Op* op) {
-  const bool has_kind = is_elementwise(op->kind) || op->is(OpKind::Mask) || op->is(OpKind::Iota) ||
-                        op->is(OpKind::Constant) || op->is(OpKind::Arrange);
+  const bool has_kind = is_elementwise(op->kind) ||
+                        op->is(OpKind::Mask, OpKind::Iota, OpKind::Constant, OpKind::Arrange);
   return has_kind && op->result()->type.kind == TypeKind::Tile;
 }
 
@@ -122,16 +122,14 @@ Expr Tiles::compute(const Op* op, const Expr& i) {
   const Type& type = op->result()->type;
   const Attributes& attributes = op->attributes;
   switch (op->kind) {
-    case OpKind::Constant:
-      return emit_.constant(to_scalar(attributes.get("value"), type.dtype), type.dtype);
+    case OpKind::Constant: return emit_.constant(value_of(op), type.dtype);
     case OpKind::Iota: return emit_.wrap(emit_.unwrap(coordinates(type, i)[0])).to(type.dtype);
     case OpKind::Arrange:
       return element(op->operand(0), map_register(type.layout, op->operand(0)->type.layout,
                                                   attributes.ints("dims"), i));
     case OpKind::Mask:
       return select(is_live(type, attributes.integer("dim"), op->operand(1), i),
-                    element(op->operand(0), i),
-                    emit_.constant(to_scalar(attributes.get("fill"), type.dtype), type.dtype));
+                    element(op->operand(0), i), emit_.constant(fill_of(op), type.dtype));
     default: break;
   }
   if (const std::optional<Expr> special = compute_specially(op, i)) return *special;
@@ -198,8 +196,7 @@ void Tiles::write(const Expr& array, const Value* value) {
     return emit_.unrolled(count, round_pair, 2);
   }
   const Op* mask = value->defined_by(OpKind::Mask);
-  if (mask && bytes_of(value->dtype()) == 2 && count % 2 == 0 &&
-      to_scalar(mask->attributes.get("fill"), value->dtype()) == Scalar{}) {
+  if (mask && bytes_of(value->dtype()) == 2 && count % 2 == 0 && fill_of(mask) == Scalar{}) {
     const Expr whole = registers(mask->operand(0));
     const auto lives = [&](const Expr& i) {
       return is_live(value->type, mask->attributes.integer("dim"), mask->operand(1), i);

@@ -24,7 +24,7 @@ void unroll(ForOp loop, ValueMap& results) {
   Builder builder = Builder::before(loop.op);
   const int64_t end = constant_int(loop.end()).value_or(0);
   const int64_t step = constant_int(loop.step()).value_or(1);
-  Values carried(loop.op->operands.begin() + ForOp::kBounds, loop.op->operands.end());
+  Values carried = loop.initials();
   for (int64_t index = 0; index < end; index += step) {
     ValueMap trip;
     trip.set(loop.index(), builder.integer(index, loop.index()->dtype()));
@@ -37,8 +37,8 @@ void unroll(ForOp loop, ValueMap& results) {
 }  // namespace
 
 void unroll_short_loops(Function& function) {
-  std::vector<Op*> loops = find_all(*function.body, OpKind::For);
-  std::erase_if(loops, [](Op* op) { return !is_short({op}); });
+  const auto loops =
+      find_all(*function.body, [](Op* op) { return op->is(OpKind::For) && is_short({op}); });
   if (loops.size() <= kManyLoops) return;
   ValueMap results;
   for (Op* loop : loops) unroll({loop}, results);

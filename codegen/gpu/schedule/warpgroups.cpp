@@ -4,7 +4,6 @@
 #include <unordered_map>
 
 #include "codegen/gpu/layout/layouts.h"
-#include "codegen/gpu/layout/warp_dots.h"
 #include "codegen/gpu/schedule/resources.h"
 
 namespace tile {

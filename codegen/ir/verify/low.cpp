@@ -12,7 +12,7 @@ void check_memory(const Op& op, const Value* value, size_t operands) {
           "wrong number of operands");
   require(op.operand(0)->type == Type::pointer(value->dtype()), "it needs a pointer of its dtype");
   const Value* index = op.operand(1);
-  const bool scatters = op.is(OpKind::ReadEach) || op.is(OpKind::WriteEach);
+  const bool scatters = op.is(OpKind::ReadEach, OpKind::WriteEach);
   require(scatters ? index->type == value->type.with(index->dtype()) && is_int(index->dtype())
                    : is_index(index),
           "bad index");

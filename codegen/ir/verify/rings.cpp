@@ -57,7 +57,7 @@ class RingChecker {
   Slots visit(const Block& block, Slots slots, Frequency runs) {
     for (const auto& op : block.ops) {
       if (!op->blocks.empty()) slots = visit_blocks(op.get(), slots, runs);
-      if (std::ranges::count(op->operands, ring_) == 0) continue;
+      if (!contains(op->operands, ring_)) continue;
       const bool fills = op->is(OpKind::Fill);
       require(!has_producer_ || fills == in_producer_, "only the producer fills, and only that");
       if (fills) {

@@ -26,7 +26,7 @@ bool has_type(const Attribute& value, AttributeType type) {
 }
 
 size_t block_count(const Op& op) {
-  if (op.is(OpKind::If) || op.is(OpKind::Roles)) return 2;
+  if (op.is(OpKind::If, OpKind::Roles)) return 2;
   return has_trait(op.kind, kControl) || op.is(OpKind::Update) ? 1 : 0;
 }
 
@@ -150,7 +150,7 @@ class Verifier {
       const Ints& axes = op.attributes.ints("axes");
       require(axes.size() == op.operands.size(), "it needs one axis for each count");
       for (const int64_t axis : axes) require(axis == -1 || exists(axis), "there is no such axis");
-    } else if ((op.is(OpKind::For) || op.is(OpKind::BlockSize)) && op.attributes.has("axis")) {
+    } else if (op.is(OpKind::For, OpKind::BlockSize) && op.attributes.has("axis")) {
       const int64_t axis = op.attributes.integer("axis");
       require(exists(axis), "there is no such axis");
       const Op* step = op.is(OpKind::For) ? op.operand(2)->defined_by(OpKind::BlockSize) : nullptr;

@@ -51,7 +51,7 @@ class Planner {
       if (!input->type.is_scalar() || is_float(input->dtype())) return false;
       const Op* op = input->op;
       if (!op) return input->owner == &grid_->body();
-      return op->is(OpKind::Param) || op->is(OpKind::Constant) || is_elementwise(op->kind);
+      return op->is(OpKind::Param, OpKind::Constant) || is_elementwise(op->kind);
     });
   }
 
@@ -166,7 +166,7 @@ class Planner {
       Affine origin;
       Affine end = lanes;
       if (const std::optional<int64_t> owner = owner_of(window.dims[dim])) {
-        if (std::ranges::count(owners, *owner) != 0) return false;
+        if (contains(owners, *owner)) return false;
         owners.push_back(*owner);
         origin = Affine::of(grid_->body().argument(*owner)) * lanes;
         end = Affine::of(grid_->operand(*owner)) * lanes;

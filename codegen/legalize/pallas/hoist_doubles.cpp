@@ -18,12 +18,10 @@ void hoist(Op* op, Op* grid) {
 
 void hoist_doubles(Function& function) {
   Op* grid = grid_of(function);
-  std::vector<Op*> found;
-  walk(grid->body(), [&](Op* op) {
-    if (!is_elementwise(op->kind) || !is_host_scalar(op->result())) return;
-    const auto is_double = [](const Value* value) { return value->dtype() == DType::F64; };
-    if (is_double(op->result()) || std::ranges::any_of(op->operands, is_double))
-      found.push_back(op);
+  const auto is_double = [](const Value* value) { return value->dtype() == DType::F64; };
+  const std::vector<Op*> found = find_all(grid->body(), [&](const Op* op) {
+    return is_elementwise(op->kind) && is_host_scalar(op->result()) &&
+           (is_double(op->result()) || std::ranges::any_of(op->operands, is_double));
   });
   for (Op* op : found) hoist(op, grid);
   Builder top = Builder::at_start(grid->body());

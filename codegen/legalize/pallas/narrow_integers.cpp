@@ -79,7 +79,7 @@ void narrow(Op* op) {
   }
   // The launcher computes what stands before the grid, in Python's integers.
   if (!op->parent->parent) return;
-  if (op->is(OpKind::Shl) || op->is(OpKind::Shr)) return narrow_shift(op);
+  if (op->is(OpKind::Shl, OpKind::Shr)) return narrow_shift(op);
   Builder after = Builder::after(op);
   if (Value* condition = fits(after, *op)) require_fit(after, condition);
 }
@@ -95,11 +95,9 @@ void narrow_fills(Function& function) {
 }
 
 void narrow_integers(Function& function) {
-  std::vector<Op*> wide;
-  walk(*function.body, [&](Op* op) {
-    if (op->results.empty() && !op->is(OpKind::Store)) return;
-    if ((op->results.empty() ? op->operand(1) : op->result())->dtype() == DType::I64)
-      wide.push_back(op);
+  const std::vector<Op*> wide = find_all(*function.body, [](const Op* op) {
+    if (op->is(OpKind::Store)) return op->operand(1)->dtype() == DType::I64;
+    return !op->results.empty() && op->result()->dtype() == DType::I64;
   });
   for_each_value(*function.body, [](Value* value) {
     if (value->dtype() == DType::I64) value->type.dtype = DType::I32;

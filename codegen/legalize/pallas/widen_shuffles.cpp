@@ -1,4 +1,3 @@
-#include <algorithm>
 
 #include "codegen/ir/rewrite.h"
 #include "codegen/legalize/pallas/passes.h"

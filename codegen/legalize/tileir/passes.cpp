@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "codegen/analysis/dependence.h"
 #include "codegen/analysis/integers.h"
 #include "codegen/cpu/lower/float_math.h"
 #include "codegen/ir/rewrite.h"

@@ -18,13 +18,11 @@ int64_t sums_of(const std::vector<Op*>& dots) {
   return sums;
 }
 
-int64_t bytes_in(const Value* tile) { return tile->type.elements() * bytes_of(tile->dtype()); }
-
 // Triton keeps each stage of the loads that feed a loop's dots in shared memory.
 int64_t fitting_stages(const Function& function, const Config& config, const Target& target,
                        int64_t room) {
   for (Op* store : find_all(*function.body, OpKind::Store)) {
-    if (config.persistent == true) room -= bytes_in(BoxAccess{store}.value());
+    if (config.persistent == true) room -= BoxAccess{store}.value()->type.bytes();
   }
   int64_t stages = config.num_stages;
   for (const Op* loop : find_all(*function.body, OpKind::For)) {
@@ -36,7 +34,7 @@ int64_t fitting_stages(const Function& function, const Config& config, const Tar
     int64_t resident = 0;
     walk(*function.body, [&](const Op* op) {
       if (!is_access(op) || op->results.empty() || !inputs.contains(op->result())) return;
-      (op->is_within(loop) ? streamed : resident) += bytes_in(op->result());
+      (op->is_within(loop) ? streamed : resident) += op->result()->type.bytes();
     });
     // With no asynchronous copies, one stage waits in registers.
     const int64_t unshared = target.has_async_copy ? 0 : 1;

@@ -9,12 +9,12 @@
 namespace tile {
 namespace {
 
-bool accumulates(const Op* sink) { return sink->is(OpKind::Reduce) || sink->is(OpKind::Dot); }
+bool accumulates(const Op* sink) { return sink->is(OpKind::Reduce, OpKind::Dot); }
 
 // The count of a mask that fills the row with `neutral`; else null.
 Value* masked_length(const Value* row, Scalar neutral, const RowAxis& axis) {
   const Op* mask = row->defined_by(OpKind::Mask);
-  if (!mask || to_scalar(mask->attributes.get("fill"), row->dtype()) != neutral) return nullptr;
+  if (!mask || fill_of(mask) != neutral) return nullptr;
   return mask->attributes.integer("dim") == axis.dim_of(row)
              ? mask->operand(1)
              : masked_length(mask->operand(0), neutral, axis);

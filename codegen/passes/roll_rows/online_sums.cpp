@@ -19,9 +19,9 @@ const Op* mask_beneath(const Op* reduce, OpKind combine, const RowAxis& axis) {
   }
   const Op* mask = reduce->operand(0)->defined_by(OpKind::Mask);
   const DType dtype = reduce->result()->dtype();
-  const bool is_plain =
-      mask && mask->attributes.integer("dim") == reduce->attributes.integer("dim") &&
-      to_scalar(mask->attributes.get("fill"), dtype) == identity_of(combine, dtype);
+  const bool is_plain = mask &&
+                        mask->attributes.integer("dim") == reduce->attributes.integer("dim") &&
+                        fill_of(mask) == identity_of(combine, dtype);
   return is_plain ? mask : nullptr;
 }
 
@@ -55,7 +55,7 @@ struct Term {
 
 std::optional<Term> match_term(const Value* value, const RowAxis& axis) {
   const Op* exponential = value->op;
-  if (!exponential->is(OpKind::Exp) && !exponential->is(OpKind::Exp2)) return std::nullopt;
+  if (!exponential->is(OpKind::Exp, OpKind::Exp2)) return std::nullopt;
   const Value* exponent = exponential->operand(0);
   double rate = 1;
   if (const Op* product = exponent->defined_by(OpKind::Mul)) {
@@ -115,12 +115,12 @@ void merge_online_sums(Function& function, const RowAxis& axis) {
 }
 
 Values OnlineSum::extend(Value* peak, Value* sum, Value* tile, int64_t dim) {
-  Value* new_peak = builder_.max(peak, reduce(tile, dim, "max"));
+  Value* new_peak = builder_.max(peak, builder_.reduce(tile, dim, OpKind::Max));
   Value* shift = shift_for(new_peak);
   Value* terms = exponential(builder_.sub(tile->op->operand(0), spread(shift, tile, dim)));
   terms = builder_.value(OpKind::Mask, {terms, tile->op->operand(1)}, terms->type,
                          {{"dim", dim}, {"fill", 0.0}});
-  Value* more = reduce(terms, dim, "add");
+  Value* more = builder_.reduce(terms, dim, OpKind::Add);
   Value* new_sum = builder_.add(moved(peak, sum, shift), more);
   new_sum->op->attributes = {{"exponential", attributes_.get("exponential")},
                              {"rate", attributes_.get("rate")}};
@@ -129,8 +129,9 @@ Values OnlineSum::extend(Value* peak, Value* sum, Value* tile, int64_t dim) {
 
 Values OnlineSum::join(Value* peaks, Value* sums) {
   const int64_t dim = peaks->type.rank() - 1;
-  Value* peak = reduce(peaks, dim, "max");
-  return {peak, reduce(moved(peaks, sums, spread(shift_for(peak), peaks, dim)), dim, "add")};
+  Value* peak = builder_.reduce(peaks, dim, OpKind::Max);
+  Value* terms = moved(peaks, sums, spread(shift_for(peak), peaks, dim));
+  return {peak, builder_.reduce(terms, dim, OpKind::Add)};
 }
 
 Value* OnlineSum::moved(Value* peak, Value* sum, Value* centre) {
@@ -149,12 +150,6 @@ Value* OnlineSum::exponential(Value* exponent) {
   Value* rate = builder_.real(std::get<double>(attributes_.get("rate")), exponent->dtype());
   return builder_.apply(parse_op_kind(attributes_.text("exponential")).value_or(OpKind::Exp),
                         {builder_.mul(exponent, rate)});
-}
-
-Value* OnlineSum::reduce(Value* tile, int64_t dim, const char* combine) {
-  Type type = tile->type;
-  type.shape.erase(type.shape.begin() + dim);
-  return builder_.value(OpKind::Reduce, {tile}, type, {{"combine", combine}, {"dim", dim}});
 }
 
 Value* OnlineSum::spread(Value* reduced, const Value* like, int64_t dim) {

@@ -35,7 +35,6 @@ class OnlineSum {
  private:
   Value* shift_for(Value* peak);
   Value* exponential(Value* exponent);
-  Value* reduce(Value* tile, int64_t dim, const char* combine);
   Value* spread(Value* reduced, const Value* like, int64_t dim);
 
   Builder& builder_;

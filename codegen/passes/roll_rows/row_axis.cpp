@@ -31,9 +31,7 @@ RowAxis::RowAxis(const Function& function, int axis) : function_(function) {
   }
 }
 
-bool RowAxis::is_member(const Dim& dim) const {
-  return std::ranges::find(members_, dim.axis) != members_.end();
-}
+bool RowAxis::is_member(const Dim& dim) const { return contains(members_, dim.axis); }
 
 int RowAxis::dim_of(const Value* value) const {
   for (int dim = 0; dim < value->type.rank(); ++dim) {
@@ -45,8 +43,7 @@ int RowAxis::dim_of(const Value* value) const {
 bool RowAxis::is_sink(const Op* op) const {
   if (is_access(op) && has_trait(op->kind, kWrites)) return is_row(op->operand(1));
   if (op->is(OpKind::Assert)) return is_row(op->operand(0));
-  return (op->is(OpKind::Reduce) || op->is(OpKind::Dot)) && is_row(op->operand(0)) &&
-         !is_row(op->result());
+  return op->is(OpKind::Reduce, OpKind::Dot) && is_row(op->operand(0)) && !is_row(op->result());
 }
 
 std::vector<Op*> RowAxis::reads_behind(const Op* op) const {
@@ -100,14 +97,12 @@ bool RowAxis::can_read_again(Op* read, Op* sink) const {
 
 bool RowAxis::can_roll() const {
   const auto is_tiled = [&](int axis) { return !function_.axes[axis].attributes.has("size"); };
-  bool possible = std::ranges::none_of(members_, is_tiled);
-  walk(*function_.body, [&](const Op* op) { possible = possible && works_by_chunks(op); });
-  walk(*function_.body, [&](Op* op) {
-    if (!possible || !is_sink(op)) return;
-    possible =
-        std::ranges::all_of(reads_behind(op), [&](Op* read) { return can_read_again(read, op); });
+  const auto prevents = [&](Op* op) { return !works_by_chunks(op); };
+  if (std::ranges::any_of(members_, is_tiled) || has_op(*function_.body, prevents)) return false;
+  return !has_op(*function_.body, [&](Op* op) {
+    const auto repeats = [&](Op* read) { return can_read_again(read, op); };
+    return is_sink(op) && !std::ranges::all_of(reads_behind(op), repeats);
   });
-  return possible;
 }
 
 }  // namespace tile

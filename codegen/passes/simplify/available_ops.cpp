@@ -7,7 +7,7 @@
 namespace tile {
 namespace {
 
-bool is_tensor_read(const Op& op) { return op.is(OpKind::Load) || op.is(OpKind::Gather); }
+bool is_tensor_read(const Op& op) { return op.is(OpKind::Load, OpKind::Gather); }
 
 bool is_mergeable(const Op& op) {
   if (op.is(OpKind::Assert)) return true;
@@ -47,7 +47,7 @@ bool are_equal(const Op& a, const Op& b) {
 }
 
 bool can_stand_for(const Op& earlier, const Op& op) {
-  const bool stays_in_its_block = op.is(OpKind::Stage) || op.is(OpKind::Convert);
+  const bool stays_in_its_block = op.is(OpKind::Stage, OpKind::Convert);
   return are_equal(earlier, op) && (!stays_in_its_block || earlier.parent == op.parent);
 }
 
@@ -57,7 +57,7 @@ void AvailableOps::note_writes(Op* op) {
   for (const auto& block : op->blocks) {
     for (const auto& inner : block->ops) note_writes(inner.get());
   }
-  if (op->is(OpKind::Store) || op->is(OpKind::Scatter)) {
+  if (op->is(OpKind::Store, OpKind::Scatter)) {
     last_write_[TensorOp(op->operand(0)).alias()] = ++now_;
   } else if (has_trait(op->kind, kWrites) || op->is(OpKind::Barrier)) {
     // An atomic may be how this program learns that another has written any tensor.
@@ -68,7 +68,7 @@ void AvailableOps::note_writes(Op* op) {
 // Whether its block has ended, or the memory that it read may have changed.
 bool AvailableOps::has_expired(const Entry& entry) {
   const Op& op = *entry.op;
-  if (std::ranges::find(open_, op.parent) == open_.end()) return true;
+  if (!contains(open_, op.parent)) return true;
   return is_tensor_read(op) &&
          entry.time <= std::max(last_fence_, last_write_[TensorOp(op.operand(0)).alias()]);
 }

@@ -6,14 +6,9 @@
 namespace tile {
 namespace {
 
-bool is_constant(const Value* value) { return value->defined_by(OpKind::Constant) != nullptr; }
-
 Value* evaluate_constants(Op* op) {
   if (op->is(OpKind::Bitcast) || !std::ranges::all_of(op->operands, is_constant)) return nullptr;
-  std::vector<Scalar> operands;
-  for (const Value* operand : op->operands) {
-    operands.push_back(to_scalar(operand->op->attributes.get("value"), operand->dtype()));
-  }
+  const auto operands = mapped(op->operands, [](const Value* x) { return value_of(x->op); });
   const Type& type = op->result()->type;
   const Scalar result = evaluate(op->kind, op->operands.back()->dtype(), type.dtype, operands);
   return Builder::before(op).constant(result, type);
@@ -68,7 +63,7 @@ Value* equal_value(const Op& op) {
 
 // (x + 1) + 2 is x + 3, and (x * 2) * 3 is x * 6, even where they wrap.
 Value* merge_constants(Op* op) {
-  if (!(op->is(OpKind::Add) || op->is(OpKind::Mul)) || !is_int(op->result()->dtype())) {
+  if (!op->is(OpKind::Add, OpKind::Mul) || !is_int(op->result()->dtype())) {
     return nullptr;
   }
   const Op* inner = op->operand(0)->defined_by(op->kind);

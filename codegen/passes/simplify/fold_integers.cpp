@@ -34,7 +34,7 @@ Value* fold_equality(Op* op, Integers& integers) {
   return constant_like(op, differ == op->is(OpKind::Ne) ? 1 : 0);
 }
 
-bool is_quotient(const Op* op) { return op->is(OpKind::Div) || op->is(OpKind::FloorDiv); }
+bool is_quotient(const Op* op) { return op->is(OpKind::Div, OpKind::FloorDiv); }
 
 // A scalar division that rounds down, by a positive number.
 Value* fold_floor_division(Op* op, Integers& integers) {
@@ -62,7 +62,7 @@ Value* fold_division(Op* op, Facts& facts) {
   const bool marked = op->attributes.flag("natural");
   if (!marked && !facts.lanes.is_at_least(op->operand(1), 1)) return nullptr;
   const bool natural = marked || facts.lanes.is_at_least(op->operand(0), 0);
-  const bool floors = natural || op->is(OpKind::FloorDiv) || op->is(OpKind::Mod);
+  const bool floors = natural || op->is(OpKind::FloorDiv, OpKind::Mod);
   if (floors && op->result()->type.is_scalar()) {
     if (Value* folded = fold_floor_division(op, facts.integers)) return folded;
   }

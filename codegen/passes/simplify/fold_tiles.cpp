@@ -125,7 +125,7 @@ Value* fold_mask(Op* op, Facts& facts) {
   const Affine& count = integers.of(op->operand(1));
   const int64_t dim = op->attributes.integer("dim");
   const Dim& lanes = tile->type.shape[dim];
-  const Scalar fill = to_scalar(op->attributes.get("fill"), tile->dtype());
+  const Scalar fill = fill_of(op);
   if (!lanes.is_axis() && integers.at_most(lanes.size, count)) return tile;
   if (facts.padding.of(tile, dim, op->operand(1)) == fill) return tile;
   Builder builder = Builder::before(op);
@@ -140,7 +140,7 @@ Value* fold_mask(Op* op, Facts& facts) {
 
 bool trim_access(Op* op) {
   // Their last operand is not a mask.
-  if (op->is(OpKind::Fill) || op->is(OpKind::TmaStore)) return false;
+  if (op->is(OpKind::Fill, OpKind::TmaStore)) return false;
   size_t first = op->operands.size();
   if (is_indexed_access(op)) {
     first = IndexedAccess{op}.mask_position();

@@ -23,14 +23,12 @@ bool accumulate_in_dot(Op* add, const Uses& uses) {
   return false;
 }
 
-bool fills_with_zero(const Op& mask) {
-  return to_scalar(mask.attributes.get("fill"), mask.result()->dtype()) == Scalar{};
-}
+bool fills_with_zero(const Op& mask) { return fill_of(&mask) == Scalar{}; }
 
 // A mask with zeros that `like` could share: one of `tile`, or of what it is cast or arranged from.
 Op* find_mask(Value* tile, int64_t dim, const Op& like, const Uses& uses) {
   Op* step = tile->op;
-  if (!step || !(step->is(OpKind::Cast) || step->is(OpKind::Arrange))) return nullptr;
+  if (!step || !step->is(OpKind::Cast, OpKind::Arrange)) return nullptr;
   if (step->is(OpKind::Arrange)) dim = step->attributes.ints("dims")[dim];
   if (dim < 0) return nullptr;
   Value* source = step->operand(0);
@@ -70,13 +68,10 @@ bool share_mask(Op* mask, const Uses& uses) {
 }  // namespace
 
 bool fuse_with_users(Block& body) {
-  std::vector<Op*> candidates;
-  walk(body, [&](Op* op) {
-    const auto is_dot = [](const Value* value) { return value->defined_by(OpKind::Dot); };
-    if (op->is(OpKind::Mask) ||
-        (op->is(OpKind::Add) && std::ranges::any_of(op->operands, is_dot))) {
-      candidates.push_back(op);
-    }
+  const auto is_dot = [](const Value* value) { return value->defined_by(OpKind::Dot); };
+  const std::vector<Op*> candidates = find_all(body, [&](const Op* op) {
+    return op->is(OpKind::Mask) ||
+           (op->is(OpKind::Add) && std::ranges::any_of(op->operands, is_dot));
   });
   if (candidates.empty()) return false;
   const Uses uses(body);

@@ -5,6 +5,7 @@
 
 #include "codegen/analysis/dependence.h"
 #include "codegen/analysis/lane_values.h"
+#include "codegen/analysis/overlap.h"
 #include "codegen/ir/access.h"
 
 namespace tile {
@@ -124,7 +125,7 @@ class Finder {
 
   // Counts are to be full: min(end - i, 64) comes to 64, and max(end - i, 0) to end - i.
   std::optional<Affine> settle_extreme(Op* op) {
-    if (!op || !(op->is(OpKind::Min) || op->is(OpKind::Max))) return std::nullopt;
+    if (!op || !op->is(OpKind::Min, OpKind::Max)) return std::nullopt;
     const auto a = settle(integers_.of(op->operand(0)));
     const auto b = settle(integers_.of(op->operand(1)));
     if (!a || !b) return std::nullopt;
@@ -150,10 +151,7 @@ class Finder {
 
   bool moves(const Affine& value) const { return value.coefficient(loop_.index()) != 0; }
 
-  bool varies(const Value* value) const {
-    const Op* owner = value->block()->parent;
-    return owner && owner->is_within(loop_.op);
-  }
+  bool varies(const Value* value) const { return is_made_in(value, loop_.op); }
 
   ForOp loop_;
   CleanRange range_;

@@ -10,13 +10,9 @@ namespace tile {
 namespace {
 
 bool has_float8(const Function& function) {
-  bool found = false;
-  walk(*function.body, [&](const Op* op) {
-    for (const Value* result : op->result_values()) {
-      found |= is_float8(result->dtype());
-    }
+  return has_op(*function.body, [](const Op* op) {
+    return std::ranges::any_of(op->results, is_float8, &Value::dtype);
   });
-  return found;
 }
 
 bool has_ragged_rows(const Function& function) {

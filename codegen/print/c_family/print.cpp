@@ -27,10 +27,6 @@ constexpr std::string_view kKeywords =
     "Piece TensorMap i8 i16 i64 u8 u16 u32 u64 f16 bf16 f8e4m3 f8e5m2 f8e4m3fnuz f8e5m2fnuz "
     "fabs fabsf fmod fmodf rint rintf";
 
-bool is_word_letter(char letter) {
-  return std::isalnum(static_cast<unsigned char>(letter)) != 0 || letter == '_';
-}
-
 // Compilers and their built-in headers define macros and keywords of their own, too many to list.
 bool may_be_predefined(const std::string& name) {
   const bool is_in_capitals =
@@ -144,9 +140,7 @@ class Printer {
   }
 
   std::vector<CExpression> use_all(const Values& values, bool* reads = nullptr) {
-    std::vector<CExpression> expressions;
-    for (const Value* value : values) expressions.push_back(use(value, reads));
-    return expressions;
+    return mapped(values, [&](const Value* value) { return use(value, reads); });
   }
 
   void declare(const Value* value, const std::string& initial) {

@@ -25,8 +25,6 @@ std::string_view function_of(OpKind kind, DType dtype) {
   }
 }
 
-bool is_constant(const Value* value) { return value->defined_by(OpKind::Constant) != nullptr; }
-
 }  // namespace
 
 OperationPrinter::OperationPrinter(const Function& function)
@@ -107,7 +105,7 @@ PyExpression OperationPrinter::elementwise(const Op& op, const Spelling& spell) 
 }
 
 PyExpression OperationPrinter::divide(const Op& op, const PyExpressions& operands) {
-  const bool truncates = op.is(OpKind::Div) || op.is(OpKind::Rem);
+  const bool truncates = op.is(OpKind::Div, OpKind::Rem);
   const bool is_safe =
       op.attributes.flag("natural") || constant_int(op.operand(1)).value_or(0) != 0;
   const std::string name(tile::name_of(op.kind));
@@ -152,8 +150,7 @@ void OperationPrinter::assign_results(const Op& op, const PyExpression& tuple) {
 
 void OperationPrinter::print_for(ForOp loop) {
   const PyExpression body = print_closure("trip", loop.op->body());
-  PyExpressions initial;
-  for (size_t i = 0; i < loop.carried_count(); ++i) initial.push_back(use_whole(loop.initial(i)));
+  const PyExpressions initial = use_whole(loop.initials());
   assign_results(*loop.op, helper(loop.is_while() ? "_loop_while" : "_loop",
                                   {use_weakly(loop.begin()), use_weakly(loop.end()),
                                    use_weakly(loop.step()), body, py_tuple(initial)}));
@@ -167,9 +164,7 @@ void OperationPrinter::print_if(const Op& op) {
 }
 
 void OperationPrinter::print_yield(const Op& op) {
-  PyExpressions values;
-  for (const Value* value : op.operands) values.push_back(use_whole(value));
-  line("return " + py_tuple(values).text);
+  line("return " + py_tuple(use_whole(op.operands)).text);
 }
 
 PyExpression OperationPrinter::spelled_out(const Value* value) {
@@ -186,8 +181,8 @@ PyExpression OperationPrinter::on_the_host(const Value* value) {
   PyExpressions in;
   for (const Value* operand : op.operands) in.push_back(on_the_host(operand));
   const DType from = op.operands.back()->dtype();
-  const bool is_missing = op.is(OpKind::Erf) || op.is(OpKind::Bitcast) ||
-                          is_narrow_float(value->dtype()) || (is_int(from) && !op.is(OpKind::Cast));
+  const bool is_missing = op.is(OpKind::Erf, OpKind::Bitcast) || is_narrow_float(value->dtype()) ||
+                          (is_int(from) && !op.is(OpKind::Cast));
   if (is_missing) throw Unsupported("The backend pallas has no f64.", op.location);
   // An integer stays whole, so that the launcher can see whether it fits.
   if (op.is(OpKind::Cast)) return call(value->dtype() == DType::I32 ? "int" : type, in);

@@ -21,7 +21,7 @@ int64_t tile_bytes(const Function& function) {
 }
 
 void add_once(std::vector<const Value*>& values, const Value* value) {
-  if (std::ranges::count(values, value) == 0) values.push_back(value);
+  if (!contains(values, value)) values.push_back(value);
 }
 
 PyExpression py_list(const std::vector<std::string>& items) {
@@ -88,7 +88,7 @@ class Printer final : OperationPrinter {
   void find_scalars() {
     const auto is_static = [&](const Value* input) {
       return !is_float(input->dtype()) &&
-             (!input->defined_by(OpKind::Param) || std::ranges::count(sizes_, input) != 0);
+             (!input->defined_by(OpKind::Param) || contains(sizes_, input));
     };
     walk(grid_->body(), [&](const Op* op) {
       for (const Value* value : op->operands) {
@@ -110,16 +110,15 @@ class Printer final : OperationPrinter {
   std::vector<std::string> given_arrays() {
     std::vector<std::string> names;
     for (const Window& window : windows_.all) {
-      if (!window.is_overwritten && std::ranges::count(names, array_of(window)) == 0)
+      if (!window.is_overwritten && !contains(names, array_of(window)))
         names.push_back(array_of(window));
     }
     return names;
   }
 
   std::string where(const Op* op) const {
-    const bool is_known = op->location.line != 0 && op->location.file < std::ssize(function_.files);
-    return cat(quoted(is_known ? function_.files[op->location.file] : "").text, ", ",
-               op->location.line);
+    const std::string file = op->location.line != 0 ? function_.file_of(op->location) : "";
+    return cat(quoted(file).text, ", ", op->location.line);
   }
 
   void print_items(const std::string& opening, const std::vector<std::string>& items,
@@ -215,7 +214,7 @@ class Printer final : OperationPrinter {
   }
 
   PyExpression compute(const Op& op) override {
-    if (op.is(OpKind::Load) || op.is(OpKind::Store)) return access({op.position->get()});
+    if (op.is(OpKind::Load, OpKind::Store)) return access({op.position->get()});
     if (!op.is(OpKind::Assert)) return OperationPrinter::compute(op);
     checks_.push_back(cat("(",
                           op.attributes.flag("unsupported") ? "\"unsupported\"" : "\"assertion\"",
@@ -230,8 +229,7 @@ class Printer final : OperationPrinter {
     const Window& window = windows_.all[placement.window];
     const int rank = box.tensor().rank();
     const bool is_plain = !box.mask() && box.rank() > 0 && box.dims().back() == rank - 1 &&
-                          window.unit != rank &&
-                          std::ranges::count(placement.reaches, Reach::Shifted) == 0;
+                          window.unit != rank && !contains(placement.reaches, Reach::Shifted);
     PyExpressions places;
     for (int dim = 0; dim < rank; ++dim) {
       const int64_t lanes = run_of(box, dim);

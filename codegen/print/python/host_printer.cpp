@@ -11,8 +11,7 @@ namespace {
 constexpr size_t kLongestInline = 80;
 
 std::string literal(const Value* constant) {
-  const DType dtype = constant->dtype();
-  return py_number(to_scalar(constant->op->attributes.get("value"), dtype), dtype).text;
+  return py_number(value_of(constant->op), constant->dtype()).text;
 }
 
 // That a size or a stride is not negative.
@@ -163,9 +162,7 @@ std::string HostPrinter::number(Value* value) {
 
 std::string HostPrinter::geometry(Strided x) {
   const auto tuple = [&](const Values& values) {
-    PyExpressions items;
-    for (Value* value : values) items.push_back({number(value)});
-    return py_tuple(items).text;
+    return py_tuple(mapped(values, [&](Value* x) { return PyExpression{number(x)}; })).text;
   };
   return join(std::array{x.sizes(), x.strides()}, ", ", tuple);
 }

@@ -89,11 +89,7 @@ void PythonPrinter::assign(const Value* value, const PyExpression& expression) {
   line(cat(name_of(value), " = ", expression.text));
 }
 
-Ints PythonPrinter::shape_of(const Value* value) {
-  Ints shape;
-  for (const Dim& dim : value->type.shape) shape.push_back(dim.size);
-  return shape;
-}
+Ints PythonPrinter::shape_of(const Value* value) { return mapped(value->type.shape, &Dim::size); }
 
 Ints PythonPrinter::held_shape(const Value* value) const {
   const Op* op = value->op;
@@ -116,9 +112,7 @@ Ints PythonPrinter::held_shape(const Value* value) const {
 }
 
 PyExpression PythonPrinter::use(const Value* value) {
-  if (const Op* op = value->defined_by(OpKind::Constant)) {
-    return constant(to_scalar(op->attributes.get("value"), value->dtype()), value->dtype());
-  }
+  if (is_constant(value)) return constant(value_of(value->op), value->dtype());
   const auto found = bound_.find(value);
   return found == bound_.end() ? PyExpression{name_of(value)} : found->second;
 }
@@ -129,16 +123,16 @@ PyExpression PythonPrinter::full(Scalar value, DType dtype, const Ints& shape) {
 
 PyExpression PythonPrinter::use_whole(const Value* value) {
   const Ints shape = shape_of(value);
-  if (const Op* op = value->defined_by(OpKind::Constant)) {
-    return full(to_scalar(op->attributes.get("value"), value->dtype()), value->dtype(), shape);
-  }
+  if (is_constant(value)) return full(value_of(value->op), value->dtype(), shape);
   return held_shape(value) == shape ? use(value) : broadcast(use(value), shape);
 }
 
+PyExpressions PythonPrinter::use_whole(const Values& values) {
+  return mapped(values, [&](const Value* value) { return use_whole(value); });
+}
+
 PyExpression PythonPrinter::use_weakly(const Value* value) {
-  const Op* op = value->defined_by(OpKind::Constant);
-  if (!op) return use(value);
-  return py_number(to_scalar(op->attributes.get("value"), value->dtype()), value->dtype());
+  return is_constant(value) ? py_number(value_of(value->op), value->dtype()) : use(value);
 }
 
 PyExpression PythonPrinter::host_expression(const Value* value) {
@@ -190,9 +184,7 @@ PyExpression PythonPrinter::host_expression(const Value* value) {
 }
 
 PyExpression PythonPrinter::host_tuple(const Values& values) {
-  PyExpressions items;
-  for (const Value* value : values) items.push_back(host_expression(value));
-  return py_tuple(items);
+  return py_tuple(mapped(values, [&](const Value* value) { return host_expression(value); }));
 }
 
 void PythonPrinter::line(const std::string& text) {
@@ -245,8 +237,7 @@ void PythonPrinter::print_ops(const Block& block) {
 }
 
 void PythonPrinter::print_op(Op& op) {
-  const bool is_implied = op.is(OpKind::Param) || op.is(OpKind::Tensor) || op.is(OpKind::Grid) ||
-                          op.is(OpKind::Constant);
+  const bool is_implied = op.is(OpKind::Param, OpKind::Tensor, OpKind::Grid, OpKind::Constant);
   if (is_implied) return;
   if (op.is(OpKind::Yield)) return print_yield(op);
   mark_source(op.location);

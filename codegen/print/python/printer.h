@@ -58,6 +58,7 @@ class PythonPrinter {
 
   PyExpression use(const Value* value);
   PyExpression use_whole(const Value* value);
+  PyExpressions use_whole(const Values& values);
   // A plain number for a constant, where the context gives it its dtype.
   PyExpression use_weakly(const Value* value);
   // The shape of what `use` gives: empty, or of the value's rank.

@@ -6,7 +6,9 @@
 #include <charconv>
 #include <cmath>
 
+#include "codegen/ir/names.h"
 #include "codegen/ir/text.h"
+#include "codegen/ir/torch_dtype.h"
 
 namespace tile {
 namespace {
@@ -59,10 +61,6 @@ double shortest_float(double exact) {
   return is_normal && static_cast<float>(brief) == exact ? brief : exact;
 }
 
-bool is_word_letter(char letter) {
-  return std::isalnum(static_cast<unsigned char>(letter)) != 0 || letter == '_';
-}
-
 }  // namespace
 
 PyExpression call(std::string_view function, const PyExpressions& arguments) {
@@ -111,9 +109,7 @@ PyExpression py_tuple(const PyExpressions& items) {
 }
 
 PyExpression py_tuple(const Ints& items) {
-  PyExpressions numbers;
-  for (const int64_t item : items) numbers.push_back({cat(item)});
-  return py_tuple(numbers);
+  return py_tuple(mapped(items, [](int64_t item) { return PyExpression{cat(item)}; }));
 }
 
 PyExpression py_number(Scalar value, DType dtype) {
@@ -128,17 +124,7 @@ PyExpression py_number(Scalar value, DType dtype) {
 }
 
 std::string numpy_name(DType dtype) {
-  switch (dtype) {
-    case DType::Bool: return "bool_";
-    case DType::BF16: return "bfloat16";
-    case DType::F8E4M3: return "float8_e4m3fn";
-    case DType::F8E5M2: return "float8_e5m2";
-    default: break;
-  }
-  return cat(is_float(dtype)        ? "float"
-             : is_signed_int(dtype) ? "int"
-                                    : "uint",
-             8 * bytes_of(dtype));
+  return dtype == DType::Bool ? "bool_" : std::string(torch_name_of(dtype));
 }
 
 PyExpression quoted(std::string_view text) {

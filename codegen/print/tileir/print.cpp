@@ -12,8 +12,6 @@ namespace {
 
 PyExpression type_of(DType dtype) { return {"ct." + numpy_name(dtype)}; }
 
-bool is_constant(const Value* value) { return value->defined_by(OpKind::Constant) != nullptr; }
-
 class Printer final : PythonPrinter {
  public:
   explicit Printer(const Function& function)
@@ -163,9 +161,9 @@ class Printer final : PythonPrinter {
   PyExpressions typed_operands(const Op& op) { return {use(op.operand(0)), use(op.operand(1))}; }
 
   PyExpression divide(const Op& op, const PyExpressions& operands) {
-    const bool is_quotient = op.is(OpKind::Div) || op.is(OpKind::FloorDiv);
+    const bool is_quotient = op.is(OpKind::Div, OpKind::FloorDiv);
     const bool floors =
-        op.is(OpKind::FloorDiv) || op.is(OpKind::Mod) || is_unsigned_int(op.result()->dtype());
+        op.is(OpKind::FloorDiv, OpKind::Mod) || is_unsigned_int(op.result()->dtype());
     if (op.attributes.flag("natural") || (floors && constant_int(op.operand(1)).value_or(0) != 0))
       return infix(operands[0], is_quotient ? "//" : "%", operands[1]);
     const char* name =
@@ -193,7 +191,7 @@ class Printer final : PythonPrinter {
   PyExpression dot(const Op& op) {
     const DType dtype = op.operand(0)->dtype();
     const DType sum = op.result()->dtype();
-    PyExpressions in{use_whole(op.operand(0)), use_whole(op.operand(1)), use_whole(op.operand(2))};
+    PyExpressions in = use_whole(op.operands);
     const bool has_unit = is_float(dtype) ? sum == (dtype == DType::F64 ? dtype : DType::F32)
                                           : bytes_of(dtype) == 1 && sum == DType::I32;
     if (!has_unit || dtype == DType::Bool) return helper("_plain_dot", in);

@@ -128,14 +128,14 @@ PyExpression TritonPrinter::divide(const Op& op) {
   const DType dtype = op.result()->dtype();
   const PyExpressions plain{operand(op, 0), operand(op, 1)};
   const PyExpressions typed{use(op.operand(0)), use(op.operand(1))};
-  const bool is_quotient = op.is(OpKind::Div) || op.is(OpKind::FloorDiv);
+  const bool is_quotient = op.is(OpKind::Div, OpKind::FloorDiv);
   if (is_float(dtype)) {
     if (!is_quotient) return call("libdevice.fmod", typed);
     const bool is_exact = dtype == DType::F64 || target_.dialect == Dialect::Hip;
     return is_exact || is_fast_ ? infix(plain[0], "/", plain[1]) : call("tl.div_rn", plain);
   }
   const int64_t divisor = constant_int(op.operand(1)).value_or(0);
-  if (op.is(OpKind::Div) || op.is(OpKind::Rem)) {
+  if (op.is(OpKind::Div, OpKind::Rem)) {
     if (divisor > 0 || op.attributes.flag("natural")) {
       return infix(plain[0], is_quotient ? "//" : "%", plain[1]);
     }
@@ -197,8 +197,7 @@ PyExpression TritonPrinter::dot(const Op& op) {
   const DType from = op.operand(0)->dtype();
   const DType to = op.result()->dtype();
   const int64_t depth = op.operand(0)->type.shape.back().size;
-  PyExpressions in;
-  for (const Value* value : op.operands) in.push_back(use_whole(value));
+  PyExpressions in = use_whole(op.operands);
   if (depth < least_depth(bytes_of(from)) || (is_int(from) && from != DType::I8)) {
     return helper("_dot_by_steps", {cast(in[0], from, to), cast(in[1], from, to), in[2]});
   }

@@ -1,7 +1,6 @@
 // Loads, stores and atomics.
 #include <algorithm>
 #include <array>
-#include <numeric>
 
 #include "codegen/print/triton/printer.h"
 
@@ -18,7 +17,7 @@ struct BlockView {
 
   explicit BlockView(BoxAccess box) {
     for (const int64_t dim : box.op->attributes.ints("block_dims")) {
-      const int64_t along = std::ranges::find(box.dims(), dim) - box.dims().begin();
+      const int64_t along = box.dim_along(dim);
       sizes.push_back(along < box.rank() ? box.count(along) : box.tensor().size(dim));
       strides.push_back(box.tensor().stride(dim));
       origins.push_back(box.origin(dim));
@@ -137,12 +136,11 @@ PyExpression TritonPrinter::move_block(BoxAccess box) {
   if (config_.indexing == static_cast<int64_t>(Indexing::Descriptor)) {
     owner = descriptor_for(box).name;
   } else {
-    Ints dims(block.shape.size());
-    std::iota(dims.begin(), dims.end(), 0);
+    const int64_t rank = std::ssize(block.shape);
     in[0] = call("tl.make_block_ptr", {use(box.tensor().pointer()), listed(block.sizes, false),
                                        listed(block.strides, false), in[0], py_tuple(block.shape),
-                                       py_tuple(Ints(dims.rbegin(), dims.rend()))});
-    in.push_back({"boundary_check=" + py_tuple(dims).text});
+                                       py_tuple(descending(rank))});
+    in.push_back({"boundary_check=" + py_tuple(ascending(rank)).text});
     if (is_load) in.push_back({"padding_option=\"zero\""});
   }
   PyExpression moved = method({owner}, is_load ? "load" : "store", in);

@@ -211,11 +211,9 @@ PyExpression TritonPrinter::pick(const Op& op) {
 }
 
 PyExpression TritonPrinter::escape(const Op& op) {
-  PyExpressions values;
-  for (const Value* value : op.operands) values.push_back(use_whole(value));
+  PyExpressions values = use_whole(op.operands);
   if (op.is(OpKind::Assert)) {
-    const auto file = static_cast<size_t>(op.location.file);
-    const std::string path = file < function_.files.size() ? function_.files[file] : "";
+    const std::string path = function_.file_of(op.location);
     const std::string text =
         cat(op.attributes.text("message"), " [", path, ":", op.location.line, "]");
     return call("tl.device_assert", {values[0], quoted(text)});

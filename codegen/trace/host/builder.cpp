@@ -7,8 +7,6 @@
 namespace tile::host {
 namespace {
 
-bool is_constant(const Value* value) { return value->defined_by(OpKind::Constant) != nullptr; }
-
 bool belongs_in_prologue(const Op* op) {
   if (op->results.empty()) return op->is(OpKind::Guard);
   return is_argument(op->result()) || !is_tensor(op->result());

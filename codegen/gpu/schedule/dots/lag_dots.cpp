@@ -31,7 +31,7 @@ class Lagger {
     adopt_suppliers();
     if (!find_crossing_values()) return;
     Builder builder = Builder::before(loop_.op);
-    Values initial(loop_.op->operands.begin() + ForOp::kBounds, loop_.op->operands.end());
+    Values initial = loop_.initials();
     const Op* guard = builder.branch(
         builder.less(loop_.begin(), loop_.end()),
         [&](Builder& inside) { return build_pipeline(inside, initial); },
@@ -58,9 +58,7 @@ class Lagger {
   }
 
   bool find_late_ops() {
-    std::vector<Op*> mmas;
-    std::ranges::copy_if(ops_, std::back_inserter(mmas),
-                         [](Op* op) { return op->is(OpKind::Mma); });
+    const auto mmas = filtered(ops_, [](const Op* op) { return op->is(OpKind::Mma); });
     std::vector<const Op*> leading;
     for (const Op* mma : mmas) {
       if (std::ranges::any_of(mmas, [&](const Op* other) { return feeds(mma, other); })) {
@@ -81,7 +79,7 @@ class Lagger {
     }
     return !late_.empty() && std::ranges::all_of(late_, [&](const Op* op) {
       return op->blocks.empty() && !has_effect(op, kReads | kWrites | kPinned) &&
-             std::ranges::count(leading, op) == 0;
+             !contains(leading, op);
     });
   }
 
@@ -89,8 +87,7 @@ class Lagger {
   void adopt_suppliers() {
     const auto late = [&](const Op* user) { return late_.contains(user); };
     for (auto op = ops_.rbegin(); op != ops_.rend(); ++op) {
-      const bool follows_users =
-          (*op)->is(OpKind::Take) || (*op)->is(OpKind::Stage) || (*op)->is(OpKind::Arrange);
+      const bool follows_users = (*op)->is(OpKind::Take, OpKind::Stage, OpKind::Arrange);
       if (!follows_users || !std::ranges::all_of(uses_.of((*op)->result()), late)) continue;
       late_.insert(*op);
       if (!(*op)->is(OpKind::Take)) continue;
@@ -105,7 +102,7 @@ class Lagger {
         if (operand->block() != &body_ || is_late(operand)) continue;
         if (operand->type.kind != TypeKind::Tile) return false;
         Values& list = operand->defined_by(OpKind::Constant) ? constants_ : crossing_;
-        if (std::ranges::count(list, operand) == 0) list.push_back(operand);
+        if (!contains(list, operand)) list.push_back(operand);
       }
     }
     return true;
@@ -167,11 +164,9 @@ class Lagger {
 }  // namespace
 
 void lag_dots(Function& function) {
-  std::vector<Op*> loops = find_all(*function.body, OpKind::For);
-  std::erase_if(loops, [](const Op* loop) {
-    return loop->attributes.flag("while") || has_op(loop->body(), OpKind::For);
-  });
-  for (Op* loop : loops) Lagger(loop).run();
+  for (Op* loop : find_all(*function.body, is_innermost_loop)) {
+    if (!ForOp{loop}.is_while()) Lagger(loop).run();
+  }
 }
 
 }  // namespace tile

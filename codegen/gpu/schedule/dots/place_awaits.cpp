@@ -32,13 +32,10 @@ Op* continuation(const Uses& uses, const Value* value) {
 }
 
 bool is_loaded_by_threads(const Op* take) {
-  bool is_loaded = false;
-  walk(*take->parent, [&](const Op* op) {
-    const auto reads = [&](const Value* operand) { return source_of_shared(operand) == take; };
-    is_loaded |= !op->is(OpKind::Mma) && !op->is(OpKind::Arrange) &&
-                 std::ranges::any_of(op->operands, reads);
+  const auto reads = [&](const Value* operand) { return source_of_shared(operand) == take; };
+  return has_op(*take->parent, [&](const Op* op) {
+    return !op->is(OpKind::Mma, OpKind::Arrange) && std::ranges::any_of(op->operands, reads);
   });
-  return is_loaded;
 }
 
 bool ends_with_fence(const Op* op) {
@@ -169,16 +166,14 @@ class Placer {
 
   // How many of the running dots, oldest first.
   size_t must_end_before(Op* op) const {
-    const bool takes_again =
-        op->is(OpKind::Take) && std::ranges::count(held_, op->operand(0), &Held::ring) > 0;
+    const bool takes_again = op->is(OpKind::Take) && contains(held_, op->operand(0), &Held::ring);
     const bool reuses_slots = takes_again || op->attributes.flag("over_rings");
     if (op->is(OpKind::Yield) || reuses_slots || holds(op, OpKind::Mma)) return running_.size();
     const Values operands = all_operands(op);
     size_t count = 0;
     for (size_t i = 0; i < running_.size(); ++i) {
       const Value* result = running_[i]->result();
-      if (std::ranges::count(operands, result) > 0 && continuation(uses_, result) != op)
-        count = i + 1;
+      if (contains(operands, result) && continuation(uses_, result) != op) count = i + 1;
     }
     return count;
   }

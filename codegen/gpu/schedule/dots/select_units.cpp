@@ -64,12 +64,10 @@ void sum_apart(Op* mma) {
 
 int64_t threads_for_wgmma(const Function& function, const std::vector<Op*>& dots,
                           const Config& config) {
-  std::vector<DotResult> results;
-  results.reserve(dots.size());
-  for (const Op* dot : dots) {
+  const auto results = mapped(dots, [&](const Op* dot) {
     const Type& type = dot->result()->type;
-    results.push_back({dot, type.size(0), type.size(1), sums_apart(dot, function) ? 2 : 1});
-  }
+    return DotResult{dot, type.size(0), type.size(1), sums_apart(dot, function) ? 2 : 1};
+  });
   return choose_warpgroups(results, config.num_warps) * kWarpgroupThreads;
 }
 
@@ -104,13 +102,11 @@ bool fits_registers(const Function& function, const std::vector<Op*>& dots, int6
       operands.insert(value);
     }
   }
-  bool fits = true;
-  walk(*function.body, [&](const Op* op) {
-    for (const Value* result : op->result_values()) {
-      fits &= operands.contains(result) || result->type.elements() <= kMostUnrolled * threads;
-    }
-  });
-  return fits;
+  const auto outgrows = [&](const Value* result) {
+    return !operands.contains(result) && result->type.elements() > kMostUnrolled * threads;
+  };
+  return !has_op(*function.body,
+                 [&](Op* op) { return std::ranges::any_of(op->result_values(), outgrows); });
 }
 
 }  // namespace
@@ -118,9 +114,8 @@ bool fits_registers(const Function& function, const std::vector<Op*>& dots, int6
 void select_units(Function& function, const Config& config, const Target& target) {
   for (Op* dot : find_all(*function.body, OpKind::Dot)) widen_if_unsuited(dot, function, target);
   const auto those_that = [&](auto suit) {
-    std::vector<Op*> dots = find_all(*function.body, OpKind::Dot);
-    std::erase_if(dots, [&](const Op* dot) { return !suit(dot, target); });
-    return dots;
+    return find_all(*function.body,
+                    [&](Op* op) { return op->is(OpKind::Dot) && suit(op, target); });
   };
   const auto take = [&](const std::vector<Op*>& dots, OpKind kind, int64_t threads) {
     if (dots.empty() || !fits_registers(function, dots, threads)) return false;

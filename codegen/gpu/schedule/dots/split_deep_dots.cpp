@@ -1,8 +1,6 @@
 // Operands are loaded again in slices where that is safe, and are else picked from the whole tiles:
 //
 //   dot(a[m, :], b[:, n], acc)    becomes    for k: acc = dot(a[m, k:k+d], b[k:k+d, n], acc)
-#include <algorithm>
-#include <numeric>
 
 #include "codegen/analysis/effects.h"
 #include "codegen/gpu/passes.h"
@@ -35,8 +33,7 @@ class Slicer {
 
  private:
   bool can_read_again(BoxAccess box) const {
-    return !(box.mask() && box.mask()->type.is_tile()) &&
-           !Effects(*function_.body).may_write(box.tensor());
+    return !box.is_masked_by_lane() && !Effects(*function_.body).may_write(box.tensor());
   }
 
   Value* slice_load(Op* load, int64_t dim, const Type& type) {
@@ -78,12 +75,8 @@ Value* add_outer_product(Builder& builder, const Values& operands) {
   const auto spread = [&](Value* operand, int depth) {
     if (is_narrow_float(operand->dtype())) operand = builder.cast(operand, DType::F32);
     operand = builder.cast(operand, type.dtype);
-    Shape shape = operand->type.shape;
-    shape.erase(shape.begin() + depth);
-    Value* factors = builder.value(OpKind::Reduce, {operand}, Type::tile(type.dtype, shape),
-                                   {{"dim", depth}, {"combine", "add"}});
-    Ints dims(shape.size());
-    std::iota(dims.begin(), dims.end(), 0);
+    Value* factors = builder.reduce(operand, depth, OpKind::Add);
+    Ints dims = ascending(type.rank() - 1);
     dims.insert(dims.begin() + depth, -1);
     return builder.arrange(factors, dims, type.shape);
   };

@@ -11,7 +11,6 @@
 //   mirrors   Where trips grow with i, a persistent block runs i together with M - 1 - i.
 //   clusters  The blocks of a cluster are located as one, and their rank tells them apart.
 #include <algorithm>
-#include <numeric>
 
 #include "codegen/analysis/dependence.h"
 #include "codegen/gpu/passes.h"
@@ -42,8 +41,7 @@ class GridMapper {
     // The dimension that split loops have added is not the config's to order.
     const bool has_extra = !counts_.empty() && constant_int(counts_.back()) == 1;
     if (order_.size() != counts_.size() && !(has_extra && order_.size() + 1 == counts_.size())) {
-      order_.resize(counts_.size());
-      std::iota(order_.rbegin(), order_.rend(), 0);
+      order_ = descending(std::ssize(counts_));
     }
     std::erase_if(order_, [&](int64_t dim) { return constant_int(counts_[dim]) == 1; });
     if (persistent_) pair_uneven_programs();
@@ -119,15 +117,14 @@ class GridMapper {
   int64_t reused_bytes(int64_t dim) const {
     int64_t bytes = 0;
     walk(grid_->body(), [&](const Op* op) {
-      if (!op->is(OpKind::Fill) && !op->is(OpKind::Stage)) return;
+      if (!op->is(OpKind::Fill, OpKind::Stage)) return;
       const auto varies = [&](const Value* operand) {
         return std::ranges::any_of(inputs_of(operand), [&](const Value* input) {
           return input == index(dim) || walks_own_range(input, dim);
         });
       };
       if (std::ranges::any_of(op->operands, varies)) return;
-      const Type& type = op->operand(op->is(OpKind::Fill) ? 1 : 0)->type;
-      bytes += type.elements() * bytes_of(type.dtype);
+      bytes += op->operand(op->is(OpKind::Fill) ? 1 : 0)->type.bytes();
     });
     return bytes;
   }

@@ -67,8 +67,7 @@ class Splitter {
       head.pop_back();
     }
     if (head.empty() || !is_safe(head)) return;
-    std::vector<Op*> loops;
-    std::ranges::copy_if(head, std::back_inserter(loops), [&](Op* op) { return can_split(op); });
+    const std::vector<Op*> loops = filtered(head, [&](Op* op) { return can_split(op); });
     int64_t most_trips = 0;
     for (const Op* loop : loops) {
       most_trips = std::max(most_trips, loop->attributes.integer("chunks", blocks_));
@@ -82,7 +81,7 @@ class Splitter {
     is_first_ = Builder::at_start(body, grid_->location).apply(OpKind::Eq, rank_, 0);
     give_to_first(tail);
     for (Op* op : head) {
-      if (std::ranges::count(loops, op) > 0) {
+      if (contains(loops, op)) {
         split({op}, op == loops.back());
       } else if (has_effect(op) && !op->is(OpKind::Assert)) {
         give_to_first({op});
@@ -107,7 +106,7 @@ class Splitter {
   // Nothing orders the blocks' accesses to memory, and the first alone sees what its effects give.
   bool is_safe(const std::vector<Op*>& head) const {
     const Block& body = grid_->body();
-    const auto in_head = [&](Op* op) { return std::ranges::count(head, body.ancestor_of(op)) > 0; };
+    const auto in_head = [&](Op* op) { return contains(head, body.ancestor_of(op)); };
     const Effects effects(body);
     const bool safe = std::ranges::all_of(effects.accesses(kWrites), [&](const Op* write) {
       const TensorOp tensor(write->operand(0));
@@ -163,10 +162,7 @@ class Splitter {
                         : after.create(OpKind::Exchange, {}, {part->type},
                                        {{"combine", name}, {"to_first", int64_t{to_first}}});
     Value* whole = sent->result();
-    if (is_small) {
-      whole = after.value(OpKind::Reduce, {whole}, part->type,
-                          {{"combine", name}, {"dim", int64_t{part->type.rank()}}});
-    }
+    if (is_small) whole = after.reduce(whole, part->type.rank(), combine);
     whole->name = part->name;
     replace_uses(part, whole);
     sent->operands = {part};

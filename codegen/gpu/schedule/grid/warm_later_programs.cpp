@@ -45,7 +45,7 @@ void warm_later_programs(Function& function, int64_t stages, const Target& targe
       const int64_t step = Affine::of(box.origin(dim)).coefficient(program.argument(0));
       if (step <= 0 || step > kLongestStep) continue;
       streams.push_back({op, dim, step});
-      bytes += op->result()->type.elements() * bytes_of(op->result()->dtype());
+      bytes += op->result()->type.bytes();
     }
   }
 }

@@ -8,6 +8,7 @@
 #include <numeric>
 #include <unordered_map>
 
+#include "codegen/analysis/dependence.h"
 #include "codegen/gpu/layout/shared_tile.h"
 #include "codegen/gpu/passes.h"
 #include "codegen/gpu/schedule/resources.h"
@@ -118,9 +119,8 @@ class Allocator {
 
   static bool can_alternate(const Scratch& scratch) {
     const Op* op = scratch.op;
-    const Op* loop = op->parent->parent;
-    return op->is(OpKind::Stage) && op->attributes.flag("swizzled") && loop->is(OpKind::For) &&
-           !has_op(loop->body(), OpKind::For) && op->attributes.flag("streams");
+    return op->is(OpKind::Stage) && op->attributes.flag("swizzled") &&
+           is_innermost_loop(op->parent->parent) && op->attributes.flag("streams");
   }
 
   // A warp's stores go round the same buffers, and each ends where the next begins.

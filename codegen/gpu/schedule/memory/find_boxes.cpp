@@ -2,7 +2,6 @@
 // such as `rows.index < end`, becomes the box's counts. And an atomic add whose addresses form a
 // box, and whose old contents nobody reads, becomes a `store` that {adds}.
 #include <algorithm>
-#include <numeric>
 
 #include "codegen/analysis/effects.h"
 #include "codegen/analysis/lane_values.h"
@@ -39,8 +38,7 @@ class MaskReader {
 
   // Appends the counts, and the scalar if it is needed. False if the mask does more than they can.
   bool append_to(Values& operands, Value* mask) {
-    Ints all(type_.rank());
-    std::iota(all.begin(), all.end(), 0);
+    const Ints all = ascending(type_.rank());
     if (!read(mask, all)) return false;
     for (const int64_t dim : all) {
       limit(dim, builder_.integer(type_.size(dim)));
@@ -119,7 +117,7 @@ void store_instead_of_atomic(IndexedAccess access) {
     dims[ramp->dim] = dim;
     origin = ramp->first;
   }
-  if (std::ranges::count(dims, -1) > 0 ||
+  if (contains(dims, -1) ||
       !MaskReader(builder, type, Values(type.rank())).append_to(operands, access.mask())) {
     return;
   }
@@ -131,8 +129,7 @@ void store_instead_of_atomic(IndexedAccess access) {
 
 void find_boxes(Function& function, const Target& target) {
   walk(*function.body, [](Op* op) {
-    const Value* mask = is_box_access(op) ? BoxAccess{op}.mask() : nullptr;
-    if (mask && mask->type.is_tile()) count_instead_of_mask({op});
+    if (is_box_access(op) && BoxAccess{op}.is_masked_by_lane()) count_instead_of_mask({op});
   });
   const Uses uses(*function.body);
   for (Op* op : find_all(*function.body, OpKind::Atomic)) {

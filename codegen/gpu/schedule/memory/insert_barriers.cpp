@@ -55,8 +55,7 @@ class Inserter {
   void visit(const Block& block, Unsettled& state) const {
     for (Op* op : block.snapshot()) {
       const auto own = std::ranges::find(scratch_, op, &Scratch::op);
-      const bool touches_tensor =
-          is_access(op) && !op->is(OpKind::Fill) && !op->is(OpKind::TmaStore);
+      const bool touches_tensor = is_access(op) && !op->is(OpKind::Fill, OpKind::TmaStore);
       const auto overwrites = [&](const Scratch* other) { return overlap(*own, *other); };
       const auto races = [&](Op* earlier) { return conflict(earlier, op); };
       const auto is_staging = [&](const Value* value) {

@@ -14,14 +14,14 @@ namespace {
 
 bool can_run_twice(const Block& program) {
   const Effects effects(program);
-  bool can = std::ranges::all_of(effects.accesses(kWrites), [&](const Op* write) {
-    return effects.accesses_to(TensorOp(write->operand(0)), kReads).empty();
-  });
-  walk(program, [&](const Op* op) {
-    if (op->attributes.flag("adds")) can = false;
-    if (op->is(OpKind::Print) || (op->is(OpKind::Asm) && has_effect(op))) can = false;
-  });
-  return can;
+  const auto is_read = [&](const Op* write) {
+    return !effects.accesses_to(TensorOp(write->operand(0)), kReads).empty();
+  };
+  const auto shows_twice = [](const Op* op) {
+    return op->attributes.flag("adds") || op->is(OpKind::Print) ||
+           (op->is(OpKind::Asm) && has_effect(op));
+  };
+  return std::ranges::none_of(effects.accesses(kWrites), is_read) && !has_op(program, shows_twice);
 }
 
 // The rings that programs which differ only in `index` fill with the same boxes, by TMA copies.
@@ -34,12 +34,10 @@ std::vector<Op*> common_rings(const Function& function, const Value* index, int6
            std::ranges::none_of(user->operands, varies) &&
            std::ranges::none_of(deciding_values(user), varies);
   };
-  std::vector<Op*> rings = find_all(*function.body, OpKind::Ring);
-  std::erase_if(rings, [&](const Op* ring) {
-    return !ring->attributes.flag("streams") || SharedTile::of(ring).rows() % (8 * blocks) != 0 ||
-           !std::ranges::all_of(uses.of(ring->result()), is_common);
+  return filtered(find_all(*function.body, OpKind::Ring), [&](const Op* ring) {
+    return ring->attributes.flag("streams") && SharedTile::of(ring).rows() % (8 * blocks) == 0 &&
+           std::ranges::all_of(uses.of(ring->result()), is_common);
   });
-  return rings;
 }
 
 }  // namespace

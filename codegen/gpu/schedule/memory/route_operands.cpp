@@ -54,19 +54,13 @@ Value* with_transpose_last(Value* tile) {
   return builder.value(OpKind::Arrange, {masked}, tile->type, transpose->attributes);
 }
 
-bool in_loop(const Op* op) {
-  const Op* parent = op->parent->parent;
-  return parent && (parent->is(OpKind::For) || in_loop(parent));
-}
-
 // For a box that is read back into registers: one that a TMA copy can lay out, and that leaves
 // room for the dots' own rings.
 bool is_worth_a_ring(BoxAccess box) {
   constexpr int64_t kMostBytes = 16384;
   const Type& type = box.value()->type;
   const auto inner = contiguous_dim(box);
-  if (!inner || type.rank() > 2 || type.elements() * bytes_of(type.dtype) > kMostBytes)
-    return false;
+  if (!inner || type.rank() > 2 || type.bytes() > kMostBytes) return false;
   const int64_t row_bytes = type.size(*inner) * bytes_of(type.dtype);
   if (type.rank() == 1) return row_bytes % 16 == 0 && type.size(0) <= kMostBoxSide;
   return row_bytes % 32 == 0 && type.size(1 - *inner) % 8 == 0;
@@ -99,7 +93,7 @@ class Router {
              (type.rank() == 1 ||
               (op->operand(0)->type.is_tile() && depends_on(op->operand(0), load->result())));
     };
-    if (!has_producer_ || !is_worth_a_ring({load}) || !in_loop(load) ||
+    if (!has_producer_ || !is_worth_a_ring({load}) || !is_in_loop(load) ||
         std::ranges::none_of(load->parent->ops, suits) || !can_ring(load->result(), {true})) {
       return;
     }
@@ -116,7 +110,7 @@ class Router {
 
   void route_pick(Op* pick) {
     const Type& type = pick->operand(0)->type;
-    if (type.is_tile() && type.elements() * bytes_of(type.dtype) <= kWindowBytes) {
+    if (type.is_tile() && type.bytes() <= kWindowBytes) {
       pick->operands[0] = to_shared(pick->operand(0), {});
     }
   }
@@ -141,7 +135,8 @@ class Router {
     store->kind = OpKind::TmaStore;
     store->operands.push_back(by_tma);
     const auto is_beside = [&](const Op* mma) { return mma->parent == store->parent; };
-    if (in_loop(store) && std::ranges::any_of(mmas, is_beside)) store->attributes.set("streams", 1);
+    if (is_in_loop(store) && std::ranges::any_of(mmas, is_beside))
+      store->attributes.set("streams", 1);
   }
 
  private:
@@ -168,9 +163,8 @@ class Router {
       return false;
     if (dot->is(OpKind::Mma))
       return bytes_of(a->dtype()) == 2 && warpgroups_along_columns(dot) == 1;
-    const int64_t bytes = a->type.elements() * bytes_of(a->dtype());
-    return comes_from_dot(a) || (a->block() != dot->parent &&
-                                 bytes <= kMostHeldBytes * function_.attributes.integer("threads"));
+    const int64_t room = kMostHeldBytes * function_.attributes.integer("threads");
+    return comes_from_dot(a) || (a->block() != dot->parent && a->type.bytes() <= room);
   }
 
   Storage storage_for(const Op* dot, int64_t k_dim) const {
@@ -227,7 +221,7 @@ class Router {
     top.location = load->location;
     Value* ring = top.value(
         OpKind::Ring, {}, type.with(TypeKind::Ring),
-        {{"inner", contiguous_dim(box).value_or(1)}, {"streams", int64_t{in_loop(load)}}});
+        {{"inner", contiguous_dim(box).value_or(1)}, {"streams", int64_t{is_in_loop(load)}}});
     ring->name = box.tensor().op->result()->name;
 
     Builder builder = Builder::after(load);
@@ -240,7 +234,7 @@ class Router {
 
   Value* stage(Value* value, const Storage& storage) const {
     Attributes attributes{{"swizzled", int64_t{storage.swizzled}}};
-    if (has_producer_ && storage.swizzled && value->op && in_loop(value->op))
+    if (has_producer_ && storage.swizzled && value->op && is_in_loop(value->op))
       attributes.set("streams", 1);
     if (storage.inner >= 0) attributes.set("inner", storage.inner);
     if (storage.grain > 0) attributes.set("grain", storage.grain);

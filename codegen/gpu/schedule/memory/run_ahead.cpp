@@ -19,8 +19,6 @@ namespace {
 constexpr int64_t kMostPrefetchedBytes = 256;
 constexpr int64_t kLeastCarriedBytes = 64;
 
-int64_t bytes_in(const Type& type) { return type.elements() * bytes_of(type.dtype); }
-
 bool may_repeat(ForOp loop) {
   return !provably_at_most(Affine::of(loop.end()),
                            Affine::of(loop.begin()) + Affine::of(loop.step()));
@@ -127,15 +125,15 @@ void prefetch_rows(ForOp loop, const Function& function) {
   const auto reduce = std::ranges::find(ops, OpKind::Reduce, &Op::kind);
   const int64_t threads = function.attributes.integer("threads");
   int64_t carried = 0;
-  for (const Value* result : loop.op->result_values()) carried += bytes_in(result->type);
+  for (const Value* result : loop.op->result_values()) carried += result->type.bytes();
   if (reduce == ops.end() || carried < kLeastCarriedBytes * threads) return;
   int64_t room = kMostPrefetchedBytes * threads;
   for (Op* load : std::ranges::subrange(ops.begin(), reduce)) {
     if (!load->is(OpKind::Load) || !depends_on(load->result(), loop.index()) ||
-        bytes_in(load->result()->type) > room || !can_run_early(load, loop, function)) {
+        load->result()->type.bytes() > room || !can_run_early(load, loop, function)) {
       continue;
     }
-    room -= bytes_in(load->result()->type);
+    room -= load->result()->type.bytes();
     warm_next_box(loop, {load});
     prefetch(loop, load, *reduce);
   }
@@ -199,8 +197,7 @@ void fill_ahead(ForOp loop, const Function& function) {
               });
   Builder top = Builder::at_start(loop.op->body(), loop.op->location);
   await_copies(top, distance - 1);
-  std::vector<Op*> dots = loop.op->body().snapshot();
-  std::erase_if(dots, [](const Op* op) { return !is_dot(op); });
+  const std::vector<Op*> dots = filtered(loop.op->body().snapshot(), is_dot);
   // Copies that start behind a dot need another to end during.
   if (dots.size() > (distance > 1 ? 0 : 1)) {
     fill_behind(dots[0], loop, lead, fills);
@@ -231,12 +228,11 @@ void await_other_fills(const Block& block) {
 }  // namespace
 
 void prefetch_operands(Function& function) {
-  for (Op* op : find_all(*function.body, OpKind::For)) {
+  for (Op* op : find_all(*function.body, is_innermost_loop)) {
     const Block& body = op->body();
-    if (has_op(body, OpKind::For) || !may_repeat({op})) continue;
+    if (!may_repeat({op})) continue;
     int64_t room = kMostPrefetchedBytes * function.attributes.integer("threads");
-    std::vector<Op*> dots = body.snapshot();
-    std::erase_if(dots, [](const Op* inner) { return !is_dot(inner); });
+    const std::vector<Op*> dots = filtered(body.snapshot(), is_dot);
     if (dots.empty()) prefetch_rows({op}, function);
     for (Op* dot : dots) {
       std::unordered_set<const Value*> inputs;
@@ -246,7 +242,7 @@ void prefetch_operands(Function& function) {
       for (Op* load : body.snapshot()) {
         if (!load->is(OpKind::Load) || !inputs.contains(load->result())) continue;
         const Type& type = load->result()->type;
-        const int64_t bytes = bytes_in(type);
+        const int64_t bytes = type.bytes();
         if (!type.is_tile() || bytes > room || load->attributes.flag("early") ||
             !can_run_early(load, {op}, function)) {
           continue;

@@ -4,7 +4,6 @@
 //
 //   warpgroup 0   dots     softmax  dots     softmax
 //   warpgroup 1            dots     softmax  dots
-#include <algorithm>
 
 #include "codegen/analysis/dependence.h"
 #include "codegen/gpu/layout/layouts.h"
@@ -16,7 +15,7 @@ namespace {
 // A warpgroup that has the turn must not wait for another, as it would at any use of scratch
 // memory.
 bool ends_turn(const Op* op) {
-  return op->is(OpKind::Await) || op->is(OpKind::Barrier) || !op->blocks.empty() ||
+  return op->is(OpKind::Await, OpKind::Barrier) || !op->blocks.empty() ||
          op->attributes.has("offset");
 }
 

@@ -14,11 +14,8 @@ namespace {
 
 void replace_with_constants(Op* op) {
   Builder builder = Builder::before(op);
-  Values stand_ins;
-  for (const Value* result : op->result_values()) {
-    stand_ins.push_back(builder.constant({}, result->type));
-  }
-  replace_op(op, stand_ins);
+  const auto zero = [&](const Value* result) { return builder.constant({}, result->type); };
+  replace_op(op, mapped(op->result_values(), zero));
 }
 
 }  // namespace
@@ -39,10 +36,9 @@ void split_roles(Function& function) {
   for (Op* op : program) op->erase();
 
   for (Op* fill : find_all(consumers, OpKind::Fill)) fill->erase();
-  std::vector<Op*> effects;
-  walk(producer, [&](Op* op) {
+  const std::vector<Op*> effects = find_all(producer, [](const Op* op) {
     const bool stays = op->is(OpKind::Fill) || op->attributes.flag("in_producer");
-    if (op->blocks.empty() && has_effect(op) && !stays) effects.push_back(op);
+    return op->blocks.empty() && has_effect(op) && !stays;
   });
   // No fill depends on these results, so their stand-ins die with all the other tiles.
   for (Op* op : effects) replace_with_constants(op);

@@ -5,7 +5,6 @@
 // becomes
 //
 //   total + reduce(for { lanes + x })
-#include <algorithm>
 
 #include "codegen/analysis/dependence.h"
 #include "codegen/gpu/passes.h"
@@ -57,8 +56,7 @@ void defer_reductions(Function& function) {
     for (size_t i = loop.is_while() ? 1 : 0, count = loop.carried_count(); i < count; ++i) {
       const Op* reduce = joined_reduction(loop, i, uses);
       if (!reduce) continue;
-      const Type& type = reduce->operand(0)->type;
-      room -= type.elements() * bytes_of(type.dtype);
+      room -= reduce->operand(0)->type.bytes();
       if (room >= 0) defer(loop, i, reduce);
     }
   }

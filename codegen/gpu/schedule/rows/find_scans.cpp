@@ -14,7 +14,7 @@ void find_scans(Function& function) {
     const Attributes& facts = loop->attributes;
     if (!facts.has("scan")) continue;
     const Type& type = loop->result()->type;
-    if (type.elements() * bytes_of(type.dtype) > kMostScannedBytes) continue;
+    if (type.bytes() > kMostScannedBytes) continue;
     const Attributes attributes{{"combine", facts.get("scan")},
                                 {"dim", facts.get("dim")},
                                 {"reverse", facts.get("reverse")}};

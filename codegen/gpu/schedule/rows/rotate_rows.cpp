@@ -75,8 +75,8 @@ class Family {
       width = std::max(width, vector_bytes / bytes_of(box.tensor().dtype()));
     const auto can_follow = [&](BoxAccess box) {
       return contiguous_dim(box) && box.tensor().alignment() >= vector_bytes &&
-             constant_int(box.tensor().size(box.dims()[0])) != 1 &&
-             !(box.mask() && box.mask()->type.is_tile()) && !box.op->attributes.flag("adds") &&
+             constant_int(box.tensor().size(box.dims()[0])) != 1 && !box.is_masked_by_lane() &&
+             !box.op->attributes.flag("adds") &&
              aligned_run(box, vector_bytes) <= aligned_run(leader, vector_bytes) &&
              likeness_of(box, leader, width) != Likeness::Unlike;
     };
@@ -96,7 +96,7 @@ class Family {
 
   void visit(Op* op) {
     if (!seen_.insert(op).second) return;
-    if (op && (op->is(OpKind::Load) || op->is(OpKind::Store))) {
+    if (op && op->is(OpKind::Load, OpKind::Store)) {
       const BoxAccess box{op};
       accesses_.push_back(box);
       counts_.push_back(box.count(0));
@@ -137,8 +137,8 @@ void rotate_rows(Function& function, const Target& target) {
   std::unordered_set<const Op*> decided;
   for (Op* load : find_all(*function.body, OpKind::Load)) {
     const Type& type = load->result()->type;
-    if (type.rank() != 1 || type.elements() * bytes_of(type.dtype) < least_bytes ||
-        !is_misaligned({load}) || decided.contains(load)) {
+    if (type.rank() != 1 || type.bytes() < least_bytes || !is_misaligned({load}) ||
+        decided.contains(load)) {
       continue;
     }
     const Family family(load->result(), uses, function.attributes.flag("fast_math"));

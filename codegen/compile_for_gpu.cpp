@@ -1,9 +1,8 @@
-#include "codegen/gpu/lower/lower.h"
 #include "codegen/gpu/passes.h"
 #include "codegen/passes/pass_runner.h"
 #include "codegen/passes/passes.h"
 #include "codegen/pipeline.h"
-#include "codegen/print/c_family/gpu_source.h"
+#include "codegen/print/c_family/print.h"
 
 namespace tile {
 

@@ -1,7 +1,9 @@
-// The passes that schedule tile IR for a GPU, in their order. The first two run in `specialize`.
+// The passes that schedule and lower tile IR for a GPU, in order. The first two run in
+// `specialize`.
 #pragma once
 
 #include "codegen/config/config.h"
+#include "codegen/gpu/kernel.h"
 #include "codegen/ir/ir.h"
 #include "codegen/ir/scalar.h"
 #include "codegen/machine/target.h"
@@ -101,5 +103,11 @@ void order_accesses(Function& function);
 // Makes the warpgroups start their dots one after another: unless the config's `turns` says, where
 // a left operand is computed from another dot.
 void ping_pong(Function& function, const Config& config);
+
+// Replaces scheduled IR by the low IR of one thread, and fills in all of `kernel` but its source.
+void lower_for_gpu(Function& function, const Target& target, GpuKernel& kernel);
+
+// On the low IR. It changes only a kernel that has hundreds of such loops.
+void unroll_short_loops(Function& function);
 
 }  // namespace tile

@@ -1,8 +1,8 @@
 #include "csrc/cuda/cuda_executable.h"
 
 #include "codegen/support/error.h"
+#include "csrc/cuda/driver.h"
 #include "csrc/cuda/failed_assertion.h"
-#include "csrc/cuda/tensor_map.h"
 
 namespace tile {
 namespace {

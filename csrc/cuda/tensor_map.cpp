@@ -1,4 +1,4 @@
-#include "csrc/cuda/tensor_map.h"
+#include "csrc/cuda/driver.h"
 
 #include <algorithm>
 #include <bit>

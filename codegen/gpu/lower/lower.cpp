@@ -4,7 +4,7 @@
 //   %y = exp %x : f32[1024](r4*1 t128*1 r2*4)    becomes    for r in 0..8: y[r] = exp(x[r])
 //
 // This file has the control flow, and hands each other op to the file that lowering.h names.
-#include "codegen/gpu/lower/lower.h"
+#include "codegen/gpu/passes.h"
 
 #include <algorithm>
 

@@ -3,7 +3,7 @@
 // ones unrolled here.
 #include <algorithm>
 
-#include "codegen/gpu/lower/lower.h"
+#include "codegen/gpu/passes.h"
 #include "codegen/ir/rewrite.h"
 
 namespace tile {

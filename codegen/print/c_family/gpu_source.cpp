@@ -1,9 +1,8 @@
-#include "codegen/print/c_family/gpu_source.h"
+#include "codegen/print/c_family/print.h"
 
 #include <array>
 
 #include "codegen/print/c_family/primitives.h"
-#include "codegen/print/c_family/print.h"
 #include "embedded/preludes.h"
 
 namespace tile {

@@ -3,6 +3,7 @@
 #include <string>
 #include <string_view>
 
+#include "codegen/gpu/kernel.h"
 #include "codegen/ir/ir.h"
 #include "codegen/machine/target.h"
 
@@ -21,5 +22,8 @@ PrintedKernel print_c_kernel(const Function& function, Dialect dialect, std::str
 std::string with_line_directives(std::string_view source, std::string_view folder);
 
 bool has_user_assembly(std::string_view source);
+
+// Sets the kernel's name and its source, which needs no headers, from low IR.
+void print_gpu_source(const Function& function, const Target& target, GpuKernel& kernel);
 
 }  // namespace tile

@@ -1,4 +1,4 @@
-#include "codegen/gpu/lower/lower.h"
+#include "codegen/gpu/passes.h"
 #include "tests/codegen/gpu_testing.h"
 
 namespace tile {

@@ -26,7 +26,7 @@ GpuKernel run_passes(const Function& traced, const Config& config, const Target&
   run("loosen_rows", loosen_rows);
   if (config.lag.value_or(true)) run("lag_dots", lag_dots);
   if (config.multicast > 1) run("multicast_fills", multicast_fills, config, target);
-  run("warm_later_programs", warm_later_programs, config.num_stages, target);
+  run("prefetch_l2", prefetch_l2, config.num_stages, target);
   run("map_grid", map_grid, config, target);
   run("split_roles", split_roles);
   // After the lag, so that dots stay overlapped across the cut; after the roles, so that the

@@ -31,7 +31,9 @@ inline bool depends_on(const Value* value, const Value* input) {
   return inputs_of(value).contains(input);
 }
 
-inline bool is_dot(const Op* op) { return op && op->is(OpKind::Dot, OpKind::Mma, OpKind::WarpDot); }
+inline bool is_dot(const Op* op) {
+  return op && op->is(OpKind::Dot, OpKind::Wgmma, OpKind::WarpDot);
+}
 
 // Whether the dot's operands are f32 that may lose all but 10 bits of their fractions.
 inline bool is_tf32(const Op* dot) {

@@ -18,10 +18,10 @@ struct Config {
   int64_t num_warps = 0;  // That compute; a producer comes on top.
   int64_t num_stages = 0;
   std::optional<bool> persistent;
-  std::optional<bool> lag;    // Delay a dependent dot by one iteration.
-  std::optional<bool> turns;  // Ping-pong: warpgroups issue their dots in turn.
-  int64_t multicast = 0;      // Neighbouring programs that load a common operand once.
-  int64_t loop_splits = 0;    // Blocks that share the steps of one program's accumulating loop.
+  std::optional<bool> lag;        // Delay a dependent dot by one iteration.
+  std::optional<bool> ping_pong;  // Warpgroups issue their dots in turn. The user's `turns`.
+  int64_t multicast = 0;          // Neighbouring programs that load a common operand once.
+  int64_t loop_splits = 0;        // Blocks that share the steps of one program's accumulating loop.
 
   // For Triton.
   int64_t indexing = 0;  // An Indexing.

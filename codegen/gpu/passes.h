@@ -1,5 +1,4 @@
-// The passes that schedule and lower tile IR for a GPU, in order. The first two run in
-// `specialize`.
+// The passes that schedule and lower tile IR for a GPU, in order. `specialize` runs the first two.
 #pragma once
 
 #include "codegen/config/config.h"
@@ -30,7 +29,7 @@ void split_deep_dots(Function& function, const Target& target);
 // whose result is unused, into a `store` that {adds}.
 void find_boxes(Function& function, const Target& target);
 
-// Turns the dots that the matrix units can take into `mma` or `warp_dot`, and picks the number of
+// Turns the dots that the matrix units can take into `wgmma` or `warp_dot`, and picks the number of
 // threads.
 void select_units(Function& function, const Config& config, const Target& target);
 
@@ -47,9 +46,9 @@ inline Scalar exact_identity_of(OpKind combine, DType dtype) {
 }
 
 // Says how the operands of each dot arrive: a box of memory through a ring of its own, a computed
-// left operand from registers, and the rest through `stage`. Stores of the shape of an `mma` become
-// TMA stores. The vectors that a loop of `mma` loads, and the small tiles from which it computes
-// left operands, get rings too, which a `convert` reads.
+// left operand from registers, and the rest through `stage`. Stores of the shape of a `wgmma`
+// become TMA stores. The vectors that a loop of `wgmma` loads, and the small tiles from which it
+// computes left operands, get rings too, which a `convert` reads.
 void route_operands(Function& function, const Target& target);
 
 // Marks the rings with {loose_rows}, whose dead rows need no zeros.
@@ -62,13 +61,14 @@ void lag_dots(Function& function);
 // Lets `multicast` neighbouring programs that stream the same operand load it once.
 void multicast_fills(Function& function, const Config& config, const Target& target);
 
-// Lets each load that comes before a program's first reduction warm the cache for a later program.
-void warm_later_programs(Function& function, int64_t stages, const Target& target);
+// Lets each load that comes before a program's first reduction prefetch a later program's box into
+// L2.
+void prefetch_l2(Function& function, int64_t stages, const Target& target);
 
 // Leaves a grid of one dimension, the blocks, and works out each program's indices from its number.
 void map_grid(Function& function, const Config& config, const Target& target);
 
-// Where dots are `mma`, moves every `fill` to a producer that runs its own copy of the loops.
+// Where dots are `wgmma`, moves every `fill` to a producer that runs its own copy of the loops.
 void split_roles(Function& function);
 
 // Loads an operand that has no ring one trip early, into registers.
@@ -91,7 +91,7 @@ void allocate_shared(Function& function, const Config& config, const Target& tar
 // spare.
 void pipeline_copies(Function& function);
 
-// Lets each `mma` run until its result is needed, and releases a slot when its last reader ends.
+// Lets each `wgmma` run until its result is needed, and releases a slot when its last reader ends.
 void place_awaits(Function& function);
 
 // Orders accesses by different threads to reused shared memory and to the same tensor.
@@ -100,7 +100,7 @@ void insert_barriers(Function& function, const Target& target);
 // The same for tensors alone, in tile IR.
 void order_accesses(Function& function);
 
-// Makes the warpgroups start their dots one after another: unless the config's `turns` says, where
+// Makes the warpgroups start their dots one after another: unless the config says, where
 // a left operand is computed from another dot.
 void ping_pong(Function& function, const Config& config);
 

@@ -135,7 +135,7 @@ std::vector<Knob> GpuModel::knobs() const {
         {Key::Multicast, 0, powers_of_two(1, std::min<int64_t>(target_.max_cluster, 4)), 1});
   if (!chained_.empty()) {
     knobs.push_back({Key::Lag, 0, {0, 1}, 1});
-    knobs.push_back({Key::Turns, 0, {0, 1}, 1});
+    knobs.push_back({Key::PingPong, 0, {0, 1}, 1});
   }
   return knobs;
 }
@@ -294,7 +294,7 @@ Prediction GpuModel::predict_wgmma(const Config& config, int64_t splits) const {
   made.set_ignored(Key::Stages, config.num_stages > 0 && (stages == fitting || step.streamed == 0));
   made.set_ignored(Key::Warps,
                    config.num_warps > 0 && step.warpgroups == dot_step(Config{}).warpgroups);
-  made.set_ignored(Key::Turns, config.turns == false && step.warpgroups == 1);
+  made.set_ignored(Key::PingPong, config.ping_pong == false && step.warpgroups == 1);
   made.set_ignored(Key::Multicast,
                    config.multicast > 1 && (splits > 1 || programs() < config.multicast));
 
@@ -303,7 +303,7 @@ Prediction GpuModel::predict_wgmma(const Config& config, int64_t splits) const {
   if (config.multicast > 2) cycles *= 1.03;  // Fewer clusters fit than there are SMs for.
   // The arithmetic between two dots hides behind a lag, and behind other warpgroups' dots.
   if (!chained_.empty())
-    cycles *= (config.lag == false ? 1.08 : 1) * (config.turns == false ? 1.02 : 1);
+    cycles *= (config.lag == false ? 1.08 : 1) * (config.ping_pong == false ? 1.02 : 1);
   made.seconds = beside_memory(cycles) / kSm.cycles_per_second;
   return made;
 }

@@ -25,7 +25,7 @@ constexpr std::array<KeyFacts, 15> kFacts{{
     {.name = "num_stages", .doubt = 0.04, .number = &Config::num_stages},
     {.name = "pid_type", .doubt = 0.05, .flag = &Config::persistent},
     {.name = "lag", .doubt = 0.05, .flag = &Config::lag},
-    {.name = "turns", .doubt = 0.04, .flag = &Config::turns},
+    {.name = "turns", .doubt = 0.04, .flag = &Config::ping_pong},
     {.name = "multicast", .doubt = 0.04, .number = &Config::multicast},
     {.name = "loop_splits", .doubt = 0.15, .number = &Config::loop_splits},
     {.name = "indexing", .doubt = 0.10, .number = &Config::indexing},

@@ -16,12 +16,12 @@ enum class Key : uint8_t {
   Stages,
   Persistent,
   Lag,
-  Turns,
+  PingPong,
   Multicast,
   LoopSplits,
   Indexing,
-  WavesPerUnit,
-  MatrixSide,
+  WavesPerEu,
+  MatrixInstrNonkdim,
   Tunable,
 };
 

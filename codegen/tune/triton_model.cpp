@@ -46,9 +46,10 @@ class TritonModel final : public GpuModel {
                      0,
                      {value_of(Indexing::Pointer), value_of(whole)},
                      usual_indexing(dots_, target_)});
-    if (target_.dialect == Dialect::Hip) knobs.push_back({Key::WavesPerUnit, 0, {1, 2, 3, 4}, 0});
+    if (target_.dialect == Dialect::Hip) knobs.push_back({Key::WavesPerEu, 0, {1, 2, 3, 4}, 0});
     if (!has_dots) return knobs;
-    if (target_.matrix_unit == MatrixUnit::Mfma) knobs.push_back({Key::MatrixSide, 0, {16, 32}, 0});
+    if (target_.matrix_unit == MatrixUnit::Mfma)
+      knobs.push_back({Key::MatrixInstrNonkdim, 0, {16, 32}, 0});
     knobs.push_back({Key::Persistent, 0, {0, 1}, 0});
     if (dots_.size() == 1) knobs.push_back({Key::L2Grouping, 0, {1, 4, 16}, kUsualGrouping});
     return knobs;

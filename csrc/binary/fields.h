@@ -14,7 +14,7 @@ template <>
 inline constexpr auto kFields<Config> =
     fields(&Config::block_sizes, &Config::reduction_loops, &Config::loop_order,
            &Config::l2_grouping, &Config::num_warps, &Config::num_stages, &Config::persistent,
-           &Config::lag, &Config::turns, &Config::multicast, &Config::loop_splits,
+           &Config::lag, &Config::ping_pong, &Config::multicast, &Config::loop_splits,
            &Config::indexing, &Config::waves_per_eu, &Config::matrix_instr_nonkdim);
 template <>
 inline constexpr auto kFields<Target> =

@@ -52,7 +52,7 @@ Config read_config(nb::handle fields, const Target& target) {
   }
   config.num_stages = std::min(config.num_stages, kMostStages);
   config.lag = field<std::optional<bool>>(fields, "lag");
-  config.turns = field<std::optional<bool>>(fields, "turns");
+  config.ping_pong = field<std::optional<bool>>(fields, "turns");
   if (const auto type = field<std::string>(fields, "pid_type"); !type.empty()) {
     config.persistent = type.starts_with("persistent");
   }
@@ -130,7 +130,7 @@ nb::dict config_fields(const std::vector<Config>& configs) {
     if (last.*count.member != 0) fields[count.name] = last.*count.member;
   }
   if (last.lag) fields["lag"] = *last.lag;
-  if (last.turns) fields["turns"] = *last.turns;
+  if (last.ping_pong) fields["turns"] = *last.ping_pong;
   if (last.persistent) fields["pid_type"] = *last.persistent ? "persistent_interleaved" : "flat";
   if (last.indexing != 0) fields["indexing"] = kIndexings[last.indexing - 1];
   return fields;

@@ -2,7 +2,7 @@
 // never spread from a small tile to a larger one, nor through index arithmetic, which is computed
 // again in each layout that needs it. Where two layouts meet, a `convert` stands between them.
 //
-//   s = mma(q, k)                 an anchor: the accumulator's layout
+//   s = wgmma(q, k)                 an anchor: the accumulator's layout
 //   p = exp(s - max(s))           the same, and the maximum has it without the columns
 //   select(rows < n, p, 0)        `rows` is made again in that layout
 //   store(out.T, p)               an anchor that loses, so a `convert` may come first
@@ -172,7 +172,7 @@ class Assigner {
 
   // The layout of the left operand (0), or of the accumulator and the result (2).
   Layout demanded_by(const Op* dot, size_t operand) const {
-    if (dot->is(OpKind::Mma))
+    if (dot->is(OpKind::Wgmma))
       return accumulator_layout(dot->operand(operand)->type.shape, threads_);
     const WarpDot split(dot, threads_, target_);
     return operand == 0 ? split.whole_left : split.whole_sum;
@@ -293,7 +293,7 @@ class Assigner {
     switch (op->kind) {
       case OpKind::For: return op->result(i - ForOp::kBounds)->type.layout;
       case OpKind::Yield: return op->parent->parent->result(i)->type.layout;
-      case OpKind::Mma:
+      case OpKind::Wgmma:
       case OpKind::WarpDot: return demanded_by(op, i);
       case OpKind::Arrange:
         if (op->result()->type.is_scalar()) return own_or_plain(operand);

@@ -68,7 +68,7 @@ struct WarpgroupSplit {
   int64_t along_columns;
 };
 
-// The result of an `mma`, and its left operand when that is in registers.
+// The result of a `wgmma`, and its left operand when that is in registers.
 Layout accumulator_layout(const Shape& shape, int64_t threads);
 
 // The part of a thread digit that tells threads of one warp apart, and the part that tells warps

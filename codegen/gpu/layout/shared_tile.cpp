@@ -78,7 +78,7 @@ bool goes_in_parts(const Op* op, const Target& target) {
 std::vector<Scratch> find_scratch(const Function& function, const Target& target) {
   const Uses uses(*function.body);
   const int64_t threads = function.attributes.integer("threads");
-  const bool has_mma = has_op(*function.body, OpKind::Mma);
+  const bool has_wgmma = has_op(*function.body, OpKind::Wgmma);
   std::vector<Scratch> found;
   walk(*function.body, [&](Op* op) {
     if (goes_in_parts(op, target) || (op->is(OpKind::Pick) && op->operand(0)->type.is_tile())) {
@@ -86,8 +86,8 @@ std::vector<Scratch> find_scratch(const Function& function, const Target& target
     } else if (op->is(OpKind::Stage) ||
                (op->is(OpKind::Convert) && op->operand(0)->type.is_tile())) {
       const SharedTile tile = SharedTile::of(op);
-      // An mma may run until the end of the block, and keeps its operands that long.
-      Op* last = tile.swizzled && has_mma ? op->parent->last() : last_reader(op);
+      // A wgmma may run until the end of the block, and keeps its operands that long.
+      Op* last = tile.swizzled && has_wgmma ? op->parent->last() : last_reader(op);
       const int64_t buffers = op->attributes.flag("alternates") ? 2 : 1;
       found.push_back({op, last, buffers * tile.bytes(), tile.alignment()});
     } else if (op->is(OpKind::Exchange)) {

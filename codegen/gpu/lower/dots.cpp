@@ -83,7 +83,7 @@ void lower_dot(Lowering& lowering, const Op* op) {
   tiles.bind(op->result(), acc);
 }
 
-void lower_mma(Lowering& lowering, const Op* op) {
+void lower_wgmma(Lowering& lowering, const Op* op) {
   Emitter& emit = lowering.emit;
   Tiles& tiles = lowering.tiles;
   const Value* a = op->operand(0);

@@ -37,10 +37,10 @@ void visit_pieces(Lowering& lowering, BoxAccess box, const Type& type, const Val
 }
 
 // Asks for the box that lies a `distance` further along `dim`, if that is inside the tensor.
-void warm_cache(Lowering& lowering, BoxAccess box) {
+void prefetch_later_box(Lowering& lowering, BoxAccess box) {
   Tiles& tiles = lowering.tiles;
-  const int64_t dim = box.op->attributes.ints("warms")[0];
-  const int64_t distance = box.op->attributes.ints("warms")[1];
+  const int64_t dim = box.op->attributes.ints("l2_ahead")[0];
+  const int64_t distance = box.op->attributes.ints("l2_ahead")[1];
   const Type& type = box.value()->type;
   const int64_t along = box.dim_along(dim);
   const int64_t reach = distance + (along < box.rank() ? type.size(along) : 1);
@@ -51,7 +51,7 @@ void warm_cache(Lowering& lowering, BoxAccess box) {
     visit_pieces(
         lowering, box, type, box.mask(), contiguous ? run_length(type.layout, *contiguous) : 1,
         [&](const Expr&, const Expr& address, int64_t, const Expr& live) {
-          lowering.emit.when(live, [&] { lowering.emit.call("warm_cache", {address + leap}); });
+          lowering.emit.when(live, [&] { lowering.emit.call("prefetch_to_l2", {address + leap}); });
         });
   });
 }
@@ -209,7 +209,7 @@ void load_piece(Emitter& emit, const Expr& to, const Expr& from, int64_t width, 
 void lower_load(Lowering& lowering, Op* op) {
   const BoxAccess box{op};
   const Expr array = lowering.tiles.new_array(op->result());
-  if (op->attributes.has("warms")) warm_cache(lowering, box);
+  if (op->attributes.has("l2_ahead")) prefetch_later_box(lowering, box);
   if (box.head()) {
     load_rotated_row(lowering, box, array);
   } else if (!access_ragged_rows(lowering, box, array)) {

@@ -198,7 +198,7 @@ void lower_op(Lowering& lowering, Op* op) {
     case OpKind::Pin: return tiles.lower_pin(op);
     case OpKind::Exchange: return lower_exchange(lowering, op);
     case OpKind::Dot: return lower_dot(lowering, op);
-    case OpKind::Mma: return lower_mma(lowering, op);
+    case OpKind::Wgmma: return lower_wgmma(lowering, op);
     case OpKind::WarpDot: return lower_warp_dot(lowering, op);
     case OpKind::CommitCopies: return lowering.emit.call("copy_commit");
     case OpKind::AwaitCopies:
@@ -236,16 +236,16 @@ bool Lowering::branches_on(const Type& type, int64_t dim) const {
   constexpr int64_t kLeastLanes = 24;
   return runs_in_span(type.layout, dim, target.warp_size) * run_length(type.layout, dim) >=
              kLeastLanes &&
-         warps_along(type.layout, dim, target.warp_size) > 1 && !has(OpKind::Mma) &&
+         warps_along(type.layout, dim, target.warp_size) > 1 && !has(OpKind::Wgmma) &&
          !has(OpKind::WarpDot);
 }
 
 void lower_for_gpu(Function& function, const Target& target, GpuKernel& kernel) {
   describe_launch(function, kernel);
   auto low = std::make_unique<Block>();
-  const bool has_mma = has_op(*function.body, OpKind::Mma);
+  const bool has_wgmma = has_op(*function.body, OpKind::Wgmma);
   // A loop that indexed an accumulator would move it out of the registers.
-  Lowering lowering(function, target, kernel, *low, has_mma ? INT64_MAX : kMostUnrolled);
+  Lowering lowering(function, target, kernel, *low, has_wgmma ? INT64_MAX : kMostUnrolled);
   Emitter& emit = lowering.emit;
   for (const Op* param : function.params()) {
     ValueMap map;
@@ -254,7 +254,7 @@ void lower_for_gpu(Function& function, const Target& target, GpuKernel& kernel) 
   const Type i32 = Type::scalar(DType::I32);
   lowering.tiles.thread = emit.call("thread_index", {}, i32, true).named("thread");
   lowering.after_params = low->last();
-  if (has_mma) {
+  if (has_wgmma) {
     lowering.warp = emit.call("from_first_thread", {lowering.tiles.thread / target.warp_size}, i32)
                         .named("warp");
   }

@@ -38,7 +38,8 @@ struct Lowering {
   std::unordered_map<const Value*, Cursor> cursors;
   std::map<int64_t, Expr> halves;  // Which buffer the stages at an offset wrote last.
   std::map<std::pair<const Op*, int64_t>, Expr> tensor_maps;  // By ring or TMA store, and rows.
-  std::vector<std::pair<Expr, int64_t>> running;  // Each running mma's left operand, and its size.
+  std::vector<std::pair<Expr, int64_t>>
+      running;  // Each running wgmma's left operand, and its size.
 
   int64_t threads() const { return function.attributes.integer("threads"); }
   bool has(OpKind kind) const { return has_op(*function.body, kind); }
@@ -131,7 +132,7 @@ void lower_scan(Lowering& lowering, const Op* op);
 
 // dots.cpp
 void lower_dot(Lowering& lowering, const Op* op);
-void lower_mma(Lowering& lowering, const Op* op);
+void lower_wgmma(Lowering& lowering, const Op* op);
 void lower_defer(Lowering& lowering, const Op* op);
 void lower_await(Lowering& lowering, const Op* op);
 
@@ -153,7 +154,7 @@ void attend_exchanges(Lowering& lowering);
 // A block must not end while another may read its memory.
 void outlive_exchanges(Lowering& lowering);
 
-// escapes.cpp
+// assert_print_asm.cpp
 void lower_assert(Lowering& lowering, const Op* op);
 void lower_print(Lowering& lowering, const Op* op);
 void lower_asm(Lowering& lowering, const Op* op);

@@ -305,7 +305,7 @@ void lower_release(Lowering& lowering, const Op* op) {
   Emitter& emit = lowering.emit;
   const Expr lane_id = lowering.lane_id();
   if (op->attributes.flag("fences")) emit.call("async_proxy_fence");
-  if (op->attributes.flag("gathers")) emit.call("sync_warp");
+  if (op->attributes.flag("syncs_warp")) emit.call("sync_warp");
   if (ring.sharers() == 1) {
     return emit.when(equal(lane_id, 0), [&] { emit.call("barrier_arrive", {ring.empty(slot)}); });
   }

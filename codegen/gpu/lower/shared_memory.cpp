@@ -9,7 +9,7 @@ namespace {
 
 bool suits_store_matrices(const Lowering& lowering, const SharedTile& tile, const Type& type) {
   return tile.swizzled && tile.inner == 1 && tile.element_bytes() == 2 &&
-         lowering.has(OpKind::Mma) && type.size(0) % kWgmmaRows == 0 && type.size(1) % 16 == 0 &&
+         lowering.has(OpKind::Wgmma) && type.size(0) % kWgmmaRows == 0 && type.size(1) % 16 == 0 &&
          count_owned(type.layout.dims[1], Owner::Register) % 4 == 0 &&
          type.layout == accumulator_layout(type.shape, lowering.threads());
 }
@@ -77,7 +77,7 @@ Expr write_shared(Lowering& lowering, const Op* op) {
     emit.when(tiles.is_first_copy(type),
               [&] { emit.unrolled(registers_of(type), write_piece, width); });
   }
-  if (tile.swizzled && lowering.has(OpKind::Mma)) emit.call("async_proxy_fence");
+  if (tile.swizzled && lowering.has(OpKind::Wgmma)) emit.call("async_proxy_fence");
   return shared;
 }
 

@@ -48,7 +48,7 @@ void check_scheduled_op(Op& op) {
     case OpKind::Release:
       return require(op.operand(0)->defined_by(OpKind::Ring) != nullptr, "it needs a ring");
     case OpKind::Stage: return check_moves(op, Tile, Shared);
-    case OpKind::Mma:
+    case OpKind::Wgmma:
     case OpKind::WarpDot: return check_dot(op);
     case OpKind::Await: return check_moves(op, Pending, Tile);
     case OpKind::Defer: return check_moves(op, Tile, Pending);

@@ -43,7 +43,7 @@ std::string define_wgmma(const Op& call) {
 
 }  // namespace
 
-Primitives cuda_primitives(const Function& function, const GpuKernel& kernel) {
+Primitives cuda_primitives(const Function& function, const Target&, const GpuKernel& kernel) {
   std::set<std::string> wgmmas;
   for (const Op* call : find_all(*function.body, OpKind::Call)) {
     if (call->attributes.text("callee") == "wgmma") wgmmas.insert(define_wgmma(*call));

@@ -153,6 +153,7 @@ struct AssemblySyntax {
 constexpr AssemblySyntax kPtx{"chrlfd", "%", "="};
 // These registers are the real ones, so a result must not share one with an argument.
 constexpr AssemblySyntax kAmdgcn{"vsa", "%{}", "=&"};
+constexpr std::array kSyntaxes{kPtx, kAmdgcn};  // By Dialect.
 
 std::string_view register_type(char constraint, DType dtype) {
   static const std::map<char, std::string_view> types = {
@@ -215,7 +216,7 @@ std::string c_type(const Type& type) {
 }
 
 CExpression c_expression(const Op& op, const Operands& operands, Dialect dialect) {
-  if (op.is(OpKind::Asm)) return assembly(op, operands, dialect == Dialect::Hip ? kAmdgcn : kPtx);
+  if (op.is(OpKind::Asm)) return assembly(op, operands, kSyntaxes.at(static_cast<int>(dialect)));
   if (op.attributes.has("literal")) return {literal(op.attributes.text("literal"))};
   if (op.is(OpKind::Call)) return call(callee(op.attributes), operands);
   const DType dtype = op.result()->dtype();

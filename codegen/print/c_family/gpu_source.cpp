@@ -23,9 +23,9 @@ bool has_ragged_rows(const Function& function) {
 }  // namespace
 
 void print_gpu_source(const Function& function, const Target& target, GpuKernel& kernel) {
-  const Primitives primitives = target.dialect == Dialect::Hip
-                                    ? hip_primitives(function, target, kernel)
-                                    : cuda_primitives(function, kernel);
+  constexpr std::array kByDialect{cuda_primitives, hip_primitives};
+  const Primitives primitives =
+      kByDialect.at(static_cast<int>(target.dialect))(function, target, kernel);
   const std::string prelude =
       cat(embedded::types_cuh, "\n#ifndef TILE_SIMULATOR\n", primitives.of_hardware,
           "#else\n#include \"tile_simulator.h\"\n#endif\n\n", embedded::helpers_cuh,

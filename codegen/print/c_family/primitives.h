@@ -24,7 +24,7 @@ inline bool calls(const Function& function, std::string_view prefix) {
 }
 
 // Those that this low IR needs.
-Primitives cuda_primitives(const Function& function, const GpuKernel& kernel);
+Primitives cuda_primitives(const Function& function, const Target& target, const GpuKernel& kernel);
 Primitives hip_primitives(const Function& function, const Target& target, const GpuKernel& kernel);
 
 }  // namespace tile

@@ -71,7 +71,7 @@ Operands random_words(Tracer& tracer, Operand seed, Operand counter);
 // An f32 in [0, 1).
 Operand uniform(Tracer& tracer, Operand word);
 
-// ---- escapes.cpp; the first two skip padding ----
+// ---- assert_print_asm.cpp; the first two skip padding ----
 
 void assert_all(Tracer& tracer, Operand condition, std::string message);
 void print_lanes(Tracer& tracer, std::string prefix, const Operands& values);

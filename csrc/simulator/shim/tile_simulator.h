@@ -198,7 +198,7 @@ template <class T>
 DEVICE void write_global(T* to, T value) {
   simulator::move<sizeof(T)>(simulator::Space::Global, to, &value, true);
 }
-DEVICE void warm_cache(const void* at) { read_global((const u8*)at); }
+DEVICE void prefetch_to_l2(const void* at) { read_global((const u8*)at); }
 
 // Nothing interrupts a thread, so these are atomic as they stand.
 template <class T>

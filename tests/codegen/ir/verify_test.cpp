@@ -119,7 +119,7 @@ TEST(Verify, ChecksTheTypesOfScheduledOps) {
                           {"%a = take %r : shared<f16[4]>", "the tile changes"},
                           {"release %t", "needs a ring"},
                           {"%a = stage %t : shared<f32[8]>", "the tile changes"},
-                          {"%a = mma %t, %t, %t : f16[8]", "wrong ranks"},
+                          {"%a = wgmma %t, %t, %t : f16[8]", "wrong ranks"},
                           {"%a = await %t {leave=0} : f16[8]", "wrong kind"},
                           {"%a = await {leave=0} : f16[8]", "one result for each operand"},
                           {"%a = defer %t : f16[8]", "wrong kind"},

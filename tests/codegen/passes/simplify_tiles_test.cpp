@@ -157,13 +157,13 @@ TEST(Simplify, LeavesScheduledOpsAsTheyAre) {
     fill %h, %ring, 0, 0, 8, 8, bool(1) {dims=[0,1]}
     %a = take %ring : shared<bf16[8,8]>
     %zero = constant {value=0.0} : f32[8,8]
-    %one = mma %a, %a, %zero : pending<f32[8,8]>
-    %two = mma %a, %a, %zero : pending<f32[8,8]>
+    %one = wgmma %a, %a, %zero : pending<f32[8,8]>
+    %two = wgmma %a, %a, %zero : pending<f32[8,8]>
     %first = await %one {leave=1} : f32[8,8]
     %second = await %two {leave=0} : f32[8,8]
     release %ring)"));
   EXPECT_THAT(print(function), HasSubstr("8, 8, bool(1)"));
-  EXPECT_EQ(count_of(function, OpKind::Mma), 2);
+  EXPECT_EQ(count_of(function, OpKind::Wgmma), 2);
 }
 
 }  // namespace

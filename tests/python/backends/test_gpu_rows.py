@@ -127,9 +127,9 @@ def test_a_row_that_no_cluster_takes_stays_whole():
 def test_warming_the_cache_stays_inside_the_tensor(device):
     x = torch.randn(410, 2048, device=device)
     out = torch.empty_like(x)
-    run(softmax, x, out, block_sizes=[4], uses="warm_cache")
+    run(softmax, x, out, block_sizes=[4], uses="prefetch_to_l2")
     torch.testing.assert_close(out, x.softmax(-1))
-    assert "warm_cache" not in source_of(softmax, x, out, num_stages=1)
+    assert "prefetch_to_l2" not in source_of(softmax, x, out, num_stages=1)
 
 
 def test_a_row_waits_for_its_reductions_packed(device):
@@ -279,7 +279,7 @@ def test_a_loop_folds_its_lanes_once_and_fetches_a_trip_ahead(device):
     x = small_numbers(22, 1024, device=device, dtype=torch.float32)
     code = source_of(column_shares, x, block_sizes=[4])
     assert code.rindex("NO_UNROLL") < code.index("sync_threads")
-    got = run(column_shares, x, block_sizes=[4], uses="warm_cache")
+    got = run(column_shares, x, block_sizes=[4], uses="prefetch_to_l2")
     assert_exact_after_cast(got, x[0] + (x - x.amax(-1, keepdim=True)).sum(0))
 
 

@@ -40,9 +40,9 @@ class Lagger {
   }
 
  private:
-  // Whether, within one iteration, an operand of `later` other than its accumulator needs `mma`.
-  bool feeds(const Op* mma, const Op* later) const {
-    std::unordered_set<const Value*> reached{mma->result()};
+  // Whether, within one iteration, an operand of `later` other than its accumulator needs `wgmma`.
+  bool feeds(const Op* wgmma, const Op* later) const {
+    std::unordered_set<const Value*> reached{wgmma->result()};
     const auto is_reached = [&](const Value* value) { return reached.contains(value); };
     for (const Op* op : ops_) {
       if (std::ranges::none_of(all_operands(op), is_reached)) continue;
@@ -58,13 +58,14 @@ class Lagger {
   }
 
   bool find_late_ops() {
-    const auto mmas = filtered(ops_, [](const Op* op) { return op->is(OpKind::Mma); });
+    const auto wgmmas = filtered(ops_, [](const Op* op) { return op->is(OpKind::Wgmma); });
     std::vector<const Op*> leading;
-    for (const Op* mma : mmas) {
-      if (std::ranges::any_of(mmas, [&](const Op* other) { return feeds(mma, other); })) {
-        last_early_mma_ = leading.emplace_back(mma);
-      } else if (std::ranges::any_of(mmas, [&](const Op* other) { return feeds(other, mma); })) {
-        late_.insert(mma);
+    for (const Op* wgmma : wgmmas) {
+      if (std::ranges::any_of(wgmmas, [&](const Op* other) { return feeds(wgmma, other); })) {
+        last_early_wgmma_ = leading.emplace_back(wgmma);
+      } else if (std::ranges::any_of(wgmmas,
+                                     [&](const Op* other) { return feeds(other, wgmma); })) {
+        late_.insert(wgmma);
       }
     }
     for (size_t before = 0; before != late_.size();) {
@@ -128,7 +129,7 @@ class Lagger {
     };
     for (const Op* op : ops_) {
       if (index && !late_.contains(op)) clone(builder, op, early);
-      if (with_late && op == last_early_mma_) build_late();
+      if (with_late && op == last_early_wgmma_) build_late();
     }
     Values next;
     for (size_t i = 0; i < carried; ++i) {
@@ -156,7 +157,7 @@ class Lagger {
   std::vector<Op*> ops_;  // Without the yield.
   Uses uses_;
   std::unordered_set<const Op*> late_;
-  const Op* last_early_mma_ = nullptr;
+  const Op* last_early_wgmma_ = nullptr;
   Values crossing_;
   Values constants_;
 };

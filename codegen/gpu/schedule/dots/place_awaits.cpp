@@ -2,7 +2,7 @@
 // after it still run. None runs past the end of its block, except in a loop that only accumulates:
 // there each iteration waits for the dots of the one before.
 //
-//   for k:  take a, b;  acc = mma(a, b, acc);  await {leave=1};  release the a and b before
+//   for k:  take a, b;  acc = wgmma(a, b, acc);  await {leave=1};  release the a and b before
 //   await {leave=0};  release the last a and b
 //
 // A ring's slot is released once its last reader has ended. TMA writes through the async proxy, as
@@ -24,17 +24,17 @@ bool holds(const Op* op, OpKind kind) {
   return std::ranges::any_of(op->blocks, [&](const auto& block) { return has_op(*block, kind); });
 }
 
-// The mma whose accumulator is the only use of this value; else null.
+// The wgmma whose accumulator is the only use of this value; else null.
 Op* continuation(const Uses& uses, const Value* value) {
   Op* user = uses.only(value);
-  const bool continues = user && user->is(OpKind::Mma) && user->operand(2) == value;
+  const bool continues = user && user->is(OpKind::Wgmma) && user->operand(2) == value;
   return continues && user->parent == value->block() ? user : nullptr;
 }
 
 bool is_loaded_by_threads(const Op* take) {
   const auto reads = [&](const Value* operand) { return source_of_shared(operand) == take; };
   return has_op(*take->parent, [&](const Op* op) {
-    return !op->is(OpKind::Mma, OpKind::Arrange) && std::ranges::any_of(op->operands, reads);
+    return !op->is(OpKind::Wgmma, OpKind::Arrange) && std::ranges::any_of(op->operands, reads);
   });
 }
 
@@ -51,7 +51,7 @@ Op* fence_point(Op* reader, const Value* ring) {
     const bool takes_again = op->is(OpKind::Take) && op->operand(0) == ring;
     if (takes_again || op->is(OpKind::Exchange) || holds(op, OpKind::Take)) break;
     if (ends_with_fence(op)) return op;
-    if (op->is(OpKind::Mma)) point = op;
+    if (op->is(OpKind::Wgmma)) point = op;
   }
   return point;
 }
@@ -59,7 +59,7 @@ Op* fence_point(Op* reader, const Value* ring) {
 // A fence is each thread's own, so the warp's threads must then meet.
 void add_fence(Op* release) {
   release->attributes.set("fences", 1);
-  release->attributes.set("gathers", 1);
+  release->attributes.set("syncs_warp", 1);
 }
 
 void make_pending(Value* value) { value->type.kind = TypeKind::Pending; }
@@ -84,12 +84,12 @@ std::vector<size_t> accumulating_slots(Op* op, const Uses& uses) {
   for (size_t i = 0; i < loop.carried_count(); ++i) {
     const Value* value = loop.carried(i);
     size_t length = 0;
-    for (; const Op* mma = continuation(uses, value); ++length) value = mma->result();
+    for (; const Op* wgmma = continuation(uses, value); ++length) value = wgmma->result();
     if (length == 0 || value != loop.yielded(i) || !uses.only(value)) continue;
     slots.push_back(i);
     chained += length;
   }
-  const std::vector<Op*> mmas = find_all(body, OpKind::Mma);
+  const std::vector<Op*> wgmmas = find_all(body, OpKind::Wgmma);
   const std::vector<Op*> takes = find_all(body, OpKind::Take);
   const auto stays_put = [&](const Value* operand) {
     const Op* source = source_of_shared(operand);
@@ -99,9 +99,9 @@ std::vector<size_t> accumulating_slots(Op* op, const Uses& uses) {
     return take->parent == &body && take->operand(0)->op->attributes.integer("stages") >= 2 &&
            std::ranges::count(takes, take->operands, &Op::operands) == 1;
   };
-  const bool overlaps = chained == mmas.size() && std::ranges::all_of(takes, has_spare_slot) &&
-                        std::ranges::all_of(mmas, [&](const Op* mma) {
-                          return stays_put(mma->operand(0)) && stays_put(mma->operand(1));
+  const bool overlaps = chained == wgmmas.size() && std::ranges::all_of(takes, has_spare_slot) &&
+                        std::ranges::all_of(wgmmas, [&](const Op* wgmma) {
+                          return stays_put(wgmma->operand(0)) && stays_put(wgmma->operand(1));
                         });
   return overlaps ? slots : std::vector<size_t>{};
 }
@@ -116,8 +116,8 @@ void overlap_iterations(ForOp loop, const std::vector<size_t>& slots) {
       }
     };
   };
-  const std::vector<Op*> mmas = find_all(body, OpKind::Mma);
-  for (const Op* mma : mmas) make_pending(mma->result());
+  const std::vector<Op*> wgmmas = find_all(body, OpKind::Wgmma);
+  for (const Op* wgmma : wgmmas) make_pending(wgmma->result());
   Values results;
   for (const size_t i : slots) {
     Value*& initial = loop.initial(i);
@@ -127,8 +127,8 @@ void overlap_iterations(ForOp loop, const std::vector<size_t>& slots) {
     make_pending(loop.carried(i));
     make_pending(results.emplace_back(loop.op->result(i)));
   }
-  Builder inside = Builder::after(mmas.back());
-  await(inside, {}, std::ssize(mmas));
+  Builder inside = Builder::after(wgmmas.back());
+  await(inside, {}, std::ssize(wgmmas));
   inside.when(inside.less(loop.begin(), loop.index()), release_all({{"previous", int64_t{1}}}));
   Builder after = Builder::after(loop.op);
   await(after, results, 0);
@@ -145,7 +145,7 @@ class Placer {
       Builder after = Builder::after(op);  // Stays behind whatever the visit adds.
       retire(before, must_end_before(op));
       visit(op);
-      if (!op->is(OpKind::Mma)) release_read_by(after, op);
+      if (!op->is(OpKind::Wgmma)) release_read_by(after, op);
       release_loaded(after, op);
     }
     Builder end(block_);
@@ -168,7 +168,7 @@ class Placer {
   size_t must_end_before(Op* op) const {
     const bool takes_again = op->is(OpKind::Take) && contains(held_, op->operand(0), &Held::ring);
     const bool reuses_slots = takes_again || op->attributes.flag("over_rings");
-    if (op->is(OpKind::Yield) || reuses_slots || holds(op, OpKind::Mma)) return running_.size();
+    if (op->is(OpKind::Yield) || reuses_slots || holds(op, OpKind::Wgmma)) return running_.size();
     const Values operands = all_operands(op);
     size_t count = 0;
     for (size_t i = 0; i < running_.size(); ++i) {
@@ -179,7 +179,7 @@ class Placer {
   }
 
   void visit(Op* op) {
-    if (op->is(OpKind::Mma)) {
+    if (op->is(OpKind::Wgmma)) {
       make_pending(op->result());
       running_.push_back(op);
     } else if (op->is(OpKind::Take)) {
@@ -196,26 +196,27 @@ class Placer {
     std::vector<Op*> ended;
     Values results;
     for (; count > 0; --count) {
-      Op* mma = ended.emplace_back(running_.front());
+      Op* wgmma = ended.emplace_back(running_.front());
       running_.pop_front();
-      const Op* heir = continuation(uses_, mma->result());
-      if (!heir || heir->result()->type.kind != TypeKind::Pending) results.push_back(mma->result());
+      const Op* heir = continuation(uses_, wgmma->result());
+      if (!heir || heir->result()->type.kind != TypeKind::Pending)
+        results.push_back(wgmma->result());
     }
     await(builder, results, std::ssize(running_));
-    for (const Op* mma : ended) release_read_by(builder, mma);
+    for (const Op* wgmma : ended) release_read_by(builder, wgmma);
   }
 
   void release_read_by(Builder& builder, const Op* reader) {
     for (const Held& held : held_) {
       if (held.reader != reader) continue;
-      if (held.is_loaded && !reader->is(OpKind::Mma)) {
+      if (held.is_loaded && !reader->is(OpKind::Wgmma)) {
         loaded_.push_back({held.ring, fence_point(held.reader, held.ring)});
         continue;
       }
       Op* release = builder.create(OpKind::Release, {held.ring});
       if (held.is_loaded) add_fence(release);
       // A dot that may be skipped has not brought the warp's threads together.
-      if (!reader->is(OpKind::Mma)) release->attributes.set("gathers", 1);
+      if (!reader->is(OpKind::Wgmma)) release->attributes.set("syncs_warp", 1);
     }
     std::erase_if(held_, [&](const Held& held) { return held.reader == reader; });
   }
@@ -226,7 +227,7 @@ class Placer {
       if (loaded.fence_point != point) continue;
       Op* release = builder.create(OpKind::Release, {loaded.ring});
       if (!std::exchange(is_first, false)) continue;
-      release->attributes.set("gathers", 1);
+      release->attributes.set("syncs_warp", 1);
       if (!ends_with_fence(point)) add_fence(release);
     }
   }
@@ -241,7 +242,7 @@ class Placer {
 }  // namespace
 
 void place_awaits(Function& function) {
-  if (!has_op(*function.body, OpKind::Mma)) return;
+  if (!has_op(*function.body, OpKind::Wgmma)) return;
   const Uses uses(*function.body);
   Placer(*function.body, uses).run();
 }

@@ -1,6 +1,6 @@
 // A kernel uses one kind of matrix unit: the first that suits a dot and leaves all tiles in
-// registers. That also fixes its threads. A bf16 dot with a result of 128 x 256 becomes an `mma` of
-// two warpgroups on sm_90a and a `warp_dot` on sm_80. On gfx1100 it is left to the CUDA cores.
+// registers. That also fixes its threads. A bf16 dot with a result of 128 x 256 becomes a `wgmma`
+// of two warpgroups on sm_90a and a `warp_dot` on sm_80. On gfx1100 it is left to the CUDA cores.
 #include <algorithm>
 
 #include "codegen/analysis/dependence.h"
@@ -55,11 +55,11 @@ bool sums_apart(const Op* dot, const Function& function) {
          constant_number(dot->operand(2)) != 0.0;
 }
 
-void sum_apart(Op* mma) {
-  Builder builder = Builder::before(mma);
-  const Type& type = mma->result()->type;
-  const Values operands{mma->operand(0), mma->operand(1), builder.constant({}, type)};
-  replace_op(mma, {builder.add(mma->operand(2), builder.value(OpKind::Mma, operands, type))});
+void sum_apart(Op* wgmma) {
+  Builder builder = Builder::before(wgmma);
+  const Type& type = wgmma->result()->type;
+  const Values operands{wgmma->operand(0), wgmma->operand(1), builder.constant({}, type)};
+  replace_op(wgmma, {builder.add(wgmma->operand(2), builder.value(OpKind::Wgmma, operands, type))});
 }
 
 int64_t threads_for_wgmma(const Function& function, const std::vector<Op*>& dots,
@@ -126,9 +126,9 @@ void select_units(Function& function, const Config& config, const Target& target
     return true;
   };
   if (const auto dots = those_that(suits_wgmma);
-      take(dots, OpKind::Mma, threads_for_wgmma(function, dots, config))) {
-    for (Op* mma : dots) {
-      if (sums_apart(mma, function)) sum_apart(mma);
+      take(dots, OpKind::Wgmma, threads_for_wgmma(function, dots, config))) {
+    for (Op* wgmma : dots) {
+      if (sums_apart(wgmma, function)) sum_apart(wgmma);
     }
     return;
   }

@@ -31,8 +31,8 @@ class GridMapper {
         cluster_dim_(function.attributes.integer("cluster_dim", -1)) {
     const auto has = [&](OpKind kind) { return has_op(*function.body, kind); };
     // Each block passes each of its exchanges once.
-    persistent_ =
-        config.persistent.value_or(has(OpKind::Ring) && has(OpKind::Mma)) && !has(OpKind::Exchange);
+    persistent_ = config.persistent.value_or(has(OpKind::Ring) && has(OpKind::Wgmma)) &&
+                  !has(OpKind::Exchange);
     for (Value* count : grid_->operands) counts_.push_back(top_.cast(count, DType::I32));
     if (cluster_ > 1) {
       Value*& count = counts_[cluster_dim_];

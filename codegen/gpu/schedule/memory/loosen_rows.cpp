@@ -35,7 +35,7 @@ class RowFollower {
         return i == 1 && provably_at_most(Affine::of(BoxAccess{user}.count(0)), Affine::of(count_));
       case OpKind::For: return hides_in_slot(user, i - ForOp::kBounds);
       case OpKind::Yield: return hides_in_slot(user->parent->parent, i);
-      case OpKind::Mma: return i != 1 && hides_dead_rows(user->result());
+      case OpKind::Wgmma: return i != 1 && hides_dead_rows(user->result());
       case OpKind::Exchange:
         return user->attributes.has("combine") && hides_dead_rows(user->result());
       default:

@@ -1,8 +1,9 @@
 // Decides how each operand reaches its dot, and makes that explicit. In attention:
 //
 //   k = load(K)            fill(ring, K); k = take(ring)    a box of memory gets a ring
-//   mma(softmax(s), v)     as it is                         a computed left one stays in registers
-//   mma(p, v * scale)      mma(p, stage(v * scale))         the rest is written to shared memory
+//   wgmma(softmax(s), v)     as it is                         a computed left one stays in
+//   registers wgmma(p, v * scale)      wgmma(p, stage(v * scale))         the rest is written to
+//   shared memory
 //
 // A ring is filled ahead of its readers, so its tensor must never change, and its place must follow
 // from scalars alone. Which threads fill it, and how many slots it has, later passes decide.
@@ -72,11 +73,11 @@ class Router {
       : function_(function),
         target_(target),
         effects_(*function.body),
-        has_producer_(target.has_tma && has_op(*function.body, OpKind::Mma)) {}
+        has_producer_(target.has_tma && has_op(*function.body, OpKind::Wgmma)) {}
 
   void route_dot(Op* dot) {
     for (const size_t i : {0, 1}) {
-      if (dot->is(OpKind::Mma)) dot->operands[i] = with_transpose_last(dot->operand(i));
+      if (dot->is(OpKind::Wgmma)) dot->operands[i] = with_transpose_last(dot->operand(i));
     }
     if (!stays_in_registers(dot))
       dot->operands[0] = to_shared(dot->operand(0), storage_for(dot, 1));
@@ -89,7 +90,7 @@ class Router {
   void route_load(Op* load) {
     const Type& type = load->result()->type;
     const auto suits = [&](const auto& op) {
-      return op->is(OpKind::Mma) &&
+      return op->is(OpKind::Wgmma) &&
              (type.rank() == 1 ||
               (op->operand(0)->type.is_tile() && depends_on(op->operand(0), load->result())));
     };
@@ -117,11 +118,13 @@ class Router {
 
   // A TMA store ends at an unknown time, so nothing else may touch its memory or publish it.
   // Those that add may land in any order.
-  void route_store(Op* store, const std::vector<Op*>& mmas) {
+  void route_store(Op* store, const std::vector<Op*>& wgmmas) {
     const BoxAccess box{store};
     const Type& type = box.value()->type;
-    const auto same_shape = [&](const Op* mma) { return mma->result()->type.shape == type.shape; };
-    if (!target_.has_tma || std::ranges::none_of(mmas, same_shape) || contiguous_dim(box) != 1) {
+    const auto same_shape = [&](const Op* wgmma) {
+      return wgmma->result()->type.shape == type.shape;
+    };
+    if (!target_.has_tma || std::ranges::none_of(wgmmas, same_shape) || contiguous_dim(box) != 1) {
       return;
     }
     const auto adds = [](const Op* op) { return op->attributes.flag("adds"); };
@@ -134,14 +137,14 @@ class Router {
     if (constant_int(by_tma) == 0) return;
     store->kind = OpKind::TmaStore;
     store->operands.push_back(by_tma);
-    const auto is_beside = [&](const Op* mma) { return mma->parent == store->parent; };
-    if (is_in_loop(store) && std::ranges::any_of(mmas, is_beside))
+    const auto is_beside = [&](const Op* wgmma) { return wgmma->parent == store->parent; };
+    if (is_in_loop(store) && std::ranges::any_of(wgmmas, is_beside))
       store->attributes.set("streams", 1);
   }
 
  private:
   int64_t warpgroups_along_columns(const Op* dot) const {
-    if (!dot->is(OpKind::Mma)) return 1;
+    if (!dot->is(OpKind::Wgmma)) return 1;
     const int64_t warpgroups = function_.attributes.integer("threads") / kWarpgroupThreads;
     return WarpgroupSplit(dot->result()->type.size(0), warpgroups).along_columns;
   }
@@ -161,7 +164,7 @@ class Router {
     const Value* a = dot->operand(0);
     if (dot->is(OpKind::Dot) || is_transpose(a->op) || can_ring(a, storage_for(dot, 1)))
       return false;
-    if (dot->is(OpKind::Mma))
+    if (dot->is(OpKind::Wgmma))
       return bytes_of(a->dtype()) == 2 && warpgroups_along_columns(dot) == 1;
     const int64_t room = kMostHeldBytes * function_.attributes.integer("threads");
     return comes_from_dot(a) || (a->block() != dot->parent && a->type.bytes() <= room);
@@ -170,7 +173,7 @@ class Router {
   Storage storage_for(const Op* dot, int64_t k_dim) const {
     const DType dtype = dot->operand(0)->dtype();
     if (dot->is(OpKind::Dot)) return {};
-    if (dot->is(OpKind::Mma)) return {true, bytes_of(dtype) == 2 ? -1 : k_dim};
+    if (dot->is(OpKind::Wgmma)) return {true, bytes_of(dtype) == 2 ? -1 : k_dim};
     if (loads_either_way(dtype, target_)) return {true};
     return {true, k_dim, read_bytes(dot, target_)};
   }
@@ -280,8 +283,8 @@ void route_operands(Function& function, const Target& target) {
   });
   for (Op* load : find_all(*function.body, OpKind::Load)) router.route_load(load);
   remove_dead_code(*function.body);
-  const std::vector<Op*> mmas = find_all(*function.body, OpKind::Mma);
-  for (Op* store : find_all(*function.body, OpKind::Store)) router.route_store(store, mmas);
+  const std::vector<Op*> wgmmas = find_all(*function.body, OpKind::Wgmma);
+  for (Op* store : find_all(*function.body, OpKind::Store)) router.route_store(store, wgmmas);
 }
 
 }  // namespace tile

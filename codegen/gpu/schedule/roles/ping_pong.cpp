@@ -24,7 +24,7 @@ void mark_turns(const Block& block) {
   for (const auto& op : block.ops) {
     for (const auto& inner : op->blocks) mark_turns(*inner);
     if (ends_turn(op.get())) holder = nullptr;
-    if (!op->is(OpKind::Mma)) continue;
+    if (!op->is(OpKind::Wgmma)) continue;
     if (holder) {
       holder->attributes.erase("ping_pong_arrives");
     } else {
@@ -39,7 +39,7 @@ void mark_turns(const Block& block) {
 
 void ping_pong(Function& function, const Config& config) {
   if (function.attributes.integer("threads") > kWarpgroupThreads &&
-      config.turns.value_or(has_chained(find_all(*function.body, OpKind::Mma))))
+      config.ping_pong.value_or(has_chained(find_all(*function.body, OpKind::Wgmma))))
     mark_turns(*function.body);
 }
 

@@ -1,6 +1,6 @@
 // Warp specialisation. The program is copied, and each copy loses the other's effects:
 //
-//   for k: fill; mma(take)    becomes    roles { for k: mma(take) } { for k: fill }
+//   for k: fill; wgmma(take)    becomes    roles { for k: wgmma(take) } { for k: fill }
 //
 // Both roles keep the order of the original program, so the producer fills slots in the order in
 // which the consumers take them, and neither can wait for the other in a circle.
@@ -22,7 +22,7 @@ void replace_with_constants(Op* op) {
 
 void split_roles(Function& function) {
   Block& body = grid_of(function)->body();
-  if (!has_op(body, OpKind::Fill) || !has_op(body, OpKind::Mma)) return;
+  if (!has_op(body, OpKind::Fill) || !has_op(body, OpKind::Wgmma)) return;
 
   const std::vector<Op*> program = body.snapshot();
   Op* roles = Builder(body, body.parent->location).create(OpKind::Roles, {});

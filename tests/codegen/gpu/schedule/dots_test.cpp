@@ -36,9 +36,9 @@ TEST(SplitDeepDots, LeavesADotThatFitsOrThatAConfigCanShorten) {
 
 TEST(SelectUnits, KeepsSumsOfFloat8Short) {
   const std::string narrow = replaced(replaced(kMatmul, "bf16", "f8e4m3"), "256", "128");
-  EXPECT_EQ(constant_number(ops(scheduled("select_units", narrow), Mma)[0]->operand(2)), 0.0);
+  EXPECT_EQ(constant_number(ops(scheduled("select_units", narrow), Wgmma)[0]->operand(2)), 0.0);
   const Function deep = scheduled("select_units", replaced(narrow, "64", "256"));
-  EXPECT_EQ(ops(deep, Mma)[0]->operand(0)->dtype(), DType::F16);
+  EXPECT_EQ(ops(deep, Wgmma)[0]->operand(0)->dtype(), DType::F16);
 }
 
 TEST(SelectUnits, GivesWarpsSquaresUnlessRowsAreWorkedOn) {
@@ -54,36 +54,36 @@ TEST(SelectUnits, GivesWarpsSquaresUnlessRowsAreWorkedOn) {
 
 TEST(SelectUnits, LeavesExactFloatsToTheCudaCores) {
   const std::string exact = replaced(replaced(kMatmul, "bf16", "f32"), "256", "128");
-  EXPECT_EQ(sequence(*scheduled("select_units", exact).body, {Mma, WarpDot, Dot}), "dot");
+  EXPECT_EQ(sequence(*scheduled("select_units", exact).body, {Wgmma, WarpDot, Dot}), "dot");
 }
 
 TEST(LagDots, LeavesAPlainAccumulationAlone) {
-  EXPECT_EQ(count_of(scheduled("lag_dots", kMatmul), Mma), 1);
+  EXPECT_EQ(count_of(scheduled("lag_dots", kMatmul), Wgmma), 1);
 }
 
 TEST(LagDots, IssuesBothDotsBeforeTheSoftmax) {
   const Function function = scheduled("lag_dots", kAttention);
-  EXPECT_EQ(sequence(*function.body, {Take, Mma, Reduce, For}),
-            "take:q take:k mma reduce for take:k mma take:v mma reduce take:v mma");
+  EXPECT_EQ(sequence(*function.body, {Take, Wgmma, Reduce, For}),
+            "take:q take:k wgmma reduce for take:k wgmma take:v wgmma reduce take:v wgmma");
 }
 
 TEST(PlaceAwaits, LetsAnAccumulationRunOneIterationAhead) {
   const Function function = scheduled("place_awaits", kMatmul);
-  EXPECT_EQ(sequence(*function.body, {Take, Mma, Await, Release}),
-            "take:a take:b mma await1 release:a release:b await0 release:a release:b");
+  EXPECT_EQ(sequence(*function.body, {Take, Wgmma, Await, Release}),
+            "take:a take:b wgmma await1 release:a release:b await0 release:a release:b");
 }
 
 TEST(PlaceAwaits, WaitsAtOnceWithOneStage) {
   Config config;
   config.num_stages = 1;
-  EXPECT_EQ(sequence(*scheduled("place_awaits", kMatmul, config).body, {Mma, Await, Release}),
-            "mma await0 release:a release:b");
+  EXPECT_EQ(sequence(*scheduled("place_awaits", kMatmul, config).body, {Wgmma, Await, Release}),
+            "wgmma await0 release:a release:b");
 }
 
 TEST(PlaceAwaits, RunsTheSoftmaxBesideTheSecondDot) {
   const Function function = scheduled("place_awaits", kAttention);
-  EXPECT_EQ(sequence(loop_around(function, Mma), {Take, Mma, Await, Release, Reduce}),
-            "take:k mma take:v mma await1 release:k reduce await0 release:v");
+  EXPECT_EQ(sequence(loop_around(function, Wgmma), {Take, Wgmma, Await, Release, Reduce}),
+            "take:k wgmma take:v wgmma await1 release:k reduce await0 release:v");
 }
 
 }  // namespace

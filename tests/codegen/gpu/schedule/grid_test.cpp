@@ -20,19 +20,19 @@ TEST(SplitOverCluster, LeavesARunningMaximumThatIsLookedAt) {
 }
 
 // A row takes 28 KiB, and a stage is 24 KiB for each SM.
-TEST(WarmLaterPrograms, AsksForTheRowThatIsAStageAhead) {
-  const auto warmed = [](int64_t stages) {
-    return print(after(with(warm_later_programs, stages, Target{.num_sms = 14}), kCentreRows));
+TEST(PrefetchL2, AsksForTheRowThatIsAStageAhead) {
+  const auto prefetched = [](int64_t stages) {
+    return print(after(with(prefetch_l2, stages, Target{.num_sms = 14}), kCentreRows));
   };
-  EXPECT_THAT(warmed(0), HasSubstr("warms=[0,12]"));
-  EXPECT_THAT(warmed(3), HasSubstr("warms=[0,24]"));
+  EXPECT_THAT(prefetched(0), HasSubstr("l2_ahead=[0,12]"));
+  EXPECT_THAT(prefetched(3), HasSubstr("l2_ahead=[0,24]"));
 }
 
-TEST(WarmLaterPrograms, LeavesOneStageOrAGridThatRunsAtOnceOrNoReduction) {
-  expect_left_alone(with(warm_later_programs, 1, Target{.num_sms = 14}), kCentreRows);
-  expect_left_alone(with(warm_later_programs, 0, Target{.num_sms = 132}), kCentreRows);
+TEST(PrefetchL2, LeavesOneStageOrAGridThatRunsAtOnceOrNoReduction) {
+  expect_left_alone(with(prefetch_l2, 1, Target{.num_sms = 14}), kCentreRows);
+  expect_left_alone(with(prefetch_l2, 0, Target{.num_sms = 132}), kCentreRows);
   expect_left_alone(
-      with(warm_later_programs, 0, Target{.num_sms = 14}),
+      with(prefetch_l2, 0, Target{.num_sms = 14}),
       replaced(kCentreRows, R"(reduce %v {combine="max", dim=0} : f32)", "exp %v : f32[7168]"));
 }
 

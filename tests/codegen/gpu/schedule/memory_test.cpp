@@ -44,15 +44,15 @@ TEST(FindBoxes, LeavesAnAtomicThatIsReadOrOrderedOrHasNoTma) {
 
 TEST(RouteOperands, GivesEachLoadOfADotItsOwnRing) {
   const Function function = scheduled("route_operands", kMatmul);
-  EXPECT_EQ(sequence(*function.body, {Ring, Load, Fill, Take, Mma, Store, TmaStore}),
-            "ring ring fill take:a fill take:b mma tma_store");
+  EXPECT_EQ(sequence(*function.body, {Ring, Load, Fill, Take, Wgmma, Store, TmaStore}),
+            "ring ring fill take:a fill take:b wgmma tma_store");
   EXPECT_EQ(function.attributes.integer("threads"), 256);
 }
 
 TEST(RouteOperands, FeedsADependentDotFromRegisters) {
   const Function function = scheduled("route_operands", kAttention);
   EXPECT_EQ(count_of(function, Stage), 0);
-  EXPECT_TRUE(ops(function, Mma)[1]->operand(0)->type.is_tile());
+  EXPECT_TRUE(ops(function, Wgmma)[1]->operand(0)->type.is_tile());
 }
 
 TEST(RouteOperands, FillsByThreadsWhereRowsAreMisaligned) {
@@ -84,7 +84,7 @@ TEST(RouteOperands, AsksTheTargetWhatItHas) {
   const auto on = [](const char* arch) {
     const std::string smaller = replaced(kMatmul, "256", "128");
     return sequence(*scheduled("route_operands", smaller, {}, arch).body,
-                    {Ring, Stage, Mma, WarpDot, Dot});
+                    {Ring, Stage, Wgmma, WarpDot, Dot});
   };
   EXPECT_EQ(on("sm_86"), "ring ring warp_dot");
   EXPECT_EQ(on("gfx942"), "stage stage warp_dot");

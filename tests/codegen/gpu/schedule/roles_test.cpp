@@ -9,7 +9,7 @@ TEST(SplitRoles, LeavesTheProducerNothingButFills) {
   const Function function = scheduled("split_roles", kAttention);
   const Op* roles = ops(function, Roles)[0];
   EXPECT_EQ(sequence(roles->body(0), {Fill}), "");
-  EXPECT_EQ(sequence(roles->body(1), {Fill, Take, Mma, Reduce, TmaStore}),
+  EXPECT_EQ(sequence(roles->body(1), {Fill, Take, Wgmma, Reduce, TmaStore}),
             "fill fill fill fill fill");
 }
 
@@ -18,8 +18,8 @@ TEST(SplitRoles, LeavesWarpsThatFillTheirOwnRings) {
 }
 
 TEST(PingPong, HoldsOneTurnForBothDotsOfALaggedLoop) {
-  const Function function = scheduled("ping_pong", kAttention, {.turns = true});
-  const std::vector<Op*> dots = find_all(loop_around(function, Mma), Mma);
+  const Function function = scheduled("ping_pong", kAttention, {.ping_pong = true});
+  const std::vector<Op*> dots = find_all(loop_around(function, Wgmma), Wgmma);
   EXPECT_TRUE(dots[0]->attributes.flag("ping_pong_waits") &&
               !dots[0]->attributes.flag("ping_pong_arrives"));
   EXPECT_TRUE(dots[1]->attributes.flag("ping_pong_arrives") &&
@@ -28,7 +28,7 @@ TEST(PingPong, HoldsOneTurnForBothDotsOfALaggedLoop) {
 
 TEST(PingPong, LeavesAPlainProductUnlessAskedAndAnyDotIfRefused) {
   expect_left_alone(with(ping_pong, Config{}), print(scheduled("insert_barriers", kMatmul)));
-  expect_left_alone(with(ping_pong, Config{.turns = false}),
+  expect_left_alone(with(ping_pong, Config{.ping_pong = false}),
                     print(scheduled("insert_barriers", kAttention)));
 }
 

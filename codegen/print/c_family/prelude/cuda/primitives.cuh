@@ -50,7 +50,7 @@ DEVICE void write_global(T* to, T value) {
   *to = value;
 }
 
-DEVICE void warm_cache(const void* at) {
+DEVICE void prefetch_to_l2(const void* at) {
 #if __CUDA_ARCH__ < 1200 || __CUDACC_VER_MAJOR__ > 12  // Else it can crash ptxas 12.8.
   asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(at)));
 #endif

@@ -77,7 +77,7 @@ DEVICE void write_global(T* to, T value) {
 }
 
 // These cards have no such instruction.
-DEVICE void warm_cache(const void*) {}
+DEVICE void prefetch_to_l2(const void*) {}
 
 // These move 4, 8 or 16 bytes between registers and memory, aligned to as many.
 template <int Bytes>

@@ -110,11 +110,11 @@ void prefetch(ForOp loop, Op* load, Op* dot) {
 }
 
 // Lets the load also bring the box of the trip after its own into the cache.
-void warm_next_box(ForOp loop, BoxAccess box) {
+void prefetch_next_box(ForOp loop, BoxAccess box) {
   const auto step = constant_int(loop.step());
   for (int64_t dim = 0; step && dim < box.tensor().rank(); ++dim) {
     if (Affine::of(box.origin(dim)).coefficient(loop.index()) == 1)
-      box.op->attributes.set("warms", Ints{dim, *step});
+      box.op->attributes.set("l2_ahead", Ints{dim, *step});
   }
 }
 
@@ -134,7 +134,7 @@ void prefetch_rows(ForOp loop, const Function& function) {
       continue;
     }
     room -= load->result()->type.bytes();
-    warm_next_box(loop, {load});
+    prefetch_next_box(loop, {load});
     prefetch(loop, load, *reduce);
   }
 }

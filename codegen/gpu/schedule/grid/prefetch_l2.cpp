@@ -15,7 +15,7 @@ constexpr int64_t kLongestStep = 512;  // Keeps the distance inside 32 bits.
 
 }  // namespace
 
-void warm_later_programs(Function& function, int64_t stages, const Target& target) {
+void prefetch_l2(Function& function, int64_t stages, const Target& target) {
   const Block& program = grid_of(function)->body();
   const int64_t cluster = function.attributes.integer("cluster", 1);
   // A cluster holds so much already that it only loses by this.
@@ -35,7 +35,7 @@ void warm_later_programs(Function& function, int64_t stages, const Target& targe
       if (programs > INT32_MAX / 2 / kLongestStep) return;
       for (const auto& [load, dim, step] : streams) {
         const int64_t size = constant_int(BoxAccess{load}.tensor().size(dim)).value_or(INT64_MAX);
-        if (step * programs < size) load->attributes.set("warms", Ints{dim, step * programs});
+        if (step * programs < size) load->attributes.set("l2_ahead", Ints{dim, step * programs});
       }
       return;
     }

@@ -1,5 +1,6 @@
 """Under torch.compile, a kernel and the graph see each other's writes to a captured tensor."""
 
+import numpy as np
 import pytest
 import torch
 from torch import Tensor
@@ -177,3 +178,18 @@ def test_a_parameter_that_an_operator_captures_raises_in_the_backward_pass(devic
     loss = compiled(lambda x: (op(x) + weight).sum())(x)
     with pytest.raises(exc.UnsupportedOperation, match="weigh has no gradient"):
         loss.backward()
+
+
+@each_kind
+def test_host_code_may_use_an_object_whose_metaclass_has_members(device, make):
+    dtype = np.dtype("float32")
+
+    def scale(x: Tensor) -> Tensor:
+        out, factor = torch.empty_like(x), float(dtype.type(3))
+        for i in hl.tile(x.size(0)):
+            out[i] = x[i] * factor
+        return out
+
+    kernel = make(scale)
+    traced = torch.compile(lambda x: kernel(x), backend="eager", fullgraph=True)
+    assert traced(torch.ones(2, device=device)).tolist() == [3, 3]

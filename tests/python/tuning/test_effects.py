@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import itertools
 import logging
 import random
@@ -85,6 +86,12 @@ def closure():
     return bump
 
 
+def counting_partial():
+    state = functools.partial(max, 0)
+    state.count = 0
+    return state
+
+
 def fresh_class():
     return type("Fresh", (Counter,), {})()
 
@@ -100,6 +107,7 @@ EFFECTS = {
     "deque": (lambda state: state.popleft(), lambda: collections.deque([1, 2, 3])),
     "set": (lambda state: state.add(len(state)) or len(state), set),
     "object": (bump_attribute, lambda: types.SimpleNamespace(count=0)),
+    "partial": (bump_attribute, counting_partial),
     "slots": (bump_attribute, Slotted),
     "module": (lambda state: state(), Counter),
     "class": (lambda state: state.bump_class(), fresh_class),
@@ -122,6 +130,16 @@ def test_state_changes_once_for_each_call(device, searches, name):
     expected = [step(state) for _ in range(2)]
     kernel, x, state = tuned(), torch.ones(1000, device=device), make()
     assert [kernel(x, step, state)[0].item() for _ in range(2)] == pytest.approx(expected)
+    assert [trial.failure for trial in searches[0].trials] == [None] * 3
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_host_code_may_call_a_scripted_module(device, searches):
+    layer, x = (
+        torch.jit.script(torch.nn.Sequential(torch.nn.ReLU())),
+        torch.ones(1000, device=device),
+    )
+    assert tuned()(x, lambda state: state(torch.full([], 3.0)).item(), layer)[0] == 3
     assert [trial.failure for trial in searches[0].trials] == [None] * 3
 
 

@@ -141,6 +141,8 @@ class Reach(Walk):
             self.add(*value.values(), getattr(value, "default_factory", None))
         elif isinstance(value, list | tuple | set | frozenset | collections.deque):
             self.add(*value)
+        elif isinstance(value, functools.partial):
+            self.add(value.func, value.args, value.keywords)
         self.add(kind)
         self._visit_attributes(value)
 

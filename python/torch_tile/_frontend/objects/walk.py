@@ -80,8 +80,6 @@ class Walk(ABC):
         self.seen[id(value)] = len(self.seen), value
         if isinstance(value, types.FunctionType):
             self.open_function(value)
-        elif isinstance(value, functools.partial):
-            self.add(value.func, value.args, value.keywords)
         elif isinstance(value, _WRAPPERS):
             self.add(*(getattr(value, x, None) for x in ("__func__", "__self__", "fget", "fset")))
         else:
@@ -119,7 +117,9 @@ def operands_of(code: types.CodeType, *opnames: str) -> frozenset[str]:
 
 def held_by(owner: Any) -> list[str]:
     """The attributes that it holds itself, and not through its class or a property."""
-    scopes = [getattr(owner, "__dict__", {}), *registries_of(owner), slots_of(type(owner))]
+    # The registries of a scripted Module have `items`, but cannot be iterated.
+    registered = [name for each in registries_of(owner) for name, _ in each.items()]
+    scopes = [getattr(owner, "__dict__", {}), registered, slots_of(type(owner))]
     return [name for scope in scopes for name in list(scope) if isinstance(name, str)]
 
 
@@ -131,7 +131,7 @@ def registries_of(owner: Any) -> list[dict[str, Any]]:
 
 
 def slots_of(kind: type) -> list[str]:
-    if package_of(kind.__module__) in LIBRARIES:
+    if package_of(kind.__module__) in LIBRARIES or issubclass(kind, type):
         return []
     members = (each for base in kind.__mro__ for each in vars(base).items())
     return [k for k, x in members if type(x) is types.MemberDescriptorType and k[:2] != "__"]

@@ -78,6 +78,8 @@ class Dependencies(Walk):
         elif isinstance(value, types.CodeType):
             self._text += [value.co_code, value.co_names, value.co_varnames, value.co_argcount]
             self.add(*value.co_consts)
+        elif isinstance(value, functools.partial):
+            self.add(value.func, value.args, value.keywords)
         elif isinstance(value, dict | list | tuple | set | frozenset):
             self._open_container(value)
         else:

@@ -1,5 +1,7 @@
 """Write tile kernels in Python, and call them as PyTorch operators on CPUs and GPUs."""
 
+import sys as _sys
+
 import torch as _pytorch  # noqa: F401 (The extension needs LibTorch loaded.)
 
 from . import autotuner, exc, language, runtime, testing
@@ -42,5 +44,16 @@ __all__ = [
     "testing",
 ]
 __all__ += language.__all__
+
+# The names under which stored pickles look for the classes of these modules.
+for _former, _module in {
+    "_cost": "_kernel.cost",
+    "_kernel_bound": "_kernel.bound",
+    "_roofline": "_tools.roofline",
+    "_roofline.ceilings": "_tools.roofline.ceilings",
+    "_roofline.report": "_tools.roofline.report",
+    "autotuner._hooks": "_runtime.hooks",
+}.items():
+    _sys.modules[f"{__name__}.{_former}"] = _sys.modules[f"{__name__}.{_module}"]
 
 _extend_compilers()

@@ -69,3 +69,18 @@ def test_a_kernel_is_copied_and_pickled_as_a_function_is():
     assert (other.configs, other.settings.static_shapes) == (local.configs, False)
     with pytest.raises(exc.InvalidAPIUsage, match="global of its module"):
         pickle.dumps(tt.register_op(local, namespace=next(fresh_namespaces)))
+
+
+@pytest.mark.parametrize(
+    ("module", "name"),
+    [
+        ("_cost", "Cost"),
+        ("_kernel", "_rebuilt"),
+        ("_kernel_bound", "BoundKernel"),
+        ("_roofline.ceilings", "Ceilings"),
+        ("_roofline.report", "Roofline"),
+        ("autotuner._hooks", "Hooks"),
+    ],
+)
+def test_a_stored_pickle_finds_what_it_names(module, name):
+    assert pickle.loads(f"ctorch_tile.{module}\n{name}\n.".encode()).__name__ == name

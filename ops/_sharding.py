@@ -2,6 +2,7 @@
 
 import string
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch_tile as tt
@@ -36,12 +37,9 @@ def _attention_terms(q: Any, k: Any, causal: bool) -> tuple[str, str]:
     return "...h_" if causal else "...hq", "...h_" if k.shape[-3] > 1 else "...__"
 
 
-def _attention_rule(saves: bool) -> Callable[..., str]:
-    def rule(q: Any, k: Any, v: Any, causal: bool, scale: float | None) -> str:
-        rows, keys = _attention_terms(q, k, causal)
-        return f"{rows}_, {keys}_, {keys}_ -> {rows}_" + f", {rows}, {rows}" * saves
-
-    return rule
+def _attention_rule(saves: bool, q: Any, k: Any, v: Any, causal: bool, scale: float | None) -> str:
+    rows, keys = _attention_terms(q, k, causal)
+    return f"{rows}_, {keys}_, {keys}_ -> {rows}_" + f", {rows}, {rows}" * saves
 
 
 def _attention_backward_rule(grad: Any, q: Any, k: Any, *rest: Any) -> str:
@@ -50,13 +48,10 @@ def _attention_backward_rule(grad: Any, q: Any, k: Any, *rest: Any) -> str:
     return f"{rows}_, {rows}_, {keys}_, {keys}_, {saved} -> {rows}_, {keys}_, {keys}_"
 
 
-def _linear_rule(saves: bool) -> Callable[..., str]:
-    def rule(x: Any, weight: Any, bias: Any, activation: str) -> str:
-        inner = "k" if activation == "none" else "_"
-        saved = "...n" if _linear.ACTIVATIONS[activation].needs_input else "_"
-        return f"...{inner}, n{inner}, +n -> ...n" + f", {saved}" * saves
-
-    return rule
+def _linear_rule(saves: bool, x: Any, weight: Any, bias: Any, activation: str) -> str:
+    inner = "k" if activation == "none" else "_"
+    saved = "...n" if _linear.ACTIVATIONS[activation].needs_input else "_"
+    return f"...{inner}, n{inner}, +n -> ...n" + f", {saved}" * saves
 
 
 def _scaled_mm_rule(a: Any, b: Any, a_scale: Any, b_scale: Any) -> str:
@@ -80,14 +75,10 @@ def _sum_leading_rule(x: Any, count: int) -> str:
     return f"{letters} -> {letters[count:]}"
 
 
-def _cross_entropy_rule(saves: bool) -> Callable[..., str]:
+def _cross_entropy_rule(saves: bool, logits: Any, labels: Any, ignore_index: int) -> str:
     """A mean over the labels that are not ignored is no sum of the shards' means."""
-
-    def rule(logits: Any, labels: Any, ignore_index: int) -> str:
-        rows = _whole(labels)
-        return f"{_whole(logits)}, {rows} ->" + f", {rows}, {rows}," * saves
-
-    return rule
+    rows = _whole(labels)
+    return f"{_whole(logits)}, {rows} ->" + f", {rows}, {rows}," * saves
 
 
 _RULES: dict[tt.Kernel, str | Callable[..., str]] = {
@@ -102,14 +93,14 @@ _RULES: dict[tt.Kernel, str | Callable[..., str]] = {
     _norms.layer_norm: "..._, _, _ -> ..._",
     _norms._norm_backward: "..._, ..._, _, _ -> ..._, _, _",
     _matmul.matmul: "...mk, ...kn -> ...mn",
-    _linear.linear: _linear_rule(False),
-    _linear._linear_forward: _linear_rule(True),
+    _linear.linear: partial(_linear_rule, False),
+    _linear._linear_forward: partial(_linear_rule, True),
     _linear._activation_backward: "..., ... -> ...",
     _linear.gated_linear: "..._, n_, n_ -> ...n",
     _linear._gated_linear_forward: "..._, n_, n_ -> ...n, ...n, ...n",
     _sums._sum_leading: _sum_leading_rule,
-    _attention.attention: _attention_rule(False),
-    _attention._attention_forward: _attention_rule(True),
+    _attention.attention: partial(_attention_rule, False),
+    _attention._attention_forward: partial(_attention_rule, True),
     _attention_backward._attention_backward: _attention_backward_rule,
     _attention_backward._attention_backward_in_order: _attention_backward_rule,
     _rope.rope: "...l_, l_, l_ -> ...l_",
@@ -118,8 +109,8 @@ _RULES: dict[tt.Kernel, str | Callable[..., str]] = {
     _embedding.embedding: "..., _d -> ...d",
     _embedding._embedding_backward: "...d, ... -> _d",
     _embedding._embedding_backward_in_order: "...d, ... -> _d",
-    _cross_entropy.cross_entropy: _cross_entropy_rule(False),
-    _cross_entropy._cross_entropy_forward: _cross_entropy_rule(True),
+    _cross_entropy.cross_entropy: partial(_cross_entropy_rule, False),
+    _cross_entropy._cross_entropy_forward: partial(_cross_entropy_rule, True),
     _cross_entropy._cross_entropy_backward: ", ..._, ..., ..., ..., -> ..._",
     _quantized.scaled_mm: _scaled_mm_rule,
     _quantized.int4_linear: _int4_linear_rule,

@@ -17,7 +17,7 @@ from .._settings import Settings, log
 from . import disk_cache  # noqa: F401 (It makes a Python warning of the cache's.)
 from .gpu_compilers import hiprtc, nvrtc
 from .source import SOURCE_BACKENDS
-from .source.base import SourceBackend
+from .source.base import SourceBackend, wrong_device
 from .source.binary import SourceBinary, joined
 
 Observer = Callable[[str, str], None]  # Given the name of a pass, and the IR after it.
@@ -49,9 +49,7 @@ class Backend(NamedTuple):
             return self.source_backend.check_device(self.device)
         wanted = "cuda" if self.name in _DEFAULT_ARCH else "cpu"
         if self.device.type != wanted:
-            raise exc.BackendUnsupported(
-                f"The backend {self.name} needs tensors on {wanted}, not on {self.device}."
-            )
+            raise wrong_device(self.name, wanted, self.device)
         if wanted == "cuda" and self.name != gpu_backend():
             raise exc.BackendUnsupported(
                 f"This build of PyTorch has the backend {gpu_backend()}, not {self.name}."

@@ -67,15 +67,16 @@ def watching_pytorch() -> contextlib.AbstractContextManager[Any]:
     return contextlib.nullcontext() if _protected.get() is None else Intercept(run_watched)
 
 
+def written_by(function: Any, args: Any, kwargs: Any) -> list[Any]:
+    """The arguments that an operator's schema lets it write to."""
+    parameters = enumerate(function._schema.arguments)
+    return [args[i] if i < len(args) else kwargs.get(x.name) for i, x in parameters if x.is_write]
+
+
 def run_watched(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Calls an operator, once its writes are checked."""
     if function._schema.is_mutable:
-        written = [
-            args[i] if i < len(args) else kwargs.get(parameter.name)
-            for i, parameter in enumerate(function._schema.arguments)
-            if parameter.is_write
-        ]
-        check_writes(find_items(written, torch.Tensor))
+        check_writes(find_items(written_by(function, args, kwargs), torch.Tensor))
     return function(*args, **kwargs)
 
 

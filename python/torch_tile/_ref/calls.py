@@ -46,8 +46,8 @@ class Call:
         return self.function(input, *self.args[1:], **kwargs)
 
 
-def tensors_in(value: object) -> list[Tensor]:
-    return [leaf for leaf in flattened(value) if isinstance(leaf, Tensor)]
+def tensors_in(value: object, kind: type[Tensor] = Tensor) -> list[Any]:
+    return [leaf for leaf in flattened(value) if isinstance(leaf, kind)]
 
 
 def with_axes(result: Any, axes_for: Callable[[Tensor], Axes | None]) -> Any:

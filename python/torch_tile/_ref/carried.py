@@ -65,9 +65,7 @@ class CarriedTiles:
         if not self._before:
             return
         after = self._snapshot()
-        older = {
-            id(held.lanes.untyped_storage()) for held in self._before.values() if _is_tile(held)
-        }
+        older = {id(x.untyped_storage()) for _, x in self._before.values() if torch.is_tensor(x)}
         changed = {
             place: held.value
             for place, held in after.items()
@@ -103,10 +101,6 @@ class CarriedTiles:
             place: _Held(value, value.detach() if isinstance(value, Value) else value)
             for place, value in _items((), self._read())
         }
-
-
-def _is_tile(held: _Held) -> bool:
-    return isinstance(held.value, Value)
 
 
 def _items(place: tuple[Any, ...], value: Any) -> Iterator[tuple[Hashable, Any]]:

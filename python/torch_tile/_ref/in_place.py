@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from .._base import modes
-from .._frontend.semantics.in_place_rules import check_result
+from .._frontend.semantics.rules import check_result
 from .values import Buffer, Value, make_value
 
 _OPERATORS = "add sub mul truediv floordiv mod pow and or xor lshift rshift"

@@ -8,8 +8,9 @@ import torch
 
 from .. import exc
 from .._base.sequences import flattened
-from .._frontend.semantics.in_place_rules import overwritten_message
+from .._frontend.semantics.rules import overwritten_message
 from . import carried, shapes
+from .calls import tensors_in
 from .indices import is_index
 from .tiles import RunTimeInt
 from .values import Buffer, Origin, Value, storage_of
@@ -26,15 +27,16 @@ _EXTREMES = ("amax", "amin", "max", "min")
 def check_readable(name: str, arguments: Any) -> None:
     if name in _READ_ONLY_TYPES or name.endswith("_like") or name.startswith("new_"):
         return
-    for value in _values(arguments)[: 1 if name == "to" or name.endswith("_as") else None]:
+    values = tensors_in(arguments, Value)
+    for value in values[: 1 if name == "to" or name.endswith("_as") else None]:
         if (line := value.buffer.overwritten_at()) is not None:
             raise exc.UnsupportedOperation(overwritten_message(line))
 
 
 def inherit(name: str, arguments: Any, result: Any) -> Any:
     """Gives `result` back."""
-    sources = _values(arguments)
-    results = [value for value in _values(result) if not any(value is x for x in sources)]
+    sources = tensors_in(arguments, Value)
+    results = [value for value in tensors_in(result, Value) if not any(value is x for x in sources)]
     if not results:
         return result
     leaves = flattened(arguments)
@@ -59,7 +61,3 @@ def _inherit_lanes(name: str, sources: list[Value], value: Value) -> None:
     for source in sources:
         if storage_of(value) is storage_of(source):
             value.buffer = Buffer(source.buffer) if name in _PIECES else source.buffer
-
-
-def _values(value: Any) -> list[Value]:
-    return [leaf for leaf in flattened(value) if isinstance(leaf, Value)]

@@ -13,7 +13,7 @@ from torch import Tensor
 from .. import exc
 from .._base.integers import next_power_of_2
 from .._base.modes import Mode
-from .._frontend.semantics import composites
+from .._frontend.semantics import inlined
 from . import memory, philox, products, reductions
 from .indices import make_index
 from .lineage import check_readable, inherit
@@ -86,7 +86,6 @@ class RefMode(Mode):
         self.slots = slots
         self.loops = Loops(slots, device, index_dtype)
         self._device = device
-        self._index_dtype = index_dtype
         self.tile = self.loops.tile
         self.grid = self.loops.grid
 
@@ -167,7 +166,7 @@ class RefMode(Mode):
         result = torch.arange(*bounds, device=self._device)
         along = axes if len(axes) == 1 else None
         if dtype is None:
-            return make_index(result, along, self._index_dtype)
+            return make_index(result, along, self.loops.index_dtype)
         return make_value(result.to(dtype), along)
 
     @_device_only
@@ -216,14 +215,14 @@ class RefMode(Mode):
 
     # ---- Narrow formats ----
 
-    float4_e2m1fn_x2_to_float32 = staticmethod(composites.unpack_float4)
-    dot_scaled = staticmethod(composites.dot_scaled)
+    float4_e2m1fn_x2_to_float32 = staticmethod(inlined.unpack_float4)
+    dot_scaled = staticmethod(inlined.dot_scaled)
 
     def load_float4_e2m1fn_x16_to_float16(self, storage: Tensor, *rest: Any) -> Any:
-        return composites.load_float4_groups(_flat(storage), *rest)
+        return inlined.load_float4_groups(_flat(storage), *rest)
 
     def load_bfloat16_x16_to_float16(self, storage: Tensor, *rest: Any) -> Any:
-        return composites.load_bfloat16_groups(_flat(storage), *rest)
+        return inlined.load_bfloat16_groups(_flat(storage), *rest)
 
     # ---- Debugging and assembly ----
 

@@ -18,7 +18,6 @@ from .values import (
     as_tensor,
     axes_of,
     broadcast_axes,
-    extreme,
     fill_padding,
     live_lanes,
     make_value,
@@ -43,7 +42,11 @@ _SWEEPS = {
 
 
 def _identity(table_entry: float, dtype: torch.dtype) -> float:
-    return extreme(dtype, table_entry > 0) if math.isinf(table_entry) else table_entry
+    if dtype.is_floating_point or not math.isinf(table_entry):
+        return table_entry
+    if dtype == torch.bool:
+        return table_entry > 0
+    return torch.iinfo(dtype).max if table_entry > 0 else torch.iinfo(dtype).min
 
 
 def _dims(call: Call) -> list[int]:

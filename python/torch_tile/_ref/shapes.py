@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 
 from .. import exc
+from .._base.sequences import as_tuple
+from .._frontend.semantics.rules import unplaced, without_ellipsis
 from .calls import Call, tensors_in, with_axes
 from .tiles import BlockSize, read_shape
 from .values import (
@@ -28,8 +30,8 @@ _UNSIZED = ("flatten", "unflatten", "ravel")  # Reshapes that are not given the 
 
 
 def subscript(value: Tensor, index: Any) -> Tensor:
-    entries = list(index) if isinstance(index, tuple | list) else [index]
-    kept = sum(entry is not None and entry is not ... for entry in entries)
+    entries = without_ellipsis(list(as_tuple(index)), value.ndim)
+    kept = sum(entry is not None for entry in entries)
     if kept > value.ndim:
         raise exc.RankMismatch(f"The value has {value.ndim} dimensions, but {kept} are indexed.")
     old = iter(axes_of(value))
@@ -37,8 +39,6 @@ def subscript(value: Tensor, index: Any) -> Tensor:
     for entry in entries:
         if entry is None:
             axes.append(None)
-        elif entry is ...:
-            axes += [next(old) for _ in range(value.ndim - kept)]
         elif isinstance(entry, slice) and entry == slice(None):
             axes.append(next(old))
         else:
@@ -165,18 +165,14 @@ def _cat(call: Call) -> Tensor:
     return make_value(result, broadcast_axes(result.shape, parts))
 
 
-def _split(call: Call) -> Any:
-    return _pieces(call, call.argument(2, "dim", 0))
-
-
-def _pieces(call: Call, dim: int) -> Any:
-    value = call.input
+def _pieces(call: Call) -> Any:
+    value, dim = call.input, call.argument(1 if call.name == "narrow" else 2, "dim", 0)
     axes = _with_constant_length(value, dim, call.name)
     result = with_axes(call.run(), lambda _: axes)
     if (live := live_lanes(axes_of(value), [dim])) is not None:
         masks = tensors_in(call.run_on(live))
         for piece, mask in zip(tensors_in(result), masks, strict=True):
-            cut_short(piece, {dim: int(mask.sum())})  # type: ignore[arg-type]
+            cut_short(piece, {dim: int(mask.sum())})
     return result
 
 
@@ -185,10 +181,6 @@ def _unbind(call: Call) -> Any:
     axes = list(_with_constant_length(call.input, dim, call.name))
     del axes[dim]
     return with_axes(call.run(), lambda _: tuple(axes))
-
-
-def _narrow(call: Call) -> Any:
-    return _pieces(call, call.argument(1, "dim"))
 
 
 def _pad(call: Call) -> Tensor:
@@ -219,18 +211,11 @@ def _triangle(call: Call) -> Tensor:
             is_chunk = not axis.is_tuned and not (other and other.loop is not None)
             is_square = value.size(-1) == value.size(-2) > 1
             if is_chunk and is_square and (axis.loop.start != 0 or len(axis.loop) > 1):
-                raise _unplaced(call.name)
+                raise unplaced(call.name, "this value")
             shift += sign * axis.begin
         elif axis.is_tuned:
-            raise _unplaced(call.name)
+            raise unplaced(call.name, "this value")
     return make_value(getattr(torch, call.name)(value, shift), axes_of(value))
-
-
-def _unplaced(name: str) -> exc.Base:
-    return exc.UnsupportedOperation(
-        f"{name} cannot tell where the diagonal lies in this value. Compare indices instead, as in "
-        "torch.where(columns.index[None, :] <= rows.index[:, None], x, 0)."
-    )
 
 
 RULES: dict[str, Callable[[Call], Any]] = {
@@ -240,13 +225,12 @@ RULES: dict[str, Callable[[Call], Any]] = {
     **dict.fromkeys(["expand", "expand_as", "broadcast_to"], _expand),
     **dict.fromkeys(["reshape", "view", "reshape_as", "view_as"], _reshape),
     **dict.fromkeys(_UNSIZED, _reshape),
-    **dict.fromkeys(["split", "chunk"], _split),
+    **dict.fromkeys(["split", "chunk", "narrow"], _pieces),
     **dict.fromkeys(["tril", "triu"], _triangle),
     "unsqueeze": _unsqueeze,
     "squeeze": _squeeze,
     "stack": _stack,
     **dict.fromkeys(["cat", "concat", "concatenate"], _cat),
-    "narrow": _narrow,
     "pad": _pad,
     "unbind": _unbind,
     "gather": _gather,

@@ -14,8 +14,10 @@ from torch import Tensor
 
 from .. import exc
 from .._base import modes
+from .._base.sequences import as_tuple
 from .._base.tensors import byte_range_of
 from .._frontend.objects.devices import device_mismatch
+from .._frontend.semantics.rules import without_ellipsis
 from ..language import StackTensor
 from .tiles import BlockSize, RefTile, RunTimeInt, axis_of_range
 from .values import WHOLE, Axes, Origin, Value, axes_of, broadcast_axes, live_lanes, storage_of
@@ -167,19 +169,12 @@ def _origin_of(index: int | range | Tensor, part: Part) -> Origin:
 
 
 def _read_entries(tensor: Tensor, index: Any) -> list[Any]:
-    entries: list[Any] = []
-    for entry in index if isinstance(index, tuple | list) else [index]:
-        entries += entry if isinstance(entry, tuple | list) else [entry]
-    given = sum(entry is not None and entry is not ... for entry in entries)
-    gaps = [position for position, entry in enumerate(entries) if entry is ...]
-    if len(gaps) > 1:
-        raise exc.InvalidIndexingType("A subscript can hold only one `...`.")
-    if given > tensor.ndim or (given < tensor.ndim and not gaps):
+    spread = [each for entry in as_tuple(index) for each in as_tuple(entry)]
+    entries = without_ellipsis(spread, tensor.ndim)
+    if (given := sum(entry is not None for entry in entries)) != tensor.ndim:
         raise exc.RankMismatch(
             f"{name_of(tensor)} has {tensor.ndim} dimensions, but {given} are indexed."
         )
-    if gaps:
-        entries[gaps[0] : gaps[0] + 1] = [slice(None)] * (tensor.ndim - given)
     return entries
 
 

@@ -26,15 +26,11 @@ class BlockSize(int):
         return self
 
     @property
+    @plain_torch
     def count(self) -> int:
         """The lanes from this one on are padding in every row."""
         mask = self.axis.mask
-        return int(self) if mask is None or self.axis.parents else _count_true(mask)
-
-
-@plain_torch
-def _count_true(mask: Tensor) -> int:
-    return int(mask.sum())
+        return int(self) if mask is None or self.axis.parents else int(mask.sum())
 
 
 class RunTimeInt(int):

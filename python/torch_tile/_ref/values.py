@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import enum
 import functools
-import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ParamSpec, TypeVar
@@ -232,14 +231,6 @@ def as_tensor(value: Tensor | float, like: Tensor) -> Tensor:
     if not isinstance(value, Tensor):
         value = torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else None)
     return value.to(like.dtype).to(like.device)
-
-
-def extreme(dtype: torch.dtype, highest: bool) -> float:
-    if dtype == torch.bool:
-        return highest
-    if dtype.is_floating_point:
-        return math.inf if highest else -math.inf
-    return torch.iinfo(dtype).max if highest else torch.iinfo(dtype).min
 
 
 def widen(tensor: Tensor) -> Tensor:

@@ -27,12 +27,8 @@ from .outcomes import replay_outcome
 from .plan_cache import Outcome, PlanCache, PlanCaches
 
 
-class _LastLoopSeen(BaseException):
-    pass
-
-
 class _Finished(BaseException):
-    """Leaves the host code, with the result of the call."""
+    """Leaves the host code, with the result of the call if there is one."""
 
 
 def run_host(host: HostFunction, mode: HostMode, args: tuple[Any, ...], on_loop: LoopHook) -> Any:
@@ -70,7 +66,7 @@ def collect_loops(job: Job, args: tuple[Any, ...]) -> Loops:
         collected.programs.extend(loops.programs)
         collected.configs.extend(loops.configs)
         if index == len(job.host.source.loops) - 1:
-            raise _LastLoopSeen
+            raise _Finished
 
     if is_capturing(job.backend.device):
         raise exc.InvalidAPIUsage("This would run host code, and a CUDA graph is being captured.")
@@ -79,7 +75,7 @@ def collect_loops(job: Job, args: tuple[Any, ...]) -> Loops:
     try:
         with torch.no_grad(), undoing_effects(job.backend.device), reach.undoing():
             run_host(job.host, mode, copies, on_loop)
-    except _LastLoopSeen:
+    except _Finished:
         check_block_count(job, mode.slots, len(collected.functions))
     return collected
 

@@ -19,7 +19,7 @@ from .._frontend.syntax.kernel_source import KernelSource
 
 _replay_operators: dict[str, Any] = {}
 _definitions = Lock()
-_tags = itertools.count()
+new_tag = itertools.count().__next__
 
 
 def _refuse_lazy_view(*_: Any) -> NoReturn:
@@ -196,7 +196,3 @@ class PlanCaches(dict[Hashable, PlanCache]):
             self.clear()
         cache = self[key] = make()
         return cache, []
-
-
-def new_tag() -> int:
-    return next(_tags)

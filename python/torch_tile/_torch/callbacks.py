@@ -12,7 +12,7 @@ import torch
 from .._dispatch.no_gradient import Refusal
 from .._dispatch.protection import Intercept, run_watched
 
-_moments = itertools.count()
+now = itertools.count().__next__
 _replaced_at: dict[str, int] = {}  # By the name of an operator.
 
 
@@ -36,10 +36,6 @@ def line_of(callback: Any) -> tuple[Any, ...]:
     """Its file and line, if it has any."""
     code = getattr(inspect.unwrap(callback), "__code__", None)
     return (code.co_filename, code.co_firstlineno) if code else ()
-
-
-def now() -> int:
-    return next(_moments)
 
 
 def note_replacement(name: str) -> None:

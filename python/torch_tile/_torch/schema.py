@@ -63,8 +63,7 @@ class Schema(NamedTuple):
 
     def split(self, args: tuple[Any, ...]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The positional and the keyword-only ones among all the arguments."""
-        if (count := self.positional) == len(args):
-            return args, {}
+        count = self.positional
         return args[:count], dict(zip(self.names[count:], args[count:], strict=True))
 
     def call(self, function: Callable[..., Any], args: tuple[Any, ...], *leading: Any) -> Any:

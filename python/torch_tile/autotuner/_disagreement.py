@@ -51,6 +51,7 @@ class _Dispute:
         self._problem, self._workload, self._configs = problem, workload, configs
         self._atomics = "".join(map(_C.describe_nondeterminism, problem.loops.functions))
         self._is_racing = False
+        self._nudge = workload.tolerance / 4
 
     def find_cause(self) -> str | None:
         ours, theirs = outputs = self._run_both()
@@ -99,10 +100,6 @@ class _Dispute:
                     found = {i: _distance(old[i], new[i]) for i in wanted}
                     moves = {i: move.maximum(moves.get(i, move)) for i, move in found.items()}
         return moves or {i: torch.zeros_like(_wide(outputs[0][i])) for i in wanted}
-
-    @property
-    def _nudge(self) -> float:
-        return self._workload.tolerance / 4
 
     def _is_like(
         self, a: torch.Tensor, b: torch.Tensor, far: torch.Tensor, move: torch.Tensor

@@ -35,13 +35,6 @@ class Traced(NamedTuple):
         return list(map(self.job.backend.source, self.loops.functions, self.loops.configs))
 
 
-def describe_arguments(kernel: BaseKernel, args: tuple[Any, ...]) -> dict[str, str]:
-    """The numbers in a Triton-style key count as constants."""
-    key = kernel._hooks.key or ()
-    named = zip(kernel._names, kernel._with_constexprs(args), strict=True)
-    return {name: describe(arg, is_constant=name in key) for name, arg in named}
-
-
 class Problem:
     """With `listed` configs, the choice is among those. Nothing is traced until it is needed."""
 
@@ -101,12 +94,15 @@ class Problem:
     @cached_property
     def call(self) -> Result:
         """A result with no config and no key."""
-        arguments = describe_arguments(self.kernel, self.args)
+        kernel, key = self.kernel, self.kernel._hooks.key or ()
+        named = zip(kernel._names, kernel._with_constexprs(self.args), strict=True)
+        # The numbers in a Triton-style key count as constants.
+        arguments = {name: describe(arg, is_constant=name in key) for name, arg in named}
         arch = self.backend.target.name
         device = arch if self.backend.is_absent else device_name(self.backend.device)
         if language := self.backend.target.language:  # Its configs are its own.
             device, arch = f"{device}, through {language}", f"{language}:{arch}"
-        return Result(self.kernel.name, arguments, device, {}, arch, **identify(self.kernel))
+        return Result(kernel.name, arguments, device, {}, arch, **identify(kernel))
 
     @cached_property
     def key(self) -> str:

@@ -17,10 +17,10 @@ from .._runtime.base_kernel import BaseKernel
 from .._runtime.hooks import Collection
 from .._settings import RefMode, Settings, log, result_paths
 from . import _results
-from ._describe import as_json, device_name
-from ._identity import identify, namesakes_of
+from ._describe import as_json
+from ._identity import namesakes_of
 from ._isolation import start_worker
-from ._problem import Problem, describe_arguments
+from ._problem import Problem
 from ._results import Result
 from ._trials import Report
 from ._tuner import OUT_OF_TIME, Objective, Tuner, no_config_works
@@ -122,14 +122,13 @@ def record(
     """
     if (device is None) != (arch is None):
         raise exc.InvalidAPIUsage("Give both `device` and `arch`, or neither.")
-    args, settings = kernel._complete(args), kernel.settings
+    args, own, settings = kernel._complete(args), as_config(config), kernel.settings
     printing = choose_backend(printer_for(settings.backend, arch), device_of(args), arch)
     with kernel._runner.locating_errors():  # It raises for a config that does not suit the call.
-        Problem(kernel, args, printing, [], settings).trace(as_config(config)).sources()
+        Problem(kernel, args, printing, [], settings).trace(own).sources()
     backend = choose_backend(arch and gpu_backend(arch), device_of(args), arch)
-    name = device or device_name(backend.device)
-    arguments, fields = describe_arguments(kernel, args), as_json(as_config(config))
-    result = Result(kernel.name, arguments, name, fields, backend.target.name, **identify(kernel))
+    call = Problem(kernel, args, backend, [], settings).call
+    result = dataclasses.replace(call, device=device or call.device, config=as_json(own))
     _results.add_to_file(path, [result], namesakes_of(kernel))
 
 

@@ -78,6 +78,10 @@ class SourceBackend(ABC):
         return ", ".join(f"{package} {version}" for package, version in zip(self.packages, found))
 
 
+def wrong_device(name: str, wanted: str, found: torch.device) -> exc.Base:
+    return exc.BackendUnsupported(f"The backend {name} needs tensors on {wanted}, not on {found}.")
+
+
 def is_installed(package: str) -> bool:
     try:
         return importlib.util.find_spec(package) is not None

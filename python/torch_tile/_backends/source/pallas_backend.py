@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ... import _C, exc
-from .base import SourceBackend, is_installed
+from .base import SourceBackend, is_installed, wrong_device
 from .binary import SourceBinary
 
 # By what JAX calls each kind of device.
@@ -35,9 +35,7 @@ class Pallas(SourceBackend):
 
     def check_device(self, device: torch.device) -> None:
         if device.type != "cpu":
-            raise exc.BackendUnsupported(
-                f"The backend pallas needs tensors on cpu, not on {device}."
-            )
+            raise wrong_device(self.name, "cpu", device)
 
     def target(self, device: torch.device, arch: str | None) -> _C.Target:
         return _C.source_target(self.name, arch or self._tpu() or self.default_arch)

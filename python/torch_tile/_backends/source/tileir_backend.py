@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from ... import exc
-from .base import SourceBackend
+from .base import SourceBackend, wrong_device
 from .binary import SourceBinary
 
 
@@ -21,9 +21,7 @@ class TileIr(SourceBackend):
 
     def check_device(self, device: torch.device) -> None:
         if device.type != "cuda" or torch.version.hip is not None:
-            raise exc.BackendUnsupported(
-                f"The backend tileir needs tensors on an NVIDIA GPU, not on {device}."
-            )
+            raise wrong_device(self.name, "an NVIDIA GPU", device)
 
     def check_installed(self) -> None:
         super().check_installed()

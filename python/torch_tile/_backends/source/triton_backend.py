@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from ... import _C, exc
-from .base import Launcher, SourceBackend
+from .base import Launcher, SourceBackend, wrong_device
 from .binary import SourceBinary
 
 # In no string or comment.
@@ -126,9 +126,7 @@ class Triton(SourceBackend):
 
     def check_device(self, device: torch.device) -> None:
         if device.type not in ("cuda", "cpu"):
-            raise exc.BackendUnsupported(
-                f"The backend triton needs tensors on a GPU or the CPU, not on {device}."
-            )
+            raise wrong_device(self.name, "a GPU or the CPU", device)
 
     def compile(self, binary: SourceBinary) -> None:
         binary.compiled = program = Program(binary)

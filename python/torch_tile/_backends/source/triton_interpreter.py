@@ -10,6 +10,7 @@ import ctypes
 import functools
 import re
 from collections.abc import Callable, Iterator
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -54,19 +55,15 @@ def interpret(kernel: Any, programs: int, *arguments: Any, **options: Any) -> No
 def _as_value(argument: Any, dtype: Any) -> Any:
     if dtype is not None:
         return _tensor(np.array([argument], interpreter._get_np_dtype(dtype)), dtype, ())
-    if isinstance(argument, int):  # An address, which the interpreter would take for a number.
-        return interpreter._implicit_cvt(_Tensor(argument))
-    return interpreter._implicit_cvt(_with_base(argument))
+    if isinstance(argument, int):
+        return interpreter._implicit_cvt(_as_tensor(argument))
+    argument.base = _as_tensor(argument.base)  # Of a descriptor.
+    return interpreter._implicit_cvt(argument)
 
 
-class _Tensor:
-    def __init__(self, pointer: Any) -> None:
-        self.dtype, self.data_ptr = pointer.dtype, pointer.data_ptr
-
-
-def _with_base(descriptor: Any) -> Any:
-    descriptor.base = _Tensor(descriptor.base)
-    return descriptor
+def _as_tensor(pointer: Any) -> SimpleNamespace:
+    """The interpreter would take an address for a number."""
+    return SimpleNamespace(dtype=pointer.dtype, data_ptr=pointer.data_ptr)
 
 
 def _tensor(data: Any, dtype: Any, shape: tuple[int, ...] | None = None) -> Any:

@@ -21,6 +21,7 @@ from ..symbolic.values import HostTensor
 from . import lineage, python_ops, torch_ops
 from .attributes import Method
 from .scopes import Closure, Scope
+from .torch_ops.table import bind
 from .values import DeviceValue, describe
 
 if TYPE_CHECKING:
@@ -75,13 +76,13 @@ def _call_other(walker: Evaluator, function: Any, args: list[Any], kwargs: dict[
     if function is getattr:
         return walker.attribute(*args, **kwargs)
     if function is language.subscript:
-        tensor, index = _bind(name, function, args, kwargs).values()
+        tensor, index = bind(name, function, args, kwargs).values()
         return walker.subscript(tensor, tuple(index))
     if isinstance(function, FunctionType) and function in _SPELT_AS_ATTRIBUTES:
-        (tile,) = _bind(name, function, args, kwargs).values()
+        (tile,) = bind(name, function, args, kwargs).values()
         return walker.attribute(tile, _SPELT_AS_ATTRIBUTES[function])
     if module.startswith(language.__name__):
-        _bind(name, function, args, kwargs)
+        bind(name, function, args, kwargs)
         return function(*args, **kwargs)
     if function in _PURE or module == math.__name__:
         python_ops.check_operands(*args, *kwargs.values(), depth=1)
@@ -134,15 +135,6 @@ def _is_inlined(module: str) -> bool:
     return module.partition(".")[0] != "torch" or module.startswith("torch.nn.attention")
 
 
-def _bind(
-    name: str, function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]
-) -> dict[str, Any]:
-    try:
-        return inspect.signature(function).bind(*args, **kwargs).arguments
-    except TypeError as error:
-        raise exc.InvalidAPIUsage(f"Device code cannot call {name} in this way: {error}.") from None
-
-
 def _call_rule(
     walker: Evaluator, name: str, rule: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]
 ) -> Any:
@@ -151,7 +143,7 @@ def _call_rule(
             raise exc.UnsupportedOperation("A device value cannot be changed in place.")
         idle = ("inplace", *_IDLE_OPTIONS)
         kwargs = {_SYNONYMS.get(key, key): x for key, x in kwargs.items() if key not in idle}
-    _bind(name, rule, [walker.emit, *args], kwargs)
+    bind(name, rule, [walker.emit, *args], kwargs)
     result = rule(walker.emit, *args, **kwargs)
     arguments = args or [kwargs.get(key) for key in ("input", "tensor", "tensors") if key in kwargs]
     return lineage.inherit(name, arguments, result) if name in torch_ops.RULES else result
@@ -161,7 +153,7 @@ def _call_method(walker: Evaluator, method: Method, args: list[Any], kwargs: dic
     owner, name = method
     if isinstance(owner, DeviceValue | HostTensor) and name in torch_ops.RULES:
         if name == "where":  # The one method whose tensor is not the function's first argument.
-            condition, other = _bind(name, lambda condition, other: None, args, kwargs).values()
+            condition, other = bind(name, lambda condition, other: None, args, kwargs).values()
             return torch_ops.where(walker.emit, condition, owner, other)
         return _call_rule(walker, name, torch_ops.RULES[name], [owner, *args], kwargs)
     if isinstance(owner, list | dict):

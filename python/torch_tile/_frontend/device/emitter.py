@@ -104,8 +104,8 @@ class Emitter:
     def value(self, value: Any) -> DeviceValue:
         return value if isinstance(value, DeviceValue) else DeviceValue(self.operand(value))
 
-    def pointwise(self, name: str, *values: Any) -> DeviceValue:
-        return integers.pointwise(self, name, values)
+    pointwise = integers.pointwise
+    lanes = integers.lanes
 
     def cast(self, value: Any, dtype: Any) -> DeviceValue:
         return DeviceValue(self.tracer.cast(self.operand(value), ir_dtype(dtype)))
@@ -114,10 +114,6 @@ class Emitter:
         number = DeviceValue(self.tracer.item(self.operand(value)))
         number.bound = integers.bound_of(value) if number.kind is int else None
         return number
-
-    def lanes(self, dim: _C.Dim, origin: Any) -> DeviceValue:
-        """`origin`, `origin + 1`... along an axis, in the index dtype or a wider one."""
-        return integers.lanes(self, dim, origin)
 
     def indices(self, tile: Tile) -> DeviceValue:
         indices = self.lanes(tile.dim, tile.begin)

@@ -18,7 +18,7 @@ from ..._base.growth import check_size
 from ..._base.limits import MOST_DIMENSIONS, MOST_STEPS
 from ...language import StackTensor
 from ..objects.user_classes import is_opaque_container, own_members
-from ..semantics import composites
+from ..semantics import inlined
 from ..symbolic.scalar import simplest
 from ..symbolic.values import HostTensor
 from ..syntax.kernel_source import FunctionNode, parse_function
@@ -57,7 +57,7 @@ class Evaluator(ABC):
     def at(self, node: ast.expr | ast.stmt) -> Iterator[None]:
         """Ops and errors get the line of `node`."""
         outer = self._place
-        place = outer if self.scope.file == composites.__file__ else (self.scope.file, node.lineno)
+        place = outer if self.scope.file == inlined.__file__ else (self.scope.file, node.lineno)
         self._place = place
         self.emit.locate(*place)
         self._steps += 1

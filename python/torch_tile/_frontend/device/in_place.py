@@ -13,7 +13,7 @@ from typing import Any
 
 from ... import exc
 from ..objects.structure import container_parts, same_items
-from ..semantics.in_place_rules import check_result, overwritten_message
+from ..semantics.rules import check_result, overwritten_message
 from . import integers
 from .emitter import Emitter
 from .scopes import Closure

@@ -245,7 +245,7 @@ def _require_natural(emit: Emitter, value: Any, message: str) -> None:
         emit.tracer.assert_all(emit.pointwise("ge", value, 0).operand, message)
 
 
-def pointwise(emit: Emitter, name: str, values: Sequence[Any]) -> DeviceValue:
+def pointwise(emit: Emitter, name: str, *values: Any) -> DeviceValue:
     if name == "remainder" and _is_power_of_2(values[1]) and _may_have_wrapped(values[0]):
         name, values = "bitwise_and", (values[0], values[1] - 1)
     result = compute(emit, name, values, functools.partial(emit.tracer.pointwise, name))
@@ -282,6 +282,7 @@ def require_nonzero(emit: Emitter, value: Any, dims: list[_C.Dim], message: str)
 
 
 def lanes(emit: Emitter, dim: _C.Dim, origin: Any) -> DeviceValue:
+    """`origin`, `origin + 1`... along an axis, in the index dtype or a wider one."""
     offsets = DeviceValue(emit.tracer.iota(dim))
     size = bound_of(emit.size_of(dim))
     offsets.bound = size if isinstance(size, HostScalar) else max(size - 1, 0)

@@ -13,7 +13,7 @@ from ... import _C, exc
 from ..._base.modes import Mode
 from ..._base.sequences import as_tuple, is_sequence
 from ..._C import NARROW_LIMIT
-from ..semantics import composites
+from ..semantics import inlined
 from ..symbolic.values import HostTensor
 from . import calls, integers, python_ops, random, subscripts, torch_ops
 from .expressions import Evaluator
@@ -149,16 +149,16 @@ class DeviceMode(Mode):
     # ---- Narrow formats ----
 
     def float4_e2m1fn_x2_to_float32(self, value: Any) -> Any:
-        return self._inline(composites.unpack_float4, value)
+        return self._inline(inlined.unpack_float4, value)
 
     def load_float4_e2m1fn_x16_to_float16(self, storage: Any, *rest: Any) -> Any:
-        return self._inline(composites.load_float4_groups, self._flat(storage), *rest)
+        return self._inline(inlined.load_float4_groups, self._flat(storage), *rest)
 
     def load_bfloat16_x16_to_float16(self, storage: Any, *rest: Any) -> Any:
-        return self._inline(composites.load_bfloat16_groups, self._flat(storage), *rest)
+        return self._inline(inlined.load_bfloat16_groups, self._flat(storage), *rest)
 
     def dot_scaled(self, *args: Any) -> Any:
-        return self._inline(composites.dot_scaled, *args)
+        return self._inline(inlined.dot_scaled, *args)
 
     def _flat(self, storage: Any) -> HostTensor:
         if not isinstance(storage, HostTensor):

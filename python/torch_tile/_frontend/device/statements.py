@@ -23,8 +23,7 @@ _MAX_TRIPS = 2**62
 
 
 class _Return(BaseException):
-    def __init__(self, value: Any) -> None:
-        self.value = value
+    """Leaves a function that is being inlined, with its result."""
 
 
 class Walker(Evaluator):
@@ -43,7 +42,7 @@ class Walker(Evaluator):
                     return self.evaluate(node.body)
                 self._run_all(node.body)
         except _Return as returned:
-            return returned.value
+            return returned.args[0]
         finally:
             self.call_depth -= 1
             self._entry_depth = outer_depth

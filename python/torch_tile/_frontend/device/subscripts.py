@@ -7,6 +7,7 @@ from typing import Any
 
 from ... import _C, exc
 from ...language import StackTensor
+from ..semantics.rules import without_ellipsis
 from ..symbolic.overlap import check_no_overlap
 from ..symbolic.values import HostScalar, HostTensor, same_value
 from .emitter import Emitter
@@ -17,6 +18,7 @@ from .values import (
     Packed,
     Tile,
     describe,
+    equals,
     ir_dtype,
     is_number,
 )
@@ -97,13 +99,7 @@ def _entries(index: Any, rank: int) -> list[Any]:
     for entry in index if isinstance(index, tuple) else [index]:
         are_tiles = isinstance(entry, tuple | list) and all(isinstance(t, Tile) for t in entry)
         entries += entry if are_tiles else [entry]
-    gaps = [i for i, entry in enumerate(entries) if entry is Ellipsis]
-    if len(gaps) > 1:
-        raise exc.InvalidIndexingType("A subscript may hold only one `...`.")
-    if gaps:
-        given = sum(entry is not None for entry in entries) - 1
-        entries[gaps[0] : gaps[0] + 1] = [slice(None)] * (rank - given)
-    return entries
+    return without_ellipsis(entries, rank)
 
 
 def _access(
@@ -159,13 +155,9 @@ def _index(emit: Emitter, entry: Any, size: Any, is_masked: bool, writes: bool) 
     return _C.Index(emit.operand(value), kind, may_broadcast and same_value(size, 1))
 
 
-def _is_zero(value: object) -> bool:
-    return isinstance(value, int) and value == 0
-
-
 def _is_inside(interval: Interval, size: Any) -> bool:
     """Whether the range lies within `[0, size)`, as far as that is known with no guard."""
-    if not (_is_zero(interval.begin) and isinstance(interval.step, int) and interval.step > 0):
+    if not (equals(interval.begin, 0) and isinstance(interval.step, int) and interval.step > 0):
         return False
     if isinstance(interval.end, HostScalar) and isinstance(size, HostScalar):
         return bool(interval.end.key == size.key)

@@ -24,6 +24,7 @@ _PURE_BUILTINS = (
 )
 _PURE_MODULES = ("math", "_operator", "itertools", "_functools")
 _PURE_IN_TORCH = (torch.device, torch.finfo, torch.iinfo, torch.promote_types, torch.can_cast)
+_SYMBOLIC = (math.sqrt, math.log, math.log2, math.floor, math.ceil)
 _STATE_READERS = (torch.get_default_dtype, torch.get_float32_matmul_precision)
 
 
@@ -78,22 +79,16 @@ def _is_instance(value: Any, kinds: Any) -> bool:
     return issubclass(_type_of(value), kind)
 
 
-def _extreme(real: Callable[..., Any], pick: Callable[[Any, Any], Any]) -> Callable[..., Any]:
-    def call(*values: Any, **options: Any) -> Any:
-        if options:
-            return real(*values, **options)
-        return functools.reduce(pick, values[0] if len(values) == 1 else values)
-
-    return call
+def _extreme(real: Any, pick: Any, /, *values: Any, **options: Any) -> Any:
+    if options:
+        return real(*values, **options)
+    return functools.reduce(pick, values[0] if len(values) == 1 else values)
 
 
-def _symbolic(name: str) -> Callable[..., Any]:
-    def call(value: Any, *rest: Any) -> Any:
-        if isinstance(value, HostScalar) and not rest:
-            return compute(getattr(math, name), value)
-        return getattr(math, name)(value, *rest)
-
-    return call
+def _symbolic(real: Callable[..., Any], value: Any, *rest: Any) -> Any:
+    if isinstance(value, HostScalar) and not rest:
+        return compute(real, value)
+    return real(value, *rest)
 
 
 _CALLS: dict[Any, Callable[..., Any]] = {
@@ -101,13 +96,13 @@ _CALLS: dict[Any, Callable[..., Any]] = {
     callable: lambda value: callable(real_of(value)),
     int: lambda value: convert(value, int),
     float: lambda value: convert(value, float),
-    min: _extreme(min, minimum),
-    max: _extreme(max, maximum),
+    min: functools.partial(_extreme, min, minimum),
+    max: functools.partial(_extreme, max, maximum),
     torch.sym_min: minimum,
     torch.sym_max: maximum,
     torch.Size: Size,
     torch.is_tensor: lambda value: isinstance(value, HostTensor),
-    **{getattr(math, name): _symbolic(name) for name in ("sqrt", "log", "log2", "floor", "ceil")},
+    **{real: functools.partial(_symbolic, real) for real in _SYMBOLIC},
 }
 _CALLS_BY_ID = {id(real): call for real, call in _CALLS.items()}
 _PURE_IDS = {id(getattr(builtins, name)) for name in _PURE_BUILTINS.split()}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import os
 import statistics
@@ -13,9 +12,9 @@ import torch
 
 from ... import exc
 from ..._backends.source import SOURCE_BACKENDS
-from ..._frontend.objects.structure import map_items
 from ..._kernel.bound import BoundKernel
 from ..._settings import RefMode
+from ...autotuner._memory import scratch_copy
 from .ceilings import ColdTimer, measure_ceilings
 from .plot import check_picture
 from .report import Point, Roofline
@@ -81,10 +80,7 @@ def _common_device(kernels: list[BoundKernel]) -> torch.device:
 
 
 def _time(bound: BoundKernel, timer: ColdTimer) -> float:
-    shared: dict[int, Any] = {}  # Copies overlap as the arguments do.
-    args = map_items(
-        bound._args, lambda x: copy.deepcopy(x.detach(), shared) if torch.is_tensor(x) else x
-    )
+    args = scratch_copy(bound._args)
     positional, names = bound.kernel._positional_count, bound.kernel._names
     keywords = dict(zip(names[positional:], args[positional:], strict=True))
     call = functools.partial(bound.kernel, *args[:positional], **keywords)

@@ -13,7 +13,7 @@ import torch
 from torch.fx import GraphModule, Node
 
 from ..._dispatch.private import PRIVATE, define_private
-from ..._dispatch.protection import shares_memory
+from ..._dispatch.protection import shares_memory, written_by
 from ..._frontend.objects.structure import find_items
 from ..._frontend.syntax.mentions import Effects
 from .operators import Definition, declare, definition_of
@@ -75,10 +75,8 @@ def _tensors_at(node: Node) -> list[Any]:
 
 
 def _written_at(node: Node) -> list[Node]:
-    if (definition := definition_of(node.target)) is None:
-        return []
-    pairs = torch._library.utils.zip_schema(definition.overload._schema, node.args, node.kwargs)
-    return _nodes_in([value for each, value in pairs if each.is_write])
+    definition = definition_of(node.target)
+    return _nodes_in(written_by(definition.overload, node.args, node.kwargs)) if definition else []
 
 
 def _add_user(node: Node, written: list[Node]) -> None:

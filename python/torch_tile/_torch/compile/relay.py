@@ -25,7 +25,7 @@ from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTens
 from ... import exc
 from ..._base.tensors import byte_range_of
 from ..._dispatch.private import PRIVATE, define_private
-from ..._dispatch.protection import shares_memory
+from ..._dispatch.protection import shares_memory, written_by
 from ..._frontend.objects.structure import find_items
 from ..._frontend.objects.walk import Place
 from ..._frontend.syntax.mentions import Effects
@@ -60,9 +60,8 @@ def _relay_for(overload: Any, writes: bool) -> Any:
 
 
 def _functionalize(mode: Any, overload: Any, types: Any, args: Any, kwargs: Any) -> Any:
-    pairs = list(torch._library.utils.zip_schema(overload._schema, args, kwargs))
-    tensors = find_items([value for _, value in pairs], torch.Tensor)
-    written = find_items([value for each, value in pairs if each.is_write], torch.Tensor)
+    tensors = find_items([args, kwargs], torch.Tensor)
+    written = find_items(written_by(overload, args, kwargs), torch.Tensor)
     places, lent, lent_written = vars(mode).get("_tile_loans", {}).get(overload.name(), (0, [], []))
     if not all(isinstance(x, FunctionalTensor) for x in tensors):
         return mode.__torch_dispatch__(overload, types, args, kwargs)

@@ -12,7 +12,7 @@ import torch
 from .... import _C, exc
 from ..emitter import Emitter
 from ..values import DeviceValue, Overwritten, equals, ir_dtype, python_type
-from .table import RULES, converted, rule
+from .table import RULES, bind, converted, family, rule
 
 _FILLS = {"zeros": 0, "empty": 0, "ones": 1}
 
@@ -46,34 +46,14 @@ def _full_like(
     return DeviceValue(emit.tracer.with_cuts_of(result.operand, [like.operand]))
 
 
-@rule("new_full")
-def _new_full(
-    emit: Emitter, input: Any, size: Any, fill_value: Any, *, dtype: Any = None, device: Any = None
-) -> DeviceValue:
-    return _full(emit, size, fill_value, dtype=dtype or input.dtype)
-
-
 def _constant(
     name: str, emit: Emitter, *sizes: Any, size: Any = (), dtype: Any = None, device: Any = None
 ) -> DeviceValue:
     return _full(emit, sizes or size, _FILLS[name], dtype=dtype or torch.float32)
 
 
-def _new_constant(
-    name: str,
-    emit: Emitter,
-    input: Any,
-    *sizes: Any,
-    size: Any = (),
-    dtype: Any = None,
-    device: Any = None,
-) -> DeviceValue:
-    return _constant(name, emit, *sizes, size=size, dtype=dtype or input.dtype)
-
-
 for _name, _fill in _FILLS.items():
     RULES[_name] = functools.partial(_constant, _name)
-    RULES[f"new_{_name}"] = functools.partial(_new_constant, _name)
     RULES[f"{_name}_like"] = functools.partial(_full_like, fill_value=_fill)
 
 
@@ -84,11 +64,14 @@ def _tensor(emit: Emitter, data: Any, *, dtype: Any = None, device: Any = None) 
     return _full(emit, (), data, dtype=dtype)
 
 
-@rule("new_tensor")
-def _new_tensor(
-    emit: Emitter, input: Any, data: Any, *, dtype: Any = None, device: Any = None
-) -> Any:
-    return _tensor(emit, data, dtype=dtype or input.dtype)
+def _new(name: str, emit: Emitter, /, input: Any, *args: Any, **options: Any) -> Any:
+    """`input.new_zeros` is `torch.zeros` with the dtype of `input`, and so on."""
+    make = RULES[name.removeprefix("new_")]
+    bind(name, make, [emit, *args], options)
+    return make(emit, *args, **options | {"dtype": options.get("dtype") or input.dtype})
+
+
+family(_new, "new_zeros new_empty new_ones new_full new_tensor")
 
 
 @rule("arange")

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from .... import _C, exc
+from ...semantics.rules import unplaced
 from ...symbolic.values import same_value
 from .. import lineage
 from ..emitter import Emitter
@@ -137,18 +138,16 @@ def _coordinates(name: str, emit: Emitter, dims: list[_C.Dim], diagonal: Any) ->
     for dim, tile, other, other_tile in zip(dims, tiles, dims[::-1], tiles[::-1], strict=True):
         size = emit.size_of(dim)
         if tile is None and isinstance(size, DeviceValue):
-            raise _unplaced(name, "an axis whose size is tuned, but which no open loop tiles")
+            raise unplaced(name, "an axis whose size is tuned, but which no open loop tiles")
         if tile is None or shift.is_computed_from([tile.begin.operand]):
             continue
         if dim == UNIT:
-            raise _unplaced(name, "a dimension of size 1, which may be a tile of block size 1")
+            raise unplaced(name, "a dimension of size 1, which may be a tile of block size 1")
         is_square = (
             isinstance(size, int) and not other_tile and same_value(size, emit.size_of(other))
         )
         if is_square and not _is_one_piece(tile.interval, size):
-            raise _unplaced(
-                name, "a square that may be a chunk of its own or some rows of a matrix"
-            )
+            raise unplaced(name, "a square that may be a chunk of its own or some rows of a matrix")
     return [
         emit.lanes(dim, 0)
         if tile is None or shift.is_computed_from([tile.begin.operand])
@@ -162,13 +161,6 @@ def _is_one_piece(interval: Interval, size: int) -> bool:
         equals(interval.begin, 0)
         and not isinstance(interval.end, DeviceValue)
         and interval.end <= size
-    )
-
-
-def _unplaced(name: str, what: str) -> exc.Base:
-    return exc.UnsupportedOperation(
-        f"{name} cannot tell where the diagonal lies in {what}. Compare indices instead, as in "
-        "torch.where(columns.index[None, :] <= rows.index[:, None], x, 0)."
     )
 
 

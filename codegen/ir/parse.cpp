@@ -246,9 +246,12 @@ class Parser {
     const std::string name = word();
     const auto kind = parse_op_kind(name);
     if (!kind) fail(cat("unknown op '", name, "'"));
+    // The block of an `aten` holds only its operands, so their constants stand before it.
+    Builder constants =
+        kind == OpKind::Operand && parent.parent ? Builder::before(parent.parent) : builder;
     Values operands;
     if (std::string_view("\n{}:").find(peek()) == std::string_view::npos) {
-      do operands.push_back(operand(builder));
+      do operands.push_back(operand(constants));
       while (accept(","));
     }
     Op* op = builder.create(*kind, operands, {}, attributes());

@@ -11,7 +11,7 @@ struct Program;
 void verify(const Function& function);
 
 void verify(const Program& program);
-// For a program that may lack its kernels.
+// Only its host code, and its launches if it has its kernels.
 void verify_host(const Program& program);
 
 }  // namespace tile

@@ -1,4 +1,5 @@
 #include "codegen/ir/rewrite.h"
+#include "codegen/ir/verify.h"
 #include "codegen/program/checks/checks.h"
 #include "codegen/program/passes.h"
 #include "codegen/support/located_error.h"
@@ -25,6 +26,7 @@ void check_accesses(Program& program, std::span<const Config> configs, bool boun
   }
   builder.resolve_steps();
   remove_dead_code(*program.body);
+  verify_host(program);
 }
 
 }  // namespace tile

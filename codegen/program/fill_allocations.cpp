@@ -1,4 +1,5 @@
 #include "codegen/ir/builder.h"
+#include "codegen/ir/verify.h"
 #include "codegen/program/passes.h"
 
 namespace tile {
@@ -16,6 +17,7 @@ void fill_allocations(Program& program, double real, int64_t other) {
     operands.create(OpKind::Operand, {number}, {},
                     {{"dtype", std::string(torch_name_of(number->dtype()))}});
   }
+  verify_host(program);
 }
 
 }  // namespace tile

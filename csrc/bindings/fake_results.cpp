@@ -3,10 +3,9 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
-#include <algorithm>
 #include <unordered_map>
 
-#include "codegen/ir/rewrite.h"
+#include "codegen/ir/post_order.h"
 #include "csrc/bindings/bindings.h"
 
 namespace nb = nanobind;
@@ -30,8 +29,12 @@ nb::object function_for(OpKind kind) {
 
 bool is_true(nb::handle value) { return static_cast<bool>(nb::bool_(value)); }
 
+// It computes a value only once that is needed. Arithmetic may raise unless the guards before it
+// hold, and on symbolic sizes it adds guards to the graph that is being compiled.
 class FakeRun {
  public:
+  explicit FakeRun(nb::callable allocate) : allocate_(std::move(allocate)) {}
+
   bool take(Value* argument, nb::handle given) {
     values_[argument] = nb::borrow(given);
     if (!is_tensor(argument)) return true;
@@ -43,44 +46,45 @@ class FakeRun {
         !given.attr("dtype").is(function_of("torch", std::string(x.dtype().name)))) {
       return false;
     }
+    values_[x.buffer_address()] = nb::none();
     bind(x.sizes(), given.attr("shape"));
     bind(x.strides(), given.attr("stride")());
     return true;
   }
 
-  // False if it is a guard that is broken.
-  bool run(const Op& op, const nb::callable& allocate) {
-    const auto is_known = [&](const Value* value) { return values_.contains(value); };
-    if (!std::ranges::all_of(op.operands, is_known)) return true;
-    const nb::list operands = all(op.operands);
-    if (op.is(OpKind::Guard)) {
-      if (op.operand(0)->dtype() != DType::Bool) return operands[0].equal(operands[1]);
-      return is_true(operands[0]) == is_true(operands[1]);
-    }
-    if (op.results.empty() || is_argument(op.result())) return true;
-    const Strided x{op.result()};
-    if (op.is(OpKind::Allocate)) {
-      values_[x.value] = allocate(all(x.sizes()), all(x.strides()), x.dtype().name, x.device());
-    } else if (op.is(OpKind::View)) {
-      values_[x.value] =
-          operands[0].attr("as_strided")(all(x.sizes()), all(x.strides()), operands[1]);
-    } else {
-      values_[x.value] = scalar(op, operands);
-    }
-    return true;
+  bool holds(const Op& guard) {
+    const nb::list sides = all(guard.operands);
+    if (sides[0].is_none()) return true;
+    if (guard.operand(0)->dtype() != DType::Bool) return sides[0].equal(sides[1]);
+    return is_true(sides[0]) == is_true(sides[1]);
   }
 
-  nb::list all(const Values& values) const {
+  nb::list all(const Values& values) {
+    const auto is_known = [&](const Value* value) { return values_.contains(value); };
     nb::list found;
-    for (const Value* value : values) found.append(values_.at(value));
+    for (Value* value : values) {
+      in_post_order(value, is_known, [&](Value* each) { values_[each] = compute(*each->op); });
+      found.append(values_.at(value));
+    }
     return found;
   }
 
  private:
+  nb::object compute(const Op& op) {
+    const nb::list operands = all(op.operands);
+    for (const nb::handle operand : operands) {
+      if (operand.is_none()) return nb::none();
+    }
+    if (!is_tensor(op.result())) return scalar(op, operands);
+    const Strided x{op.result()};
+    if (!x.is_view())
+      return allocate_(all(x.sizes()), all(x.strides()), x.dtype().name, x.device());
+    return operands[0].attr("as_strided")(all(x.sizes()), all(x.strides()), operands[1]);
+  }
+
   static nb::object scalar(const Op& op, const nb::list& operands) {
     const DType dtype = op.result()->dtype();
-    if (op.is(OpKind::Constant))
-      return to_python(to_scalar(op.attributes.get("value"), dtype), dtype);
+    if (op.is(OpKind::Constant)) return to_python(value_of(&op), dtype);
     if (op.is(OpKind::Select)) return operands[is_true(operands[0]) ? 1 : 2];
     nb::object result = op.is(OpKind::Cast) ? operands[0] : function_for(op.kind)(*operands);
     if (dtype == DType::Bool) return result;
@@ -88,24 +92,21 @@ class FakeRun {
     return function_of("torch", is_float(dtype) ? "sym_float" : "sym_int")(result);
   }
 
-  std::unordered_map<const Value*, nb::object> values_;  // What depends on an address is absent.
+  nb::callable allocate_;
+  std::unordered_map<const Value*, nb::object> values_;  // None for what depends on an address.
 };
 
 }  // namespace
 
-nb::object fake_results(Program program, const nb::list& arguments, const nb::callable& allocate) {
-  // What only a launch needs might add guards to the graph that is being compiled.
-  for (Op* op : program.body->snapshot()) {
-    if (op->is(OpKind::Launch) || op->is(OpKind::Aten)) op->erase();
-  }
-  remove_dead_code(*program.body);
-  FakeRun run;
+nb::object fake_results(const Program& program, const nb::list& arguments,
+                        const nb::callable& allocate) {
+  FakeRun run(allocate);
   size_t place = 0;
   for (Value* argument : program.arguments()) {
     if (!run.take(argument, arguments[place++])) return nb::none();
   }
-  for (const auto& op : program.body->ops) {
-    if (!run.run(*op, allocate)) return nb::none();
+  for (const Op* guard : find_all(*program.body, OpKind::Guard)) {
+    if (!run.holds(*guard)) return nb::none();
   }
   return run.all(program.results());
 }

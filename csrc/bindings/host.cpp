@@ -90,9 +90,12 @@ Symbol plain(Scalar number, const Symbol& like) { return {number, like.dtype()};
 std::optional<Symbol> compute_named(std::string_view name, const nb::tuple& given) {
   const auto operands = nb::cast<Symbols>(given);
   const auto reals = std::ranges::count(operands, DType::F64, &Symbol::dtype);
-  int64_t long_ints = 0;
-  for (const nb::handle each : given) long_ints += as_long_int(each) ? 1 : 0;
-  if (long_ints > 0 && long_ints == reals && name != "div") {
+  std::vector<double> long_ints;
+  for (const nb::handle each : given) {
+    if (const auto near = as_long_int(each)) long_ints.push_back(*near);
+  }
+  const bool is_too_long = contains(long_ints, HUGE_VAL) || contains(long_ints, -HUGE_VAL);
+  if (is_too_long || (reals > 0 && reals == std::ssize(long_ints) && name != "div")) {
     for (const Symbol& operand : operands) operand.specialize();
     return std::nullopt;
   }

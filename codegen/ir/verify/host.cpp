@@ -60,7 +60,7 @@ void check_host_op(const Op& op) {
 void check_in_program(const Op& op) {
   require(op.is(OpKind::Operand) == (op.parent->parent != nullptr), "it stands in the wrong block");
   if (declaration_of(op.kind).level == Level::Host) return;
-  const bool is_arithmetic = is_elementwise(op.kind) && !op.is(OpKind::Bitcast);
+  const bool is_arithmetic = is_elementwise(op.kind) && !op.is(OpKind::Bitcast, OpKind::Composite);
   require(op.is(OpKind::Constant) || is_arithmetic, "the host cannot run it");
   require(is_host_number(op.result()), "the host has only bool, i64 and f64");
 }

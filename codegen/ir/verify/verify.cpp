@@ -184,14 +184,15 @@ void verify_host(const Program& program) {
   check_attributes(program.attributes, declared::kOfPrograms);
   require(!program.body->ops.empty() && program.body->last()->is(OpKind::Return),
           "a program does not end with a return");
-}
-
-void verify(const Program& program) {
-  verify_host(program);
-  for (const Function& kernel : program.kernels) verify(kernel);
+  if (program.kernels.empty()) return;
   for (const Op* launch : find_all(*program.body, OpKind::Launch)) {
     at(*launch, [&] { rules::check_launch(*launch, program.kernel_of(launch)); });
   }
+}
+
+void verify(const Program& program) {
+  for (const Function& kernel : program.kernels) verify(kernel);
+  verify_host(program);
 }
 
 void verify(const Function& function) {

@@ -29,7 +29,7 @@ bool wraps(OpKind kind, int64_t a, int64_t b) {
 
 Scalar evaluate_exactly(OpKind kind, DType from, DType to, std::span<const Scalar> operands) {
   if (from == DType::I64 && wraps(kind, operands.front().bits, operands.back().bits)) {
-    throw Untraceable("an integer passes 64 bits");
+    throw Untraceable(kPasses64Bits);
   }
   return evaluate(kind, from, to, operands);
 }

@@ -20,6 +20,8 @@ struct Untraceable : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+inline constexpr const char* kPasses64Bits = "an integer passes 64 bits";
+
 // As `evaluate`, but throws Untraceable where an integer would wrap.
 Scalar evaluate_exactly(OpKind kind, DType from, DType to, std::span<const Scalar> operands);
 

@@ -84,6 +84,9 @@ void HostTracer::call(const std::string& name, const std::string& overload,
   for (const auto& [operand, attributes] : operands) {
     if (const auto* tensor = operand ? std::get_if<Tensor>(&*operand) : nullptr) {
       require_own_dtype(*tensor);
+    } else if (operand && !attributes.text("dtype").starts_with("float")) {
+      // Such an int arrives as the nearest float.
+      if (is_float(std::get<Symbol>(*operand).dtype())) throw Untraceable(kPasses64Bits);
     }
     values.push_back(operand ? values_of({*operand}) : Values());
   }

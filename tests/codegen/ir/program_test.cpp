@@ -34,11 +34,25 @@ TEST(Program, TheVerifierRefusesEachKindOfMistake) {
   EXPECT_THAT(refusal("%length, i64(1)", "%length"), HasSubstr("do not pair up"));
   EXPECT_THAT(refusal("%length, i64(1)", "%length, 1"), HasSubstr("only bool, i64 and f64"));
   EXPECT_THAT(refusal("add %n, i64(1)", "bitcast %n"), HasSubstr("cannot run it"));
+  EXPECT_THAT(refusal("%length = ", "%f = composite f64(1.0) {name=\"relu\"} : f64\n%length = "),
+              HasSubstr("cannot run it"));
   EXPECT_THAT(refusal("%x, %out {", "%x {"), HasSubstr("does not suit its kernel"));
   EXPECT_THAT(refusal("%length, %x,", "%x, %length,"), HasSubstr("does not suit its kernel"));
   EXPECT_THAT(refusal("kernel=0", "kernel=1"), HasSubstr("launch"));
   EXPECT_THAT(refusal("return %out", "operand %out"), HasSubstr("wrong block"));
   EXPECT_THAT(refusal("return %out", ""), HasSubstr("does not end with a return"));
+}
+
+TEST(Program, AConstantOperandStandsBeforeItsCall) {
+  const Program program = parse_valid_program(R"(program @p {
+    %out = allocate {alias=0, device="cpu", dtype="float32"} : tensor<f32>
+    aten {name="aten::fill_", overload="Tensor"} {
+      operand %out {written=1}
+      operand f64(1.5) {dtype="float64"}
+    }
+    return %out
+  })");
+  EXPECT_EQ(find_all(*program.body, OpKind::Constant).at(0)->parent, program.body.get());
 }
 
 TEST(BufferUses, FollowsViewsToTheirBuffers) {

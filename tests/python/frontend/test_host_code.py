@@ -133,6 +133,16 @@ def test_arithmetic_agrees_with_python(name):
             assert kernel(x, number=number).item() == want
 
 
+def test_an_int_of_over_64_bits_is_never_cut_short():
+    x = torch.ones(2)
+    assert host_only(lambda x, n: x * 2**63)(x).tolist() == [2.0**63] * 2
+    filled = host_only(lambda x, n: x.new_full([1], 2**63, dtype=torch.uint64))(x)
+    assert filled.tolist() == [2**63]
+    for change in (lambda x, n: x.new_full([1], 2**70), lambda x, n: x * (n + 10**400)):
+        with pytest.raises(OverflowError):
+            host_only(change)(x, number=1.0)
+
+
 def test_a_failed_assert_comes_before_any_effect(device):
     @tt.kernel(static_shapes=False)
     def copy_even(x, out):

@@ -71,6 +71,17 @@ def test_an_online_sum_rescales_all_its_lanes(device, in_branch):
     torch.testing.assert_close(log_sums(x, in_branch), x.logsumexp(-1))
 
 
+@pytest.mark.parametrize("function", [torch.frac, torch.nn.functional.softshrink])
+def test_a_function_whose_formula_is_a_difference_is_no_online_sum(device, function):
+    def update(acc, x):
+        return function(acc * x.amax(-1, keepdim=True))
+
+    x = torch.full([2, 20], 1.5, device=device)
+    once = update(torch.full([2, 16], 3.25, device=device), x)
+    want = update(once, x)[:, :4].sum(-1) + once[:, 4:].sum(-1)
+    torch.testing.assert_close(kernel(16, 2)(carrying)(update, lambda a: a.sum(-1), 3.25, x), want)
+
+
 def test_every_way_to_carry_a_tile_skips_padding(device):
     @kernel(4, 16, 16)
     def sums(x, lengths):

@@ -401,6 +401,33 @@ def test_load_is_still_the_function_of_the_language(device):
         tt.load(3)
 
 
+@operator()
+def padded_rows(x: Tensor, width: int) -> Tensor:
+    rows = x.view(-1, width) * 0.5
+    out = x.new_ones(rows.size(0) + 1)
+    for i in hl.tile(rows.size(0)):
+        out[i] = rows[i, :].sum(-1)
+    return out
+
+
+def check_padded_rows(loaded):
+    assert loaded(torch.ones(12), 6).tolist() == [3, 3, 1]
+    assert loaded(torch.ones(12, device="meta"), 3).shape == (5,)
+    with pytest.raises(exc.NotExported):
+        loaded(torch.ones(12, device="meta"), 0)
+
+
+def test_host_code_may_fill_and_scale_with_constants(shipped):
+    check_padded_rows(shipped(padded_rows, [(torch.ones(8), 4)]))
+
+
+@pytest.mark.skipif(not torch.cpu._is_avx2_supported(), reason="the code is for x86-64-v3")
+def test_version_1_with_constant_operands_and_a_guarded_division():
+    """The file holds `padded_rows`. Never write it again."""
+    loaded = tt.load(ROOT / "tests/bundle/version_1_host_code.bundle", namespace=next(_spaces))
+    check_padded_rows(loaded["padded_rows"])
+
+
 @pytest.mark.skipif(not torch.cpu._is_avx2_supported(), reason="the code is for x86-64-v3")
 def test_a_bundle_of_version_1_still_runs():
     """The file holds three operators from above, as they were then. Never write it again."""

@@ -55,8 +55,7 @@ void add_call_cost(Cost& total, const Program& program, std::span<const Config> 
     total.bytes_accessed += bytes;
   }
   for (const Op* launch : find_all(*copy.body, OpKind::Launch)) {
-    std::vector<CostArgument> described;
-    for (Value* operand : launch->operands) described.push_back(describe(operand));
+    const std::vector<CostArgument> described = mapped(launch->operands, describe);
     const Function& kernel = program.kernel_of(launch);
     const Cost cost =
         cost_of_launch(kernel, configs[launch->attributes.integer("kernel")], described);

@@ -41,4 +41,15 @@ constexpr bool is_int(DType dtype) { return is_signed_int(dtype) || is_unsigned_
 // Floats that are stored narrow and computed on as f32.
 constexpr bool is_narrow_float(DType dtype) { return is_float(dtype) && dtype < DType::F32; }
 
+// One of PyTorch's dtypes, which the tensors of host code have. The IR computes with only some.
+struct TorchDType {
+  std::string_view name;  // What follows "torch.".
+  DType stored;           // How a kernel sees its memory: as bytes, if the IR has no such dtype.
+  int bytes;
+};
+
+// Null if there is none of that name.
+const TorchDType* find_torch_dtype(std::string_view name);
+std::string_view torch_name_of(DType dtype);
+
 }  // namespace tile

@@ -5,7 +5,6 @@
 #pragma once
 
 #include <concepts>
-#include <limits>
 #include <optional>
 #include <string>
 #include <vector>
@@ -13,9 +12,6 @@
 #include "codegen/ir/builder.h"
 
 namespace tile {
-
-inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
-inline constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 
 // A value, and the builder that gets the ops on it. Or a plain number, which has neither, and takes
 // the dtype of the value that it meets.

@@ -121,6 +121,11 @@ struct ForOp {
   Value*& yielded(size_t i) const { return op->body().last()->operands.at(i); }
 };
 
+// What one block of its op yields for a result.
+inline Value* yielded_for(const Value* result, size_t block = 0) {
+  return result->op->body(block).last()->operand(result->index());
+}
+
 // No axis has this many lanes. A `sort` finds it added to the position of each padding lane.
 inline constexpr int kPaddingBit = 1 << 30;
 

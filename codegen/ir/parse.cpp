@@ -178,17 +178,13 @@ class Parser {
   }
 
   Type type() {
-    static const std::map<std::string, TypeKind> wrappers = {{"ptr", TypeKind::Pointer},
-                                                             {"tensor", TypeKind::Tensor},
-                                                             {"shared", TypeKind::Shared},
-                                                             {"ring", TypeKind::Ring},
-                                                             {"pending", TypeKind::Pending}};
     const std::string name = word();
-    if (!wrappers.contains(name)) return tile_type(name);
+    const auto* kind = std::ranges::find(kTypeKindNames, name);
+    if (kind == kTypeKindNames.end()) return tile_type(name);
     expect("<");
     const Type inner = tile_type(word());
     expect(">");
-    return inner.with(wrappers.at(name));
+    return inner.with(static_cast<TypeKind>(kind - kTypeKindNames.begin()));
   }
 
   Type tile_type(std::string_view name) {

@@ -11,9 +11,7 @@ namespace {
 
 template <OpKind kKind>
 Expr direct(const Exprs& x) {
-  Values values;
-  for (const Expr& term : x) values.push_back(term.value);
-  return {x[0].builder, x[0].builder->apply(kKind, std::move(values))};
+  return {x[0].builder, x[0].builder->apply(kKind, mapped(x, &Expr::value))};
 }
 
 template <OpKind kKind>
@@ -143,8 +141,8 @@ Expr entropy(const Exprs& x) {
 
 // Each half of the way is exact at its own end.
 Expr lerp(const Exprs& x) {
-  const Expr span = x[1] - x[0];
-  return select(abs(x[2]) < 0.5, x[0] + x[2] * span, x[1] - span * (1 - x[2]));
+  const Expr way = x[1] - x[0];
+  return select(abs(x[2]) < 0.5, x[0] + x[2] * way, x[1] - way * (1 - x[2]));
 }
 
 template <OpKind kKind>
@@ -335,14 +333,11 @@ constexpr auto kComposites = std::to_array<Pointwise>({
 }  // namespace
 
 Value* Pointwise::expand(Builder& builder, const Values& operands) const {
-  Exprs x;
-  for (Value* operand : operands) x.emplace_back(&builder, operand);
-  return formula(x).value;
+  return formula(mapped(operands, [&](Value* x) { return Expr{&builder, x}; })).value;
 }
 
 Value* Pointwise::build(Builder& builder, const Values& operands) const {
-  const auto is_constant = [](const Value* x) { return x->defined_by(OpKind::Constant); };
-  const bool is_composite = std::ranges::count(kComposites, name, &Pointwise::name) > 0;
+  const bool is_composite = contains(kComposites, name, &Pointwise::name);
   if (!is_composite || !is_float(operands[0]->dtype()) ||
       std::ranges::all_of(operands, is_constant))
     return expand(builder, operands);

@@ -29,9 +29,7 @@ std::string print_layout(const Layout& layout) {
   return cat("(", join(layout.dims, ", ", dim), ")");
 }
 
-bool is_inline(const Value* value) {
-  return value->defined_by(OpKind::Constant) && value->type.is_scalar();
-}
+bool is_inline(const Value* value) { return is_constant(value) && value->type.is_scalar(); }
 
 class Printer {
  public:
@@ -108,15 +106,8 @@ std::string print(const Type& type, const std::vector<Axis>& axes) {
   std::string text(name_of(type.dtype));
   if (!type.shape.empty()) text += cat("[", join(type.shape, ",", dim), "]");
   text += print_layout(type.layout);
-  switch (type.kind) {
-    case TypeKind::Tile: return text;
-    case TypeKind::Pointer: return cat("ptr<", text, ">");
-    case TypeKind::Tensor: return cat("tensor<", text, ">");
-    case TypeKind::Shared: return cat("shared<", text, ">");
-    case TypeKind::Ring: return cat("ring<", text, ">");
-    case TypeKind::Pending: return cat("pending<", text, ">");
-  }
-  TILE_FAIL("unknown kind of type");
+  if (type.kind == TypeKind::Tile) return text;
+  return cat(kTypeKindNames.at(static_cast<size_t>(type.kind)), "<", text, ">");
 }
 
 std::string print(const Function& function) {

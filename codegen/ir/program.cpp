@@ -26,11 +26,7 @@ Values Program::arguments() const {
 }
 
 Program clone_host(const Program& program) {
-  Program copy{program.name, program.attributes};
-  Builder builder(*copy.body);
-  ValueMap map;
-  clone_ops(builder, *program.body, map);
-  return copy;
+  return {program.name, program.attributes, clone_body(*program.body)};
 }
 
 Value* Strided::buffer_address() const {

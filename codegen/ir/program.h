@@ -15,7 +15,6 @@
 #pragma once
 
 #include "codegen/ir/ir.h"
-#include "codegen/ir/torch_dtype.h"
 
 namespace tile {
 

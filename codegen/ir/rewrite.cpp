@@ -137,12 +137,17 @@ Values clone_ops(Builder& builder, const Block& block, ValueMap& map) {
   return {};
 }
 
-Function clone(const Function& function) {
-  Function copy{function.name, function.attributes, function.axes, function.files};
-  Builder builder(*copy.body);
+std::unique_ptr<Block> clone_body(const Block& body) {
+  auto copy = std::make_unique<Block>();
+  Builder builder(*copy);
   ValueMap map;
-  clone_ops(builder, *function.body, map);
+  clone_ops(builder, body, map);
   return copy;
+}
+
+Function clone(const Function& function) {
+  return {function.name, function.attributes, function.axes, function.files,
+          clone_body(*function.body)};
 }
 
 void remove_dead_code(Block& block) { Liveness(block).sweep(block); }

@@ -44,6 +44,7 @@ Op* clone(Builder& builder, const Op* op, ValueMap& map);
 // Copies a block's ops, whose arguments must be mapped, and returns what it yields.
 Values clone_ops(Builder& builder, const Block& block, ValueMap& map);
 
+std::unique_ptr<Block> clone_body(const Block& body);
 Function clone(const Function& function);
 
 // Removes what has no effect and feeds none, carried values included.

@@ -2,15 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include "codegen/support/error.h"
 
 namespace tile {
 namespace {
-
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
-constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 
 int64_t wrap(int64_t value, DType dtype) {
   if (dtype == DType::Bool) return value != 0 ? 1 : 0;

@@ -3,6 +3,7 @@
 
 #include <bit>
 #include <cstdint>
+#include <limits>
 #include <span>
 
 #include "codegen/ir/attributes.h"
@@ -10,6 +11,9 @@
 #include "codegen/ir/op_kind.h"
 
 namespace tile {
+
+inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
+inline constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 
 // A number whose dtype is known elsewhere: a double for any float, else an integer or an address.
 struct Scalar {

@@ -11,10 +11,7 @@ namespace {
 // Equal steps share a slot.
 ScalarProgram::Slot intern(std::vector<ScalarProgram::Step>& steps,
                            const ScalarProgram::Step& step) {
-  const auto found = std::ranges::find_if(steps, [&](const ScalarProgram::Step& other) {
-    return other.kind == step.kind && other.to == step.to && other.operands == step.operands &&
-           other.immediate == step.immediate;
-  });
+  const auto found = std::ranges::find(steps, step);
   const auto slot = static_cast<ScalarProgram::Slot>(found - steps.begin());
   if (found == steps.end()) steps.push_back(step);
   return slot;
@@ -73,14 +70,10 @@ ScalarProgram::Slot ScalarProgram::add(const Value* value, Slots& slots,
   const auto add_step = [&](const Value* each) {
     const Op* op = each->op;
     const DType dtype = each->dtype();
-    std::vector<Slot> operands;
-    for (const Value* operand : op->operands) operands.push_back(slots.at(operand));
-    if (op->is(OpKind::Constant)) {
-      slots[each] = constant(to_scalar(op->attributes.get("value"), dtype), dtype);
-    } else {
-      slots[each] =
-          operands.empty() ? input(number_of(each), dtype) : apply(op->kind, dtype, operands);
-    }
+    const auto operands = mapped(op->operands, [&](const Value* x) { return slots.at(x); });
+    slots[each] = is_constant(each)  ? constant(value_of(op), dtype)
+                  : operands.empty() ? input(number_of(each), dtype)
+                                     : apply(op->kind, dtype, operands);
   };
   in_post_order(value, [&](const Value* each) { return slots.contains(each); }, add_step);
   return slots.at(value);

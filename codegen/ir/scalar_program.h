@@ -24,6 +24,7 @@ struct ScalarProgram {
     DType to;
     std::array<Slot, 3> operands{};
     Scalar immediate;  // The constant, or the number of the input.
+    bool operator==(const Step&) const = default;
   };
 
   std::vector<Step> steps;

@@ -25,6 +25,9 @@ namespace tile {
 
 struct Program;
 
+// What stands around a tile's type, as in `ptr<f32>`, for each TypeKind.
+inline constexpr std::array kTypeKindNames{"", "ptr", "tensor", "shared", "ring", "pending"};
+
 std::string print(const Function& function);
 // Its host code, and then its kernels.
 std::string print(const Program& program);

@@ -146,15 +146,13 @@ class Loops {
 
   // Each lane takes the one at `index`.
   Values moved(const Values& tiles, Expr index) {
-    Values results;
-    for (Value* tile : tiles) {
+    return mapped(tiles, [&](Value* tile) {
       Values operands{tile};
       for (int64_t dim = 0; dim < std::ssize(shape_); ++dim) {
         operands.push_back((dim == dim_ ? index : coordinate(*index.builder, dim)).value);
       }
-      results.push_back(index.builder->value(OpKind::Pick, operands, tile->type));
-    }
-    return results;
+      return index.builder->value(OpKind::Pick, operands, tile->type);
+    });
   }
 
   Values combined(Builder& b, const Values& left, const Values& right) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <numeric>
 #include <vector>
 
 namespace tile {
@@ -16,6 +17,13 @@ inline Ints ascending(int64_t count) {
 inline Ints descending(int64_t count) {
   const Ints numbers = ascending(count);
   return {numbers.rbegin(), numbers.rend()};
+}
+
+// 0, 1, 2...
+inline Ints numbers_below(int64_t count) {
+  Ints numbers(count);
+  std::iota(numbers.begin(), numbers.end(), 0);
+  return numbers;
 }
 
 constexpr int64_t floor_div(int64_t a, int64_t b) {

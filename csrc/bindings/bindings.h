@@ -7,7 +7,7 @@
 #include <string>
 #include <utility>
 
-#include "codegen/ir/ir.h"
+#include "codegen/ir/program.h"
 #include "codegen/pipeline.h"
 #include "codegen/support/located_error.h"
 #include "csrc/bindings/deep_stack.h"
@@ -45,6 +45,12 @@ inline nanobind::object to_python(Scalar number, DType dtype) {
   if (dtype == DType::Bool) return nanobind::bool_(number.bits != 0);
   return is_float(dtype) ? nanobind::cast(number.as_float()) : nanobind::cast(number.as_int());
 }
+
+// Runs a program's guards, allocations and views on fake or meta tensors, whose sizes may be
+// symbolic. Guards on addresses and devices count as holding. Gives the results, or None if the
+// arguments do not fit. `allocate` takes sizes, strides and the names of a dtype and a device.
+nanobind::object fake_results(const Program& program, const nanobind::list& arguments,
+                              const nanobind::callable& allocate);
 
 // `observer` is None, or takes the name of a pass and the IR as text. The caller keeps it alive.
 PassObserver observe_with(nanobind::handle observer);

@@ -11,7 +11,6 @@
 #include "codegen/ir/text.h"
 #include "csrc/binary/compile.h"
 #include "csrc/bindings/bindings.h"
-#include "csrc/bindings/fake_results.h"
 #include "csrc/bindings/interpreter.h"
 #include "csrc/bundle/describe.h"
 #include "csrc/bundle/loaded_bundle.h"
@@ -23,13 +22,12 @@ namespace tile {
 namespace {
 
 bool draws_a_seed(const Bundle::Operator& exported) {
-  for (const Bundle::Variant& variant : exported.variants) {
-    const Program program = parse_program(variant.program);
-    for (const Op* call : find_all(*program.body, OpKind::Aten)) {
-      if (call->attributes.text("name") == "aten::random_") return true;
-    }
-  }
-  return false;
+  const auto draws = [](const Op* op) {
+    return op->is(OpKind::Aten) && op->attributes.text("name") == "aten::random_";
+  };
+  return std::ranges::any_of(exported.variants, [&](const Bundle::Variant& variant) {
+    return has_op(*parse_program(variant.program).body, draws);
+  });
 }
 
 // A tensor is its dtype's name and its sizes.

@@ -1,5 +1,3 @@
-#include "csrc/bindings/fake_results.h"
-
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 

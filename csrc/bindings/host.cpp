@@ -79,11 +79,6 @@ namespace {
 
 using namespace host;  // NOLINT(google-build-using-namespace)
 
-const TorchDType& dtype_named(std::string_view name) {
-  if (const TorchDType* found = find_torch_dtype(name)) return *found;
-  throw Unsupported(cat("Tensors of torch.", name, " are not supported."));
-}
-
 Symbol plain(Scalar number, const Symbol& like) { return {number, like.dtype()}; }
 
 // `name` is an op's, or "int", "float" or "product". None if Python must compute with the hints.
@@ -148,8 +143,7 @@ void bind_views(nb::module_& module) {
       .def("require_own_dtype", require_own_dtype)
       .def("view", view)
       .def("view_contiguous", view_contiguous)
-      .def("reinterpret", [](const Tensor& x,
-                             std::string_view dtype) { return reinterpret(x, dtype_named(dtype)); })
+      .def("reinterpret", reinterpret)
       .def("detach", detach)
       .def("permute", host::permute)
       .def("unsqueeze", host::unsqueeze)
@@ -173,18 +167,8 @@ void bind_host(nb::module_& module) {
   nb::class_<HostTracer>(module, "HostTracer")
       .def(nb::init<std::string, Generality, Aliases>())
       .def("add_number", &HostTracer::add_number)
-      .def("add_tensor",
-           [](HostTracer& self, std::string_view dtype, const std::string& device, int64_t address,
-              const Ints& geometry, const std::vector<bool>& may_vary) {
-             return self.add_tensor(dtype_named(dtype), device, address, geometry, may_vary);
-           })
-      .def(
-          "allocate",
-          [](HostTracer& self, const Symbols& sizes, std::string_view dtype,
-             const std::string& device, const std::optional<Tensor>& like) {
-            return self.allocate(sizes, dtype_named(dtype), device, like);
-          },
-          nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
+      .def("add_tensor", &HostTracer::add_tensor)
+      .def("allocate", &HostTracer::allocate, nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
       .def("call", &HostTracer::call)
       .def("launch",
            [](HostTracer& self, Function& kernel, const std::vector<Operand>& arguments) {

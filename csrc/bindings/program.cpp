@@ -34,18 +34,13 @@ template <bool (BufferUses::*Test)(const Value*) const>
 Ints arguments_where(const Program& program) {
   const BufferUses uses(program);
   const Values arguments = program.arguments();
-  Ints places;
-  for (int64_t i = 0; i < std::ssize(arguments); ++i) {
-    if ((uses.*Test)(arguments[i])) places.push_back(i);
-  }
-  return places;
+  return filtered(numbers_below(std::ssize(arguments)),
+                  [&](int64_t i) { return (uses.*Test)(arguments[i]); });
 }
 
 Plan plan_with(const Program& program, int tag, const std::vector<ExecutableHandle>& handles) {
   TILE_CHECK(handles.size() == program.kernels.size(), "each kernel needs an executable");
-  std::vector<std::shared_ptr<const Executable>> executables;
-  for (const ExecutableHandle& handle : handles) executables.push_back(handle.shared);
-  Plan plan = make_plan(program, executables);
+  Plan plan = make_plan(program, mapped(handles, &ExecutableHandle::shared));
   plan.tag = tag;
   return plan;
 }
@@ -58,12 +53,9 @@ void bind_cost(nb::module_& module) {
       .def_ro("bytes_read", &Cost::bytes_read)
       .def_ro("bytes_written", &Cost::bytes_written)
       .def_ro("bytes_accessed", &Cost::bytes_accessed)
-      .def_prop_ro("assumptions",
-                   [](const Cost& cost) {
-                     std::vector<std::string> texts;
-                     for (const auto& each : cost.assumptions) texts.push_back(each.text);
-                     return texts;
-                   })
+      .def_prop_ro(
+          "assumptions",
+          [](const Cost& cost) { return mapped(cost.assumptions, &Cost::Assumption::text); })
       .def(
           "add",
           [](Cost& total, const Program& program, const std::vector<Config>& configs,
@@ -99,10 +91,7 @@ void bind_program(nb::module_& module) {
   nb::class_<HostPrinter>(module, "HostPrinter")
       .def(nb::init<const Program&, std::set<std::string>>(), nb::keep_alive<1, 2>())
       .def("take_argument", &HostPrinter::take_argument)
-      .def("print_steps",
-           [](HostPrinter& self, const std::vector<SourceKernel>& kernels,
-              const std::string& own_device,
-              const std::string& device) { return self.print_steps(kernels, own_device, device); })
+      .def("print_steps", &HostPrinter::print_steps)
       .def_prop_ro("results", &HostPrinter::results);
   module.def("describe_nondeterminism", describe_nondeterminism);
   bind_cost(module);

@@ -12,22 +12,16 @@ using Type = Signature::Type;
 
 constexpr int kDeepest = 8;
 
-std::string spell(Scalar value, Type type) {
-  if (type == Type::Bool) return value.bits != 0 ? "True" : "False";
-  return type == Type::Float ? print(Attribute(value.as_float())) : cat(value.bits);
-}
-
 std::string spell(Scalar value, DType dtype) {
-  return spell(value, dtype == DType::Bool ? Type::Bool
-                      : is_float(dtype)    ? Type::Float
-                                           : Type::Int);
+  if (dtype == DType::Bool) return value.bits != 0 ? "True" : "False";
+  return print(to_attribute(value, dtype));
 }
 
-std::string spell(const Bundle::Argument& argument, Type type) {
+std::string spell(const Bundle::Argument& argument, DType dtype) {
   if (const auto* tensor = std::get_if<Bundle::TensorArgument>(&argument)) {
     return cat(torch_dtype_name(tensor->dtype), "[", join(tensor->sizes, ", "), "]");
   }
-  if (const auto* number = std::get_if<Scalar>(&argument)) return spell(*number, type);
+  if (const auto* number = std::get_if<Scalar>(&argument)) return spell(*number, dtype);
   const auto* text = std::get_if<std::string>(&argument);
   return text ? print(Attribute(*text)) : "None";
 }
@@ -41,7 +35,7 @@ class GuardSpeller {
 
   std::string input_guard(const Plan::Guard& guard) const {
     const auto [parameter, place, rank] = locate(guard.index);
-    std::string value = spell(guard.value, parameter.type);
+    std::string value = spell(guard.value, parameter.number_dtype());
     if (parameter.type == Type::Tensor && place == kDType) {
       value = torch_dtype_name(static_cast<int32_t>(guard.value.bits));
     } else if (parameter.type == Type::Tensor && (place == kDeviceType || place == kDeviceIndex)) {
@@ -85,10 +79,8 @@ class GuardSpeller {
     if (step.kind == OpKind::Param) return input(step.immediate.as_int());
     if (step.kind == OpKind::Constant) return spell(step.immediate, step.to);
     if (depth == kDeepest) return "...";
-    std::vector<std::string> operands;
-    for (const Plan::Slot each : std::span(step.operands).first(operand_count(step.kind))) {
-      operands.push_back(expression(each, depth + 1));
-    }
+    const auto operands = mapped(std::span(step.operands).first(operand_count(step.kind)),
+                                 [&](Plan::Slot each) { return expression(each, depth + 1); });
     const std::string text = spell_host_op(step.kind, step.to, operands);
     return depth == 0 ? text : cat("(", text, ")");
   }
@@ -105,7 +97,7 @@ std::string describe_call(const Signature& signature,
   std::vector<std::string> parts;
   for (size_t i = 0; i < arguments.size(); ++i) {
     const Signature::Parameter& parameter = signature.parameters[i];
-    parts.push_back(cat(parameter.name, "=", spell(arguments[i], parameter.type)));
+    parts.push_back(cat(parameter.name, "=", spell(arguments[i], parameter.number_dtype())));
   }
   return cat("(", join(parts, ", "), ")");
 }
@@ -132,7 +124,7 @@ std::string broken_condition(const Signature& signature, const Bundle::Variant& 
     if (std::holds_alternative<std::monostate>(arguments[*other])) {
       return cat(parameter.name, " != None");
     }
-    return cat(parameter.name, " == ", spell(variant.example[*other], parameter.type));
+    return cat(parameter.name, " == ", spell(variant.example[*other], parameter.number_dtype()));
   }
   const GuardSpeller speller(signature, variant, plan);
   // In the order of the inputs, since a tensor of another rank moves all that follow it.

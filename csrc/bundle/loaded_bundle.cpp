@@ -127,10 +127,8 @@ std::shared_ptr<const Plan> LoadedBundle::serve(const Call& call, PlanTable& tab
   // All go in at once, or a general plan would keep a faster one from ever being asked for.
   std::vector<std::shared_ptr<const Plan>> plans;
   for (const auto& [variant, program] : candidates) {
-    std::vector<std::shared_ptr<const Executable>> executables;
-    for (const int binary : variant->binaries)
-      executables.push_back(executable_of(binary, call.ordinal));
-    plans.push_back(std::make_shared<Plan>(make_plan(program, executables)));
+    const auto load = [&](int binary) { return executable_of(binary, call.ordinal); };
+    plans.push_back(std::make_shared<Plan>(make_plan(program, mapped(variant->binaries, load))));
   }
   for (const auto& plan : plans | std::views::reverse) table.add(plan);
   return plans[*fitting];

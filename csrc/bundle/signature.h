@@ -17,7 +17,9 @@ struct Signature {
     std::string name;
     Type type = Type::Tensor;
 
-    DType number_dtype() const { return type == Type::Float ? DType::F64 : DType::I64; }
+    DType number_dtype() const {
+      return type == Type::Float ? DType::F64 : type == Type::Bool ? DType::Bool : DType::I64;
+    }
   };
 
   // Throws Unreadable for a schema that register_op would not write.

@@ -130,8 +130,7 @@ class Migration {
     }
     for (const auto& [index, value] : plan_.guards) add_guard(slot(index), value);
     for (const auto& step : plan_.steps) std::visit([this](const auto& each) { add(each); }, step);
-    Values results;
-    for (const v1::Tensor& result : plan_.results) results.push_back(tensor(result));
+    const Values results = mapped(plan_.results, [&](const v1::Tensor& x) { return tensor(x); });
     builder_.create(OpKind::Return, results);
   }
 
@@ -237,9 +236,7 @@ class Migration {
   Value* slot(int index) const { return at(slots_, index, "slot"); }
 
   Values slots(const v1::Slots& indices) const {
-    Values values;
-    for (const int index : indices) values.push_back(slot(index));
-    return values;
+    return mapped(indices, [&](int index) { return slot(index); });
   }
 
   const v1::Plan& plan_;

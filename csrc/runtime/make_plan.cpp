@@ -17,8 +17,7 @@ class Planner {
   explicit Planner(const Program& program) : program_(program) {
     for (Value* argument : program.arguments()) add_argument(argument);
     for (const Op* op : find_all(*program.body, OpKind::Guard)) {
-      const Value* wanted = op->operand(1);
-      const Scalar value = to_scalar(wanted->op->attributes.get("value"), wanted->dtype());
+      const Scalar value = value_of(op->operand(1)->op);
       if (is_argument(op->operand(0))) {
         plan.input_guards.push_back({inputs_.at(op->operand(0)), value});
       } else {
@@ -121,9 +120,7 @@ class Planner {
   }
 
   std::vector<Plan::Slot> slots(const Values& values) {
-    std::vector<Plan::Slot> found;
-    for (Value* value : values) found.push_back(slot(value));
-    return found;
+    return mapped(values, [&](Value* value) { return slot(value); });
   }
 
   const Program& program_;

@@ -87,82 +87,61 @@ class Scope {
 };
 
 // Checks scoping and each op alone. `check_context` says what else holds where the op stands.
-class BlockChecker {
- public:
-  explicit BlockChecker(std::function<void(const Op&)> check_context)
-      : check_context_(std::move(check_context)) {}
-
-  void check_block(const Block& block) {
-    const size_t outer = visible_.size();
-    for (const auto& argument : block.arguments) visible_.add(argument.get());
-    for (const auto& op : block.ops) {
-      const auto is_visible = [&](const Value* value) { return visible_.contains(value); };
-      if (!std::ranges::all_of(op->operands, is_visible)) {
-        throw InternalError(cat(name_of(op->kind), ": an operand is not defined before it"));
-      }
-      for (const auto& inner : op->blocks) check_block(*inner);
-      at(*op, [&] {
-        require(op->parent == &block, "its parent is wrong");
-        verify_op(*op);
-        check_context_(*op);
-      });
-      for (const auto& result : op->results) visible_.add(result.get());
+void check_block(const Block& block, Scope& visible,
+                 const std::function<void(const Op&)>& check_context) {
+  const size_t outer = visible.size();
+  for (const auto& argument : block.arguments) visible.add(argument.get());
+  for (const auto& op : block.ops) {
+    const auto is_visible = [&](const Value* value) { return visible.contains(value); };
+    if (!std::ranges::all_of(op->operands, is_visible)) {
+      throw InternalError(cat(name_of(op->kind), ": an operand is not defined before it"));
     }
-    visible_.shrink_to(outer);
+    for (const auto& inner : op->blocks) check_block(*inner, visible, check_context);
+    at(*op, [&] {
+      require(op->parent == &block, "its parent is wrong");
+      verify_op(*op);
+      check_context(*op);
+    });
+    for (const auto& result : op->results) visible.add(result.get());
   }
+  visible.shrink_to(outer);
+}
 
- private:
-  std::function<void(const Op&)> check_context_;
-  Scope visible_;
-};
-
-class Verifier {
- public:
-  explicit Verifier(const Function& function) : function_(function) {}
-
-  void run() {
-    BlockChecker([this](const Op& op) {
-      check_level(op);
-      check_axes(op);
-      if (op.is(OpKind::Ring)) rings_.push_back(&op);
-    }).check_block(*function_.body);
-    check_attributes(function_.attributes, declared::kOfFunctions);
-    for (const Axis& axis : function_.axes) check_attributes(axis.attributes, declared::kOfAxes);
-    for (const Op* ring : rings_) at(*ring, [&] { rules::check_ring(function_, *ring); });
+void check_axes(const Function& function, const Op& op) {
+  const auto exists = [&](int64_t axis) { return axis >= 0 && axis < std::ssize(function.axes); };
+  if (op.is(OpKind::Grid) && op.attributes.has("axes")) {
+    const Ints& axes = op.attributes.ints("axes");
+    require(axes.size() == op.operands.size(), "it needs one axis for each count");
+    for (const int64_t axis : axes) require(axis == -1 || exists(axis), "there is no such axis");
+  } else if (op.is(OpKind::For, OpKind::BlockSize) && op.attributes.has("axis")) {
+    const int64_t axis = op.attributes.integer("axis");
+    require(exists(axis), "there is no such axis");
+    const Op* step = op.is(OpKind::For) ? op.operand(2)->defined_by(OpKind::BlockSize) : nullptr;
+    require(!step || step->attributes.integer("axis") == axis, "it steps by another axis");
   }
+}
 
- private:
-  // A function is tile IR while it has axes. After that, its ops show which level it is at.
-  void check_level(const Op& op) {
-    if (has_trait(op.kind, kElementwise | kAlsoLow)) return;
-    const Level level = declaration_of(op.kind).level;
-    require(level != Level::Host, "it belongs to host code");
-    require(level == Level::Tile || function_.axes.empty(), "it needs the config to be bound");
-    (level == Level::Low ? is_low_ : has_tiles_) = true;
-    require(!is_low_ || !has_tiles_, "low ops stand among ops on whole tiles");
-  }
-
-  void check_axes(const Op& op) const {
-    const auto exists = [&](int64_t axis) {
-      return axis >= 0 && axis < std::ssize(function_.axes);
-    };
-    if (op.is(OpKind::Grid) && op.attributes.has("axes")) {
-      const Ints& axes = op.attributes.ints("axes");
-      require(axes.size() == op.operands.size(), "it needs one axis for each count");
-      for (const int64_t axis : axes) require(axis == -1 || exists(axis), "there is no such axis");
-    } else if (op.is(OpKind::For, OpKind::BlockSize) && op.attributes.has("axis")) {
-      const int64_t axis = op.attributes.integer("axis");
-      require(exists(axis), "there is no such axis");
-      const Op* step = op.is(OpKind::For) ? op.operand(2)->defined_by(OpKind::BlockSize) : nullptr;
-      require(!step || step->attributes.integer("axis") == axis, "it steps by another axis");
+void check_function(const Function& function) {
+  std::vector<const Op*> rings;
+  bool is_low = false;
+  bool has_tiles = false;
+  Scope visible;
+  check_block(*function.body, visible, [&](const Op& op) {
+    if (has_trait(op.kind, kElementwise)) return;
+    // A function is tile IR while it has axes. After that, its ops show which level it is at.
+    if (const Level level = declaration_of(op.kind).level; !has_trait(op.kind, kAlsoLow)) {
+      require(level != Level::Host, "it belongs to host code");
+      require(level == Level::Tile || function.axes.empty(), "it needs the config to be bound");
+      (level == Level::Low ? is_low : has_tiles) = true;
+      require(!is_low || !has_tiles, "low ops stand among ops on whole tiles");
     }
-  }
-
-  const Function& function_;
-  std::vector<const Op*> rings_;
-  bool is_low_ = false;
-  bool has_tiles_ = false;
-};
+    check_axes(function, op);
+    if (op.is(OpKind::Ring)) rings.push_back(&op);
+  });
+  check_attributes(function.attributes, declared::kOfFunctions);
+  for (const Axis& axis : function.axes) check_attributes(axis.attributes, declared::kOfAxes);
+  for (const Op* ring : rings) at(*ring, [&] { rules::check_ring(function, *ring); });
+}
 
 }  // namespace
 
@@ -174,13 +153,14 @@ void rules::check_attributes(const Attributes& attributes, std::span<const Attri
     if (!has_type(value, rule->type)) throw InternalError(cat(name, " has the wrong type"));
   }
   for (const AttributeRule& rule : allowed) {
-    if (rule.is_required && std::ranges::count(entries, rule.name, &Attributes::Entry::first) == 0)
+    if (rule.is_required && !contains(entries, rule.name, &Attributes::Entry::first))
       throw InternalError(cat("attribute ", rule.name, " is missing"));
   }
 }
 
 void verify_host(const Program& program) {
-  BlockChecker(rules::check_in_program).check_block(*program.body);
+  Scope visible;
+  check_block(*program.body, visible, rules::check_in_program);
   check_attributes(program.attributes, declared::kOfPrograms);
   require(!program.body->ops.empty() && program.body->last()->is(OpKind::Return),
           "a program does not end with a return");
@@ -197,7 +177,7 @@ void verify(const Program& program) {
 
 void verify(const Function& function) {
   try {
-    Verifier(function).run();
+    check_function(function);
   } catch (const InternalError& error) {
     // An operand that is out of scope may have been freed, and cannot be printed.
     const bool printable = !std::string_view(error.what()).ends_with("before it");

@@ -76,7 +76,7 @@ bool HostPrinter::expect_all(const std::string& tuple, const Values& numbers) {
   return true;
 }
 
-std::vector<HostPrinter::Line> HostPrinter::print_steps(std::span<const SourceKernel> kernels,
+std::vector<HostPrinter::Line> HostPrinter::print_steps(const std::vector<SourceKernel>& kernels,
                                                         const std::string& own_device,
                                                         const std::string& device) {
   for (const auto& op : program_.body->ops) {
@@ -148,8 +148,7 @@ std::string HostPrinter::variable(const std::string& wanted, const std::string& 
 
 std::string HostPrinter::number(Value* value) {
   const auto spell = [&](Value* each) {
-    std::vector<std::string> operands;
-    for (const Value* operand : each->op->operands) operands.push_back(texts_.at(operand));
+    const auto operands = mapped(each->op->operands, [&](Value* x) { return texts_.at(x); });
     const std::string text = cat(
         "(",
         operands.empty() ? literal(each) : spell_host_op(each->op->kind, each->dtype(), operands),

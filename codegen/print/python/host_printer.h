@@ -27,7 +27,7 @@ class HostPrinter {
   std::vector<Line> take_argument(const std::string& path);
 
   // All that follows them. Allocations on `own_device` go where the expression `device` says.
-  std::vector<Line> print_steps(std::span<const SourceKernel> kernels,
+  std::vector<Line> print_steps(const std::vector<SourceKernel>& kernels,
                                 const std::string& own_device, const std::string& device);
 
   // An expression for each of the program's results, once the steps are printed.

@@ -8,7 +8,6 @@
 
 #include "codegen/ir/names.h"
 #include "codegen/ir/text.h"
-#include "codegen/ir/torch_dtype.h"
 
 namespace tile {
 namespace {

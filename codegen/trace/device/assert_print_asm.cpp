@@ -8,18 +8,17 @@ namespace tile::trace {
 void assert_all(Tracer& tracer, Operand condition, std::string message) {
   Value* holds = cast(tracer, condition, DType::Bool).value;
   Builder b = tracer.builder();
-  Value* is_padding = b.apply(OpKind::Not, {live_mask(tracer, condition.shape(), {condition})});
+  Value* is_padding =
+      b.apply(OpKind::Not, {live_mask(tracer, condition.shape(), {condition.value})});
   require_at_run_time(tracer, b.apply(OpKind::Or, {holds, is_padding}), std::move(message));
 }
 
 void print_lanes(Tracer& tracer, std::string prefix, const Operands& values) {
-  Operands wide;
-  for (const Operand& x : values) {
-    wide.push_back(cast(tracer, x, is_float(x.dtype()) ? DType::F64 : DType::I64));
-  }
-  wide = broadcast_together(tracer, wide);
-  Values operands{live_mask(tracer, wide.empty() ? Shape{} : wide[0].shape(), wide)};
-  for (const Operand& x : wide) operands.push_back(x.value);
+  const auto widen = [&](Operand x) {
+    return cast(tracer, x, is_float(x.dtype()) ? DType::F64 : DType::I64);
+  };
+  Values operands = values_of(broadcast_together(tracer, mapped(values, widen)));
+  operands.insert(operands.begin(), live_mask(tracer, common_shape(tracer, values), operands));
   tracer.builder().create(OpKind::Print, std::move(operands), {}, {{"prefix", std::move(prefix)}});
 }
 
@@ -28,16 +27,14 @@ Operands inline_asm(Tracer& tracer, std::string text, std::string constraints, c
   if (pack < 1 || dtypes.empty()) {
     throw UserError("InvalidAPIUsage", "Inline assembly needs a dtype, and a positive `pack`.");
   }
-  Values operands;
-  for (const Operand& x : broadcast_together(tracer, args)) operands.push_back(x.value);
-  const Shape shape = operands.empty() ? Shape{} : operands[0]->type.shape;
+  Values operands = values_of(broadcast_together(tracer, args));
+  const Shape shape = common_shape(tracer, args);
   Attributes attributes{
       {"constraints", std::move(constraints)}, {"pack", pack}, {"text", std::move(text)}};
   if (is_pure) attributes.set("pure", int64_t{1});
   Op* op = tracer.builder().create(OpKind::Asm, std::move(operands), {}, std::move(attributes));
-  Operands results;
-  for (const DType dtype : dtypes) results.push_back({op->add_result(Type::tile(dtype, shape))});
-  return results;
+  return mapped(dtypes,
+                [&](DType dtype) { return Operand{op->add_result(Type::tile(dtype, shape))}; });
 }
 
 }  // namespace tile::trace

@@ -11,10 +11,6 @@
 namespace tile::trace {
 namespace {
 
-Value*& yielded(const Value* result, size_t side) {
-  return result->op->body(side).last()->operands.at(result->index());
-}
-
 // The next value of one carried tile.
 class Update {
  public:
@@ -34,14 +30,14 @@ class Update {
  private:
   bool holds_online_sum(Value* x) {
     if (!x->defined_by(OpKind::If)) return rescaled_addend(x) != nullptr;
-    return holds_online_sum(yielded(x, 0)) || holds_online_sum(yielded(x, 1));
+    return holds_online_sum(yielded_for(x, 0)) || holds_online_sum(yielded_for(x, 1));
   }
 
   Value* in_each_branch(Value* result, Value* otherwise) {
     Op* branch = result->op;
     for (const size_t side : {0, 1}) {
       Op* yield = branch->body(side).last();
-      Value* chosen = on_live_lanes(Builder::before(yield), yielded(result, side), otherwise);
+      Value* chosen = on_live_lanes(Builder::before(yield), yielded_for(result, side), otherwise);
       yield->operands.push_back(chosen);
     }
     return branch->add_result(result->type, result->name);
@@ -75,8 +71,7 @@ class Update {
 
   Role role(Value* x) {
     if (const auto found = roles_.find(x); found != roles_.end()) return found->second;
-    const Role found = find_role(x);
-    return roles_[x] = found;
+    return roles_[x] = find_role(x);
   }
 
   Role find_role(Value* x) {
@@ -98,7 +93,8 @@ class Update {
       case OpKind::Mul: return scales(0, 1) || scales(1, 0) ? Role::Rescaled : Role::Other;
       case OpKind::Div: return scales(0, 1) ? Role::Rescaled : Role::Other;
       case OpKind::If:
-        return is_total(yielded(x, 0)) && is_total(yielded(x, 1)) ? Role::Rescaled : Role::Other;
+        return is_total(yielded_for(x, 0)) && is_total(yielded_for(x, 1)) ? Role::Rescaled
+                                                                          : Role::Other;
       default: return Role::Other;
     }
   }
@@ -110,11 +106,8 @@ class Update {
 };
 
 Ints padded_dims(const Tracer& tracer, const Shape& shape, int depth) {
-  Ints dims;
-  for (int64_t i = 0; i < std::ssize(shape); ++i) {
-    if (tracer.is_padded_by_innermost(shape[i], depth)) dims.push_back(i);
-  }
-  return dims;
+  return filtered(numbers_below(std::ssize(shape)),
+                  [&](int64_t i) { return tracer.is_padded_by_innermost(shape[i], depth); });
 }
 
 // It stands before `next`, whose branches may need it.
@@ -139,10 +132,8 @@ Value* before_nest(Value* carried, int depth) {
 }  // namespace
 
 Operands skip_padding(Tracer& tracer, int depth, const Operands& carried, Operands next) {
-  Operands padded;
-  for (const Operand& x : carried) {
-    if (!padded_dims(tracer, x.shape(), depth).empty()) padded.push_back(x);
-  }
+  const Operands padded =
+      filtered(carried, [&](Operand x) { return !padded_dims(tracer, x.shape(), depth).empty(); });
   for (size_t i = 0; i < carried.size(); ++i) {
     const Ints dims = padded_dims(tracer, carried[i].shape(), depth);
     if (dims.empty()) continue;

@@ -88,22 +88,11 @@ Operands with_forms(const Values& values, const std::vector<Form>& forms) {
   return results;
 }
 
-// Ends the innermost block and returns its op.
-Op* yield(Tracer& tracer, const Operands& operands, const std::vector<Form>& forms) {
-  TILE_CHECK(operands.size() == forms.size(), "wrong number of values");
-  Values values;
-  for (size_t i = 0; i < forms.size(); ++i) {
-    values.push_back(conform(tracer, operands[i], forms[i]).value);
-  }
-  tracer.builder().create(OpKind::Yield, std::move(values));
-  return tracer.leave();
-}
-
 // Turns an `if` that only computes scalars into selects, which the analyses see through.
 Values flatten_branch(Op* branch) {
   const auto is_cheap = [](const std::unique_ptr<Op>& op) {
     const auto is_scalar = [](const Value* value) { return value->type.is_scalar(); };
-    return (is_elementwise(op->kind) || op->is(OpKind::Constant) || op->is(OpKind::Yield)) &&
+    return (is_elementwise(op->kind) || op->is(OpKind::Constant, OpKind::Yield)) &&
            std::ranges::all_of(op->operands, is_scalar) &&
            std::ranges::all_of(op->result_values(), is_scalar);
   };
@@ -114,11 +103,9 @@ Values flatten_branch(Op* branch) {
     while (block->ops.size() > 1) block->ops.front()->move_before(branch);
   }
   Builder b = Builder::before(branch);
-  Values chosen;
-  for (size_t i = 0; i < branch->results.size(); ++i) {
-    chosen.push_back(b.select(branch->operand(0), branch->body(0).last()->operand(i),
-                              branch->body(1).last()->operand(i)));
-  }
+  Values chosen = mapped(branch->result_values(), [&](const Value* result) {
+    return b.select(branch->operand(0), yielded_for(result, 0), yielded_for(result, 1));
+  });
   branch->erase();
   return chosen;
 }
@@ -127,17 +114,14 @@ Values flatten_branch(Op* branch) {
 std::vector<Op*> ops_for_the_device(const Block& body) {
   std::vector<Op*> ops;
   std::unordered_set<const Op*> found;
+  const auto is_late = [&](const Op* op) {
+    return has_trait(op->kind, kReads) || op->is(OpKind::Assert) ||
+           std::ranges::any_of(op->operands, [&](Value* x) { return found.contains(x->op); }) ||
+           (!op->results.empty() && op->result()->type.is_tile());
+  };
+  const auto holds_late = [&](const auto& block) { return has_op(*block, is_late); };
   for (Op* op : body.snapshot()) {
-    bool is_late = false;
-    const auto visit = [&](const Op* each) {
-      const auto is_found = [&](const Value* x) { return found.contains(x->op); };
-      is_late |= has_trait(each->kind, kReads) || each->is(OpKind::Assert) ||
-                 std::ranges::any_of(each->operands, is_found) ||
-                 (!each->results.empty() && each->result()->type.is_tile());
-    };
-    visit(op);
-    for (const auto& block : op->blocks) walk(*block, visit);
-    if (!is_late) continue;
+    if (!is_late(op) && std::ranges::none_of(op->blocks, holds_late)) continue;
     ops.push_back(op);
     found.insert(op);
   }
@@ -177,9 +161,7 @@ Values begin_sharing_grid(Tracer& tracer, const std::vector<Op*>& late, const Va
 Values begin_plain_grid(Tracer& tracer, const Values& counts, const Ints& axes) {
   Block& body = tracer.builder().create(OpKind::Grid, counts, {}, {{"axes", axes}})->add_block();
   tracer.enter(body);
-  Values trips;
-  for (const Value* count : counts) trips.push_back(body.add_argument(count->type));
-  return trips;
+  return mapped(counts, [&](const Value* count) { return body.add_argument(count->type); });
 }
 
 }  // namespace
@@ -217,18 +199,26 @@ Operand conform(Tracer& tracer, Operand x, const Form& form) {
   return {broadcast_to(tracer, cast(tracer, x, form.type.dtype), form.type.shape).value, form.weak};
 }
 
+Op* yield(Tracer& tracer, const Operands& operands, const std::vector<Form>& forms) {
+  TILE_CHECK(operands.size() == forms.size(), "wrong number of values");
+  Values values;
+  for (size_t i = 0; i < forms.size(); ++i) {
+    values.push_back(conform(tracer, operands[i], forms[i]).value);
+  }
+  tracer.builder().create(OpKind::Yield, std::move(values));
+  return tracer.leave();
+}
+
 std::vector<Piece> begin_grid(Tracer& tracer, const std::vector<Range>& ranges) {
   Builder outside = tracer.builder();
   std::vector<Bounds> all;
   Values counts;
-  Ints axes;
   for (const Range& range : ranges) {
     all.push_back(bounds_of(tracer, range));
-    axes.push_back(all.back().axis);
     counts.push_back(trip_count(outside, all.back()));
   }
   const std::vector<Op*> late = ops_for_the_device(outside.block());
-  const Values trips = late.empty() ? begin_plain_grid(tracer, counts, axes)
+  const Values trips = late.empty() ? begin_plain_grid(tracer, counts, mapped(all, &Bounds::axis))
                                     : begin_sharing_grid(tracer, late, counts);
   Builder inside = tracer.builder();
   std::vector<Piece> pieces;
@@ -277,12 +267,9 @@ void make_while(Tracer& tracer) {
 }
 
 Operands end_loops(Tracer& tracer, int depth, const Operands& carried, const Operands& next) {
-  std::vector<Form> forms;
+  const std::vector<Form> forms = mapped(carried, Form::of);
   Operands values;
-  for (size_t i = 0; i < carried.size(); ++i) {
-    forms.push_back(Form::of(carried[i]));
-    values.push_back(conform(tracer, next.at(i), forms.back()));
-  }
+  for (size_t i = 0; i < forms.size(); ++i) values.push_back(conform(tracer, next.at(i), forms[i]));
   values = skip_padding(tracer, depth, carried, std::move(values));
   for (int i = 0; i < depth; ++i)
     values = with_forms(yield(tracer, values, forms)->result_values(), forms);

@@ -42,6 +42,9 @@ struct Form {
 Form common_form(const Tracer& tracer, Operand a, Operand b, std::optional<DType> dtype = {});
 Operand conform(Tracer& tracer, Operand x, const Form& form);
 
+// Ends the innermost block, which yields the operands in these forms, and returns its op.
+Op* yield(Tracer& tracer, const Operands& operands, const std::vector<Form>& forms);
+
 // The end of the longest live row.
 Operand jagged_end(Tracer& tracer, Operand lengths);
 

@@ -33,10 +33,8 @@ class Finder {
  public:
   explicit Finder(Tracer& tracer) : tracer_(tracer), b_(tracer.builder()) {}
 
-  Cut common_to(const Operands& operands, int64_t dim) {
+  Cut common_to(const Values& values, int64_t dim) {
     if (!tracer_.has_cuts()) return {};
-    Values values;
-    for (const Operand& x : operands) values.push_back(x.value);
     // An unrolled loop may make a chain too long for the stack, so its far parts go first.
     for (std::vector<TooDeep> first;;) {
       depth_ = 0;
@@ -84,7 +82,6 @@ class Finder {
 
   Cut of_result(Value* x, int64_t dim) {
     Op* op = x->op;
-    const auto yielded = [&](size_t side) { return op->body(side).last()->operand(x->index()); };
     if (is_mark(op) && op->attributes.integer("dim") == dim) {
       Value* count = visible(op->operand(1));
       return count ? Cut{At, count} : Cut{};
@@ -106,12 +103,12 @@ class Finder {
       }
       case OpKind::Gather: return of_all({op->operands.begin() + 2, op->operands.end()}, dim);
       case OpKind::Pick: return of_pick(*op, dim);
-      case OpKind::If: return of_all({yielded(0), yielded(1)}, dim);
+      case OpKind::If: return of_all({yielded_for(x, 0), yielded_for(x, 1)}, dim);
       case OpKind::AssociativeScan:
       case OpKind::Fold:
         if (dim == op->attributes.integer("dim")) return {};
-        return of_all({op->operand(x->index()), yielded(0)}, dim);
-      case OpKind::For: return of_all({ForOp{op}.initial(x->index()), yielded(0)}, dim);
+        return of_all({op->operand(x->index()), yielded_for(x)}, dim);
+      case OpKind::For: return of_all({ForOp{op}.initial(x->index()), yielded_for(x)}, dim);
       default: return is_elementwise(op->kind) ? of_all(op->operands, dim) : Cut{};
     }
   }
@@ -184,26 +181,26 @@ Value* cut_short(Tracer& tracer, Value* x, int64_t dim, Value* count) {
 Operand with_cuts_of(Tracer& tracer, Operand x, const Operands& models) {
   Finder finder(tracer);
   for (int64_t dim = 0; dim < x.rank(); ++dim) {
-    const Cut cut = finder.common_to(models, dim);
+    const Cut cut = finder.common_to(values_of(models), dim);
     if (cut.kind == At) x.value = cut_short(tracer, x.value, dim, cut.where);
   }
   return x;
 }
 
 Value* live_count(Tracer& tracer, Value* x, int64_t dim) {
-  const Cut cut = Finder(tracer).common_to({{x}}, dim);
+  const Cut cut = Finder(tracer).common_to({x}, dim);
   Value* count = tracer.count(x->type.shape.at(dim));
   return cut.kind == At ? tracer.builder().min(count, cut.where) : count;
 }
 
-Value* live_mask(Tracer& tracer, const Shape& shape, const Operands& values, int64_t dim) {
+Value* live_mask(Tracer& tracer, const Shape& shape, const Values& values, int64_t dim) {
   const Cut cut = Finder(tracer).common_to(values, dim);
   Value* live = live_mask(tracer, shape, dim);
   Builder b = tracer.builder();
   return cut.kind == At ? b.both(live, b.less(coordinate(tracer, shape, dim), cut.where)) : live;
 }
 
-Value* live_mask(Tracer& tracer, const Shape& shape, const Operands& values) {
+Value* live_mask(Tracer& tracer, const Shape& shape, const Values& values) {
   Builder b = tracer.builder();
   Value* live = b.boolean(true);
   for (int64_t dim = 0; dim < std::ssize(shape); ++dim) {
@@ -213,7 +210,7 @@ Value* live_mask(Tracer& tracer, const Shape& shape, const Operands& values) {
 }
 
 void require_known_cut(Tracer& tracer, Value* x, int64_t dim) {
-  if (const Cut cut = Finder(tracer).common_to({{x}}, dim); cut.kind == Moved) {
+  if (const Cut cut = Finder(tracer).common_to({x}, dim); cut.kind == Moved) {
     require_at_run_time(tracer, cut.where,
                         "A slice passes the end of its tensor, and was reshaped or cut before this "
                         "reduction. Reduce it along its own dimensions.");
@@ -221,14 +218,11 @@ void require_known_cut(Tracer& tracer, Value* x, int64_t dim) {
 }
 
 void erase_cut_marks(Function& function) {
-  std::vector<Op*> marks;
   walk(*function.body, [&](Op* op) {
     for (Value*& operand : op->operands) operand = unmarked(operand);
-    if (!is_mark(op)) return;
-    suggest_name({op->operand(0)}, op->result()->name);
-    marks.push_back(op);
+    if (is_mark(op)) suggest_name({op->operand(0)}, op->result()->name);
   });
-  for (Op* mark : marks) mark->erase();
+  for (Op* mark : find_all(*function.body, is_mark)) mark->erase();
 }
 
 }  // namespace tile::trace

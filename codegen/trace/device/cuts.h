@@ -18,8 +18,8 @@ Operand with_cuts_of(Tracer& tracer, Operand x, const Operands& models);
 // As Tracer::count, for one value.
 Value* live_count(Tracer& tracer, Value* x, int64_t dim);
 // As in lanes.h, and false past their common cut too. Each is a scalar or has the shape.
-Value* live_mask(Tracer& tracer, const Shape& shape, const Operands& values, int64_t dim);
-Value* live_mask(Tracer& tracer, const Shape& shape, const Operands& values);
+Value* live_mask(Tracer& tracer, const Shape& shape, const Values& values, int64_t dim);
+Value* live_mask(Tracer& tracer, const Shape& shape, const Values& values);
 
 // A reshape may move lanes that are past a cut among the others. Then this fails the launch.
 void require_known_cut(Tracer& tracer, Value* x, int64_t dim);

@@ -43,28 +43,26 @@ Dim Tracer::derive_axis(const Derivation& origin) {
   return dim;
 }
 
+Derivation Tracer::origin_of(Dim dim) const {
+  return dim.is_axis() ? sizes_.at(dim.axis).origin.value_or(Derivation{}) : Derivation{};
+}
+
 Shape Tracer::merged_into(Dim dim) const {
-  if (!dim.is_axis()) return {};
-  const auto& origin = sizes_.at(dim.axis).origin;
-  return origin && origin->inner.empty() ? origin->merged : Shape{};
+  const Derivation origin = origin_of(dim);
+  return origin.inner.empty() ? origin.merged : Shape{};
 }
 
 bool Tracer::is_padded(Dim dim) const {
-  if (!dim.is_axis()) return false;
-  const auto& origin = sizes_.at(dim.axis).origin;
-  const auto padded = [&](Dim part) { return is_padded(part); };
-  return is_tiling(dim) || (origin && std::ranges::any_of(origin->merged, padded));
+  return is_padded_by_innermost(dim, static_cast<int>(scopes_.size()));
 }
 
 bool Tracer::is_padded_by_innermost(Dim dim, int depth) const {
-  if (!dim.is_axis()) return false;
   const auto tiles = [&](const Scope& scope) {
-    return std::ranges::count(scope.counts, dim, &std::pair<Dim, Value*>::first) > 0;
+    return contains(scope.counts, dim, &std::pair<Dim, Value*>::first);
   };
   const auto padded = [&](Dim part) { return is_padded_by_innermost(part, depth); };
-  const auto& origin = sizes_.at(dim.axis).origin;
   return std::any_of(scopes_.end() - depth, scopes_.end(), tiles) ||
-         (origin && std::ranges::any_of(origin->merged, padded));
+         std::ranges::any_of(origin_of(dim).merged, padded);
 }
 
 bool Tracer::has_gaps(Dim dim) const {
@@ -88,7 +86,7 @@ Value* Tracer::leading_lanes(const Shape& dims) const {
 Value* Tracer::count(Dim dim) const {
   if (is_tiling(dim)) return loop_count(dim);
   if (!is_padded(dim)) return block_size(dim);
-  const Derivation origin = sizes_.at(dim.axis).origin.value_or(Derivation{});
+  const Derivation origin = origin_of(dim);
   Value* lanes = leading_lanes(origin.merged);
   return builder().natural(OpKind::Div, lanes, lanes_in(origin.inner));
 }

@@ -67,8 +67,7 @@ class Expander {
         default: break;
       }
       if (is_elementwise(op->kind)) {  // Both ends may spell out the same `i // 2`.
-        std::vector<Polynomial> operands;
-        for (size_t i = 0; i < op->operands.size(); ++i) operands.push_back(operand(i));
+        auto operands = mapped(op->operands, [&](Value* x) { return expand(x, depth + 1); });
         value = unknowns_.try_emplace({op->kind, std::move(operands)}, value).first->second;
       }
     }
@@ -96,7 +95,7 @@ std::optional<Extent> extent_of(const Tracer& tracer, const Value* value) {
     return tracer.extent(Dim::of_axis(static_cast<int>(op->attributes.integer("axis"))));
   }
   if (op->is(OpKind::Cast)) return extent_of(tracer, op->operand(0));
-  if (!op->is(OpKind::Mul) && !op->is(OpKind::FloorDiv)) return std::nullopt;
+  if (!op->is(OpKind::Mul, OpKind::FloorDiv)) return std::nullopt;
   const auto a = extent_of(tracer, op->operand(0));
   const auto b = extent_of(tracer, op->operand(1));
   if (!a || !b) return std::nullopt;

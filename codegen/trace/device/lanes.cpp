@@ -15,7 +15,7 @@ bool is_computed_from_coordinates(const Value* x, int& budget) {
   if (x->type.is_scalar()) return true;
   const Op* op = x->op;
   if (!op || --budget < 0) return false;
-  if (op->is(OpKind::Iota) || op->is(OpKind::Constant)) return true;
+  if (op->is(OpKind::Iota, OpKind::Constant)) return true;
   const auto computed = [&](const Value* y) { return is_computed_from_coordinates(y, budget); };
   return (op->is(OpKind::Arrange) || is_elementwise(op->kind)) &&
          std::ranges::all_of(op->operands, computed);
@@ -33,15 +33,10 @@ Value* compose(Tracer& tracer, Value* x, const Values& indices, const Shape& sha
   Builder b = tracer.builder();
   const Op* op = x->op;
   const auto operands_from = [&](size_t first) {
-    Values moved;
-    for (size_t i = first; i < op->operands.size(); ++i) {
-      moved.push_back(compose(tracer, op->operand(i), indices, shape));
-    }
-    return moved;
+    return mapped(std::span(op->operands).subspan(first),
+                  [&](Value* operand) { return compose(tracer, operand, indices, shape); });
   };
-  if (x->defined_by(OpKind::Constant)) {
-    return b.value(OpKind::Constant, {}, Type::scalar(x->dtype()), op->attributes);
-  }
+  if (is_constant(x)) return b.constant(value_of(op), Type::scalar(x->dtype()));
   if (x->defined_by(OpKind::Iota)) return b.cast(indices[0], x->dtype());
   if (x->defined_by(OpKind::Arrange)) {
     Values inner(op->operand(0)->type.rank(), tracer.integer(0).value);
@@ -92,12 +87,6 @@ Value* coordinate(Tracer& tracer, const Shape& shape, int64_t dim) {
   return lane_indices(b, shape, dim, tracer.options().index_dtype);
 }
 
-Values coordinates(Tracer& tracer, const Shape& shape) {
-  Values all;
-  for (int64_t i = 0; i < std::ssize(shape); ++i) all.push_back(coordinate(tracer, shape, i));
-  return all;
-}
-
 Values unravel(Tracer& tracer, Value* position, const Shape& dims) {
   Builder b = tracer.builder();
   Values all(dims.size());
@@ -114,7 +103,8 @@ Value* pick(Tracer& tracer, Value* x, const Values& indices, const Shape& shape)
 }
 
 Value* pick_along(Tracer& tracer, Value* x, int64_t dim, Value* index, const Shape& shape) {
-  Values indices = coordinates(tracer, shape);
+  Values indices = mapped(numbers_below(std::ssize(shape)),
+                          [&](int64_t i) { return coordinate(tracer, shape, i); });
   indices.at(dim) = index;
   return pick(tracer, x, indices, shape);
 }
@@ -139,13 +129,6 @@ Value* live_mask(Tracer& tracer, const Shape& shape, int64_t dim) {
   Value* live = b.less(coordinate(tracer, shape, dim), tracer.count(shape[dim]));
   Value* gaps = gap_mask(tracer, shape, dim);
   return gaps ? b.both(live, gaps) : live;
-}
-
-Value* live_mask(Tracer& tracer, const Shape& shape) {
-  Builder b = tracer.builder();
-  Value* live = b.boolean(true);
-  for (int64_t i = 0; i < std::ssize(shape); ++i) live = b.both(live, live_mask(tracer, shape, i));
-  return live;
 }
 
 void require_at_run_time(Tracer& tracer, Value* condition, std::string message) {

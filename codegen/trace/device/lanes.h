@@ -2,7 +2,6 @@
 // size, so coordinates come from block sizes, and what the spare lanes hold means nothing.
 #pragma once
 
-#include <functional>
 #include <string_view>
 
 #include "codegen/trace/device/tracer.h"
@@ -11,7 +10,6 @@ namespace tile::trace {
 
 // Each lane's position along `dim`: a scalar, or a tile of `shape`.
 Value* coordinate(Tracer& tracer, const Shape& shape, int64_t dim);
-Values coordinates(Tracer& tracer, const Shape& shape);
 // The coordinates among `dims` of a row-major position.
 Values unravel(Tracer& tracer, Value* position, const Shape& dims);
 
@@ -23,9 +21,8 @@ Value* pick_along(Tracer& tracer, Value* x, int64_t dim, Value* index, const Sha
 // False on the lanes that are padding although they lie below the count of `dim`, as in a short row
 // of a jagged tile. Null if there can be none.
 Value* gap_mask(Tracer& tracer, const Shape& shape, int64_t dim);
-// False on all padding along `dim`, or along any dimension. A scalar, or a tile of `shape`.
+// False on all padding along `dim`. A scalar, or a tile of `shape`.
 Value* live_mask(Tracer& tracer, const Shape& shape, int64_t dim);
-Value* live_mask(Tracer& tracer, const Shape& shape);
 
 // Fails the launch with this message if the scalar is false.
 void require_at_run_time(Tracer& tracer, Value* condition, std::string message);

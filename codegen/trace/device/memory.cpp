@@ -51,7 +51,7 @@ class Ramps {
       const auto found = std::ranges::find(dims, ramp->dim);
       return Ramp{ramp->origin, found == dims.end() ? -1 : found - dims.begin()};
     }
-    if (!op->is(OpKind::Add) && !op->is(OpKind::Sub)) return std::nullopt;
+    if (!op->is(OpKind::Add, OpKind::Sub)) return std::nullopt;
     const auto left = of(op->operand(0));
     if (!left) return std::nullopt;
     const auto right = of(op->operand(1));
@@ -103,8 +103,7 @@ class Access {
     }
     std::vector<size_t> ends;
     for (const Operands& group : groups_of(subscript)) {
-      Shape shape = group.empty() ? Shape{1} : Shape{};
-      for (const Operand& index : group) shape = broadcast_shapes(tracer, shape, index.shape());
+      const Shape shape = group.empty() ? Shape{1} : common_shape(tracer, group);
       shape_.insert(shape_.end(), shape.begin(), shape.end());
       ends.insert(ends.end(), group.size(), shape_.size());
     }
@@ -147,9 +146,7 @@ class Access {
   // Emits a gather, or a scatter or an atomic of `value`.
   Op* emit_indexed(OpKind kind, Value* value, Value* mask) {
     Values operands = value ? Values{tensor_, value} : Values{tensor_};
-    Operands indices;
-    for (Value* index : indices_) indices.push_back({index});
-    Value* live = live_mask(tracer_, shape_, indices);
+    Value* live = live_mask(tracer_, shape_, indices_);
     for (const Slice& slice : slices_) {
       live = b_.both(live, b_.less(indices_[slice.tensor_dim], size_of(slice)));
     }
@@ -268,8 +265,8 @@ class Access {
     if (x.rank() == 0) return x.value;
     Shape padded = x.shape();
     padded.resize(padded.size() + shape_.size() - end, Dim(1));
-    Ints dims(padded.size(), -1);
-    for (int i = 0; i < x.rank(); ++i) dims[i] = i;
+    Ints dims = numbers_below(x.rank());
+    dims.resize(padded.size(), -1);
     return broadcast_to(tracer_, {tracer_.builder().arrange(x.value, dims, padded)}, shape_).value;
   }
 

@@ -5,17 +5,6 @@
 namespace tile::trace {
 namespace {
 
-int64_t constant_length(Tracer& tracer, Dim dim, std::string_view op) {
-  const auto length = constant_int(tracer.block_size(dim));
-  if (!length) {
-    throw UserError("UnsupportedOperation",
-                    cat(op, " needs an axis of constant length, which `", tracer.axis(dim).name,
-                        "` is not. Fix its block size, or pass its size through hl.specialize."));
-  }
-  require_unpadded(tracer, dim, op);
-  return *length;
-}
-
 Dim axis_of_length(Tracer& tracer, int64_t length) {
   return tracer.derive_axis({{{}, length}, {}, {}});
 }
@@ -30,7 +19,15 @@ Operand window(Tracer& tracer, Operand x, int64_t dim, int64_t start, int64_t le
 }
 
 int64_t length_along(Tracer& tracer, Operand x, int64_t dim, std::string_view op) {
-  return constant_length(tracer, x.shape()[wrap_dim(dim, x.rank())], op);
+  const Dim axis = x.shape()[wrap_dim(dim, x.rank())];
+  const auto length = constant_int(tracer.block_size(axis));
+  if (!length) {
+    throw UserError("UnsupportedOperation",
+                    cat(op, " needs an axis of constant length, which `", tracer.axis(axis).name,
+                        "` is not. Fix its block size, or pass its size through hl.specialize."));
+  }
+  require_unpadded(tracer, axis, op);
+  return *length;
 }
 
 Operand concatenate(Tracer& tracer, const Operands& parts, int64_t dim) {
@@ -95,14 +92,10 @@ Operand gather(Tracer& tracer, Operand x, int64_t dim, Operand index, bool check
 }
 
 Operands broadcast_together(Tracer& tracer, const Operands& operands) {
-  Shape shape;
-  for (const Operand& x : operands) shape = broadcast_shapes(tracer, shape, x.shape());
-  Operands results;
-  for (const Operand& x : operands) {
-    const Operand strong = x.weak ? cast(tracer, x, default_dtype(x.dtype())) : x;
-    results.push_back(broadcast_to(tracer, strong, shape));
-  }
-  return results;
+  const Shape shape = common_shape(tracer, operands);
+  return mapped(operands, [&](Operand x) {
+    return broadcast_to(tracer, x.weak ? cast(tracer, x, default_dtype(x.dtype())) : x, shape);
+  });
 }
 
 }  // namespace tile::trace

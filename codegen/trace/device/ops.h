@@ -19,6 +19,7 @@ int64_t wrap_dim(int64_t dim, int64_t rank);
 bool lines_up(const Tracer& tracer, Dim a, Dim b);
 // Where a tile axis meets a `:` axis of its size, the result has the tile's, and so its mask.
 Shape broadcast_shapes(const Tracer& tracer, const Shape& a, const Shape& b);
+Shape common_shape(const Tracer& tracer, const Operands& operands);
 Operand broadcast_to(Tracer& tracer, Operand x, const Shape& shape);
 Operand permute(Tracer& tracer, Operand x, const Ints& dims);
 Operand unsqueeze(Tracer& tracer, Operand x, int64_t dim);

@@ -38,12 +38,6 @@ DType computing_dtype(const Pointwise& row, const Operands& operands, DType meet
                                                                         : meeting;
 }
 
-Shape common_shape(const Tracer& tracer, const Operands& operands) {
-  Shape shape;
-  for (const Operand& operand : operands) shape = broadcast_shapes(tracer, shape, operand.shape());
-  return shape;
-}
-
 // An elementwise op takes a scalar as it is.
 Value* spread(Tracer& tracer, Operand x, const Shape& shape) {
   return x.rank() == 0 ? x.value : broadcast_to(tracer, x, shape).value;

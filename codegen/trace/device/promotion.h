@@ -20,6 +20,8 @@ struct Operand {
 
 using Operands = std::vector<Operand>;
 
+inline Values values_of(const Operands& operands) { return mapped(operands, &Operand::value); }
+
 enum class Category : uint8_t { Bool, Int, Float };
 
 Category category_of(DType dtype);

@@ -38,11 +38,8 @@ Operands random_words(Tracer& tracer, Operand seed, Operand counter) {
     second = {p.high ^ second.high ^ key.high, p.low};
     key = {key.low + kKeySteps[0], key.high + kKeySteps[1]};
   }
-  Operands words;
-  for (const Expr word : {first.low, first.high, second.low, second.high}) {
-    words.push_back({word.to(DType::I32).value});
-  }
-  return words;
+  return mapped(std::array{first.low, first.high, second.low, second.high},
+                [](Expr word) { return Operand{word.to(DType::I32).value}; });
 }
 
 Operand uniform(Tracer& tracer, Operand word) {

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <limits>
-#include <numeric>
 
 #include "codegen/trace/device/cuts.h"
 #include "codegen/trace/device/ops.h"
@@ -18,10 +17,7 @@ class Reducer {
     if (std::ranges::adjacent_find(dims_) != dims_.end()) {
       throw UserError("InvalidAPIUsage", "A dimension is reduced twice.");
     }
-    if (dims.empty() || x.rank() == 0) {
-      dims_.resize(x.rank());
-      std::iota(dims_.begin(), dims_.end(), 0);
-    }
+    if (dims.empty() || x.rank() == 0) dims_ = numbers_below(x.rank());
   }
 
   // The dimensions are gone from the result.
@@ -80,11 +76,8 @@ class Reducer {
   Operand fold_one(Operand x, int64_t dim, OpKind combine) const {
     if (!x.shape()[dim].is_axis()) return squeeze(tracer_, x, {dim});
     tracer_.note_reduced(x.shape()[dim]);
-    Type type = x.value->type;
-    type.shape.erase(type.shape.begin() + dim);
     Value* masked = fill_padding(tracer_, x.value, dim, identity_of(combine, x.dtype()));
-    return {tracer_.builder().value(OpKind::Reduce, {masked}, type,
-                                    {{"combine", std::string(name_of(combine))}, {"dim", dim}})};
+    return {tracer_.builder().reduce(masked, dim, combine)};
   }
 
   // Each live lane's row-major position among the reduced dimensions.
@@ -110,8 +103,7 @@ class Reducer {
 bool only_moves(const Value* x) {
   const Op* op = x->op;
   if (!op) return false;
-  const bool moves = op->is(OpKind::Pick) || op->is(OpKind::Arrange) || op->is(OpKind::Cast) ||
-                     op->is(OpKind::Mask);
+  const bool moves = op->is(OpKind::Pick, OpKind::Arrange, OpKind::Cast, OpKind::Mask);
   return moves ? only_moves(op->operand(0)) : has_trait(op->kind, kReads);
 }
 

@@ -16,17 +16,12 @@ struct Run {
 };
 
 Ints axis_positions(const Tracer& tracer, const Shape& shape) {
-  Ints positions;
-  for (int64_t i = 0; i < std::ssize(shape); ++i) {
-    if (tracer.extent(shape[i]) != Extent{}) positions.push_back(i);
-  }
-  return positions;
+  return filtered(numbers_below(std::ssize(shape)),
+                  [&](int64_t i) { return tracer.extent(shape[i]) != Extent{}; });
 }
 
 Shape dims_at(const Shape& shape, const Ints& positions) {
-  Shape dims;
-  for (const int64_t position : positions) dims.push_back(shape[position]);
-  return dims;
+  return mapped(positions, [&](int64_t position) { return shape[position]; });
 }
 
 Extent volume(const Tracer& tracer, const Shape& shape) {

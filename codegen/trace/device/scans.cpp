@@ -1,6 +1,5 @@
 // Scans, folds and sorts. Each becomes one whole op, whose operands say which lanes are padding.
 #include <algorithm>
-#include <numeric>
 
 #include "codegen/ir/formula.h"
 #include "codegen/trace/device/control.h"
@@ -14,17 +13,11 @@ namespace {
 // Traces `combine` into the block of a new op, whose operands are `tiles` and then `others`.
 Operands combining_op(Tracer& tracer, OpKind kind, Attributes attributes, const Combine& combine,
                       const Operands& tiles, const Values& others) {
-  Op* op = tracer.builder().create(kind, {}, {}, std::move(attributes));
+  Op* op = tracer.builder().create(kind, values_of(tiles), {}, std::move(attributes));
   Block& body = op->add_block();
-  Operands left;
-  Operands right;
-  Operands results;
-  for (const Operand& x : tiles) {
-    op->operands.push_back(x.value);
-    left.push_back({body.add_argument(x.value->type)});
-    results.push_back({op->add_result(x.value->type)});
-  }
-  for (const Operand& x : tiles) right.push_back({body.add_argument(x.value->type)});
+  const auto add_argument = [&](Operand x) { return Operand{body.add_argument(x.value->type)}; };
+  const Operands left = mapped(tiles, add_argument);
+  const Operands right = mapped(tiles, add_argument);
   op->operands.insert(op->operands.end(), others.begin(), others.end());
   tracer.enter(body);
   const Operands combined = combine(left, right);
@@ -32,16 +25,13 @@ Operands combining_op(Tracer& tracer, OpKind kind, Attributes attributes, const 
     throw UserError("InvalidAPIUsage", cat("The combining function must return ", tiles.size(),
                                            " values, but returns ", combined.size(), "."));
   }
-  Values yielded;
   for (size_t i = 0; i < tiles.size(); ++i) {
     if (!combined[i].weak && combined[i].rank() != tiles[i].rank()) {
       throw UserError("RankMismatch", "The combining function must work lane by lane.");
     }
-    yielded.push_back(conform(tracer, combined[i], Form::of(tiles[i])).value);
   }
-  tracer.builder().create(OpKind::Yield, std::move(yielded));
-  tracer.leave();
-  return results;
+  yield(tracer, combined, mapped(tiles, Form::of));
+  return mapped(tiles, [&](Operand x) { return Operand{op->add_result(x.value->type)}; });
 }
 
 Operands members(Tracer& tracer, const Operands& inputs) {
@@ -67,7 +57,8 @@ Operands scan_along(Tracer& tracer, const Combine& combine, const Operands& give
   if (shape.empty() || !shape[dim].is_axis()) return given;
   for (const Operand& x : given) require_known_cut(tracer, x.value, dim);
   Values limits{live_count(tracer, with_cuts_of(tracer, given[0], given).value, dim)};
-  if (tracer.has_gaps(shape[dim])) limits.push_back(live_mask(tracer, shape, given, dim));
+  if (tracer.has_gaps(shape[dim]))
+    limits.push_back(live_mask(tracer, shape, values_of(given), dim));
   Operands results =
       combining_op(tracer, OpKind::AssociativeScan, std::move(attributes), combine, given, limits);
   for (Operand& x : results) x = with_cuts_of(tracer, x, given);
@@ -104,10 +95,10 @@ Operands fold(Tracer& tracer, const Combine& combine, const Operands& inputs,
     throw UserError("InvalidAPIUsage", "`other` must be one number, or one for each tensor.");
   }
   const Shape shape = values[0].shape();
-  Ints dims(dim ? 1 : shape.size());
-  std::iota(dims.begin(), dims.end(), dim ? wrap_dim(*dim, std::ssize(shape)) : 0);
-  const Operand live{dim ? live_mask(tracer, shape, values, dims[0])
-                         : live_mask(tracer, shape, values)};
+  const Ints dims =
+      dim ? Ints{wrap_dim(*dim, std::ssize(shape))} : numbers_below(std::ssize(shape));
+  const Operand live{dim ? live_mask(tracer, shape, values_of(values), dims[0])
+                         : live_mask(tracer, shape, values_of(values))};
   for (const int64_t each : dims) require_known_cut(tracer, values[0].value, each);
   for (size_t i = 0; i < values.size(); ++i) {
     values[i] = where(tracer, live, values[i], full(tracer, {}, fills[i], values[i].dtype()));
@@ -131,7 +122,8 @@ std::pair<Operand, Operand> sort(Tracer& tracer, Operand x, int64_t dim, bool de
   require_known_cut(tracer, x.value, dim);
   Builder b = tracer.builder();
   const Expr here{&b, b.cast(coordinate(tracer, shape, dim), DType::I32)};
-  const Expr position = select({&b, live_mask(tracer, shape, {x}, dim)}, here, here | kPaddingBit);
+  const Expr position =
+      select({&b, live_mask(tracer, shape, {x.value}, dim)}, here, here | kPaddingBit);
   const Operand keys = cast(tracer, x, x.dtype() == DType::Bool ? DType::I32 : widened(x.dtype()));
   Op* op = b.create(OpKind::Sort, {keys.value, position.value, tracer.block_size(shape[dim])},
                     {keys.value->type, position.value->type},

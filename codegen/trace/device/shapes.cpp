@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <numeric>
 
 #include "codegen/trace/device/cuts.h"
 #include "codegen/trace/device/lanes.h"
@@ -10,15 +9,8 @@ namespace {
 
 // Dimension i of the result is dimension dims[i] of `x`, or has size 1 where that is -1.
 Operand rearranged(Tracer& tracer, Operand x, const Ints& dims) {
-  Shape shape;
-  for (const int64_t dim : dims) shape.push_back(dim < 0 ? Dim(1) : x.shape()[dim]);
+  Shape shape = mapped(dims, [&](int64_t dim) { return dim < 0 ? Dim(1) : x.shape()[dim]; });
   return {tracer.builder().arrange(x.value, dims, std::move(shape))};
-}
-
-Ints all_dims(Operand x) {
-  Ints dims(x.rank());
-  std::iota(dims.begin(), dims.end(), 0);
-  return dims;
 }
 
 }  // namespace
@@ -51,6 +43,12 @@ Shape broadcast_shapes(const Tracer& tracer, const Shape& a, const Shape& b) {
   return shape;
 }
 
+Shape common_shape(const Tracer& tracer, const Operands& operands) {
+  Shape shape;
+  for (const Operand& operand : operands) shape = broadcast_shapes(tracer, shape, operand.shape());
+  return shape;
+}
+
 Operand broadcast_to(Tracer& tracer, Operand x, const Shape& shape) {
   const auto refuse = [&] {
     return UserError("ShapeMismatch", cat("A value of shape ", tracer.describe(x.shape()),
@@ -68,17 +66,15 @@ Operand broadcast_to(Tracer& tracer, Operand x, const Shape& shape) {
     }
   }
   if (x.shape() == shape) return {x.value};
-  if (const Op* constant = x.value->defined_by(OpKind::Constant)) {
-    const Type type = Type::tile(x.dtype(), shape);
-    return {tracer.builder().value(OpKind::Constant, {}, type, constant->attributes)};
-  }
-  return {tracer.builder().arrange(x.value, dims, shape)};
+  Builder b = tracer.builder();
+  if (is_constant(x.value))
+    return {b.constant(value_of(x.value->op), Type::tile(x.dtype(), shape))};
+  return {b.arrange(x.value, dims, shape)};
 }
 
 Operand permute(Tracer& tracer, Operand x, const Ints& dims) {
-  Ints order;
-  for (const int64_t dim : dims) order.push_back(wrap_dim(dim, x.rank()));
-  if (!std::ranges::is_permutation(order, all_dims(x))) {
+  const Ints order = mapped(dims, [&](int64_t dim) { return wrap_dim(dim, x.rank()); });
+  if (!std::ranges::is_permutation(order, numbers_below(x.rank()))) {
     throw UserError("RankMismatch", cat("(", join(dims, ", "), ") is not a permutation of ",
                                         x.rank(), " dimensions."));
   }
@@ -86,13 +82,13 @@ Operand permute(Tracer& tracer, Operand x, const Ints& dims) {
 }
 
 Operand unsqueeze(Tracer& tracer, Operand x, int64_t dim) {
-  Ints dims = all_dims(x);
+  Ints dims = numbers_below(x.rank());
   dims.insert(dims.begin() + wrap_dim(dim, x.rank() + 1), -1);
   return rearranged(tracer, x, dims);
 }
 
 Operand squeeze(Tracer& tracer, Operand x, const Ints& dims) {
-  Ints kept = all_dims(x);
+  Ints kept = numbers_below(x.rank());
   for (const int64_t dim : dims) {
     const int64_t position = wrap_dim(dim, std::max(x.rank(), 1));
     if (x.rank() > 0 && !x.shape()[position].is_axis()) std::erase(kept, position);

@@ -122,7 +122,7 @@ std::optional<Dim> Tracer::axis_measured_by(const Value* value) const {
 }
 
 void Tracer::note_reduced(Dim dim) {
-  if (is_whole(dim) && std::ranges::count(reduced_, dim) == 0) reduced_.push_back(dim);
+  if (is_whole(dim) && !contains(reduced_, dim)) reduced_.push_back(dim);
 }
 
 std::string Tracer::describe(const Shape& shape) const {
@@ -162,7 +162,7 @@ Function Tracer::finish(const std::function<int64_t()>& next_reduction_slot) {
 
 void suggest_name(Operand operand, std::string name) {
   Value* value = operand.value;
-  const bool is_literal = value->type.is_scalar() && value->defined_by(OpKind::Constant);
+  const bool is_literal = value->type.is_scalar() && is_constant(value);
   if (value->name.empty() && !is_literal) value->name = std::move(name);
 }
 

@@ -122,6 +122,8 @@ class Tracer {
   };
 
   Value* loop_count(Dim dim) const;
+  // Empty unless the axis is derived.
+  Derivation origin_of(Dim dim) const;
 
   Options options_;
   Function function_;

@@ -63,17 +63,16 @@ Op* HostBuilder::adopt(Op* op) {
     const Ints& hints = op->attributes.ints("hints");
     for (size_t i = 0; i < hints.size(); ++i) add(op->result(i + 1), {hints[i]}, false);
   } else if (op->is(OpKind::NumberArgument)) {
-    add(op->result(), to_scalar(op->attributes.get("value"), op->result()->dtype()), true);
+    add(op->result(), value_of(op), true);
   } else if (op->is(OpKind::Constant)) {
     const DType dtype = op->result()->dtype();
-    const Scalar number = to_scalar(op->attributes.get("value"), dtype);
+    const Scalar number = value_of(op);
     const auto [first, is_new] = constants_.try_emplace({dtype, number.bits}, op->result());
     add(op->result(), number, false).equal = is_new ? nullptr : first->second;
   } else {
     const DType dtype = op->result()->dtype();
-    std::vector<Scalar> hints;
-    for (const Value* operand : op->operands) hints.push_back(hint(operand));
-    add(op->result(), evaluate(op->kind, op->operands.back()->dtype(), dtype, hints),
+    add(op->result(),
+        evaluate(op->kind, op->operands.back()->dtype(), dtype, hints_of(op->operands)),
         std::ranges::any_of(op->operands, [&](Value* each) { return is_from_number(each); }));
     expressions_.try_emplace({op->kind, dtype, op->operands}, op->result());
   }
@@ -92,26 +91,24 @@ Value* HostBuilder::constant(Scalar number, DType dtype) {
 }
 
 Value* HostBuilder::apply(OpKind kind, DType dtype, Values operands) {
-  std::vector<Scalar> hints;
-  for (const Value* operand : operands) hints.push_back(hint(operand));
-  const Scalar result = evaluate_exactly(kind, operands.back()->dtype(), dtype, hints);
+  const Scalar result = evaluate_exactly(kind, operands.back()->dtype(), dtype, hints_of(operands));
   if (std::ranges::all_of(operands, is_constant)) return constant(result, dtype);
   if (has_trait(kind, kCommutes)) {
     std::ranges::sort(operands, {}, [&](const Value* value) {
       return std::pair(is_constant(value), nodes_.at(value).age);
     });
   }
-  if (Value* simpler = simplified(kind, operands)) return simpler;
+  if (has_trait(kind, kCompares) && operands[0] == operands[1] && !is_float(operands[0]->dtype())) {
+    return constant({kind == OpKind::Eq || kind == OpKind::Le ? 1 : 0}, DType::Bool);
+  }
+  if (Value* same = fold_identity(kind, operands)) return same;
   const auto found = expressions_.find({kind, dtype, operands});
   if (found != expressions_.end()) return found->second;
   return adopt(prologue().create(kind, std::move(operands), {Type::scalar(dtype)}))->result();
 }
 
-Value* HostBuilder::simplified(OpKind kind, const Values& operands) {
-  if (has_trait(kind, kCompares) && operands[0] == operands[1] && !is_float(operands[0]->dtype())) {
-    return constant({kind == OpKind::Eq || kind == OpKind::Le ? 1 : 0}, DType::Bool);
-  }
-  return fold_identity(kind, operands);
+std::vector<Scalar> HostBuilder::hints_of(const Values& values) const {
+  return mapped(values, [&](const Value* value) { return hint(value); });
 }
 
 void HostBuilder::guard(Value* value) {
@@ -146,8 +143,7 @@ Value* HostBuilder::known_form(Value* value) const {
 
 Value* HostBuilder::resolve(Value* value) {
   const auto rebuild = [&](Value* stale) {
-    Values operands;
-    for (Value* operand : stale->op->operands) operands.push_back(known_form(operand));
+    Values operands = mapped(stale->op->operands, [&](Value* x) { return known_form(x); });
     Value* rebuilt = apply(stale->op->kind, stale->dtype(), std::move(operands));
     while (Value* equal = nodes_.at(rebuilt).equal) rebuilt = equal;
     nodes_.at(stale).resolved = rebuilt;
@@ -158,11 +154,7 @@ Value* HostBuilder::resolve(Value* value) {
 }
 
 void HostBuilder::resolve_steps() {
-  std::vector<Op*> steps;
-  walk(*program_.body, [&](Op* op) {
-    if (!belongs_in_prologue(op)) steps.push_back(op);
-  });
-  for (Op* step : steps) {
+  for (Op* step : find_all(*program_.body, std::not_fn(belongs_in_prologue))) {
     for (Value*& operand : step->operands) {
       if (!is_tensor(operand)) operand = resolve(operand);
     }

@@ -64,7 +64,7 @@ class HostBuilder : public std::enable_shared_from_this<HostBuilder> {
   // Takes in an op that stands at the end of the prologue.
   Op* adopt(Op* op);
   void learn(Value* guarded, Value* constant);
-  Value* simplified(OpKind kind, const Values& operands);
+  std::vector<Scalar> hints_of(const Values& values) const;
   Value* known_form(Value* value) const;
 
   Program& program_;

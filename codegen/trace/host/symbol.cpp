@@ -17,13 +17,11 @@ bool is_real(const Symbol& x) { return x.dtype() == DType::F64; }
 Symbol build(OpKind kind, DType dtype, const Symbols& operands) {
   const auto varying = std::ranges::find_if(operands, &Symbol::builder);
   if (varying == operands.end()) {
-    std::vector<Scalar> numbers;
-    for (const Symbol& operand : operands) numbers.push_back(operand.hint());
+    const std::vector<Scalar> numbers = mapped(operands, &Symbol::hint);
     return {evaluate_exactly(kind, operands.back().dtype(), dtype, numbers), dtype};
   }
   HostBuilder& builder = *varying->builder();
-  Values values;
-  for (const Symbol& operand : operands) values.push_back(operand.value_in(builder));
+  Values values = mapped(operands, [&](const Symbol& x) { return x.value_in(builder); });
   return {builder, builder.apply(kind, dtype, std::move(values))};
 }
 
@@ -31,9 +29,8 @@ Symbol cast(const Symbol& x, DType dtype) {
   return x.dtype() == dtype ? x : build(OpKind::Cast, dtype, {x});
 }
 
-Symbols cast(Symbols operands, DType dtype) {
-  for (Symbol& operand : operands) operand = cast(operand, dtype);
-  return operands;
+Symbols cast(const Symbols& operands, DType dtype) {
+  return mapped(operands, [&](const Symbol& x) { return cast(x, dtype); });
 }
 
 bool is_safe(const Symbol& estimate) {
@@ -77,7 +74,7 @@ bool is_in_domain(OpKind kind, const Symbol& last) {
 Symbol::Symbol(HostBuilder& builder, Value* value)
     : dtype_(value->dtype()), hint_(builder.hint(value)) {
   value = builder.resolve(value);
-  if (value->defined_by(OpKind::Constant)) return;
+  if (is_constant(value)) return;
   builder_ = &builder;
   value_ = value;
 }
@@ -118,7 +115,7 @@ std::optional<Symbol> compute(OpKind kind, Symbols operands) {
   if (has_real && has_trait(kind, kIntOnly)) {
     return divides ? leave_to_python(operands) : std::nullopt;
   }
-  operands = cast(std::move(operands), dtype);
+  operands = cast(operands, dtype);
   if (has_trait(kind, kCompares)) return build(kind, DType::Bool, operands);
   if (kind == OpKind::Pow) return power(operands[0], operands[1]);
   if (kind == OpKind::Shl) return shift_left(operands[0], operands[1]);

@@ -1,7 +1,6 @@
 #include "codegen/trace/host/tracer.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "codegen/analysis/buffers.h"
 #include "codegen/analysis/determinism.h"
@@ -41,7 +40,7 @@ Symbol HostTracer::add_number(const Symbol& example, bool may_vary) {
   return {builder_, op->result()};
 }
 
-Tensor HostTracer::add_tensor(const TorchDType& dtype, const std::string& device, int64_t address,
+Tensor HostTracer::add_tensor(const std::string& dtype, const std::string& device, int64_t address,
                               const Ints& geometry, const std::vector<bool>& may_vary) {
   const int64_t place = arguments_++;
   Attributes attributes =
@@ -49,7 +48,7 @@ Tensor HostTracer::add_tensor(const TorchDType& dtype, const std::string& device
   Ints hints{address};
   hints.insert(hints.end(), geometry.begin(), geometry.end());
   std::vector types(1 + hints.size(), Type::scalar(DType::I64));
-  types[0] = Type::tensor(dtype.stored);
+  types[0] = Type::tensor(dtype_named(dtype).stored);
   attributes.set("hints", std::move(hints));
   const Op* op = builder_.add_argument(OpKind::TensorArgument, types, std::move(attributes));
   for (size_t i = 0; i < geometry.size(); ++i) {
@@ -61,7 +60,7 @@ Tensor HostTracer::add_tensor(const TorchDType& dtype, const std::string& device
   return tensor;
 }
 
-Tensor HostTracer::allocate(const Symbols& sizes, const TorchDType& dtype,
+Tensor HostTracer::allocate(const Symbols& sizes, const std::string& dtype,
                             const std::string& device, const std::optional<Tensor>& like) {
   Symbols strides = like && !is_contiguous(*like) ? dense_strides(*like) : Symbols();
   std::vector<Operand> geometry;
@@ -73,8 +72,8 @@ Tensor HostTracer::allocate(const Symbols& sizes, const TorchDType& dtype,
   if (strides.empty()) strides = contiguous_strides(sizes);
   geometry.insert(geometry.end(), strides.begin(), strides.end());
   const Attributes attributes = buffer_attributes(dtype, device, -1 - std::ssize(alias_numbers_));
-  return {{builder_.steps().value(OpKind::Allocate, values_of(geometry), Type::tensor(dtype.stored),
-                                  attributes)},
+  return {{builder_.steps().value(OpKind::Allocate, values_of(geometry),
+                                  Type::tensor(dtype_named(dtype).stored), attributes)},
           &builder_};
 }
 
@@ -109,8 +108,7 @@ void HostTracer::launch(Function kernel, const std::vector<Operand>& arguments) 
 Aliases HostTracer::find_aliases() {
   const Values arguments = program_.arguments();
   const BufferUses uses(program_);
-  Ints first(arguments.size());
-  std::iota(first.begin(), first.end(), 0);
+  Ints first = numbers_below(std::ssize(arguments));
   for (size_t i = 0; i < arguments.size(); ++i) {
     for (size_t j = i + 1; j < arguments.size(); ++j) {
       const Tensor a{{arguments[i]}, &builder_};
@@ -140,20 +138,18 @@ Program HostTracer::finish(const std::vector<Operand>& results) {
 }
 
 Values HostTracer::values_of(const std::vector<Operand>& operands) {
-  Values values;
-  for (const Operand& operand : operands) {
+  return mapped(operands, [&](const Operand& operand) {
     const auto* tensor = std::get_if<Tensor>(&operand);
     if (tensor && tensor->builder != &builder_)
       throw Untraceable("a tensor comes from another call");
-    values.push_back(tensor ? tensor->value : std::get<Symbol>(operand).value_in(builder_));
-  }
-  return values;
+    return tensor ? tensor->value : std::get<Symbol>(operand).value_in(builder_);
+  });
 }
 
-Attributes HostTracer::buffer_attributes(const TorchDType& dtype, const std::string& device,
+Attributes HostTracer::buffer_attributes(const std::string& dtype, const std::string& device,
                                          int64_t owner) {
   const int64_t alias = alias_numbers_.try_emplace(owner, alias_numbers_.size()).first->second;
-  return {{"dtype", std::string(dtype.name)}, {"device", device}, {"alias", alias}};
+  return {{"dtype", dtype}, {"device", device}, {"alias", alias}};
 }
 
 void require_own_dtype(const Tensor& x) {

@@ -18,14 +18,14 @@ class HostTracer {
   // Kernels are traced as if `aliases` were the arguments that overlap one that is written.
   HostTracer(std::string name, Generality generality, Aliases aliases);
 
-  // What may not vary is guarded.
+  // Dtypes and devices go by PyTorch's names. What may not vary is guarded.
   Symbol add_number(const Symbol& example, bool may_vary);
   // `geometry` is the sizes, then the strides.
-  Tensor add_tensor(const TorchDType& dtype, const std::string& device, int64_t address,
+  Tensor add_tensor(const std::string& dtype, const std::string& device, int64_t address,
                     const Ints& geometry, const std::vector<bool>& may_vary);
 
   // It is contiguous, unless its dimensions are to lie in the order of those of `like`.
-  Tensor allocate(const Symbols& sizes, const TorchDType& dtype, const std::string& device,
+  Tensor allocate(const Symbols& sizes, const std::string& dtype, const std::string& device,
                   const std::optional<Tensor>& like);
 
   // Each operand has the attributes of its `operand` op.
@@ -42,7 +42,7 @@ class HostTracer {
 
  private:
   Values values_of(const std::vector<Operand>& operands);
-  Attributes buffer_attributes(const TorchDType& dtype, const std::string& device, int64_t owner);
+  Attributes buffer_attributes(const std::string& dtype, const std::string& device, int64_t owner);
 
   // Whoever keeps a symbol may share in this, through its builder.
   struct Trace : Program, HostBuilder {

@@ -1,7 +1,6 @@
 #include "codegen/trace/host/views.h"
 
 #include <algorithm>
-#include <numeric>
 #include <ranges>
 
 namespace tile::host {
@@ -123,9 +122,7 @@ Symbols without_open_size(const Tensor& x, Symbols sizes) {
 }  // namespace
 
 Symbols Tensor::symbols(const Values& values) const {
-  Symbols found;
-  for (Value* each : values) found.emplace_back(*builder, each);
-  return found;
+  return mapped(values, [&](Value* each) { return Symbol(*builder, each); });
 }
 
 Symbol Tensor::address() const {
@@ -158,8 +155,8 @@ Symbols contiguous_strides(const Symbols& sizes) {
 
 Symbols dense_strides(const Tensor& x) {
   const Dimensions dimensions = dimensions_of(x);
-  std::vector<size_t> order(dimensions.size());  // Fastest first.
-  std::iota(order.rbegin(), order.rend(), 0);
+  Ints order = numbers_below(x.rank());
+  std::ranges::reverse(order);  // Fastest first.
   for (size_t start = 1; start < order.size(); ++start) {
     size_t place = start;
     for (size_t other = start; other-- > 0;) {
@@ -173,9 +170,8 @@ Symbols dense_strides(const Tensor& x) {
     }
   }
   std::ranges::reverse(order);
-  Symbols sizes;
-  for (const size_t dim : order) sizes.push_back(dimensions[dim].size);
-  const Symbols dense = contiguous_strides(sizes);
+  const Symbols dense =
+      contiguous_strides(mapped(order, [&](int64_t dim) { return dimensions[dim].size; }));
   Symbols strides(order.size());
   for (size_t i = 0; i < order.size(); ++i) strides[order[i]] = dense[i];
   return strides;
@@ -221,11 +217,17 @@ Tensor view_contiguous(const Tensor& x, Symbols sizes) {
   return viewed(x, zip(sizes, contiguous_strides(sizes)));
 }
 
-Tensor reinterpret(const Tensor& x, const TorchDType& dtype) {
+const TorchDType& dtype_named(std::string_view name) {
+  if (const TorchDType* found = find_torch_dtype(name)) return *found;
+  throw Unsupported(cat("Tensors of torch.", name, " are not supported."));
+}
+
+Tensor reinterpret(const Tensor& x, const std::string& dtype_name) {
+  const TorchDType& dtype = dtype_named(dtype_name);
   require_that(dtype.bytes == x.dtype().bytes);
   const Tensor made = viewed(x, dimensions_of(x));
   made.value->type.dtype = dtype.stored;
-  made.value->op->attributes.set("dtype", std::string(dtype.name));
+  made.value->op->attributes.set("dtype", dtype_name);
   return made;
 }
 
@@ -237,16 +239,9 @@ Tensor detach(const Tensor& x) {
 
 Tensor permute(const Tensor& x, const Symbols& dims) {
   const Dimensions old = dimensions_of(x);
-  require_that(dims.size() == old.size());
-  Dimensions dimensions;
-  std::vector<bool> is_taken(old.size());
-  for (const Symbol& each : dims) {
-    const int64_t dim = wrap_dim(each, x.rank());
-    require_that(!is_taken[dim]);
-    is_taken[dim] = true;
-    dimensions.push_back(old[dim]);
-  }
-  return viewed(x, dimensions);
+  const Ints order = mapped(dims, [&](const Symbol& dim) { return wrap_dim(dim, x.rank()); });
+  require_that(std::ranges::is_permutation(order, numbers_below(x.rank())));
+  return viewed(x, mapped(order, [&](int64_t dim) { return old[dim]; }));
 }
 
 Tensor unsqueeze(const Tensor& x, const Symbol& dim) {
@@ -257,12 +252,11 @@ Tensor unsqueeze(const Tensor& x, const Symbol& dim) {
 }
 
 Tensor squeeze(const Tensor& x, const Symbols& dims) {
-  Ints chosen;
-  for (const Symbol& dim : dims) chosen.push_back(wrap_dim(dim, x.rank()));
+  const Ints chosen = mapped(dims, [&](const Symbol& dim) { return wrap_dim(dim, x.rank()); });
   Dimensions kept;
   int64_t dim = 0;
   for (const Dimension& each : dimensions_of(x)) {
-    if (std::ranges::count(chosen, dim++) == 0 || each.size != 1) kept.push_back(each);
+    if (!contains(chosen, dim++) || each.size != 1) kept.push_back(each);
   }
   return viewed(x, kept);
 }

@@ -26,6 +26,9 @@ struct Tensor : Strided {
 
 void require(const Symbol& condition);
 
+// Throws Unsupported if there is none.
+const TorchDType& dtype_named(std::string_view name);
+
 // As a number from 0.
 int64_t wrap_dim(const Symbol& dim, int64_t rank);
 
@@ -39,7 +42,7 @@ Symbols broadcast_shapes(const std::vector<Symbols>& shapes);
 std::optional<Tensor> view(const Tensor& x, Symbols sizes);
 // For a tensor that is known to be contiguous, which spares guards.
 Tensor view_contiguous(const Tensor& x, Symbols sizes);
-Tensor reinterpret(const Tensor& x, const TorchDType& dtype);
+Tensor reinterpret(const Tensor& x, const std::string& dtype_name);
 Tensor detach(const Tensor& x);
 Tensor permute(const Tensor& x, const Symbols& dims);
 Tensor unsqueeze(const Tensor& x, const Symbol& dim);

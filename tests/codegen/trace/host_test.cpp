@@ -8,7 +8,7 @@ namespace {
 class HostTracing : public testing::Test {
  protected:
   Tensor tensor(const Ints& geometry, int64_t address = 4096) {
-    return tracer.add_tensor(*find_torch_dtype("float32"), "cpu", address, geometry,
+    return tracer.add_tensor("float32", "cpu", address, geometry,
                              std::vector(geometry.size(), true));
   }
   static size_t guards(const Tensor& x) { return count_of(x.builder->program(), OpKind::Guard); }
@@ -89,7 +89,7 @@ TEST_F(HostTracing, OnlyOverlapWithAWrittenArgumentMakesAnAlias) {
 TEST_F(HostTracing, TheProgramHoldsOnlyWhatItNeeds) {
   const Tensor x = tensor({6, 1});
   const Symbol unused = x.shape()[0] * 3;
-  const Tensor out = tracer.allocate({x.shape()[0] + 1}, x.dtype(), "cpu", std::nullopt);
+  const Tensor out = tracer.allocate({x.shape()[0] + 1}, "float32", "cpu", std::nullopt);
   EXPECT_TRUE(x.shape()[0] == 6);
   const Program program = parse_valid_program(print(tracer.finish({out})));
   EXPECT_EQ(count_of(program, OpKind::Mul), 0);

@@ -74,6 +74,7 @@ Op* HostBuilder::adopt(Op* op) {
     add(op->result(),
         evaluate(op->kind, op->operands.back()->dtype(), dtype, hints_of(op->operands)),
         std::ranges::any_of(op->operands, [&](Value* each) { return is_from_number(each); }));
+    for (const Value* operand : op->operands) nodes_.at(operand).is_used = true;
     expressions_.try_emplace({op->kind, dtype, op->operands}, op->result());
   }
   return op;
@@ -119,35 +120,43 @@ void HostBuilder::guard(Value* value) {
 }
 
 void HostBuilder::learn(Value* guarded, Value* constant) {
-  ++guards_;
-  nodes_.at(guarded).equal = constant;
+  equate(guarded, constant);
   const Op* test = guarded->defined_by(hint(constant).bits != 0 ? OpKind::Eq : OpKind::Ne);
   if (!test || test->operand(0)->dtype() != DType::I64) return;
   Value* a = test->operand(0);
   Value* b = test->operand(1);
-  if (is_constant(b)) {
-    nodes_.at(a).equal = b;
-  } else if (is_argument(a) && is_argument(b) && a != b) {
-    if (nodes_.at(a).age < nodes_.at(b).age) std::swap(a, b);
-    nodes_.at(a).equal = b;
-  }
+  const bool are_inputs = is_argument(a) && is_argument(b) && a != b;
+  if (are_inputs && nodes_.at(a).age < nodes_.at(b).age) std::swap(a, b);
+  if (are_inputs || is_constant(b)) equate(a, b);
+}
+
+// Most guards fix a test that nothing else uses. To resolve everything again after each of them
+// would take quadratic time.
+void HostBuilder::equate(Value* value, Value* simpler) {
+  Node& node = nodes_.at(value);
+  node.equal = simpler;
+  if (node.is_used) ++epoch_;
+}
+
+Value* HostBuilder::representative(Value* value) const {
+  while (Value* equal = nodes_.at(value).equal) value = equal;
+  return value;
 }
 
 // Null if it must be built again from its operands.
 Value* HostBuilder::known_form(Value* value) const {
-  while (Value* equal = nodes_.at(value).equal) value = equal;
-  const Node& node = nodes_.at(value);
+  value = representative(value);
   if (value->op->operands.empty()) return value;
-  return node.guards_seen == guards_ ? node.resolved : nullptr;
+  const Node& node = nodes_.at(value);
+  return node.resolved && node.epoch == epoch_ ? representative(node.resolved) : nullptr;
 }
 
 Value* HostBuilder::resolve(Value* value) {
   const auto rebuild = [&](Value* stale) {
     Values operands = mapped(stale->op->operands, [&](Value* x) { return known_form(x); });
     Value* rebuilt = apply(stale->op->kind, stale->dtype(), std::move(operands));
-    while (Value* equal = nodes_.at(rebuilt).equal) rebuilt = equal;
     nodes_.at(stale).resolved = rebuilt;
-    nodes_.at(stale).guards_seen = guards_;
+    nodes_.at(stale).epoch = epoch_;
   };
   in_post_order(value, [&](Value* each) { return known_form(each) != nullptr; }, rebuild);
   return known_form(value);

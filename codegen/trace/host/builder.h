@@ -55,9 +55,10 @@ class HostBuilder : public std::enable_shared_from_this<HostBuilder> {
     size_t age = 0;
     Scalar hint;
     bool is_from_number = false;
+    bool is_used = false;       // By another scalar.
     Value* equal = nullptr;     // A constant, or for an input an earlier one.
-    Value* resolved = nullptr;  // As it was under so many guards:
-    size_t guards_seen = 0;
+    Value* resolved = nullptr;  // As it was in this epoch:
+    size_t epoch = 0;
   };
 
   Builder prologue() const;
@@ -65,11 +66,13 @@ class HostBuilder : public std::enable_shared_from_this<HostBuilder> {
   Op* adopt(Op* op);
   void learn(Value* guarded, Value* constant);
   std::vector<Scalar> hints_of(const Values& values) const;
+  void equate(Value* value, Value* simpler);
+  Value* representative(Value* value) const;
   Value* known_form(Value* value) const;
 
   Program& program_;
   Op* last_of_prologue_ = nullptr;
-  size_t guards_ = 0;
+  size_t epoch_ = 0;  // Counts the guards that may have made some expression simpler.
   std::unordered_map<const Value*, Node> nodes_;
   std::map<std::pair<DType, int64_t>, Value*> constants_;
   std::map<std::tuple<OpKind, DType, Values>, Value*> expressions_;

@@ -54,6 +54,17 @@ TEST_F(HostTracing, ALongChainNeedsNoStack) {
   EXPECT_TRUE(are_identical(sum, 200'006));
 }
 
+TEST_F(HostTracing, ALongChainWithAGuardAtEachStepTakesLinearTime) {
+  const Symbol size = tensor({6, 1}).shape()[0];
+  Symbol sum = size;
+  for (int i = 0; i < 50'000; ++i) {
+    sum = sum + 1;
+    ASSERT_TRUE(sum > 0);
+  }
+  size.specialize();
+  EXPECT_TRUE(are_identical(sum, 50'006));
+}
+
 TEST_F(HostTracing, AViewKeepsItsSizesSymbolic) {
   const Tensor x = tensor({4, 6, 6, 1});
   const auto flat = view(x, {-1});

@@ -127,6 +127,13 @@ std::optional<Symbol> compute(OpKind kind, Symbols operands) {
       !is_safe(build(kind, DType::F64, cast(operands, DType::F64)))) {
     for (const Symbol& operand : operands) operand.specialize();
   }
+  // Only -2^63 has no negative.
+  const bool may_negate = kind == OpKind::Neg || kind == OpKind::Abs ||
+                          (kind == OpKind::FloorDiv && !are_identical(operands[1] > 0, 1));
+  if (may_negate && dtype == DType::I64 && operands[0].is_from_number() &&
+      operands[0] == INT64_MIN) {
+    operands.back().specialize();
+  }
   return build(kind, dtype, operands);
 }
 

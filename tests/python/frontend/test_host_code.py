@@ -143,6 +143,13 @@ def test_an_int_of_over_64_bits_is_never_cut_short():
             host_only(change)(x, number=1.0)
 
 
+@pytest.mark.parametrize("negate", [abs, lambda n: -n, lambda n: n // -1])
+def test_the_least_int_does_not_wrap_in_a_later_call(negate):
+    kernel = host_only(lambda x, n: x.new_full([1], negate(n) % 1000), static_shapes=False)
+    for number in (-5, -6, -7, -(2**63)):
+        assert kernel(torch.ones(1), number=number).item() == negate(number) % 1000
+
+
 def test_a_failed_assert_comes_before_any_effect(device):
     @tt.kernel(static_shapes=False)
     def copy_even(x, out):

@@ -2,9 +2,7 @@
 
 #include <charconv>
 
-#include "csrc/bundle/check.h"
 #include "csrc/bundle/fields.h"
-#include "csrc/bundle/version_1.h"
 
 namespace tile {
 namespace {

@@ -56,4 +56,12 @@ constexpr size_t kMaxBundleBytes = size_t{1} << 30;
 std::string bundle_to_bytes(const Bundle& bundle);
 Bundle bundle_from_bytes(std::string_view bytes);
 
+// Throws Unreadable unless each index and size is in bounds, and each program suits its schema and
+// its binaries. Machine code cannot be checked.
+void check_bounds(const Bundle& bundle);
+
+// Takes the contents of a bundle of version 1, which held plans where later ones hold programs.
+// Throws Unreadable. What it gives has yet to be checked.
+Bundle migrate_version_1(std::string_view contents);
+
 }  // namespace tile

@@ -1,5 +1,4 @@
-#include "csrc/bundle/check.h"
-
+// What a bundle must satisfy before anything in it is used.
 #include <algorithm>
 #include <cctype>
 #include <set>

@@ -1,5 +1,3 @@
-#include "csrc/bundle/version_1.h"
-
 #include "codegen/ir/builder.h"
 #include "codegen/ir/text.h"
 #include "csrc/bundle/fields.h"

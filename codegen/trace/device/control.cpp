@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "codegen/trace/device/carried_padding.h"
 #include "codegen/trace/device/ops.h"
 
 namespace tile::trace {

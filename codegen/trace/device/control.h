@@ -56,6 +56,8 @@ LoopEntry begin_loops(Tracer& tracer, const std::vector<Range>& ranges, const Op
 // The innermost loop also ends once its first carried value is false.
 void make_while(Tracer& tracer);
 Operands end_loops(Tracer& tracer, int depth, const Operands& carried, const Operands& next);
+// Its step that keeps padding out of `next`, which has the types of `carried`.
+Operands skip_padding(Tracer& tracer, int depth, const Operands& carried, Operands next);
 // Erases the nest, for the front end to trace it again with other carried values.
 void abandon_loops(Tracer& tracer, int depth);
 

@@ -1,4 +1,4 @@
-"""Keeps padding out of the tiles that a loop carries, by the rule of carried_padding.h.
+"""Keeps padding out of the tiles that a loop carries, by the rule of carried_padding.cpp.
 
 The user's code has already run on every lane. So when an iteration with padding ends, those lanes
 of the variables that it has changed are put right.

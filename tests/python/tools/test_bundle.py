@@ -422,16 +422,18 @@ def test_host_code_may_fill_and_scale_with_constants(shipped):
 
 
 @pytest.mark.skipif(not torch.cpu._is_avx2_supported(), reason="the code is for x86-64-v3")
-def test_version_1_with_constant_operands_and_a_guarded_division():
-    """The file holds `padded_rows`. Never write it again."""
-    loaded = tt.load(ROOT / "tests/bundle/version_1_host_code.bundle", namespace=next(_spaces))
+@pytest.mark.parametrize("name", ["version_1_host_code", "version_2"])
+def test_stored_constant_operands_and_a_guarded_division_keep_their_meaning(name):
+    """The files hold `padded_rows`. Never write them again."""
+    loaded = tt.load(ROOT / f"tests/bundle/{name}.bundle", namespace=next(_spaces))
     check_padded_rows(loaded["padded_rows"])
 
 
 @pytest.mark.skipif(not torch.cpu._is_avx2_supported(), reason="the code is for x86-64-v3")
-def test_a_bundle_of_version_1_still_runs():
-    """The file holds three operators from above, as they were then. Never write it again."""
-    loaded = tt.load(ROOT / "tests/bundle/version_1.bundle", namespace=next(_spaces))
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_bundle_of_each_version_still_runs(version):
+    """The files hold operators from above, as they were then. Never write them again."""
+    loaded = tt.load(ROOT / f"tests/bundle/version_{version}.bundle", namespace=next(_spaces))
     x = torch.arange(48.0).reshape(2, 24)
     rows, doubled = loaded["statistics"](x, "max", extra=1)
     assert (rows.tolist(), doubled.tolist()) == ([47, 0, 0], [[46], [94]])

@@ -162,8 +162,7 @@ def test_a_failed_assertion_keeps_its_message_and_its_path(device, backend):
     file = f"/{ALL_TEXTS}/" + ("a" if backend in SOURCE_BACKENDS else os.fsdecode(b"\xff"))
     with pytest.raises(exc.DeviceAssertionError, match=re.escape(ALL_TEXTS)) as caught:
         tt.kernel(speaking(ALL_TEXTS, file, backend))(torch.full([1], 9.0), 0)
-    place = f"{file}:6" if backend == "tileir" else f'"{file}", line 6'  # Its error is only text.
-    assert place in str(caught.value)
+    assert f'"{file}", line 6' in str(caught.value)
 
 
 def without_text(source):

@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -96,16 +97,31 @@ def test_anything_else_is_a_difference(extension, old, new):
     assert first_difference(source, edited(source, {old: new}), extension) is not None
 
 
+def run_apart(code):
+    """The examples register operators, which other tests of this process may have done too."""
+    opening = "from pathlib import Path\nfrom scripts.compare_source import printing\n"
+    command = [sys.executable, "-c", opening + textwrap.dedent(code)]
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+
+
 def test_the_calls_reach_every_kernel():
-    kernels = printing.find_kernels(ROOT)
-    assert {"matmul", "_attention_backward", "window_attention"} <= kernels.keys()
-    assert {call.kernel for call in printing.all_calls(kernels)} == kernels.keys()
+    done = run_apart("""
+        kernels = printing.find_kernels(Path.cwd())
+        print(*sorted(kernels))
+        print(*sorted({call.kernel for call in printing.all_calls(kernels)}))
+    """)
+    assert done.returncode == 0, done.stderr
+    kernels, reached = map(str.split, done.stdout.splitlines())
+    assert {"matmul", "_attention_backward", "window_attention"} <= set(kernels)
+    assert reached == kernels
 
 
-def test_a_kernel_that_no_call_reaches_is_an_error(monkeypatch, tmp_path):
-    monkeypatch.setattr(printing, "CALLS", [])
-    with pytest.raises(SystemExit, match="reaches _softmax_backward, softmax"):
-        printing.print_all(ROOT, tmp_path, ["cpu"], ["*softmax*"])
+def test_a_kernel_that_no_call_reaches_is_an_error(tmp_path):
+    done = run_apart(f"""
+        printing.CALLS = []
+        printing.print_all(Path.cwd(), Path({str(tmp_path)!r}), ["cpu"], ["*softmax*"])
+    """)
+    assert done.returncode == 1 and "reaches _softmax_backward, softmax" in done.stderr
 
 
 def test_another_checkouts_compiler_is_an_error(tmp_path):

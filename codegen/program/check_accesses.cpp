@@ -7,6 +7,7 @@
 namespace tile {
 
 void check_accesses(Program& program, std::span<const Config> configs, bool bounds) {
+  TILE_CHECK(configs.size() == program.kernels.size(), "each kernel needs a config");
   host::HostBuilder builder(program);
   for (const Op* launch : find_all(*program.body, OpKind::Launch)) {
     const int64_t index = launch->attributes.integer("kernel");

@@ -21,8 +21,9 @@ struct nanobind::detail::type_caster<tile::Attributes> {
     return true;
   }
 
-  static handle from_cpp(const Value& attributes, rv_policy /*policy*/,
-                         cleanup_list* /*cleanup*/) noexcept {
-    return cast(Entries(attributes.entries().begin(), attributes.entries().end())).release();
+  static handle from_cpp(const Value& attributes, rv_policy policy,
+                         cleanup_list* cleanup) noexcept {
+    return make_caster<Entries>::from_cpp(
+        Entries(attributes.entries().begin(), attributes.entries().end()), policy, cleanup);
   }
 };

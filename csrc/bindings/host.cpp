@@ -25,7 +25,8 @@ namespace {
 // What Python holds of a number that is no plain one.
 struct SymbolHandle {
   explicit SymbolHandle(host::Symbol symbol = {})
-      : symbol(symbol), owner(symbol.builder() ? symbol.builder()->shared_from_this() : nullptr) {}
+      : symbol(symbol),
+        owner(symbol.builder() ? symbol.builder()->weak_from_this().lock() : nullptr) {}
 
   host::Symbol symbol;
   std::shared_ptr<host::HostBuilder> owner;
@@ -67,6 +68,7 @@ struct nb::detail::type_caster<tile::host::Symbol> {
     return true;
   }
 
+  // NOLINTNEXTLINE(bugprone-exception-escape): only if Python has no memory for a number
   static handle from_cpp(const Value& symbol, rv_policy /*policy*/,
                          cleanup_list* /*cleanup*/) noexcept {
     if (symbol.builder()) return nb::cast(tile::SymbolHandle{symbol}).release();

@@ -77,7 +77,6 @@ void bind_program(nb::module_& module) {
       .def(
           "check_accesses",
           [](Program& program, const std::vector<Config>& configs, bool bounds) {
-            TILE_CHECK(configs.size() == program.kernels.size(), "each kernel needs a config");
             with_stack_for(program, [&] { check_accesses(program, configs, bounds); });
           },
           WithoutGil())

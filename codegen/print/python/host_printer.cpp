@@ -130,7 +130,7 @@ std::string HostPrinter::operand(const Op& op) {
   const Attributes& has = op.attributes;
   if (!op.operands.empty() && is_tensor(op.operand(0))) return text_of(op.operand(0));
   if (has.has("dtype")) {
-    const std::string dtype = "torch." + has.text("dtype");
+    std::string dtype = "torch." + has.text("dtype");
     if (op.operands.empty()) return dtype;
     return cat("torch.tensor(", number(op.operand(0)), ", dtype=", dtype, ", device='cpu')");
   }

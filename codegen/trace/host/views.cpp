@@ -16,7 +16,7 @@ void require_that(bool condition) {
   if (!condition) throw Untraceable("PyTorch refuses these arguments");
 }
 
-const Symbol& integer(const Symbol& x) {
+Symbol integer(const Symbol& x) {
   require_that(x.dtype() == DType::I64);
   return x;
 }
@@ -270,7 +270,7 @@ Tensor expand(const Tensor& x, const Symbols& sizes) {
     dimensions.push_back({size, 0});
   }
   for (const Dimension& old : dimensions_of(x)) {
-    const Symbol& wanted = integer(sizes[dimensions.size()]);
+    const Symbol wanted = integer(sizes[dimensions.size()]);
     const bool stays = wanted == old.size || wanted == -1;
     require_that(stays || (old.size == 1 && wanted >= 0));
     dimensions.push_back(stays ? old : Dimension{wanted, 0});

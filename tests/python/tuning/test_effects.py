@@ -198,6 +198,8 @@ def positive(x, calls):
 @pytest.mark.parametrize("configs", [None, sizes(16, 64)], ids=["open", "listed"])
 def test_a_failed_check_is_raised_as_itself_and_changes_nothing(device, capsys, configs):
     x, calls = torch.zeros(2, 1 << 20, device=device)
+    # A GPU prints a line for each failure. For a million, a busy one takes so long as to seem hung.
+    x[1:] = 1
     kernel = tt.kernel(positive, configs=configs, autotune_effort="quick")
     with pytest.raises(exc.DeviceAssertionError, match="(?s)must be positive.*hl.device_assert"):
         kernel(x, calls)

@@ -13,7 +13,8 @@ namespace tile::declared {
 
 namespace tile::rules {
 
-void check_attributes(const Attributes& attributes, std::span<const AttributeRule> allowed);
+void check_attributes(const Attributes& attributes, std::span<const AttributeRule> allowed,
+                      std::span<const AttributeRule> common = {});
 
 void check_tile_op(Op& op);
 void check_scheduled_op(Op& op);

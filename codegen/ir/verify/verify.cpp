@@ -38,7 +38,7 @@ void verify_op(Op& op) {
   require(is_count(declaration.operands, op.operands), "wrong number of operands");
   require(is_count(declaration.results, op.results), "wrong number of results");
   require(op.blocks.size() == block_count(op), "wrong number of blocks");
-  check_attributes(op.attributes, declaration.attributes);
+  check_attributes(op.attributes, declaration.attributes, declared::kOfEveryOp);
   if (declaration.level == Level::Tile) rules::check_tile_op(op);
   if (declaration.level == Level::Scheduled) rules::check_scheduled_op(op);
   if (declaration.level == Level::Low) rules::check_low_op(op);
@@ -145,11 +145,13 @@ void check_function(const Function& function) {
 
 }  // namespace
 
-void rules::check_attributes(const Attributes& attributes, std::span<const AttributeRule> allowed) {
+void rules::check_attributes(const Attributes& attributes, std::span<const AttributeRule> allowed,
+                             std::span<const AttributeRule> common) {
   const auto& entries = attributes.entries();
   for (const auto& [name, value] : entries) {
-    const auto rule = std::ranges::find(allowed, name, &AttributeRule::name);
-    if (rule == allowed.end()) throw InternalError(cat("unknown attribute ", name));
+    const auto rules = contains(common, name, &AttributeRule::name) ? common : allowed;
+    const auto rule = std::ranges::find(rules, name, &AttributeRule::name);
+    if (rule == rules.end()) throw InternalError(cat("unknown attribute ", name));
     if (!has_type(value, rule->type)) throw InternalError(cat(name, " has the wrong type"));
   }
   for (const AttributeRule& rule : allowed) {

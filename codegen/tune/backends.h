@@ -16,6 +16,7 @@ void choose_triton_tiles(const Function& traced, Config& config, const Target& t
 
 using OwnedModel = std::unique_ptr<CostModel>;
 OwnedModel make_cpu_model(const Function& traced, Config& config, const Target& target);
+OwnedModel make_gpu_model(const Function& traced, Config& config, const Target& target);
 OwnedModel make_tpu_model(const Function& traced, Config& config, const Target& target);
 OwnedModel make_triton_model(const Function& traced, Config& config, const Target& target);
 

@@ -40,6 +40,13 @@ Ints CostModel::powers_of_two(int64_t low, int64_t high) {
   return values;
 }
 
+bool CostModel::is_batch(size_t axis) const {
+  return std::ranges::any_of(dots_, [&](const Op* dot) {
+    const Shape& shape = dot->result()->type.shape;
+    return std::count(shape.begin(), shape.end() - 2, Dim::of_axis(static_cast<int>(axis))) > 0;
+  });
+}
+
 bool CostModel::is_reordered(const Config& config) const {
   return read({.key = Key::LoopOrder}, function_, config) == 1;
 }

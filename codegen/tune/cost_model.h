@@ -38,6 +38,8 @@ class CostModel : protected AxisSurvey {
   virtual Ints sizes_for(int axis) const = 0;
 
   static Ints powers_of_two(int64_t low, int64_t high);
+  // Whether the axis is a leading dimension of a dot.
+  bool is_batch(size_t axis) const;
   bool is_reordered(const Config& config) const;
 
   const Target& target_;

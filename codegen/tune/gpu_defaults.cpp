@@ -6,7 +6,7 @@
 #include "codegen/analysis/dependence.h"
 #include "codegen/gpu/schedule/resources.h"
 #include "codegen/gpu/schedule/rows/wide_rows.h"
-#include "codegen/tune/gpu_model.h"
+#include "codegen/tune/gpu_dots.h"
 
 namespace tile {
 namespace {
@@ -15,12 +15,11 @@ namespace {
 using Cost = std::pair<int64_t, double>;
 
 // Keeps to usual sizes. The search starts here, and goes further.
-class Chooser : public GpuModel {
+class Chooser : public GpuDotModel {
  public:
-  using GpuModel::GpuModel;
+  using GpuDotModel::GpuDotModel;
 
-  void run() {
-    if (dots_.empty()) return grow_tiles([&](int i) { return may_double(i); });
+  void choose() override {
     try_dot_sizes(0);
     axes_ = best_;
     if (best_splits_ > 1) config_.loop_splits = best_splits_;
@@ -30,16 +29,6 @@ class Chooser : public GpuModel {
   }
 
  private:
-  // While tiles stay small and the device stays full.
-  bool may_double(int i) const {
-    const AxisChoice& axis = axes_[i];
-    const int64_t tile = largest_tile_with(i);
-    const bool starves = axis.in_grid && programs() < 4 * target_.num_sms;
-    const bool shares_with_loop = std::ranges::any_of(axes_, &AxisChoice::in_loop);
-    const int64_t most = kTileElements / std::clamp<int64_t>(axis.loads, 1, 4);
-    return 2 * tile <= most && (!starves || tile < (shares_with_loop ? 32 : 512));
-  }
-
   Ints candidates(const AxisChoice& axis) const {
     if (!axis.entry || !axis.in_dot()) return {axis.size};
     if (uses_warp_units()) {
@@ -121,8 +110,9 @@ class Chooser : public GpuModel {
 
 }  // namespace
 
-void choose_gpu_defaults(const Function& traced, Config& config, const Target& target) {
-  Chooser(traced, config, target).run();
+std::unique_ptr<GpuModel> make_gpu_dot_model(const Function& traced, Config& config,
+                                             const Target& target) {
+  return std::make_unique<Chooser>(traced, config, target);
 }
 
 }  // namespace tile

@@ -1,65 +1,45 @@
+// What the models of a GPU's kernels share. gpu_tiles.cpp has the one for kernels with no dot, and
+// gpu_dots.cpp the one for the rest.
 #pragma once
+
+#include <initializer_list>
+#include <memory>
 
 #include "codegen/tune/cost_model.h"
 
 namespace tile {
+
+inline double real(int64_t number) { return static_cast<double>(number); }
+
+double doublings_between(int64_t a, int64_t b);
+
+// Of units that work at the same time, though never perfectly.
+double overlapped(std::initializer_list<double> cycles);
 
 class GpuModel : public CostModel {
  public:
   // Fills the open reduction loops of `config`.
   GpuModel(const Function& function, Config& config, const Target& target);
 
-  std::vector<Knob> knobs() const override;
-  Prediction predict(const Config& config) override;
+  // Fills the rest that the config needs: the first pick.
+  virtual void choose() = 0;
 
  protected:
-  // The least shared memory that the TMA stores of two warpgroups take.
-  static constexpr int64_t kStagingBytes = 16384;
-
-  // One step of the loop around the dots.
-  struct DotStep {
-    double arithmetic = 0;  // Cycles.
-    double between = 0;     // Elements that are worked on between its dots.
-    int64_t streamed = 0;   // Bytes loaded for the step,
-    int64_t resident = 0;   // and once for the program.
-    int64_t registers = 0;  // Of each thread.
-    int64_t widest = 0;     // The most of them in one result.
-    int64_t warpgroups = 1;
-    int64_t least_shared = 0;  // Bytes without which loads and dots would not overlap.
-
-    int64_t shared_bytes(int64_t stages) const { return stages * streamed + resident; }
-  };
-
-  DotStep dot_step(const Config& config) const;
-  double dot_cycles(const DotStep& step, int64_t splits) const;
-  double wgmma_cycles(const DotStep& step, int64_t splits, int64_t stages) const;
-  int64_t fitting_stages(const DotStep& step) const;
-  double beside_memory(double cycles) const;
-  bool uses_wgmma() const { return !dots_.empty() && on_wgmma(dots_[0]); }
-  bool on_wgmma(const Op* dot) const;
-  bool transposes_right_operand(const Op* dot) const;
-  bool on_warp_units(const Op* dot) const;
-  bool uses_warp_units() const { return !dots_.empty() && on_warp_units(dots_[0]); }
-  bool is_batch(size_t axis) const;
-
- private:
-  Ints sizes_for(int axis) const override;
-  bool streams(const Shape& shape) const;
-  bool is_chained(const Op* dot) const;
-  DotStep warp_step(const Config& config) const;
-  double dot_steps(int64_t splits) const;
+  // Those of the tiles and of the grid.
+  std::vector<Knob> common_knobs(bool starts_persistent) const;
+  // For an axis that is in no dot.
+  Ints plain_sizes_for(int axis) const;
+  // Of the longest loop that loads anything.
   double loop_steps(int64_t splits) const;
-  bool has_wide_row() const;
-  int64_t usual_threads() const;
-  int64_t threads_for(const Config& config) const;
+  // To move each byte once, with every SM at work.
   double memory_cycles() const;
-  Prediction predict_wgmma(const Config& config, int64_t splits) const;
-  Prediction predict_warp_units(const Config& config, int64_t splits) const;
-  Prediction predict_cuda_cores(const Config& config, int64_t splits) const;
-  Prediction predict_tiles(const Config& config, int64_t splits) const;
-
-  bool works_on_rows_;
-  std::vector<const Op*> chained_;  // Dots whose left operand is computed from another dot.
+  // Adds the launch, and the doubt of an unusual order of programs.
+  Prediction finished(Prediction made, const Config& config) const;
 };
+
+std::unique_ptr<GpuModel> make_gpu_tile_model(const Function& traced, Config& config,
+                                              const Target& target);
+std::unique_ptr<GpuModel> make_gpu_dot_model(const Function& traced, Config& config,
+                                             const Target& target);
 
 }  // namespace tile

@@ -3,18 +3,18 @@
 
 #include "codegen/gpu/layout/warp_dots.h"
 #include "codegen/machine/rates.h"
-#include "codegen/tune/gpu_model.h"
+#include "codegen/tune/gpu_dots.h"
 
 namespace tile {
 
-bool GpuModel::on_warp_units(const Op* dot) const {
+bool GpuDotModel::on_warp_units(const Op* dot) const {
   const Shape& shape = dot->result()->type.shape;
   const bool is_widened = is_float8(dot->operand(0)->dtype()) && target_.multiplies(DType::F16);
   return !on_wgmma(dot) && (is_widened || warps_take_inputs(dot, target_)) &&
          elements(Shape(shape.begin(), shape.end() - 2)) == 1;
 }
 
-GpuModel::DotStep GpuModel::warp_step(const Config& config) const {
+GpuDotModel::DotStep GpuDotModel::warp_step(const Config& config) const {
   int64_t sums = 0;
   for (const Op* dot : dots_) sums += elements(dot->result()->type.shape);
   const int64_t warps = choose_warps(sums, config.num_warps, target_);

@@ -4,7 +4,6 @@
 #include <array>
 
 #include "codegen/tune/backends.h"
-#include "codegen/tune/gpu_model.h"
 #include "codegen/tune/tileir_model.h"
 
 namespace tile {
@@ -24,7 +23,7 @@ OwnedModel make(const Function& traced, Config& config, const Target& target) {
 
 constexpr std::array kTunings = {
     Tuning{"cpu", choose_cpu_defaults, make_cpu_model},
-    Tuning{"gpu", choose_gpu_defaults, make<GpuModel>},
+    Tuning{"gpu", choose_gpu_defaults, make_gpu_model},
     Tuning{"triton", choose_triton_tiles, make_triton_model},
     Tuning{"pallas", choose_tpu_defaults, make_tpu_model},
     Tuning{"tileir", choose_triton_tiles, make<TileIrModel>},

@@ -1,14 +1,14 @@
 #pragma once
 
-#include "codegen/tune/gpu_model.h"
+#include "codegen/tune/source_model.h"
 
 namespace tile {
 
 // Offers only powers of two. Any other block size would leave the tiles of its tensors off their
 // grid.
-class TileIrModel final : public GpuModel {
+class TileIrModel final : public SourceModel {
  public:
-  using GpuModel::GpuModel;
+  using SourceModel::SourceModel;
 
   std::vector<Knob> knobs() const override { return tiling_knobs(); }
 

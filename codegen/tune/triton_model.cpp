@@ -4,7 +4,7 @@
 
 #include "codegen/analysis/dependence.h"
 #include "codegen/legalize/triton/choices.h"
-#include "codegen/tune/gpu_model.h"
+#include "codegen/tune/source_model.h"
 
 namespace tile {
 namespace {
@@ -26,9 +26,9 @@ void shorten_chained_dots(const Function& traced, Config& config) {
 }
 
 // The native model ranks the tiles. Triton's own choices are left to the measurements.
-class TritonModel final : public GpuModel {
+class TritonModel final : public SourceModel {
  public:
-  using GpuModel::GpuModel;
+  using SourceModel::SourceModel;
 
   std::vector<Knob> knobs() const override {
     std::vector<Knob> knobs = tiling_knobs();
@@ -58,7 +58,7 @@ class TritonModel final : public GpuModel {
   Prediction predict(const Config& config) override {
     Config tiles{config.block_sizes, config.reduction_loops, config.loop_order};
     if (dots_.empty()) tiles.num_warps = config.num_warps;
-    Prediction made = GpuModel::predict(tiles);
+    Prediction made = SourceModel::predict(tiles);
     made.ignored = 0;
     // So that a search tries each of these alone before it combines them.
     for (const int64_t choice :

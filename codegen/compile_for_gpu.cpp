@@ -1,18 +1,19 @@
+#include "codegen/analysis/dependence.h"
 #include "codegen/gpu/passes.h"
+#include "codegen/ir/notes.h"
 #include "codegen/passes/pass_runner.h"
 #include "codegen/passes/passes.h"
 #include "codegen/pipeline.h"
 #include "codegen/print/c_family/print.h"
+#include "codegen/schedule_for_gpu.h"
 
 namespace tile {
 
 namespace {
 
-GpuKernel run_passes(const Function& traced, const Config& config, const Target& target,
-                     const PassObserver& observer) {
+Function run_passes(const Function& traced, const Config& config, const Target& target,
+                    const PassObserver& observer) {
   Function function = specialize(traced, config, target, observer);
-  GpuKernel kernel;
-  kernel.arch = target.name;
   const PassRunner run(function, observer);
   run("find_scans", find_scans);
   run("split_deep_dots", split_deep_dots, target);
@@ -42,26 +43,37 @@ GpuKernel run_passes(const Function& traced, const Config& config, const Target&
   run("place_awaits", place_awaits);
   run("insert_barriers", insert_barriers, target);
   run("ping_pong", ping_pong, config);
+  return function;
+}
+
+}  // namespace
+
+ScheduledKernel schedule_for_gpu(const Function& traced, const Config& config, const Target& target,
+                                 const PassObserver& observer) {
+  ScheduledKernel made{run_passes(traced, config, target, observer), target};
+  if (made.fits() || !target.has_async_copy) return made;
+  // Each ring keeps its memory for the whole kernel, but staged operands take turns in theirs.
+  made.target.has_async_copy = made.target.has_tma = made.target.has_wgmma = false;
+  made.function = run_passes(traced, config, made.target, observer);
+  for (Op* dot : find_all(*made.function.body, is_dot)) {
+    note_slow(dot, "the rings of the operands would not fit in shared memory, so none has one",
+              "lower the block sizes");
+  }
+  return made;
+}
+
+GpuKernel compile_for_gpu(const Function& traced, const Config& config, const Target& machine,
+                          const PassObserver& observer) {
+  auto [function, target] = schedule_for_gpu(traced, config, machine, observer);
+  check_shared_bytes(function, target);
+  GpuKernel kernel;
+  kernel.arch = target.name;
+  const PassRunner run(function, observer);
   run("lower_for_gpu", lower_for_gpu, target, kernel);
   run("simplify", simplify);
   run("unroll_short_loops", unroll_short_loops);
   print_gpu_source(function, target, kernel);
   return kernel;
-}
-
-}  // namespace
-
-GpuKernel compile_for_gpu(const Function& traced, const Config& config, const Target& target,
-                          const PassObserver& observer) {
-  try {
-    return run_passes(traced, config, target, observer);
-  } catch (const OutOfSharedMemory&) {
-    if (!target.has_async_copy) throw;
-  }
-  // Each ring keeps its memory for the whole kernel, but staged operands take turns in theirs.
-  Target without_rings = target;
-  without_rings.has_async_copy = without_rings.has_tma = without_rings.has_wgmma = false;
-  return run_passes(traced, config, without_rings, observer);
 }
 
 }  // namespace tile

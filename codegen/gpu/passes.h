@@ -80,12 +80,11 @@ void assign_layouts(Function& function, const Target& target);
 // Computes tiles again after a reduction, from what was loaded, where that frees many registers.
 void keep_packed(Function& function, const Target& target);
 
-struct OutOfSharedMemory : UserError {
-  explicit OutOfSharedMemory(const std::string& message) : UserError("InvalidConfig", message) {}
-};
-
-// Picks the stages of each ring and the offset of each buffer. Throws OutOfSharedMemory.
+// Picks the stages of each ring and the offset of each buffer. If nothing fits, it takes the least.
 void allocate_shared(Function& function, const Config& config, const Target& target);
+
+// Throws UserError if that is still too much.
+void check_shared_bytes(const Function& function, const Target& target);
 
 // With no producer, starts each `fill` of a loop as many trips early as its ring has slots to
 // spare.

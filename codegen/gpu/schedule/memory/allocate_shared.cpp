@@ -194,9 +194,8 @@ void ask_for_blocks(Function& function, const Target& target) {
 
 void allocate_shared(Function& function, const Config& config, const Target& target) {
   Allocator allocator(function, target);
-  int64_t bytes = 0;
   const auto fits = [&](const Depths& depths, int64_t limit) {
-    bytes = allocator.lay_out(depths);
+    const int64_t bytes = allocator.lay_out(depths);
     function.attributes.set("shared_bytes", bytes);
     return bytes <= limit;
   };
@@ -233,10 +232,16 @@ void allocate_shared(Function& function, const Config& config, const Target& tar
       }
     }
   }
-  throw OutOfSharedMemory(cat(
-      "this config needs ", bytes, " bytes of shared memory even with one stage, but ", target.name,
-      " has ", target.shared_bytes,
-      " bytes. Lower the block_sizes behind the largest tiles: ", allocator.describe_largest()));
+}
+
+void check_shared_bytes(const Function& function, const Target& target) {
+  const int64_t bytes = function.attributes.integer("shared_bytes");
+  if (bytes <= target.shared_bytes) return;
+  throw UserError("InvalidConfig", cat("this config needs ", bytes,
+                                       " bytes of shared memory even with one stage, but ",
+                                       target.name, " has ", target.shared_bytes,
+                                       " bytes. Lower the block_sizes behind the largest tiles: ",
+                                       Allocator(function, target).describe_largest()));
 }
 
 }  // namespace tile

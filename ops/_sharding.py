@@ -70,9 +70,9 @@ def _int4_linear_rule(x: Any, packed: Any, scales: Any, group_size: int) -> str:
     return f"...{inner}, n{inner}, n{inner} -> ...n"
 
 
-def _sum_leading_rule(x: Any, count: int) -> str:
+def _sum_ends_rule(x: Any, leading: int, trailing: int) -> str:
     letters = string.ascii_letters[: len(x.shape)]
-    return f"{letters} -> {letters[count:]}"
+    return f"{letters} -> {letters[leading : len(letters) - trailing]}"
 
 
 def _cross_entropy_rule(saves: bool, logits: Any, labels: Any, ignore_index: int) -> str:
@@ -98,7 +98,7 @@ _RULES: dict[tt.Kernel, str | Callable[..., str]] = {
     _linear._activation_backward: "..., ... -> ...",
     _linear.gated_linear: "..._, n_, n_ -> ...n",
     _linear._gated_linear_forward: "..._, n_, n_ -> ...n, ...n, ...n",
-    _sums._sum_leading: _sum_leading_rule,
+    _sums._sum_ends: _sum_ends_rule,
     _attention.attention: partial(_attention_rule, False),
     _attention._attention_forward: partial(_attention_rule, True),
     _attention_backward._attention_backward: _attention_backward_rule,

@@ -17,6 +17,7 @@ Function run_passes(const Function& traced, const Config& config, const Target& 
   const PassRunner run(function, observer);
   run("find_scans", find_scans);
   run("split_deep_dots", split_deep_dots, target);
+  run("split_float_dots", split_float_dots, target);
   run("find_boxes", find_boxes, target);
   run("select_units", select_units, config, target);
   run("rotate_rows", rotate_rows, target);

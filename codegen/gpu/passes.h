@@ -25,6 +25,10 @@ void find_scans(Function& function);
 // {has_whole_axis}, a `:` that a config may be unable to shorten.
 void split_deep_dots(Function& function, const Target& target);
 
+// Computes each dot of exact f32 as six of bf16 parts, where the matrix unit takes no f32, and one
+// whose operands were only widened from 16 bits on those.
+void split_float_dots(Function& function, const Target& target);
+
 // Turns masks that only cut a box short into its counts, and a relaxed f32 `atomic` add of a box,
 // whose result is unused, into a `store` that {adds}.
 void find_boxes(Function& function, const Target& target);

@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include "codegen/analysis/axes.h"
-#include "codegen/analysis/dependence.h"
 #include "codegen/ir/rewrite.h"
 #include "codegen/passes/passes.h"
 
@@ -34,7 +33,6 @@ Ints choose_lanes(const Function& function, const Ints& sizes, const LaneRule& r
       if (!dim.is_axis()) return;
       AxisUse& use = uses[groups[dim.axis]];
       use.*role = std::max<int64_t>(use.*role, bytes_of(dot->operand(0)->dtype()));
-      use.in_tf32_dot |= is_tf32(dot);
     };
     const Shape& a = dot->operand(0)->type.shape;
     note(a[a.size() - 2], &AxisUse::dot_rows_bytes);

@@ -21,7 +21,6 @@ struct AxisUse {
   int64_t dot_rows_bytes = 0;  // If it is M of a dot, the element size of that dot's operands.
   int64_t dot_columns_bytes = 0;
   int64_t dot_inner_bytes = 0;
-  bool in_tf32_dot = false;
 };
 
 // Gives the lanes for an axis, at least its block size. Every access, reduction and dot already

@@ -10,9 +10,7 @@ namespace tile {
 inline int64_t gpu_lanes_for(const AxisUse& use, const Target& target) {
   const int64_t size = use.block_size;
   const auto has_unit = [&](int64_t bytes) {
-    return bytes == 4
-               ? target.multiplies(DType::F32) || (use.in_tf32_dot && target.multiplies_tf32())
-               : (bytes == 1 || bytes == 2) && target.multiplies(DType::F16);
+    return bytes > 0 && bytes <= 4 && target.multiplies(DType::F16);
   };
   if (has_unit(use.dot_rows_bytes) && target.has_wgmma) return round_up(size, kWgmmaRows);
   if (has_unit(use.dot_inner_bytes)) return round_up(size, use.dot_inner_bytes == 1 ? 32 : 16);

@@ -1,4 +1,4 @@
-"""fp32 dots take NVIDIA's matrix units where `dot_precision` or PyTorch allows tf32."""
+"""fp32 dots are cut to tf32 where `dot_precision` or PyTorch allows that."""
 
 import pytest
 import torch
@@ -94,10 +94,11 @@ def test_chained_dots(device, config):
     assert_exact_after_cast(kernel(x, first, second), want)
 
 
-@pytest.mark.parametrize(("arch", "call"), [("sm_90a", "wgmma<float"), ("sm_86", "warp_dot<")])
+@pytest.mark.parametrize(("arch", "call"), [("sm_90a", "wgmma<"), ("sm_86", "warp_dot<")])
 @pytest.mark.parametrize("precision", ["tf32", "ieee"])
 def test_the_source_names_the_unit(arch, call, precision):
     square = meta(1024, 1024, dtype=torch.float32)
     bound = tt.kernel(product, dot_precision=precision).bind((square, square.T))
     body = cuda_kernel(bound, arch)
-    assert (call in body) == (precision == "tf32")
+    assert call in body
+    assert ("bf16" in body) == (precision == "ieee")

@@ -4,6 +4,7 @@
 
 #include "codegen/analysis/effects.h"
 #include "codegen/gpu/passes.h"
+#include "codegen/gpu/schedule/dots/float_parts.h"
 #include "codegen/ir/rewrite.h"
 
 namespace tile {
@@ -92,7 +93,9 @@ void split_deep_dots(Function& function, const Target& target) {
     Value* b = dot->operand(1);
     const int last = a->type.rank() - 1;
     const int64_t depth = a->type.size(last);
-    const int64_t bytes = (a->type.elements() + b->type.elements()) * bytes_of(a->dtype());
+    const int64_t bytes =
+        (a->type.elements() + b->type.elements()) *
+        (splits_operands(dot, target) ? kBytesOfFloatParts : bytes_of(a->dtype()));
     if (!dot->attributes.flag("has_whole_axis") || bytes <= target.shared_bytes * 3 / 4) continue;
     int64_t length = power_of_two_in(depth);
     while (length > 1 && bytes / depth * length > target.shared_bytes / 4) length /= 2;

@@ -34,6 +34,33 @@ TEST(SplitDeepDots, LeavesADotThatFitsOrThatAConfigCanShorten) {
                     kernel_with(replaced(kDeepDot, "{has_whole_axis=1}", "")));
 }
 
+TEST(SplitFloatDots, TakesSixProductsOfParts) {
+  const Function function = checked(with(split_float_dots, gpu_target("sm_80")), kDeepDot, 1e-6);
+  EXPECT_EQ(sequence(*function.body, {Dot}), "dot dot dot dot dot dot");
+  EXPECT_EQ(print(ops(function, Dot)[0]->operand(0)->type), "bf16[16,64]");
+}
+
+TEST(SplitFloatDots, TakesWidenedOperandsAsTheyWere) {
+  const Function function = checked(with(split_float_dots, gpu_target("sm_80")), R"(
+    %narrow = load %h, 0, 0, 16, %m {dims=[0,1]} : bf16[16,64]
+    %a = cast %narrow : f32[16,64]
+    %b = arrange %a {dims=[1,0]} : f32[64,16]
+    %acc = load %x, 0, 0, 16, 16 {dims=[0,1]} : f32[16,16]
+    %c = dot %a, %b, %acc : f32[16,16]
+    store %out, %c, 0, 0, 16, 16 {dims=[0,1]})",
+                                    1e-6);
+  EXPECT_EQ(sequence(*function.body, {Cast, Dot, Add}), "dot add");
+}
+
+TEST(SplitFloatDots, LeavesWhatTheUnitTakesOrCouldNotHold) {
+  expect_left_alone(with(split_float_dots, gpu_target("gfx942")), kernel_with(kDeepDot));
+  Target target = gpu_target("sm_80");
+  expect_left_alone(with(split_float_dots, target),
+                    kernel_with(replaced(kDeepDot, "has_whole_axis=1", R"(precision="tf32")")));
+  target.shared_bytes = 8192;
+  EXPECT_EQ(count_of(after(with(split_float_dots, target), kernel_with(kDeepDot)), Dot), 1);
+}
+
 TEST(SelectUnits, KeepsSumsOfFloat8Short) {
   const std::string narrow = replaced(replaced(kMatmul, "bf16", "f8e4m3"), "256", "128");
   EXPECT_EQ(constant_number(ops(scheduled("select_units", narrow), Wgmma)[0]->operand(2)), 0.0);

@@ -1,6 +1,7 @@
 #include "codegen/analysis/lane_values.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace tile {
 namespace {
@@ -34,6 +35,23 @@ Affine LaneAffine::least(const Shape& shape) const {
 }
 
 Affine LaneAffine::greatest(const Shape& shape) const { return (*this * -1).least(shape) * -1; }
+
+std::optional<int64_t> LaneAffine::only_dim(int64_t step) const {
+  if (!contains(steps, step) || std::ranges::count(steps, 0) + 1 != std::ssize(steps)) return {};
+  return std::ranges::find(steps, step) - steps.begin();
+}
+
+std::optional<ConstantDivision> as_constant_division(const Op& op) {
+  if (!is_elementwise(op.kind) || !is_int(op.result()->dtype())) return std::nullopt;
+  const int64_t number = constant_int(op.operands.back()).value_or(0);
+  if (number <= 0 || number >= INT32_MAX) return std::nullopt;
+  if (op.is(OpKind::FloorDiv, OpKind::Mod) || op.attributes.flag("natural"))
+    return ConstantDivision{number, op.is(OpKind::FloorDiv, OpKind::Div)};
+  if (op.is(OpKind::Shr) && number < 31) return ConstantDivision{int64_t{1} << number, true};
+  if (op.is(OpKind::And) && (number & (number + 1)) == 0)
+    return ConstantDivision{number + 1, false};
+  return std::nullopt;
+}
 
 const std::optional<LaneAffine>& LaneValues::of(Value* value) {
   if (const auto found = known_.find(value); found != known_.end()) return found->second;
@@ -119,6 +137,20 @@ std::optional<bool> LaneValues::decide(const Op& comparison) {
   if (integers_.at_most(0, room->least(shape))) return true;
   if (integers_.below(room->greatest(shape), 0)) return false;
   return std::nullopt;
+}
+
+int64_t LaneValues::quotient_run(Value* tile, int64_t divisor, int64_t dim) {
+  const auto& lanes = of(tile);
+  if (!lanes || !tile->type.is_tile()) return 1;
+  const int64_t step = lanes->steps[dim];
+  if (step == 0) return tile->type.size(dim);
+  // Each row begins at a multiple of `grain`, or less than a step beyond one.
+  const int64_t beyond = lanes->base.constant - floor_div(lanes->base.constant, step) * step;
+  int64_t grain = std::gcd(divisor, integers_.divisor(lanes->base - beyond));
+  for (int64_t other = 0; other < tile->type.rank(); ++other) {
+    if (other != dim && tile->type.size(other) > 1) grain = std::gcd(grain, lanes->steps[other]);
+  }
+  return step > 0 && grain % step == 0 ? grain / step : 1;
 }
 
 bool LaneValues::is_at_least(Value* value, int64_t least) {

@@ -17,7 +17,17 @@ struct LaneAffine {
   LaneAffine operator*(int64_t factor) const;
   Affine least(const Shape& shape) const;
   Affine greatest(const Shape& shape) const;
+  // The dimension that has this step, if no other has any.
+  std::optional<int64_t> only_dim(int64_t step) const;
 };
+
+// An op that gives the quotient, rounded down, or else the remainder, of its first operand `by` a
+// positive constant. It may be spelled as a shift or a mask.
+struct ConstantDivision {
+  int64_t by;
+  bool is_quotient;
+};
+std::optional<ConstantDivision> as_constant_division(const Op& op);
 
 // Remembers the values that it has seen, so they must outlive it.
 class LaneValues {
@@ -32,6 +42,9 @@ class LaneValues {
 
   // What an `lt` or `le` gives in every lane, if that can be proved.
   std::optional<bool> decide(const Op& comparison);
+
+  // Along `dim`, each aligned run of this many lanes of a tile gives one quotient by `divisor`.
+  int64_t quotient_run(Value* tile, int64_t divisor, int64_t dim);
 
   // Whether every lane is provably `least` or more.
   bool is_at_least(Value* value, int64_t least);

@@ -74,7 +74,7 @@ class Sweep {
     if (op->is(OpKind::For)) return unwrap_loop({op});
     if (op->is(OpKind::If)) return unwrap_branch(op);
     if (op->is(OpKind::Assert)) return drop_if_true(op);
-    if (is_access(op)) return trim_access(op);
+    if (is_access(op) && trim_access(op)) return true;
     Value* folded = fold(op);
     if (folded) replace(op, {folded});
     return folded != nullptr;
@@ -84,6 +84,7 @@ class Sweep {
     if (op->is(OpKind::Arrange)) return fold_arrange(op);
     if (op->is(OpKind::Pick)) return fold_pick(op);
     if (op->is(OpKind::Mask)) return fold_mask(op, facts_);
+    if (op->is(OpKind::Gather)) return fold_gather(op, facts_);
     if (!is_elementwise(op->kind)) return nullptr;
     if (Value* folded = fold_algebra(op)) return folded;
     if (Value* folded = fold_integers(op, facts_)) return folded;

@@ -83,6 +83,10 @@ class UniformRuns {
       if (margin->steps[dim] < 0) margin->base = margin->base + 1;
       return divisor_beside(*margin, dim, integers_);
     }
+    if (const auto division = as_constant_division(op); division && division->is_quotient &&
+                                                        lanes_.of(op.operand(0)) &&
+                                                        of(op.operand(0), dim) == 1)
+      return lanes_.quotient_run(op.operand(0), division->by, dim);
     int64_t run = 0;
     for (Value* operand : op.operands) run = std::gcd(run, of(operand, dim));
     return run;

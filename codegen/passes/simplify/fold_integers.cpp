@@ -58,6 +58,24 @@ Value* fold_floor_division(Op* op, Integers& integers) {
   return dividend.build(builder, op->result()->dtype());
 }
 
+// Where a tile begins at a multiple of 64 and has 64 lanes, they all have one quotient by 128.
+Value* share_quotient(Op* op, LaneValues& lanes) {
+  const auto division = as_constant_division(*op);
+  Value* tile = op->operand(0);
+  if (!division || !tile->type.is_tile()) return nullptr;
+  const auto& dividend = lanes.of(tile);
+  if (!dividend) return nullptr;
+  const Type& type = tile->type;
+  for (int dim = 0; dim < type.rank(); ++dim) {
+    if (lanes.quotient_run(tile, division->by, dim) < type.size(dim)) return nullptr;
+  }
+  Builder builder = Builder::before(op);
+  Value* quotient =
+      builder.apply(OpKind::FloorDiv, dividend->base.build(builder, type.dtype), division->by);
+  if (!division->is_quotient) return builder.sub(tile, builder.mul(quotient, division->by));
+  return builder.value(OpKind::Arrange, {quotient}, type, {{"dims", Ints(type.rank(), -1)}});
+}
+
 Value* fold_division(Op* op, Facts& facts) {
   const bool marked = op->attributes.flag("natural");
   if (!marked && !facts.lanes.is_at_least(op->operand(1), 1)) return nullptr;
@@ -75,6 +93,7 @@ Value* fold_division(Op* op, Facts& facts) {
 
 Value* fold_integers(Op* op, Facts& facts) {
   if (!is_index_dtype(op->operands.back()->dtype())) return nullptr;
+  if (Value* shared = share_quotient(op, facts.lanes)) return shared;
   const bool is_scalar = op->result()->type.is_scalar();
   switch (op->kind) {
     case OpKind::Add:

@@ -41,19 +41,11 @@ Value* use_scalar_operands(Op* op) {
   return builder.value(OpKind::Arrange, {scalar}, type, {{"dims", Ints(type.rank(), -1)}});
 }
 
-// The dimensions along which some operand of an elementwise op may vary.
+// The dimensions along which some operand of an elementwise op or a gather may vary.
 Ints varying_dims(const Op& op) {
-  Ints dims;
-  for (int dim = 0; dim < op.result()->type.rank(); ++dim) {
-    const auto varies = [&](const Value* operand) {
-      if (operand->type.is_scalar()) return false;
-      const Op* arrange = operand->defined_by(OpKind::Arrange);
-      return !arrange || !has_no_layout(arrange->operand(0)) ||
-             arrange->attributes.ints("dims")[dim] >= 0;
-    };
-    if (std::ranges::any_of(op.operands, varies)) dims.push_back(dim);
-  }
-  return dims;
+  return filtered(ascending(op.result()->type.rank()), [&](int64_t dim) {
+    return std::ranges::any_of(op.operands, [&](const Value* x) { return varies_along(x, dim); });
+  });
 }
 
 Value* compute_before_broadcast(Op* op) {
@@ -69,7 +61,7 @@ Value* compute_before_broadcast(Op* op) {
   Builder builder = Builder::before(op);
   Values operands = op->operands;
   for (Value*& operand : operands) {
-    if (operand->type.is_scalar()) continue;
+    if (!operand->type.is_tile()) continue;
     Ints dims;
     for (const int64_t dim : kept) dims.push_back(operand->op->attributes.ints("dims")[dim]);
     operand = builder.arrange(operand->op->operand(0), dims, shape);
@@ -89,6 +81,13 @@ bool changes_nothing(const Op& arrange) {
 }
 
 }  // namespace
+
+bool varies_along(const Value* value, int64_t dim) {
+  if (!value->type.is_tile()) return false;
+  const Op* arrange = value->defined_by(OpKind::Arrange);
+  return !arrange || !has_no_layout(arrange->operand(0)) ||
+         arrange->attributes.ints("dims")[dim] >= 0;
+}
 
 Value* fold_broadcasts(Op* op) {
   if (!op->result()->type.is_tile()) return nullptr;

@@ -20,8 +20,14 @@ Value* fold_algebra(Op* op);
 // An elementwise op on i32 or i64, by what can be proved about its operands.
 Value* fold_integers(Op* op, Facts& facts);
 
-// Any elementwise op: does it before its operands are broadcast.
+// False for what is not a tile, or is broadcast along that dimension.
+bool varies_along(const Value* value, int64_t dim);
+
+// Any elementwise op, or a gather: does it before its operands are broadcast.
 Value* fold_broadcasts(Op* op);
+
+// One that trim_access leaves as it is.
+Value* fold_gather(Op* op, Facts& facts);
 
 Value* fold_arrange(Op* op);
 Value* fold_pick(Op* op);

@@ -151,6 +151,55 @@ TEST(Simplify, KeepsLayoutsAndMergesStagesWithinOneBlock) {
   EXPECT_EQ(count_of(function, OpKind::Stage), 2);
 }
 
+// Gathers with the columns `%i op by`, for lanes %i that count from the multiple of 8 %n.
+Function gathered(std::string_view op, std::string_view by, std::string_view mask) {
+  return checked(simplify, cat(R"(
+    %lanes = iota : i32[8]
+    %i = add %lanes, %n : i32[8]
+    %j = )",
+                               op, " %i, ", by, R"( : i32[8]
+    %first = lt %lanes, %m : bool[8]
+    %last = lt %m, %lanes : bool[8]
+    %v = gather %x, )",
+                               mask, R"(, 3, %j : f32[8]
+    store %out, %v, 0, 0, 8 {dims=[1]})"));
+}
+
+TEST(Simplify, LoadsOnceWhatEveryLaneGathers) {
+  for (const Function& function :
+       {gathered("floordiv", "16", "bool(1)"), gathered("shr", "3", "%first")}) {
+    ASSERT_EQ(count_of(function, OpKind::Load), 1);
+    EXPECT_TRUE(ops(function, OpKind::Load)[0]->result()->type.is_scalar());
+    EXPECT_EQ(count_of(function, OpKind::Gather), 0);
+  }
+}
+
+TEST(Simplify, LoadsABoxForRemaindersThatDoNotWrap) {
+  EXPECT_EQ(count_of(gathered("mod", "16", "bool(1)"), OpKind::Gather), 0);
+  EXPECT_EQ(count_of(gathered("and", "15", "bool(1)"), OpKind::Gather), 0);
+}
+
+TEST(Simplify, KeepsGathersWhoseLanesDiffer) {
+  EXPECT_EQ(count_of(gathered("floordiv", "4", "bool(1)"), OpKind::Gather), 1);
+  EXPECT_EQ(count_of(gathered("floordiv", "12", "bool(1)"), OpKind::Gather), 1);
+  EXPECT_EQ(count_of(gathered("mod", "12", "bool(1)"), OpKind::Gather), 1);
+  EXPECT_EQ(count_of(gathered("floordiv", "16", "%last"), OpKind::Gather), 1);
+}
+
+TEST(Simplify, GathersBeforeABroadcast) {
+  const Function function = checked(simplify, R"(
+    %lanes = iota : i32[8]
+    %squares = mul %lanes, %lanes : i32[8]
+    %live = lt %lanes, %m : bool[8]
+    %rows = arrange %squares {dims=[0,-1]} : i32[8,8]
+    %live_rows = arrange %live {dims=[0,-1]} : bool[8,8]
+    %live_columns = arrange %live {dims=[-1,0]} : bool[8,8]
+    %both = and %live_rows, %live_columns : bool[8,8]
+    %v = gather %x, %both, %rows, 5 : f32[8,8]
+    store %out, %v, 0, 0, 8, 8 {dims=[0,1]})");
+  EXPECT_EQ(ops(function, OpKind::Gather).at(0)->result()->type.rank(), 1);
+}
+
 TEST(Simplify, LeavesScheduledOpsAsTheyAre) {
   const Function function = after(simplify, kernel_with(R"(
     %ring = ring {inner=1, stages=2} : ring<bf16[8,8]>

@@ -23,11 +23,13 @@ Function specialize(const Function& traced, const Config& config, const Target& 
   const PassRunner run(function, observer);
   if (target.is_gpu) run("limit_rows", limit_rows, config, target);
   run("roll_rows", roll_rows, config);
+  const int64_t blocks = loop_splits_of(traced, config, target);
+  if (blocks == 1 && config.loop_splits != 1 && target.language.empty())
+    run("join_loops", join_loops, config, target);
   run("bind_config", bind_config, config,
       [&](const AxisUse& use) { return lanes_for(use, target); });
   // While every mask is in place, so that a block may run a chunk that lies past a row's end.
-  if (const int64_t blocks = loop_splits_of(traced, config, target); blocks > 1)
-    run("split_over_cluster", split_over_cluster, blocks);
+  if (blocks > 1) run("split_over_cluster", split_over_cluster, blocks);
   // Decides the counts, so that the next pass knows which unit dimensions are live.
   run("simplify", simplify);
   run("drop_unit_dims", drop_unit_dims);

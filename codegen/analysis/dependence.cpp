@@ -71,7 +71,8 @@ Values deciding_values(const Op* op) {
 
 bool is_in_loop(const Op* op) {
   const Op* around = op->parent->parent;
-  return around && (around->is(OpKind::For) || is_in_loop(around));
+  return around &&
+         ((around->is(OpKind::For) && !around->attributes.flag("dealt")) || is_in_loop(around));
 }
 
 bool is_innermost_loop(const Op* op) {

@@ -59,6 +59,7 @@ Values all_operands(const Op* op);
 // The bounds of the loops and the tests of the branches around an op.
 Values deciding_values(const Op* op);
 
+// A loop whose trips are {dealt} is a part of the grid.
 bool is_in_loop(const Op* op);
 // Whether it is a `for` with no other inside.
 bool is_innermost_loop(const Op* op);

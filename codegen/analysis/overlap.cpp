@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "codegen/analysis/dependence.h"
 #include "codegen/analysis/integers.h"
 
 namespace tile {
@@ -23,16 +24,39 @@ Affine end_along(BoxAccess box, int64_t tensor_dim) {
   return origin + (dim < box.rank() ? Affine::of(box.count(dim)) : Affine(1));
 }
 
-// An origin or a count before any cast to the index dtype, which holds what lies in a tensor.
-Affine uncast(Value* value) {
-  const Affine narrow = Affine::of(value);
-  Affine sum = narrow.constant;
-  for (const auto& [term, factor] : narrow.terms) {
-    const Op* cast = term->defined_by(OpKind::Cast);
-    const bool narrows = cast && cast->operand(0)->dtype() == DType::I64 && std::abs(factor) == 1;
-    sum = sum + Affine::of(narrows ? cast->operand(0) : term) * factor;
+// An origin or a count as the user means it. It lies in a tensor, so neither a cast to the index
+// dtype nor a sum with data has wrapped.
+Affine as_meant(Value* value) {
+  const Affine computed = Affine::of(value);
+  Affine sum = computed.constant;
+  for (const auto& [term, factor] : computed.terms) {
+    const Op* op = std::abs(factor) == 1 ? term->op : nullptr;
+    Affine meant = Affine::of(term);
+    if (op && op->is(OpKind::Cast) && op->operand(0)->dtype() == DType::I64) {
+      meant = as_meant(op->operand(0));
+    } else if (op && op->is(OpKind::Add) && is_index_dtype(term->dtype())) {
+      meant = as_meant(op->operand(0)) + as_meant(op->operand(1));
+    }
+    sum = sum + meant * factor;
   }
   return sum;
+}
+
+// Whether each trip has a stretch of its own along this dimension of the tensor.
+bool moves_along(ForOp loop, BoxAccess box, int64_t tensor_dim) {
+  if (constant_int(box.tensor().stride(tensor_dim)) == 0) return false;
+  const Affine origin = as_meant(box.origin(tensor_dim));
+  const int64_t pace = origin.coefficient(loop.index());
+  const auto stays = [&](const auto& term) {
+    return term.first == loop.index() || is_invariant_in(term.first, loop.op);
+  };
+  if (pace <= 0 || !Integers::can_scale(Affine::of(loop.step()), pace) ||
+      !std::ranges::all_of(origin.terms, stays) || std::ranges::count(box.dims(), tensor_dim) > 1) {
+    return false;
+  }
+  const int64_t dim = box.dim_along(tensor_dim);
+  return dim == box.rank() ||
+         provably_at_most(as_meant(box.count(dim)), Affine::of(loop.step()) * pace);
 }
 
 }  // namespace
@@ -41,18 +65,23 @@ bool is_made_in(const Value* value, const Op* loop) {
   return value->block()->parent && value->block()->parent->is_within(loop);
 }
 
-bool moves_with(ForOp loop, BoxAccess box) {
-  const auto stays = [&](const auto& term) { return !is_made_in(term.first, loop.op); };
-  for (int dim = 0; dim < box.rank(); ++dim) {
-    const int64_t along = box.dims()[dim];
-    if (along < 0 || constant_int(box.tensor().stride(along)) == 0) continue;
-    const Affine shift = uncast(box.origin(along)) - Affine::of(loop.index());
-    if (std::ranges::all_of(shift.terms, stays) &&
-        provably_at_most(uncast(box.count(dim)), Affine::of(loop.step()))) {
-      return true;
-    }
-  }
-  return false;
+bool is_invariant_in(const Value* scalar, const Op* around) {
+  if (!scalar->type.is_scalar()) return false;
+  const auto sources = [&](const Value* value) {
+    return value->op && is_made_in(value, around) ? value->op->operands : Values{};
+  };
+  return std::ranges::all_of(walk_back({scalar}, sources), [&](const Value* value) {
+    return !is_made_in(value, around) || is_constant(value) ||
+           (value->op && is_elementwise(value->op->kind));
+  });
+}
+
+bool move_together(ForOp loop, BoxAccess a, BoxAccess b) {
+  return a.op->operand(0) == b.op->operand(0) &&
+         std::ranges::any_of(ascending(a.tensor().rank()), [&](int64_t dim) {
+           return are_equal(as_meant(a.origin(dim)), as_meant(b.origin(dim))) &&
+                  moves_along(loop, a, dim) && moves_along(loop, b, dim);
+         });
 }
 
 bool never_repeats_a_place(Op* store) {

@@ -8,8 +8,12 @@ namespace tile {
 // Whether each trip of the loop makes the value anew.
 bool is_made_in(const Value* value, const Op* loop);
 
-// Whether no two trips of the loop touch the same element.
-bool moves_with(ForOp loop, BoxAccess box);
+// Whether arithmetic alone makes the scalar, from values that stand outside `around`.
+bool is_invariant_in(const Value* scalar, const Op* around);
+
+// Whether no trip of the loop touches an element that another does, by either box.
+bool move_together(ForOp loop, BoxAccess a, BoxAccess b);
+inline bool moves_with(ForOp loop, BoxAccess box) { return move_together(loop, box, box); }
 
 // Whether that holds for every loop around the store.
 bool never_repeats_a_place(Op* store);

@@ -5,6 +5,7 @@
 
 #include "codegen/config/config.h"
 #include "codegen/ir/ir.h"
+#include "codegen/machine/target.h"
 
 namespace tile {
 
@@ -14,6 +15,10 @@ bool can_roll(const Function& function, int axis);
 // Walks each `:` axis that has a chunk length in `reduction_loops` in loops, one for each round of
 // reductions and stores, which compute again what they need. An axis that cannot roll stays whole.
 void roll_rows(Function& function, const Config& config);
+
+// Makes inner loops with independent trips a part of the grid, where that fills the device or lets
+// programs share what they read. It comes before the config is bound.
+void join_loops(Function& function, const Config& config, const Target& target);
 
 // How a set of axes that line up with each other is used.
 struct AxisUse {

@@ -22,7 +22,7 @@ class Chooser : public GpuDotModel {
   void choose() override {
     try_dot_sizes(0);
     axes_ = best_;
-    if (best_splits_ > 1) config_.loop_splits = best_splits_;
+    if (best_splits_ > 1 && config_.loop_splits == 0) config_.loop_splits = best_splits_;
     for (AxisChoice& axis : axes_) {
       if (axis.entry) axis.set(axis.size);
     }

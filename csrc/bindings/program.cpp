@@ -12,6 +12,7 @@
 #include "codegen/analysis/determinism.h"
 #include "codegen/call_cost.h"
 #include "codegen/ir/text.h"
+#include "codegen/plan_launches.h"
 #include "codegen/print/python/host_printer.h"
 #include "codegen/program/passes.h"
 #include "csrc/bindings/bindings.h"
@@ -78,6 +79,14 @@ void bind_program(nb::module_& module) {
           "check_accesses",
           [](Program& program, const std::vector<Config>& configs, bool bounds) {
             with_stack_for(program, [&] { check_accesses(program, configs, bounds); });
+          },
+          WithoutGil())
+      .def(
+          "plan_launches",
+          [](const Program& program, const std::vector<Config>& configs, const Target& target) {
+            Launches made;
+            with_stack_for(program, [&] { made = plan_launches(program, configs, target); });
+            return std::pair(std::move(made.program), std::move(made.configs));
           },
           WithoutGil())
       .def("fill_allocations", fill_allocations)

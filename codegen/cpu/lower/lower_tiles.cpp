@@ -4,18 +4,13 @@
 //   store(y, tanh(load(x, n)), n)    becomes    for i in 0, n, 16: write(y + i, tanh(read(x + i)))
 #include <algorithm>
 
+#include "codegen/config/grid_order.h"
 #include "codegen/cpu/lower/loops.h"
 #include "codegen/cpu/lower/steps.h"
 #include "codegen/ir/rewrite.h"
 
 namespace tile::cpu {
 namespace {
-
-// The grid's dimensions, fastest first: as asked, or else the last first.
-Ints grid_order(const Config& config, int64_t rank) {
-  const Ints order = descending(rank);
-  return std::ranges::is_permutation(config.loop_order, order) ? config.loop_order : order;
-}
 
 class TileLowering {
  public:

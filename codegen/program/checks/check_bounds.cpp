@@ -151,7 +151,7 @@ class AccessChecker {
     if (const auto size = constant_int(tensor_.size(dim)))
       message += cat(", which has size ", *size);
     builder.create(OpKind::Assert, {model_.emit(builder, holds, place.depth, lanes)}, {},
-                   {{"message", message + "."}});
+                   {{"message", message + "."}, {"bounds", 1}});
     if (lanes.empty()) return;
 
     const std::set<int64_t> own = model_.term(is_inside).place.lanes;

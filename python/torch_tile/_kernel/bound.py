@@ -68,7 +68,7 @@ class BoundKernel:
         loops, attempt = runner.trace_job(job, self._args)
         work = [
             (function, own, observer_for(function, kernel.settings))
-            for function, own in zip(loops.functions, loops.configs, strict=True)
+            for function, own in loops.launches
         ]
         with runner.locating_errors():
             if not job.backend.source_backend:

@@ -59,12 +59,13 @@ def trace_alone(job: Job, index: int, variables: Any, mode: HostMode) -> tuple[L
 def collect_loops(job: Job, args: tuple[Any, ...]) -> Loops:
     """Runs the host code before the loops, on copies of the tensors, and launches nothing."""
     mode = HostMode(job.config, job.settings.static_shapes)
-    collected = Loops(job.backend, [], [], mode.slots.tunables, is_host_traced=False)
+    collected = Loops(job.backend, [], [], mode.slots.tunables, [], is_host_traced=False)
 
     def on_loop(index: int, variables: dict[str, Any]) -> None:
         loops = trace_alone(job, index, variables_of(job, index, variables), mode)[0]
         collected.programs.extend(loops.programs)
         collected.configs.extend(loops.configs)
+        collected.launches.extend(loops.launches)
         if index == len(job.host.source.loops) - 1:
             raise _Finished
 

@@ -26,8 +26,8 @@ class _Place:
 
 def replay_outcome(attempt: Attempt, loops: Loops, binaries: Binaries) -> Outcome:
     template, is_whole = result_template(attempt)
-    program, pairs = attempt.program, zip(loops.functions, loops.configs, strict=True)
-    executables = [binaries.get(*pair, loops.backend, attempt.settings) for pair in pairs]
+    program = attempt.program
+    executables = [binaries.get(*pair, loops.backend, attempt.settings) for pair in loops.launches]
     plan, written = program.plan(new_tag(), executables), program.written_arguments()
     is_one_result = isinstance(template, _Place) and not template.is_leaf and not written
     used = program.differentiated_arguments()

@@ -140,7 +140,7 @@ class Runner:
         job = self.job_for(args, self.chooser.choose(args, backend).config, backend)
         loops = self.trace_job(job, args)[0]
         with self.locating_errors():
-            for function, config in zip(loops.functions, loops.configs, strict=True):
+            for function, config in loops.launches:
                 self.binaries.get(function, config, job.backend, job.settings)
 
     def job_for(self, args: tuple[Any, ...], config: Config, backend: Backend) -> Job:

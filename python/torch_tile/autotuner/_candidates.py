@@ -141,7 +141,7 @@ class Candidates:
         original = self._claim_code(candidate)
         if original is candidate:
             for workload, (job, loops, _) in zip(self._workloads, candidate.traces):
-                for function, config in zip(loops.functions, loops.configs):
+                for function, config in loops.launches:
                     binary = workload.compiled.compile(function, config, job.backend)
                     candidate.spill_bytes = max(candidate.spill_bytes, binary.spill_bytes)
         candidate.compile_seconds = time.monotonic() - start

@@ -32,7 +32,7 @@ class Traced(NamedTuple):
 
     def sources(self) -> list[str]:
         """It raises for a config that the compiler refuses, and takes far less than compiling."""
-        return list(map(self.job.backend.source, self.loops.functions, self.loops.configs))
+        return [self.job.backend.source(*launch) for launch in self.loops.launches]
 
 
 class Problem:

@@ -193,7 +193,8 @@ TEST(Specialize, ShowsEachPassAndLeavesItsInputAlone) {
   std::string passes;
   const auto observe = [&](std::string_view pass, const Function&) { passes += cat(pass, " "); };
   const Function function = specialize(traced, {.reduction_loops = {8}}, Target{}, observe);
-  EXPECT_EQ(passes, "roll_rows bind_config simplify drop_unit_dims widen_arithmetic simplify ");
+  EXPECT_EQ(passes,
+            "roll_rows join_loops bind_config simplify drop_unit_dims widen_arithmetic simplify ");
   EXPECT_EQ(print(traced), before);
   expect_same_at_all_sizes(bound(traced, {}), function, 1e-5);
 }

@@ -11,13 +11,15 @@
 // row with one chunk for each block is left with no loop, and so is read once.
 #include <algorithm>
 
+#include "codegen/analysis/accumulation.h"
 #include "codegen/analysis/dependence.h"
 #include "codegen/analysis/effects.h"
 #include "codegen/analysis/integers.h"
-#include "codegen/analysis/overlap.h"
+#include "codegen/analysis/sharing.h"
 #include "codegen/gpu/passes.h"
 #include "codegen/ir/rewrite.h"
 #include "codegen/passes/roll_rows/online_sums.h"
+#include "codegen/passes/share_loops/parts.h"
 
 namespace tile {
 namespace {
@@ -26,28 +28,6 @@ namespace {
 constexpr int64_t kLongestStep = 1 << 21;
 // Up to this many elements are quicker to send to every block than to fetch behind a barrier.
 constexpr int64_t kMostGathered = 32;
-
-bool is_associative(OpKind kind) {
-  using enum OpKind;
-  return kind == Add || kind == Mul || kind == Min || kind == Max || kind == And || kind == Or;
-}
-
-// The op with which each trip joins something to a carried value that nothing else looks at.
-std::optional<OpKind> accumulation(ForOp loop, size_t i, const Uses& uses) {
-  std::optional<OpKind> combine;
-  const Value* value = loop.carried(i);
-  if (is_narrow_float(value->dtype())) return std::nullopt;
-  for (const Op* user = uses.only(value); user; user = uses.only(value)) {
-    if (user->parent != &loop.op->body()) break;
-    if (user->is(OpKind::Yield)) return value == loop.yielded(i) ? combine : std::nullopt;
-    const bool adds = user->is(OpKind::Dot) && user->operand(2) == value;
-    const OpKind kind = adds ? OpKind::Add : user->kind;
-    if (!is_associative(kind) || combine.value_or(kind) != kind) break;
-    combine = kind;
-    value = user->result();
-  }
-  return std::nullopt;
-}
 
 bool starts_online_pair(ForOp loop, size_t i) {
   return i + 1 < loop.carried_count() && is_online_sum(loop.yielded(i + 1)->op);
@@ -76,8 +56,7 @@ class Splitter {
 
     function_.attributes.set("cluster", blocks_);
     function_.attributes.set("cluster_dim", std::ssize(grid_->operands));
-    grid_->operands.push_back(Builder::before(grid_).integer(blocks_));
-    rank_ = body.add_argument(Type::scalar(DType::I32), "rank");
+    rank_ = extend_grid(grid_, Builder::before(grid_).integer(blocks_), "rank");
     is_first_ = Builder::at_start(body, grid_->location).apply(OpKind::Eq, rank_, 0);
     give_to_first(tail);
     for (Op* op : head) {
@@ -94,13 +73,9 @@ class Splitter {
     if (!op->is(OpKind::For) || ForOp{op}.is_while()) return false;
     bool can = provably_at_most(Affine::of(ForOp{op}.step()), kLongestStep);
     for (size_t i = 0; i < op->results.size(); i += starts_online_pair({op}, i) ? 2 : 1) {
-      can &= starts_online_pair({op}, i) || accumulation({op}, i, uses_).has_value();
+      can &= starts_online_pair({op}, i) || plain_accumulation({op}, i, uses_).has_value();
     }
-    walk(op->body(), [&](Op* inner) {
-      if (!inner->blocks.empty() || !has_effect(inner) || inner->is(OpKind::Assert)) return;
-      can &= inner->is(OpKind::Store) && moves_with({op}, {inner});
-    });
-    return can;
+    return can && has_unordered_effects({op});
   }
 
   // Nothing orders the blocks' accesses to memory, and the first alone sees what its effects give.
@@ -134,12 +109,8 @@ class Splitter {
         exchange_online_pair(loop, i++);
         continue;
       }
-      const OpKind combine = *accumulation(loop, i, uses_);
-      Value*& initial = loop.initial(i);
-      Value* neutral = before.constant(identity_of(combine, initial->dtype()), initial->type);
-      if (constant_number(initial) != constant_number(neutral)) {
-        initial = before.select(is_first_, initial, neutral);
-      }
+      const OpKind combine = *plain_accumulation(loop, i, uses_);
+      start_once(loop, i, combine, is_first_);
       exchange(loop.op->result(i), combine, is_last);
     }
     Value* skipped = before.mul(before.cast(rank_, loop.step()->dtype()), loop.step());

@@ -48,6 +48,7 @@ class Loops(NamedTuple):
     programs: list[_C.Program]  # If the host code runs in Python, each loop has its own.
     configs: list[_C.Config]  # For each function.
     tunables: Mapping[str, Any]  # The range of each.
+    launches: list[tuple[_C.Function, _C.Config]]  # What is compiled. A function may become two.
     is_host_traced: bool = True
 
     @property
@@ -88,7 +89,7 @@ class Attempt:
 
     @functools.cached_property
     def program(self) -> _C.Program:
-        """Reading it ends the trace."""
+        """Reading it ends the trace. Once its launches are planned, it is the one that runs."""
         return self.recorder.tracer.finish(traced_values(self.returned))
 
     def lift(self, tensor: torch.Tensor) -> HostTensor:
@@ -274,8 +275,11 @@ class Tracer:
         return assumed == self._aliases
 
     def _checked(self, loops: Loops) -> Loops:
-        self.attempt.program.check_accesses(loops.configs, self._job.settings.check_bounds)
-        return loops
+        traced = self.attempt.program
+        traced.check_accesses(loops.configs, self._job.settings.check_bounds)
+        program, configs = traced.plan_launches(loops.configs, loops.backend.target)
+        self.attempt.program = program
+        return loops._replace(launches=list(zip(program.kernels, configs, strict=True)))
 
     def _complete(self, fixed: dict[int, int]) -> Loops:
         job, program = self._job, self.attempt.program
@@ -284,7 +288,7 @@ class Tracer:
         program.expand_whole_ops()
         functions, target = program.kernels, job.backend.target
         configs = _C.complete_configs(functions, job.config, fixed, target) if functions else []
-        return Loops(job.backend, [program], configs, self.attempt.slots.tunables)
+        return Loops(job.backend, [program], configs, self.attempt.slots.tunables, [])
 
 
 def check_block_count(job: Job, slots: Slots, loops_run: int) -> None:

@@ -148,8 +148,7 @@ class _Exporter:
         except Untraceable as reason:
             _refuse(kernel, str(reason))
         _check_trace(operator, args, tracer.attempt, is_whole)
-        pairs = zip(loops.functions, loops.configs, strict=True)
-        binaries = [self._number(_Compilation(kernel, *pair, backend)) for pair in pairs]
+        binaries = [self._number(_Compilation(kernel, *pair, backend)) for pair in loops.launches]
         return _C.BundleVariant(target, summary(call), tracer.attempt.program, binaries)
 
     def _number(self, job: _Compilation) -> int:

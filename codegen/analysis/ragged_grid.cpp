@@ -1,0 +1,106 @@
+#include "codegen/analysis/ragged_grid.h"
+
+#include <algorithm>
+
+#include "codegen/analysis/dependence.h"
+#include "codegen/analysis/effects.h"
+#include "codegen/analysis/integers.h"
+#include "codegen/ir/formula.h"
+
+namespace tile {
+namespace {
+
+using enum OpKind;
+
+// The index i of the grid, if the branch tests `a * i + b < limit` for some a > 0 and loaded limit,
+// and does nothing otherwise.
+const Value* guarded_index(const Op* branch) {
+  const Op* test = branch->operand(0)->op;
+  if (!test || !test->is(Lt, Le) || !is_index_dtype(test->operand(0)->dtype()) ||
+      has_op(branch->body(1), [](Op* op) { return has_effect(op); })) {
+    return nullptr;
+  }
+  const Affine left = Affine::of(test->operand(0));
+  const ValueSet limit = inputs_of(test->operand(1));
+  const auto is_loaded = [](const Value* value) { return value->defined_by(Load) != nullptr; };
+  if (left.terms.size() != 1 || std::ranges::none_of(limit, is_loaded)) return nullptr;
+  const auto [index, factor] = left.terms[0];
+  return index->owner == branch->parent && factor > 0 && !limit.contains(index) ? index : nullptr;
+}
+
+}  // namespace
+
+Value* trip_count(Builder& builder, Value* begin, Value* end, Value* step) {
+  const Expr length = Expr(&builder, builder.max(end, begin)) - Expr(&builder, begin);
+  return builder.apply(FloorDiv, {(length + (Expr(&builder, step) - 1)).value, step});
+}
+
+Value* RaggedGrid::count(Builder& builder, ValueMap& map) const {
+  for (const Op* op : counting) clone(builder, op, map);
+  if (control->is(For)) {
+    const Values bounds = map(control->operands);
+    return builder.cast(trip_count(builder, bounds[0], bounds[1], bounds[2]), DType::I32);
+  }
+  const Op* test = control->operand(0)->op;
+  const Affine left = Affine::of(test->operand(0));
+  const auto wide = [&](Value* value) { return builder.cast(value, DType::I64); };
+  Value* live =
+      trip_count(builder, builder.integer(left.constant - int64_t{test->is(Le)}, DType::I64),
+                 wide(map(test->operand(1))), builder.integer(left.terms[0].second, DType::I64));
+  return builder.cast(builder.min(live, wide(control->parent->parent->operand(dim))), DType::I32);
+}
+
+std::optional<RaggedGrid> ragged_grid(const Function& function, Op* control) {
+  const Block& program = grid_of(function)->body();
+  if (control->parent != &program || !control->is(For, If) || !control->results.empty())
+    return std::nullopt;
+  RaggedGrid ragged{control, std::ssize(program.arguments)};
+  std::vector<const Value*> needed(control->operands.begin(), control->operands.end());
+  if (control->is(If)) {
+    const Value* index = guarded_index(control);
+    if (!index) return std::nullopt;
+    ragged.dim = index->index();
+    needed = {control->operand(0)->op->operand(1)};
+  }
+  // The user's own assertions hold for idle programs too.
+  const std::vector<Op*> ops = program.snapshot();
+  const auto position = std::ranges::find(ops, control);
+  for (auto op = ops.begin(); op != ops.end(); ++op) {
+    if (op == position || !has_effect(*op) || (*op)->attributes.flag("bounds")) continue;
+    if (!(*op)->is(Assert) || op > position) return std::nullopt;
+    needed.push_back((*op)->operand(0));
+  }
+  const auto sources = [](const Value* value) {
+    return value->op ? value->op->operands : Values{};
+  };
+  ValueSet inputs = walk_back(needed, sources);
+  const auto is_inner = [&](const Value* value) {
+    return value->owner == &program && !inputs.contains(value);
+  };
+  for (int64_t dim = 0; dim < std::ssize(program.arguments); ++dim) {
+    if (inputs.contains(program.argument(dim))) ragged.outer.push_back(dim);
+  }
+  const auto is_input = [&](const Op* op) {
+    return std::ranges::any_of(op->result_values(), [&](Value* x) { return inputs.contains(x); });
+  };
+  const Effects effects(program);
+  bool precedes_load = false;
+  for (auto each = position; each != ops.begin();) {
+    Op* op = *--each;
+    if (op->is(Assert) && (precedes_load || !op->attributes.flag("bounds"))) {
+      ValueSet own = walk_back({op->operand(0)}, sources);
+      if (std::ranges::any_of(own, is_inner)) return std::nullopt;
+      inputs.merge(own);
+    } else if (!is_input(op)) {
+      continue;
+    } else if (!op->blocks.empty() || !op->result()->type.is_scalar() ||
+               (is_access(op) && !effects.never_changes(TensorOp(op->operand(0))))) {
+      return std::nullopt;
+    }
+    precedes_load |= is_access(op);
+    ragged.counting.insert(ragged.counting.begin(), op);
+  }
+  return contains(ragged.outer, ragged.dim) ? std::nullopt : std::optional(ragged);
+}
+
+}  // namespace tile

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "codegen/config/config.h"
+#include "codegen/ir/ir.h"
+
+namespace tile {
+
+// Memory with so many elements for each program of the first kernel's grid.
+struct Workspace {
+  DType dtype;
+  int64_t elements;
+};
+
+struct SplitKernel {
+  Function parts;  // Its grid has a further, last dimension.
+  Function rest;
+  std::vector<Workspace> workspaces;  // Both kernels take these after the params that they had.
+};
+
+// Cuts a function in two at its `accumulating_loop`, which it must have. The first kernel runs that
+// in so many parts, and the second combines them and does all else.
+SplitKernel split_over_workspace(const Function& function, int64_t parts, const Config& config);
+
+}  // namespace tile

@@ -1,0 +1,66 @@
+#include "codegen/program/launch_editor.h"
+
+#include <algorithm>
+
+#include "codegen/analysis/axes.h"
+#include "codegen/ir/post_order.h"
+#include "codegen/ir/rewrite.h"
+
+namespace tile {
+
+host::Symbol LaunchEditor::on_host(const Op* launch, const Value* integer) {
+  const Function& kernel = kernel_of(launch);
+  const Ints sizes = block_sizes_of(kernel, config_of(launch));
+  const auto widened = [](const Value* value) {
+    return value->dtype() == DType::Bool ? DType::Bool : DType::I64;
+  };
+  const auto as_type_of = [&](const Value* value, Value* number) {
+    const DType dtype = widened(value);
+    return number->dtype() == dtype ? number : host_.apply(OpKind::Cast, dtype, {number});
+  };
+  const std::vector<Op*> params = kernel.params();
+  ValueMap map;
+  const auto translate = [&](const Value* value) {
+    const Op* op = value->op;
+    switch (op->kind) {
+      case OpKind::Param:
+        return as_type_of(value, launch->operand(std::ranges::find(params, op) - params.begin()));
+      case OpKind::Constant: return host_.constant(value_of(op), widened(value));
+      case OpKind::BlockSize:
+        return host_.constant({sizes.at(op->attributes.integer("axis"))}, DType::I64);
+      case OpKind::Cast: return as_type_of(value, map(op->operand(0)));
+      default: return host_.apply(op->kind, widened(value), map(op->operands));
+    }
+  };
+  in_post_order(
+      integer, [&](const Value* value) { return map.has(value); },
+      [&](const Value* value) { map.set(value, translate(value)); });
+  return {host_, map(integer->op->result())};
+}
+
+Value* LaunchEditor::allocate(Op* launch, DType dtype, const host::Symbols& sizes,
+                              const host::Symbols& strides) {
+  int64_t alias = 0;
+  walk(*program_.body,
+       [&](const Op* op) { alias = std::max(alias, op->attributes.integer("alias", 0) + 1); });
+  Values geometry;
+  for (const host::Symbols* list : {&sizes, &strides}) {
+    for (const host::Symbol& each : *list) geometry.push_back(each.value_in(host_));
+  }
+  const auto tensor = std::ranges::find_if(launch->operands, is_tensor);
+  TILE_CHECK(tensor != launch->operands.end(), "no tensor says where the launch runs");
+  return Builder::before(launch).value(OpKind::Allocate, geometry, Type::tensor(dtype),
+                                       {{"dtype", std::string(torch_name_of(dtype))},
+                                        {"device", Strided{*tensor}.device()},
+                                        {"alias", alias}});
+}
+
+Op* LaunchEditor::launch(Builder at, Function kernel, Config config, Values arguments) {
+  Op* op = at.create(OpKind::Launch, std::move(arguments), {},
+                     {{"kernel", std::ssize(program_.kernels)}});
+  program_.kernels.push_back(std::move(kernel));
+  configs_.push_back(std::move(config));
+  return op;
+}
+
+}  // namespace tile

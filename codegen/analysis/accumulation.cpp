@@ -422,6 +422,18 @@ class Trip {
   std::unordered_map<const Value*, MaybeForm> forms_;  // Nothing where no rule follows the value.
 };
 
+// Whether a maximum and a sum that `roll_rows` made begin here. Those are kept finite already.
+bool note_rolled_pair(ForOp loop, size_t i, std::vector<Accumulator>& found) {
+  const Op* sum = loop.yielded(i + 1)->op;
+  if (!sum || !sum->attributes.has("exponential")) return false;
+  const double base = sum->attributes.text("exponential") == name_of(Exp) ? std::numbers::log2e : 1;
+  found[i].combine = Max;
+  found[i + 1] = {.peak = i,
+                  .peak_dims = ascending(sum->result()->type.rank()),
+                  .rate = {base * std::get<double>(sum->attributes.get("rate"))}};
+  return true;
+}
+
 }  // namespace
 
 std::optional<OpKind> plain_accumulation(ForOp loop, size_t i, const Uses& uses) {
@@ -443,6 +455,10 @@ std::optional<std::vector<Accumulator>> accumulators_of(ForOp loop) {
   for (size_t i = 0; i < found.size(); ++i) {
     if (const auto combine = plain_accumulation(loop, i, uses)) {
       found[i].combine = *combine;
+      continue;
+    }
+    if (i + 1 < found.size() && note_rolled_pair(loop, i, found)) {
+      ++i;
       continue;
     }
     const DType dtype = loop.carried(i)->dtype();

@@ -141,12 +141,11 @@ Op* accumulating_loop(const Function& function) {
 }
 
 bool splits_over_workspace(const Function& function, int64_t parts, const Target& target) {
-  Op* loop =
-      parts > 1 && target.is_gpu && target.language.empty() ? accumulating_loop(function) : nullptr;
+  Op* loop = parts > 1 ? accumulating_loop(function) : nullptr;
   if (!loop) return false;
-  const auto is_relative = [](const Accumulator& each) { return each.peak.has_value(); };
+  const auto is_looked_at = [](const Accumulator& each) { return !each.rises.empty(); };
   return parts > target.max_cluster || !loop->parent->parent->is(Grid) ||
-         std::ranges::any_of(*accumulators_of({loop}), is_relative);
+         std::ranges::any_of(*accumulators_of({loop}), is_looked_at);
 }
 
 }  // namespace tile

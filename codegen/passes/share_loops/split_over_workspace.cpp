@@ -20,6 +20,7 @@
 #include "codegen/analysis/axes.h"
 #include "codegen/analysis/dependence.h"
 #include "codegen/analysis/sharing.h"
+#include "codegen/config/grid_order.h"
 #include "codegen/ir/access.h"
 #include "codegen/ir/formula.h"
 #include "codegen/passes/roll_rows/row_axis.h"
@@ -56,9 +57,10 @@ class Splitter {
         sizes_(block_sizes_of(function, config)),
         parts_axis_(static_cast<int>(function.axes.size())),
         before_(Builder::before(loop_.op)) {
+    fold_early();
     const std::vector<Op*> ops = find_all(grid_->body(), [](Op*) { return true; });
     head_.assign(ops.begin(), std::ranges::find(ops, loop_.op));
-    tail_.assign(std::ranges::find(ops, loop_.op->body().last()) + 1, ops.end());
+    tail_.assign(std::ranges::find(ops, std::next(last_->position)->get()), ops.end());
   }
 
   SplitKernel run() {
@@ -70,9 +72,7 @@ class Splitter {
                 Expr(&before_, grid_->body().argument(dim));
     }
     first_slot_ = program * parts_;
-    for (const Value* result : loop_.op->result_values()) {
-      split.workspaces.push_back(add_workspace(result));
-    }
+    for (const Value* result : results_) split.workspaces.push_back(add_workspace(result));
     function_.axes.push_back({unused_axis_name(), {{"size", parts_}}});
     combine_parts();
 
@@ -100,6 +100,24 @@ class Splitter {
     int64_t product = 1;
     for (const Dim& dim : shape) product *= size_of(dim);
     return product;
+  }
+
+  // Lanes that are only folded afterwards are folded by each part, which leaves less to store.
+  void fold_early() {
+    const Uses uses(grid_->body());
+    last_ = loop_.op;
+    for (Value* result : loop_.op->result_values()) {
+      Op* user = uses.only(result);
+      const size_t i = results_.size();
+      const bool is_plain =
+          !accumulators_[i].peak && !contains(accumulators_, i, &Accumulator::peak);
+      if (is_plain && user && user->is(Reduce) && combine_of(user) == accumulators_[i].combine) {
+        user->move_before(std::next(last_->position)->get());
+        last_ = user;
+        result = user->result();
+      }
+      results_.push_back(result);
+    }
   }
 
   std::string unused_axis_name() const {
@@ -182,7 +200,7 @@ class Splitter {
   // ---- The second kernel ----
 
   void combine_parts() {
-    Builder after = Builder::after(loop_.op);
+    Builder after = Builder::after(last_);
     Values parts;
     for (size_t i = 0; i < slots_.size(); ++i) parts.push_back(load_parts(after, i));
     Values totals(parts.size());
@@ -198,14 +216,14 @@ class Splitter {
         terms = after.value(Mask, {terms, live_parts_.value}, terms->type,
                             {{"dim", 0}, {"fill", to_attribute(neutral, terms->dtype())}});
         totals[i] = after.reduce(terms, 0, accumulator.combine);
-        totals[i]->name = loop_.op->result(i)->name;
-        replace_uses(loop_.op->result(i), totals[i]);
+        totals[i]->name = results_[i]->name;
+        replace_uses(results_[i], totals[i]);
       }
     }
   }
 
   Value* load_parts(Builder& builder, size_t i) const {
-    Type type = loop_.op->result(i)->type;
+    Type type = results_[i]->type;
     type.shape.insert(type.shape.begin(), Dim::of_axis(parts_axis_));
     Values operands = place_of(builder, i, first_slot_.value);
     operands.insert(operands.begin(), slots_[i].tensor);
@@ -232,8 +250,7 @@ class Splitter {
   }
 
   void walk_in_chunks(Function& rest) const {
-    const Values results = loop_.op->result_values();
-    const Shape& shape = std::ranges::max(results, {}, [&](const Value* result) {
+    const Shape& shape = std::ranges::max(results_, {}, [&](const Value* result) {
                            return elements_of(result->type.shape);
                          })->type.shape;
     int64_t elements = elements_of(shape);
@@ -289,12 +306,12 @@ class Splitter {
       if (!accumulators_[i].rises.empty()) keep_finite(i, is_first);
     }
     keep_part(loop_, part, before_.integer(parts_));
-    Builder after = Builder::after(loop_.op);
+    Builder after = Builder::after(last_);
     after.when(after.less(part, live_parts_.value), [&](Builder& inside) {
       Value* slot = inside.add(first_slot_.value, inside.cast(part, DType::I64));
       for (size_t i = 0; i < slots_.size(); ++i) {
         Values operands = place_of(inside, i, slot);
-        operands.insert(operands.begin(), {slots_[i].tensor, loop_.op->result(i)});
+        operands.insert(operands.begin(), {slots_[i].tensor, results_[i]});
         operands.insert(operands.end(), slots_[i].counts.begin(), slots_[i].counts.end());
         Ints dims = ascending(std::ssize(slots_[i].counts) + 1);
         dims.erase(dims.begin());
@@ -329,6 +346,8 @@ class Splitter {
   Ints sizes_;
   int parts_axis_;
   Builder before_;
+  Values results_;  // What each part gives, up to the op that gives the last.
+  Op* last_ = nullptr;
   std::vector<Op*> head_;  // What stands before the loop, at any depth,
   std::vector<Op*> tail_;  // and after it.
   std::vector<Slots> slots_;
@@ -338,11 +357,21 @@ class Splitter {
 
 }  // namespace
 
-SplitKernel split_over_workspace(const Function& function, int64_t parts, const Config& config) {
-  Function first = clone(function);
-  SplitKernel split = Splitter(first, parts, config).run();
-  split.parts = std::move(first);
+SplitKernel split_over_workspace(Function function, const Config& config) {
+  const int64_t rank = std::ssize(grid_of(function)->operands);
+  SplitKernel split = Splitter(function, std::min(config.loop_splits, kMostSplits), config).run();
+  split.parts = std::move(function);
+  split.parts_config = config;
+  split.parts_config.loop_splits = 1;
+  // Programs share operands with those that run the same part.
+  (split.parts_config.loop_order = grid_order(config, rank)).push_back(rank);
+
   split.rest.name += "_combine";
+  split.rest_config =
+      has_dots(*split.rest.body)
+          ? config
+          : Config{.block_sizes = config.block_sizes, .reduction_loops = config.reduction_loops};
+  split.rest_config.loop_splits = accumulating_loop(split.rest) ? config.loop_splits : 0;
   return split;
 }
 

@@ -13,12 +13,14 @@ struct Workspace {
 
 struct SplitKernel {
   Function parts;  // Its grid has a further, last dimension.
+  Config parts_config;
   Function rest;
+  Config rest_config;
   std::vector<Workspace> workspaces;  // Both kernels take these after the params that they had.
 };
 
 // Cuts a function in two at its `accumulating_loop`, which it must have. The first kernel runs that
-// in so many parts, and the second combines them and does all else.
-SplitKernel split_over_workspace(const Function& function, int64_t parts, const Config& config);
+// in `loop_splits` parts, and the second combines them and does all else.
+SplitKernel split_over_workspace(Function function, const Config& config);
 
 }  // namespace tile

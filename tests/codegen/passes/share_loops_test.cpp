@@ -55,7 +55,8 @@ TEST(JoinLoops, LeavesAFullGridOrTripsThatMeet) {
 }
 
 TEST(SplitOverWorkspace, LeavesTheLoopToOneKernelAndTheStoreToAnother) {
-  const auto [parts, rest, workspaces] = split_over_workspace(parse_valid(kAttention), 5, {});
+  const auto [parts, parts_config, rest, rest_config, workspaces] =
+      split_over_workspace(parse_valid(kAttention), {.loop_splits = 5});
   verify(parts);
   verify(rest);
   EXPECT_EQ(constant_int(grid_of(parts)->operand(1)), 5);

@@ -247,3 +247,19 @@ def test_programs_with_no_work_take_no_turn(device):
     tiles = torch.arange(320, device=device) // 64
     want = (q.float() * (tiles[:, None] >= tiles)) @ k.float()
     assert_exact_after_cast(got, want * (tiles * 64 < lengths[:, None])[..., None])
+
+
+def test_a_rolled_row_splits_beyond_a_cluster(device):
+    def statistics(x):
+        out, sums = torch.empty_like(x), x.new_empty(x.size(0))
+        for rows in hl.tile(x.size(0)):
+            out[rows, :] = torch.softmax(x[rows, :], -1)
+            sums[rows] = x[rows, :].clamp(-1, 1).sum(-1) + torch.logsumexp(x[rows, :], -1)
+        return out, sums
+
+    x = torch.randn(4, 3000, device=device)
+    x[1, :2000], x[2], x[3, 1500] = -math.inf, -math.inf, math.inf
+    config = {"block_sizes": [2], "reduction_loops": [128], "loop_splits": 9}
+    want = x.softmax(-1), x.clamp(-1, 1).sum(-1) + x.logsumexp(-1)
+    got = run_in_launches(2, statistics, x, **config)
+    torch.testing.assert_close(got, want, equal_nan=True, atol=1e-4, rtol=1e-5)

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <bit>
 #include <numeric>
+#include <unordered_map>
+
+#include "codegen/ir/post_order.h"
 
 namespace tile {
 namespace {
@@ -54,6 +57,25 @@ Ints block_sizes_of(const Function& function, const Config& config) {
   Ints sizes;
   for (const Axis& axis : function.axes) sizes.push_back(block_size_of(axis, config, sizes));
   return sizes;
+}
+
+std::optional<int64_t> known_integer(const Value* value, const Ints& block_sizes) {
+  std::unordered_map<const Value*, std::optional<int64_t>> known;
+  const auto is_finished = [&](const Value* each) {
+    const Op* op = each->op;
+    if (op && is_elementwise(op->kind) && !is_float(each->dtype())) return known.contains(each);
+    known[each] = each->defined_by(OpKind::BlockSize) ? block_sizes[op->attributes.integer("axis")]
+                                                      : constant_int(each);
+    return true;
+  };
+  in_post_order(value, is_finished, [&](const Value* each) {
+    const Values& operands = each->op->operands;
+    std::optional<int64_t>& result = known[each];
+    if (!std::ranges::all_of(operands, [&](Value* x) { return known[x].has_value(); })) return;
+    const auto numbers = mapped(operands, [&](Value* x) { return Scalar::of_int(*known[x]); });
+    result = evaluate(each->op->kind, operands.back()->dtype(), each->dtype(), numbers).as_int();
+  });
+  return known[value];
 }
 
 std::vector<int> axis_groups(const Function& function) {

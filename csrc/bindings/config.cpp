@@ -1,6 +1,7 @@
 // Translates between the fields of the user's Config, which has checked them, and the compiler's.
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
@@ -8,6 +9,8 @@
 #include <algorithm>
 #include <array>
 
+#include "codegen/analysis/axes.h"
+#include "codegen/analysis/dependence.h"
 #include "codegen/tune/models.h"
 #include "csrc/bindings/bindings.h"
 
@@ -66,10 +69,30 @@ Config read_config(nb::handle fields, const Target& target) {
   return config;
 }
 
+// Where a top-level loop stands in Helion's `loop_orders`, which inner loops take entries of too,
+// and in its `l2_groupings`.
+using Entries = std::pair<size_t, size_t>;
+
+// Helion's bands lie across the fastest dimension, and ours across the second fastest. It has none
+// unless it is asked, and its first dimension is the fastest.
+void order_as_helion(const Function& function, const Target& target, Config& config) {
+  const Values& counts = grid_of(function)->operands;
+  if (config.loop_order.empty()) config.loop_order = ascending(std::ssize(counts));
+  const Ints sizes = block_sizes_of(function, config);
+  const auto is_long = [&](size_t i) {
+    return known_integer(counts[config.loop_order[i]], sizes) != 1;
+  };
+  if (config.l2_grouping > 1 && target.is_gpu && is_long(0) && is_long(1)) {
+    std::swap(config.loop_order[0], config.loop_order[1]);
+  } else {
+    config.l2_grouping = 1;
+  }
+}
+
 // One for each top-level loop. `fixed` overrides entries of the block sizes.
 std::vector<Config> complete_configs(const std::vector<const Function*>& functions,
                                      nb::handle fields, const std::map<size_t, int64_t>& fixed,
-                                     const Target& target) {
+                                     const Target& target, const std::vector<Entries>& entries) {
   Config shared = read_config(fields, target);
   for (const auto& [slot, size] : fixed) {
     shared.block_sizes.resize(std::max(shared.block_sizes.size(), slot + 1));
@@ -77,6 +100,7 @@ std::vector<Config> complete_configs(const std::vector<const Function*>& functio
   }
   const auto orders = field<std::vector<Ints>>(fields, "loop_orders");
   const auto groupings = field<Ints>(fields, "l2_groupings");
+  const bool is_helions = field<std::string>(fields, "tile_order") == "helion" && !entries.empty();
 
   const nb::gil_scoped_release no_gil;
   size_t ops = 0;
@@ -89,8 +113,11 @@ std::vector<Config> complete_configs(const std::vector<const Function*>& functio
     // Only a loop over several dimensions takes an order and a grouping.
     const size_t rank = function->body->last()->operands.size();
     if (rank <= 1) continue;
-    if (next < orders.size() && orders[next].size() == rank) own.loop_order = orders[next];
-    if (next < groupings.size()) own.l2_grouping = groupings[next];
+    const auto [order, grouping] =
+        is_helions ? entries.at(configs.size() - 1) : Entries(next, next);
+    if (order < orders.size() && orders[order].size() == rank) own.loop_order = orders[order];
+    if (grouping < groupings.size()) own.l2_grouping = groupings[grouping];
+    if (is_helions) order_as_helion(*function, target, own);
     ++next;
   }
   return configs;
@@ -140,7 +167,8 @@ nb::dict config_fields(const std::vector<Config>& configs) {
 
 void bind_config(nb::module_& module) {
   nb::class_<Config>(module, "Config").def_ro("block_sizes", &Config::block_sizes);
-  module.def("complete_configs", complete_configs);
+  module.def("complete_configs", complete_configs, nb::arg("functions"), nb::arg("fields"),
+             nb::arg("fixed"), nb::arg("target"), nb::arg("entries") = std::vector<Entries>());
   module.def("config_fields", config_fields);
 }
 

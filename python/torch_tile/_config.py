@@ -54,6 +54,7 @@ _RULES: dict[str, tuple[_Check, str]] = {
         "a list of positive integers or None",
     ),
     "loop_orders": (_each(_is_order), "a list of permutations such as [[1, 0]]"),
+    "tile_order": (lambda value: value == "helion", "'helion', or None (the default)"),
     "pid_type": (lambda value: value in _PID_TYPES, f"one of {', '.join(_PID_TYPES)}"),
     **dict.fromkeys(("lag", "turns"), (_is_flag, "True or False")),
     **dict.fromkeys(("multicast", "loop_splits"), _POSITIVE),
@@ -128,7 +129,11 @@ class Config(Mapping[str, Any]):
                 cls({name: value})
             except exc.InvalidConfig as error:
                 raise exc.InvalidConfig(f"{json_files.place_of(name, text)}{error}") from None
-        return cls({name: value for name, value in fields.items() if name != _FORMAT_KEY})
+        own = {name: value for name, value in fields.items() if name != _FORMAT_KEY}
+        config = cls(own)
+        if _FORMAT_KEY in fields or not (config.loop_orders or config.l2_groupings):
+            return config
+        return cls({**own, "tile_order": "helion"})
 
     def to_json(self) -> str:
         if self._pre_hook is not None:

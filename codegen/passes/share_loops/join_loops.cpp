@@ -60,20 +60,7 @@ class Joiner {
   }
 
  private:
-  // Of a scalar that constants and block sizes decide.
-  std::optional<int64_t> known(const Value* value) const {
-    const Op* op = value->op;
-    if (!op || is_constant(value)) return constant_int(value);
-    if (op->is(BlockSize)) return sizes_[op->attributes.integer("axis")];
-    if (!is_elementwise(op->kind) || is_float(value->dtype())) return std::nullopt;
-    std::vector<Scalar> operands;
-    for (const Value* operand : op->operands) {
-      const auto number = known(operand);
-      if (!number) return std::nullopt;
-      operands.push_back(Scalar::of_int(*number));
-    }
-    return evaluate(op->kind, op->operands.back()->dtype(), value->dtype(), operands).as_int();
-  }
+  std::optional<int64_t> known(const Value* value) const { return known_integer(value, sizes_); }
 
   std::optional<int64_t> trips_of(ForOp loop) const {
     const auto begin = known(loop.begin());

@@ -91,6 +91,33 @@ def test_a_file_that_helion_saved_serves_a_kernel(device, tmp_path, encoding):
     assert kernel(torch.zeros(6, 8, device=device)).tolist() == [0, 0, 0, 0, 4, 4]
 
 
+def test_a_file_that_helion_saved_gives_its_order_of_tiles(tmp_path):
+    def two_loops(x, y):
+        first, second = x.new_empty(x.shape[0]), torch.empty_like(y)
+        for rows in hl.tile(x.size(0)):
+            number = hl.zeros([rows])
+            for i, j in hl.grid([2, 3]):
+                number = number * 8 + x[rows, i, j]
+            first[rows] = number
+        for rows, columns in hl.tile(y.shape):
+            second[rows, columns] = y[rows, columns]
+        return first, second
+
+    fields = '"block_sizes": [4, 4, 4], "loop_orders": [[1, 0], [0, 1]], "l2_groupings": [3]'
+    helions = tt.Config.from_json(f"{{{fields}}}")
+    helions.save(tmp_path / "again.json")
+    assert tt.Config.load(tmp_path / "again.json") == helions
+    assert tt.Config.from_json(f'{{"torch_tile_config": 1, {fields}}}').tile_order is None
+
+    x, y = torch.arange(6.0).view(1, 2, 3), torch.zeros(32, 64)
+    assert tt.kernel(two_loops, config=helions)(x, y)[0].item() == 0o031425
+    # Helion walks 3 tiles down the rows before it moves on to the next column.
+    bound = tt.kernel(two_loops).bind((x, y))
+    ours = tt.Config(block_sizes=[4, 4, 4], loop_orders=[[1, 0]], l2_groupings=[3])
+    one, other = (bound.to_code(each, arch="sm_90a").split("KERNEL(") for each in (helions, ours))
+    assert one[-1] == other[-1]
+
+
 def test_an_unknown_key_is_named():
     x = torch.zeros(1, 8)
     assert tt.kernel(tile_starts, config=tt.Config(offset=3, unusual=True))(x) == 3

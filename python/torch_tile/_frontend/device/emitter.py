@@ -57,6 +57,7 @@ class Emitter:
         self._sizes: dict[_C.Dim, Any] = {UNIT: 1}
         self._registered: dict[_C.Dim, int] = {}  # The block sizes that host code has seen.
         self._whole: list[_C.Dim] = []
+        self._orders: dict[Hashable, int] = {}  # The entry of `loop_orders` for each inner loop.
         self._hints: dict[_C.Dim, int | None] = {}
         self._grid_extents: dict[_C.Dim, int | HostScalar] = {}
 
@@ -235,6 +236,16 @@ class Emitter:
             origin = {"size": int(size)} if size else {"slot": self.context.slots.next_block()}
             self._axes[place, size] = self._add_axis(name, origin)
         return self._axes[place, size]
+
+    def nesting_order(self, place: Hashable, rank: int) -> list[int]:
+        """Of an inner loop's axes, outermost first. Only a config of Helion's has a say in it."""
+        usual, config = list(range(rank)), self.context.config
+        if rank == 1 or config.tile_order != "helion":
+            return usual
+        if place not in self._orders:
+            self._orders[place] = self.context.slots.next_order()
+        given = (config.loop_orders or [])[self._orders[place] :]
+        return given[0] if given and len(given[0]) == rank else usual
 
     def registered_axis(self, size: Any, name: str = "block") -> _C.Dim:
         slot, low, high = size.axis

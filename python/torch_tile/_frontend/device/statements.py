@@ -31,6 +31,7 @@ class Walker(Evaluator):
 
     def run_grid(self, node: ast.For) -> None:
         nest = LoopNest(self.emit, node, self.evaluate(node.iter))
+        self.emit.context.slots.add_grid(len(nest.ranges))
         self._run_iteration(node, nest, self.emit.tracer.begin_grid(nest.ranges))
 
     def run_function(self, node: FunctionNode, scope: Scope) -> Any:
@@ -207,9 +208,12 @@ class Walker(Evaluator):
             raise exc.NotAllowedInHelperFunction("Only the kernel's own body may loop over tiles.")
         nest = LoopNest(self.emit, node, iterable)
         likely = self.control.places(self.scope.variables, assigned_names(node.body))
-        self.control.loop(
-            nest.ranges, likely, lambda pieces: self._run_iteration(node, nest, pieces)
-        )
+        order = self.emit.nesting_order(node, len(nest.ranges))
+
+        def body(pieces: list[_C.Piece]) -> None:
+            self._run_iteration(node, nest, [pieces[order.index(i)] for i in range(len(order))])
+
+        self.control.loop([nest.ranges[i] for i in order], likely, body)
 
     def _run_iteration(self, node: ast.For, nest: LoopNest, pieces: list[_C.Piece]) -> None:
         target, open_tiles = nest.target(pieces), len(self.emit.tiles)

@@ -70,6 +70,10 @@ class Attempt:
     _lifted: dict[int, HostTensor] = field(default_factory=dict)
 
     @property
+    def config(self) -> Config:
+        return self.job.config
+
+    @property
     def settings(self) -> Settings:
         return self.job.settings
 
@@ -287,7 +291,10 @@ class Tracer:
             print_ir("trace", str(program))
         program.expand_whole_ops()
         functions, target = program.kernels, job.backend.target
-        configs = _C.complete_configs(functions, job.config, fixed, target) if functions else []
+        configs = []
+        if functions:
+            entries = self.attempt.slots.grids[-len(functions) :]
+            configs = _C.complete_configs(functions, job.config, fixed, target, entries)
         return Loops(job.backend, [program], configs, self.attempt.slots.tunables, [])
 
 

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 import torch
 
+from ..._config import Config
 from ..._settings import Settings
 from .guards import PythonGuards
 from .values import HostTensor
@@ -18,12 +19,27 @@ class Slots:
 
     blocks: int = 0
     reductions: int = 0
+    # In Helion's numbering: of `loop_orders`, and for each top-level loop its first entry of that
+    # and of `l2_groupings`.
+    orders: int = 0
+    groupings: int = 0
+    grids: tuple[tuple[int, int], ...] = ()
     registered: dict[int, int] = field(default_factory=dict)  # The values that host code saw.
     tunables: dict[str, Any] = field(default_factory=dict)  # The range of each.
 
     def next_block(self) -> int:
         self.blocks += 1
         return self.blocks - 1
+
+    def next_order(self) -> int:
+        self.orders += 1
+        return self.orders - 1
+
+    def add_grid(self, rank: int) -> None:
+        self.grids += ((self.orders, self.groupings),)
+        if rank > 1:
+            self.orders += 1
+            self.groupings += 1
 
     def next_reduction(self) -> int:
         self.reductions += 1
@@ -36,6 +52,9 @@ class Context(Protocol):
 
     @property
     def guards(self) -> PythonGuards: ...
+
+    @property
+    def config(self) -> Config: ...
 
     @property
     def settings(self) -> Settings: ...

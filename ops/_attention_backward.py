@@ -217,13 +217,10 @@ def _attention_backward_in_order(
 
 
 def _is_faster_in_one_pass(q: Tensor) -> bool:
-    """Where tensor cores do the dots, two warpgroups can share a head, and TMA does the adds."""
-    if not q.is_cuda or torch.version.hip or q.itemsize != 2:
+    """Where the atomics hide behind 16-bit dots, and two warpgroups can halve a head's columns."""
+    if q.itemsize != 2 or q.size(-1) % 32 != 0:
         return False
-    if _attention_backward.settings.backend not in (None, "cuda", "cute"):
-        return False
-    is_usual_width = q.size(-1) in (32, 64, 96, 128, 192, 256)
-    return is_usual_width and torch.cuda.get_device_capability(q.device) == (9, 0)
+    return tt.runtime.adds_tiles_in_background(q.device, _attention_backward.settings.backend)
 
 
 def attention_gradients(needs: Needs, grad: Tensor, *kept: Any) -> tuple[Tensor, ...]:

@@ -46,6 +46,7 @@ void bind_targets(nb::module_& module) {
       .def_ro("name", &Target::name)
       .def_ro("language", &Target::language)
       .def_ro("shared_bytes", &Target::shared_bytes)
+      .def_prop_ro("adds_by_tma", [](const Target& x) { return x.has_tma && x.language.empty(); })
       .def_rw("num_sms", &Target::num_sms)
       .def_rw("vector_bytes", &Target::vector_bytes)
       .def_rw("registers", &Target::registers);

@@ -272,6 +272,9 @@ class Target:
     def shared_bytes(self) -> int: ...
 
     @property
+    def adds_by_tma(self) -> bool: ...
+
+    @property
     def num_sms(self) -> int: ...
 
     @num_sms.setter

@@ -6,9 +6,10 @@ import os
 
 import torch
 
+from ._backends.compiling import choose_backend
 from ._base import modes
 
-__all__ = ["get_num_sm"]
+__all__ = ["adds_tiles_in_background", "get_num_sm"]
 
 
 def get_num_sm(device: torch.device, *, reserved_sms: int = 0) -> int:
@@ -24,3 +25,11 @@ def get_num_sm(device: torch.device, *, reserved_sms: int = 0) -> int:
     else:
         count = len(os.sched_getaffinity(0))
     return max(count - reserved_sms, 1)
+
+
+def adds_tiles_in_background(device: torch.device, backend: str | None = None) -> bool:
+    """Whether `hl.atomic_add` of a dot's fp32 result costs a kernel no more than a store does.
+
+    `backend` is the kernel's setting.
+    """
+    return device.type == "cuda" and choose_backend(backend, device).target.adds_by_tma

@@ -21,6 +21,7 @@ Function specialize(const Function& traced, const Config& config, const Target& 
                     const PassObserver& observer) {
   Function function = clone(traced);
   const PassRunner run(function, observer);
+  if (target.is_gpu) run("separate_depths", separate_depths);
   if (target.is_gpu) run("limit_rows", limit_rows, config, target);
   run("roll_rows", roll_rows, config);
   const int64_t blocks = loop_splits_of(traced, config, target);

@@ -1,4 +1,5 @@
-// The passes that schedule and lower tile IR for a GPU, in order. `specialize` runs the first two.
+// The passes that schedule and lower tile IR for a GPU, in order. `specialize` runs the first
+// three.
 #pragma once
 
 #include "codegen/config/config.h"
@@ -9,6 +10,10 @@
 #include "codegen/support/error.h"
 
 namespace tile {
+
+// Gives the depth of a dot an axis of its own, where that and a side of the result are wide `:`
+// axes.
+void separate_depths(Function& function);
 
 // A `:` axis that is never reduced has no entry in a config. This gives one that is too wide for a
 // block a {chunk}, in which roll_rows walks it. It also marks the dots for split_deep_dots.

@@ -3,15 +3,17 @@
 #include <numeric>
 
 #include "codegen/analysis/dependence.h"
+#include "codegen/gpu/layout/boxes.h"
 #include "codegen/gpu/layout/layouts.h"
 
 namespace tile {
 namespace {
 
 LayoutMaker start_with(int64_t run, WarpUnit::Fragment fragment, const Shape& shape) {
+  const int64_t outer = std::ssize(shape) - 2;
   LayoutMaker maker(shape);
-  maker.give(Owner::Register, WarpUnit::Inner, run);
-  for (const auto& [owner, dim, size] : fragment) maker.give(owner, dim, size);
+  maker.give(Owner::Register, outer + WarpUnit::Inner, run);
+  for (const auto& [owner, dim, size] : fragment) maker.give(owner, outer + dim, size);
   return maker;
 }
 
@@ -42,28 +44,35 @@ bool works_on_rows_of_dots(const Function& function) {
 
 WarpDot::WarpDot(const Op* op, int64_t threads, const Target& target) {
   const Type& result = op->result()->type;
-  warps = split_among_warps(result.size(0), result.size(1), threads / target.warp_size,
-                            op->attributes.flag("in_squares"));
-
-  using enum WarpUnit::Dim;
+  const int64_t outer = result.rank() - 2;
+  const int64_t inner = outer + 1;
   const WarpUnit unit = warp_unit(target);
   const int64_t run = op->attributes.integer("run");
   depth = kPieceSide * run / unit.result_run;
+  left = start_with(run, unit.left, {kPieceSide, depth}).layout();
+  right = start_with(run, unit.right, {kPieceSide, depth}).layout();
+  sum = start_with(unit.result_run, unit.left, {kPieceSide, kPieceSide}).layout();
+
   LayoutMaker a = start_with(run, unit.left, op->operand(0)->type.shape);
   LayoutMaker d = start_with(unit.result_run, unit.left, result.shape);
-  left = a.layout();
-  right = start_with(run, unit.right, {kPieceSide, depth}).layout();
-  sum = d.layout();
+  const int64_t all_warps = threads / target.warp_size;
+  for (const int64_t dim : descending(outer)) {
+    const int64_t along = std::gcd(result.size(dim), all_warps / batch_warps);
+    for (LayoutMaker* maker : {&a, &d}) maker->give(Owner::Thread, dim, along);
+    batch_warps *= along;
+  }
+  warps = split_among_warps(result.size(outer), result.size(inner), all_warps / batch_warps,
+                            op->attributes.flag("in_squares"));
 
-  a.give(Owner::Thread, Outer, warps.rows);
-  a.give_rest_to_registers(Inner);
-  a.give_rest_to_registers(Outer);
+  a.give(Owner::Thread, outer, warps.rows);
+  a.give_rest_to_registers(inner);
+  d.give(Owner::Thread, outer, warps.rows);
+  d.give(Owner::Register, inner, result.size(inner) / kPieceSide / warps.columns);
+  d.give(Owner::Thread, inner, warps.columns);
+  for (const int64_t dim : descending(inner)) {
+    for (LayoutMaker* maker : {&a, &d}) maker->give_rest_to_registers(dim);
+  }
   whole_left = a.layout();
-
-  d.give(Owner::Thread, Outer, warps.rows);
-  d.give(Owner::Register, Inner, result.size(1) / kPieceSide / warps.columns);
-  d.give(Owner::Thread, Inner, warps.columns);
-  d.give_rest_to_registers(Outer);
   whole_sum = d.layout();
 }
 
@@ -82,12 +91,20 @@ int64_t choose_run(const Op* dot, bool is_chained, const Target& target) {
   const int64_t bytes = bytes_of(a.dtype);
   if (warp_unit(target).has_ldmatrix) return 4 / bytes;
   if (is_chained && bytes > 1) return warp_unit(target).result_run;
-  return std::gcd(target.vector_bytes / bytes, a.size(1) / 4);
+  return std::gcd(target.vector_bytes / bytes, a.shape.back().size / 4);
 }
 
 int64_t read_bytes(const Op* dot, const Target& target) {
   if (warp_unit(target).has_ldmatrix) return 16;
   return dot->attributes.integer("run") * bytes_of(dot->operand(0)->dtype());
+}
+
+int64_t contiguous_side(const Value* batch) {
+  const int64_t last = batch->type.rank() - 1;
+  int64_t rows = last - 1;
+  for (; is_transpose(batch->op); batch = batch->op->operand(0))
+    rows = batch->op->attributes.ints("dims")[rows];
+  return batch->defined_by(OpKind::Load) && contiguous_dim({batch->op}) == rows ? last - 1 : last;
 }
 
 bool loads_either_way(DType dtype, const Target& target) {

@@ -1,4 +1,4 @@
-// How warps share a `warp_dot`, which is a grid of pieces of 16 x 16.
+// How warps share a `warp_dot`, which is a grid of pieces of 16 x 16 for each matrix of its batch.
 #pragma once
 
 #include "codegen/ir/ir.h"
@@ -32,7 +32,9 @@ struct WarpDot {
   Layout sum;
   int64_t depth = 0;  // The K of one step.
 
-  WarpSplit warps;
+  // Warps that take matrices of their own read nothing twice, so they split the batch first.
+  int64_t batch_warps = 1;
+  WarpSplit warps;  // Of each matrix.
 
   // Of the whole tiles. A thread's pieces are in row-major order. Where the elements of the left
   // operand have the size of a piece's run, its layout is that of a result, which can thus feed it.
@@ -49,6 +51,9 @@ int64_t choose_run(const Op* dot, bool is_chained, const Target& target);
 
 // The bytes of shared memory that belong together in a read of an operand.
 int64_t read_bytes(const Op* dot, const Target& target);
+
+// Of the last two dimensions of a batch of matrices, that along which it was loaded; else the last.
+int64_t contiguous_side(const Value* batch);
 
 // Whether the unit's loads from shared memory can transpose this dtype.
 bool loads_either_way(DType dtype, const Target& target);

@@ -143,6 +143,13 @@ Expr shared_index(const SharedTile& tile, const Exprs& coordinates) {
 // A swizzle is linear in the bits of the coordinates.
 Expr shared_place(const SharedTile& tile, const Expr& memory, const Exprs& own,
                   const Exprs& common) {
+  // Rows that interleave, as those of a batch's matrices may, are numbered with carries.
+  if (const int last = tile.type.rank() - 1;
+      tile.swizzled && last > 1 && tile.type.size(tile.inner == last ? last - 1 : last) % 8 != 0) {
+    Exprs sum = own;
+    for (int dim = 0; dim <= last; ++dim) sum[dim] = sum[dim] + common[dim];
+    return memory + shared_index(tile, sum);
+  }
   const Expr shift = shared_index(tile, common);
   if (!tile.swizzled) return memory + shared_index(tile, own) + shift;
   const Expr twist = shift % tile.panel_columns();

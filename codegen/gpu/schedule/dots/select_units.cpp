@@ -17,14 +17,16 @@ namespace {
 bool has_whole_pieces(const Op* dot) {
   const Type& a = dot->operand(0)->type;
   const Type& result = dot->result()->type;
-  return a.rank() == 2 && bytes_of(result.dtype) == 4 && a.size(0) % kPieceSide == 0 &&
-         result.size(1) % kPieceSide == 0 && a.size(1) % (bytes_of(a.dtype) == 1 ? 32 : 16) == 0;
+  const int last = a.rank() - 1;
+  return bytes_of(result.dtype) == 4 && a.size(last - 1) % kPieceSide == 0 &&
+         result.size(last) % kPieceSide == 0 &&
+         a.size(last) % (bytes_of(a.dtype) == 1 ? 32 : 16) == 0;
 }
 
 bool suits_wgmma(const Op* dot, const Target& target) {
   const Type& result = dot->result()->type;
   return target.has_wgmma && (wgmma_takes(dot->operand(0)->dtype()) || is_tf32(dot)) &&
-         has_whole_pieces(dot) && result.size(0) % kWgmmaRows == 0 &&
+         result.rank() == 2 && has_whole_pieces(dot) && result.size(0) % kWgmmaRows == 0 &&
          result.size(1) <= kMostWgmmaColumns;
 }
 
@@ -125,8 +127,12 @@ void select_units(Function& function, const Config& config, const Target& target
     function.attributes.set("least_blocks", 1);
     return true;
   };
+  // A dot that is left to the CUDA cores loses far more than the others would gain from wgmma.
+  const bool warps_take_more = !those_that([](const Op* dot, const Target& on) {
+                                  return suits_warps(dot, on) && !suits_wgmma(dot, on);
+                                }).empty();
   if (const auto dots = those_that(suits_wgmma);
-      take(dots, OpKind::Wgmma, threads_for_wgmma(function, dots, config))) {
+      !warps_take_more && take(dots, OpKind::Wgmma, threads_for_wgmma(function, dots, config))) {
     for (Op* wgmma : dots) {
       if (sums_apart(wgmma, function)) sum_apart(wgmma);
     }

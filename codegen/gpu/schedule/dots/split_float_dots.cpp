@@ -44,7 +44,7 @@ bool suit_units(const std::vector<Op*>& dots, const Target& target) {
   constexpr int64_t kMostSums = kMostUnrolled * 2 * kWarpgroupThreads;
   std::map<const Block*, ValueSet> shared;
   for (const Op* dot : dots) {
-    if (dot->result()->type.elements() > kMostSums || dot->result()->type.rank() > 2) return false;
+    if (dot->result()->type.elements() > kMostSums) return false;
     if (!comes_from_dot(dot->operand(0)))
       shared[dot->parent].insert(beneath_views(dot->operand(0)));
     shared[dot->parent].insert(beneath_views(dot->operand(1)));

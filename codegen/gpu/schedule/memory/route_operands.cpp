@@ -134,7 +134,8 @@ class Router {
     if (!(is_alone || std::ranges::all_of(all, adds)) || effects_.orders(box.tensor())) return;
     Builder builder = Builder::before(store);
     Value* by_tma = tma_condition(builder, box);
-    if (constant_int(by_tma) == 0) return;
+    // Without TMA too, each warp then writes along its rows.
+    if (constant_int(by_tma) == 0 && (adds(store) || box.mask())) return;
     store->kind = OpKind::TmaStore;
     store->operands.push_back(by_tma);
     const auto is_beside = [&](const Op* wgmma) { return wgmma->parent == store->parent; };
@@ -174,8 +175,10 @@ class Router {
     const DType dtype = dot->operand(0)->dtype();
     if (dot->is(OpKind::Dot)) return {};
     if (dot->is(OpKind::Wgmma)) return {true, bytes_of(dtype) == 2 ? -1 : k_dim};
-    if (loads_either_way(dtype, target_)) return {true};
-    return {true, k_dim, read_bytes(dot, target_)};
+    const int64_t batch_rank = dot->result()->type.rank() - 2;
+    if (!loads_either_way(dtype, target_))
+      return {true, batch_rank + k_dim, read_bytes(dot, target_)};
+    return {true, batch_rank == 0 ? -1 : contiguous_side(dot->operand(1 - k_dim))};
   }
 
   // The producer runs ahead, and has no tiles.
@@ -241,8 +244,8 @@ class Router {
       attributes.set("streams", 1);
     if (storage.inner >= 0) attributes.set("inner", storage.inner);
     if (storage.grain > 0) attributes.set("grain", storage.grain);
-    if (Op* load = load_behind(value);
-        load && storage.inner >= 0 && contiguous_dim({load}) == 1 - storage.inner) {
+    if (Op* load = load_behind(value); load && value->type.rank() == 2 && storage.inner >= 0 &&
+                                       contiguous_dim({load}) == 1 - storage.inner) {
       attributes.set("transposes_runs_of", aligned_run({load}, target_.vector_bytes));
     }
     return Builder::after(value).value(OpKind::Stage, {value}, value->type.with(TypeKind::Shared),

@@ -89,7 +89,8 @@ Ints chunk_wide_rows(AxisSurvey& survey, const Target& target) {
     const int64_t spread = spread_chunk(survey.function(), axis, beside, target);
     if ((!too_wide && spread == 0) || !can_roll(survey.function(), axis)) return Config::kWhole;
     if (spread > 0) return spread;
-    return row.in_dot() ? 64 : next_power_of_two(ceil_div(2 * kTileElements, beside));
+    if (row.in_dot()) return row.dot_inner ? 64 : 128;
+    return next_power_of_two(ceil_div(2 * kTileElements, beside));
   });
 }
 

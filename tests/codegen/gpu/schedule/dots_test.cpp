@@ -34,6 +34,26 @@ TEST(SplitDeepDots, LeavesADotThatFitsOrThatAConfigCanShorten) {
                     kernel_with(replaced(kDeepDot, "{has_whole_axis=1}", "")));
 }
 
+constexpr const char* kWideAxis = "axis row {size=512, whole=1}\naxis few {size=16}\n";
+constexpr const char* kSquareDot = R"(
+  %a = load %x, 0, 0, 16, %m {dims=[0,1]} : f32[few,row]
+  %twice = add %a, %a : f32[few,row]
+  %b = load %y, 0, 0, %m, %m {dims=[0,1]} : f32[row,row]
+  %c = dot %twice, %b, %a : f32[few,row]
+  store %out, %c, 0, 0, 16, %m {dims=[0,1]})";
+
+TEST(SeparateDepths, LetsBothAxesRoll) {
+  EXPECT_FALSE(can_roll(parse(kernel_with(kSquareDot, kWideAxis)), 0));
+  const Function function = after(separate_depths, kernel_with(kSquareDot, kWideAxis));
+  EXPECT_EQ(ops(function, Dot)[0]->operand(1)->type.shape,
+            (Shape{Dim::of_axis(2), Dim::of_axis(0)}));
+  EXPECT_TRUE(can_roll(function, 0) && can_roll(function, 2));
+}
+
+TEST(SeparateDepths, LeavesNarrowAxes) {
+  expect_left_alone(separate_depths, kernel_with(kSquareDot, replaced(kWideAxis, "512", "64")));
+}
+
 TEST(SplitFloatDots, TakesSixProductsOfParts) {
   const Function function = checked(with(split_float_dots, gpu_target("sm_80")), kDeepDot, 1e-6);
   EXPECT_EQ(sequence(*function.body, {Dot}), "dot dot dot dot dot dot");

@@ -2,6 +2,7 @@
 
 #include "codegen/analysis/dependence.h"
 #include "codegen/analysis/sharing.h"
+#include "codegen/gpu/launches/packing.h"
 #include "codegen/gpu/passes.h"
 #include "codegen/ir/rewrite.h"
 #include "codegen/ir/verify.h"
@@ -47,6 +48,7 @@ Launches plan_launches(const Program& traced, std::span<const Config> configs,
   Launches launches{clone_host(traced), {configs.begin(), configs.end()}};
   for (const Function& kernel : traced.kernels) launches.program.kernels.push_back(clone(kernel));
   LaunchEditor editor(launches.program, launches.configs);
+  pack_operands(editor, target);
   split_launches(editor, target);
   verify_host(launches.program);
   return launches;

@@ -11,6 +11,7 @@
 #include "codegen/analysis/buffers.h"
 #include "codegen/analysis/determinism.h"
 #include "codegen/call_cost.h"
+#include "codegen/gpu/launches/packing.h"
 #include "codegen/ir/text.h"
 #include "codegen/plan_launches.h"
 #include "codegen/print/python/host_printer.h"
@@ -75,6 +76,12 @@ void bind_program(nb::module_& module) {
       .def("written_arguments", arguments_where<&BufferUses::is_written>)
       .def("differentiated_arguments", arguments_where<&BufferUses::is_differentiated>)
       .def("expand_whole_ops", expand_whole_ops, WithoutGil())
+      .def(
+          "choose_packed_operands",
+          [](Program& program, const Target& target) {
+            with_stack_for(program, [&] { choose_packed_operands(program, target); });
+          },
+          WithoutGil())
       .def(
           "check_accesses",
           [](Program& program, const std::vector<Config>& configs, bool bounds) {

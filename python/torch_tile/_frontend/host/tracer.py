@@ -290,6 +290,7 @@ class Tracer:
         if job.settings.print_ir:
             print_ir("trace", str(program))
         program.expand_whole_ops()
+        program.choose_packed_operands(job.backend.target)
         functions, target = program.kernels, job.backend.target
         configs = []
         if functions:

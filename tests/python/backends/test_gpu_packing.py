@@ -1,0 +1,102 @@
+"""Operands that a launch of their own first aligns, transposes, converts or splits."""
+
+import math
+
+import pytest
+import torch
+
+import torch_tile as tt
+import torch_tile.language as hl
+from gpu_testing import assert_exact_after_cast, product, small_numbers
+from op_testing import meta
+
+pytestmark = pytest.mark.modes("sim", "cuda")
+
+CONFIG = tt.Config(block_sizes=[128, 128, 64])
+
+
+def packed_in(kernel, *arguments):
+    """The tensors that are packed, each by a launch of its own, and then loaded by TMA."""
+    source = kernel.bind(arguments).to_code(backend="cuda", arch="sm_90a")
+    packed = "".join(name for name in "ab" if f"{name}_packed_map" in source)
+    assert source.count("\nKERNEL(") == 1 + len(packed)
+    return packed
+
+
+def wide_product(a, b, out):
+    for rows, columns in hl.tile(out.shape):
+        acc = hl.zeros([rows, columns], dtype=out.dtype)
+        for inner in hl.tile(a.size(1)):
+            acc = hl.dot(a[rows, inner], b[inner, columns], acc=acc)
+        out[rows, columns] = acc
+
+
+@pytest.mark.parametrize("static_shapes", [True, False])
+@pytest.mark.parametrize("transposed", ["", "ab"])
+def test_misaligned_rows(device, static_shapes, transposed):
+    a, b = small_numbers(131, 515, device=device), small_numbers(515, 133, device=device, seed=1)
+    if transposed:
+        a, b = a.T.contiguous().T, b.T.contiguous().T
+    kernel = tt.kernel(product, config=CONFIG, static_shapes=static_shapes)
+    assert packed_in(kernel, a, b) == "ab"
+    assert_exact_after_cast(kernel(a, b), a.float() @ b.float())
+
+
+@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float32"])
+def test_a_depth_that_is_not_contiguous(device, dtype):
+    a, b = small_numbers(130, 528, device=device), small_numbers(528, 144, device=device, seed=1)
+    out = torch.empty([130, 144], device=device)
+    arguments = a.to(getattr(torch, dtype)), b.to(getattr(torch, dtype)), out
+    kernel = tt.kernel(wide_product, config=CONFIG, dot_precision="tf32")
+    assert packed_in(kernel, *arguments) == "b"
+    kernel(*arguments)
+    assert_exact_after_cast(out, a.float() @ b.float())
+
+
+def test_the_parts_of_exact_floats(device):
+    a, b = torch.randn(131, 515).to(device), torch.randn(515, 132).to(device)
+    a[3, 7], b[9, 5], a[4, 9] = math.inf, -math.inf, 0.0
+    kernel = tt.kernel(product, config=tt.Config(block_sizes=[128, 64, 32]), dot_precision="ieee")
+    assert packed_in(kernel, a, b) == "ab"
+    want = (a.double() @ b.double()).float()
+    torch.testing.assert_close(kernel(a, b), want, rtol=1e-6, atol=3e-5, equal_nan=True)
+
+
+def converting(shift):
+    @tt.kernel(config=CONFIG)
+    def kernel(a, b):
+        out = a.new_empty([a.size(0), a.size(1), b.size(2)])
+        for batch, rows, columns in hl.tile(out.shape, block_size=[1, None, None]):
+            acc = hl.zeros([rows, columns])
+            for inner in hl.tile(a.size(2)):
+                weights = (b[batch.begin, inner, columns] * 2 + shift).to(a.dtype)
+                acc = hl.dot(a[batch.begin, rows, inner], weights, acc=acc)
+            out[batch.begin, rows, columns] = acc
+        return out
+
+    return kernel
+
+
+@pytest.mark.parametrize(("shift", "packed"), [(0, "b"), (1, "")])
+def test_a_computed_operand_that_a_batch_shares(device, shift, packed):
+    a = small_numbers(2, 130, 520, device=device)
+    b = small_numbers(520, 136, device=device, dtype=torch.int16).expand(2, -1, -1)
+    kernel = converting(shift)
+    assert packed_in(kernel, a, b) == packed
+    assert_exact_after_cast(kernel(a, b), a.float() @ (b * 2 + shift).float())
+
+
+def test_what_is_read_seldom_or_written_stays():
+    @tt.kernel(config=CONFIG)
+    def leading(a, b, depth: int):
+        for rows, columns in hl.tile([a.size(0), 128]):
+            acc = hl.zeros([rows, columns])
+            for inner in hl.tile(depth):
+                acc = hl.dot(a[rows, inner], b[inner, columns], acc=acc)
+            b[rows, columns] = acc
+
+    a, b = (meta(30001, 30001, dtype=torch.float16) for _ in range(2))
+    assert packed_in(leading, a, b, 64) == ""
+    assert packed_in(leading, a, b, 30001) == "a"
+    square = meta(4096, 4096, dtype=torch.float16)
+    assert packed_in(tt.kernel(product), square, square) == ""

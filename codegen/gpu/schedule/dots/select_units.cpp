@@ -64,19 +64,32 @@ void sum_apart(Op* wgmma) {
   replace_op(wgmma, {builder.add(wgmma->operand(2), builder.value(OpKind::Wgmma, operands, type))});
 }
 
+// How many tiles of its result a dot adds to those in registers. One that goes on from another's
+// result, rescaled or not, takes its place, and a sum that is added apart needs one more.
+int64_t copies_of(const Op* dot, const Uses& uses) {
+  const Value* start = dot->operand(2);
+  if (start->defined_by(OpKind::Mul)) start = start->op->operand(0);
+  const bool goes_on = is_dot(start->op) && start->op->parent == dot->parent && uses.only(start);
+  const Op* user = uses.only(dot->result());
+  return (goes_on ? 0 : 1) + (user && user->is(OpKind::Add) ? 1 : 0);
+}
+
 int64_t threads_for_wgmma(const Function& function, const std::vector<Op*>& dots,
                           const Config& config) {
+  const Uses uses(*function.body);
   const auto results = mapped(dots, [&](const Op* dot) {
     const Type& type = dot->result()->type;
-    return DotResult{dot, type.size(0), type.size(1), sums_apart(dot, function) ? 2 : 1};
+    return DotResult{dot, type.size(0), type.size(1),
+                     sums_apart(dot, function) ? 2 : copies_of(dot, uses)};
   });
   return choose_warpgroups(results, config.num_warps) * kWarpgroupThreads;
 }
 
-int64_t threads_for_warps(const std::vector<Op*>& dots, const Config& config,
-                          const Target& target) {
+int64_t threads_for_warps(const Function& function, const std::vector<Op*>& dots,
+                          const Config& config, const Target& target) {
   int64_t sums = 0;
-  for (const Op* dot : dots) sums += dot->result()->type.elements();
+  const Uses uses(*function.body);
+  for (const Op* dot : dots) sums += copies_of(dot, uses) * dot->result()->type.elements();
   return choose_warps(sums, config.num_warps, target) * target.warp_size;
 }
 
@@ -139,7 +152,7 @@ void select_units(Function& function, const Config& config, const Target& target
     return;
   }
   if (const auto dots = those_that(suits_warps);
-      take(dots, OpKind::WarpDot, threads_for_warps(dots, config, target))) {
+      take(dots, OpKind::WarpDot, threads_for_warps(function, dots, config, target))) {
     const bool by_rows = works_on_rows_of_dots(function);
     for (Op* dot : dots) {
       dot->attributes.set("run", choose_run(dot, comes_from_dot(dot->operand(0)), target));

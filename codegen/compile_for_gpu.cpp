@@ -37,6 +37,7 @@ Function run_passes(const Function& traced, const Config& config, const Target& 
   run("simplify", simplify);
   run("prefetch_operands", prefetch_operands);
   run("assign_layouts", assign_layouts, target);
+  run("hoist_loads", hoist_loads);
   run("keep_packed", keep_packed, target);
   run("allocate_shared", allocate_shared, config, target);
   // Needs the stages: a loop may run ahead only if its rings have a slot to spare.

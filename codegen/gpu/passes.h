@@ -86,6 +86,10 @@ void prefetch_operands(Function& function);
 // Gives each tile in registers a layout, spreading from dots and then from memory accesses.
 void assign_layouts(Function& function, const Target& target);
 
+// Starts each load before the first wait for memory that it does not depend on, as far as registers
+// allow.
+void hoist_loads(Function& function);
+
 // Computes tiles again after a reduction, from what was loaded, where that frees many registers.
 void keep_packed(Function& function, const Target& target);
 

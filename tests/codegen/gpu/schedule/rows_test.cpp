@@ -48,6 +48,38 @@ TEST(LimitRows, MarksOnlyTheDotsOverAWholeAxis) {
   expect_left_alone(pass, replaced(product, ", whole=1", ""));
 }
 
+// Whether the last load starts before the op that waits for the first.
+bool is_hoisted(std::string_view between, std::string_view last_load) {
+  const Function function =
+      checked(hoist_loads, cat(R"(
+    grid 1 { ^(%program: i32)
+      %id = load %ids, 0, 0 {dims=[]} : i32
+      %row = and %id, 7 : i32
+      )",
+                               between, "\n%next = add %program, 1 : i32\n%w = load ", last_load,
+                               R"( {dims=[1]} : f32[8]
+      store %out, %w, %row, 8, 8 {dims=[1]}
+    })"));
+  return ops(function, Load).back()->position != std::prev(ops(function, Store).back()->position);
+}
+
+constexpr const char* kChecksRow = R"(%fits = lt %row, 64 : bool
+  assert %fits {message=""})";
+constexpr const char* kChecksSize = R"(%fits = lt %m, 64 : bool
+  assert %fits {message=""})";
+constexpr const char* kWritesY = "store %y, f32(2.0), 1, 0 {dims=[]}";
+
+TEST(HoistLoads, StartsALoadBeforeAWaitThatItDoesNotNeed) {
+  EXPECT_TRUE(is_hoisted(kChecksRow, "%x, %next, 0, 8"));
+  EXPECT_TRUE(is_hoisted(kWritesY, "%x, %next, 0, 8"));
+}
+
+TEST(HoistLoads, LeavesALoadBehindItsChecksAndAStoreToItsTensor) {
+  EXPECT_FALSE(is_hoisted(kChecksRow, "%x, %row, 0, 8"));
+  EXPECT_FALSE(is_hoisted(kChecksSize, "%x, %m, 0, 8"));
+  EXPECT_FALSE(is_hoisted(kWritesY, "%y, %next, 0, 8"));
+}
+
 // Only its attributes say that the loop is a scan, so its steps are left out.
 constexpr const char* kScanLoop = R"(
   %v = load %x, 0, 0, 64 {dims=[1]} : f32[8192]

@@ -99,6 +99,9 @@ Layout coalesced_layout(const Shape& shape, int64_t fastest, int64_t run, int64_
   }
   run = std::gcd(run, shape[fastest].size);
   while (run % 2 == 0 && elements / run < threads) run /= 2;
+  // Only a power of two of the runs spreads over threads, and the other threads would hold copies.
+  const int64_t shortest = elements / threads >= 16 ? 4 : 8;
+  while (run % (2 * shortest) == 0 && power_of_two_in(elements / run) < threads) run /= 2;
 
   LayoutMaker maker(shape);
   maker.give(Owner::Register, fastest, run);

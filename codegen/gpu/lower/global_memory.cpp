@@ -87,6 +87,38 @@ int64_t width_of(IndexedAccess access, const Target& target) {
   return piece_width(std::gcd(run->length, run_length(type.layout, run->dim)), type.dtype);
 }
 
+// The first register of a gather that has the address and the mask of register `i`.
+Expr first_alike(IndexedAccess access, const Expr& i) {
+  const Type& type = access.value()->type;
+  Expr first = i;
+  for (int dim = 0; dim < type.rank(); ++dim) {
+    int64_t run = 0;
+    for (Value* operand : access.op->operands) run = std::gcd(run, uniform_run(operand, dim));
+    for (const Digit& digit : type.layout.dims[dim]) {
+      const int64_t alike = std::gcd(run, digit.size);
+      if (digit.owner == Owner::Register) first = first - i / digit.stride % alike * digit.stride;
+      if (alike < digit.size) break;
+      run /= alike;
+    }
+  }
+  return first;
+}
+
+void lower_gather(Lowering& lowering, IndexedAccess access, int64_t width) {
+  Emitter& emit = lowering.emit;
+  const Expr array = lowering.tiles.new_array(access.value());
+  const auto gather_piece = [&](const Expr& i) {
+    const auto load = [&] {
+      load_piece(emit, array + i, address_of(lowering, access, i), width,
+                 lowering.tiles.element(access.mask(), i));
+    };
+    const Expr first = first_alike(access, i);
+    emit.when(equal(first, i), load, [&] { emit.copy(array + i, array + first, width); });
+  };
+  emit.unrolled(registers_of(access.value()->type), gather_piece, width);
+  lowering.tiles.bind_registers(access.value(), array);
+}
+
 void lower_atomic(Lowering& lowering, IndexedAccess access) {
   Emitter& emit = lowering.emit;
   Tiles& tiles = lowering.tiles;
@@ -247,15 +279,7 @@ void lower_indexed_access(Lowering& lowering, Op* op) {
   const Type& type = access.value()->type;
   if (op->is(OpKind::Atomic)) return lower_atomic(lowering, access);
   const int64_t width = width_of(access, lowering.target);
-  if (op->is(OpKind::Gather)) {
-    const Expr array = tiles.new_array(op->result());
-    const auto gather_piece = [&](const Expr& i) {
-      load_piece(emit, array + i, address_of(lowering, access, i), width,
-                 tiles.element(access.mask(), i));
-    };
-    emit.unrolled(registers_of(type), gather_piece, width);
-    return tiles.bind_registers(op->result(), array);
-  }
+  if (op->is(OpKind::Gather)) return lower_gather(lowering, access, width);
   const Expr is_first = tiles.is_first_copy(type);
   const Expr array = width > 1 ? tiles.registers(access.value()) : Expr();
   const auto scatter_piece = [&](const Expr& i) {

@@ -20,7 +20,7 @@ struct Lowering {
         target(target),
         kernel(kernel),
         emit(low, most_unrolled),
-        tiles(emit, function) {}
+        tiles(emit, function, target) {}
 
   // A thread's place in a ring. The producer and the consumers each move their own.
   struct Cursor {

@@ -21,6 +21,7 @@ class Reduction {
         totals_(tiles_.new_array(op->result())) {}
 
   void run() {
+    tiles_.prepare(op_->operand(0));
     across_live_registers();
     within_warps();
     if (goes_in_parts(op_, lowering_.target)) {

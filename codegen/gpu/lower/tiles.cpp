@@ -1,12 +1,15 @@
 #include "codegen/gpu/lower/tiles.h"
 
 #include <algorithm>
+#include <bit>
 #include <numbers>
 #include <numeric>
 
 #include "codegen/analysis/integers.h"
-#include "codegen/gpu/layout/boxes.h"
+#include "codegen/analysis/lane_values.h"
 #include "codegen/gpu/layout/layouts.h"
+#include "codegen/gpu/lower/divisions.h"
+#include "codegen/gpu/lower/narrow_numbers.h"
 
 namespace tile {
 namespace {
@@ -17,14 +20,15 @@ bool is_pointwise(const Op* op) {
   return has_kind && op->result()->type.kind == TypeKind::Tile;
 }
 
-// A tile of 16-bit floats that came in whole words.
-bool is_in_pairs(const Value* tile) {
-  if (const Op* pin = tile->defined_by(OpKind::Pin)) return is_in_pairs(pin->operand(0));
-  Op* load = tile->defined_by(OpKind::Load);
-  const auto dim = load && is_float(tile->dtype()) && bytes_of(tile->dtype()) == 2
-                       ? contiguous_dim({load})
-                       : std::nullopt;
-  return dim && run_length(tile->type.layout, *dim) % 2 == 0;
+bool is_rounded_in_pairs(const Value* tile) {
+  return tile->defined_by(OpKind::Cast) && is_narrow_float(tile->dtype()) &&
+         registers_of(tile->type) % 2 == 0;
+}
+
+// Only an array can be rounded in pairs, so that is made even for one user that widens it again.
+bool is_needed_as_array(const Value* tile, const Op* user) {
+  return user->is(OpKind::Arrange) || (user->is(OpKind::Cast) && is_rounded_in_pairs(tile) &&
+                                       registers_of(tile->type) <= kMostUnrolled);
 }
 
 // A u64 that is known to fit a u32.
@@ -69,8 +73,13 @@ Expr map_register(const Layout& from, const Layout& to, const Ints& dims, const 
   return unchanged ? i : sum;
 }
 
-Tiles::Tiles(Emitter& emit, const Function& function)
-    : emit_(emit), function_(function), uses_(*function.body) {
+Expr register_before(const Op* arrange, const Expr& i) {
+  return map_register(arrange->result()->type.layout, arrange->operand(0)->type.layout,
+                      arrange->attributes.ints("dims"), i);
+}
+
+Tiles::Tiles(Emitter& emit, const Function& function, const Target& target)
+    : emit_(emit), function_(function), target_(target), uses_(*function.body) {
   choose_deferred(*function.body);
 }
 
@@ -88,7 +97,7 @@ void Tiles::choose_deferred(const Block& block) {
     if (op->operands.empty() || op->is(OpKind::Arrange)) {
       deferred_.insert(op);
     } else if (const Op* user = uses_.only(op->result());
-               user && user->parent == &block && !user->is(OpKind::Arrange) &&
+               user && user->parent == &block && !is_needed_as_array(op->result(), user) &&
                (op->is(OpKind::Cast) || computed_in.at(user) == stretch)) {
       deferred_.insert(op);
       computed_in[op] = computed_in.at(user);
@@ -124,9 +133,7 @@ Expr Tiles::compute(const Op* op, const Expr& i) {
   switch (op->kind) {
     case OpKind::Constant: return emit_.constant(value_of(op), type.dtype);
     case OpKind::Iota: return emit_.wrap(emit_.unwrap(coordinates(type, i)[0])).to(type.dtype);
-    case OpKind::Arrange:
-      return element(op->operand(0), map_register(type.layout, op->operand(0)->type.layout,
-                                                  attributes.ints("dims"), i));
+    case OpKind::Arrange: return element(op->operand(0), register_before(op, i));
     case OpKind::Mask:
       return select(is_live(type, attributes.integer("dim"), op->operand(1), i),
                     element(op->operand(0), i), emit_.constant(fill_of(op), type.dtype));
@@ -143,13 +150,16 @@ Expr Tiles::compute(const Op* op, const Expr& i) {
   return apply(op->kind, operands);
 }
 
-// What takes one instruction, but two if it is spelled plainly.
+// What takes more instructions if it is spelled plainly.
 std::optional<Expr> Tiles::compute_specially(const Op* op, const Expr& i) {
   const Type scalar = Type::scalar(op->result()->dtype());
   const Value* first = op->operand(0);
-  if (op->is(OpKind::Cast) && scalar.dtype == DType::F32 && first->dtype() == DType::BF16 &&
-      is_in_pairs(first)) {
-    return emit_.call("to_float_at", {bound_.at(first), i}, scalar);
+  if (std::optional<Expr> widened = widened_element(*this, op->result(), i)) return widened;
+  if (const auto division =
+          op->is(OpKind::FloorDiv, OpKind::Mod) ? as_constant_division(*op) : std::nullopt;
+      division && power_of_two_in(division->by) == division->by) {
+    if (!division->is_quotient) return element(first, i) & (division->by - 1);
+    return element(first, i) >> std::countr_zero(static_cast<uint64_t>(division->by));
   }
   if (op->is(OpKind::Mul) && std::ranges::all_of(op->operands, is_widened_word)) {
     return emit_.call("multiply_words",
@@ -175,9 +185,40 @@ Expr Tiles::apply(OpKind kind, const Exprs& operands) {
 
 std::optional<Expr> Tiles::pairs_behind(const Value* value) const {
   const Op* cast = value->defined_by(OpKind::Cast);
-  if (!cast || is_array(value) || value->dtype() != DType::F32 || !is_in_pairs(cast->operand(0)))
-    return std::nullopt;
-  return bound_.at(cast->operand(0));
+  if (!cast || is_array(value) || value->dtype() != DType::F32) return std::nullopt;
+  const Value* narrow = cast->operand(0);
+  const bool is_paired =
+      is_float(narrow->dtype()) && bytes_of(narrow->dtype()) == 2 && is_in_words(*this, narrow);
+  return is_paired ? std::optional(bound_.at(narrow)) : std::nullopt;
+}
+
+// Those among the ops that are put off until this tile is needed, the earliest first.
+void Tiles::find_divisions(const Value* value, std::vector<const Op*>& found) const {
+  if (is_array(value) || value->defined_by(OpKind::Arrange)) return;
+  for (const Value* operand : value->op->operands) find_divisions(operand, found);
+  if (!function_.attributes.flag("fast_math") && divides_in_groups(value->op, target_))
+    found.push_back(value->op);
+}
+
+// A division ends with a branch, across which nothing moves. So that few quotients wait in
+// registers, each group of them is used before the next is computed. Returns the divisions.
+std::vector<const Op*> Tiles::in_groups(const Value* value, const GroupUser& use) {
+  std::vector<const Op*> divisions;
+  find_divisions(value, divisions);
+  const int64_t count = registers_of(value->type);
+  const int64_t size = divisions.empty() ? count : group_size(count);
+  for (const Op* division : divisions) bind(division->result(), new_array(division->result()));
+  const auto compute_group = [&](const Expr& first) {
+    for (const Op* division : divisions)
+      divide_group(*this, uses_, division, bound_.at(division->result()), first);
+    use(first, size);
+  };
+  emit_.unrolled(count, compute_group, size, "group");
+  return divisions;
+}
+
+void Tiles::prepare(const Value* value) {
+  in_groups(value, [](const Expr&, int64_t) {});
 }
 
 Expr Tiles::new_array(const Value* like) {
@@ -187,14 +228,6 @@ Expr Tiles::new_array(const Value* like) {
 void Tiles::write(const Expr& array, const Value* value) {
   const int64_t count = registers_of(value->type);
   if (is_array(value)) return emit_.copy(array, bound_.at(value), count);
-  const Op* cast = value->defined_by(OpKind::Cast);
-  if (cast && is_float(value->dtype()) && bytes_of(value->dtype()) == 2 && count % 2 == 0) {
-    const auto round_pair = [&](const Expr& i) {
-      emit_.call("round_pair",
-                 {array + i, element(cast->operand(0), i), element(cast->operand(0), i + 1)});
-    };
-    return emit_.unrolled(count, round_pair, 2);
-  }
   const Op* mask = value->defined_by(OpKind::Mask);
   if (mask && bytes_of(value->dtype()) == 2 && count % 2 == 0 && fill_of(mask) == Scalar{}) {
     const Expr whole = registers(mask->operand(0));
@@ -206,7 +239,16 @@ void Tiles::write(const Expr& array, const Value* value) {
     };
     return emit_.unrolled(count, keep_pair, 2);
   }
-  emit_.unrolled(count, [&](const Expr& i) { array.set(i, element(value, i)); });
+  const bool in_pairs = is_rounded_in_pairs(value);
+  const auto write_at = [&](const Expr& i) {
+    if (in_pairs) return round_pair(*this, array + i, value->op->operand(0), i);
+    array.set(i, element(value, i));
+  };
+  const auto write_group = [&](const Expr& first, int64_t size) {
+    emit_.unrolled(size, [&](const Expr& k) { write_at(first + k); }, in_pairs ? 2 : 1);
+  };
+  // The tile may be written again, where these arrays are out of reach.
+  for (const Op* division : in_groups(value, write_group)) bound_.erase(division->result());
 }
 
 Expr Tiles::registers(const Value* value) {

@@ -5,6 +5,7 @@
 
 #include "codegen/gpu/lower/emitter.h"
 #include "codegen/ir/rewrite.h"
+#include "codegen/machine/target.h"
 
 namespace tile {
 
@@ -12,7 +13,9 @@ namespace tile {
 // deferred: its elements are computed inside the loop of its one user.
 class Tiles {
  public:
-  Tiles(Emitter& emit, const Function& function);
+  Tiles(Emitter& emit, const Function& function, const Target& target);
+
+  Emitter& emit() const { return emit_; }
 
   // The thread's number among those that share the tiles.
   Expr thread;
@@ -31,6 +34,9 @@ class Tiles {
 
   // What register `i` holds; for a scalar, the scalar.
   Expr element(const Value* value, const Expr& i);
+
+  // Before the elements of a tile are asked for in any order: does what goes faster in groups.
+  void prepare(const Value* value);
 
   // If the tile is only a cast of 16-bit floats that lie in pairs, their array.
   std::optional<Expr> pairs_behind(const Value* value) const;
@@ -57,12 +63,17 @@ class Tiles {
   Expr apply(OpKind kind, const Exprs& operands);
 
  private:
+  using GroupUser = std::function<void(const Expr& first, int64_t size)>;
+
   void choose_deferred(const Block& block);
+  void find_divisions(const Value* value, std::vector<const Op*>& found) const;
+  std::vector<const Op*> in_groups(const Value* value, const GroupUser& use);
   Expr compute(const Op* op, const Expr& i);
   std::optional<Expr> compute_specially(const Op* op, const Expr& i);
 
   Emitter& emit_;
   const Function& function_;
+  const Target& target_;
   Uses uses_;
   std::unordered_set<const Op*> deferred_;
   std::unordered_map<const Value*, Expr> bound_;
@@ -71,5 +82,7 @@ class Tiles {
 // The number of the register that holds the same element in another layout with the same threads.
 // Dimension i of `from` is dimension dims[i] of `to`, or is missing there if that is -1.
 Expr map_register(const Layout& from, const Layout& to, const Ints& dims, const Expr& i);
+// The register of an `arrange`'s operand that register `i` of its result stands for.
+Expr register_before(const Op* arrange, const Expr& i);
 
 }  // namespace tile

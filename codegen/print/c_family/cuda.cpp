@@ -53,6 +53,7 @@ Primitives cuda_primitives(const Function& function, const Target&, const GpuKer
       wgmmas.empty() ? embedded::assert_by_call_cuh : embedded::assert_by_trap_cuh;
   return {
       cat(embedded::primitives_cuh, calls(function, "fail_assertion") ? cat("\n", assertion) : "",
+          has_float8(function) ? cat("\n", embedded::float8_casts_cuh) : "",
           needs_ampere ? cat("\n", embedded::ampere_cuh) : "",
           calls(function, "barrier_") ? cat("\n", embedded::mbarriers_cuh) : "",
           wgmmas.empty() ? "" : cat("\n", embedded::hopper_cuh, "\n"), join(wgmmas, "\n"),

@@ -8,10 +8,8 @@
 namespace tile {
 namespace {
 
-bool has_float8(const Function& function) {
-  return has_op(*function.body, [](const Op* op) {
-    return std::ranges::any_of(op->results, is_float8, &Value::dtype);
-  });
+bool has_bit_fields(const Function& function) {
+  return calls(function, "float_of_field") || calls(function, "pair_of_fields");
 }
 
 bool has_ragged_rows(const Function& function) {
@@ -30,6 +28,8 @@ void print_gpu_source(const Function& function, const Target& target, GpuKernel&
       cat(embedded::types_cuh, "\n#ifndef TILE_SIMULATOR\n", primitives.of_hardware,
           "#else\n#include \"tile_simulator.h\"\n#endif\n\n", embedded::helpers_cuh,
           primitives.derived, has_float8(function) ? cat("\n", embedded::float8_cuh) : "",
+          has_bit_fields(function) ? cat("\n", embedded::bit_fields_cuh) : "",
+          calls(function, "divide_group") ? cat("\n", embedded::division_cuh) : "",
           has_ragged_rows(function) ? cat("\n", embedded::ragged_cuh) : "",
           calls(function, "atomic_") ? cat("\n", embedded::atomics_cuh) : "",
           function.attributes.flag("dtype_asserts") ? cat("\n", embedded::type_checks_cuh) : "");

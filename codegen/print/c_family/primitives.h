@@ -23,6 +23,12 @@ inline bool calls(const Function& function, std::string_view prefix) {
   });
 }
 
+inline bool has_float8(const Function& function) {
+  return has_op(*function.body, [](const Op* op) {
+    return std::ranges::any_of(op->results, is_float8, &Value::dtype);
+  });
+}
+
 // Those that this low IR needs.
 Primitives cuda_primitives(const Function& function, const Target& target, const GpuKernel& kernel);
 Primitives hip_primitives(const Function& function, const Target& target, const GpuKernel& kernel);

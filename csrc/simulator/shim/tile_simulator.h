@@ -169,6 +169,13 @@ DEVICE void pin(T* registers) {
   asm volatile("" ::"r"(registers) : "memory");
 }
 DEVICE u64 multiply_words(u32 a, u32 b) { return u64(a) * b; }
+DEVICE u32 mask_and_flip(u32 word, u32 mask, u32 flip) { return (word & mask) ^ flip; }
+DEVICE u32 permute_bytes(u32 word, u32 picks) {
+  u32 picked = 0;
+  for (int i = 0; i < 4; ++i) picked |= (word >> 8 * (picks >> 4 * i & 3) & 0xFF) << 8 * i;
+  return picked;
+}
+DEVICE float moderate_reciprocal(float x) { return 1 / x; }
 
 template <int Bytes>
 DEVICE void load_global(void* registers, const void* from, bool live = true) {
@@ -250,12 +257,6 @@ DEVICE float minimum(float a, float b) {
 }
 DEVICE float maximum(float a, float b) {
   return a > b || a != a || (a == b && __builtin_signbit(b)) ? a : b;
-}
-DEVICE float to_float(bf16 x);
-template <class T>
-DEVICE void raise_pair(T* pair, const T* other) {
-  round_pair(pair, maximum(to_float(pair[0]), to_float(other[0])),
-             maximum(to_float(pair[1]), to_float(other[1])));
 }
 DEVICE float fast_exp2(float x) { return x < -126 ? 0 : exp2f(x); }
 // As coarse as the device's.

@@ -60,15 +60,34 @@ template <class T>
 DEVICE T maximum(T a, T b) {
   return a > b || a != a ? a : b;
 }
+
+// On pairs of 16-bit floats. A target may have its own.
+#define ON_PAIRS(name, formula)                                                           \
+  template <class T>                                                                      \
+  DEVICE void name(T* to, T a0, T a1, T b0, T b1) {                                       \
+    const auto apply = [](float a, float b) { return formula; };                          \
+    round_pair(to, apply(to_float(a0), to_float(b0)), apply(to_float(a1), to_float(b1))); \
+  }
+ON_PAIRS(add_pair, a + b)
+ON_PAIRS(sub_pair, a - b)
+ON_PAIRS(mul_pair, a * b)
+ON_PAIRS(min_pair, minimum(a, b))
+ON_PAIRS(max_pair, maximum(a, b))
+template <class T>
+DEVICE void abs_pair(T* to, T low, T high) {
+  *(u32*)to = (low.bits | u32(high.bits) << 16) & 0x7fff7fff;
+}
 template <int N, class T>
 DEVICE float maximum_of_pairs(const T* elements) {
+  const auto raise = [](T* pair, const T* by) { max_pair(pair, pair[0], pair[1], by[0], by[1]); };
   alignas(4) T best[4];
   copy<2>(best, elements);
   copy<2>(best + 2, elements + N - 2);
-  UNROLL for (int i = 2; i < N - 2; i += 2) raise_pair(best + i % 4, elements + i);
-  raise_pair(best, best + 2);
+  UNROLL for (int i = 2; i < N - 2; i += 2) raise(best + i % 4, elements + i);
+  raise(best, best + 2);
   return maximum(to_float(best[0]), to_float(best[1]));
 }
+
 template <class T>
 DEVICE T quotient(T a, T b) {
   return b == 0 ? 0 : T(-1) < 0 && b == T(-1) ? T(0 - u64(a)) : a / b;

@@ -141,6 +141,38 @@ DEVICE void round_pair(bf16* to, float low, float high) {
   asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(*(u32*)to) : "f"(high), "f"(low));
 }
 
+// Arithmetic on pairs of 16-bit floats. Before sm_90, bf16 has only `fma`.
+#define ON_PAIRS_BY(name, T, instruction)                                           \
+  DEVICE void name(T* to, T a0, T a1, T b0, T b1) {                                 \
+    asm(instruction : "=r"(*(u32*)to)                                               \
+        : "r"(a0.bits | u32(a1.bits) << 16), "r"(b0.bits | u32(b1.bits) << 16));    \
+  }
+#define BY_FMA(T, constant, operands) \
+  "{ .reg .b32 c; mov.b32 c, " constant "; fma.rn." #T "x2 %0, " operands "; }"
+#define PAIR_ARITHMETIC(T, ones, minus_ones)                          \
+  ON_PAIRS_BY(add_pair, T, BY_FMA(T, ones, "%2, c, %1"))              \
+  ON_PAIRS_BY(sub_pair, T, BY_FMA(T, minus_ones, "%2, c, %1"))        \
+  ON_PAIRS_BY(mul_pair, T, BY_FMA(T, "0x80008000", "%1, %2, c"))      \
+  ON_PAIRS_BY(min_pair, T, "min.NaN." #T "x2 %0, %1, %2;")            \
+  ON_PAIRS_BY(max_pair, T, "max.NaN." #T "x2 %0, %1, %2;")
+PAIR_ARITHMETIC(f16, "0x3c003c00", "0xbc00bc00")
+PAIR_ARITHMETIC(bf16, "0x3f803f80", "0xbf80bf80")
+
+// word & mask ^ flip. Spelled in C++, two constants make it two instructions.
+DEVICE u32 mask_and_flip(u32 word, u32 mask, u32 flip) {
+  asm("lop3.b32 %0, %0, %1, %2, 0x6a;" : "+r"(word) : "r"(mask), "r"(flip));
+  return word;
+}
+// Each hexadecimal digit of `picks` is the number of a byte of the word.
+DEVICE u32 permute_bytes(u32 word, u32 picks) { return __byte_perm(word, 0, picks); }
+
+// Correctly rounded, where neither it nor the number is near the ends of the range.
+DEVICE float moderate_reciprocal(float x) {
+  float near;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(near) : "f"(x));
+  return fmaf(near, -fmaf(x, near, -1.0f), near);
+}
+
 // Spelled in C++, a product with a constant gets a needless addition.
 DEVICE u64 multiply_words(u32 a, u32 b) {
   u64 product;
@@ -156,13 +188,6 @@ DEVICE float minimum(float a, float b) {
 DEVICE float maximum(float a, float b) {
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
-}
-// Each of an aligned pair becomes its maximum with the other pair's.
-DEVICE void raise_pair(f16* pair, const f16* other) {
-  asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(*(u32*)pair) : "r"(*(const u32*)other));
-}
-DEVICE void raise_pair(bf16* pair, const bf16* other) {
-  asm("max.NaN.bf16x2 %0, %0, %1;" : "+r"(*(u32*)pair) : "r"(*(const u32*)other));
 }
 // Results under 2^-126 become 0. Volatile, so that it stays above the wait that it should overlap.
 DEVICE float fast_exp2(float x) {

@@ -66,6 +66,13 @@ DEVICE void pin(T* registers) {
   UNROLL for (int i = 0; i < N * sizeof(T) / 4; ++i) asm volatile("" : "+v"(((u32*)registers)[i]));
 }
 DEVICE u64 multiply_words(u32 a, u32 b) { return u64(a) * b; }
+DEVICE u32 mask_and_flip(u32 word, u32 mask, u32 flip) { return (word & mask) ^ flip; }
+// Each hexadecimal digit of `picks` is the number of a byte of the word.
+DEVICE u32 permute_bytes(u32 word, u32 picks) {
+  const u32 bytes = (picks & 0xf) | (picks & 0xf0) << 4 | (picks & 0xf00) << 8 | (picks & 0xf000) << 12;
+  return __builtin_amdgcn_perm(0, word, bytes);
+}
+DEVICE float moderate_reciprocal(float x) { return 1 / x; }
 
 template <class T>
 DEVICE T read_global(const T* from) {

@@ -1,6 +1,7 @@
 #include "codegen/analysis/dependence.h"
 #include "codegen/gpu/passes.h"
 #include "codegen/ir/notes.h"
+#include "codegen/passes/least.h"
 #include "codegen/passes/pass_runner.h"
 #include "codegen/passes/passes.h"
 #include "codegen/pipeline.h"
@@ -36,7 +37,14 @@ Function run_passes(const Function& traced, const Config& config, const Target& 
   run("split_loops", split_loops, false);
   run("simplify", simplify);
   run("prefetch_operands", prefetch_operands);
+  if (has_op(*function.body, OpKind::Least)) {
+    run("pack_ranks", pack_ranks);
+    run("sift_rows", sift_rows);
+    run("expand_least", expand_least, kMostUnrolledNetwork);
+    run("simplify", simplify);
+  }
   run("assign_layouts", assign_layouts, target);
+  run("route_moves", route_moves, target);
   run("hoist_loads", hoist_loads);
   run("keep_packed", keep_packed, target);
   run("allocate_shared", allocate_shared, config, target);

@@ -1,3 +1,4 @@
+#include "codegen/passes/least.h"
 #include "codegen/pipeline.h"
 #include "codegen/source_language.h"
 
@@ -39,8 +40,9 @@ Target source_target(std::string_view language, std::string_view arch) {
 SourceKernel compile_to_source(const Function& traced, const Config& config, const Target& target,
                                const PassObserver& observer) {
   Function function = specialize(traced, config, target, observer);
-  check_nesting(*function.body, 0, 0);
   const PassRunner run(function, observer);
+  run("expand_least", expand_least, 0);
+  check_nesting(*function.body, 0, 0);
   std::vector<DType> given;
   for (const Op* param : function.params()) {
     given.push_back(param->attributes.flag("anywhere") ? DType::I64 : param->result()->dtype());

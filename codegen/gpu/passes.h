@@ -83,8 +83,15 @@ void split_roles(Function& function);
 // Loads an operand that has no ring one trip early, into registers.
 void prefetch_operands(Function& function);
 
+// Keeps most lanes of a long row out of the network of its `least`.
+void sift_rows(Function& function);
+
 // Gives each tile in registers a layout, spreading from dots and then from memory accesses.
 void assign_layouts(Function& function, const Target& target);
+
+// Gives {sources} to each `pick` and `convert` that shuffles can serve. The other picks read a
+// `stage`, if their tile fits one.
+void route_moves(Function& function, const Target& target);
 
 // Starts each load before the first wait for memory that it does not depend on, as far as registers
 // allow.

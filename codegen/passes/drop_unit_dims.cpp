@@ -5,6 +5,7 @@
 #include "codegen/analysis/integers.h"
 #include "codegen/ir/access.h"
 #include "codegen/ir/rewrite.h"
+#include "codegen/passes/least.h"
 #include "codegen/passes/passes.h"
 
 namespace tile {
@@ -126,6 +127,36 @@ void restore_matrices(const Matrices& sizes) {
   replace_op(old, {builder.arrange(product, dims, old->result()->type.shape)});
 }
 
+// A `least` keeps the dimension that it runs along.
+struct Selection {
+  Op* least;
+  Shape ranks, best;
+};
+
+void restore_selection(const Selection& old) {
+  Op* op = old.least;
+  const int64_t dim = op->attributes.integer("dim");
+  const int64_t place = dim - std::count_if(old.best.begin(), old.best.begin() + dim, is_unit);
+  Builder builder = Builder::before(op);
+  Values operands;
+  for (Value* tile : op->operands) {
+    Shape shape = tile->type.shape;
+    Ints dims = ascending(tile->type.rank());
+    if (is_unit((operands.size() < op->results.size() ? old.ranks : old.best)[dim])) {
+      shape.insert(shape.begin() + place, 1);
+      dims.insert(dims.begin() + place, -1);
+    }
+    operands.push_back(builder.arrange(tile, dims, shape));
+  }
+  Op* least = builder.create(OpKind::Least, operands, {}, {{"dim", place}});
+  Ints kept = ascending(operands[0]->type.rank());
+  if (is_unit(old.best[dim])) std::erase(kept, place);
+  replace_op(op, mapped(LeastOp{op}.best(), [&](const Value* best) {
+               Value* result = least->add_result(operands.back()->type.with(best->dtype()));
+               return builder.arrange(result, kept, best->type.shape);
+             }));
+}
+
 }  // namespace
 
 void drop_unit_dims(Function& function) {
@@ -134,9 +165,13 @@ void drop_unit_dims(Function& function) {
     const Shape& a = dot->operand(0)->type.shape;
     dots.push_back({dot, a[a.size() - 2], dot->result()->type.shape.back(), a.back()});
   }
+  const auto selections = mapped(find_all(*function.body, OpKind::Least), [](Op* op) {
+    return Selection{op, op->operand(0)->type.shape, op->result()->type.shape};
+  });
   walk(*function.body, squeeze_op);
   for_each_value(*function.body, [](Value* value) { std::erase_if(value->type.shape, is_unit); });
   for (const Matrices& dot : dots) restore_matrices(dot);
+  for (const Selection& selection : selections) restore_selection(selection);
 }
 
 }  // namespace tile

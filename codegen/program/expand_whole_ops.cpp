@@ -1,4 +1,4 @@
-// In each step of a scan, a fold or a sort, every lane meets one at a distance that is a power of
+// In each step of a scan or a fold, every lane meets one at a distance that is a power of
 // two. So a `cumsum` of %x along its one axis becomes
 //
 //   %sums = for 0, %doublings, 1, %x { ^(%step, %own)
@@ -9,6 +9,8 @@
 // The loop says that it is a scan, for the targets that have a quicker way once sizes are known.
 #include "codegen/ir/pointwise.h"
 #include "codegen/ir/rewrite.h"
+#include "codegen/passes/least.h"
+#include "codegen/program/expand_sort.h"
 #include "codegen/program/passes.h"
 
 namespace tile {
@@ -18,24 +20,6 @@ namespace {
 void stand_in(ValueMap& map, const Value* old, Value* replacement) {
   if (!old->name.empty()) replacement->name = old->name;
   map.set(old, replacement);
-}
-
-Values chosen(Expr test, const Values& a, const Values& b) {
-  Values results;
-  for (size_t i = 0; i < a.size(); ++i)
-    results.push_back(test.builder->select(test.value, a[i], b[i]));
-  return results;
-}
-
-// Of two (key, position) pairs.
-Expr precedes(Builder& b, const Values& first, const Values& second, bool descending) {
-  const Expr x{&b, (descending ? second : first)[0]};
-  const Expr y{&b, (descending ? first : second)[0]};
-  const Expr i{&b, first[1]};
-  const Expr j{&b, second[1]};
-  const auto is_less = [](Expr p, Expr q) { return (p < q) | (is_nan(q) & equal(p, p)); };
-  const Expr by_value = is_less(x, y) | (~is_less(y, x) & (i < j));
-  return select((i | j) >= kPaddingBit, i < j, by_value);
 }
 
 // The loops of one op. Each method gives the op's results.
@@ -61,7 +45,7 @@ class Loops {
     if (has_gaps) tiles_.push_back(op_->operands.back());
     Values results = for_each_doubling([&](Expr step, Values own) {
       Builder* b = step.builder;
-      const Expr here = coordinate(*b, dim_);
+      const Expr here = coordinate(*b);
       const Expr from = reverse ? here + (1 << step) : here - (1 << step);
       const Expr exists = reverse ? from < Expr{b, count_} : from >= 0;
       Values other = moved(own, from);
@@ -86,27 +70,9 @@ class Loops {
 
   Values fold() {
     return for_each_doubling([&](Expr step, const Values& own) {
-      const Expr from = coordinate(*step.builder, dim_) + (1 << step);
+      const Expr from = coordinate(*step.builder) + (1 << step);
       const Values both = combined(*step.builder, own, moved(own, from));
       return chosen(from < Expr{step.builder, count_}, both, own);
-    });
-  }
-
-  // A bitonic network in which every exchange moves the lesser element down, so that it serves any
-  // length: a partner past the end would never move.
-  Values sort() {
-    return for_each_doubling([&](Expr level, const Values& runs) {
-      return repeat(*level.builder, (level + 1).value, runs, [&](Expr step, const Values& own) {
-        Builder* b = step.builder;
-        const Expr reach = 1 << (Expr{b, level.value} - step);
-        const Expr pattern = select(equal(step, 0), reach * 2 - 1, reach);
-        const Expr here = coordinate(*b, dim_);
-        const Expr partner = here ^ pattern;
-        const Values other = moved(own, partner);
-        const Expr swaps =
-            precedes(*b, other, own, op_->attributes.flag("descending")) ^ (partner < here);
-        return chosen(swaps & (partner < Expr{b, count_}), other, own);
-      });
     });
   }
 
@@ -128,30 +94,19 @@ class Loops {
     return total;
   }
 
-  Values repeat(Builder& b, Value* times, const Values& initial, const Step& step) {
+  Values for_each_doubling(const Step& step) {
     const auto body = [&](Builder& inside, Value* number, const Values& carried) {
       return step({&inside, number}, carried);
     };
-    return b.loop(zero_, times, one_, initial, body)->result_values();
+    return Builder::before(op_).loop(zero_, doublings_, one_, tiles_, body)->result_values();
   }
 
-  Values for_each_doubling(const Step& step) {
-    Builder b = Builder::before(op_);
-    return repeat(b, doublings_, tiles_, step);
-  }
-
-  Expr coordinate(Builder& b, int64_t dim) {
-    return {&b, shape_[dim].is_axis() ? lane_indices(b, shape_, dim, count_->dtype()) : zero_};
-  }
+  Expr coordinate(Builder& b) const { return {&b, lane_indices(b, shape_, dim_, count_->dtype())}; }
 
   // Each lane takes the one at `index`.
-  Values moved(const Values& tiles, Expr index) {
+  Values moved(const Values& tiles, Expr index) const {
     return mapped(tiles, [&](Value* tile) {
-      Values operands{tile};
-      for (int64_t dim = 0; dim < std::ssize(shape_); ++dim) {
-        operands.push_back((dim == dim_ ? index : coordinate(*index.builder, dim)).value);
-      }
-      return index.builder->value(OpKind::Pick, operands, tile->type);
+      return pick_along(*index.builder, tile, dim_, index.value, shape_);
     });
   }
 
@@ -179,7 +134,7 @@ Values expand(const Function& function, Op* op) {
   switch (op->kind) {
     case OpKind::AssociativeScan: return Loops(function, op).scan();
     case OpKind::Fold: return Loops(function, op).fold();
-    case OpKind::Sort: return Loops(function, op).sort();
+    case OpKind::Sort: return expand_sort(op);
     default: Builder b = Builder::before(op); return {function_of(*op).expand(b, op->operands)};
   }
 }

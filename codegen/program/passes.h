@@ -8,8 +8,9 @@
 
 namespace tile {
 
-// Replaces each composite by its formula, and each scan, fold and sort by loops of picks. What must
-// recognise those ops comes before it. Configs, checks and backends come after.
+// Replaces each composite by its formula, and each scan and fold by a loop of picks, and each sort
+// by a `least`. What must recognise those ops comes before it. Configs, checks and backends come
+// after.
 void expand_whole_ops(Program& program);
 
 // Refuses kernels whose programs would store different values to one place. With `bounds`, also

@@ -100,6 +100,7 @@ class Interpreter {
     if (op->is(OpKind::Grid)) return run_grid(*op, 0);
     if (op->is(OpKind::For)) return define(*op, run_loop({op}));
     if (op->is(OpKind::If)) return define(*op, run(op->body(integer(op->operand(0)) ? 0 : 1)));
+    if (op->is(OpKind::Least)) return define(*op, least_lanes(*op));
     if (op->is(OpKind::Tensor) || op->is(OpKind::Print)) return;
     if (op->is(OpKind::Assert)) {
       for (const Scalar holds : values_.at(op->operand(0))) {
@@ -149,6 +150,7 @@ class Interpreter {
       case OpKind::Iota: return {where[0]};
       case OpKind::Arrange: return arranged_lane(*op, where);
       case OpKind::Pick: return picked_lane(*op, where);
+      case OpKind::Deal: return dealt_lane(*op, where);
       case OpKind::Mask:
         return where[attributes.integer("dim")] < integer(op->operand(1))
                    ? at(op->operand(0), where)
@@ -188,6 +190,35 @@ class Interpreter {
       from.push_back(std::clamp<int64_t>(index, 0, source.size(dim) - 1));
     }
     return at(op.operand(0), from);
+  }
+
+  // One of the orders that it may have.
+  Scalar dealt_lane(const Op& op, Ints where) {
+    const int64_t dim = op.attributes.integer("dim");
+    where[dim] += where.back() * op.result()->type.size(dim);
+    where.pop_back();
+    return at(op.operand(0), where);
+  }
+
+  std::vector<Lanes> least_lanes(const Op& op) {
+    const int64_t dim = op.attributes.integer("dim");
+    const size_t tiles = op.results.size();
+    const auto rank_at = [&](Ints where) {
+      const int64_t place = where[dim];
+      std::vector<Ints> ranks;
+      for (const size_t first : {size_t{0}, tiles}) {
+        for (where[dim] = 0; where[dim] < op.operand(first)->type.size(dim); ++where[dim]) {
+          ranks.push_back(mapped(std::span(op.operands).subspan(first, tiles),
+                                 [&](const Value* tile) { return at(tile, where).bits; }));
+        }
+      }
+      std::ranges::nth_element(ranks, ranks.begin() + place);
+      return ranks[place];
+    };
+    return mapped(op.result_values(), [&](const Value* result) {
+      return generate(result->type,
+                      [&](const Ints& where) { return Scalar{rank_at(where)[result->index()]}; });
+    });
   }
 
   Scalar reduced_lane(const Op& op, Ints where) {

@@ -86,7 +86,7 @@ void Extents::propagate(Op* op) {
     for (int dim = 0; dim < box.rank(); ++dim) counts.push_back(box.count(dim));
     need(box.value(), counts);
     need(box.mask(), counts);
-  } else if (has_effect(op)) {
+  } else if (has_effect(op) || op->is(OpKind::Least)) {
     for (const Value* operand : op->operands) need(operand, Values(operand->type.rank()));
   } else if (!op->results.empty()) {
     const Value* result = op->result();

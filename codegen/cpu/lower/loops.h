@@ -44,6 +44,9 @@ void copy_tile(const Frame& frame, Builder& b, const Value* tile, const Values& 
 Value* lower_reduce(const Frame& frame, Builder& b, const Op* op, const View& out);
 void lower_dot(const Frame& frame, Builder& b, const Op* op, const View& out);
 
+// It fills its results' arrays.
+void lower_least(Frame& frame, Builder& b, const Op* op);
+
 // Whether the loop is a scan along the last dimension. The lowering fills its results' arrays.
 bool is_row_scan(ForOp loop);
 void lower_row_scan(Frame& frame, Builder& b, ForOp loop);

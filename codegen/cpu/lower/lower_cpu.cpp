@@ -5,6 +5,7 @@
 #include "codegen/analysis/axes.h"
 #include "codegen/cpu/lower/steps.h"
 #include "codegen/ir/text.h"
+#include "codegen/passes/least.h"
 
 namespace tile {
 namespace {
@@ -51,6 +52,7 @@ Function lower_for_cpu(Function function, const Config& config, const Target& ta
   const auto work = static_cast<int64_t>(std::clamp(work_of(*function.body), 1.0, 1e9));
   const PassRunner run(function, observer);
   run("transpose_narrow_dots", cpu::transpose_narrow_dots);
+  run("pack_ranks", pack_ranks);
   run("prepare", cpu::prepare);
   run("lower_tiles", cpu::lower_tiles, config, target);
   run("expand_ops", cpu::expand_ops);

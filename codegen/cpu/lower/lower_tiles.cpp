@@ -34,6 +34,7 @@ class TileLowering {
       case OpKind::Grid: return lower_grid(b, op);
       case OpKind::For: return lower_for(b, {op});
       case OpKind::If: return lower_if(b, op);
+      case OpKind::Least: allocate_results(b, op); return lower_least(frame_, b, op);
       case OpKind::Store: return lower_store(b, {op});
       case OpKind::Scatter: return lower_scatter(b, {op});
       case OpKind::Print: return lower_print(b, op);

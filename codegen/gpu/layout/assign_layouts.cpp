@@ -1,6 +1,7 @@
 // Layouts spread from anchors, the most demanding first, along every edge that decides one. They
-// never spread from a small tile to a larger one, nor through index arithmetic, which is computed
-// again in each layout that needs it. Where two layouts meet, a `convert` stands between them.
+// never spread through a broadcast to its result, nor through index arithmetic, which is computed
+// again in each layout that needs it. They cross a `pick` if shuffles can then serve it. Where two
+// layouts meet, a `convert` stands between them.
 //
 //   s = wgmma(q, k)                 an anchor: the accumulator's layout
 //   p = exp(s - max(s))           the same, and the maximum has it without the columns
@@ -8,14 +9,17 @@
 //   store(out.T, p)               an anchor that loses, so a `convert` may come first
 #include <algorithm>
 #include <array>
+#include <deque>
 #include <map>
 #include <numeric>
+#include <ranges>
 #include <unordered_set>
 
 #include "codegen/analysis/dependence.h"
 #include "codegen/analysis/integers.h"
 #include "codegen/gpu/layout/boxes.h"
 #include "codegen/gpu/layout/layouts.h"
+#include "codegen/gpu/layout/moves.h"
 #include "codegen/gpu/layout/shared_tile.h"
 #include "codegen/gpu/layout/warp_dots.h"
 #include "codegen/gpu/passes.h"
@@ -29,6 +33,29 @@ namespace {
 constexpr int64_t kMostRegisters = 4096;
 // Larger tiles are stored from whatever layout they have, rather than claim shared memory.
 constexpr int64_t kMostTransposedBytes = 32768;
+
+// So many neighbouring elements fill a sector of memory, and should go with one access.
+constexpr int64_t kLeastNeighbours = 16;
+// A pick that takes a smaller part of its source has no say in the layout of that.
+constexpr int64_t kMostParts = 4;
+
+// Whether neighbouring threads would reach short runs that lie apart.
+bool scatters(BoxAccess box, const Layout& layout, int64_t warp_size) {
+  const auto contiguous = contiguous_dim(box);
+  if (!contiguous || box.value()->type.size(*contiguous) < 8) return false;
+  const int64_t run = run_length(layout, *contiguous);
+  const auto is_first = [](const Digit& d) { return d.owner == Owner::Thread && d.stride == 1; };
+  for (const Digit& digit : layout.dims[*contiguous] | std::views::drop(run > 1 ? 1 : 0)) {
+    if (is_first(digit)) return false;
+    if (digit.owner == Owner::Register || digit.stride >= warp_size) break;
+  }
+  return run < 4 && std::ranges::any_of(layout.dims | std::views::join, is_first);
+}
+
+Layout layout_after_deal(const Op* deal, const Layout& source) {
+  const int64_t dim = deal->attributes.integer("dim");
+  return dealt_layout(source, dim, deal->result()->type.size(dim));
+}
 
 Layout layout_before_arrange(const Op* arrange, const Layout& result) {
   const Ints& dims = arrange->attributes.ints("dims");
@@ -94,7 +121,8 @@ class Assigner {
   };
   struct Edge {
     Value* to;
-    std::function<Layout(const Layout&)> derive;
+    std::function<Layout(const Layout&)> derive;  // It gives an empty one if it decides nothing.
+    bool moves = false;
   };
 
   bool is_index_arithmetic(const Value* value) const { return index_ops_.contains(value->op); }
@@ -120,6 +148,10 @@ class Assigner {
       const int64_t dim = op->attributes.integer("dim");
       edges_[op->operand(0)].push_back(
           {op->result(), [dim](const Layout& layout) { return without_dim(layout, dim); }});
+    } else if (op->is(OpKind::Deal)) {
+      edges_[op->operand(0)].push_back({op->result(), std::bind_front(layout_after_deal, op)});
+    } else if (op->is(OpKind::Pick)) {
+      link_pick(op);
     } else if (op->is(OpKind::Arrange) && op->result()->type.is_tile()) {
       edges_[op->result()].push_back({op->operand(0), [op](const Layout& layout) {
                                         return layout_before_arrange(op, layout);
@@ -131,8 +163,28 @@ class Assigner {
     }
   }
 
+  void link_pick(const Op* pick) {
+    std::optional<Move> found = Move::of(pick, threads_, target_.warp_size);
+    if (!found) return;
+    const Move* move = &moves_.emplace_back(std::move(*found));
+    Value* source = pick->operand(0);
+    Value* result = pick->result();
+    edges_[source].push_back({result, std::bind_front(&Move::result_layout, move), true});
+    edges_[result].push_back({source, std::bind_front(&Move::source_layout, move), true});
+    if (kMostParts * result->type.elements() < source->type.elements()) return;
+    for (const LaneStep digit : move->fixed_digits()) cuts_.emplace_back(source->type.shape, digit);
+  }
+
+  // Where a tile of this shape is cut into parts, a thread should hold the same lanes of each. That
+  // goes for every such tile, since parts are often joined again.
   Layout coalesced(const Type& type, int64_t fastest, int64_t run) const {
-    return coalesced_layout(type.shape, fastest, run, threads_, target_.warp_size);
+    std::vector<LaneStep> digits;
+    for (const auto& [shape, digit] : cuts_) {
+      const bool is_far = digit.dim != fastest || digit.lanes >= kLeastNeighbours;
+      if (shape == type.shape && is_far) digits.push_back(digit);
+    }
+    return with_registers_for(
+        coalesced_layout(type.shape, fastest, run, threads_, target_.warp_size), digits);
   }
 
   Layout plain(const Type& type) const { return coalesced(type, type.rank() - 1, 1); }
@@ -217,14 +269,24 @@ class Assigner {
   }
 
   void spread(Value* start, const Layout& first) {
-    std::vector<std::pair<Value*, Layout>> work{{start, first}};
+    const auto is_open = [&](const Value* value) {
+      return value->type.is_tile() && value->type.layout.empty() && !is_index_arithmetic(value);
+    };
+    if (!is_open(start)) return;
+    start->type.layout = first;
+    // With each tile, whether its layout has crossed a pick.
+    std::vector<std::pair<Value*, bool>> work{{start, false}};
     for (size_t next = 0; next < work.size(); ++next) {
-      const auto [value, layout] = work[next];
-      if (!value->type.is_tile() || !value->type.layout.empty() || is_index_arithmetic(value)) {
-        continue;
+      const auto [value, has_moved] = work[next];
+      for (const Edge& edge : edges_[value]) {
+        const Layout layout = is_open(edge.to) ? edge.derive(value->type.layout) : Layout{};
+        const bool moved = has_moved || edge.moves;
+        Op* load = edge.to->defined_by(OpKind::Load);
+        if (layout.empty() || (moved && load && scatters({load}, layout, target_.warp_size)))
+          continue;
+        edge.to->type.layout = layout;
+        work.emplace_back(edge.to, moved);
       }
-      value->type.layout = layout;
-      for (const Edge& edge : edges_[value]) work.emplace_back(edge.to, edge.derive(layout));
     }
   }
 
@@ -235,6 +297,8 @@ class Assigner {
     } else if (op->is(OpKind::Reduce)) {
       op->result()->type.layout =
           without_dim(own_or_plain(op->operand(0)), op->attributes.integer("dim"));
+    } else if (op->is(OpKind::Deal)) {
+      op->result()->type.layout = layout_after_deal(op, own_or_plain(op->operand(0)));
     } else if (op->is(OpKind::Asm)) {
       for (Value* result : op->result_values()) result->type.layout = op->result()->type.layout;
     } else if (op->is(OpKind::For)) {
@@ -268,23 +332,13 @@ class Assigner {
     return value->type.layout.empty() ? plain(value->type) : value->type.layout;
   }
 
-  // A store takes the layout that its value has, unless neighbouring threads then hit other rows
-  // with short runs.
+  // A store takes the layout that its value has, unless that scatters.
   Layout layout_for_store(BoxAccess box) const {
     const Type& type = box.value()->type;
     if (type.layout.empty() || box.op->is(OpKind::TmaStore)) return suited_to(box);
-    const auto contiguous = contiguous_dim(box);
-    if (!contiguous || type.size(*contiguous) < 8 || run_length(type.layout, *contiguous) >= 4 ||
-        type.bytes() > kMostTransposedBytes) {
-      return type.layout;
-    }
-    const auto is_first = [](const Digit& d) { return d.owner == Owner::Thread && d.stride == 1; };
-    for (int dim = 0; dim < type.rank(); ++dim) {
-      if (dim != *contiguous && std::ranges::any_of(type.layout.dims[dim], is_first)) {
-        return suited_to(box);
-      }
-    }
-    return type.layout;
+    const bool converts =
+        type.bytes() <= kMostTransposedBytes && scatters(box, type.layout, target_.warp_size);
+    return converts ? suited_to(box) : type.layout;
   }
 
   // The layout in which the op needs this operand, which is a tile.
@@ -306,6 +360,7 @@ class Assigner {
       case OpKind::Exchange:
         return gathers_tiles(op) ? own_or_plain(operand) : op->result()->type.layout;
       case OpKind::Assert:
+      case OpKind::Deal:
       case OpKind::Stage:
       case OpKind::Reduce: return own_or_plain(operand);
       case OpKind::Store:
@@ -321,16 +376,8 @@ class Assigner {
       if (op->operand(i)->type.is_tile())
         op->operands[i] = in_layout(op->operand(i), needed(op, i));
     }
-    if (op->is(OpKind::Stage) && !op->attributes.has("inner")) choose_inner_dim(op);
-  }
-
-  static void choose_inner_dim(Op* stage) {
-    const Type& type = stage->operand(0)->type;
-    int64_t inner = type.rank() - 1;
-    for (int dim = 0; dim < type.rank(); ++dim) {
-      if (run_length(type.layout, dim) > 1) inner = dim;
-    }
-    stage->attributes.set("inner", inner);
+    if (op->is(OpKind::Stage) && !op->attributes.has("inner"))
+      op->attributes.set("inner", dim_of_runs(op->operand(0)->type.layout));
   }
 
   void check_size(const Op* op) const {
@@ -349,6 +396,8 @@ class Assigner {
   bool reduces_without_dots_;
   std::unordered_set<const Op*> index_ops_;
   std::map<const Value*, std::vector<Edge>> edges_;
+  std::deque<Move> moves_;
+  std::vector<std::pair<Shape, LaneStep>> cuts_;
   std::map<const Value*, Values> versions_;
 };
 

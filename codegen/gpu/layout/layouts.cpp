@@ -49,6 +49,12 @@ int64_t run_length(const Layout& layout, int64_t dim) {
   return runs ? digits[0].size : 1;
 }
 
+int64_t dim_of_runs(const Layout& layout) {
+  int64_t dim = 0;
+  while (dim + 1 < std::ssize(layout.dims) && run_length(layout, dim) == 1) ++dim;
+  return dim;
+}
+
 int64_t runs_in_span(const Layout& layout, int64_t dim, int64_t warp_size) {
   const std::vector<Digit>& digits = layout.dims.at(dim);
   const int64_t run = run_length(layout, dim);

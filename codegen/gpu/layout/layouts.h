@@ -39,6 +39,9 @@ inline int64_t registers_of(const Type& type) { return count_owned(type.layout, 
 // How many neighbours along `dim` a thread holds in consecutive registers.
 int64_t run_length(const Layout& layout, int64_t dim);
 
+// The dimension along which a thread holds such neighbours, or else the last.
+int64_t dim_of_runs(const Layout& layout);
+
 // If the threads of a warp hold neighbouring runs along `dim`, how many runs of each form one
 // unbroken span with theirs; else 0.
 int64_t runs_in_span(const Layout& layout, int64_t dim, int64_t warp_size);

@@ -81,6 +81,7 @@ std::vector<Scratch> find_scratch(const Function& function, const Target& target
   const bool has_wgmma = has_op(*function.body, OpKind::Wgmma);
   std::vector<Scratch> found;
   walk(*function.body, [&](Op* op) {
+    if (op->attributes.has("sources")) return;
     if (goes_in_parts(op, target) || (op->is(OpKind::Pick) && op->operand(0)->type.is_tile())) {
       found.push_back({op, op, kWindowBytes, 16});
     } else if (op->is(OpKind::Stage) ||

@@ -191,6 +191,7 @@ void lower_op(Lowering& lowering, Op* op) {
     case OpKind::Print: return lower_print(lowering, op);
     case OpKind::Asm: return lower_asm(lowering, op);
     case OpKind::Pick: return lower_pick(lowering, op);
+    case OpKind::Deal: return lower_deal(lowering, op);
     case OpKind::Stage: return lower_stage(lowering, op);
     case OpKind::Convert: return lower_convert(lowering, op);
     case OpKind::Reduce: return lower_reduce(lowering, op);

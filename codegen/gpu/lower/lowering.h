@@ -120,9 +120,15 @@ struct SharedView {
   Ints dims;  // Of `tile`, for each of the reader's.
 };
 void init_alternating_stages(Lowering& lowering);
+// For register `i` of the result of a `pick` or `convert`, a lane of its source.
+Exprs source_coordinates(Lowering& lowering, const Op* op, const Expr& i);
 void lower_pick(Lowering& lowering, const Op* op);
 void lower_stage(Lowering& lowering, const Op* op);
 void lower_convert(Lowering& lowering, const Op* op);
+
+// shuffles.cpp
+void lower_by_shuffles(Lowering& lowering, const Op* op);
+void lower_deal(Lowering& lowering, const Op* op);
 
 // reductions.cpp
 void lower_reduce(Lowering& lowering, const Op* op);

@@ -81,25 +81,13 @@ Expr write_shared(Lowering& lowering, const Op* op) {
   return shared;
 }
 
-Exprs picked_coordinates(Lowering& lowering, const Op* pick, const Expr& i) {
-  const Type& source = pick->operand(0)->type;
-  Exprs coordinates;
-  for (int dim = 0; dim < source.rank(); ++dim) {
-    const Expr index = lowering.tiles.element(pick->operand(1 + dim), i).to(DType::I32);
-    coordinates.push_back(min(max(index, 0), source.size(dim) - 1));
-  }
-  return coordinates;
-}
-
 Expr row_major(const Type& type, const Exprs& coordinates) {
   Expr index = 0;
   for (int dim = 0; dim < type.rank(); ++dim) index = index * type.size(dim) + coordinates[dim];
   return index;
 }
 
-// `source_of` gives the coordinates in the operand of each register of the result.
-void move_by_windows(Lowering& lowering, const Op* op, const Expr& result,
-                     const std::function<Exprs(const Expr&)>& source_of) {
+void move_by_windows(Lowering& lowering, const Op* op, const Expr& result) {
   Emitter& emit = lowering.emit;
   const Type& type = op->operand(0)->type;
   const int64_t length = kWindowBytes / bytes_of(type.dtype);
@@ -116,7 +104,7 @@ void move_by_windows(Lowering& lowering, const Op* op, const Expr& result,
     });
     lowering.sync_tile_threads();
     emit.unrolled(registers_of(op->result()->type), [&](const Expr& i) {
-      const Expr at = row_major(type, source_of(i));
+      const Expr at = row_major(type, source_coordinates(lowering, op, i));
       emit.when(equal(at / length, part), [&] { result.set(i, window[at % length]); });
     });
   });
@@ -203,17 +191,28 @@ void init_alternating_stages(Lowering& lowering) {
   }
 }
 
+Exprs source_coordinates(Lowering& lowering, const Op* op, const Expr& i) {
+  if (op->is(OpKind::Convert)) return lowering.tiles.coordinates(op->result()->type, i);
+  const Type& source = op->operand(0)->type;
+  Exprs coordinates;
+  for (int dim = 0; dim < source.rank(); ++dim) {
+    const Expr index = lowering.tiles.element(op->operand(1 + dim), i).to(DType::I32);
+    coordinates.push_back(min(max(index, 0), source.size(dim) - 1));
+  }
+  return coordinates;
+}
+
 void lower_pick(Lowering& lowering, const Op* op) {
+  if (op->attributes.has("sources")) return lower_by_shuffles(lowering, op);
   Tiles& tiles = lowering.tiles;
   const Value* source = op->operand(0);
   const Expr array = tiles.new_array(op->result());
   if (source->type.is_tile()) {
-    move_by_windows(lowering, op, array,
-                    [&](const Expr& i) { return picked_coordinates(lowering, op, i); });
+    move_by_windows(lowering, op, array);
   } else {
     lowering.emit.unrolled(registers_of(op->result()->type), [&](const Expr& i) {
       if (source->type.is_scalar()) return array.set(i, tiles(source));
-      array.set(i, tiles(source)[SharedView(source).index(picked_coordinates(lowering, op, i))]);
+      array.set(i, tiles(source)[SharedView(source).index(source_coordinates(lowering, op, i))]);
     });
   }
   tiles.bind_registers(op->result(), array);
@@ -224,13 +223,14 @@ void lower_stage(Lowering& lowering, const Op* op) {
 }
 
 void lower_convert(Lowering& lowering, const Op* op) {
+  if (op->attributes.has("sources")) return lower_by_shuffles(lowering, op);
   Tiles& tiles = lowering.tiles;
   const Type& type = op->result()->type;
   if (!op->operand(0)->type.is_tile())
     return tiles.bind(op->result(), read_from_ring(lowering, op));
   if (goes_in_parts(op, lowering.target)) {
     const Expr array = tiles.new_array(op->result());
-    move_by_windows(lowering, op, array, [&](const Expr& i) { return tiles.coordinates(type, i); });
+    move_by_windows(lowering, op, array);
     return tiles.bind(op->result(), array);
   }
   const Expr shared = write_shared(lowering, op);

@@ -53,6 +53,15 @@ void check_scheduled_op(Op& op) {
     case OpKind::Await: return check_moves(op, Pending, Tile);
     case OpKind::Defer: return check_moves(op, Tile, Pending);
     case OpKind::Exchange: return check_exchange(op);
+    case OpKind::Deal: {
+      Type whole = Type::tile(op.result()->dtype(), op.result()->type.shape);
+      require(whole.rank() == op.operand(0)->type.rank() + 1, "it must add one dimension");
+      whole.shape[checked_dim(op)].size *= whole.shape.back().size;
+      whole.shape.pop_back();
+      return require(
+          whole.dtype == op.operand(0)->dtype() && whole.shape == op.operand(0)->type.shape,
+          "the elements change");
+    }
     case OpKind::Scan:
       checked_dim(op);
       check_combine(op);

@@ -68,16 +68,39 @@ void check_reduce(const Op& op) {
   check_combine(op);
 }
 
+// The type, with the lanes that `other` has along the op's {dim}.
+Type as_long_as(const Op& op, Type type, const Value* other) {
+  const int64_t dim = checked_dim(op);
+  require(type.rank() == other->type.rank(), "ranks differ");
+  type.shape[dim] = other->type.shape[dim];
+  return type;
+}
+
+void check_least(const Op& op) {
+  const size_t tiles = op.results.size();
+  require((tiles == 1 || tiles == 2) && op.operands.size() == 2 * tiles,
+          "it needs one or two tiles of ranks, and as many of the best");
+  for (size_t i = 0; i < tiles; ++i) {
+    const Type& type = op.result(i)->type;
+    require(is_signed_int(type.dtype) && type.shape == op.result()->type.shape &&
+                op.operand(tiles + i)->type == type &&
+                op.operand(i)->type == as_long_as(op, type, op.operand(0)),
+            "a tile has the wrong type");
+  }
+}
+
 // A scan, a fold or a sort.
 void check_along_axis(const Op& op) {
   const size_t tiles = op.results.size();
-  const Type& type = op.result()->type;
+  const Type& type = op.operand(0)->type;
   const bool has_live = op.is(OpKind::AssociativeScan) && op.operands.size() == tiles + 2;
   require(op.operands.size() == tiles + (has_live ? 2 : 1) && is_index(op.operand(tiles)),
           "it needs a tile for each result, and a count");
   require(!has_live || op.operands.back()->type == type.with(DType::Bool), "bad live lanes");
   for (size_t i = 0; i < tiles; ++i) {
-    require(op.operand(i)->type == op.result(i)->type && op.operand(i)->type.shape == type.shape,
+    const Type& own = op.operand(i)->type;
+    require(op.result(i)->type == (op.is(OpKind::Sort) ? as_long_as(op, own, op.result()) : own) &&
+                own.shape == type.shape,
             "a tile changes type, or shapes differ");
   }
   require(type.shape[checked_dim(op)].is_axis(), "dim is not an axis");
@@ -202,6 +225,7 @@ void check_tile_op(Op& op) {
     case OpKind::Asm: return check_one_shape(op);
     case OpKind::Arrange: return check_arrange(op);
     case OpKind::Reduce: return check_reduce(op);
+    case OpKind::Least: return check_least(op);
     case OpKind::Dot: return check_dot(op);
     case OpKind::AssociativeScan:
     case OpKind::Fold:

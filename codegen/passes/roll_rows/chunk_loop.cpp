@@ -4,12 +4,13 @@
 
 #include "codegen/ir/access.h"
 #include "codegen/ir/rewrite.h"
+#include "codegen/passes/least.h"
 #include "codegen/passes/roll_rows/online_sums.h"
 
 namespace tile {
 namespace {
 
-bool accumulates(const Op* sink) { return sink->is(OpKind::Reduce, OpKind::Dot); }
+bool accumulates(const Op* sink) { return sink->is(OpKind::Reduce, OpKind::Dot, OpKind::Least); }
 
 // The count of a mask that fills the row with `neutral`; else null.
 Value* masked_length(const Value* row, Scalar neutral, const RowAxis& axis) {
@@ -27,6 +28,7 @@ Value* live_length(Op* sink, const RowAxis& axis) {
     case OpKind::Store: return BoxAccess{sink}.count(axis.dim_of(row));
     case OpKind::Reduce:
       return masked_length(row, identity_of(combine_of(sink), row->dtype()), axis);
+    case OpKind::Least: return masked_length(row, identity_of(OpKind::Min, row->dtype()), axis);
     case OpKind::Dot: return masked_length(row, Scalar{}, axis);
     case OpKind::Assert: return masked_length(row, Scalar::of_int(1), axis);
     default: return nullptr;
@@ -49,6 +51,7 @@ Value* loop_end(Builder& builder, const std::vector<Op*>& sinks, const RowAxis& 
 // online sum needs the maximum of each chunk, and so folds them there.
 Value* initial_value(Builder& builder, const Value* result) {
   const Op* sink = result->op;
+  if (sink->is(OpKind::Least)) return LeastOp{sink}.best()[result->index()];
   Value* acc = sink->operands.back();
   if (sink->is(OpKind::Reduce)) {
     const OpKind combine = result->index() == 0 ? combine_of(sink) : OpKind::Add;
@@ -59,7 +62,7 @@ Value* initial_value(Builder& builder, const Value* result) {
 }
 
 Value* final_value(Builder& builder, const Op* sink, Value* total) {
-  if (is_online_sum(sink)) return total;
+  if (is_online_sum(sink) || sink->is(OpKind::Least)) return total;
   const Type& type = sink->result()->type;
   return sink->is(OpKind::Dot) ? builder.cast(total, type.dtype)
                                : builder.value(OpKind::Reduce, {total}, type, sink->attributes);
@@ -73,6 +76,12 @@ class Chunk {
 
   // `totals` begin with the sink's own.
   Values accumulate(const Op* sink, std::span<Value* const> totals) {
+    if (sink->is(OpKind::Least)) {
+      Op* least = copy(sink);
+      const auto count = std::ssize(sink->results);
+      std::copy_n(totals.begin(), count, least->operands.begin() + count);
+      return least->result_values();
+    }
     Value* first = of(sink->operand(0));
     Value* total = totals[0];
     if (is_online_sum(sink)) {

@@ -43,7 +43,8 @@ int RowAxis::dim_of(const Value* value) const {
 bool RowAxis::is_sink(const Op* op) const {
   if (is_access(op) && has_trait(op->kind, kWrites)) return is_row(op->operand(1));
   if (op->is(OpKind::Assert)) return is_row(op->operand(0));
-  return op->is(OpKind::Reduce, OpKind::Dot) && is_row(op->operand(0)) && !is_row(op->result());
+  return op->is(OpKind::Reduce, OpKind::Dot, OpKind::Least) && is_row(op->operand(0)) &&
+         !is_row(op->result());
 }
 
 std::vector<Op*> RowAxis::reads_behind(const Op* op) const {
@@ -70,6 +71,7 @@ bool RowAxis::works_by_chunks(const Op* op) const {
     case OpKind::Atomic: return Uses(*op->parent).of(op->result()).empty();
     case OpKind::Arrange: return makes_row;
     case OpKind::Pick: return !is_row(op->operand(0));
+    case OpKind::Least: return dim_of(results[0]) != op->attributes.integer("dim");
     case OpKind::Assert:
     case OpKind::Constant:
     case OpKind::Iota:

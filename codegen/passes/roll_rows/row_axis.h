@@ -7,7 +7,7 @@
 namespace tile {
 
 // An axis to roll, with those that line up with it. A *row* is a value that runs along it. A *sink*
-// is where rows end: a reduction or a dot along the axis, a write, or an assert.
+// is where rows end: a reduction, a `least` or a dot along the axis, a write, or an assert.
 class RowAxis {
  public:
   RowAxis(const Function& function, int axis);

@@ -81,6 +81,10 @@ Value* jagged_mask(Tracer& tracer, const Shape& shape, int64_t dim, Value* lengt
 
 }  // namespace
 
+Dim axis_of_length(Tracer& tracer, int64_t length) {
+  return tracer.derive_axis({{{}, length}, {}, {}});
+}
+
 Value* coordinate(Tracer& tracer, const Shape& shape, int64_t dim) {
   if (!shape.at(dim).is_axis()) return tracer.integer(0).value;
   Builder b = tracer.builder();

@@ -31,4 +31,7 @@ void require_where_defined(Operand condition, std::string message);
 // As the first, if `dim` has padding when `op` is reached.
 void require_unpadded(Tracer& tracer, Dim dim, std::string_view op);
 
+// An axis of this constant length, with no padding.
+Dim axis_of_length(Tracer& tracer, int64_t length);
+
 }  // namespace tile::trace

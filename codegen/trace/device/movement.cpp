@@ -3,13 +3,6 @@
 #include "codegen/trace/device/ops.h"
 
 namespace tile::trace {
-namespace {
-
-Dim axis_of_length(Tracer& tracer, int64_t length) {
-  return tracer.derive_axis({{{}, length}, {}, {}});
-}
-
-}  // namespace
 
 Operand window(Tracer& tracer, Operand x, int64_t dim, int64_t start, int64_t length) {
   Shape shape = x.shape();

@@ -112,8 +112,12 @@ std::pair<Operand, Operand> sort(Tracer& tracer, Operand x, int64_t dim, bool de
                                  std::optional<int64_t> first) {
   const Shape shape = x.shape();
   dim = wrap_dim(dim, std::max(x.rank(), 1));
-  if (x.rank() == 0 || !shape[dim].is_axis()) {
-    return {x, full(tracer, shape, tracer.integer(0), DType::I64)};
+  if (x.rank() == 0) return {x, full(tracer, shape, tracer.integer(0), DType::I64)};
+  Shape kept = shape;
+  if (first) kept[dim] = axis_of_length(tracer, *first);
+  if (!shape[dim].is_axis()) {
+    return {first ? window(tracer, x, dim, 0, *first) : x,
+            full(tracer, kept, tracer.integer(0), DType::I64)};
   }
   // The result has its live lanes first, which the mask of a merged axis could not say.
   if (tracer.has_gaps(shape[dim]) && !tracer.row_lengths(shape[dim])) {
@@ -122,16 +126,21 @@ std::pair<Operand, Operand> sort(Tracer& tracer, Operand x, int64_t dim, bool de
   require_known_cut(tracer, x.value, dim);
   Builder b = tracer.builder();
   const Expr here{&b, b.cast(coordinate(tracer, shape, dim), DType::I32)};
+  const bool has_padding = tracer.is_padded(shape[dim]) || tracer.has_gaps(shape[dim]) ||
+                           live_count(tracer, x.value, dim) != tracer.count(shape[dim]);
   const Expr position =
-      select({&b, live_mask(tracer, shape, {x.value}, dim)}, here, here | kPaddingBit);
+      has_padding ? select({&b, live_mask(tracer, shape, {x.value}, dim)}, here, here | kPaddingBit)
+                  : here;
   const Operand keys = cast(tracer, x, x.dtype() == DType::Bool ? DType::I32 : widened(x.dtype()));
-  Op* op = b.create(OpKind::Sort, {keys.value, position.value, tracer.block_size(shape[dim])},
-                    {keys.value->type, position.value->type},
-                    {{"descending", int64_t{descending}}, {"dim", dim}});
-  if (first) op->attributes.set("first", *first);
-  const Expr order = Expr{&b, op->result(1)} & (kPaddingBit - 1);
-  return {with_cuts_of(tracer, cast(tracer, {op->result(0)}, x.dtype()), {x}),
-          with_cuts_of(tracer, cast(tracer, {order.value}, DType::I64), {x})};
+  const Op* op = b.create(OpKind::Sort, {keys.value, position.value, tracer.block_size(shape[dim])},
+                          {Type::tile(keys.dtype(), kept), Type::tile(DType::I32, kept)},
+                          {{"descending", int64_t{descending}}, {"dim", dim}});
+  const Operand order =
+      with_cuts_of(tracer, {(Expr{&b, op->result(1)} & (kPaddingBit - 1)).value}, {x});
+  // A topk may reach into the padding, which has values of its own.
+  const Operand values = has_padding ? Operand{pick_along(tracer, x.value, dim, order.value, kept)}
+                                     : cast(tracer, {op->result(0)}, x.dtype());
+  return {with_cuts_of(tracer, values, {x}), cast(tracer, order, DType::I64)};
 }
 
 }  // namespace tile::trace

@@ -12,6 +12,10 @@ EXCEPTIONS: dict[str, dict[str, str]] = {
             "Triton 3.6's ptxas, 12.8, miscompiles a wgmma among its spills; that of 13.0 does not"
         ),
     },
+    **{
+        mode: {"language/test_topk.py::test_long_rows*": "each pick sweeps its row, for minutes"}
+        for mode in ("pallas", "tileir:numpy", "tileir:cuda")
+    },
 }
 
 # What a backend lacks, as its docs list it. A test of the language or of the operators is skipped

@@ -109,13 +109,6 @@ class Router {
     if (has_producer_ && producer_can_run(assertion)) assertion->attributes.set("in_producer", 1);
   }
 
-  void route_pick(Op* pick) {
-    const Type& type = pick->operand(0)->type;
-    if (type.is_tile() && type.bytes() <= kWindowBytes) {
-      pick->operands[0] = to_shared(pick->operand(0), {});
-    }
-  }
-
   // A TMA store ends at an unknown time, so nothing else may touch its memory or publish it.
   // Those that add may land in any order.
   void route_store(Op* store, const std::vector<Op*>& wgmmas) {
@@ -281,7 +274,6 @@ void route_operands(Function& function, const Target& target) {
   Router router(function, target);
   walk(*function.body, [&](Op* op) {
     if (is_dot(op)) router.route_dot(op);
-    if (op->is(OpKind::Pick)) router.route_pick(op);
     if (op->is(OpKind::Assert)) router.route_assertion(op);
   });
   for (Op* load : find_all(*function.body, OpKind::Load)) router.route_load(load);

@@ -81,11 +81,23 @@ int64_t spread_chunk(const Function& function, int axis, int64_t beside, const T
   return gpu_lanes_for({.block_size = ceil_div(columns, blocks)}, target);
 }
 
+// A `least` takes two registers for each lane, and its later chunks cost less than its first.
+int64_t most_row_elements(const Function& function, int axis) {
+  const std::vector<int> groups = axis_groups(function);
+  const bool selects = has_op(*function.body, [&](const Op* op) {
+    if (!op->is(OpKind::Least)) return false;
+    return groups[op->operand(0)->type.shape[op->attributes.integer("dim")].axis] == groups[axis];
+  });
+  return selects ? 2 * kTileElements : kRowElements;
+}
+
 }  // namespace
 
 Ints chunk_wide_rows(AxisSurvey& survey, const Target& target) {
   return survey.chunk_rows([&](int axis, const AxisChoice& row, int64_t beside) -> int64_t {
-    const bool too_wide = row.in_dot() ? row.size > kDotSide : row.size * beside > kRowElements;
+    const bool too_wide = row.in_dot()
+                              ? row.size > kDotSide
+                              : row.size * beside > most_row_elements(survey.function(), axis);
     const int64_t spread = spread_chunk(survey.function(), axis, beside, target);
     if ((!too_wide && spread == 0) || !can_roll(survey.function(), axis)) return Config::kWhole;
     if (spread > 0) return spread;

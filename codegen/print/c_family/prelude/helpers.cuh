@@ -105,13 +105,21 @@ DEVICE T modulo(T a, T b) {
   return rest(a, b) != 0 && (a < 0) != (b < 0) ? rest(a, b) + b : rest(a, b);
 }
 
+// With `Flips`, `other` is a mask for the own lane_id. In an array of words, NVRTC would keep a
+// value of 8 bytes in local memory.
+template <class T, bool Flips = false>
+DEVICE T shuffle(T value, int other) {
+  if constexpr (sizeof(T) == 8) {
+    const u64 bits = bit_cast<u64>(value);
+    const u64 low = shuffle<u32, Flips>(u32(bits), other);
+    return bit_cast<T>(u64(shuffle<u32, Flips>(u32(bits >> 32), other)) << 32 | low);
+  } else {
+    u32 word = 0;
+    memcpy(&word, &value, sizeof(T));
+    return bit_cast<T>(Flips ? shuffle_word_xor(word, other) : shuffle_word(word, other));
+  }
+}
 template <class T>
 DEVICE T shuffle_xor(T value, int xor_mask) {
-  u32 words[(sizeof(T) + 3) / 4] = {};
-  memcpy(words, &value, sizeof(T));
-  // With a loop in each of its shuffles, a long kernel takes NVRTC quadratic time.
-  if constexpr (sizeof(T) == 4) words[0] = shuffle_word_xor(words[0], xor_mask);
-  else UNROLL for (u32& word : words) word = shuffle_word_xor(word, xor_mask);
-  memcpy(&value, words, sizeof(T));
-  return value;
+  return shuffle<T, true>(value, xor_mask);
 }

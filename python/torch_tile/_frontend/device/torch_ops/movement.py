@@ -202,13 +202,11 @@ def _topk(
     emit: Emitter, input: Any, k: Any, dim: Any = -1, largest: Any = True, sorted: Any = True
 ) -> Any:
     count = operator.index(k)
-    pair = emit.tracer.sort(emit.operand(input), operator.index(dim), bool(largest), count)
     size = shape_of(emit, input)[dim]
     if count < 0 or (not isinstance(size, DeviceValue) and count > size):
         raise exc.ShapeMismatch(f"Cannot take {count} lanes of a dimension of size {size}.")
     if isinstance(size, DeviceValue):
         fits = emit.pointwise("le", count, size)
         emit.tracer.assert_all(fits.operand, f"topk needs a block size of at least {count}.")
-    place = operator.index(dim) % len(pair[0].shape)
-    firsts = (emit.tracer.window(each, place, 0, count) for each in pair)
-    return _named("topk", firsts)
+    pair = emit.tracer.sort(emit.operand(input), operator.index(dim), bool(largest), count)
+    return _named("topk", pair)

@@ -1,0 +1,78 @@
+"""Moves within a tile that stay in registers or in a warp, and those that cannot."""
+
+import pytest
+import torch
+
+import torch_tile as tt
+import torch_tile.language as hl
+from gpu_testing import cuda_kernel
+from language_testing import cases
+from op_testing import meta
+
+pytestmark = pytest.mark.modes("sim", "cuda")
+
+
+def by_rows(function, x, out):
+    for rows in hl.tile(x.size(0)):
+        out[rows, :] = function(x[rows, :])
+
+
+def checked_source(function, device, columns, rows=16):
+    x = torch.randperm(19 * columns, device=device).view(19, columns).float()
+    want = function(x)
+    out = torch.zeros_like(want, memory_format=torch.contiguous_format)
+    kernel = tt.kernel(by_rows, config=tt.Config(block_sizes=[rows]))
+    kernel(function, x, out)
+    assert torch.equal(out, want)
+    return cuda_kernel(kernel.bind((function, x, out)))
+
+
+def pairs(x):
+    return x.unflatten(1, (-1, 2)).unbind(2)
+
+
+@pytest.mark.matrix
+@cases(
+    lambda x: (x.unflatten(1, (-1, 4)) - x.unflatten(1, (-1, 4)).amax(2, True)).flatten(1),
+    lambda x: torch.cat([-x.chunk(2, 1)[1], x.chunk(2, 1)[0]], 1) + x,
+    lambda x: torch.stack([pairs(x)[0] - pairs(x)[1], pairs(x)[0] + pairs(x)[1]], 2).flatten(1),
+    lambda x: x.chunk(2, 1)[0] + 2 * x.chunk(2, 1)[1],
+)
+def test_regrouping_moves_nothing(device, function):
+    source = checked_source(function, device, 128)
+    assert "shared" not in source and "shuffle" not in source
+
+
+@pytest.mark.matrix
+@cases(
+    lambda x: x.unflatten(1, (-1, 32)).sum(2),
+    lambda x: torch.nn.functional.pad(x, (1, -1)) - x,
+    lambda x: x.narrow(1, 3, 32),
+    lambda x: x.unflatten(1, (16, 4)).amax(2).gather(1, x.long() % 16),
+    lambda x: x.sort(1).values,
+    lambda x: x.topk(8).values,
+)
+def test_moves_within_a_warp_are_shuffles(device, function):
+    source = checked_source(function, device, 64)
+    assert "shared" not in source and "shuffle" in source
+
+
+@pytest.mark.matrix
+@pytest.mark.parametrize(("columns", "rows"), [(24, 1), (96, 4), (336, 3), (1536, 1), (3072, 2)])
+@cases(
+    lambda x: x.unflatten(1, (3, -1)).transpose(1, 2).flatten(1),
+    lambda x: x.unflatten(1, (-1, 2, 4)).transpose(1, 2).flatten(1),
+    lambda x: (x.unflatten(1, (-1, 12)) - x.unflatten(1, (-1, 12)).amin(2, True)).flatten(1),
+    lambda x: torch.cat(x.chunk(3, 1)[::-1], 1),
+    lambda x: torch.cat([x.narrow(1, 5, 7), x, pairs(x)[1]], 1),
+    lambda x: x.gather(1, x.long() % 23),
+)
+def test_any_other_move_is_right(device, function, columns, rows):
+    checked_source(function, device, columns, rows)
+
+
+def test_a_long_row_is_sifted_in_chunks():
+    kernel = tt.kernel(by_rows, config=tt.Config(block_sizes=[1]))
+    arguments = meta(8, 30000, dtype=torch.float32), meta(8, 32, dtype=torch.float32)
+    source = cuda_kernel(kernel.bind((lambda x: x.topk(32).values, *arguments)))
+    assert "+= 8192" in source and "window" not in source

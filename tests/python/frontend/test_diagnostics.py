@@ -58,7 +58,7 @@ def test_the_traced_ir_has_whole_ops_and_the_compiled_ir_has_none(capsys):
 
     whole.bind([torch.ones(4, 8)]).to_code(backend="cpu")
     traced, later = capsys.readouterr().err.split("// After check_accesses")
-    for word in ('"relu"', '"clamp_min"', '"hardtanh"', "= associative_scan ", "first=2"):
+    for word in ('"relu"', '"clamp_min"', '"hardtanh"', "= associative_scan ", "= sort "):
         assert word in traced and word not in later
     assert "%row = max " in traced and " = for " not in traced
 

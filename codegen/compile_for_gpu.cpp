@@ -21,6 +21,7 @@ Function run_passes(const Function& traced, const Config& config, const Target& 
   run("split_float_dots", split_float_dots, target);
   run("find_boxes", find_boxes, target);
   run("select_units", select_units, config, target);
+  run("note_slow_dots", note_slow_dots, target);
   run("rotate_rows", rotate_rows, target);
   run("defer_reductions", defer_reductions);
   // Early, while each box's position is still a plain function of the loop indices.

@@ -1,6 +1,7 @@
 #include "codegen/analysis/axis_survey.h"
 
 #include "codegen/analysis/axes.h"
+#include "codegen/analysis/guesses.h"
 
 namespace tile {
 namespace {
@@ -17,10 +18,8 @@ bool is_tuned(const Function& function, int64_t axis) {
   return axis >= 0 && !function.axes[axis].attributes.has("size");
 }
 
-// A loop whose bounds are wider than the index dtype does not count, which makes its axis the
-// grid's.
 std::optional<int64_t> axis_of_loop(const Function& function, Op* op) {
-  if (!op->is(OpKind::For) || ForOp{op}.step()->defined_by(OpKind::Cast)) return std::nullopt;
+  if (!op->is(OpKind::For)) return std::nullopt;
   const int64_t axis = op->attributes.integer("axis", -1);
   return is_tuned(function, axis) ? std::optional(axis) : std::nullopt;
 }
@@ -71,11 +70,12 @@ void AxisSurvey::survey(Op* op) {
   } else if (op->is(OpKind::Grid)) {
     // A guess at a batch size or a number of heads that is known only at run time.
     constexpr int64_t kUnknownCount = 8;
+    Guesses guesses = guesses_for_first_program(function_);
     for (size_t i = 0; i < op->operands.size(); ++i) {
       if (op->attributes.has("axes") && is_tuned(function_, op->attributes.ints("axes")[i]))
         continue;
       const Value* count = op->operand(i);
-      untuned_programs_ *= std::max<int64_t>(constant_int(count).value_or(kUnknownCount), 1);
+      untuned_programs_ *= std::max<int64_t>(guesses.of(count).value_or(kUnknownCount), 1);
     }
   } else if (is_box_access(op)) {
     note_access({op});

@@ -74,6 +74,7 @@ class AxisSurvey {
 
   const Function& function_;
   Config& config_;
+  std::vector<int> groups_;  // Of the axes that line up.
   std::vector<AxisChoice> axes_;
   std::vector<Op*> dots_;
   std::vector<Site> sites_;
@@ -88,7 +89,6 @@ class AxisSurvey {
   bool follows(const Shape& shape, int64_t axis) const;
 
   std::vector<Shape> shapes_;
-  std::vector<int> groups_;
   int64_t untuned_programs_ = 1;
 };
 

@@ -42,6 +42,9 @@ void find_boxes(Function& function, const Target& target);
 // threads.
 void select_units(Function& function, const Config& config, const Target& target);
 
+// For `explain`: says why a dot has a slower unit than the target's best.
+void note_slow_dots(Function& function, const Target& target);
+
 // Lets the lanes of misaligned rows begin at an aligned vector, where their order does not show.
 void rotate_rows(Function& function, const Target& target);
 

@@ -1,28 +1,55 @@
 // The rates and latencies that the cost models reckon with. Only their ratios decide anything.
 #pragma once
 
+#include "codegen/machine/target.h"
+
 namespace tile {
 
-// One SM of an H100, which stands for every GPU's.
+// One SM. These are an H100's, as `python -m benchmarks.gpu_model` fits them.
 struct SmRates {
   double cycles_per_second = 1.7e9;
-  double memory_bytes_per_cycle = 14;
-  double cache_bytes_per_cycle = 48;
-  double shared_bytes_per_cycle = 128;
+  double memory_bytes_per_cycle = 12.5;
+  double cache_bytes_per_cycle = 64;
   double cache_bytes = 200e3;  // Its share of what stays in L2.
   double cuda_cores = 128;
   double warp_units = 4;
   // Multiply-adds, times the bytes of an operand's element.
   double wgmma_bytes_per_cycle = 4096;
-  double warp_unit_bytes_per_cycle = 2048;
+  double warp_unit_bytes_per_cycle = 2800;
   double latency_cycles = 900;
   double launch_cycles = 3400;
   double cluster_cycles = 1000;  // To combine the parts of a split loop.
-  double program_cycles = 1500;  // To fill the pipeline of a dot, and to drain it.
-  double step_cycles = 60;
-  double fill_cycles = 3000;  // From the release of a slot until it is full again, on an H200.
+
+  // ---- For the price of a schedule ----
+  // The norms in which times add up that overlap: the higher, the better they hide each other.
+  double norm_of_warps = 5.67;
+  double norm_of_blocks = 3.81;
+  double norm_of_memory = 2.05;
+  double issue_cycles = 1.73;        // For which an instruction holds a scheduler,
+  double instruction_cycles = 3.06;  // and its own warp.
+  double special_cycles = 7.42;
+  double pass_cycles = 0.994;   // Through shared memory or L1.
+  double copy_cycles = 9.74;    // Of a producer's instruction.
+  double hidden_share = 0.867;  // Of a warp's arithmetic, behind its own running dots.
+  double spill_moves = 30;      // In each run of a stretch, for each register that is lacking.
+  double block_cycles = 960;    // To start a block and fill its pipeline.
+  double step_cycles = 73;      // Of a trip that does nothing.
+  double load_cycles = 810;
+  double awaited_bytes_per_cycle = 18;  // Of a load that a warp waits for, beyond that.
+  double fill_cycles = 280;             // From the release of a slot until it is full again.
+  double fill_bytes_per_cycle = 31;     // Beyond that, of one slot.
+  double request_cycles = 2.06;         // To L2, for any part of a line.
+  double dot_start_cycles = 17.2;
+  double dot_wait_cycles = 47;
+  double barrier_cycles = 48;
+  double shuffle_cycles = 13.3;
+  double exchange_cycles = 4000;  // Between the blocks of a cluster.
+  double exchange_bytes_per_cycle = 29;
 };
 inline constexpr SmRates kSm;
+
+// Those of the nearest card that rates.cpp has.
+const SmRates& rates_of(const Target& target);
 
 // One core of a recent server.
 struct CoreRates {

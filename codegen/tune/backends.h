@@ -14,6 +14,9 @@ void choose_tpu_defaults(const Function& traced, Config& config, const Target& t
 // The native backend's tiles, in powers of two.
 void choose_triton_tiles(const Function& traced, Config& config, const Target& target);
 
+// Also other keys, for the only function of a spec whose config gives no size.
+void choose_gpu_config(const Function& traced, Config& config, const Target& target);
+
 using OwnedModel = std::unique_ptr<CostModel>;
 OwnedModel make_cpu_model(const Function& traced, Config& config, const Target& target);
 OwnedModel make_gpu_model(const Function& traced, Config& config, const Target& target);

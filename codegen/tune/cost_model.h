@@ -18,7 +18,7 @@ struct Prediction {
   }
 };
 
-// What a target offers for one function, and how long each choice would take. Nothing is compiled.
+// What a target offers for one function, and how long each choice would take. No code is made.
 class CostModel : protected AxisSurvey {
  public:
   CostModel(const Function& function, Config& config, const Target& target)
@@ -30,6 +30,8 @@ class CostModel : protected AxisSurvey {
 
   // Of any completed config.
   virtual Prediction predict(const Config& config) = 0;
+  // A quicker and rougher one, for the thousands of configs that a search only looks at.
+  virtual Prediction estimate(const Config& config) { return predict(config); }
 
  protected:
   // The block sizes, the chunks and the loop order.

@@ -1,118 +1,147 @@
-#include "codegen/tune/backends.h"
-
+// The first pick for a kernel with dots: a search in which prices stand for measurements. It prices
+// the tiles with the best estimates, and from the best of those changes one choice at a time.
 #include <algorithm>
-#include <utility>
+#include <cmath>
 
-#include "codegen/analysis/dependence.h"
-#include "codegen/gpu/schedule/resources.h"
-#include "codegen/gpu/schedule/rows/wide_rows.h"
 #include "codegen/tune/gpu_dots.h"
+#include "codegen/tune/search.h"
 
 namespace tile {
 namespace {
 
-// The bytes by which tiles do not fit, and then the cycles that the grid takes.
-using Cost = std::pair<int64_t, double>;
+constexpr size_t kSeeds = 12;
+constexpr size_t kMostPrices = 56;
+constexpr int64_t kModestSize = 64;
+// A price is least sure of a spill, and so any config that avoids one is preferred.
+constexpr double kCostOfSpill = 4;
+// What a key must gain before it is taken from the passes, and one that other functions get too.
+constexpr double kCostOfKey = 1.04;
+constexpr double kCostOfSharedKey = 1.25;
 
-// Keeps to usual sizes. The search starts here, and goes further.
-class Chooser : public GpuDotModel {
- public:
-  using GpuDotModel::GpuDotModel;
+bool is_size(const Knob& knob) {
+  return knob.key == Key::BlockSize || knob.key == Key::ReductionLoop;
+}
 
-  void choose() override {
-    try_dot_sizes(0);
-    axes_ = best_;
-    if (best_splits_ > 1 && config_.loop_splits == 0) config_.loop_splits = best_splits_;
-    for (AxisChoice& axis : axes_) {
-      if (axis.entry) axis.set(axis.size);
-    }
-  }
-
- private:
-  Ints candidates(const AxisChoice& axis) const {
-    if (!axis.entry || !axis.in_dot()) return {axis.size};
-    if (uses_warp_units()) {
-      if (!axis.dot_inner) return {128, 64, 32, 16};
-      return axis.dot_rows || axis.dot_columns ? Ints{64, 32, 16} : Ints{64, 32};
-    }
-    if (!on_wgmma(dots_[0])) return axis.dot_inner ? Ints{32, 16, 4} : Ints{64, 32, 16, 4};
-    // Transposing an operand costs the same however many rows it serves.
-    if (axis.dot_rows)
-      return transposes_right_operand(dots_[0]) ? Ints{64, 128, 192, 256} : Ints{64, 128, 192};
-    if (!axis.dot_columns) {
-      const int64_t bytes = bytes_of(dots_[0]->operand(0)->dtype());
-      return bytes == 1 ? Ints{128} : Ints{128 / bytes, 256 / bytes};
-    }
-    return axis.dot_inner ? Ints{128, 64, 32} : Ints{256, 224, 192, 160, 128, 96, 64, 32, 16};
-  }
-
-  void try_dot_sizes(size_t next) {
-    if (next == axes_.size()) {
-      for (const int64_t splits : split_candidates()) {
-        const Cost cost = uses_wgmma() ? estimate_for_wgmma(splits) : estimate_cost();
-        if (cost >= best_cost_) continue;
-        best_cost_ = cost;
-        best_ = axes_;
-        best_splits_ = splits;
-      }
-      return;
-    }
-    for (const int64_t size : is_batch(next) ? Ints{1} : candidates(axes_[next])) {
-      if (axes_[next].entry) {
-        if (function_.axes[next].attributes.flag("power_of_two") && power_of_two_in(size) != size)
-          continue;
-        axes_[next].set(size);
-      }
-      try_dot_sizes(next + 1);
-    }
-  }
-
-  // Split-K, for a program that is one loop of dots which only accumulate. A config that gives
-  // block sizes gets no split that it did not ask for.
-  Ints split_candidates() const {
-    const auto accumulates = [&](const Op* dot) {
-      const Op* loop = dot->parent->parent;
-      return loop->is(OpKind::For) && loop->parent->parent->is(OpKind::Grid) &&
-             !comes_from_dot(dot->operand(0)) && !comes_from_dot(dot->operand(1));
-    };
-    if (config_.loop_splits > 0) return {std::min(config_.loop_splits, target_.max_cluster)};
-    if (!uses_wgmma() || std::ranges::none_of(axes_, &AxisChoice::entry) || config_.multicast > 1 ||
-        !std::ranges::all_of(dots_, accumulates)) {
-      return {1};
-    }
-    return powers_of_two(1, target_.max_cluster);
-  }
-
-  Cost estimate_for_wgmma(int64_t splits) const {
-    const DotStep step = dot_step(Config{});
-    // An epilogue needs room beside sums that are all carried to it.
-    const int64_t most = step.warpgroups == kMostWarpgroups ? 128 : step.between > 0 ? 208 : 176;
-    const int64_t registers = step.registers - most;
-    const int64_t bytes = step.least_shared + kStagingBytes - target_.shared_bytes;
-    return {std::max<int64_t>(registers, 0) * 1024 + std::max<int64_t>(bytes, 0),
-            beside_memory(wgmma_cycles(step, splits, fitting_stages(step)))};
-  }
-
-  Cost estimate_cost() const {
-    // Beside the tiles, a warp holds pieces of the operands, and their addresses.
-    const int64_t registers = !uses_warp_units() ? 180 : target_.has_async_copy ? 192 : 144;
-    const int64_t scratch = uses_warp_units() ? 2048 : 16384;
-    const DotStep step = dot_step(Config{});
-    const int64_t excess = std::max<int64_t>(step.registers - registers, 0) * 1024 +
-                           std::max<int64_t>(step.least_shared + scratch - target_.shared_bytes, 0);
-    return {excess, dot_cycles(step, 1)};
-  }
-
-  std::vector<AxisChoice> best_;
-  int64_t best_splits_ = 1;
-  Cost best_cost_{INT64_MAX, 0};
-};
+// Whether the value is below the other, where a whole row or an open count is the highest.
+bool comes_before(int64_t a, int64_t b) { return a > 0 && (b <= 0 || a < b); }
 
 }  // namespace
 
-std::unique_ptr<GpuModel> make_gpu_dot_model(const Function& traced, Config& config,
-                                             const Target& target) {
-  return std::make_unique<Chooser>(traced, config, target);
+bool GpuDotModel::is_given(const Knob& knob) const {
+  if (knob.key == Key::ReductionLoop) return given_chunks_[knob.index] != 0;
+  if (knob.key != Key::BlockSize) return read(knob, function_, config_).has_value();
+  return !contains(axes_, &config_.block_sizes[knob.index], &AxisChoice::entry);
+}
+
+// Whether it decides the size of a dot's result, or the number of programs.
+bool GpuDotModel::shapes_results(const Knob& knob) const {
+  if (knob.key != Key::BlockSize) return knob.key == Key::LoopSplits;
+  return std::ranges::any_of(ascending(std::ssize(axes_)), [&](int64_t i) {
+    return function_.axes[i].attributes.integer("slot", -1) == knob.index && !is_batch(i) &&
+           (axes_[i].in_grid || axes_[i].dot_rows || axes_[i].dot_columns);
+  });
+}
+
+// Axes whose tiles meet must have one block size. An open one follows any other.
+Config GpuDotModel::lined_up(Config config) const {
+  for (size_t i = 0; i < axes_.size(); ++i) {
+    for (size_t j = 0; j < axes_.size() && axes_[i].entry; ++j) {
+      const Attributes& other = function_.axes[j].attributes;
+      const bool leads = axes_[j].entry ? j < i : !other.flag("whole") && !other.has("of");
+      if (groups_[j] != groups_[i] || !leads) continue;
+      config.block_sizes[function_.axes[i].attributes.integer("slot")] =
+          other.has("slot") ? config.block_sizes[other.integer("slot")] : other.integer("size");
+    }
+  }
+  return config;
+}
+
+// Each begins at a size that nearly any kernel can have.
+std::vector<Knob> GpuDotModel::open_knobs(const std::vector<Key>& keys) const {
+  std::vector<Knob> open;
+  for (Knob& knob : knobs()) {
+    const auto is_same = [&](const Knob& other) {
+      return other.key == knob.key && other.index == knob.index;
+    };
+    // Only the number of programs says whether a split pays.
+    if (knob.key == Key::LoopSplits && !is_grid_known) continue;
+    if (!contains(keys, knob.key) || is_given(knob) || std::ranges::any_of(open, is_same)) continue;
+    if (knob.key == Key::BlockSize && !knob.values.empty()) {
+      const auto distance = [](int64_t size) { return doublings_between(size, kModestSize); };
+      knob.start = std::ranges::min(knob.values, {}, distance);
+    }
+    if (!contains(knob.values, knob.start)) knob.values.push_back(knob.start);
+    if (knob.key != Key::Lag) std::ranges::sort(knob.values, comes_before);
+    open.push_back(std::move(knob));
+  }
+  for (size_t axis = 0; axis < axes_.size(); ++axis) {
+    const int64_t slot = function_.axes[axis].attributes.integer("slot", -1);
+    for (Knob& knob : open) {
+      if (knob.key == Key::BlockSize && knob.index == slot && is_batch(axis))
+        knob.start = knob.values[0];
+    }
+  }
+  return open;
+}
+
+void GpuDotModel::choose_among(const std::vector<Key>& keys, double cost_of_key) {
+  const std::vector<Knob> knobs = open_knobs(keys);
+  const auto config_at = [&](const Point& point) {
+    Config config = config_;
+    for (size_t i = 0; i < knobs.size(); ++i) {
+      const int64_t value = knobs[i].values[point[i]];
+      if (is_size(knobs[i]) || value != knobs[i].start) write(knobs[i], value, function_, config);
+    }
+    return lined_up(config);
+  };
+
+  Landscape tiles;
+  for (const Knob& knob : knobs) {
+    tiles.dimensions.push_back({.size = static_cast<int>(knob.values.size()),
+                                .is_ordered = is_size(knob) || knob.key == Key::LoopSplits});
+    tiles.first.push_back(
+        static_cast<int>(std::ranges::find(knob.values, knob.start) - knob.values.begin()));
+  }
+  const auto is_ignored = [given = estimate(config_at(tiles.first)).ignored](
+                              const Prediction& made) { return (made.ignored & ~given) != 0; };
+  // Estimates can hardly tell the other choices apart, which would only crowd these out.
+  const auto varies = mapped(knobs, [&](const Knob& knob) { return shapes_results(knob); });
+  tiles.predict = [&](const Point& point) -> std::optional<double> {
+    for (size_t i = 0; i < knobs.size(); ++i) {
+      if (!varies[i] && point[i] != tiles.first[i]) return std::nullopt;
+    }
+    const Prediction made = estimate(config_at(point));
+    return made.pressure > 1 || is_ignored(made) ? std::nullopt : std::optional(made.seconds);
+  };
+  const auto cost = [&](const Point& point) {
+    const Config config = config_at(point);
+    if (is_ignored(estimate(config))) return HUGE_VAL;
+    const Prediction made = priced(config);
+    double weighted = made.seconds * (made.pressure > 1 ? kCostOfSpill * made.pressure : 1);
+    for (size_t i = 0; i < knobs.size(); ++i) {
+      if (!is_size(knobs[i]) && point[i] != tiles.first[i]) weighted *= cost_of_key;
+    }
+    return weighted;
+  };
+  const std::vector<Point> seeds = rank(tiles, kSeeds);
+  const bool has_choice =
+      std::ranges::any_of(knobs, [](const Knob& knob) { return knob.values.size() > 1; });
+  config_ =
+      config_at(has_choice ? descend(tiles.dimensions, seeds, cost, kMostPrices) : tiles.first);
+}
+
+void GpuDotModel::choose() {
+  // A config that gives every block size gets no split that it did not ask for.
+  const bool is_open = std::ranges::any_of(axes_, &AxisChoice::entry);
+  choose_among(is_open ? std::vector{Key::BlockSize, Key::ReductionLoop, Key::LoopSplits}
+                       : std::vector<Key>{},
+               kCostOfSharedKey);
+}
+
+void GpuDotModel::choose_every_key() {
+  choose_among(
+      {Key::BlockSize, Key::ReductionLoop, Key::LoopSplits, Key::Warps, Key::Stages, Key::Lag},
+      kCostOfKey);
 }
 
 }  // namespace tile

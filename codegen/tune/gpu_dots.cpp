@@ -1,74 +1,86 @@
 #include "codegen/tune/gpu_dots.h"
 
-#include <array>
 #include <cmath>
 
 #include "codegen/analysis/dependence.h"
-#include "codegen/gpu/layout/layouts.h"
-#include "codegen/gpu/layout/warp_dots.h"
+#include "codegen/analysis/guesses.h"
+#include "codegen/analysis/sharing.h"
 #include "codegen/gpu/schedule/resources.h"
 #include "codegen/gpu/schedule/rows/wide_rows.h"
-#include "codegen/gpu/schedule/warpgroups.h"
-#include "codegen/machine/rates.h"
+#include "codegen/machine/matrix_units.h"
 
 namespace tile {
 namespace {
 
-const Value* beneath_mask(const Value* tile) {
-  return tile->defined_by(OpKind::Mask) ? tile->op->operand(0) : tile;
-}
-
-// One tile in shared memory serves every way of reading it.
-const Value* beneath_views(const Value* tile) {
-  const bool is_view = tile->defined_by(OpKind::Mask) || is_transpose(tile->op);
-  return is_view ? beneath_views(tile->op->operand(0)) : tile;
+// The trips of the loops around an op that have no block size to choose.
+double fixed_trips(const Function& function, const Op* op) {
+  Guesses guesses = guesses_for_first_program(function);
+  double product = 1;
+  for (Op* outer = op->parent->parent; outer; outer = outer->parent->parent) {
+    if (!outer->is(OpKind::For)) continue;
+    const int64_t axis = outer->attributes.integer("axis", -1);
+    if (axis >= 0 && !function.axes[axis].attributes.has("size")) continue;
+    const ForOp loop{outer};
+    const int64_t length =
+        guesses.of(loop.end()).value_or(1) - guesses.of(loop.begin()).value_or(0);
+    const int64_t step = std::max<int64_t>(guesses.of(loop.step()).value_or(1), 1);
+    product *= real(std::max<int64_t>(ceil_div(length, step), 1));
+  }
+  return product;
 }
 
 }  // namespace
 
-GpuDotModel::GpuDotModel(const Function& function, Config& config, const Target& target)
-    : GpuModel(function, config, target), works_on_rows_(works_on_rows_of_dots(function)) {
-  for (const Op* dot : dots_) {
-    if (comes_from_dot(dot->operand(0))) chained_.push_back(dot);
+GpuDotModel::GpuDotModel(const Function& traced, Config& config, const Target& target)
+    : GuessedFunction(traced, target), GpuModel(guessed, config, target), machine_(target) {
+  machine_.language.clear();
+  for (const Op* loop : target.language.empty() ? independent_loops(guessed) : std::vector<Op*>()) {
+    // join_loops may give their trips to idle SMs.
+    const int64_t axis = loop->attributes.integer("axis", -1);
+    if (axis >= 0 && axes_[axis].in_loop) joined_.push_back(axis);
   }
+  for (const Site& site : sites_) add_to_batch(site);
 }
 
-bool GpuDotModel::on_wgmma(const Op* dot) const {
-  const Shape& shape = dot->result()->type.shape;
-  const Shape batch(shape.begin(), shape.end() - 2);
-  return target_.has_wgmma && (is_narrow_float(dot->operand(0)->dtype()) || is_tf32(dot)) &&
-         size_of(shape.back()) <= kMostWgmmaColumns && elements(batch) == 1;
-}
-
-bool GpuDotModel::is_chained(const Op* dot) const { return contains(chained_, dot); }
-
-// Warpgroups read only 16-bit tiles either way round. Any other is transposed in registers.
-bool GpuDotModel::transposes_right_operand(const Op* dot) const {
-  const Value* right = dot->operand(1);
-  const auto site = std::ranges::find(sites_, beneath_views(right)->op, &Site::op);
-  return bytes_of(right->dtype()) != 2 && site != sites_.end() &&
-         site->run == right->type.shape.back();
-}
-
-bool GpuDotModel::streams(const Shape& shape) const {
-  return std::ranges::any_of(
-      shape, [&](const Dim& dim) { return dim.is_axis() && axes_[dim.axis].in_loop; });
+void GpuDotModel::add_to_batch(const Site& site) {
+  Batch made{.site = site, .repeats = fixed_trips(function_, site.op)};
+  const Type* left = is_dot(site.op) ? &site.op->operand(0)->type : nullptr;
+  if (left) made.depth = left->shape.back();
+  auto batch = std::ranges::find_if(batches_, [&](const Batch& other) {
+    return other.site.shape == site.shape && other.site.loops == site.loops &&
+           other.depth == made.depth && other.repeats == made.repeats;
+  });
+  if (batch == batches_.end()) batch = batches_.insert(batch, made);
+  batch->bytes += real(left ? bytes_of(left->dtype) : site.bytes);
+  batch->count += site.bytes > 0 ? 0 : 1;
 }
 
 Ints GpuDotModel::sizes_for(int axis) const {
   const AxisChoice& use = axes_[axis];
-  if (is_batch(axis)) return uses_wgmma() || uses_warp_units() ? Ints{1} : Ints{1, 2, 4};
+  if (is_batch(axis)) return powers_of_two(1, 8);
   if (!use.in_dot()) return plain_sizes_for(axis);
-  if (uses_warp_units()) return powers_of_two(16, kDotSide);
-  if (!uses_wgmma()) return powers_of_two(4, 128);
-  if (use.dot_rows) return {64, 128, 192, 256};
-  if (!use.dot_columns) return {32, 64, 128, 256};
-  return use.dot_inner ? Ints{32, 64, 96, 128, 176, 192, 256} : Ints{16, 32, 64, 96, 128, 192, 256};
+  Ints sizes = powers_of_two(std::min(next_power_of_two(use.extent), kPieceSide), kDotSide);
+  if (!target_.has_wgmma || !(use.dot_rows || use.dot_columns)) return sizes;
+  // These fill a wave of programs, or the registers of three warpgroups.
+  const Ints odd = use.dot_rows    ? Ints{192}
+                   : use.dot_inner ? Ints{96, 176, 192}
+                                   : Ints{96, 160, 192, 224};
+  sizes.insert(sizes.end(), odd.begin(), odd.end());
+  std::ranges::sort(sizes);
+  return sizes;
 }
 
 std::vector<Knob> GpuDotModel::knobs() const {
-  const bool fast = uses_wgmma();
-  std::vector<Knob> knobs = common_knobs(fast);
+  const bool has_producer = target_.has_wgmma;
+  std::vector<Knob> knobs = common_knobs(has_producer);
+  if (target_.language.empty() && accumulating_loop(function_)) {
+    // A workspace takes any number of parts. The best fill the SMs.
+    const int64_t sms = target_.num_sms;
+    Ints parts{1, 2, 3, 4, 6, 8, 12, 16, sms / 4, sms / 2, sms};
+    std::erase(parts, 0);
+    std::erase_if(knobs, [](const Knob& knob) { return knob.key == Key::LoopSplits; });
+    knobs.push_back({Key::LoopSplits, 0, parts, std::max<int64_t>(config_.loop_splits, 1)});
+  }
   const auto in_grid = [&](bool AxisChoice::* role) {
     return std::ranges::any_of(axes_,
                                [&](const AxisChoice& axis) { return axis.in_grid && axis.*role; });
@@ -77,200 +89,101 @@ std::vector<Knob> GpuDotModel::knobs() const {
   const bool has_columns = in_grid(&AxisChoice::dot_columns);
   if (has_rows && has_columns)
     knobs.push_back({Key::L2Grouping, 0, {1, 4, 8, 16, 32}, kDefaultGrouping});
-  if (uses_warp_units()) {
-    knobs.push_back({Key::Warps, 0, {2, 4, 8, 0}, 0});
-    if (target_.has_async_copy) knobs.push_back({Key::Stages, 0, {2, 3, 4, 0}, 0});
-    return knobs;
-  }
-  if (!fast) {
-    const int64_t warps = threads_for({}) / target_.warp_size;
-    knobs.push_back(
-        {Key::Warps, 0, powers_of_two(1, target_.max_threads / target_.warp_size), warps});
-    return knobs;
-  }
-  // 0 leaves both to the compiler, which takes as many as it can.
-  knobs.push_back({Key::Warps, 0, {4, 8, 0}, 0});
-  knobs.push_back({Key::Stages, 0, {2, 3, 4, 6, 0}, 0});
-  if (has_rows || has_columns)
+  // 0 leaves these to the passes.
+  knobs.push_back({Key::Warps, 0, {2, 4, 8, 0}, config_.num_warps});
+  if (target_.has_async_copy)
+    knobs.push_back({Key::Stages, 0, {2, 3, 4, 6, 0}, config_.num_stages});
+  if (!has_producer) return knobs;
+  if (has_rows || has_columns) {
     knobs.push_back(
         {Key::Multicast, 0, powers_of_two(1, std::min<int64_t>(target_.max_cluster, 4)), 1});
-  if (!chained_.empty()) {
-    knobs.push_back({Key::Lag, 0, {0, 1}, 1});
+  }
+  const auto follows_dot = [](const Op* dot) {
+    return comes_from_dot(dot->operand(0)) || comes_from_dot(dot->operand(1));
+  };
+  if (std::ranges::any_of(dots_, follows_dot)) {
+    knobs.push_back({Key::Lag, 0, {0, 1}, config_.lag.value_or(true)});
     knobs.push_back({Key::PingPong, 0, {0, 1}, 1});
   }
   return knobs;
 }
 
-GpuDotModel::DotStep GpuDotModel::dot_step(const Config& config) const {
-  if (uses_warp_units()) return warp_step(config);
-  DotStep step;
-  const auto results = mapped(dots_, [&](const Op* dot) {
-    const Shape& result = dot->result()->type.shape;
-    const bool sums_apart = on_wgmma(dot) && sums_coarsely(dot->operand(0)->dtype(), function_);
-    return DotResult{dot, round_up(size_of(result[result.size() - 2]), kWgmmaRows),
-                     round_up(size_of(result.back()), kPieceSide), sums_apart ? 2 : 1};
-  });
-  step.warpgroups = choose_warpgroups(results, config.num_warps);
-  // With no lag, a left operand has no registers of its own until the tile behind it is done with.
-  const bool lags = config.lag != false && !has_op(*function_.body, OpKind::Atomic);
-  int64_t left_registers = 0;
-  std::unordered_set<const Value*> shared;
-  for (const auto& [dot, rows, columns, copies] : results) {
-    const Value* left = dot->operand(0);
-    const bool fast = on_wgmma(dot);
-    const int64_t threads = (fast ? step.warpgroups : 2) * kWarpgroupThreads;
-    const int64_t sums = elements(dot->result()->type.shape);
-    const int64_t sharers = WarpgroupSplit(rows, step.warpgroups).along_columns;
-    // A narrow dot waits for its left operand to come from shared memory.
-    const double pace = std::min(1.0, 2 / (1 + real(kWgmmaRows * sharers) / real(columns)));
-    const double rate =
-        fast ? pace * kSm.wgmma_bytes_per_cycle / real(bytes_of(left->dtype())) : 64;
-    step.arithmetic += real(sums * size_of(left->type.shape.back())) / rate;
-    step.widest = std::max(step.widest, sums / threads);
-    step.between += real((copies - 1) * sums) / 3;
-    if (is_chained(dot)) step.between += real(sharers * elements(left->type.shape) + sums / 2);
-    if (fast && !lags && is_chained(dot) && constant_number(dot->operand(2))) {
-      // A fresh result takes the registers of the dots that fed it, and leaves in each step.
-      step.between += real(2 * sums);
+Prediction GpuDotModel::estimate(const Config& config) {
+  resize(config);
+  const SmRates& rates = rates_of(target_);
+  const int64_t splits = std::max(config.loop_splits, loop_splits_of(function_, config, target_));
+  double products = 0;
+  double bytes = 0;
+  double lanes = 0;
+  double trips = 1;
+  double sums = 0;
+  for (const Batch& batch : batches_) {
+    const double steps = steps_of(batch.site) * batch.repeats;
+    const double runs = std::ceil(steps / real(splits));
+    const double each = real(elements(batch.site.shape));
+    trips = std::max(trips, runs);
+    if (batch.depth) {
+      products += runs * each * real(size_of(*batch.depth)) * batch.bytes;
+      sums = std::max(sums, each);
     } else {
-      step.registers += sums / threads * (fast ? copies : 3);
-    }
-    if (fast && transposes_right_operand(dot)) {
-      const int64_t registers = elements(dot->operand(1)->type.shape) * bytes_of(left->dtype()) / 4;
-      step.registers += registers / threads;
-      step.between += real(2 * registers);
-    }
-    for (const Value* operand : {dot->operand(0), dot->operand(1)}) {
-      const Shape& shape = operand->type.shape;
-      const bool is_computed = fast && operand == left && is_chained(dot);
-      if (is_computed && sharers == 1 && bytes_of(left->dtype()) == 2 &&
-          !is_transpose(beneath_mask(operand)->op)) {
-        const int64_t own = elements(shape) / threads / 2;
-        left_registers = lags ? left_registers + own : std::max(left_registers, own);
-      } else if (shared.insert(beneath_views(operand)).second) {
-        (streams(shape) && !is_computed ? step.streamed : step.resident) +=
-            elements(shape) * bytes_of(operand->dtype());
-      }
+      bytes += runs * each * batch.bytes;
+      lanes += runs * each * batch.count;
     }
   }
-  step.registers += left_registers;
-  step.least_shared = step.shared_bytes(2);
-  return step;
-}
-
-// That each block runs, of the loops around the dots.
-double GpuDotModel::dot_steps(int64_t splits) const {
-  double steps = 1;
-  for (const AxisChoice& axis : axes_) steps *= axis.in_loop ? real(axis.pieces()) : 1;
-  return std::ceil(steps / real(splits));
-}
-
-// From an SM's rates of arithmetic and of reading L2.
-double GpuDotModel::dot_cycles(const DotStep& step, int64_t splits) const {
-  const double each = std::max(step.arithmetic, real(step.streamed) / kSm.cache_bytes_per_cycle);
-  const double waves = real(ceil_div(programs() * splits, target_.num_sms));
-  return waves * (dot_steps(splits) * (each + kSm.step_cycles) + kSm.program_cycles +
-                  (splits > 1 ? kSm.cluster_cycles : 0));
-}
-
-// The same for warpgroups with a producer. The figures are an H200's.
-double GpuDotModel::wgmma_cycles(const DotStep& step, int64_t splits, int64_t stages) const {
-  // What other warpgroups' dots do not hide of the work on one element, for 1, 2 and 3 warpgroups.
-  constexpr std::array kExposedCycles{0.1, 0.05, 0.038};
-  const double work =
-      step.arithmetic + step.between * kExposedCycles.at(step.warpgroups - 1) + kSm.step_cycles;
-  // A loop that only accumulates holds two slots at a time.
-  const int64_t filling = step.between > 0 ? stages : std::max<int64_t>(stages - 1, 1);
-  const double each = std::max(work, kSm.fill_cycles / real(filling));
-  // A cluster lies within one GPC, and larger ones leave some of each idle.
-  const int64_t at_once = splits > 2 ? target_.num_sms * 10 / 11 : target_.num_sms;
-  double waves = real(programs()) / real(std::max<int64_t>(at_once / splits, 1));
-  // Sizes are known only roughly, and so is how full the last of many waves will be.
-  waves = waves > 8 ? waves + 0.5 : std::ceil(waves);
-  const double sums = real(step.widest * step.warpgroups * kWarpgroupThreads);
-  const double exchange = splits > 1 ? kSm.cluster_cycles + real(splits - 1) * sums * 0.8 : 0;
-  return waves * (dot_steps(splits) * each + 600 + sums / 32 + exchange);
-}
-
-int64_t GpuDotModel::fitting_stages(const DotStep& step) const {
-  const int64_t room = target_.shared_bytes - step.resident - kStagingBytes;
-  return std::clamp<int64_t>(room / std::max<int64_t>(step.streamed, 1), 1, kMostStages);
-}
-
-double GpuDotModel::beside_memory(double cycles) const {
-  return overlapped({cycles, memory_cycles()});
-}
-
-int64_t GpuDotModel::threads_for(const Config& config) const {
-  return choose_threads(2 * largest_tile(), config.num_warps, target_);
-}
-
-Prediction GpuDotModel::predict_wgmma(const Config& config, int64_t splits) const {
-  const DotStep step = dot_step(config);
-  Prediction made;
-  // What the producer leaves to each thread, less what addresses and masks take.
-  const double registers = step.warpgroups == kMostWarpgroups ? 136 : 208;
-  made.pressure = std::max(real(step.registers) / registers,
-                           real(step.shared_bytes(2)) / real(target_.shared_bytes));
-  if (step.warpgroups == kMostWarpgroups) {
-    constexpr int64_t kMostInResult =
-        kWgmmaRows * kMostColumnsOfThreeWarpgroups / kWarpgroupThreads;
-    made.pressure = std::max(made.pressure, real(step.widest) / real(kMostInResult));
-  }
-  const int64_t fitting = fitting_stages(step);
-  const int64_t stages = config.num_stages > 0 ? std::min(config.num_stages, fitting) : fitting;
-  made.set_ignored(Key::Stages, config.num_stages > 0 && (stages == fitting || step.streamed == 0));
-  made.set_ignored(Key::Warps,
-                   config.num_warps > 0 && step.warpgroups == dot_step(Config{}).warpgroups);
-  made.set_ignored(Key::PingPong, config.ping_pong == false && step.warpgroups == 1);
+  const double rate =
+      target_.has_wgmma ? rates.wgmma_bytes_per_cycle : rates.warp_unit_bytes_per_cycle;
+  const double each =
+      overlapped({products / rate, bytes / rates.cache_bytes_per_cycle, lanes / rates.cuda_cores}) +
+      trips * rates.step_cycles + rates.block_cycles + (splits > 1 ? rates.exchange_cycles : 0);
+  int64_t parts = 1;
+  for (const int64_t axis : joined_) parts = std::max(parts, axes_[axis].pieces());
+  const double cycles =
+      trips_to_deal(programs() * splits * parts, target_.num_sms) * each / real(parts);
+  // The pressure only rules out what is hopeless.
+  Prediction made{.seconds = cycles / rates.cycles_per_second,
+                  .pressure = sums / real(target_.registers / 2)};
+  // A split pays while SMs are idle, at least in the last of a few waves.
+  made.set_ignored(Key::LoopSplits, splits > 1 && (trips < 2 || programs() >= 3 * target_.num_sms));
   made.set_ignored(Key::Multicast,
                    config.multicast > 1 && (splits > 1 || programs() < config.multicast));
-
-  double cycles = wgmma_cycles(step, splits, stages);
-  if (config.persistent == false) cycles += kSm.program_cycles * real(programs() / target_.num_sms);
-  if (config.multicast > 2) cycles *= 1.03;  // Fewer clusters fit than there are SMs for.
-  // The arithmetic between two dots hides behind a lag, and behind other warpgroups' dots.
-  if (!chained_.empty())
-    cycles *= (config.lag == false ? 1.08 : 1) * (config.ping_pong == false ? 1.02 : 1);
-  made.seconds = beside_memory(cycles) / kSm.cycles_per_second;
-  return made;
+  return finished(made, config);
 }
 
-Prediction GpuDotModel::predict_warp_units(const Config& config, int64_t splits) const {
-  const DotStep step = dot_step(config);
-  // With one block on an SM, nothing hides its barriers and its epilogue.
-  const bool is_alone = 2 * step.least_shared > target_.shared_bytes;
-  const double cycles =
-      dot_cycles(step, splits) * (is_alone ? 1.1 : 1) * (config.persistent == true ? 1.03 : 1);
-  Prediction made{.seconds = beside_memory(cycles) / kSm.cycles_per_second,
-                  .pressure = std::max(real(step.registers) / 224,
-                                       real(step.least_shared) / real(target_.shared_bytes))};
-  made.set_ignored(Key::Stages, step.shared_bytes(config.num_stages) > target_.shared_bytes);
-  return made;
-}
-
-Prediction GpuDotModel::predict_cuda_cores(const Config& config, int64_t splits) const {
-  const DotStep step = dot_step(config);
-  const int64_t threads = threads_for(config);
-  const double registers = real(std::min<int64_t>(target_.registers / threads, 208));
-  const double cycles =
-      dot_cycles(step, splits) * (1 + 0.08 * doublings_between(threads, threads_for({})));
-  return {.seconds = beside_memory(cycles) / kSm.cycles_per_second,
-          .pressure = std::max(real(step.registers * 2 * kWarpgroupThreads / threads) / registers,
-                               real(step.shared_bytes(1)) / real(target_.shared_bytes))};
+Prediction GpuDotModel::priced(Config config) {
+  // These only change which programs meet in the caches, or when, and a price does not see that.
+  config.loop_order.clear();
+  config.l2_grouping = config.multicast = 0;
+  config.ping_pong.reset();
+  const auto known = std::ranges::find(priced_, config, &std::pair<Config, Prediction>::first);
+  if (known != priced_.end()) return known->second;
+  Prediction made;
+  for (const Schedule& each : schedules_of(*this, config, machine_)) {
+    made.seconds += price_of(each, rates_of(target_), machine_).seconds;
+    made.pressure = std::max({made.pressure, real(each.registers) / real(each.most_registers),
+                              real(each.shared_bytes) / real(target_.shared_bytes)});
+  }
+  return priced_.emplace_back(std::move(config), made).second;
 }
 
 Prediction GpuDotModel::predict(const Config& config) {
-  resize(config);
-  const int64_t splits = loop_splits_of(function_, config, target_);
-  Prediction made = uses_wgmma()        ? predict_wgmma(config, splits)
-                    : uses_warp_units() ? predict_warp_units(config, splits)
-                                        : predict_cuda_cores(config, splits);
-  // A split pays while SMs are idle.
-  const bool may_pay = programs() < target_.num_sms;
-  made.set_ignored(Key::LoopSplits,
-                   splits > 1 && (loop_steps(INT32_MAX) < real(splits) || !may_pay));
-  return finished(made, config);
+  Prediction made = priced(config);
+  made.ignored = estimate(config).ignored;
+  for (const Key key : {Key::Warps, Key::Stages, Key::Lag, Key::LoopSplits}) {
+    const Knob knob{key};
+    const int64_t usual = key == Key::Lag ? 1 : 0;
+    if (read(knob, function_, config).value_or(usual) == usual) continue;
+    Config without = config;
+    write(knob, usual, function_, without);
+    made.set_ignored(key, priced(without).seconds == made.seconds);
+  }
+  if (config.multicast > 2) made.seconds *= 1.03;  // Fewer clusters fit than there are SMs for.
+  if (config.ping_pong == false) made.seconds *= 1.02;
+  return made;
+}
+
+std::unique_ptr<GpuModel> make_gpu_dot_model(const Function& traced, Config& config,
+                                             const Target& target) {
+  return std::make_unique<GpuDotModel>(traced, config, target);
 }
 
 }  // namespace tile

@@ -1,58 +1,47 @@
 #pragma once
 
 #include "codegen/tune/gpu_model.h"
+#include "codegen/tune/gpu_price.h"
 
 namespace tile {
 
-class GpuDotModel : public GpuModel {
+// For kernels with dots. A prediction runs the passes and prices their schedule, which takes about
+// a millisecond. An estimate looks only at the tiles, and says which configs are worth that.
+class GpuDotModel final : private GuessedFunction, public GpuModel {
  public:
-  GpuDotModel(const Function& function, Config& config, const Target& target);
+  GpuDotModel(const Function& traced, Config& config, const Target& target);
 
   std::vector<Knob> knobs() const override;
+  Prediction estimate(const Config& config) override;
   Prediction predict(const Config& config) override;
 
- protected:
-  // The least shared memory that the TMA stores of two warpgroups take.
-  static constexpr int64_t kStagingBytes = 16384;
-
-  // One step of the loop around the dots.
-  struct DotStep {
-    double arithmetic = 0;  // Cycles.
-    double between = 0;     // Elements that are worked on between its dots.
-    int64_t streamed = 0;   // Bytes loaded for the step,
-    int64_t resident = 0;   // and once for the program.
-    int64_t registers = 0;  // Of each thread.
-    int64_t widest = 0;     // The most of them in one result.
-    int64_t warpgroups = 1;
-    int64_t least_shared = 0;  // Bytes without which loads and dots would not overlap.
-
-    int64_t shared_bytes(int64_t stages) const { return stages * streamed + resident; }
-  };
-
-  DotStep dot_step(const Config& config) const;
-  double dot_cycles(const DotStep& step, int64_t splits) const;
-  double wgmma_cycles(const DotStep& step, int64_t splits, int64_t stages) const;
-  int64_t fitting_stages(const DotStep& step) const;
-  double beside_memory(double cycles) const;
-  bool uses_wgmma() const { return !dots_.empty() && on_wgmma(dots_[0]); }
-  bool on_wgmma(const Op* dot) const;
-  bool transposes_right_operand(const Op* dot) const;
-  bool on_warp_units(const Op* dot) const;
-  bool uses_warp_units() const { return !dots_.empty() && on_warp_units(dots_[0]); }
+  // These are in gpu_defaults.cpp.
+  void choose() override;
+  void choose_every_key() override;
 
  private:
-  Ints sizes_for(int axis) const override;
-  bool streams(const Shape& shape) const;
-  bool is_chained(const Op* dot) const;
-  DotStep warp_step(const Config& config) const;
-  double dot_steps(int64_t splits) const;
-  int64_t threads_for(const Config& config) const;
-  Prediction predict_wgmma(const Config& config, int64_t splits) const;
-  Prediction predict_warp_units(const Config& config, int64_t splits) const;
-  Prediction predict_cuda_cores(const Config& config, int64_t splits) const;
+  // Ops whose tiles have one shape, and that run equally often.
+  struct Batch {
+    Site site;
+    std::optional<Dim> depth;  // If they are dots.
+    double repeats = 1;        // By the loops whose trips no config changes.
+    double bytes = 0;          // Of an element that each moves or multiplies, added up.
+    double count = 0;
+  };
 
-  bool works_on_rows_;
-  std::vector<const Op*> chained_;  // Dots whose left operand is computed from another dot.
+  void add_to_batch(const Site& site);
+  Ints sizes_for(int axis) const override;
+  Prediction priced(Config config);
+  bool is_given(const Knob& knob) const;
+  bool shapes_results(const Knob& knob) const;
+  Config lined_up(Config config) const;
+  void choose_among(const std::vector<Key>& keys, double cost_of_key);
+  std::vector<Knob> open_knobs(const std::vector<Key>& keys) const;
+
+  Target machine_;  // As our own passes drive it.
+  std::vector<Batch> batches_;
+  Ints joined_;  // The axes of inner loops whose trips are independent.
+  std::vector<std::pair<Config, Prediction>> priced_;
 };
 
 }  // namespace tile

@@ -26,7 +26,7 @@ double overlapped(std::initializer_list<double> cycles) {
 }
 
 GpuModel::GpuModel(const Function& function, Config& config, const Target& target)
-    : CostModel(function, config, target) {
+    : CostModel(function, config, target), given_chunks_(config.reduction_loops) {
   chunk_wide_rows(*this, target);
 }
 
@@ -81,6 +81,10 @@ Prediction GpuModel::finished(Prediction made, const Config& config) const {
 
 void choose_gpu_defaults(const Function& traced, Config& config, const Target& target) {
   model_for(traced, config, target)->choose();
+}
+
+void choose_gpu_config(const Function& traced, Config& config, const Target& target) {
+  model_for(traced, config, target)->choose_every_key();
 }
 
 OwnedModel make_gpu_model(const Function& traced, Config& config, const Target& target) {

@@ -23,6 +23,8 @@ class GpuModel : public CostModel {
 
   // Fills the rest that the config needs: the first pick.
   virtual void choose() = 0;
+  // The same where nothing is given and no other function shares the config.
+  virtual void choose_every_key() { choose(); }
 
  protected:
   // Those of the tiles and of the grid.
@@ -35,6 +37,8 @@ class GpuModel : public CostModel {
   double memory_cycles() const;
   // Adds the launch, and the doubt of an unusual order of programs.
   Prediction finished(Prediction made, const Config& config) const;
+
+  Ints given_chunks_;  // The reduction loops, before the open ones were filled.
 };
 
 std::unique_ptr<GpuModel> make_gpu_tile_model(const Function& traced, Config& config,

@@ -14,6 +14,8 @@ struct Tuning {
   // Fills the open block sizes and reduction loops.
   void (*choose_defaults)(const Function& traced, Config& config, const Target& target);
   OwnedModel (*make_model)(const Function& traced, Config& config, const Target& target);
+  // In place of choose_defaults, if the config is one function's own and gives no size.
+  void (*choose_config)(const Function& traced, Config& config, const Target& target) = nullptr;
 };
 
 template <class Model>
@@ -23,7 +25,7 @@ OwnedModel make(const Function& traced, Config& config, const Target& target) {
 
 constexpr std::array kTunings = {
     Tuning{"cpu", choose_cpu_defaults, make_cpu_model},
-    Tuning{"gpu", choose_gpu_defaults, make_gpu_model},
+    Tuning{"gpu", choose_gpu_defaults, make_gpu_model, choose_gpu_config},
     Tuning{"triton", choose_triton_tiles, make_triton_model},
     Tuning{"pallas", choose_tpu_defaults, make_tpu_model},
     Tuning{"tileir", choose_triton_tiles, make<TileIrModel>},
@@ -42,16 +44,37 @@ void make_room(Ints& entries, const Axis& axis, AttributeName slot) {
   entries.resize(std::max(std::ssize(entries), needed));
 }
 
+bool chooses_every_key(std::span<const Function* const> functions, const Config& given,
+                       const Target& target) {
+  return tuning_of(target).choose_config && functions.size() == 1 && given.block_sizes.empty() &&
+         given.reduction_loops.empty();
+}
+
 }  // namespace
+
+bool prices_schedules(std::span<const Function* const> functions, const Config& given,
+                      const Target& target) {
+  const auto is_open = [&](const Axis& axis) {
+    const int64_t slot = axis.attributes.integer("slot", -1);
+    return slot >= 0 && (slot >= std::ssize(given.block_sizes) || given.block_sizes[slot] == 0);
+  };
+  return target.is_gpu && std::ranges::any_of(functions, [&](const Function* function) {
+           return has_op(*function->body, OpKind::Dot) &&
+                  (std::ranges::any_of(function->axes, is_open) ||
+                   chooses_every_key(functions, given, target));
+         });
+}
 
 Config complete_config(std::span<const Function* const> functions, Config given,
                        const Target& target) {
+  const Tuning& tuning = tuning_of(target);
+  const bool is_free = chooses_every_key(functions, given, target);
   for (const Function* function : functions) {
     for (const Axis& axis : function->axes) {
       make_room(given.block_sizes, axis, "slot");
       make_room(given.reduction_loops, axis, "reduction_slot");
     }
-    tuning_of(target).choose_defaults(*function, given, target);
+    (is_free ? tuning.choose_config : tuning.choose_defaults)(*function, given, target);
   }
   return given;
 }

@@ -13,6 +13,10 @@ namespace tile {
 Config complete_config(std::span<const Function* const> functions, Config given,
                        const Target& target);
 
+// Whether that has a choice to make for a GPU's dots, which takes some tens of milliseconds.
+bool prices_schedules(std::span<const Function* const> functions, const Config& given,
+                      const Target& target);
+
 // The model keeps all three.
 std::unique_ptr<CostModel> make_cost_model(const Function& function, Config& config,
                                            const Target& target);

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 #include <set>
+#include <utility>
 
 #include "codegen/support/error.h"
 #include "codegen/support/lists.h"
@@ -22,8 +23,9 @@ constexpr double kChangePenalty = 0.01;
 constexpr double kMostSurprise = 3;
 constexpr double kSurpriseOfFailure = 0.5;
 
-std::optional<double> prior_of(const Landscape& landscape, const Point& point) {
-  const std::optional<double> seconds = landscape.predict(point);
+std::optional<double> prior_of(const Landscape& landscape, const Point& point,
+                               bool refined = false) {
+  const auto seconds = (refined && landscape.refine ? landscape.refine : landscape.predict)(point);
   if (!seconds) return std::nullopt;
   const int changes = std::inner_product(point.begin(), point.end(), landscape.first.begin(), 0,
                                          std::plus{}, std::not_equal_to{});
@@ -56,10 +58,8 @@ double dot(const std::vector<double>& shorter, const std::vector<double>& other)
   return std::inner_product(shorter.begin(), shorter.end(), other.begin(), 0.0);
 }
 
-}  // namespace
-
 // Best first, so that a grid of any size costs only as much as the points that are wanted.
-std::vector<Point> rank(const Landscape& landscape, size_t count) {
+std::vector<Point> best_points(const Landscape& landscape, size_t count, bool refined) {
   std::set<Point> seen{landscape.first};
   std::set<std::pair<double, Point>> frontier;
   std::set<std::pair<double, Point>> taken;
@@ -71,24 +71,66 @@ std::vector<Point> rank(const Landscape& landscape, size_t count) {
   };
   reach(surroundings_of(landscape, landscape.first));
   while (!frontier.empty() && taken.size() + 1 < count) {
-    reach(neighbours_of(landscape,
-                        taken.insert(frontier.extract(frontier.begin())).position->second));
+    const Point point = frontier.extract(frontier.begin()).value().second;
+    reach(neighbours_of(landscape, point));
+    if (const auto prior = prior_of(landscape, point, refined)) taken.emplace(*prior, point);
   }
   std::vector<Point> ranking{landscape.first};
   for (const auto& [prior, point] : taken) ranking.push_back(point);
   return ranking;
 }
 
+}  // namespace
+
+std::vector<Point> rank(const Landscape& landscape, size_t count) {
+  return best_points(landscape, count, true);
+}
+
+Point descend(const std::vector<Landscape::Dimension>& dimensions, const std::vector<Point>& seeds,
+              const std::function<double(const Point&)>& cost, size_t budget) {
+  std::set<Point> seen;
+  Point best = seeds.at(0);
+  double least = HUGE_VAL;
+  const auto improves = [&](const Point& point) {
+    if (seen.size() >= budget || !seen.insert(point).second) return false;
+    const double own = cost(point);
+    if (own >= least) return false;
+    least = own;
+    best = point;
+    return true;
+  };
+  const auto improves_with = [&](size_t dimension, int value) {
+    Point point = best;
+    point[dimension] = value;
+    return value >= 0 && value < dimensions[dimension].size && improves(point);
+  };
+  for (const Point& seed : seeds) improves(seed);
+  for (Point before; before != best;) {
+    before = best;
+    for (size_t i = 0; i < dimensions.size(); ++i) {
+      if (!dimensions[i].is_ordered) {
+        for (int value = 0; value < dimensions[i].size; ++value) improves_with(i, value);
+        continue;
+      }
+      for (const int step : {1, -1}) {
+        while (improves_with(i, best[i] + step)) {
+        }
+      }
+    }
+  }
+  return best;
+}
+
 Search::Search(Landscape landscape, double boldness, const std::vector<Point>& seeds)
     : landscape_(std::move(landscape)), boldness_(boldness) {
   queue_.push_back(admit(landscape_.first));
-  TILE_CHECK(queue_.back(), "the first point has no prediction");
+  TILE_CHECK(queue_.back() && refine(*queue_.back()), "the first point has no prediction");
   for (const Point& seed : seeds) {
     Entry* entry = admit(seed);
-    if (entry && !contains(queue_, entry)) queue_.push_back(entry);
+    if (entry && !contains(queue_, entry) && refine(*entry)) queue_.push_back(entry);
   }
   std::ranges::reverse(queue_);
-  for (const Point& point : rank(landscape_, kRankedPoints)) admit(point);
+  for (const Point& point : best_points(landscape_, kRankedPoints, false)) admit(point);
   admit_around(landscape_.first);
 }
 
@@ -113,6 +155,15 @@ Search::Entry* Search::admit(const Point& point) {
     pool_.push_back(&*entry);
   }
   return entry ? &*entry : nullptr;
+}
+
+// Whether the entry is still to be measured.
+bool Search::refine(Entry& entry) {
+  if (std::exchange(entry.is_refined, true)) return contains(pool_, &entry);
+  const auto prior = prior_of(landscape_, entry.point, true);
+  if (!prior) std::erase(pool_, &entry);
+  entry.prior = prior.value_or(entry.prior);
+  return prior.has_value();
 }
 
 void Search::admit_around(const Point& centre) {
@@ -174,6 +225,7 @@ Search::Entry* Search::most_promising() {
 std::optional<Point> Search::ask() {
   Entry* entry = queue_.empty() ? most_promising() : queue_.back();
   if (!queue_.empty()) queue_.pop_back();
+  for (; entry && landscape_.refine && !entry->is_refined; entry = most_promising()) refine(*entry);
   if (!entry) return std::nullopt;
   catch_up(*entry);
   entry->is_asked = true;

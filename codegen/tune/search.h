@@ -28,10 +28,17 @@ struct Landscape {
   Point first;
   // Seconds, or nothing for a point that must not be measured. `first` has a prediction.
   std::function<std::optional<double>(const Point&)> predict;
+  // If set, a better prediction that takes longer. It is asked only of points that seem worth it.
+  std::function<std::optional<double>(const Point&)> refine;
 };
 
 // Up to `count` legal points: the first, and then by their predicted time.
 std::vector<Point> rank(const Landscape& landscape, size_t count);
+
+// The cheapest point that is found from the cheapest seed, by changing one dimension at a time for
+// as long as that pays. It asks the cost of up to `budget` points, and of none twice.
+Point descend(const std::vector<Landscape::Dimension>& dimensions, const std::vector<Point>& seeds,
+              const std::function<double(const Point&)>& cost, size_t budget);
 
 class Search {
  public:
@@ -54,6 +61,7 @@ class Search {
     double variance = 0;
     // Of each trial's surprise in its error: a row of a Cholesky factor.
     std::vector<double> weights;
+    bool is_refined = false;
     bool is_asked = false;
     bool is_told = false;
     std::optional<double> measured;  // A logarithm, like the prior.
@@ -66,6 +74,7 @@ class Search {
 
   double covariance(const Point& a, const Point& b) const;
   Entry* admit(const Point& point);
+  bool refine(Entry& entry);
   void admit_around(const Point& centre);
   void catch_up(Entry& entry) const;
   double usual_error() const;

@@ -16,6 +16,10 @@ class SourceModel : public CostModel {
     resize(config);
     return native_->predict(config);
   }
+  Prediction estimate(const Config& config) override {
+    resize(config);
+    return native_->estimate(config);
+  }
 
  private:
   OwnedModel native_;

@@ -47,7 +47,7 @@ Space::Space(std::vector<const Function*> functions, std::vector<Config> first, 
     first_point_.push_back(nearest_value(knob, knob.start));
   }
   // The models are rough, and the first pick is known to compile.
-  most_pressure_ = std::max(most_pressure_, predict_all(first_).pressure);
+  most_pressure_ = std::max(most_pressure_, predict_all(first_, &CostModel::predict).pressure);
 }
 
 // Axes and functions may share a knob. A size must suit them all, and the rest any of them.
@@ -101,10 +101,10 @@ Point Space::nearest_point(const Candidate& candidate) const {
   return point;
 }
 
-Prediction Space::predict_all(const std::vector<Config>& configs) const {
+Prediction Space::predict_all(const std::vector<Config>& configs, Method method) const {
   Prediction sum{.ignored = ~0U};
   for (size_t i = 0; i < models_.size(); ++i) {
-    const Prediction part = models_[i]->predict(configs.at(i));
+    const Prediction part = (*models_[i].*method)(configs.at(i));
     sum = {sum.seconds + part.seconds, std::max(sum.pressure, part.pressure),
            sum.ignored & part.ignored};
   }
@@ -112,7 +112,7 @@ Prediction Space::predict_all(const std::vector<Config>& configs) const {
 }
 
 std::optional<double> Space::predict(const std::vector<Config>& configs) const {
-  const Prediction made = predict_all(configs);
+  const Prediction made = predict_all(configs, &CostModel::predict);
   return made.pressure <= most_pressure_ ? std::optional(made.seconds) : std::nullopt;
 }
 
@@ -124,12 +124,19 @@ Landscape Space::landscape() const {
     made.dimensions.push_back(
         {static_cast<int>(knob.values.size()), doubt_of(knob.key), is_ordered});
   }
-  // What is ignored in the first pick was fixed by the user.
-  made.predict = [this, allowed = predict_all(first_).ignored](const Point& point) {
-    const Prediction each = predict_all(candidate(point).configs);
-    const bool is_wanted = each.pressure <= most_pressure_ && (each.ignored & ~allowed) == 0;
-    return is_wanted ? std::optional(each.seconds) : std::nullopt;
+  const Prediction first = predict_all(first_, &CostModel::predict);
+  // Each method is scaled to agree on the first pick. What that ignores was fixed by the user.
+  const auto by = [&](Method method) {
+    const Prediction own = predict_all(first_, method);
+    return [=, this](const Point& point) {
+      const Prediction each = predict_all(candidate(point).configs, method);
+      const bool is_wanted = each.pressure <= std::max(most_pressure_, own.pressure) &&
+                             (each.ignored & ~first.ignored) == 0;
+      return is_wanted ? std::optional(each.seconds * first.seconds / own.seconds) : std::nullopt;
+    };
   };
+  made.predict = by(&CostModel::estimate);
+  made.refine = by(&CostModel::predict);
   return made;
 }
 

@@ -41,7 +41,8 @@ class Space {
  private:
   void add(Knob knob);
   bool concerns(const Knob& knob, size_t function) const;
-  Prediction predict_all(const std::vector<Config>& configs) const;
+  using Method = Prediction (CostModel::*)(const Config&);
+  Prediction predict_all(const std::vector<Config>& configs, Method method) const;
 
   std::vector<const Function*> functions_;
   std::vector<Config> first_;

@@ -56,9 +56,20 @@ class TritonModel final : public SourceModel {
   }
 
   Prediction predict(const Config& config) override {
+    return with_own_choices(SourceModel::predict(tiles_of(config)), config);
+  }
+  Prediction estimate(const Config& config) override {
+    return with_own_choices(SourceModel::estimate(tiles_of(config)), config);
+  }
+
+ private:
+  Config tiles_of(const Config& config) const {
     Config tiles{config.block_sizes, config.reduction_loops, config.loop_order};
     if (dots_.empty()) tiles.num_warps = config.num_warps;
-    Prediction made = SourceModel::predict(tiles);
+    return tiles;
+  }
+
+  Prediction with_own_choices(Prediction made, const Config& config) const {
     made.ignored = 0;
     // So that a search tries each of these alone before it combines them.
     for (const int64_t choice :
@@ -75,7 +86,6 @@ class TritonModel final : public SourceModel {
     return made;
   }
 
- private:
   Ints sizes_for(int axis) const override {
     if (is_batch(axis)) return {1};
     return axes_[axis].in_dot() ? powers_of_two(16, 256) : powers_of_two(1, 32768);

@@ -11,7 +11,7 @@
 
 #include "codegen/analysis/axes.h"
 #include "codegen/analysis/dependence.h"
-#include "codegen/tune/models.h"
+#include "csrc/binary/first_pick.h"
 #include "csrc/bindings/bindings.h"
 
 namespace nb = nanobind;
@@ -105,7 +105,7 @@ std::vector<Config> complete_configs(const std::vector<const Function*>& functio
   const nb::gil_scoped_release no_gil;
   size_t ops = 0;
   for (const Function* function : functions) ops += count_ops(*function);
-  with_stack_for(ops, [&] { shared = complete_config(functions, shared, target); });
+  with_stack_for(ops, [&] { shared = cached_first_pick(functions, shared, target); });
   std::vector<Config> configs;
   size_t next = 0;
   for (const Function* function : functions) {

@@ -1,11 +1,14 @@
 // The search, and the means to try a launch in another process first.
 #include <nanobind/stl/function.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include "codegen/analysis/effects.h"
+#include "codegen/explain/explain.h"
+#include "codegen/tune/gpu_price.h"
 #include "codegen/tune/space.h"
 #include "csrc/binary/compile.h"
 #include "csrc/bindings/bindings.h"
@@ -57,6 +60,96 @@ std::vector<std::optional<std::pair<bool, bool>>> pointer_uses(const Function& f
   return uses;
 }
 
+// By the names that benchmarks/gpu_model.py prints.
+#define RATE(name) {#name, &SmRates::name}
+const std::map<std::string, double SmRates::*>& rates_by_name() {
+  static const std::map<std::string, double SmRates::*> table{RATE(cycles_per_second),
+                                                              RATE(memory_bytes_per_cycle),
+                                                              RATE(cache_bytes_per_cycle),
+                                                              RATE(warp_unit_bytes_per_cycle),
+                                                              RATE(norm_of_warps),
+                                                              RATE(norm_of_blocks),
+                                                              RATE(norm_of_memory),
+                                                              RATE(issue_cycles),
+                                                              RATE(instruction_cycles),
+                                                              RATE(special_cycles),
+                                                              RATE(pass_cycles),
+                                                              RATE(copy_cycles),
+                                                              RATE(hidden_share),
+                                                              RATE(spill_moves),
+                                                              RATE(block_cycles),
+                                                              RATE(step_cycles),
+                                                              RATE(load_cycles),
+                                                              RATE(fill_bytes_per_cycle),
+                                                              RATE(awaited_bytes_per_cycle),
+                                                              RATE(fill_cycles),
+                                                              RATE(request_cycles),
+                                                              RATE(dot_start_cycles),
+                                                              RATE(dot_wait_cycles),
+                                                              RATE(barrier_cycles),
+                                                              RATE(shuffle_cycles),
+                                                              RATE(exchange_cycles),
+                                                              RATE(exchange_bytes_per_cycle)};
+  return table;
+}
+#undef RATE
+
+// For fitting the rates.
+void bind_prices(nb::module_& module) {
+  nb::class_<SmRates>(module, "SmRates")
+      .def("fitted",
+           [](const SmRates& rates) {
+             std::map<std::string, double> values;
+             for (const auto& [name, member] : rates_by_name()) values[name] = rates.*member;
+             return values;
+           })
+      .def("set", [](SmRates& rates, const std::string& name, double value) {
+        rates.*rates_by_name().at(name) = value;
+      });
+  module.def("rates_of", rates_of, nb::rv_policy::copy);
+  nb::class_<Schedule>(module, "Schedule")
+      .def_ro("registers", &Schedule::registers)
+      .def_ro("shared_bytes", &Schedule::shared_bytes)
+      .def_ro("most_registers", &Schedule::most_registers)
+      .def("seconds", [](const Schedule& schedule, const SmRates& rates, const Target& target) {
+        return price_of(schedule, rates, target).seconds;
+      });
+  module.def(
+      "schedules_of",
+      [](const Function& traced, const Config& config, const Target& target) {
+        return with_locations(
+            traced, [&] { return schedules_of(GuessedFunction(traced, target), config, target); });
+      },
+      WithoutGil());
+}
+
+struct LocatedRemark : Remark {
+  std::string file;
+};
+
+std::vector<LocatedRemark> explain_with(const Function& traced, const Config& config,
+                                        const Target& target, const Compiled* compiled) {
+  AssemblerReport report;
+  if (const auto* device = compiled ? std::get_if<DeviceKernel>(&compiled->binary) : nullptr)
+    report = {device->code.registers, device->code.spill_bytes, device->code.log};
+  const auto remarks =
+      with_locations(traced, [&] { return explain(traced, config, target, report); });
+  return mapped(remarks, [&](const Remark& remark) {
+    return LocatedRemark{remark, traced.file_of(remark.location)};
+  });
+}
+
+void bind_explain(nb::module_& module) {
+  nb::class_<LocatedRemark>(module, "Remark")
+      .def_prop_ro("file", [](const LocatedRemark& remark) { return to_text(remark.file); })
+      .def_prop_ro("line", [](const LocatedRemark& remark) { return remark.location.line; })
+      .def_ro("topic", &Remark::topic)
+      .def_ro("text", &Remark::text)
+      .def_ro("advice", &Remark::advice);
+  module.def("explain", explain_with, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
+             WithoutGil());
+}
+
 void bind_search(nb::module_& module) {
   nb::class_<Tunable>(module, "Tunable").def(nb::init<int64_t, int64_t, bool>());
   nb::class_<Space>(module, "Space")
@@ -88,6 +181,8 @@ void bind_search(nb::module_& module) {
 }  // namespace
 
 void bind_tune(nb::module_& module) {
+  bind_explain(module);
+  bind_prices(module);
   bind_search(module);
   module.def("vetted", [](const ExecutableHandle& executable, Veto veto) {
     return ExecutableHandle{std::make_shared<VettedExecutable>(executable.shared, std::move(veto))};

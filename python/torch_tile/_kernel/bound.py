@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from .. import _C, exc
 from .._backends.compiling import choose_backend, observer_for, printer_for, public_config
+from .._backends.explaining import lines_of, remarks_on
 from .._C import Generality
 from .._config import Config, as_config, overridden
 from .._frontend.host.tracer import Job, Loops
@@ -59,10 +60,8 @@ class BoundKernel:
         A backend that prints Python gives a file with the host code too, which needs no torch-tile.
         Any backend works on any machine, with CPU or meta tensors.
         """
-        if not is_backend(backend):
-            raise exc.InvalidAPIUsage(f"There is no backend {backend!r}.")
         kernel, runner = self.kernel, self.kernel._runner
-        job = self._job(config, backend or printer_for(kernel.settings.backend, arch), arch)
+        job = self._job_for_any_machine(config, backend, arch)
         if job.backend.source_backend:  # The file cannot trace again.
             job = job._replace(generality=Generality.ANY_SIZE_CLASS)
         loops, attempt = runner.trace_job(job, self._args)
@@ -82,6 +81,30 @@ class BoundKernel:
         self, config: Mapping[str, Any] | None = None, *, arch: str | None = None
     ) -> str:
         return self.to_code(config, backend="triton", arch=arch)
+
+    def explain(
+        self,
+        config: Mapping[str, Any] | None = None,
+        *,
+        backend: str | None = None,
+        arch: str | None = None,
+    ) -> str:
+        """What the compiler makes of each line, and for each slow choice, why and what to change.
+
+        Any backend works on any machine, with CPU or meta tensors. Nothing is run.
+        """
+        runner, job = self.kernel._runner, self._job_for_any_machine(config, backend, arch)
+        loops, _ = runner.trace_job(job, self._args)
+        used = overridden(job.config, public_config(loops.configs))
+        machine = job.backend.target.name if job.backend.name != "cpu" else "the CPU"
+        lines = [f"{self.kernel.name} on {machine}, with {used!r}"]
+        for number, launch in enumerate(loops.launches, 1):
+            with runner.locating_errors():
+                remarks = remarks_on(*launch, job.backend)
+            lines += ["", f"Launch {number} of {len(loops.launches)}", *lines_of(remarks)]
+        if not loops.is_host_traced:
+            lines += ["", "The host code runs in Python at each call. TILE_LOGS=1 says why."]
+        return "\n".join(lines)
 
     def cost(self, config: Mapping[str, Any] | None = None) -> Cost:
         """The FLOPs and bytes of a call with these arguments. Nothing is compiled or run."""
@@ -116,6 +139,13 @@ class BoundKernel:
         self, config: Mapping[str, Any] | None, backend: str | None = None, arch: str | None = None
     ) -> Loops:
         return self.kernel._runner.trace_job(self._job(config, backend, arch), self._args)[0]
+
+    def _job_for_any_machine(
+        self, config: Mapping[str, Any] | None, backend: str | None, arch: str | None
+    ) -> Job:
+        if not is_backend(backend):
+            raise exc.InvalidAPIUsage(f"There is no backend {backend!r}.")
+        return self._job(config, backend or printer_for(self.kernel.settings.backend, arch), arch)
 
     def _job(self, config: Mapping[str, Any] | None, backend: str | None, arch: str | None) -> Job:
         kernel = self.kernel

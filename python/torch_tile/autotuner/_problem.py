@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from .. import _C, exc
 from .._backends.compiling import Backend, public_config
+from .._backends.explaining import remarks_on
 from .._base.threads import cached_property
 from .._config import Config, as_config, overridden
 from .._frontend.host.tracer import Attempt, Job, Loops
@@ -188,6 +189,10 @@ class Problem:
     def predict(self, config: Config) -> float | None:
         """Seconds by the cost model; None if its tiles would not fit."""
         return self._space.predict(self._native(config))
+
+    def remarks(self, config: Config) -> list[_C.Remark]:
+        launches = self.trace(config).loops.launches
+        return [each for launch in launches for each in remarks_on(*launch, self.backend)]
 
     def can_borrow(self, config: Config, is_for_these_sizes: bool) -> bool:
         """Whether another call's config will do here, unmeasured."""

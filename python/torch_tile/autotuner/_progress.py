@@ -6,7 +6,10 @@ import functools
 import logging
 import shutil
 import sys
+from collections.abc import Callable
 
+from .. import _C
+from .._backends.explaining import SLOW, place_of
 from .._settings import Settings, log
 from ._results import Result
 from ._trials import Report, Trial
@@ -28,8 +31,9 @@ class Progress:
     def __init__(self, call: Result, subject: str, settings: Settings) -> None:
         self._name = call.kernel
         self._say = functools.partial(say, settings)
+        self._is_quiet = _is_quiet(settings)
         self._has_bar = (
-            settings.autotune_progress_bar and not _is_quiet(settings) and sys.stderr.isatty()
+            settings.autotune_progress_bar and not self._is_quiet and sys.stderr.isatty()
         )
         tensors = [text for text in call.arguments.values() if "tensor " in text]
         shapes = ", ".join(text.replace("tensor ", "") for text in tensors)
@@ -61,6 +65,14 @@ class Progress:
         gain = report.first_seconds and f", {report.first_seconds / report.seconds:.2f}x the first"
         self._say(f"  timed {count} configs in {report.elapsed:.1f} s; best {best}{gain or ''}")
         self._say(f"  to skip the search: @tt.kernel(config=tt.{report.config!r})")
+
+    def point_out(self, find_remarks: Callable[[], list[_C.Remark]]) -> None:
+        """One line, if the winner has a slow choice."""
+        slow = [] if self._is_quiet else [each for each in find_remarks() if each.topic == SLOW]
+        if slow:
+            place = f"{place_of(slow[0])}: " if slow[0].line else ""
+            more = f"this and {len(slow) - 1} more" if len(slow) > 1 else "it"
+            self._say(f"  slow: {place}{slow[0].text}; .bind(args).explain() has advice on {more}")
 
     def _write(self, text: str) -> None:
         print(text, end="", file=sys.stderr, flush=True)

@@ -119,6 +119,8 @@ class Tuner:
         self._progress.finish(report, self._spell(report.seconds), self._worrying)
         if report.seconds is None and self._faults:
             raise no_config_works(self._problem, report)
+        if report.seconds is not None and stopped != INTERRUPTED:
+            self._progress.point_out(lambda: self._problem.remarks(report.config))
         return report
 
     def _set_up(self, stack: contextlib.ExitStack) -> None:

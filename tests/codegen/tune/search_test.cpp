@@ -179,5 +179,38 @@ TEST(Search, EndsWithItsGridAndRefusesAResultThatWasNotAskedFor) {
   EXPECT_EQ(search.ask(), std::nullopt);
 }
 
+TEST(Search, MeasuresNoPointThatABetterPredictionRulesOut) {
+  Landscape landscape = bowl();
+  int refined = 0;
+  landscape.refine = [&](const Point& point) {
+    ++refined;
+    return point[2] == 1 ? std::nullopt : landscape.predict(point);
+  };
+  for (const Point& point : rank(landscape, 100)) EXPECT_NE(point[2], 1);
+  refined = 0;
+  Search search(landscape, 3);
+  for (int trial = 0; trial < 20; ++trial) {
+    const Point point = search.ask().value();
+    EXPECT_NE(point[2], 1);
+    search.tell(point, landscape.predict(point));
+  }
+  EXPECT_LT(refined, 300);
+}
+
+TEST(Descend, GoesDownFromTheBestSeedWithinItsBudget) {
+  const Landscape landscape = bowl();
+  std::multiset<Point> asked;
+  const auto cost = [&](const Point& point) {
+    asked.insert(point);
+    return landscape.predict(point).value_or(HUGE_VAL) * (point[4] == 1 ? 0.9 : 1);
+  };
+  const std::vector<Point> seeds{{6, 6, 0, 0, 0, 0, 0}, {0, 5, 4, 0, 0, 0, 0}};
+  EXPECT_EQ(descend(landscape.dimensions, seeds, cost, 100), (Point{3, 3, 2, 0, 1, 0, 0}));
+  EXPECT_EQ(std::set(asked.begin(), asked.end()).size(), asked.size());
+  asked.clear();
+  descend(landscape.dimensions, seeds, cost, 5);
+  EXPECT_EQ(asked.size(), 5);
+}
+
 }  // namespace
 }  // namespace tile

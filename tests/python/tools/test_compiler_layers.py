@@ -23,6 +23,7 @@ LAYERS = [
     "print",
     ".",
     "tune",
+    "explain",
 ]
 
 

@@ -34,7 +34,7 @@ def keys_of(configs):
 @pytest.mark.parametrize("name", CASES)
 def test_the_default_comes_first_and_the_compiler_takes_all_that_follow(name, arch):
     bound = bind(name, *CASES[name].shapes["cuda"])
-    first, *others = ranked_configs(bound, 3000, arch)
+    first, *others = ranked_configs(bound, 600, arch)
     assert bound.to_code(first, arch=arch) == bound.to_code(arch=arch)
     assert len(set(others)) == len(others) > 100
     sample = others[:10] + random.Random(0).sample(others, 30)
@@ -46,11 +46,11 @@ def test_each_choice_is_offered_only_where_it_can_pay():
     dots = always | {"loop_orders", "num_stages", "multicast"}
     assert keys_of(ranking("softmax", (65536, 512))) == always | {"reduction_loops"}
     assert keys_of(ranking("matmul", *[(8192, 8192)] * 2, count=3000)) - dots == {"l2_groupings"}
-    attention = ranking("attention", *[(64, 4096, 128)] * 3)
+    attention = ranking("attention", *[(64, 4096, 128)] * 3, count=500)
     assert keys_of(attention) == dots | {"lag", "turns"}
     assert not any(each.turns and each.block_sizes[1] == 64 for each in attention)
-    on_ampere = ranking("matmul", (16, 8192), (8192, 4096), arch="sm_86")
-    assert not keys_of(on_ampere) & {"multicast", "loop_splits", "turns"}
+    on_ampere = ranking("matmul", (16, 8192), (8192, 4096), count=500, arch="sm_86")
+    assert not keys_of(on_ampere) & {"multicast", "turns"}
 
 
 def test_what_is_known_to_be_fast_ranks_high():

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ... import _C, exc
-from ..._backends.compiling import Backend, print_ir
+from ..._backends.compiling import Backend, print_ir, public_config
 from ..._base import modes
 from ..._C import Generality, Untraceable
 from ..._config import Config, check_keys
@@ -32,6 +32,7 @@ from .host_mode import BlockSize, HostMode
 from .sandbox import Sandbox, reveal
 
 _MAX_ATTEMPTS = 5
+_SIZES = ("block_sizes", "reduction_loops")
 
 
 class Job(NamedTuple):
@@ -219,6 +220,7 @@ class Tracer:
     def trace_kernel(self, args: tuple[Any, ...], *, keep_result_shapes: bool) -> Loops:
         """Under `keep_result_shapes`, results are shaped as when the host code runs alone."""
         chosen: dict[int, int] = {}
+        picked: dict[str, Any] = {}  # The keys that were picked together with those sizes.
         first_shapes = None
         for _ in range(_MAX_ATTEMPTS):
             self._run_host(args, chosen)
@@ -230,7 +232,9 @@ class Tracer:
                 chosen = provisional
                 continue
             aliases_hold, given = self._aliases_hold(), len(self._job.config.block_sizes)
-            loops = self._complete({k: v for k, v in seen.items() if k < given or k in chosen})
+            fixed = {k: v for k, v in seen.items() if k < given or k in chosen}
+            loops = self._complete(fixed, picked if fixed else {})
+            picked = {k: v for k, v in public_config(loops.configs).items() if k not in _SIZES}
             sizes = dict(enumerate(loops.configs[0].block_sizes)) if loops.configs else {}
             chosen = {slot: sizes.get(slot) or size for slot, size in seen.items()}
             if aliases_hold and chosen == seen:
@@ -250,7 +254,7 @@ class Tracer:
                 error = exc.UnsupportedOperation(f"On the device, {reason}.")
                 raise error.at(source.file, source.loops[index].lineno) from None
             if self._aliases_hold():
-                return self._checked(self._complete(slots.registered))
+                return self._checked(self._complete(slots.registered, {}))
 
     def _new_attempt(self, slots: Slots) -> Attempt:
         tracer = _C.HostTracer(self._job.host.source.name, self._job.generality, self._aliases)
@@ -285,7 +289,7 @@ class Tracer:
         self.attempt.program = program
         return loops._replace(launches=list(zip(program.kernels, configs, strict=True)))
 
-    def _complete(self, fixed: dict[int, int]) -> Loops:
+    def _complete(self, fixed: dict[int, int], picked: Mapping[str, Any]) -> Loops:
         job, program = self._job, self.attempt.program
         if job.settings.print_ir:
             print_ir("trace", str(program))
@@ -295,7 +299,8 @@ class Tracer:
         configs = []
         if functions:
             entries = self.attempt.slots.grids[-len(functions) :]
-            configs = _C.complete_configs(functions, job.config, fixed, target, entries)
+            fields = {**picked, **job.config}
+            configs = _C.complete_configs(functions, fields, fixed, target, entries)
         return Loops(job.backend, [program], configs, self.attempt.slots.tunables, [])
 
 

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from ... import exc
 from ..._backends import disk_cache
 from ..._base.text import table, with_unit
+from ..._config import Config
 from ...autotuner import tune
 from ..roofline import roofline
 from ..roofline.plot import check_picture
@@ -48,6 +49,12 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("--budget", type=float, metavar="SECONDS", help="for each kernel")
     command.add_argument("--save", metavar="FILE", help="a JSON file of results to add to")
 
+    command = add("explain", _explain, "Say what each line compiles to, and why any is slow.")
+    workloads.add_options(command)
+    command.add_argument("--arch", help="a GPU that need not be here, such as sm_90a or gfx942")
+    command.add_argument("--backend", help="default: that of the device or the architecture")
+    command.add_argument("--config", metavar="JSON", help="default: the one that a call would get")
+
     command = add("roofline", _roofline, "Place kernels under the ceilings of this machine.")
     workloads.add_options(command)
     command.add_argument("--out", metavar="FILE", help="a .png or .svg to draw")
@@ -68,6 +75,12 @@ def _tune(options: argparse.Namespace) -> None:
     for label, bound in workloads.chosen(options):
         report = tune(bound.kernel, [bound._args], save_to=options.save, **limits)
         print(f"{label}: {report.config!r}", flush=True)
+
+
+def _explain(options: argparse.Namespace) -> None:
+    config = None if options.config is None else Config.from_json(options.config)
+    for _, bound in workloads.chosen(options, for_gpu=options.arch is not None):
+        print(bound.explain(config, backend=options.backend, arch=options.arch), end="\n\n")
 
 
 def _roofline(options: argparse.Namespace) -> None:

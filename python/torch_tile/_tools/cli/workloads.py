@@ -50,13 +50,14 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def chosen(options: argparse.Namespace) -> Iterator[tuple[str, BoundKernel]]:
-    """Each kernel that the options name, with a label."""
+def chosen(options: argparse.Namespace, for_gpu: bool = False) -> Iterator[tuple[str, BoundKernel]]:
+    """Each kernel that the options name, with a label. `for_gpu` is for one that is not here."""
     if not options.kernel and not options.ops:
         raise exc.InvalidAPIUsage("Name a kernel, or some operators: --ops softmax,matmul")
     torch.manual_seed(0)
-    device = _device(options.device)
-    dtype = options.dtype or ("bf16" if device.type == "cuda" else "f32")
+    device = _device(options.device or ("meta" if for_gpu else None))
+    for_gpu |= device.type == "cuda"
+    dtype = options.dtype or ("bf16" if for_gpu else "f32")
     wanted = [(options.kernel, options.arguments)] if options.kernel else []
     if options.ops:
         names = _samples() if options.ops == "all" else options.ops.split(",")
@@ -64,7 +65,7 @@ def chosen(options: argparse.Namespace) -> Iterator[tuple[str, BoundKernel]]:
     kernels = [_find(name) for name, _ in wanted]  # A wrong name shows before any work is done.
     for kernel, (name, words) in zip(kernels, wanted, strict=True):
         if not words and name in _samples():
-            words = _samples()[name][device.type == "cuda"].split()
+            words = _samples()[name][for_gpu].split()
         bound = kernel.bind(arguments_for(kernel, words, dtype, device))
         yield " ".join([kernel.name, *words[:1]]), bound
 

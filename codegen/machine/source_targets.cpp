@@ -25,9 +25,6 @@ Target triton_target(std::string_view arch) {
   if (target.dialect == Dialect::Hip) return target;
   const int version = std::stoi(std::string(arch.substr(3)));
   target.has_tma = version >= 90;
-  for (const DType dtype : {DType::F8E4M3, DType::F8E5M2}) {
-    target.matrix_inputs |= int64_t{version >= 89} << static_cast<int>(dtype);
-  }
   return target;
 }
 

@@ -17,27 +17,29 @@ constexpr int64_t bits_of(std::initializer_list<DType> dtypes) {
 
 constexpr int64_t kUsualInputs = bits_of({DType::F16, DType::BF16, DType::I8});
 
-// mma.sync takes fp8 from sm_89 on, but adds it up with fewer bits than f32 has.
+// From sm_89 on a warp takes fp8, which it widens in registers. mma.sync itself would add that up
+// with fewer bits than f32 has.
 Target nvidia_target(std::string_view arch, int version) {
   if (version < 80) throw Unsupported(cat(arch, " is too old: sm_80 or newer is needed"));
   const bool is_hopper = arch == "sm_90a";
   const bool is_large = version == 90 || version == 100 || version == 103;
   const int64_t shared_kib = is_large ? 227 : version == 80 || version == 87 ? 163 : 99;
-  return {.name = std::string(arch),
-          .is_gpu = true,
-          .num_sms = version == 90 ? 132 : 108,
-          .vector_bytes = 16,
-          .registers = 65536,
-          .warp_size = 32,
-          .max_threads = 1024,
-          .shared_bytes = shared_kib * 1024,
-          .has_tma = is_hopper,
-          .has_wgmma = is_hopper,
-          .max_cluster = is_large ? 8 : 1,
-          .matrix_unit = MatrixUnit::MmaSync,
-          .matrix_inputs = kUsualInputs,
-          .has_async_copy = true,
-          .has_pair_max = true};
+  return {
+      .name = std::string(arch),
+      .is_gpu = true,
+      .num_sms = version == 90 ? 132 : 108,
+      .vector_bytes = 16,
+      .registers = 65536,
+      .warp_size = 32,
+      .max_threads = 1024,
+      .shared_bytes = shared_kib * 1024,
+      .has_tma = is_hopper,
+      .has_wgmma = is_hopper,
+      .max_cluster = is_large ? 8 : 1,
+      .matrix_unit = MatrixUnit::MmaSync,
+      .matrix_inputs = kUsualInputs | (version >= 89 ? bits_of({DType::F8E4M3, DType::F8E5M2}) : 0),
+      .has_async_copy = true,
+      .has_pair_max = true};
 }
 
 struct Instinct {

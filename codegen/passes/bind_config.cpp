@@ -35,13 +35,16 @@ Ints choose_lanes(const Function& function, const Ints& sizes, const LaneRule& r
       use.*role = std::max<int64_t>(use.*role, bytes_of(dot->operand(0)->dtype()));
     };
     const Shape& a = dot->operand(0)->type.shape;
-    const bool is_batch = std::any_of(a.begin(), a.end() - 2, [&](const Dim& dim) {
-      return dim.is_axis() && uses[groups[dim.axis]].block_size > 1;
-    });
-    // The units that take a batch need no more of its rows than of its columns.
-    note(a[a.size() - 2], is_batch ? &AxisUse::dot_columns_bytes : &AxisUse::dot_rows_bytes);
+    note(a[a.size() - 2], &AxisUse::dot_rows_bytes);
     note(a.back(), &AxisUse::dot_inner_bytes);
     note(dot->result()->type.shape.back(), &AxisUse::dot_columns_bytes);
+    if (!a[a.size() - 2].is_axis()) continue;
+    const auto size_of = [&](const Dim& dim) {
+      return dim.is_axis() ? uses[groups[dim.axis]].block_size : dim.size;
+    };
+    AxisUse& rows = uses[groups[a[a.size() - 2].axis]];
+    rows.dot_breadth = std::max(rows.dot_breadth, size_of(dot->result()->type.shape.back()));
+    rows.in_batch |= std::any_of(a.begin(), a.end() - 2, [&](Dim dim) { return size_of(dim) > 1; });
   }
   // Lanes added to a batch axis would multiply the whole of that dot.
   for (const Op* dot : find_all(*function.body, OpKind::Dot)) {

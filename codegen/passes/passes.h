@@ -26,6 +26,8 @@ struct AxisUse {
   int64_t dot_rows_bytes = 0;  // If it is M of a dot, the element size of that dot's operands.
   int64_t dot_columns_bytes = 0;
   int64_t dot_inner_bytes = 0;
+  int64_t dot_breadth = 0;  // Of the dots whose M it is, the greatest block size of N,
+  bool in_batch = false;    // and whether any has a batch of more than one.
 };
 
 // Gives the lanes for an axis, at least its block size. Every access, reduction and dot already

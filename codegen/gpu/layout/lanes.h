@@ -6,13 +6,22 @@
 
 namespace tile {
 
+// Whether rows are worth padding for warpgroups. Single warps take a batch, a tile so small that
+// only many blocks on an SM could hide its waits, and one so wide that 64 rows would not fit.
+inline bool suits_warpgroups(const AxisUse& rows) {
+  constexpr int64_t kSmallSide = kWgmmaRows / 2;
+  const bool is_usual = rows.dot_breadth > kSmallSide && rows.dot_breadth <= 3 * kMostWgmmaColumns;
+  return !rows.in_batch && (rows.block_size > kSmallSide || is_usual);
+}
+
 // The LaneRule of a GPU: whole pieces of its matrix unit, or a size that spreads over threads.
 inline int64_t gpu_lanes_for(const AxisUse& use, const Target& target) {
   const int64_t size = use.block_size;
   const auto has_unit = [&](int64_t bytes) {
     return bytes > 0 && bytes <= 4 && target.multiplies(DType::F16);
   };
-  if (has_unit(use.dot_rows_bytes) && target.has_wgmma) return round_up(size, kWgmmaRows);
+  if (has_unit(use.dot_rows_bytes) && target.has_wgmma && suits_warpgroups(use))
+    return round_up(size, kWgmmaRows);
   if (has_unit(use.dot_inner_bytes)) return round_up(size, use.dot_inner_bytes == 1 ? 32 : 16);
   if (has_unit(use.dot_rows_bytes) || has_unit(use.dot_columns_bytes)) return round_up(size, 16);
   // Only a power of two spreads over threads; the odd factor, here at most 7, is each thread's.

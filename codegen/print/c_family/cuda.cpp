@@ -58,7 +58,8 @@ Primitives cuda_primitives(const Function& function, const Target&, const GpuKer
           calls(function, "barrier_") ? cat("\n", embedded::mbarriers_cuh) : "",
           wgmmas.empty() ? "" : cat("\n", embedded::hopper_cuh, "\n"), join(wgmmas, "\n"),
           kernel.cluster > 1 ? cat("\n", embedded::clusters_cuh) : ""),
-      ""};
+      calls(function, "warp_dot") && has_float8(function) ? cat("\n", embedded::float8_dots_cuh)
+                                                          : ""};
 }
 
 }  // namespace tile

@@ -27,7 +27,7 @@ void print_gpu_source(const Function& function, const Target& target, GpuKernel&
   const std::string prelude =
       cat(embedded::types_cuh, "\n#ifndef TILE_SIMULATOR\n", primitives.of_hardware,
           "#else\n#include \"tile_simulator.h\"\n#endif\n\n", embedded::helpers_cuh,
-          primitives.derived, has_float8(function) ? cat("\n", embedded::float8_cuh) : "",
+          has_float8(function) ? cat("\n", embedded::float8_cuh) : "", primitives.derived,
           has_bit_fields(function) ? cat("\n", embedded::bit_fields_cuh) : "",
           calls(function, "divide_group") ? cat("\n", embedded::division_cuh) : "",
           has_ragged_rows(function) ? cat("\n", embedded::ragged_cuh) : "",

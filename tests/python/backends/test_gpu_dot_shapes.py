@@ -72,3 +72,29 @@ def test_a_misaligned_result_leaves_along_its_rows(device, columns, sizes):
     source = cuda_kernel(kernel.bind((a, b)))
     assert "store_matrices" in source and "tma_store" not in source
     assert_exact_after_cast(kernel(a, b), a.float() @ b.float())
+
+
+@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float8_e5m2", "bfloat16"])
+def test_a_small_tile_stays_with_single_warps(device, dtype):
+    a, b = small_numbers(1, 40, 80, device=device), small_numbers(1, 48, 80, device=device).mT
+    out = torch.empty([1, 40, 48], device=device)
+    left, right = (x.to(getattr(torch, dtype)) for x in (a, b))
+    run(batched_product, left, right, out, uses="copy_async<16>", block_sizes=[1, 32, 32, 64])
+    assert_exact_after_cast(out, a.float() @ b.float())
+
+
+@pytest.mark.parametrize("rows", [16, 64])
+def test_a_result_too_wide_for_warpgroups(device, rows):
+    def centred(x, w):
+        out = torch.empty([x.size(0), w.size(1)], device=x.device)
+        for tile in hl.tile(x.size(0)):
+            acc = hl.zeros([tile, w.size(1)])
+            for inner in hl.tile(x.size(1)):
+                acc = hl.dot(x[tile, inner], w[inner, :], acc=acc)
+            out[tile, :] = acc - acc.amax(1, keepdim=True)
+        return out
+
+    x, w = small_numbers(20, 24, device=device), small_numbers(24, 1000, device=device)
+    want = x.float() @ w.float()
+    got = run(centred, x, w, uses="warp_dot<", block_sizes=[rows, 16])
+    assert_exact_after_cast(got, want - want.amax(1, keepdim=True))

@@ -1,6 +1,7 @@
-// A kernel uses one kind of matrix unit: the first that suits a dot and leaves all tiles in
-// registers. That also fixes its threads. A bf16 dot with a result of 128 x 256 becomes a `wgmma`
-// of two warpgroups on sm_90a and a `warp_dot` on sm_80. On gfx1100 it is left to the CUDA cores.
+// A kernel uses one kind of matrix unit: warpgroups if they suit all the dots that warps do, and
+// leave all tiles in registers. That also fixes its threads. A bf16 dot with a result of 128 x 256
+// becomes a `wgmma` of two warpgroups on sm_90a and a `warp_dot` on sm_80. On gfx1100 it is left to
+// the CUDA cores.
 #include <algorithm>
 
 #include "codegen/analysis/dependence.h"
@@ -47,7 +48,7 @@ void widen_if_unsuited(Op* dot, const Function& function, const Target& target) 
   if (!is_float8(dot->operand(0)->dtype()) || !target.multiplies(DType::F16)) return;
   const bool is_short = !sums_coarsely(dot->operand(0)->dtype(), function) ||
                         dot->operand(0)->type.shape.back().size <= kLongestFloat8Sum;
-  if ((suits_wgmma(dot, target) && is_short) || suits_warps(dot, target)) return;
+  if (suits_wgmma(dot, target) ? is_short : suits_warps(dot, target)) return;
   for (const size_t i : {0, 1}) dot->operands[i] = as_f16(dot->operand(i));
 }
 
@@ -133,7 +134,8 @@ void select_units(Function& function, const Config& config, const Target& target
                     [&](Op* op) { return op->is(OpKind::Dot) && suit(op, target); });
   };
   const auto take = [&](const std::vector<Op*>& dots, OpKind kind, int64_t threads) {
-    if (dots.empty() || !fits_registers(function, dots, threads)) return false;
+    if (dots.empty() || (kind == OpKind::Wgmma && !fits_registers(function, dots, threads)))
+      return false;
     for (Op* dot : dots) dot->kind = kind;
     function.attributes.set("threads", threads);
     // Told that one block may have an SM to itself, the assembler is generous with registers.

@@ -11,7 +11,6 @@
 #include <map>
 
 #include "codegen/analysis/dependence.h"
-#include "codegen/gpu/layout/layouts.h"
 #include "codegen/gpu/passes.h"
 #include "codegen/gpu/schedule/dots/float_parts.h"
 #include "codegen/gpu/schedule/dots/operand_views.h"
@@ -39,12 +38,10 @@ void narrow_if_widened(Op* dot, const Target& target) {
   add_to_accumulator(dot, builder.value(OpKind::Dot, operands, type, dot->attributes));
 }
 
-// Six dots on the CUDA cores would be far slower than one.
-bool suit_units(const std::vector<Op*>& dots, const Target& target) {
-  constexpr int64_t kMostSums = kMostUnrolled * 2 * kWarpgroupThreads;
+// Parts take more shared memory than a config that fits without them may have left.
+bool parts_fit(const std::vector<Op*>& dots, const Target& target) {
   std::map<const Block*, ValueSet> shared;
   for (const Op* dot : dots) {
-    if (dot->result()->type.elements() > kMostSums) return false;
     if (!comes_from_dot(dot->operand(0)))
       shared[dot->parent].insert(beneath_views(dot->operand(0)));
     shared[dot->parent].insert(beneath_views(dot->operand(1)));
@@ -101,10 +98,10 @@ void split_float_dots(Function& function, const Target& target) {
   for (Op* dot : find_all(*function.body, OpKind::Dot)) narrow_if_widened(dot, target);
   const std::vector<Op*> dots = find_all(
       *function.body, [&](Op* op) { return op->is(OpKind::Dot) && splits_operands(op, target); });
-  const bool are_suited = suit_units(dots, target);
+  const bool fit = parts_fit(dots, target);
   Splitter splitter(function);
   for (Op* dot : dots) {
-    if (are_suited) {
+    if (fit) {
       splitter.split(dot);
     } else {
       note_slow(dot, "its tiles of f32 are too large to be split for the tensor cores",

@@ -99,9 +99,15 @@ TEST(SelectUnits, GivesWarpsSquaresUnlessRowsAreWorkedOn) {
   EXPECT_EQ(split(kAttention), (Ints{8, 1}));
 }
 
-TEST(SelectUnits, LeavesExactFloatsToTheCudaCores) {
-  const std::string exact = replaced(replaced(kMatmul, "bf16", "f32"), "256", "128");
-  EXPECT_EQ(sequence(*scheduled("select_units", exact).body, {Wgmma, WarpDot, Dot}), "dot");
+TEST(SelectUnits, LeavesDoublesToTheCudaCores) {
+  const std::string narrow = replaced(replaced(kMatmul, "256", "128"), "f32", "f64");
+  const Function function = scheduled("select_units", replaced(narrow, "bf16", "f64"));
+  EXPECT_EQ(sequence(*function.body, {Wgmma, WarpDot, Dot}), "dot");
+}
+
+TEST(SelectUnits, GivesWarpsWhatOutgrowsTheRegisters) {
+  const Function function = scheduled("select_units", replaced(kMatmul, "128", "512"));
+  EXPECT_EQ(sequence(*function.body, {Wgmma, WarpDot, Dot}), "warp_dot");
 }
 
 TEST(LagDots, LeavesAPlainAccumulationAlone) {

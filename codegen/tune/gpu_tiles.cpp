@@ -5,18 +5,16 @@
 #include "codegen/gpu/schedule/resources.h"
 #include "codegen/gpu/schedule/rows/wide_rows.h"
 #include "codegen/machine/rates.h"
-#include "codegen/tune/gpu_model.h"
+#include "codegen/tune/gpu_tile_sizes.h"
 
 namespace tile {
 namespace {
 
-class GpuTileModel final : public GpuModel {
+class GpuTileModel final : public GpuTileSizes {
  public:
-  using GpuModel::GpuModel;
+  using GpuTileSizes::GpuTileSizes;
 
-  void choose() override {
-    grow_tiles([&](int i) { return may_double(i); });
-  }
+  void choose() override { choose_sizes(); }
 
   std::vector<Knob> knobs() const override {
     std::vector<Knob> knobs = common_knobs(false);
@@ -39,16 +37,6 @@ class GpuTileModel final : public GpuModel {
 
  private:
   Ints sizes_for(int axis) const override { return plain_sizes_for(axis); }
-
-  // While tiles stay small and the device stays full.
-  bool may_double(int i) const {
-    const AxisChoice& axis = axes_[i];
-    const int64_t tile = largest_tile_with(i);
-    const bool starves = axis.in_grid && programs() < 4 * target_.num_sms;
-    const bool shares_with_loop = std::ranges::any_of(axes_, &AxisChoice::in_loop);
-    const int64_t most = kTileElements / std::clamp<int64_t>(axis.loads, 1, 4);
-    return 2 * tile <= most && (!starves || tile < (shares_with_loop ? 32 : 512));
-  }
 
   bool has_wide_row() const {
     return std::ranges::any_of(function_.axes, [](const Axis& axis) {

@@ -36,6 +36,16 @@ void visit_pieces(Lowering& lowering, BoxAccess box, const Type& type, const Val
   lowering.emit.unrolled(registers_of(type), visit_piece, width);
 }
 
+// The first blocks of a launch start together, and so load their own boxes at once.
+Expr is_for_later_block(Lowering& lowering, BoxAccess box, int64_t dim, int64_t distance) {
+  constexpr int64_t kResidentThreads = 1024;
+  const Value* block = grid_of(lowering.function)->body().argument(0);
+  const int64_t step = Affine::of(box.origin(dim)).coefficient(block);
+  if (step <= 0 || is_in_loop(box.op)) return lowering.emit.truth(true);
+  const int64_t resident = lowering.target.num_sms * (kResidentThreads / lowering.threads());
+  return lowering.block() >= resident - distance / step;
+}
+
 // Asks for the box that lies a `distance` further along `dim`, if that is inside the tensor.
 void prefetch_later_box(Lowering& lowering, BoxAccess box) {
   Tiles& tiles = lowering.tiles;
@@ -47,7 +57,8 @@ void prefetch_later_box(Lowering& lowering, BoxAccess box) {
   const TensorOp tensor = box.tensor();
   const Expr leap = tiles(tensor.stride(dim)).to(tensor.offset_dtype()) * distance;
   const auto contiguous = contiguous_dim(box);
-  lowering.emit.when(Expr(reach - 1) < tiles(tensor.size(dim)) - tiles(box.origin(dim)), [&] {
+  const Expr is_inside = Expr(reach - 1) < tiles(tensor.size(dim)) - tiles(box.origin(dim));
+  lowering.emit.when(is_inside & is_for_later_block(lowering, box, dim, distance), [&] {
     visit_pieces(
         lowering, box, type, box.mask(), contiguous ? run_length(type.layout, *contiguous) : 1,
         [&](const Expr&, const Expr& address, int64_t, const Expr& live) {

@@ -15,6 +15,8 @@ namespace {
 
 // Of each thread, for all the lanes that one loop then carries.
 constexpr int64_t kMostCarriedBytes = 256;
+// And for those of one reduction that needs only shuffles, which cost little beside so many.
+constexpr int64_t kMostShuffledBytes = 128;
 
 // The reduction that is all that a trip joins to this carried value; else null.
 Op* joined_reduction(ForOp loop, size_t i, const Uses& uses) {
@@ -29,6 +31,17 @@ Op* joined_reduction(ForOp loop, size_t i, const Uses& uses) {
                          other->type == join->result()->type &&
                          reduce->attributes.text("combine") == name_of(join->kind);
   return is_joined ? reduce : nullptr;
+}
+
+// With a row for each warp, or more, no warp waits for another.
+bool is_cheap_in_place(const Op* reduce, int64_t threads) {
+  constexpr int64_t kLeastWarpSize = 32;
+  constexpr int64_t kLeastLanes = 16;  // Of a row, in each thread.
+  const Type& type = reduce->operand(0)->type;
+  return reduce->attributes.integer("dim") == type.rank() - 1 &&
+         reduce->result()->type.elements() * kLeastWarpSize >= threads &&
+         type.shape.back().size >= kLeastLanes * kLeastWarpSize &&
+         type.bytes() > kMostShuffledBytes * threads;
 }
 
 void defer(ForOp loop, size_t i, const Op* reduce) {
@@ -49,13 +62,14 @@ void defer(ForOp loop, size_t i, const Op* reduce) {
 
 void defer_reductions(Function& function) {
   if (has_dots(*function.body)) return;
+  const int64_t threads = function.attributes.integer("threads");
   for (Op* op : find_all(*function.body, OpKind::For)) {
     const ForOp loop{op};
     const Uses uses(op->body());
-    int64_t room = kMostCarriedBytes * function.attributes.integer("threads");
+    int64_t room = kMostCarriedBytes * threads;
     for (size_t i = loop.is_while() ? 1 : 0, count = loop.carried_count(); i < count; ++i) {
       const Op* reduce = joined_reduction(loop, i, uses);
-      if (!reduce) continue;
+      if (!reduce || is_cheap_in_place(reduce, threads)) continue;
       room -= reduce->operand(0)->type.bytes();
       if (room >= 0) defer(loop, i, reduce);
     }

@@ -18,6 +18,14 @@ namespace {
 constexpr int64_t kUsualChunkBytes = 32 << 10;
 constexpr int64_t kMostChunkBytes = 128 << 10;
 
+// Such a sum shares the loop of the maximum that it needs.
+bool sums_exponentials(const Op* reduce) {
+  const Value* terms = reduce->operand(0);
+  if (terms->defined_by(OpKind::Mask)) terms = terms->op->operand(0);
+  return (terms->defined_by(OpKind::Exp) || terms->defined_by(OpKind::Exp2)) &&
+         !is_narrow_float(terms->dtype());
+}
+
 // The bytes of each column that are loaded for a reduction along the axis, if its result meets the
 // rows again; else 0.
 int64_t held_bytes(const Function& function, int axis) {
@@ -41,20 +49,22 @@ int64_t held_bytes(const Function& function, int axis) {
   const Block& program = grid_of(function)->body();
   const Effects effects(program);
   // From the end, so that a long chain is followed once.
-  Inputs stored;
+  Inputs later;  // Of the rows that are stored, or folded, after the op at hand.
   std::map<int64_t, Inputs> folded;  // By the axes that are left.
   for (const auto& op : program.ops | std::views::reverse) {
     if (is_dot(op.get()) ||
         (!op->blocks.empty() && std::ranges::any_of(all_operands(op.get()), is_row)))
       return 0;
     for (const Value* result : op->result_values()) {
-      if (folds_row(result) && stored.contains(result)) add_inputs(folded[axes_of(result)], result);
+      if (!folds_row(result)) continue;
+      if (later.contains(result)) add_inputs(folded[axes_of(result)], result);
+      if (!sums_exponentials(result->op)) add_inputs(later, op->operand(0));
     }
     if (!is_access(op.get()) || !has_trait(op->kind, kWrites) || !is_row(op->operand(1))) continue;
     // Blocks share a row only if each writes to places of its own, which none reads.
     if (!op->is(OpKind::Store) || effects.accesses_to(TensorOp(op->operand(0))).size() > 1)
       return 0;
-    add_inputs(stored, op->operand(1));
+    add_inputs(later, op->operand(1));
   }
   Inputs held;
   int64_t bytes = 0;

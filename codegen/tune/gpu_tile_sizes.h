@@ -1,0 +1,27 @@
+#pragma once
+
+#include "codegen/tune/gpu_model.h"
+
+namespace tile {
+
+// The block sizes of the first pick, for a GPU's kernel with no dot.
+class GpuTileSizes : public GpuModel {
+ public:
+  using GpuModel::GpuModel;
+
+ protected:
+  // Sets the open ones, for so many blocks to each program.
+  void choose_sizes(int64_t sharers = 1);
+
+ private:
+  Values ends_of(int axis) const;
+  bool has_fixed_extent(int axis) const;
+  int64_t lanes_for(int axis, int64_t elements) const;
+  int64_t streamed_bytes(int axis) const;
+  bool reloads_for_each_row(int axis) const;
+  bool may_double(int axis, int64_t sharers) const;
+  void hold_whole_rows();
+  void even_out(int axis);
+};
+
+}  // namespace tile

@@ -19,9 +19,11 @@ Function run_passes(const Function& traced, const Config& config, const Target& 
   run("find_scans", find_scans);
   run("split_deep_dots", split_deep_dots, target);
   run("split_float_dots", split_float_dots, target);
+  run("box_indices", box_indices);
   run("find_boxes", find_boxes, target);
   run("select_units", select_units, config, target);
   run("note_slow_dots", note_slow_dots, target);
+  run("join_strided_boxes", join_strided_boxes);
   run("rotate_rows", rotate_rows, target);
   run("defer_reductions", defer_reductions);
   // Early, while each box's position is still a plain function of the loop indices.

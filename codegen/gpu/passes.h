@@ -34,6 +34,10 @@ void split_deep_dots(Function& function, const Target& target);
 // whose operands were only widened from 16 bits on those.
 void split_float_dots(Function& function, const Target& target);
 
+// Turns a gather or a scatter whose indices step evenly into a box: for an index such as 2 * i + 1,
+// that of a view of its tensor.
+void box_indices(Function& function);
+
 // Turns masks that only cut a box short into its counts, and a relaxed f32 `atomic` add of a box,
 // whose result is unused, into a `store` that {adds}.
 void find_boxes(Function& function, const Target& target);
@@ -44,6 +48,9 @@ void select_units(Function& function, const Config& config, const Target& target
 
 // For `explain`: says why a dot has a slower unit than the target's best.
 void note_slow_dots(Function& function, const Target& target);
+
+// Moves the boxes that take every second, third or fourth element as one, with a `pick` for each.
+void join_strided_boxes(Function& function);
 
 // Lets the lanes of misaligned rows begin at an aligned vector, where their order does not show.
 void rotate_rows(Function& function, const Target& target);

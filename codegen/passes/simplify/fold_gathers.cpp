@@ -3,8 +3,6 @@
 //   from  gather(live_rows & live_columns, rows, column)         where `column` is one scalar
 //   to    select(..., gather(live_rows & any_column, rows, column), 0)
 //   to    select(..., arrange(gather of one dimension), 0)       by fold_broadcasts
-//
-// and that gather is a `load` if nothing masks its lanes.
 #include <algorithm>
 
 #include "codegen/ir/access.h"
@@ -54,37 +52,12 @@ Value* mask_after_gather(IndexedAccess gather, LaneValues& lanes) {
   return nullptr;
 }
 
-Value* as_load(IndexedAccess gather, LaneValues& lanes) {
-  const Type& type = gather.value()->type;
-  if (gather.mask()->type.is_tile() || gather.tensor().pointer()->op->attributes.flag("anywhere"))
-    return nullptr;
-  Builder builder = Builder::before(gather.op);
-  Values operands{gather.op->operand(0)};
-  Ints dims(type.rank(), -1);
-  for (int along = 0; along < gather.tensor().rank(); ++along) {
-    Value*& origin = operands.emplace_back(gather.index(along));
-    if (origin->type.is_scalar()) continue;
-    const auto& index = lanes.of(origin);
-    const auto dim = index ? index->only_dim(1) : std::nullopt;
-    if (!index || !dim || dims[*dim] >= 0) return nullptr;
-    dims[*dim] = along;
-    origin = index->base.build(builder, origin->dtype());
-  }
-  if (contains(dims, -1)) return nullptr;
-  for (const Dim& dim : type.shape) operands.push_back(builder.integer(dim.size));
-  operands.push_back(gather.mask());
-  Attributes attributes = gather.op->attributes;
-  attributes.set("dims", dims);
-  return builder.value(OpKind::Load, operands, type, attributes);
-}
-
 }  // namespace
 
 Value* fold_gather(Op* op, Facts& facts) {
   if (!op->result()->type.layout.empty()) return nullptr;
   if (Value* smaller = fold_broadcasts(op)) return smaller;
-  if (Value* masked = mask_after_gather({op}, facts.lanes)) return masked;
-  return as_load({op}, facts.lanes);
+  return mask_after_gather({op}, facts.lanes);
 }
 
 }  // namespace tile

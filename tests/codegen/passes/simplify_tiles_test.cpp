@@ -165,25 +165,29 @@ Function gathered(std::string_view op, std::string_view by, std::string_view mas
     store %out, %v, 0, 0, 8 {dims=[1]})"));
 }
 
+bool gathers_one_element(const Function& function) {
+  return ops(function, OpKind::Gather).at(0)->result()->type.is_scalar();
+}
+
 TEST(Simplify, LoadsOnceWhatEveryLaneGathers) {
   for (const Function& function :
        {gathered("floordiv", "16", "bool(1)"), gathered("shr", "3", "%first")}) {
-    ASSERT_EQ(count_of(function, OpKind::Load), 1);
-    EXPECT_TRUE(ops(function, OpKind::Load)[0]->result()->type.is_scalar());
-    EXPECT_EQ(count_of(function, OpKind::Gather), 0);
+    EXPECT_TRUE(gathers_one_element(function));
   }
 }
 
-TEST(Simplify, LoadsABoxForRemaindersThatDoNotWrap) {
-  EXPECT_EQ(count_of(gathered("mod", "16", "bool(1)"), OpKind::Gather), 0);
-  EXPECT_EQ(count_of(gathered("and", "15", "bool(1)"), OpKind::Gather), 0);
+TEST(Simplify, CountsUpRemaindersThatDoNotWrap) {
+  for (const Function& function :
+       {gathered("mod", "16", "bool(1)"), gathered("and", "15", "bool(1)")}) {
+    EXPECT_TRUE(ops(function, OpKind::Gather).at(0)->operands.back()->defined_by(OpKind::Sub));
+  }
+  EXPECT_EQ(count_of(gathered("mod", "12", "bool(1)"), OpKind::Sub), 0);
 }
 
 TEST(Simplify, KeepsGathersWhoseLanesDiffer) {
-  EXPECT_EQ(count_of(gathered("floordiv", "4", "bool(1)"), OpKind::Gather), 1);
-  EXPECT_EQ(count_of(gathered("floordiv", "12", "bool(1)"), OpKind::Gather), 1);
-  EXPECT_EQ(count_of(gathered("mod", "12", "bool(1)"), OpKind::Gather), 1);
-  EXPECT_EQ(count_of(gathered("floordiv", "16", "%last"), OpKind::Gather), 1);
+  EXPECT_FALSE(gathers_one_element(gathered("floordiv", "4", "bool(1)")));
+  EXPECT_FALSE(gathers_one_element(gathered("floordiv", "12", "bool(1)")));
+  EXPECT_FALSE(gathers_one_element(gathered("floordiv", "16", "%last")));
 }
 
 TEST(Simplify, GathersBeforeABroadcast) {

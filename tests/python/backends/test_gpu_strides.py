@@ -1,0 +1,89 @@
+"""Indices that skip or repeat elements move as vectors, or load once."""
+
+import pytest
+import torch
+
+import torch_tile as tt
+import torch_tile.language as hl
+from gpu_testing import cuda_kernel, run, small_numbers
+
+pytestmark = pytest.mark.modes("sim", "cuda")
+
+
+def swap_by_view(x):
+    out = torch.empty_like(x)
+    pairs, swapped = x.view(x.size(0), -1, 2), out.view(x.size(0), -1, 2)
+    for rows, t in hl.tile([x.size(0), pairs.size(1)]):
+        swapped[rows, t, 1] = pairs[rows, t, 0]
+        swapped[rows, t, 0] = -pairs[rows, t, 1]
+    return out
+
+
+def swap_by_index(x):
+    out = torch.empty_like(x)
+    for rows, t in hl.tile([x.size(0), x.size(1) // 2]):
+        even, odd = x[rows, 2 * t.index], x[rows, 2 * t.index + 1]
+        out[rows, 2 * t.index] = -odd
+        out[rows, 2 * t.index + 1] = even
+    return out
+
+
+def swapped(x):
+    return torch.stack([-x[:, 1::2], x[:, 0::2]], -1).flatten(1)
+
+
+@pytest.mark.parametrize("swap", [swap_by_view, swap_by_index])
+@pytest.mark.parametrize("columns", [2048, 1200, 1202])
+def test_pairs_move_as_vectors(device, swap, columns):
+    x = small_numbers(5, columns, device=device)
+    kernel = tt.kernel(swap, config=tt.Config(block_sizes=[2, 512]), static_shapes=True)
+    assert torch.equal(kernel(x), swapped(x))
+    code = cuda_kernel(kernel.bind((x,)))
+    if columns % 8 == 0:
+        assert "load_global<16>" in code and "store_global<16>" in code
+        assert not any(
+            slow in code for slow in ["read_global", "write_global", "shared", "shuffle"]
+        )
+
+
+def test_slices_with_steps_move_as_vectors(device):
+    def swap(x):
+        out = torch.empty_like(x)
+        for rows in hl.tile(x.size(0)):
+            out[rows, 0::2] = -x[rows, 1::2]
+            out[rows, 1::2] = x[rows, 0::2]
+        return out
+
+    x = small_numbers(19, 128, device=device)
+    assert torch.equal(run(swap, x, block_sizes=[16], uses="no read_global"), swapped(x))
+
+
+@pytest.mark.parametrize("parts", [3, 4])
+def test_stores_that_leave_gaps_keep_what_is_there(device, parts):
+    def rotate_some(x):
+        for t in hl.tile(x.size(0)):
+            first = x[t, 0]
+            x[t, 0] = x[t, 2]
+            x[t, 2] = first + x[t, 0]
+
+    x = small_numbers(1000, parts, device=device)
+    want = x.clone()
+    want[:, 0], want[:, 2] = x[:, 2], x[:, 0] + x[:, 2]
+    run(rotate_some, x, block_sizes=[512], uses="write_global")
+    assert torch.equal(x, want)
+
+
+@pytest.mark.parametrize("group", [4, 24, 64, 4096])
+@pytest.mark.parametrize("columns", [1536, 1001])
+def test_a_group_shares_the_load_of_its_scale(device, group, columns):
+    def scaled(x, scales, group: hl.constexpr):
+        out = torch.empty_like(x)
+        for rows, t in hl.tile(x.shape):
+            out[rows, t] = x[rows, t] * scales[rows, t.index // group]
+        return out
+
+    x = small_numbers(5, columns, device=device)
+    scales = small_numbers(5, -(-columns // group), device=device)
+    shares = columns == 1536 and group < 4096
+    got = run(scaled, x, scales, group, block_sizes=[4, 512], uses="copy<1>" if shares else "")
+    assert torch.equal(got, x * scales.repeat_interleave(group, 1)[:, :columns])

@@ -56,6 +56,7 @@ Function run_passes(const Function& traced, const Config& config, const Target& 
   run("place_awaits", place_awaits);
   run("insert_barriers", insert_barriers, target);
   run("ping_pong", ping_pong, config);
+  run("budget_registers", budget_registers, target);
   return function;
 }
 

@@ -133,6 +133,9 @@ void order_accesses(Function& function);
 // a left operand is computed from another dot.
 void ping_pong(Function& function, const Config& config);
 
+// Picks the blocks that share an SM, and the {registers} of each role, from those that are live.
+void budget_registers(Function& function, const Target& target);
+
 // Replaces scheduled IR by the low IR of one thread, and fills in all of `kernel` but its source.
 void lower_for_gpu(Function& function, const Target& target, GpuKernel& kernel);
 

@@ -30,9 +30,9 @@ constexpr SmRates kAmd = [] {
   SmRates rates;
   rates.memory_bytes_per_cycle = 8;
   rates.cache_bytes_per_cycle = 32;
-  rates.warp_unit_bytes_per_cycle = 4096;
-  rates.issue_cycles *= 3;
-  rates.instruction_cycles *= 2;
+  rates.warp_unit_bytes_per_cycle = 2048;
+  rates.issue_cycles *= 2;
+  rates.instruction_cycles *= 1.5;
   rates.special_cycles *= 2;
   return rates;
 }();

@@ -33,13 +33,12 @@ bool GpuDotModel::is_given(const Knob& knob) const {
   return !contains(axes_, &config_.block_sizes[knob.index], &AxisChoice::entry);
 }
 
-// Whether it decides the size of a dot's result, or the number of programs.
-bool GpuDotModel::shapes_results(const Knob& knob) const {
-  if (knob.key != Key::BlockSize) return knob.key == Key::LoopSplits;
-  return std::ranges::any_of(ascending(std::ssize(axes_)), [&](int64_t i) {
-    return function_.axes[i].attributes.integer("slot", -1) == knob.index && !is_batch(i) &&
-           (axes_[i].in_grid || axes_[i].dot_rows || axes_[i].dot_columns);
-  });
+// Whether it is the block size of an axis that passes the test.
+bool GpuDotModel::sizes_axis(const Knob& knob, const std::function<bool(size_t)>& test) const {
+  return knob.key == Key::BlockSize &&
+         std::ranges::any_of(ascending(std::ssize(axes_)), [&](int64_t i) {
+           return function_.axes[i].attributes.integer("slot", -1) == knob.index && test(i);
+         });
 }
 
 // Axes whose tiles meet must have one block size. An open one follows any other.
@@ -66,20 +65,18 @@ std::vector<Knob> GpuDotModel::open_knobs(const std::vector<Key>& keys) const {
     // Only the number of programs says whether a split pays.
     if (knob.key == Key::LoopSplits && !is_grid_known) continue;
     if (!contains(keys, knob.key) || is_given(knob) || std::ranges::any_of(open, is_same)) continue;
+    // An odd depth gains little, and mostly just below the most registers, where a spill is near.
+    if (sizes_axis(knob, [&](size_t i) { return axes_[i].dot_inner && !axes_[i].dot_rows; }))
+      std::erase_if(knob.values, [](int64_t size) { return power_of_two_in(size) != size; });
     if (knob.key == Key::BlockSize && !knob.values.empty()) {
       const auto distance = [](int64_t size) { return doublings_between(size, kModestSize); };
       knob.start = std::ranges::min(knob.values, {}, distance);
     }
+    if (sizes_axis(knob, [&](size_t i) { return is_batch(i); }) && !knob.values.empty())
+      knob.start = knob.values[0];
     if (!contains(knob.values, knob.start)) knob.values.push_back(knob.start);
     if (knob.key != Key::Lag) std::ranges::sort(knob.values, comes_before);
     open.push_back(std::move(knob));
-  }
-  for (size_t axis = 0; axis < axes_.size(); ++axis) {
-    const int64_t slot = function_.axes[axis].attributes.integer("slot", -1);
-    for (Knob& knob : open) {
-      if (knob.key == Key::BlockSize && knob.index == slot && is_batch(axis))
-        knob.start = knob.values[0];
-    }
   }
   return open;
 }
@@ -105,7 +102,11 @@ void GpuDotModel::choose_among(const std::vector<Key>& keys, double cost_of_key)
   const auto is_ignored = [given = estimate(config_at(tiles.first)).ignored](
                               const Prediction& made) { return (made.ignored & ~given) != 0; };
   // Estimates can hardly tell the other choices apart, which would only crowd these out.
-  const auto varies = mapped(knobs, [&](const Knob& knob) { return shapes_results(knob); });
+  const auto varies = mapped(knobs, [&](const Knob& knob) {
+    return knob.key == Key::LoopSplits || sizes_axis(knob, [&](size_t i) {
+             return !is_batch(i) && (axes_[i].in_grid || axes_[i].dot_rows || axes_[i].dot_columns);
+           });
+  });
   tiles.predict = [&](const Point& point) -> std::optional<double> {
     for (size_t i = 0; i < knobs.size(); ++i) {
       if (!varies[i] && point[i] != tiles.first[i]) return std::nullopt;

@@ -33,7 +33,7 @@ class GpuDotModel final : private GuessedFunction, public GpuModel {
   Ints sizes_for(int axis) const override;
   Prediction priced(Config config);
   bool is_given(const Knob& knob) const;
-  bool shapes_results(const Knob& knob) const;
+  bool sizes_axis(const Knob& knob, const std::function<bool(size_t)>& test) const;
   Config lined_up(Config config) const;
   void choose_among(const std::vector<Key>& keys, double cost_of_key);
   std::vector<Knob> open_knobs(const std::vector<Key>& keys) const;

@@ -117,25 +117,22 @@ void finish_tma_stores(Lowering& lowering) {
 
 void lower_roles(Lowering& lowering, const Op* op) {
   Emitter& emit = lowering.emit;
-  const int64_t warpgroups = lowering.threads() / kWarpgroupThreads;
-  // With one warpgroup of consumers, every thread can have the most registers anyway.
-  const bool moves_registers = warpgroups > 1;
-  const int64_t at_launch = lowering.target.registers / lowering.kernel.threads / 8 * 8;
-  const int64_t for_producer = warpgroups == 2 ? 40 : 32;
-  const int64_t for_consumers = (at_launch * (warpgroups + 1) - for_producer) / warpgroups / 8 * 8;
-  if (moves_registers) lowering.kernel.registers = at_launch;
+  const Attributes& facts = lowering.function.attributes;
+  const Ints registers = facts.has("registers") ? facts.ints("registers") : Ints();
+  const bool moves_registers = !registers.empty();
+  if (moves_registers) lowering.kernel.registers = registers[0];
 
   init_rings(lowering);
   const Expr thread = lowering.tiles.thread;
   const auto consume = [&] {
-    if (moves_registers) emit.call({"take_registers", {for_consumers}});
+    if (moves_registers) emit.call({"take_registers", {registers[1]}});
     start_ping_pong(lowering);
     init_alternating_stages(lowering);
     lower_block(lowering, op->body(0));
     finish_tma_stores(lowering);
   };
   const auto produce = [&] {
-    if (moves_registers) emit.call({"give_registers", {for_producer}});
+    if (moves_registers) emit.call({"give_registers", {registers[2]}});
     lowering.tiles.thread = (thread - lowering.threads()).named("producer_thread");
     const bool alone = std::ranges::all_of(find_all(op->body(1), OpKind::Fill), [](const Op* fill) {
       return constant_int(fill->operands.back()) == 1;

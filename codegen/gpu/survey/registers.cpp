@@ -10,6 +10,12 @@
 namespace tile {
 namespace {
 
+// For addresses, counters, and the elements that are being worked on.
+constexpr int64_t kWorkingRegisters = 24;
+// A warp's dot also holds pieces of its operands, and AMD's compiler is slow to free any.
+constexpr int64_t kRegistersOfPieces = 28;
+constexpr int64_t kRegistersOfStaging = 56;
+
 bool is_pointwise(const Op* op) {
   return is_elementwise(op->kind) ||
          op->is(OpKind::Mask, OpKind::Arrange, OpKind::Iota, OpKind::Constant);
@@ -78,6 +84,10 @@ class Liveness {
 
 }  // namespace
 
-int64_t live_registers(const Block& block) { return Liveness(block).most(); }
+int64_t needed_registers(const Function& function, const Target& target) {
+  const int64_t live = Liveness(consumers_of(function)).most() + kWorkingRegisters;
+  if (!has_op(*function.body, OpKind::WarpDot)) return live;
+  return live + kRegistersOfPieces + (target.has_async_copy ? 0 : kRegistersOfStaging);
+}
 
 }  // namespace tile

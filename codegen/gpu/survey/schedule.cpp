@@ -13,14 +13,6 @@
 namespace tile {
 namespace {
 
-constexpr int64_t kMostRegisters = 255;
-// For addresses, counters, and the elements that are being worked on.
-constexpr int64_t kWorkingRegisters = 24;
-// A warp's dot also holds pieces of its operands, and AMD's compiler is slow to free any.
-constexpr int64_t kRegistersOfPieces = 36;
-constexpr int64_t kRegistersOfStaging = 24;
-constexpr int64_t kProducerRegisters = 40;
-
 Schedule::Route route_of(const Value* operand) {
   const Op* source = source_of_shared(operand);
   if (!source) return Schedule::Route::Registers;
@@ -48,20 +40,17 @@ void read_resources(const Function& function, const Target& target, Schedule& sc
   schedule.shared_bytes = facts.integer("shared_bytes");
   schedule.cluster = facts.integer("cluster", 1);
   schedule.is_persistent = facts.flag("persistent");
-  schedule.registers = live_registers(consumers_of(function)) + kWorkingRegisters;
-  if (has_op(*function.body, OpKind::WarpDot))
-    schedule.registers += kRegistersOfPieces + (target.has_async_copy ? 0 : kRegistersOfStaging);
+  schedule.registers = needed_registers(function, target);
 
   const int64_t threads = schedule.threads + schedule.producer_threads;
   const int64_t share = target.registers / std::max<int64_t>(facts.integer("least_blocks", 1), 1);
-  const int64_t at_launch = share / threads / 8 * 8;
-  const int64_t spare = (at_launch - kProducerRegisters) * schedule.producer_threads;
-  schedule.most_registers =
-      std::min(at_launch + round_up(spare / schedule.threads, 8) / 8 * 8, kMostRegisters);
-  // A producer that gives its registers away needs them all at the launch.
-  schedule.moves_registers = schedule.producer_threads > 0 && at_launch < kMostRegisters;
-  const int64_t taken =
-      schedule.moves_registers ? at_launch : std::min(schedule.registers, at_launch);
+  schedule.most_registers = std::min(share / threads / 8 * 8, kMostRegisters);
+  int64_t taken = std::min(schedule.registers, schedule.most_registers);
+  schedule.moves_registers = facts.has("registers");
+  if (schedule.moves_registers) {
+    taken = facts.ints("registers")[0];
+    schedule.most_registers = facts.ints("registers")[1];
+  }
   schedule.blocks_per_sm = blocks_per_sm(threads, taken, schedule.shared_bytes, target);
 }
 
@@ -131,7 +120,8 @@ Schedule read_schedule(const Function& scheduled, const Target& target) {
   walk(consumers_of(scheduled), [&](const Op* op) {
     for (const auto& block : op->blocks) add_stretch(*block);
     if (is_dot(op)) schedule.dots.push_back(read_dot(op, target));
-    const bool is_staged_pick = op->is(OpKind::Pick) && !op->operand(0)->type.is_scalar();
+    const bool is_staged_pick =
+        op->is(OpKind::Pick) && !op->operand(0)->type.is_scalar() && !op->attributes.has("sources");
     if (is_staged_pick || (op->is(OpKind::Convert) && op->attributes.has("offset"))) {
       const Type& type = op->result()->type;
       schedule.moves.push_back({op->location, Type::tile(type.dtype, type.shape)});

@@ -28,8 +28,11 @@ Work work_of(const Block& block, const RingTraffic& rings, const Function& funct
 // The lanes that one warp has of a dimension, which is counted from the last.
 int64_t extent_in_warp(const Type& tile, int from_last, const Target& target);
 
-// The most 32-bit registers that a thread's tiles take at once.
-int64_t live_registers(const Block& block);
+// Of 32 bits, that one thread can have.
+constexpr int64_t kMostRegisters = 255;
+
+// About how many each thread that computes needs, so as not to spill.
+int64_t needed_registers(const Function& function, const Target& target);
 
 // The ops of the threads that compute.
 const Block& consumers_of(const Function& function);

@@ -231,7 +231,11 @@ class WorkCounter {
 
   // A conversion, a pick or a scan goes element by element.
   void add_move(const Op* op) {
-    if (op->operands.empty()) return;
+    if (op->operands.empty() || op->is(OpKind::Deal)) return;
+    const auto is_own = [](int64_t partner) { return partner == 0; };
+    if (op->attributes.has("partners") &&
+        std::ranges::all_of(op->attributes.ints("partners"), is_own))
+      return;
     if (op->attributes.has("offset")) {
       write_shared(op->operand(0));
       work_.barriers += 1;

@@ -31,9 +31,9 @@ def cache_hits(kernel: Kernel) -> int:
 
 
 def sources(bound: BoundKernel, arch: str, config: Mapping[str, Any] | None = None) -> list[str]:
-    """Of each top-level loop."""
+    """Of each launch."""
     loops = bound._trace(config, gpu_backend(arch), arch)
-    return list(map(loops.backend.source, loops.functions, loops.configs))
+    return [loops.backend.source(*launch) for launch in loops.launches]
 
 
 def cubins(

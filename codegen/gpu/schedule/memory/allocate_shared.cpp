@@ -13,6 +13,7 @@
 #include "codegen/gpu/passes.h"
 #include "codegen/gpu/schedule/resources.h"
 #include "codegen/ir/text.h"
+#include "codegen/machine/matrix_units.h"
 
 namespace tile {
 namespace {
@@ -190,6 +191,13 @@ void ask_for_blocks(Function& function, const Target& target) {
   facts.set("least_blocks", std::max<int64_t>(blocks, 1));
 }
 
+// A lone warpgroup waits for each of its dots, so a second block gains more than deeper rings.
+bool wants_second_block(const Function& function, const Target& target) {
+  return function.attributes.has("producer_threads") &&
+         function.attributes.integer("threads") == kWarpgroupThreads &&
+         constant_int(grid_of(function)->operand(0)) >= 2 * target.num_sms;
+}
+
 }  // namespace
 
 void allocate_shared(Function& function, const Config& config, const Target& target) {
@@ -203,6 +211,13 @@ void allocate_shared(Function& function, const Config& config, const Target& tar
   if (!has_op(*function.body, OpKind::WarpDot)) {
     const int64_t most = is_given ? config.num_stages : kMostStages;
     const int64_t staging = allocator.staging_for_loops();
+    if (!is_given && wants_second_block(function, target)) {
+      for (int64_t stages = most; stages > 2; --stages) {
+        const Depths depths{stages, 1, std::max<int64_t>(staging, 1), true,
+                            allocator.stages_in_loops()};
+        if (fits(depths, target.shared_bytes / 2 - kReservedBytes)) return;
+      }
+    }
     // Buffers that spare each trip a wait are worth more than a third stage.
     for (const bool alternates : {true, false}) {
       if (alternates ? !allocator.stages_in_loops() : staging == 0) continue;

@@ -1,9 +1,11 @@
 #include "codegen/plan_launches.h"
 
+#include "codegen/analysis/axes.h"
 #include "codegen/analysis/dependence.h"
 #include "codegen/analysis/sharing.h"
 #include "codegen/gpu/launches/packing.h"
 #include "codegen/gpu/passes.h"
+#include "codegen/gpu/schedule/resources.h"
 #include "codegen/ir/rewrite.h"
 #include "codegen/ir/verify.h"
 #include "codegen/passes/passes.h"
@@ -12,17 +14,22 @@
 namespace tile {
 namespace {
 
+// Whether programs of equal length fill the device at least once, each with an SM to itself.
+// Nothing is gained by splitting those.
+bool has_whole_waves(const Function& function, const Config& config, const Target& target) {
+  Op* loop = accumulating_loop(function);
+  return has_dots(loop->body()) && host_knows({loop}) && loop->parent->parent->is(OpKind::Grid) &&
+         likely_programs(function, block_sizes_of(function, config)) > target.num_sms;
+}
+
 void split_launches(LaunchEditor& editor, const Target& target) {
   for (Op* launch : editor.launches()) {
     while (auto split = split_kernel(editor.kernel_of(launch), editor.config_of(launch), target)) {
       editor.kernel_of(launch) = std::move(split->parts);
       editor.config_of(launch) = split->parts_config;
-      host::Symbol programs = 1;
-      for (const Value* count : grid_of(editor.kernel_of(launch))->operands) {
-        programs = programs * editor.on_host(launch, count);
-      }
+      const host::Symbol slots = editor.on_host(launch, split->slots);
       for (const auto& [dtype, elements] : split->workspaces) {
-        launch->operands.push_back(editor.allocate(launch, dtype, {programs * elements}, {1}));
+        launch->operands.push_back(editor.allocate(launch, dtype, {slots * elements}, {1}));
       }
       launch = editor.launch(Builder::after(launch), std::move(split->rest), split->rest_config,
                              launch->operands);
@@ -40,7 +47,17 @@ std::optional<SplitKernel> split_kernel(const Function& function, const Config& 
   limit_rows(rolled, config, target);
   roll_rows(rolled, config);
   if (!splits_over_workspace(rolled, config.loop_splits, target)) return std::nullopt;
-  return split_over_workspace(std::move(rolled), config);
+  if (!has_whole_waves(rolled, config, target))
+    return split_over_workspace(std::move(rolled), config);
+  // Which programs come last is a matter of their order, which is therefore fixed here.
+  const bool shares_both_ways = !has_chained(find_all(*rolled.body, OpKind::Dot));
+  const int64_t usual_grouping = shares_both_ways ? kDefaultGrouping : 1;
+  map_grid(rolled,
+           {.loop_order = config.loop_order,
+            .l2_grouping = config.l2_grouping > 0 ? config.l2_grouping : usual_grouping,
+            .persistent = false},
+           {});
+  return split_over_workspace(std::move(rolled), config, target.num_sms);
 }
 
 Launches plan_launches(const Program& traced, std::span<const Config> configs,

@@ -2,7 +2,6 @@
 
 import itertools
 
-import torch
 from torch import Tensor
 
 import torch_tile as tt
@@ -10,9 +9,6 @@ import torch_tile.language as hl
 
 from ._checks import INDEX_DTYPES, check_dtype, check_rank, check_same_float, check_shape, show
 from ._common import library_kernel
-
-# The rows of one job. The list of jobs depends on it, so it is not tuned.
-ROWS = 128
 
 
 def _check(x: Tensor, weights: Tensor, offsets: Tensor) -> None:
@@ -41,34 +37,19 @@ def grouped_matmul(x: Tensor, weights: Tensor, offsets: Tensor) -> Tensor:
     group_count, _, width = weights.shape
     leading_zeros = offsets.size(0) - group_count
     out = x.new_empty([row_count, width])
-    # Each group has a job for each tile of rows, and at most one more that is idle. Its first job
-    # is `begin // ROWS + group`, so no running sum is needed. The rows left over are a last group.
-    job_count = row_count // ROWS + group_count + 1
-    jobs = x.new_empty([job_count, 3], dtype=torch.int64)
-
-    for group in hl.grid(group_count + 1):
-        at = group + leading_zeros
-        begin = offsets[at - 1].long() if at > 0 else 0
-        end = offsets[at].long() if group < group_count else row_count
+    # The rows left over are a last group, with nothing to multiply.
+    for group, columns in hl.tile([group_count + 1, width], block_size=[1, None]):
+        g = group.begin
+        begin = offsets[g + leading_zeros - 1].long() if g + leading_zeros > 0 else 0
+        end = offsets[g + leading_zeros].long() if g < group_count else row_count
         is_ordered = (begin >= 0) & (begin <= end) & (end <= row_count)
-        is_valid = is_ordered & ((group > 0) | (begin == 0))
+        is_valid = is_ordered & ((g > 0) | (begin == 0))
         hl.device_assert(is_valid, "grouped_matmul: offsets must rise from 0 and stay within x")
-        if is_valid:
-            for step in range(end // ROWS - begin // ROWS + 1):
-                for field, value in enumerate([group, begin + step * ROWS, end]):
-                    jobs[begin // ROWS + group + step, field] = value
-
-    hl.barrier()
-
-    for job, columns in hl.tile([job_count, width], block_size=[1, None]):
-        group, first, end = (jobs[job.begin, field] for field in range(3))
-        # Whole tiles load fastest, so they run on into the next group. Only the store stops.
-        last = min(first + ROWS, row_count) if first < end else first
-        for rows in hl.tile(first, last, block_size=ROWS):
+        for rows in hl.tile(begin, end):
             acc = hl.zeros([rows, columns])
-            for inner in hl.tile(depth if group < group_count else 0):
-                acc = hl.dot(x[rows, inner], weights[group, inner, columns], acc=acc)
-            hl.store(out, [rows, columns], acc, extra_mask=(rows.index < end)[:, None])
+            for inner in hl.tile(depth if g < group_count else 0):
+                acc = hl.dot(x[rows, inner], weights[g, inner, columns], acc=acc)
+            out[rows, columns] = acc
     return out
 
 

@@ -140,6 +140,8 @@ Integers::Node Integers::describe(Value* value) {
     }
   }
   result.is_index |= is_index_source(op);
+  // A remainder is below its divisor, whatever data it is taken of.
+  result.is_index |= op.is(OpKind::Rem) && op.attributes.flag("natural") && is_index(op.operand(1));
   const bool widens = op.is(OpKind::Cast) && op.operand(0)->dtype() == DType::I32;
   if (widens) {
     result.affine = of(op.operand(0));

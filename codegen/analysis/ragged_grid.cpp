@@ -28,6 +28,16 @@ const Value* guarded_index(const Op* branch) {
   return index->owner == branch->parent && factor > 0 && !limit.contains(index) ? index : nullptr;
 }
 
+// Whether the op, or one inside it, passes the test.
+bool is_or_has(Op* op, const OpTest& test) {
+  return test(op) ||
+         std::ranges::any_of(op->blocks, [&](const auto& block) { return has_op(*block, test); });
+}
+
+bool does_more_than_check_bounds(Op* op) {
+  return op->blocks.empty() && has_effect(op) && !op->attributes.flag("bounds");
+}
+
 }  // namespace
 
 Value* trip_count(Builder& builder, Value* begin, Value* end, Value* step) {
@@ -66,12 +76,12 @@ std::optional<RaggedGrid> ragged_grid(const Function& function, Op* control) {
   const std::vector<Op*> ops = program.snapshot();
   const auto position = std::ranges::find(ops, control);
   for (auto op = ops.begin(); op != ops.end(); ++op) {
-    if (op == position || !has_effect(*op) || (*op)->attributes.flag("bounds")) continue;
+    if (op == position || !is_or_has(*op, does_more_than_check_bounds)) continue;
     if (!(*op)->is(Assert) || op > position) return std::nullopt;
     needed.push_back((*op)->operand(0));
   }
   const auto sources = [](const Value* value) {
-    return value->op ? value->op->operands : Values{};
+    return value->op ? all_operands(value->op) : Values{};
   };
   ValueSet inputs = walk_back(needed, sources);
   const auto is_inner = [&](const Value* value) {
@@ -84,6 +94,10 @@ std::optional<RaggedGrid> ragged_grid(const Function& function, Op* control) {
     return std::ranges::any_of(op->result_values(), [&](Value* x) { return inputs.contains(x); });
   };
   const Effects effects(program);
+  const auto cannot_count = [&](Op* op) {
+    return op->is(For) || (!op->results.empty() && !op->result()->type.is_scalar()) ||
+           (is_access(op) && !effects.never_changes(TensorOp(op->operand(0))));
+  };
   bool precedes_load = false;
   for (auto each = position; each != ops.begin();) {
     Op* op = *--each;
@@ -93,11 +107,10 @@ std::optional<RaggedGrid> ragged_grid(const Function& function, Op* control) {
       inputs.merge(own);
     } else if (!is_input(op)) {
       continue;
-    } else if (!op->blocks.empty() || !op->result()->type.is_scalar() ||
-               (is_access(op) && !effects.never_changes(TensorOp(op->operand(0))))) {
+    } else if (is_or_has(op, cannot_count)) {
       return std::nullopt;
     }
-    precedes_load |= is_access(op);
+    precedes_load |= has_effect(op, kReads);
     ragged.counting.insert(ragged.counting.begin(), op);
   }
   return contains(ragged.outer, ragged.dim) ? std::nullopt : std::optional(ragged);

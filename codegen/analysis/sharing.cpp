@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "codegen/analysis/accumulation.h"
+#include "codegen/analysis/axes.h"
 #include "codegen/analysis/dependence.h"
 #include "codegen/analysis/effects.h"
 #include "codegen/analysis/overlap.h"
@@ -12,6 +13,8 @@ namespace tile {
 namespace {
 
 using enum OpKind;
+
+const Op* grid_around(const Op* op) { return op->is(Grid) ? op : grid_around(op->parent->parent); }
 
 // Whether an index is a multiple of the loop's, plus what its trips have in common.
 bool follows(const Value* index, ForOp loop) {
@@ -33,9 +36,23 @@ bool scatters_apart(ForOp loop, IndexedAccess scatter) {
                              [&](int64_t dim) { return follows(scatter.index(dim), loop); });
 }
 
+// Whether each program adds floats to places of its own, the same in each trip. Their order shows.
+bool sums_in_order(ForOp loop, IndexedAccess atomic) {
+  if (!is_float(atomic.value()->dtype()) || atomic.op->attributes.text("combine") != "add")
+    return false;
+  ValueSet inputs;
+  for (int dim = 0; dim < atomic.tensor().rank(); ++dim) inputs.merge(inputs_of(atomic.index(dim)));
+  const Op* grid = grid_around(loop.op);
+  const auto tells_apart = [&](const auto& index) {
+    return inputs.contains(index.get()) || constant_int(grid->operand(index->index())) == 1;
+  };
+  return !inputs.contains(loop.index()) && std::ranges::all_of(grid->body().arguments, tells_apart);
+}
+
 bool is_unordered(ForOp loop, Op* write, const Effects& effects, const Uses& uses) {
   const std::vector<Op*> all = effects.accesses_to(TensorOp(write->operand(0)));
   if (write->is(Scatter)) return all.size() == 1 && scatters_apart(loop, {write});
+  if (write->is(Atomic) && sums_in_order(loop, {write})) return false;
   return std::ranges::all_of(all, [&](Op* other) {
     if (write->is(Store)) {
       return is_box_access(other) &&
@@ -146,6 +163,53 @@ bool splits_over_workspace(const Function& function, int64_t parts, const Target
   const auto is_looked_at = [](const Accumulator& each) { return !each.rises.empty(); };
   return parts > target.max_cluster || !loop->parent->parent->is(Grid) ||
          std::ranges::any_of(*accumulators_of({loop}), is_looked_at);
+}
+
+bool host_knows(ForOp loop) {
+  const Op* grid = grid_around(loop.op);
+  return std::ranges::all_of(Values{loop.begin(), loop.end(), loop.step()},
+                             [&](const Value* bound) { return is_invariant_in(bound, grid); });
+}
+
+int64_t likely_programs(const Function& function, const Ints& block_sizes) {
+  const Op* grid = grid_of(function);
+  int64_t product = 1;
+  for (size_t dim = 0; dim < grid->operands.size(); ++dim) {
+    const int64_t axis = grid->attributes.has("axes") ? grid->attributes.ints("axes")[dim] : -1;
+    const int64_t count = known_integer(grid->operand(dim), block_sizes)
+                              .value_or(tiles_along(function, axis, block_sizes).value_or(1));
+    product = std::min<int64_t>(product * std::clamp<int64_t>(count, 1, INT32_MAX), INT32_MAX);
+  }
+  return product;
+}
+
+// An SM holds many blocks that only move memory, but few that multiply. A CPU's code serves any
+// number of threads.
+int64_t programs_to_fill(const Function& function, const Target& target) {
+  constexpr int64_t kManyCores = 32;
+  return (has_dots(*function.body) ? 2 : 16) * (target.is_gpu ? target.num_sms : kManyCores);
+}
+
+std::optional<int64_t> known_trips(ForOp loop, const Ints& block_sizes) {
+  const auto begin = known_integer(loop.begin(), block_sizes);
+  const auto end = known_integer(loop.end(), block_sizes);
+  const auto step = known_integer(loop.step(), block_sizes);
+  if (!begin || !end || !step) return std::nullopt;
+  return ceil_div(*end - *begin, *step);
+}
+
+std::optional<int64_t> tiles_along(const Function& function, int64_t axis,
+                                   const Ints& block_sizes) {
+  if (axis < 0 || !function.axes[axis].attributes.has("hint")) return std::nullopt;
+  return ceil_div(function.axes[axis].attributes.integer("hint"), block_sizes[axis]);
+}
+
+int64_t likely_trips(const Function& function, ForOp loop, const Ints& block_sizes) {
+  constexpr int64_t kUnknownTrips = 16;
+  const Attributes& facts = loop.op->attributes;
+  const auto tiles = tiles_along(function, facts.integer("axis", -1), block_sizes);
+  return known_trips(loop, block_sizes)
+      .value_or(tiles.value_or(facts.integer("chunks", kUnknownTrips)));
 }
 
 }  // namespace tile

@@ -2,10 +2,12 @@
 #include <algorithm>
 #include <cmath>
 
+#include "codegen/analysis/sharing.h"
 #include "codegen/gpu/schedule/resources.h"
 #include "codegen/gpu/schedule/rows/wide_rows.h"
 #include "codegen/machine/rates.h"
 #include "codegen/tune/gpu_tile_sizes.h"
+#include "codegen/tune/loop_sharing.h"
 
 namespace tile {
 namespace {
@@ -14,10 +16,19 @@ class GpuTileModel final : public GpuTileSizes {
  public:
   using GpuTileSizes::GpuTileSizes;
 
-  void choose() override { choose_sizes(); }
+  void choose() override {
+    const std::vector<AxisChoice> open = axes_;
+    choose_sizes();
+    if (config_.loop_splits == 0 && leaves_room()) share_loops(open);
+  }
 
   std::vector<Knob> knobs() const override {
     std::vector<Knob> knobs = common_knobs(false);
+    for (Knob& knob : knobs) {
+      if (knob.key != Key::LoopSplits) continue;
+      if (config_.loop_splits > 0) knob.start = config_.loop_splits;
+      if (sharing().splits()) knob.values = powers_of_two(1, kMostSplits);
+    }
     knobs.push_back({Key::Warps, 0, powers_of_two(1, target_.max_threads / target_.warp_size),
                      usual_threads() / target_.warp_size});
     return knobs;
@@ -25,18 +36,101 @@ class GpuTileModel final : public GpuTileSizes {
 
   Prediction predict(const Config& config) override {
     resize(config);
-    const int64_t splits = loop_splits_of(function_, config, target_);
+    const int64_t cluster = loop_splits_of(function_, config, target_);
+    const int64_t splits = parts_of(config);
     Prediction made = predict_tiles(config, splits);
+    if (sharing().needs_workspace(config)) {
+      made.seconds += combining_cycles(splits) / kSm.cycles_per_second;
+    } else {
+      made.set_ignored(Key::Persistent, config.persistent.has_value() && cluster > 1);
+    }
     // A split pays while SMs are idle, or for a row that is too wide for one block.
     const bool may_pay = programs() < target_.num_sms || has_wide_row();
-    made.set_ignored(Key::Persistent, config.persistent.has_value() && splits > 1);
+    const int64_t asked = std::max(config.loop_splits, cluster);
     made.set_ignored(Key::LoopSplits,
-                     splits > 1 && (loop_steps(INT32_MAX) < real(splits) || !may_pay));
+                     asked > 1 && (asked > splits || shared_trips() < asked || !may_pay));
     return finished(made, config);
   }
 
  private:
   Ints sizes_for(int axis) const override { return plain_sizes_for(axis); }
+
+  bool leaves_room() const { return 2 * programs() <= programs_to_fill(function_, target_); }
+
+  const LoopSharing& sharing() const {
+    return sharing_ ? *sharing_ : sharing_.emplace(function_, config_, target_);
+  }
+
+  // Tries the loops in parts, each time with the larger tiles that so many more programs allow.
+  void share_loops(const std::vector<AxisChoice>& open) {
+    const auto resize_for = [&](int64_t parts) {
+      axes_ = open;
+      for (AxisChoice& axis : axes_) {
+        if (axis.entry) axis.set(axis.size);
+      }
+      choose_sizes(parts);
+    };
+    // A config that gives block sizes gets no split that it did not ask for.
+    const auto is_given = [&](int64_t i) {
+      return function_.axes[i].attributes.has("slot") && !open[i].entry;
+    };
+    const bool joins = sharing().joins();
+    if (!joins &&
+        (!sharing().splits() || std::ranges::any_of(ascending(std::ssize(open)), is_given)))
+      return;
+    constexpr double kLeastGain = 1.1;
+    double best_seconds = predict(config_).seconds / (joins ? 1 : kLeastGain);
+    int64_t best = 1;
+    for (const int64_t parts : powers_of_two(2, kMostSplits)) {
+      resize_for(parts);
+      Config config = config_;
+      if (!joins) config.loop_splits = parts;
+      const double seconds = predict(config).seconds;
+      if (shared_trips() < parts || seconds >= best_seconds) continue;
+      best_seconds = seconds;
+      best = parts;
+    }
+    resize_for(best);
+    if (!joins && best > 1) config_.loop_splits = best;
+  }
+
+  int64_t shared_trips() const {
+    if (!sharing().loop()) return static_cast<int64_t>(loop_steps(INT32_MAX));
+    return sharing().trips(sizes());
+  }
+
+  Ints sizes() const {
+    return mapped(ascending(std::ssize(axes_)),
+                  [&](int64_t axis) { return size_of(Dim::of_axis(static_cast<int>(axis))); });
+  }
+
+  // The sites count only the trips of loops whose block size the config decides.
+  double untuned_trips() const {
+    Op* loop = sharing().loop();
+    const int64_t axis = loop ? loop->attributes.integer("axis", -1) : -1;
+    const bool is_counted = !loop || (axis >= 0 && axes_[axis].in_loop);
+    return is_counted ? 1 : real(likely_trips(function_, {loop}, sizes()));
+  }
+
+  // The blocks that share each program's loops.
+  int64_t parts_of(const Config& config) const {
+    if (sharing().needs_workspace(config)) return config.loop_splits;
+    const int64_t cluster = loop_splits_of(function_, config, target_);
+    if (!sharing().joins() || cluster > 1 || config.loop_splits == 1) return cluster;
+    return std::clamp<int64_t>(programs_to_fill(function_, target_) / programs(), 1,
+                               shared_trips());
+  }
+
+  // A further launch, for which each part writes its sums and which reads them all.
+  double combining_cycles(int64_t parts) const {
+    double bytes = 0;
+    for (const Value* sum : sharing().loop() ? sharing().loop()->result_values() : Values{}) {
+      bytes += real(elements(sum->type.shape) * bytes_of(sum->dtype()));
+    }
+    return kSm.launch_cycles + kSm.latency_cycles * (1 + real(parts) / 256) +
+           2 * bytes * real(parts * programs()) / real(target_.num_sms) /
+               kSm.memory_bytes_per_cycle;
+  }
 
   bool has_wide_row() const {
     return std::ranges::any_of(function_.axes, [](const Axis& axis) {
@@ -61,9 +155,11 @@ class GpuTileModel final : public GpuTileSizes {
   // Memory, instructions and latency overlap, if several blocks share an SM.
   Prediction predict_tiles(const Config& config, int64_t splits) const {
     constexpr double kSectorBytes = 32;
+    constexpr double kRunStartBytes = 12;
     constexpr double kThreadInstructions = 40;  // For addresses and masks, in each step.
     constexpr double kReduceInstructions = 20;
     const double threads = real(threads_for(config));
+    const double untuned = untuned_trips();
     const double each = std::ceil(real(largest_tile()) / threads);
     // Many 16-bit elements wait for a reduction packed.
     const bool is_packed =
@@ -72,18 +168,21 @@ class GpuTileModel final : public GpuTileSizes {
     const double registers = is_packed ? 32 + each / 2 : 24 + 1.2 * each;
     const double fitting = std::floor(real(target_.registers) / (threads * registers));
     const double resident = std::clamp(std::min(fitting, 2048 / threads), 1.0, 32.0);
-    const double steps = std::ceil(loop_steps(splits) / real(splits));
+    const double steps = std::ceil(loop_steps(splits) * untuned / real(splits));
 
     double bytes = 0;
+    double scattered = 0;  // The time that memory loses between short runs, as so many bytes.
     double revisited = 0;  // Bytes of rows that are read again,
     double repeated = 0;   // and of those further reads.
     double instructions = threads * kThreadInstructions * steps;
     for (const Site& site : sites_) {
-      const double runs = steps_of(site, splits) / real(splits);
+      const double runs = steps_of(site, splits) * untuned / real(splits);
       const double lanes = real(elements(site.shape));
       const double run = real(site.bytes * (site.run ? size_of(*site.run) : 1));
       if (site.bytes > 0) bytes += runs * lanes * real(site.bytes) * (1 + kSectorBytes / run);
-      const double once = steps_of(site, INT32_MAX) / real(splits);
+      if (site.bytes > 0)
+        scattered += distinct_bytes(site) * kRunStartBytes / std::max(run, kSectorBytes);
+      const double once = steps_of(site, INT32_MAX) * untuned / real(splits);
       if (runs > once) revisited += once * lanes * real(site.bytes);
       repeated += (runs - once) * lanes * real(site.bytes);
       instructions += runs * std::max(lanes / (site.bytes > 0 ? 4 : 1), threads);
@@ -93,9 +192,10 @@ class GpuTileModel final : public GpuTileSizes {
     const bool stays_cached = std::min(blocks, resident) * revisited <= kSm.cache_bytes;
     const double again =
         blocks * repeated / (stays_cached ? kSm.cache_bytes_per_cycle : kSm.memory_bytes_per_cycle);
+    const double gaps = scattered / real(target_.num_sms) / kSm.memory_bytes_per_cycle;
     const double wait = steps * kSm.latency_cycles + (splits > 1 ? kSm.cluster_cycles : 0);
     double cycles =
-        overlapped({memory_cycles() + again, blocks * bytes / kSm.cache_bytes_per_cycle,
+        overlapped({memory_cycles() + gaps + again, blocks * bytes / kSm.cache_bytes_per_cycle,
                     blocks * instructions / kSm.cuda_cores, std::ceil(blocks / resident) * wait});
     cycles *= 1 + 0.25 / (resident * resident);
     cycles *= 1 + 0.02 * doublings_between(threads_for(config), usual_threads());
@@ -105,6 +205,8 @@ class GpuTileModel final : public GpuTileSizes {
     made.set_ignored(Key::Persistent, config.persistent == true && blocks <= resident);
     return made;
   }
+
+  mutable std::optional<LoopSharing> sharing_;  // Once there are block sizes.
 };
 
 }  // namespace

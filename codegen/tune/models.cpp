@@ -44,38 +44,33 @@ void make_room(Ints& entries, const Axis& axis, AttributeName slot) {
   entries.resize(std::max(std::ssize(entries), needed));
 }
 
-bool chooses_every_key(std::span<const Function* const> functions, const Config& given,
-                       const Target& target) {
-  return tuning_of(target).choose_config && functions.size() == 1 && given.block_sizes.empty() &&
+bool chooses_every_key(const Config& given, const Target& target, bool is_alone) {
+  return tuning_of(target).choose_config && is_alone && given.block_sizes.empty() &&
          given.reduction_loops.empty();
 }
 
 }  // namespace
 
-bool prices_schedules(std::span<const Function* const> functions, const Config& given,
-                      const Target& target) {
+bool prices_schedules(const Function& function, const Config& given, const Target& target,
+                      bool is_alone) {
   const auto is_open = [&](const Axis& axis) {
     const int64_t slot = axis.attributes.integer("slot", -1);
     return slot >= 0 && (slot >= std::ssize(given.block_sizes) || given.block_sizes[slot] == 0);
   };
-  return target.is_gpu && std::ranges::any_of(functions, [&](const Function* function) {
-           return has_op(*function->body, OpKind::Dot) &&
-                  (std::ranges::any_of(function->axes, is_open) ||
-                   chooses_every_key(functions, given, target));
-         });
+  return target.is_gpu && has_op(*function.body, OpKind::Dot) &&
+         (std::ranges::any_of(function.axes, is_open) ||
+          chooses_every_key(given, target, is_alone));
 }
 
-Config complete_config(std::span<const Function* const> functions, Config given,
-                       const Target& target) {
+Config complete_config(const Function& function, Config given, const Target& target,
+                       bool is_alone) {
   const Tuning& tuning = tuning_of(target);
-  const bool is_free = chooses_every_key(functions, given, target);
-  for (const Function* function : functions) {
-    for (const Axis& axis : function->axes) {
-      make_room(given.block_sizes, axis, "slot");
-      make_room(given.reduction_loops, axis, "reduction_slot");
-    }
-    (is_free ? tuning.choose_config : tuning.choose_defaults)(*function, given, target);
+  const bool is_free = chooses_every_key(given, target, is_alone);
+  for (const Axis& axis : function.axes) {
+    make_room(given.block_sizes, axis, "slot");
+    make_room(given.reduction_loops, axis, "reduction_slot");
   }
+  (is_free ? tuning.choose_config : tuning.choose_defaults)(function, given, target);
   return given;
 }
 

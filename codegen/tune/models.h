@@ -2,20 +2,20 @@
 #pragma once
 
 #include <memory>
-#include <span>
 
 #include "codegen/tune/cost_model.h"
 
 namespace tile {
 
-// Fills every entry of block_sizes and reduction_loops that an axis of these functions refers to
-// and `given` leaves open. The functions are the top-level loops of one spec.
-Config complete_config(std::span<const Function* const> functions, Config given,
-                       const Target& target);
+// Fills every entry of block_sizes and reduction_loops that an axis of the function refers to and
+// `given` leaves open, and may split its loops. Other keys are picked only if the function
+// `is_alone`, since all top-level loops of a spec have those in common.
+Config complete_config(const Function& function, Config given, const Target& target,
+                       bool is_alone = true);
 
 // Whether that has a choice to make for a GPU's dots, which takes some tens of milliseconds.
-bool prices_schedules(std::span<const Function* const> functions, const Config& given,
-                      const Target& target);
+bool prices_schedules(const Function& function, const Config& given, const Target& target,
+                      bool is_alone);
 
 // The model keeps all three.
 std::unique_ptr<CostModel> make_cost_model(const Function& function, Config& config,

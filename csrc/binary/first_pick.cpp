@@ -10,14 +10,12 @@
 
 namespace tile {
 
-Config cached_first_pick(std::span<const Function* const> functions, const Config& given,
-                         const Target& target) {
-  if (!prices_schedules(functions, given, target)) return complete_config(functions, given, target);
-  const auto texts = mapped(functions, [](const Function* function) { return print(*function); });
-  const std::string key = encode(toolchain_key(target, nullptr), given, texts);
-  return decode<Config>(find_or_make(functions[0]->name, key, "pick", [&] {
-    return encode(complete_config(functions, given, target));
-  }));
+Config cached_first_pick(const Function& function, const Config& given, const Target& target,
+                         bool is_alone) {
+  const auto pick = [&] { return complete_config(function, given, target, is_alone); };
+  if (!prices_schedules(function, given, target, is_alone)) return pick();
+  const std::string key = encode(toolchain_key(target, nullptr), given, print(function), is_alone);
+  return decode<Config>(find_or_make(function.name, key, "pick", [&] { return encode(pick()); }));
 }
 
 }  // namespace tile

@@ -32,7 +32,6 @@ constexpr std::array kCounts = {
     Count{"num_warps", &Config::num_warps},
     Count{"num_stages", &Config::num_stages},
     Count{"multicast", &Config::multicast},
-    Count{"loop_splits", &Config::loop_splits},
     Count{"waves_per_eu", &Config::waves_per_eu, true},
     Count{"matrix_instr_nonkdim", &Config::matrix_instr_nonkdim, true},
 };
@@ -69,6 +68,14 @@ Config read_config(nb::handle fields, const Target& target) {
   return config;
 }
 
+// One number for all top-level loops, or one for each.
+using Splits = std::variant<int64_t, std::vector<std::optional<int64_t>>>;
+
+int64_t splits_of(const Splits& splits, size_t loop) {
+  if (splits.index() == 0) return get<0>(splits);
+  return loop < get<1>(splits).size() ? get<1>(splits)[loop].value_or(0) : 0;
+}
+
 // Where a top-level loop stands in Helion's `loop_orders`, which inner loops take entries of too,
 // and in its `l2_groupings`.
 using Entries = std::pair<size_t, size_t>;
@@ -99,22 +106,33 @@ std::vector<Config> complete_configs(const std::vector<const Function*>& functio
     shared.block_sizes[slot] = size;
   }
   const auto orders = field<std::vector<Ints>>(fields, "loop_orders");
+  const auto given_splits = field<Splits>(fields, "loop_splits");
   const auto groupings = field<Ints>(fields, "l2_groupings");
   const bool is_helions = field<std::string>(fields, "tile_order") == "helion" && !entries.empty();
 
   const nb::gil_scoped_release no_gil;
   size_t ops = 0;
   for (const Function* function : functions) ops += count_ops(*function);
-  with_stack_for(ops, [&] { shared = cached_first_pick(functions, shared, target); });
+  // The loops of a spec have their tiles in common, but each is split as suits it.
+  const size_t earlier = std::max(entries.size(), functions.size()) - functions.size();
+  Ints splits;
+  with_stack_for(ops, [&] {
+    for (const Function* function : functions) {
+      shared.loop_splits = splits_of(given_splits, earlier + splits.size());
+      shared = cached_first_pick(*function, shared, target, functions.size() == 1);
+      splits.push_back(shared.loop_splits);
+    }
+  });
   std::vector<Config> configs;
   size_t next = 0;
   for (const Function* function : functions) {
+    const size_t number = configs.size();
     Config& own = configs.emplace_back(shared);
+    own.loop_splits = splits[number];
     // Only a loop over several dimensions takes an order and a grouping.
     const size_t rank = function->body->last()->operands.size();
     if (rank <= 1) continue;
-    const auto [order, grouping] =
-        is_helions ? entries.at(configs.size() - 1) : Entries(next, next);
+    const auto [order, grouping] = is_helions ? entries.at(earlier + number) : Entries(next, next);
     if (order < orders.size() && orders[order].size() == rank) own.loop_order = orders[order];
     if (grouping < groupings.size()) own.l2_grouping = groupings[grouping];
     if (is_helions) order_as_helion(*function, target, own);
@@ -155,6 +173,16 @@ nb::dict config_fields(const std::vector<Config>& configs) {
   const Config& last = configs.back();
   for (const Count& count : kCounts) {
     if (last.*count.member != 0) fields[count.name] = last.*count.member;
+  }
+  const auto splits_as_last = [&](const Config& each) {
+    return each.loop_splits == last.loop_splits;
+  };
+  if (!std::ranges::all_of(configs, splits_as_last)) {
+    for (const Config& each : configs) {
+      append("loop_splits", each.loop_splits > 0 ? std::optional(each.loop_splits) : std::nullopt);
+    }
+  } else if (last.loop_splits != 0) {
+    fields["loop_splits"] = last.loop_splits;
   }
   if (last.lag) fields["lag"] = *last.lag;
   if (last.ping_pong) fields["turns"] = *last.ping_pong;

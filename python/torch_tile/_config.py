@@ -45,19 +45,24 @@ def _each(check: _Check) -> _Check:
 
 _POSITIVE = (_is_positive, "a positive integer below 2**31")
 _SIZES = (_each(_is_positive), "a list of positive integers below 2**31")
+_OPEN_SIZES = (
+    _each(lambda size: size is None or _is_positive(size)),
+    "a list of positive integers or None",
+)
 _FLAGS = (_each(_is_flag), "a list of True, False or None")
 _RULES: dict[str, tuple[_Check, str]] = {
     "block_sizes": _SIZES,
     "l2_groupings": _SIZES,
-    "reduction_loops": (
-        _each(lambda chunk: chunk is None or _is_positive(chunk)),
-        "a list of positive integers or None",
-    ),
+    "reduction_loops": _OPEN_SIZES,
     "loop_orders": (_each(_is_order), "a list of permutations such as [[1, 0]]"),
     "tile_order": (lambda value: value == "helion", "'helion', or None (the default)"),
     "pid_type": (lambda value: value in _PID_TYPES, f"one of {', '.join(_PID_TYPES)}"),
     **dict.fromkeys(("lag", "turns"), (_is_flag, "True or False")),
-    **dict.fromkeys(("multicast", "loop_splits"), _POSITIVE),
+    "multicast": _POSITIVE,
+    "loop_splits": (
+        lambda value: _is_positive(value) or _OPEN_SIZES[0](value),
+        f"{_POSITIVE[1]}, or {_OPEN_SIZES[1]}",
+    ),
     **dict.fromkeys(("num_warps", "num_stages", "num_sm_multiplier", "maxnreg"), _POSITIVE),
     "indexing": (
         lambda value: all(x in _INDEXINGS for x in (value if type(value) is list else [value])),

@@ -40,7 +40,7 @@ class Joiner {
     const ForOp loop{loops_[0]};
     const bool is_alone = loops_.size() == 1 && loop.op->parent == &grid_->body();
     const bool may_dissolve =
-        is_alone && host_knows(loop) && (trips_of(loop) > 0 || !has_own_effects());
+        is_alone && host_knows(loop) && (known_trips(loop, sizes_) > 0 || !has_own_effects());
     if (is_alone && has_heavy_trips(loop)) {
       if (may_dissolve) return dissolve(loop);
       // Any other loop with such bounds is likely the user's own way of dealing work.
@@ -49,11 +49,12 @@ class Joiner {
         return false;
       }
     }
-    const int64_t parts = wanted_programs() / least_programs();
+    const int64_t parts = programs_to_fill(function_, target_) / likely_programs(function_, sizes_);
     int64_t most_trips = 0;
-    for (Op* each : loops_) most_trips = std::max(most_trips, likely_trips({each}));
+    for (Op* each : loops_)
+      most_trips = std::max(most_trips, likely_trips(function_, {each}, sizes_));
     if (parts <= 1) return false;
-    if (may_dissolve && is_grid_known() && trips_of(loop) && most_trips <= parts)
+    if (may_dissolve && is_grid_known() && known_trips(loop, sizes_) && most_trips <= parts)
       return dissolve(loop);
     if (most_trips > 1) share_trips(most_trips);
     return false;
@@ -62,50 +63,9 @@ class Joiner {
  private:
   std::optional<int64_t> known(const Value* value) const { return known_integer(value, sizes_); }
 
-  std::optional<int64_t> trips_of(ForOp loop) const {
-    const auto begin = known(loop.begin());
-    const auto end = known(loop.end());
-    const auto step = known(loop.step());
-    if (!begin || !end || !step) return std::nullopt;
-    return ceil_div(*end - *begin, *step);
-  }
-
-  std::optional<int64_t> tiles_along(int64_t axis) const {
-    if (axis < 0 || !function_.axes[axis].attributes.has("hint")) return std::nullopt;
-    return ceil_div(function_.axes[axis].attributes.integer("hint"), sizes_[axis]);
-  }
-
-  int64_t likely_trips(ForOp loop) const {
-    constexpr int64_t kUnknownTrips = 16;
-    const Attributes& facts = loop.op->attributes;
-    return trips_of(loop).value_or(
-        tiles_along(facts.integer("axis", -1)).value_or(facts.integer("chunks", kUnknownTrips)));
-  }
-
   bool is_grid_known() const {
     return std::ranges::all_of(grid_->operands,
                                [&](Value* count) { return known(count).has_value(); });
-  }
-
-  int64_t least_programs() const {
-    int64_t product = 1;
-    for (size_t dim = 0; dim < grid_->operands.size(); ++dim) {
-      const int64_t axis = grid_->attributes.has("axes") ? grid_->attributes.ints("axes")[dim] : -1;
-      const int64_t count = known(grid_->operand(dim)).value_or(tiles_along(axis).value_or(1));
-      product = std::min<int64_t>(product * std::clamp<int64_t>(count, 1, INT32_MAX), INT32_MAX);
-    }
-    return product;
-  }
-
-  // An SM holds many blocks that only move memory, but few that multiply.
-  int64_t wanted_programs() const {
-    if (!target_.is_gpu) return target_.cpu_threads > 1 ? 8 * target_.cpu_threads : 1;
-    return (has_dots(grid_->body()) ? 2 : 16) * target_.num_sms;
-  }
-
-  bool host_knows(ForOp loop) const {
-    return std::ranges::all_of(loop.op->operands,
-                               [&](const Value* bound) { return is_invariant_in(bound, grid_); });
   }
 
   bool is_shared(const Op* op) const {
@@ -133,10 +93,7 @@ class Joiner {
 
   void leave_effects_to_first(Value* index) const {
     for (Op* op : own_effects()) {
-      if (op->is(Assert)) continue;
-      Builder builder = Builder::before(op);
-      const auto nothing = [](Builder&) { return Values{}; };
-      op->move_before(builder.branch(builder.apply(Eq, index, 0), nothing, nothing)->body().last());
+      if (!op->is(Assert)) put_under(Builder::before(op).apply(Eq, index, 0), {op});
     }
   }
 
@@ -167,8 +124,10 @@ class Joiner {
     for (Op* loop : loops_) {
       most = max(most, host_knows({loop}) ? Expr(&top_, trips_on_host({loop})) : likely);
     }
-    Value* parts =
-        max(min(wanted_programs() / max(programs, 1), most), 1).to(DType::I32).named("parts").value;
+    Value* parts = max(min(programs_to_fill(function_, target_) / max(programs, 1), most), 1)
+                       .to(DType::I32)
+                       .named("parts")
+                       .value;
     Value* part = extend_grid(grid_, parts, "part");
     leave_effects_to_first(part);
     for (Op* loop : loops_) keep_part({loop}, part, parts);

@@ -53,6 +53,13 @@ void start_once(ForOp loop, size_t i, OpKind combine, Value* is_first) {
     initial = builder.select(is_first, initial, neutral);
 }
 
+Op* put_under(Value* condition, const std::vector<Op*>& ops) {
+  const auto nothing = [](Builder&) { return Values{}; };
+  Op* branch = Builder::before(ops.at(0)).branch(condition, nothing, nothing);
+  for (Op* op : ops) op->move_before(branch->body().last());
+  return branch;
+}
+
 Value* extend_grid(Op* grid, Value* count, const std::string& name, int64_t axis) {
   if (grid->attributes.has("axes")) {
     Ints axes = grid->attributes.ints("axes");

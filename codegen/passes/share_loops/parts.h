@@ -21,6 +21,9 @@ void keep_part(ForOp loop, Value* part, Value* parts);
 // Has only the first part count the value that an accumulator starts from.
 void start_once(ForOp loop, size_t i, OpKind combine, Value* is_first);
 
+// Moves ops that stand together, and whose results nothing else uses, into a new `if`.
+Op* put_under(Value* condition, const std::vector<Op*>& ops);
+
 // Gives the grid a further, last dimension, and returns its index.
 Value* extend_grid(Op* grid, Value* count, const std::string& name, int64_t axis = -1);
 

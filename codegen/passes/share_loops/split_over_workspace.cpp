@@ -10,6 +10,9 @@
 // No block waits for another, and parts are combined in a fixed order. A short loop leaves its last
 // parts with no trips; they write nothing. So that the second kernel is not left to a few programs,
 // it walks its tiles in chunks, which `join_loops` then spreads over the device.
+//
+// Stream-K splits only the programs of a last, partial wave, into as many parts as fill it. With
+// 140 programs and waves of 132, the first kernel runs 132 whole and then 8 in 16 parts each.
 #include "codegen/passes/share_loops/split_over_workspace.h"
 
 #include <algorithm>
@@ -33,6 +36,7 @@ using enum OpKind;
 
 // Of all parts together, what one program of the second kernel loads at once.
 constexpr int64_t kCombinedElements = 8192;
+constexpr int64_t kMostPartsOfLastWave = 16;
 constexpr int64_t kLeastRun = 32;  // Along the contiguous dimension.
 
 double greatest_finite(DType dtype) {
@@ -46,14 +50,26 @@ void replace_with_zeros(Op* op) {
                         [&](const Value* result) { return builder.constant({}, result->type); }));
 }
 
+// Gives a grid of one dimension `count` programs, each of which stands for one that it had.
+void renumber(Op* grid, Value* count, const std::function<Expr(Expr)>& old_index) {
+  Block& body = grid->body();
+  Builder builder = Builder::at_start(body, grid->location);
+  Value* index = body.add_argument(body.argument(0)->type, "job");
+  replace_uses(body.argument(0), old_index({&builder, index}).value);
+  body.arguments.erase(body.arguments.begin());
+  grid->operands = {count};
+}
+
 class Splitter {
  public:
-  Splitter(Function& function, int64_t parts, const Config& config)
+  Splitter(Function& function, int64_t parts, int64_t wave, const Config& config)
       : function_(function),
         grid_(grid_of(function)),
         loop_{accumulating_loop(function)},
         accumulators_(*accumulators_of(loop_)),
         parts_(parts),
+        wave_(wave),
+        top_(Builder::before(grid_)),
         sizes_(block_sizes_of(function, config)),
         parts_axis_(static_cast<int>(function.axes.size())),
         before_(Builder::before(loop_.op)) {
@@ -65,25 +81,16 @@ class Splitter {
 
   SplitKernel run() {
     SplitKernel split;
-    live_parts_ = min(max(Expr(&before_, trip_count(before_, loop_)), 1), parts_).to(DType::I32);
-    Expr program(&before_, before_.integer(0, DType::I64));
-    for (size_t dim = 0; dim < grid_->operands.size(); ++dim) {
-      program = program * Expr(&before_, grid_->operand(dim)) +
-                Expr(&before_, grid_->body().argument(dim));
-    }
-    first_slot_ = program * parts_;
+    number_parts();
     for (const Value* result : results_) split.workspaces.push_back(add_workspace(result));
+    split.slots = slot_count_.value;
     function_.axes.push_back({unused_axis_name(), {{"size", parts_}}});
-    combine_parts();
-
-    split.rest = clone(function_);
-    const std::vector<Op*> loops = find_all(*function_.body, For);
-    replace_with_zeros(
-        find_all(*split.rest.body, For).at(std::ranges::find(loops, loop_.op) - loops.begin()));
-    remove_dead_code(*split.rest.body);
-    walk_in_chunks(split.rest);
-
-    leave_one_part();
+    const Values totals = combine_parts();
+    for (size_t i = 0; i < totals.size(); ++i) replace_uses(results_[i], totals[i]);
+    split.rest = without_loop();
+    for (size_t i = 0; i < totals.size(); ++i) replace_uses(totals[i], results_[i]);
+    wave_ > 0 ? run_last_wave_in_parts() : run_in_parts();
+    remove_dead_code(*function_.body);
     return split;
   }
 
@@ -126,25 +133,43 @@ class Splitter {
     return name;
   }
 
+  void number_parts() {
+    Expr programs(&top_, top_.integer(1, DType::I64));
+    Expr program(&before_, before_.integer(0, DType::I64));
+    for (size_t dim = 0; dim < grid_->operands.size(); ++dim) {
+      programs = programs * Expr(&top_, grid_->operand(dim));
+      program = program * Expr(&before_, grid_->operand(dim)) +
+                Expr(&before_, grid_->body().argument(dim));
+    }
+    each_ = programs.like(parts_);
+    cut_ = programs;
+    if (wave_ > 0) {
+      each_ = min(wave_ / max(programs % wave_, 1), parts_);
+      cut_ = select(each_ > 1, programs % wave_, 0);
+    }
+    whole_ = wave_ > 0 ? programs - cut_ : programs.like(0);
+    slot_count_ = cut_ * each_;
+    first_slot_ = (program - whole_) * each_;
+    live_parts_ = min(max(Expr(&before_, trip_count(before_, loop_)), 1), each_.to(DType::I32))
+                      .to(DType::I32);
+  }
+
   Workspace add_workspace(const Value* result) {
-    Builder top = Builder::before(grid_);
     int64_t alias = 0;
     for (const Op* param : function_.params()) {
       alias = std::max(alias, param->attributes.integer("alias", 0) + 1);
     }
     const Type& type = result->type;
     Value* pointer =
-        top.value(Param, {}, Type::pointer(type.dtype), {{"alias", alias}, {"align", 16}});
+        top_.value(Param, {}, Type::pointer(type.dtype), {{"alias", alias}, {"align", 16}});
     pointer->name = result->name + "_parts";
-    Expr slots(&top, top.integer(parts_, DType::I64));
-    for (Value* count : grid_->operands) slots = slots * Expr(&top, count);
-    Values operands{pointer, slots.value};
-    for (const Dim& dim : type.shape) operands.push_back(top.integer(size_of(dim), DType::I64));
+    Values operands{pointer, slot_count_.value};
+    for (const Dim& dim : type.shape) operands.push_back(top_.integer(size_of(dim), DType::I64));
     for (auto rest = type.shape.begin();; ++rest) {
-      operands.push_back(top.integer(elements_of({rest, type.shape.end()}), DType::I64));
+      operands.push_back(top_.integer(elements_of({rest, type.shape.end()}), DType::I64));
       if (rest == type.shape.end()) break;
     }
-    slots_.push_back({top.value(Tensor, operands, Type::tensor(type.dtype), {{"wide", 1}}),
+    slots_.push_back({top_.value(Tensor, operands, Type::tensor(type.dtype), {{"wide", 1}}),
                       mapped(type.shape, [&](const Dim& dim) { return lanes_seen(dim); })});
     return {type.dtype, elements_of(type.shape)};
   }
@@ -199,7 +224,7 @@ class Splitter {
 
   // ---- The second kernel ----
 
-  void combine_parts() {
+  Values combine_parts() {
     Builder after = Builder::after(last_);
     Values parts;
     for (size_t i = 0; i < slots_.size(); ++i) parts.push_back(load_parts(after, i));
@@ -217,9 +242,26 @@ class Splitter {
                             {{"dim", 0}, {"fill", to_attribute(neutral, terms->dtype())}});
         totals[i] = after.reduce(terms, 0, accumulator.combine);
         totals[i]->name = results_[i]->name;
-        replace_uses(results_[i], totals[i]);
       }
     }
+    return totals;
+  }
+
+  Function without_loop() const {
+    Function rest{function_.name + "_combine", function_.attributes, function_.axes,
+                  function_.files};
+    Builder builder(*rest.body);
+    ValueMap map;
+    clone_ops(builder, *function_.body, map);
+    replace_with_zeros(map(loop_.index())->owner->parent);
+    if (wave_ > 0) {
+      renumber(grid_of(rest), map(cut_.value), [&](Expr program) {
+        return program + Expr(program.builder, map(whole_.value)).to(DType::I32);
+      });
+    }
+    remove_dead_code(*rest.body);
+    walk_in_chunks(rest);
+    return rest;
   }
 
   Value* load_parts(Builder& builder, size_t i) const {
@@ -292,22 +334,56 @@ class Splitter {
 
   // ---- The first kernel ----
 
-  void leave_one_part() {
+  void run_in_parts() {
     for (const auto* ops : {&head_, &tail_}) {
       for (Op* op : *ops) {
         const bool protects_loop = ops == &head_ && op->is(Assert);
         if (op->blocks.empty() && has_effect(op) && !protects_loop) replace_with_zeros(op);
       }
     }
-    Value* part = extend_grid(grid_, Builder::before(grid_).integer(parts_), "part");
+    Value* part = extend_grid(grid_, top_.integer(parts_), "part");
+    leave_one_part(part, top_.integer(parts_));
+    Builder after = Builder::after(last_);
+    store_part(after, part);
+  }
+
+  void run_last_wave_in_parts() {
+    Expr is_whole;
+    Expr part;
+    Expr parts;
+    const auto narrow = [](Expr count) { return count.to(DType::I32); };
+    const Expr whole = narrow(whole_);
+    const Expr cut = narrow(max(cut_, 1));
+    const Expr each = narrow(each_);
+    const Expr last = narrow(whole_ + cut_ - 1);  // Only so that proofs may know it.
+    renumber(grid_, (whole_ + slot_count_).value, [&](Expr job) {
+      is_whole = job < whole;
+      const Expr past = max(job - whole, 0);
+      part = past / cut;
+      parts = select(is_whole, job.like(1), Expr(job.builder, each.value));
+      return min(min(job, whole) + past % cut, Expr(job.builder, last.value));
+    });
+    for (Op* op : head_) {
+      if (op->blocks.empty() && has_effect(op) && !op->is(Assert)) put_under(is_whole.value, {op});
+    }
+    leave_one_part(part.value, parts.value);
+    const std::vector<Op*> ops = grid_->body().snapshot();
+    const Op* branch = put_under(is_whole.value, {std::ranges::find(ops, last_) + 1, ops.end()});
+    Builder otherwise = Builder::at_start(branch->body(1), loop_.op->location);
+    store_part(otherwise, part.value);
+  }
+
+  void leave_one_part(Value* part, Value* parts) {
     const Expr is_first = equal(Expr(&before_, part), 0);
     for (size_t i = 0; i < accumulators_.size(); ++i) {
       start_once(loop_, i, accumulators_[i].combine, is_first.value);
       if (!accumulators_[i].rises.empty()) keep_finite(i, is_first);
     }
-    keep_part(loop_, part, before_.integer(parts_));
-    Builder after = Builder::after(last_);
-    after.when(after.less(part, live_parts_.value), [&](Builder& inside) {
+    keep_part(loop_, part, parts);
+  }
+
+  void store_part(Builder& builder, Value* part) const {
+    builder.when(builder.less(part, live_parts_.value), [&](Builder& inside) {
       Value* slot = inside.add(first_slot_.value, inside.cast(part, DType::I64));
       for (size_t i = 0; i < slots_.size(); ++i) {
         Values operands = place_of(inside, i, slot);
@@ -318,7 +394,6 @@ class Splitter {
         inside.create(Store, operands, {}, {{"dims", dims}});
       }
     });
-    remove_dead_code(*function_.body);
   }
 
   // A part may begin with terms that are all -inf where the whole loop would not, and -inf less
@@ -342,7 +417,9 @@ class Splitter {
   Op* grid_;
   ForOp loop_;
   std::vector<Accumulator> accumulators_;
-  int64_t parts_;
+  int64_t parts_;  // At most.
+  int64_t wave_;
+  Builder top_;
   Ints sizes_;
   int parts_axis_;
   Builder before_;
@@ -351,27 +428,32 @@ class Splitter {
   std::vector<Op*> head_;  // What stands before the loop, at any depth,
   std::vector<Op*> tail_;  // and after it.
   std::vector<Slots> slots_;
+  Expr whole_;  // The programs that are not split, which come first,
+  Expr cut_;    // the others,
+  Expr each_;   // and the parts of each.
+  Expr slot_count_;
   Expr live_parts_;
   Expr first_slot_;
 };
 
 }  // namespace
 
-SplitKernel split_over_workspace(Function function, const Config& config) {
+SplitKernel split_over_workspace(Function function, const Config& config, int64_t wave) {
   const int64_t rank = std::ssize(grid_of(function)->operands);
-  SplitKernel split = Splitter(function, std::min(config.loop_splits, kMostSplits), config).run();
+  const int64_t parts = std::min(config.loop_splits, wave > 0 ? kMostPartsOfLastWave : kMostSplits);
+  SplitKernel split = Splitter(function, parts, wave, config).run();
   split.parts = std::move(function);
   split.parts_config = config;
   split.parts_config.loop_splits = 1;
   // Programs share operands with those that run the same part.
-  (split.parts_config.loop_order = grid_order(config, rank)).push_back(rank);
+  if (wave == 0) (split.parts_config.loop_order = grid_order(config, rank)).push_back(rank);
 
-  split.rest.name += "_combine";
   split.rest_config =
       has_dots(*split.rest.body)
           ? config
           : Config{.block_sizes = config.block_sizes, .reduction_loops = config.reduction_loops};
-  split.rest_config.loop_splits = accumulating_loop(split.rest) ? config.loop_splits : 0;
+  split.rest_config.loop_splits =
+      accumulating_loop(split.rest) && wave == 0 ? config.loop_splits : 0;
   return split;
 }
 

@@ -149,7 +149,7 @@ Config defaults(std::string_view axes, std::string_view body, int64_t threads) {
       parse_valid(kernel_with(cat("grid 1 { ^(%g: i32)\n", body, "\n}"), axes));
   Target target = kAvx512;
   target.cpu_threads = threads;
-  return complete_config(std::array{&function}, {}, target);
+  return complete_config(function, {}, target);
 }
 
 TEST(CpuDefaults, HoldARowWholeWhileItFitsTheCache) {

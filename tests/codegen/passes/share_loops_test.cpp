@@ -55,7 +55,7 @@ TEST(JoinLoops, LeavesAFullGridOrTripsThatMeet) {
 }
 
 TEST(SplitOverWorkspace, LeavesTheLoopToOneKernelAndTheStoreToAnother) {
-  const auto [parts, parts_config, rest, rest_config, workspaces] =
+  const auto [parts, parts_config, rest, rest_config, workspaces, slots] =
       split_over_workspace(parse_valid(kAttention), {.loop_splits = 5});
   verify(parts);
   verify(rest);

@@ -36,7 +36,11 @@ Function doubling(const std::string& row_facts, const std::string& column_facts)
 Space space_of(const std::vector<const Function*>& functions, const Target& target,
                const std::vector<Tunable>& tunables = {},
                const std::vector<std::string>& fixed = {}) {
-  const std::vector<Config> first(functions.size(), complete_config(functions, {}, target));
+  Config shared;
+  for (const Function* function : functions) {
+    shared = complete_config(*function, shared, target, functions.size() == 1);
+  }
+  const std::vector<Config> first(functions.size(), shared);
   return {functions, first, target, tunables, fixed};
 }
 
@@ -54,7 +58,7 @@ TEST(Space, StartsWithTheDefaultAndLeavesOutTilesThatDoNotFit) {
   const Target gpu = gpu_target("sm_90a");
   const Space space = space_of(functions, gpu);
   const std::vector<Candidate> all = candidates_of(space);
-  EXPECT_EQ(all.at(0).configs.at(0), complete_config(functions, {}, gpu));
+  EXPECT_EQ(all.at(0).configs.at(0), complete_config(function, {}, gpu));
   ASSERT_GT(all.size(), 500);
   for (size_t i = 1; i < all.size(); ++i) {
     const Config& config = all[i].configs.at(0);

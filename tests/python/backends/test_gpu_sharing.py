@@ -32,6 +32,15 @@ def test_split_k_beyond_a_cluster(device, depth, static_shapes):
     assert_exact_after_cast(run_in_launches(2, product, a, b, **config), a.float() @ b.float())
 
 
+@pytest.mark.parametrize(("rows", "static_shapes"), [(17 * 16 - 3, True), (33 * 16 + 5, False)])
+def test_only_a_last_partial_wave_is_split(device, rows, static_shapes):
+    a, b = small_numbers(rows, 96, device=device), small_numbers(96, 128, device=device, seed=1)
+    config = {"block_sizes": [16, 16, 32], "loop_splits": 16, "static_shapes": static_shapes}
+    got, source = run_with_source(product, a, b, **config)
+    assert source.count("\nKERNEL(") == 2 and "132" in source.split("\nKERNEL(")[1]
+    assert_exact_after_cast(got, a.float() @ b.float())
+
+
 def decode(q, k, v, lengths):
     out = torch.empty_like(q, dtype=torch.float32)
     for b in hl.grid(q.size(0)):

@@ -142,13 +142,12 @@ class GridMapper {
     const Expr members = (clusters + (teams - 1 - team)) / teams * cluster_;
     const auto visit = [&](Builder& inside, Value* group, const Values& first) {
       group->name = "group";
-      ValueMap map;
       for (const int64_t dim : ragged_->outer | std::views::reverse) {
         indices[dim] = dim == ragged_->outer[0] ? group : next_digit(inside, group, counts_[dim]);
-        map.set(index(dim), inside.cast(indices[dim], index(dim)->dtype()));
+        of_group_.set(index(dim), inside.cast(indices[dim], index(dim)->dtype()));
       }
       counts_.resize(std::max(std::ssize(counts_), ragged_->dim + 1));
-      counts_[ragged_->dim] = ragged_->count(inside, map);
+      counts_[ragged_->dim] = ragged_->count(inside, of_group_);
       Value* total = count_blocks(inside, DType::I32);
       Value* next =
           take_turns(inside, inside.apply(OpKind::Max, first[0], 0), total, members.value, indices);
@@ -266,11 +265,16 @@ class GridMapper {
       Value*& place = indices[cluster_dim_];
       place = builder.min(builder.add(builder.mul(place, cluster_), rank_), last);
     }
-    ValueMap map;
+    ValueMap map = of_group_;
     for (int64_t dim = 0; dim < std::ssize(grid_->operands); ++dim) {
-      map.set(index(dim), builder.cast(indices[dim], index(dim)->dtype()));
+      Value* place = builder.cast(indices[dim], index(dim)->dtype());
+      // This changes nothing, but shows that what was worked out from data lies inside the grid.
+      if (ragged_) place = builder.natural(OpKind::Rem, place, grid_->operand(dim));
+      map.set(index(dim), place);
     }
-    clone_ops(builder, grid_->body(), map);
+    for (const Op* op : grid_->body().snapshot()) {
+      if (!ragged_ || !contains(ragged_->counting, op)) clone(builder, op, map);
+    }
     if (ragged_ && ragged_->control->is(OpKind::For)) {
       keep_trip({map(index(ragged_->dim))->owner->parent}, indices[ragged_->dim]);
     }
@@ -289,6 +293,7 @@ class GridMapper {
   int64_t grouping_ = 1;
   int64_t chiplets_ = 1;
   std::optional<RaggedGrid> ragged_;
+  ValueMap of_group_;  // What was computed to count its programs.
   bool mirrors_ = false;
   Value* mirrored_count_ = nullptr;
 };

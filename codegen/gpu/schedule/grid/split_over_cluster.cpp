@@ -96,10 +96,7 @@ class Splitter {
   }
 
   void give_to_first(const std::vector<Op*>& ops) const {
-    if (ops.empty()) return;
-    const auto nothing = [](Builder&) { return Values{}; };
-    const Op* branch = Builder::before(ops[0]).branch(is_first_, nothing, nothing);
-    for (Op* op : ops) op->move_before(branch->body().last());
+    if (!ops.empty()) put_under(is_first_, ops);
   }
 
   void split(ForOp loop, bool is_last) const {

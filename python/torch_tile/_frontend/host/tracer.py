@@ -296,11 +296,8 @@ class Tracer:
         program.expand_whole_ops()
         program.choose_packed_operands(job.backend.target)
         functions, target = program.kernels, job.backend.target
-        configs = []
-        if functions:
-            entries = self.attempt.slots.grids[-len(functions) :]
-            fields = {**picked, **job.config}
-            configs = _C.complete_configs(functions, fields, fixed, target, entries)
+        fields, grids = {**picked, **job.config}, self.attempt.slots.grids
+        configs = _C.complete_configs(functions, fields, fixed, target, grids)
         return Loops(job.backend, [program], configs, self.attempt.slots.tunables, [])
 
 

@@ -24,6 +24,7 @@ Function run_passes(const Function& traced, const Config& config, const Target& 
   run("select_units", select_units, config, target);
   run("note_slow_dots", note_slow_dots, target);
   run("join_strided_boxes", join_strided_boxes);
+  run("combine_factors", combine_factors);
   run("rotate_rows", rotate_rows, target);
   run("defer_reductions", defer_reductions);
   // Early, while each box's position is still a plain function of the loop indices.
@@ -54,6 +55,7 @@ Function run_passes(const Function& traced, const Config& config, const Target& 
   // Needs the stages: a loop may run ahead only if its rings have a slot to spare.
   run("pipeline_copies", pipeline_copies);
   run("place_awaits", place_awaits);
+  run("share_barriers", share_barriers);
   run("insert_barriers", insert_barriers, target);
   run("ping_pong", ping_pong, config);
   run("budget_registers", budget_registers, target);

@@ -52,6 +52,9 @@ void note_slow_dots(Function& function, const Target& target);
 // Moves the boxes that take every second, third or fourth element as one, with a `pick` for each.
 void join_strided_boxes(Function& function);
 
+// Multiplies the scales of a step's fp8 product with each other, and the product only once.
+void combine_factors(Function& function);
+
 // Lets the lanes of misaligned rows begin at an aligned vector, where their order does not show.
 void rotate_rows(Function& function, const Target& target);
 
@@ -122,6 +125,9 @@ void pipeline_copies(Function& function);
 
 // Lets each `wgmma` run until its result is needed, and releases a slot when its last reader ends.
 void place_awaits(Function& function);
+
+// Gives rings that are taken and released together the same mbarriers.
+void share_barriers(Function& function);
 
 // Orders accesses by different threads to reused shared memory and to the same tensor.
 void insert_barriers(Function& function, const Target& target);

@@ -28,7 +28,7 @@ constexpr int64_t kLongestFloat8Sum = 128;
 // Besides tf32.
 constexpr bool wgmma_takes(DType input) {
   using enum DType;
-  return input == F16 || input == BF16 || input == F8E4M3 || input == F8E5M2;
+  return input == F16 || input == BF16 || input == F8E4M3 || input == F8E5M2 || input == I8;
 }
 
 // A warp's unit computes a piece of a dot with this many rows and columns.

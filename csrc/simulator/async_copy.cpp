@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "codegen/support/numbers.h"
 #include "csrc/simulator/fault.h"
@@ -40,19 +41,47 @@ void AsyncCopies::start(int64_t to, const void* from, int bytes, bool is_live) {
 
 void AsyncCopies::commit() { ++queue().committed; }
 
+void AsyncCopies::land(const Copy& copy) {
+  if (copy.from != nullptr) {
+    std::memcpy(shared_.at(copy.to), copy.from, copy.bytes);
+  } else {
+    std::memset(shared_.at(copy.to), 0, copy.bytes);
+  }
+}
+
 void AsyncCopies::wait(int leave) {
   Queue& mine = queue();
   for (; !mine.pending.empty(); mine.pending.pop_front()) {
     const Copy& copy = mine.pending.front();
     if (copy.group >= mine.committed - leave) return;
-    if (copy.from != nullptr) {
-      std::memcpy(shared_.at(copy.to), copy.from, copy.bytes);
-    } else {
-      std::memset(shared_.at(copy.to), 0, copy.bytes);
-    }
+    land(copy);
     shared_.note_store(copy.to, copy.bytes, scheduler_.current());
     mark(copy, false);
   }
+}
+
+void AsyncCopies::arrive(int64_t barrier) {
+  barriers_.check(barrier);
+  arrivals_.push_back({barrier, std::exchange(queue().pending, {})});
+}
+
+bool AsyncCopies::finish_arrivals() {
+  const auto awaited = std::ranges::find_if(
+      arrivals_, [&](const Arrival& arrival) { return barriers_.is_awaited(arrival.barrier); });
+  if (awaited == arrivals_.end()) return false;
+  const int64_t barrier = awaited->barrier;
+  const auto is_due = [&](const Arrival& arrival) { return arrival.barrier == barrier; };
+  for (const Arrival& arrival : arrivals_) {
+    if (!is_due(arrival)) continue;
+    for (const Copy& copy : arrival.copies) {
+      land(copy);
+      shared_.note_arrived_copy(copy.to, copy.bytes);
+      std::fill_n(grains_.begin() + copy.to / kGrainBytes, copy.bytes / kGrainBytes, Grain{});
+    }
+    barriers_.arrive(barrier, 0);
+  }
+  std::erase_if(arrivals_, is_due);
+  return true;
 }
 
 void AsyncCopies::note_warp_sync() {

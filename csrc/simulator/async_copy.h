@@ -4,6 +4,7 @@
 #include <deque>
 #include <vector>
 
+#include "csrc/simulator/mbarrier.h"
 #include "csrc/simulator/memory.h"
 #include "csrc/simulator/scheduler.h"
 
@@ -13,13 +14,18 @@ namespace tile::sim {
 // Other threads may read it only after a barrier that follows that wait.
 class AsyncCopies {
  public:
-  AsyncCopies(Scheduler& scheduler, const GlobalMemory& global, SharedMemory& shared)
-      : scheduler_(scheduler), global_(global), shared_(shared) {}
+  AsyncCopies(Scheduler& scheduler, const GlobalMemory& global, SharedMemory& shared,
+              Mbarriers& barriers)
+      : scheduler_(scheduler), global_(global), shared_(shared), barriers_(barriers) {}
 
   // One that is not live reads nothing, and writes zeros.
   void start(int64_t to, const void* from, int bytes, bool is_live);
   void commit();
   void wait(int leave);
+  // The thread's copies so far land, and then arrive at the mbarrier, only when no thread can run.
+  void arrive(int64_t barrier);
+  // Does that for one barrier at which a thread waits. False if there is none.
+  bool finish_arrivals();
 
   bool is_used() const { return !queues_.empty(); }
 
@@ -44,6 +50,10 @@ class AsyncCopies {
     int64_t committed = 0;
     int64_t last_warp_sync = 0;
   };
+  struct Arrival {
+    int64_t barrier;
+    std::deque<Copy> copies;
+  };
   // The latest copy to four bytes of shared memory.
   struct Grain {
     int thread = 0;
@@ -52,12 +62,15 @@ class AsyncCopies {
   };
 
   Queue& queue();
+  void land(const Copy& copy);
   void mark(const Copy& copy, bool is_pending);
   void check_grains(int64_t offset, int64_t bytes, bool is_write) const;
 
   Scheduler& scheduler_;
   const GlobalMemory& global_;
   SharedMemory& shared_;
+  Mbarriers& barriers_;
+  std::vector<Arrival> arrivals_;
   // Both are empty until the block's first copy.
   std::vector<Queue> queues_;
   std::vector<Grain> grains_;

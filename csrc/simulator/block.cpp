@@ -165,9 +165,9 @@ struct Block {
   SharedMemory shared;
   Teams warps{scheduler, scheduler.warp_size()};
   Teams warpgroups{scheduler, kWarpgroupSize};
-  AsyncCopies async_copies{scheduler, launch.memory, shared};
-  NamedBarriers named_barriers{scheduler, warps, [this] { async_copies.note_barrier(); }};
   Mbarriers mbarriers{scheduler, shared};
+  AsyncCopies async_copies{scheduler, launch.memory, shared, mbarriers};
+  NamedBarriers named_barriers{scheduler, warps, [this] { async_copies.note_barrier(); }};
   TmaCopies copies{scheduler, launch.memory, shared, mbarriers};
   RegisterPool pool;
   std::vector<std::unique_ptr<WgmmaQueue>> wgmma_queues;
@@ -235,6 +235,7 @@ void add_tma(Machine& m) {
   m.barrier_wait = entry(
       [](Block& b, Word* at, int parity) { b.mbarriers.wait(b.shared.offset_of(at), parity); });
   m.barrier_arrive = entry([](Block& b, Word* at, int bytes) { b.arrive_in(b, at, bytes); });
+  m.copy_arrive = entry([](Block& b, Word* at) { b.cp_async().arrive(b.shared.offset_of(at)); });
   m.async_proxy_fence = [] { block->shared.fence(block->scheduler.current()); };
   m.tma_load = entry([](Block& b, void* to, const void* map, Word* barrier, const int* at,
                         size_t rank, int blocks) {
@@ -327,7 +328,8 @@ void run_cluster(Launch& launch, int index) {
     std::ranges::shuffle(alive, launch.random);
     const auto runs = [](Block* b) {
       return in_block(*b, [&] {
-        const bool has_run = b->scheduler.run([&] { return b->copies.finish_a_load(); });
+        const bool has_run = b->scheduler.run(
+            [&] { return b->copies.finish_a_load() || b->async_copies.finish_arrivals(); });
         if (b->scheduler.is_done()) b->copies.check_block_exit();
         return has_run;
       });

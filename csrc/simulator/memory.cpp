@@ -45,7 +45,7 @@ SharedMemory::SharedMemory(int64_t bytes, int threads)
       storage_(bytes + kFirstAddress, std::byte{kPoison}),
       start_(storage_.data() + -reinterpret_cast<uintptr_t>(storage_.data()) % kFirstAddress),
       last_stores_(ceil_div(bytes, kGrain)),
-      epochs_(threads, 1) {}
+      epochs_(threads + 1, 1) {}
 
 int64_t SharedMemory::offset_of(const void* pointer) const {
   return static_cast<int64_t>(reinterpret_cast<uintptr_t>(pointer) -
@@ -95,15 +95,22 @@ void SharedMemory::start_tma_load(int64_t offset, int64_t bytes) {
   std::fill_n(last_stores_.begin() + offset / kGrain, bytes / kGrain, Access{});
 }
 
-void SharedMemory::fence(int thread) { ++epochs_[thread]; }
+void SharedMemory::note_arrived_copy(int64_t offset, int64_t bytes) {
+  note_store(offset, bytes, anyone());
+}
+
+void SharedMemory::fence(int thread) {
+  ++epochs_[thread];
+  ++epochs_[anyone()];
+}
 
 void SharedMemory::check_fenced(int64_t offset, int64_t bytes, const char* reader) const {
   for (int64_t i = offset / kGrain; i * kGrain < offset + bytes; ++i) {
     const Access& store = last_stores_[i];
-    if (is_unfenced(store)) {
-      fault("starts ", reader, " that reads shared offset ", i * kGrain, ", which thread ",
-            store.thread, " has written with no async_proxy_fence since");
-    }
+    if (!is_unfenced(store)) continue;
+    fault("starts ", reader, " that reads shared offset ", i * kGrain, ", which ",
+          store.thread == anyone() ? "a copy" : cat("thread ", store.thread),
+          " has written with no async_proxy_fence since");
   }
 }
 

@@ -42,6 +42,8 @@ class SharedMemory {
 
   // The async proxy (wgmma and TMA stores) sees a thread's stores only after that thread's fence.
   void note_store(int64_t offset, int64_t bytes, int thread);
+  // It sees a copy that arrived at an mbarrier after the fence of a thread that waited there.
+  void note_arrived_copy(int64_t offset, int64_t bytes);
   void check_fenced(int64_t offset, int64_t bytes, const char* reader) const;
   // Likewise a TMA load may overtake a thread's loads of what the last one brought.
   void note_load(int64_t offset, int64_t bytes, int thread);
@@ -59,6 +61,8 @@ class SharedMemory {
   static constexpr int64_t kGrain = 2;   // Bytes that share one record.
   static constexpr int64_t kChunk = 16;  // The same for loads.
 
+  // Stands for the thread of an arrived copy. Any fence starts a new epoch of it.
+  int anyone() const { return static_cast<int>(epochs_.size()) - 1; }
   bool is_unfenced(const Access& access) const { return access.epoch == epochs_[access.thread]; }
 
   int64_t bytes_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstring>
 
 #include "csrc/simulator/fault.h"
@@ -18,10 +19,11 @@ constexpr uint32_t kPoison = 0x7FA0DEAD;
 
 void check_form(const WgmmaCall& call) {
   if (call.n < 8 || call.n > kMaxN || call.n % 8 != 0) fault("runs a wgmma with N = ", call.n);
-  if (call.input == MmaInput::I8 || call.input == MmaInput::E4M3FNUZ ||
-      call.input == MmaInput::E5M2FNUZ) {
+  if (call.input == MmaInput::E4M3FNUZ || call.input == MmaInput::E5M2FNUZ) {
     fault("runs a wgmma of ", name_of(call.input));
   }
+  if (call.input == MmaInput::I8 && call.n > 24 && call.n % 16 != 0)
+    fault("runs a wgmma of integers with N = ", call.n);
   if (element_bytes(call.input) != 2 && (call.transpose_a || call.transpose_b)) {
     fault("runs a wgmma that transposes an operand of ", name_of(call.input));
   }
@@ -185,8 +187,15 @@ void WgmmaQueue::finish_oldest() {
   }
   read_operand(instruction.b, instruction.input, instruction.transpose_b, instruction.n, b.data());
   if (!instruction.accumulate) std::ranges::fill(*oldest.sums, 0.0F);
-  multiply_add(a.data(), b.data(), oldest.sums->data(), kWgmmaRows, instruction.n,
-               depth_of(instruction.input));
+  const bool is_integer = instruction.input == MmaInput::I8;
+  std::vector<float> step(is_integer ? oldest.sums->size() : 0);
+  multiply_add(a.data(), b.data(), is_integer ? step.data() : oldest.sums->data(), kWgmmaRows,
+               instruction.n, depth_of(instruction.input));
+  // One step's products of bytes are exact as floats. Their sums hold the bits of integers.
+  for (size_t i = 0; i < step.size(); ++i) {
+    float& sum = (*oldest.sums)[i];
+    sum = std::bit_cast<float>(std::bit_cast<uint32_t>(sum) + static_cast<int32_t>(step[i]));
+  }
   const bool ends_chain = oldest.sums.use_count() == 1;
   if (ends_chain) return_accumulator(oldest);
   pending_.pop_front();

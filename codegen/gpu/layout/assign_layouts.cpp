@@ -18,6 +18,7 @@
 #include "codegen/analysis/dependence.h"
 #include "codegen/analysis/integers.h"
 #include "codegen/gpu/layout/boxes.h"
+#include "codegen/gpu/layout/gathered_rows.h"
 #include "codegen/gpu/layout/layouts.h"
 #include "codegen/gpu/layout/moves.h"
 #include "codegen/gpu/layout/shared_tile.h"
@@ -92,7 +93,8 @@ std::vector<Values> lockstep_groups(Op* op) {
 class Assigner {
  public:
   Assigner(Function& function, const Target& target)
-      : body_(*function.body),
+      : function_(function),
+        body_(*function.body),
         target_(target),
         threads_(function.attributes.integer("threads")),
         reduces_without_dots_(has_op(body_, OpKind::Reduce) && !has_dots(body_)) {
@@ -103,6 +105,7 @@ class Assigner {
   }
 
   void run() {
+    give_layouts_to_producer(function_, target_.warp_size);
     std::vector<Anchor> anchors;
     walk(body_, [&](Op* op) { add_anchors(op, anchors); });
     std::ranges::stable_sort(anchors, std::greater{}, &Anchor::priority);
@@ -244,6 +247,8 @@ class Assigner {
           transposing_layout(tile.type.shape, 1 - tile.inner, run,
                              tile.grain / tile.element_bytes(), kBankBytes / tile.grain, threads_),
           1, 0);
+    } else if (op->attributes.flag("gathers")) {
+      add(row_offsets_of(op), needed(op, op->operands.size() - 2), 1, 0);
     } else if (op->is(OpKind::Dot)) {
       const Type& type = op->result()->type;
       add(op->result(), coalesced(type, type.rank() - 1, 4), 1, 0);
@@ -359,6 +364,8 @@ class Assigner {
       case OpKind::Pick: return i == 0 ? own_or_plain(operand) : op->result()->type.layout;
       case OpKind::Exchange:
         return gathers_tiles(op) ? own_or_plain(operand) : op->result()->type.layout;
+      case OpKind::Fill:
+        return RowHolders(operand->type.size(0), function_, target_.warp_size).layout();
       case OpKind::Assert:
       case OpKind::Deal:
       case OpKind::Stage:
@@ -390,6 +397,7 @@ class Assigner {
     }
   }
 
+  const Function& function_;
   Block& body_;
   const Target& target_;
   int64_t threads_;

@@ -123,6 +123,11 @@ int64_t aligned_run(BoxAccess box, int64_t bytes) {
   return run;
 }
 
+int64_t whole_run(BoxAccess box, int64_t bytes) {
+  const auto dim = contiguous_dim(box);
+  return dim ? std::gcd(aligned_run(box, bytes), known_divisor(box.count(*dim))) : 1;
+}
+
 bool is_misaligned(BoxAccess box) {
   return contiguous_dim(box) &&
          aligned_run(box, kLeastShiftedBytes) * bytes_of(box.tensor().dtype()) < kLeastShiftedBytes;

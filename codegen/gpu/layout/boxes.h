@@ -18,6 +18,12 @@ std::optional<int64_t> contiguous_dim(BoxAccess box);
 // together.
 int64_t aligned_run(BoxAccess box, int64_t bytes);
 
+// The same, if they must also be live or dead together.
+int64_t whole_run(BoxAccess box, int64_t bytes);
+
+// cp.async moves no less.
+constexpr int64_t kLeastCopyBytes = 4;
+
 // Narrower vectors than this are worth widening, at the price of shifting them between threads.
 constexpr int64_t kLeastShiftedBytes = 8;
 

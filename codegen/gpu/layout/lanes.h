@@ -22,6 +22,9 @@ inline int64_t gpu_lanes_for(const AxisUse& use, const Target& target) {
   };
   if (has_unit(use.dot_rows_bytes) && target.has_wgmma && suits_warpgroups(use))
     return round_up(size, kWgmmaRows);
+  // Warpgroups share the columns of a wide result, and each share begins at a panel.
+  if (has_unit(use.dot_columns_bytes) && target.has_wgmma && size > kMostWgmmaColumns)
+    return round_up(size, 64);
   if (has_unit(use.dot_inner_bytes)) return round_up(size, use.dot_inner_bytes == 1 ? 32 : 16);
   if (has_unit(use.dot_rows_bytes) || has_unit(use.dot_columns_bytes)) return round_up(size, 16);
   // Only a power of two spreads over threads; the odd factor, here at most 7, is each thread's.

@@ -29,7 +29,7 @@ class Descriptors {
 
   bool transposed() const { return transposed_; }
 
-  // Of one step along K, `rows` further along M.
+  // Of one step along K, `rows` further along M or N.
   Expr at(const Expr& step, int64_t rows) const {
     const int64_t panel = tile_.panel_bytes();
     if (transposed_) {
@@ -107,8 +107,6 @@ void lower_wgmma(Lowering& lowering, const Op* op) {
   }
   lowering.running.emplace_back(registers_a, a->type.is_tile() ? registers_of(a->type) : 0);
   const Descriptors b(lowering, op->operand(1), 0, first[1]);
-  const Callee wgmma("wgmma", {columns, shared_a && shared_a->transposed(), b.transposed()},
-                     a->dtype());
 
   if (op->attributes.flag("ping_pong_waits")) {
     emit.call("sync_threads", {lowering.warp / 4 + kFirstPingPongBarrier, 2 * kWarpgroupThreads});
@@ -119,14 +117,37 @@ void lower_wgmma(Lowering& lowering, const Op* op) {
     for (int64_t i = 0; i * band < type.size(0); ++i) {
       const Expr left = shared_a ? shared_a->at(step, i * band)
                                  : registers_a + (step + i * steps) * (16 / bytes_of(a->dtype()));
-      emit.call(wgmma,
-                {acc + i * columns / 2, left, b.at(step, 0), from_zero ? Expr(0) < step : 1});
+      for (int64_t column = 0; column < columns; column += kMostWgmmaColumns) {
+        const int64_t width = std::min(columns - column, kMostWgmmaColumns);
+        emit.call(
+            {"wgmma", {width, shared_a && shared_a->transposed(), b.transposed()}, a->dtype()},
+            {acc + (i * columns + column) / 2, left, b.at(step, column),
+             from_zero ? Expr(0) < step : 1});
+      }
     }
   };
   emit.unrolled(steps, issue, 1, "step");
   emit.call("wgmma_commit");
   if (op->attributes.flag("ping_pong_arrives")) ping_pong_arrive(lowering);
   tiles.bind(op->result(), acc);
+}
+
+void lower_rare_scaling(Lowering& lowering, const Op* op) {
+  Emitter& emit = lowering.emit;
+  Tiles& tiles = lowering.tiles;
+  const Value* factor = op->operand(1);
+  const Value* distinct = factor->defined_by(OpKind::Arrange) ? factor->op->operand(0) : factor;
+  Expr changes = emit.truth(false);
+  for (int64_t i = 0; i < registers_of(distinct->type); ++i)
+    changes = changes | differs(tiles.element(distinct, i), 1.0);
+  const Expr array = tiles.owned_registers(op->operand(0), op);
+  emit.when(changes, [&] {
+    emit.unrolled(registers_of(op->result()->type),
+                  [&](const Expr& i) { array.set(i, array[i] * tiles.element(factor, i)); });
+    // Or the compiler would multiply under a predicate, which takes the time all the same.
+    pin(emit, array, registers_of(op->result()->type));
+  });
+  tiles.bind(op->result(), array);
 }
 
 Exprs first_of_warps(const Lowering& lowering, const Type& type, int64_t warps) {

@@ -141,7 +141,7 @@ void lower_roles(Lowering& lowering, const Op* op) {
     emit.when(works, [&] {
       if (alone) lowering.tiles.thread = 0;
       lower_block(lowering, op->body(1));
-      drain_multicast_rings(lowering);
+      drain_rings(lowering);
     });
     attend_exchanges(lowering);
   };
@@ -162,6 +162,7 @@ void lower_grid(Lowering& lowering, const Op* op) {
 
 void lower_op(Lowering& lowering, Op* op) {
   Tiles& tiles = lowering.tiles;
+  if (op->attributes.flag("mostly_by_one")) return lower_rare_scaling(lowering, op);
   if (tiles.lower_pointwise(op)) return;
   switch (op->kind) {
     case OpKind::Param:

@@ -44,6 +44,9 @@ struct Lowering {
   int64_t threads() const { return function.attributes.integer("threads"); }
   bool has(OpKind kind) const { return has_op(*function.body, kind); }
   bool has_producer() const { return function.attributes.has("producer_threads"); }
+  int64_t filling_threads() const {
+    return function.attributes.integer("producer_threads", threads());
+  }
   // Whether a thread has so many lanes of a row that it should branch around dead ones, or masks.
   bool branches_on(const Type& type, int64_t dim) const;
   Expr lane_id() const { return tiles.thread % target.warp_size; }
@@ -139,6 +142,8 @@ void lower_scan(Lowering& lowering, const Op* op);
 // dots.cpp
 void lower_dot(Lowering& lowering, const Op* op);
 void lower_wgmma(Lowering& lowering, const Op* op);
+// A `mul` that is {mostly_by_one}.
+void lower_rare_scaling(Lowering& lowering, const Op* op);
 void lower_defer(Lowering& lowering, const Op* op);
 void lower_await(Lowering& lowering, const Op* op);
 
@@ -167,8 +172,8 @@ void lower_asm(Lowering& lowering, const Op* op);
 
 // rings.cpp
 void init_rings(Lowering& lowering);
-// A block must not end while another may release its slots.
-void drain_multicast_rings(Lowering& lowering);
+// A producer must not end before its copies, or while another block may release its slots.
+void drain_rings(Lowering& lowering);
 void lower_fill(Lowering& lowering, Op* op);
 void lower_take(Lowering& lowering, const Op* op);
 void lower_release(Lowering& lowering, const Op* op);
@@ -179,6 +184,11 @@ Expr tensor_map(Lowering& lowering, const Op* owner, BoxAccess box, const Shared
 // Appends the coordinates of a copy that starts this far into the box.
 Exprs with_coordinates(Lowering& lowering, Exprs operands, BoxAccess box, const Expr& row,
                        const Expr& column);
+
+// gathered_rows.cpp
+// Starts the copies of a `fill` that {gathers}, if they are `wanted`.
+void copy_gathered_rows(Lowering& lowering, BoxAccess box, const SharedTile& tile,
+                        const Expr& memory, const Expr& wanted);
 
 // tma_stores.cpp
 void lower_tma_store(Lowering& lowering, Op* op);

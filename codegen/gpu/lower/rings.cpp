@@ -1,10 +1,9 @@
 // Rings and TMA loads. Each slot of a ring has two barriers: `full`, on which one thread of the
 // producer arrives, and `empty`, on which one thread of each consumer warp does: those of all
-// the cluster's blocks, if the ring is multicast.
+// the cluster's blocks, if the ring is multicast. Where only cp.async fills a ring, the copies of
+// each of the producer's threads arrive on `full` as they end.
 #include <algorithm>
-#include <numeric>
 
-#include "codegen/analysis/integers.h"
 #include "codegen/gpu/layout/boxes.h"
 #include "codegen/gpu/layout/layouts.h"
 #include "codegen/gpu/lower/lowering.h"
@@ -14,6 +13,16 @@ namespace {
 
 constexpr int kProducerBarrier = 2;
 
+// The rings that have the barriers of this one, itself included.
+std::vector<Op*> group_of(const Op* ring) {
+  return filtered(ring->parent->snapshot(), [&](const Op* op) {
+    return op->is(OpKind::Ring) &&
+           op->attributes.get("barriers") == ring->attributes.get("barriers");
+  });
+}
+
+bool is_copied(const Op* ring) { return ring->attributes.has("copy_bytes"); }
+
 class Ring {
  public:
   Ring(Lowering& lowering, const Value* ring)
@@ -21,6 +30,8 @@ class Ring {
 
   SharedTile tile() const { return SharedTile::of(op_); }
   int64_t stages() const { return op_->attributes.integer("stages"); }
+  int64_t copy_bytes() const { return op_->attributes.integer("copy_bytes"); }
+  bool follows() const { return op_->attributes.flag("follows"); }
   // How many blocks load a share of each tile.
   int64_t sharers() const {
     return op_->attributes.flag("multicast") ? lowering_.kernel.cluster : 1;
@@ -116,23 +127,17 @@ void fill_by_tma(Lowering& lowering, BoxAccess box, const Ring& ring) {
   });
 }
 
-// All of the producer's threads gather 16 bytes at a time, in the background where the pieces are
-// wide enough. Only the first waits for the slot: the others skip the TMA fills, and could fall a
-// whole phase behind.
-void fill_by_threads(Lowering& lowering, BoxAccess box, const Ring& ring) {
+// The producer's threads each move 16 bytes at a time, in pieces of so many `bytes`: by cp.async if
+// they are wide enough.
+void copy_box(Lowering& lowering, BoxAccess box, const SharedTile& tile, const Expr& memory,
+              int64_t bytes) {
   Emitter& emit = lowering.emit;
   Tiles& tiles = lowering.tiles;
-  const SharedTile tile = ring.tile();
   const int64_t outer = 1 - tile.inner;
   const int64_t piece = 16 / tile.element_bytes();
   const int64_t pieces_in_row = tile.columns() / piece;
-  const int64_t width = std::gcd(aligned_run(box, 16), known_divisor(box.count(tile.inner)));
-  const int64_t bytes = width * tile.element_bytes();
-  const bool is_async = bytes >= 4;
-  const Expr is_first = equal(tiles.thread, 0);
-  const Expr slot = ring.slot();
-  emit.when(is_first, [&] { emit.call("barrier_wait", {ring.empty(slot), ring.parity() ^ 1}); });
-  emit.call("sync_threads", {kProducerBarrier, kWarpgroupThreads});
+  const int64_t width = bytes / tile.element_bytes();
+  const bool is_async = bytes >= kLeastCopyBytes;
   const Expr origin = box_origin(lowering, box);
   emit.loop(
       tiles.thread, tile.rows() * pieces_in_row, kWarpgroupThreads, 1, "piece", [&](const Expr& n) {
@@ -145,7 +150,7 @@ void fill_by_threads(Lowering& lowering, BoxAccess box, const Ring& ring) {
           row = row + at[outer] * box_stride(lowering, box, outer);
           has_row = at[outer] < tiles(box.count(outer));
         }
-        const Expr to = ring.memory(slot) + shared_index(tile, at);
+        const Expr to = memory + shared_index(tile, at);
         const Expr elements = is_async ? Expr() : emit.array(tile.type.dtype, piece, "elements");
         const auto load = [&](const Expr& i) {
           const Expr column = at[tile.inner] + i;
@@ -157,13 +162,38 @@ void fill_by_threads(Lowering& lowering, BoxAccess box, const Ring& ring) {
         emit.unrolled(piece, load, width);
         if (!is_async) emit.call({"store_shared", {16}}, {to, elements});
       });
-  if (is_async) {
+}
+
+// For the odd box that a TMA copy cannot take. Only the first thread waits for the slot: the others
+// skip the TMA fills, and could fall a whole phase behind.
+void fill_by_threads(Lowering& lowering, BoxAccess box, const Ring& ring) {
+  Emitter& emit = lowering.emit;
+  const Expr is_first = equal(lowering.tiles.thread, 0);
+  const Expr slot = ring.slot();
+  emit.when(is_first, [&] { emit.call("barrier_wait", {ring.empty(slot), ring.parity() ^ 1}); });
+  emit.call("sync_threads", {kProducerBarrier, kWarpgroupThreads});
+  const int64_t bytes = whole_run(box, 16) * ring.tile().element_bytes();
+  copy_box(lowering, box, ring.tile(), ring.memory(slot), bytes);
+  if (bytes >= kLeastCopyBytes) {
     emit.call("copy_commit");
     emit.call({"copy_wait", {0}});
   }
   emit.call("async_proxy_fence");
   emit.call("sync_threads", {kProducerBarrier, kWarpgroupThreads});
   emit.when(is_first, [&] { emit.call("barrier_arrive", {ring.full(slot)}); });
+}
+
+// No thread waits for its copies, so the consumers run the proxy fence.
+void fill_by_copies(Lowering& lowering, BoxAccess box, const Ring& ring) {
+  Emitter& emit = lowering.emit;
+  const Expr slot = ring.slot();
+  emit.call("barrier_wait", {ring.empty(slot), ring.parity() ^ 1});
+  if (box.op->attributes.flag("gathers")) {
+    copy_gathered_rows(lowering, box, ring.tile(), ring.memory(slot), emit.truth(true));
+  } else {
+    copy_box(lowering, box, ring.tile(), ring.memory(slot), ring.copy_bytes());
+  }
+  emit.call("copy_arrive", {ring.full(slot)});
 }
 
 // With no producer, each of the threads that compute copies its share of the box.
@@ -175,7 +205,7 @@ void fill_without_producer(Lowering& lowering, BoxAccess box, const SharedTile& 
                                  lowering.target.warp_size);
   const auto copy_piece = [&](const Expr& i, const Expr& from, int64_t width, const Expr& live) {
     const Expr to = shared_place(tile, memory, lowering.tiles, type, i);
-    if (const int64_t bytes = width * tile.element_bytes(); bytes >= 4) {
+    if (const int64_t bytes = width * tile.element_bytes(); bytes >= kLeastCopyBytes) {
       Exprs operands{to, from, live};
       if (wanted.known() != 1) operands.push_back(wanted);
       return emit.call({"copy_async", {bytes}}, operands);
@@ -240,15 +270,25 @@ void init_rings(Lowering& lowering) {
       array.set(0, first);
       return array;
     };
-    lowering.cursors[op->result()] = {counter("position", 0),
-                                      counter("taken", op->attributes.integer("stages") - 1)};
+    Lowering::Cursor& cursor = lowering.cursors[op->result()];
+    cursor.position = counter("position", 0);
+    if (!op->attributes.flag("follows"))
+      cursor.taken = counter("taken", op->attributes.integer("stages") - 1);
   }
   if (!lowering.has_producer()) return;
+  for (const Op* op : rings) {
+    if (op->attributes.flag("follows")) continue;
+    for (const Op* other : group_of(op))
+      lowering.cursors[other->result()].taken = lowering.cursors[op->result()].taken;
+  }
   emit.when(equal(lowering.tiles.thread, 0), [&] {
     for (const Op* op : rings) {
       const Ring ring(lowering, op->result());
+      if (ring.follows()) continue;
+      int64_t arrivals = 0;
+      for (const Op* each : group_of(op)) arrivals += is_copied(each) ? kWarpgroupThreads : 1;
       emit.unrolled(ring.stages(), [&](const Expr& slot) {
-        emit.call("barrier_init", {ring.full(slot), 1});
+        emit.call("barrier_init", {ring.full(slot), arrivals});
         emit.call("barrier_init", {ring.empty(slot), ring.sharers() * lowering.threads() /
                                                          lowering.target.warp_size});
       });
@@ -261,8 +301,12 @@ void init_rings(Lowering& lowering) {
   sync_cluster(emit);
 }
 
-void drain_multicast_rings(Lowering& lowering) {
+void drain_rings(Lowering& lowering) {
   Emitter& emit = lowering.emit;
+  if (has_op(*lowering.function.body, is_copied)) {
+    emit.call("copy_commit");
+    emit.call({"copy_wait", {0}});
+  }
   for (const Op* op : find_all(*lowering.function.body, OpKind::Ring)) {
     const Ring ring(lowering, op->result());
     if (ring.sharers() == 1) continue;
@@ -280,10 +324,14 @@ void lower_fill(Lowering& lowering, Op* op) {
   const Ring ring(lowering, op->operand(1));
   const Expr test = lowering.tiles(op->operands.back());
   const Expr wanted = op->attributes.flag("conditional") ? test : lowering.emit.truth(true);
-  if (lowering.has_producer()) {
+  if (lowering.has_producer() && is_copied(op->operand(1)->op)) {
+    fill_by_copies(lowering, box, ring);
+  } else if (lowering.has_producer()) {
     lowering.emit.when(
         test, [&] { fill_by_tma(lowering, box, ring); },
         [&] { fill_by_threads(lowering, box, ring); });
+  } else if (op->attributes.flag("gathers")) {
+    copy_gathered_rows(lowering, box, ring.tile(), ring.memory(ring.slot()), wanted);
   } else {
     fill_without_producer(lowering, box, ring.tile(), ring.memory(ring.slot()), wanted);
   }
@@ -292,8 +340,12 @@ void lower_fill(Lowering& lowering, Op* op) {
 
 void lower_take(Lowering& lowering, const Op* op) {
   const Ring ring(lowering, op->operand(0));
-  if (lowering.has_producer())
+  if (ring.follows()) return lowering.tiles.bind(op->result(), ring.memory(ring.taken()));
+  if (lowering.has_producer()) {
     lowering.emit.call("barrier_wait", {ring.full(ring.slot()), ring.parity()});
+    if (std::ranges::any_of(group_of(op->operand(0)->op), is_copied))
+      lowering.emit.call("async_proxy_fence");
+  }
   lowering.tiles.bind(op->result(), ring.memory(ring.take()));
 }
 
@@ -306,6 +358,7 @@ void lower_release(Lowering& lowering, const Op* op) {
   const Expr lane_id = lowering.lane_id();
   if (op->attributes.flag("fences")) emit.call("async_proxy_fence");
   if (op->attributes.flag("syncs_warp")) emit.call("sync_warp");
+  if (ring.follows()) return;
   if (ring.sharers() == 1) {
     return emit.when(equal(lane_id, 0), [&] { emit.call("barrier_arrive", {ring.empty(slot)}); });
   }

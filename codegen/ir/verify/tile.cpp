@@ -116,7 +116,11 @@ void check_box(BoxAccess box) {
   const Type& type = box.value()->type;
   require(type.dtype == box.tensor().dtype() && type.rank() == box.rank(), "wrong dtype or rank");
   const size_t end = box.mask_position();
-  require(box.op->operands.size() == end + (box.mask() ? 1 : 0), "wrong number of operands");
+  const bool gathers = box.op->attributes.flag("gathers");
+  require(box.op->operands.size() == end + (gathers ? 1 : 0) + (box.mask() ? 1 : 0),
+          "wrong number of operands");
+  require(!gathers || box.op->operand(end)->type.shape == Shape{type.shape.at(box.dim_along(-1))},
+          "it needs an offset for each row");
   for (size_t i = box.first_origin(); i < end; ++i) {
     require(is_index(box.op->operand(i)), "an origin or count is not an integer scalar");
   }

@@ -16,7 +16,7 @@ struct WgmmaCall {
   bool transpose_a;
   bool transpose_b;
   bool accumulate;
-  float* d;
+  void* d;
   const void* a_registers;  // Null if A is in shared memory.
   Word a;
   Word b;
@@ -72,6 +72,7 @@ struct Machine {
   void (*barrier_wait)(Word* barrier, int parity);
   void (*barrier_arrive)(Word* barrier, int expected_bytes);
 
+  void (*copy_arrive)(Word* barrier);
   void (*async_proxy_fence)();
   // With more than one block, it loads into that many of the cluster.
   void (*tma_load)(void* to, const void* map, Word* barrier, const int* at, int rank, int blocks);

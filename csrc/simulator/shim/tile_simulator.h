@@ -316,6 +316,7 @@ DEVICE void barrier_init_fence() {}
 DEVICE void barrier_wait(u64* at, int parity) { simulator::machine.barrier_wait(at, parity); }
 DEVICE void barrier_arrive(u64* at) { simulator::machine.barrier_arrive(at, 0); }
 DEVICE void barrier_expect(u64* at, int bytes) { simulator::machine.barrier_arrive(at, bytes); }
+DEVICE void copy_arrive(u64* at) { simulator::machine.copy_arrive(at); }
 DEVICE void async_proxy_fence() { simulator::machine.async_proxy_fence(); }
 
 template <int Blocks, class... Coordinates>
@@ -359,14 +360,14 @@ DEVICE void wgmma_wait() {
   simulator::machine.wgmma_wait(Leave);
 }
 
-template <class T, int N, int TransposeA, int TransposeB>
-DEVICE void wgmma(float* d, u64 a, u64 b, bool accumulate) {
+template <class T, int N, int TransposeA, int TransposeB, class Sum>
+DEVICE void wgmma(Sum* d, u64 a, u64 b, bool accumulate) {
   const simulator::WgmmaCall call{
       simulator::input_of(T{}), N, TransposeA != 0, TransposeB != 0, accumulate, d, nullptr, a, b};
   simulator::machine.wgmma(&call);
 }
-template <class T, int N, int TransposeA, int TransposeB>
-DEVICE void wgmma(float* d, const T* a, u64 b, bool accumulate) {
+template <class T, int N, int TransposeA, int TransposeB, class Sum>
+DEVICE void wgmma(Sum* d, const T* a, u64 b, bool accumulate) {
   const simulator::WgmmaCall call{
       simulator::input_of(T{}), N, TransposeA != 0, TransposeB != 0, accumulate, d, a, 0, b};
   simulator::machine.wgmma(&call);

@@ -481,3 +481,40 @@ def test_the_default_config_fits_when_a_batch_axis_is_the_rows_of_another_dot(de
     batched, plain = both(a, b, c)
     assert_exact_after_cast(batched, a.float() @ b.float())
     assert_exact_after_cast(plain, a[:, 0].float() @ c.float())
+
+
+@pytest.mark.matrix
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("sizes", [[64, 512, 32], [64, 400, 32], [128, 320, 16]], ids=str)
+def test_a_result_wider_than_one_wgmma(device, transposed, sizes):
+    a, b = small_numbers(136, 72, device=device), small_numbers(72, 600, device=device, seed=1)
+    b = b.T.contiguous().T if transposed else b
+    kernel = tt.kernel(product, config=tt.Config(block_sizes=sizes))
+    assert_exact_after_cast(kernel(a, b), a.float() @ b.float())
+    assert "wgmma<" in kernel.bind((a, b)).to_code(backend="cuda", arch="sm_90a")
+
+
+@pytest.mark.parametrize("by_columns", [False, True])
+def test_scales_of_each_step_keep_their_range(device, by_columns):
+    @tt.kernel(config=tt.Config(block_sizes=[64, 32]))
+    def block_scaled(a, b, a_scale, b_scale):
+        out = torch.empty([a.size(0), b.size(0)], device=a.device)
+        for rows, columns in hl.tile(out.shape):
+            acc = hl.zeros([rows, columns])
+            for inner in hl.tile(a.size(1), block_size=32):
+                part = hl.dot(a[rows, inner], b[columns, inner].T, out_dtype=torch.float32)
+                acc = acc + part * a_scale[rows, inner.id][:, None] * b_scale[inner.id]
+            out[rows, columns] = acc
+        return out
+
+    a, b = small_numbers(100, 96, device=device), small_numbers(40, 96, device=device, seed=1)
+    # Some of the scales multiply to less than a float, or to more, but no result does.
+    a[:50], a[50:] = a[:50] * 128, a[50:] / 512
+    exponents = torch.tensor([-80.0, 0.0, -1000.0, -60.0] * 12 + [0.0, 0.0] + [66.0, 3.0] * 25)
+    a_scale = torch.exp2(exponents).to(device).repeat(3, 1).T
+    a_scale = a_scale if by_columns else a_scale.contiguous()
+    for exponent in [-72.0, 0.0, 62.0]:
+        b_scale = torch.full([3], 2.0**exponent, device=device)
+        got = block_scaled(a.to(torch.float8_e4m3fn), b.to(torch.float8_e4m3fn), a_scale, b_scale)
+        want = (a.double() @ b.double().T) * a_scale[:, :1].double() * 2.0**exponent
+        assert_exact_after_cast(got, want)

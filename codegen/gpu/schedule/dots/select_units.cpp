@@ -27,8 +27,7 @@ bool has_whole_pieces(const Op* dot) {
 bool suits_wgmma(const Op* dot, const Target& target) {
   const Type& result = dot->result()->type;
   return target.has_wgmma && (wgmma_takes(dot->operand(0)->dtype()) || is_tf32(dot)) &&
-         result.rank() == 2 && has_whole_pieces(dot) && result.size(0) % kWgmmaRows == 0 &&
-         result.size(1) <= kMostWgmmaColumns;
+         result.rank() == 2 && has_whole_pieces(dot) && result.size(0) % kWgmmaRows == 0;
 }
 
 bool suits_warps(const Op* dot, const Target& target) {

@@ -78,6 +78,15 @@ class Allocator {
     return buffers;
   }
 
+  void store_directly() const {
+    for (Op* store : stores_) {
+      store->kind = OpKind::Store;
+      store->operands.pop_back();
+      store->attributes = {{"dims", store->attributes.ints("dims")},
+                           {"adds", store->attributes.integer("adds", 0)}};
+    }
+  }
+
   bool stages_in_loops() const {
     return has_barriers_ && std::ranges::any_of(scratch_, can_alternate);
   }
@@ -126,7 +135,7 @@ class Allocator {
 
   // A warp's stores go round the same buffers, and each ends where the next begins.
   void lay_out_staging(int64_t buffers) {
-    if (stores_.empty()) return;
+    if (stores_.empty() || buffers == 0) return;
     int64_t bytes = 0;
     for (const Op* store : stores_) {
       buffers = std::gcd(buffers, SharedTile::panels_of_tma_store(store));
@@ -229,6 +238,9 @@ void allocate_shared(Function& function, const Config& config, const Target& tar
       }
     }
     for (int64_t stages = most; stages > 0; --stages) {
+      // A second stage is worth more than any TMA store.
+      if (stages == 1 && most > 1 && fits({2, 1, 0}, target.shared_bytes))
+        return allocator.store_directly();
       for (const Depths& depths :
            {Depths{stages, 2, 2}, {stages, 2, 1}, {stages, 1, 2}, {stages, 1, 1}}) {
         if (fits(depths, target.shared_bytes)) return;

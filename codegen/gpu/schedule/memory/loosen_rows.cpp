@@ -2,9 +2,11 @@
 // result is ever seen, the operand's dead rows may hold anything, and need not be filled.
 #include <algorithm>
 #include <unordered_set>
+#include <utility>
 
 #include "codegen/analysis/integers.h"
 #include "codegen/analysis/overlap.h"
+#include "codegen/gpu/layout/boxes.h"
 #include "codegen/gpu/passes.h"
 #include "codegen/ir/access.h"
 #include "codegen/ir/rewrite.h"
@@ -56,6 +58,19 @@ class RowFollower {
   std::unordered_set<const Value*> seen_;
 };
 
+// A TMA copy cannot stop at a row inside the tensor, such as the last of a group, and need not.
+void copy_past_the_count(BoxAccess fill) {
+  if (constant_int(fill.op->operands.back()) || fill.dims()[0] < 0) return;
+  Builder builder = Builder::before(fill.op);
+  fill.op->operands.pop_back();
+  Value* count = std::exchange(fill.count(0), builder.integer(fill.value()->type.size(0)));
+  Value* size = fill.tensor().size(fill.dims()[0]);
+  Value* has_map = builder.less(builder.integer(0, size->dtype()), size);
+  if (provably_at_most(1, Affine::of(count))) has_map = builder.boolean(true);
+  fill.op->operands.push_back(builder.both(has_map, tma_condition(builder, fill)));
+  fill.count(0) = count;
+}
+
 }  // namespace
 
 void loosen_rows(Function& function) {
@@ -68,7 +83,9 @@ void loosen_rows(Function& function) {
     const auto hides = [&](const Op* user) {
       return user == fill || (user->is(OpKind::Take) && follower.hides_dead_rows(user->result()));
     };
-    if (std::ranges::all_of(uses.of(ring), hides)) facts.set("loose_rows", 1);
+    if (!std::ranges::all_of(uses.of(ring), hides)) continue;
+    facts.set("loose_rows", 1);
+    if (!facts.has("copy_bytes")) copy_past_the_count({fill});
   }
 }
 

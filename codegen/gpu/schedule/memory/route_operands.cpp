@@ -6,7 +6,8 @@
 //   shared memory
 //
 // A ring is filled ahead of its readers, so its tensor must never change, and its place must follow
-// from scalars alone. Which threads fill it, and how many slots it has, later passes decide.
+// from scalars, and from vectors of indices if it gathers rows. Which threads fill it, and how many
+// slots it has, later passes decide.
 #include <algorithm>
 #include <map>
 #include <numeric>
@@ -19,6 +20,8 @@
 #include "codegen/gpu/layout/shared_tile.h"
 #include "codegen/gpu/layout/warp_dots.h"
 #include "codegen/gpu/passes.h"
+#include "codegen/gpu/schedule/memory/row_gathers.h"
+#include "codegen/ir/notes.h"
 #include "codegen/ir/rewrite.h"
 
 namespace tile {
@@ -40,6 +43,13 @@ Op* load_behind(const Value* tile) {
   if (!is_elementwise(op->kind) && !op->is(OpKind::Mask)) return nullptr;
   const auto is_tile = [](const Value* operand) { return operand->type.is_tile(); };
   return load_behind(*std::ranges::find_if(op->operands, is_tile));
+}
+
+ValueSet loaded_tiles_behind(const Value* value) {
+  ValueSet inputs = inputs_of(value);
+  std::erase_if(inputs,
+                [](const Value* v) { return !v->type.is_tile() || !is_access(definer_of(v)); });
+  return inputs;
 }
 
 // A transpose costs nothing in shared memory, so a mask goes beneath it.
@@ -94,7 +104,8 @@ class Router {
              (type.rank() == 1 ||
               (op->operand(0)->type.is_tile() && depends_on(op->operand(0), load->result())));
     };
-    if (!has_producer_ || !is_worth_a_ring({load}) || !is_in_loop(load) ||
+    if (!has_producer_ || !is_worth_a_ring({load}) || !is_in_loop(load) || BoxAccess{load}.mask() ||
+        producers_loads_.contains(load->result()) ||
         std::ranges::none_of(load->parent->ops, suits) || !can_ring(load->result(), {true})) {
       return;
     }
@@ -104,9 +115,15 @@ class Router {
     replace_op(load, {Builder::after(shared).value(OpKind::Convert, {shared}, type)});
   }
 
-  // It may be what keeps a later fill inside its tensor.
-  void route_assertion(Op* assertion) const {
-    if (has_producer_ && producer_can_run(assertion)) assertion->attributes.set("in_producer", 1);
+  // One of a scalar may be what keeps a later fill inside its tensor. One of the indices of
+  // gathered rows spares the consumers their loads.
+  void route_assertion(Op* assertion) {
+    if (!has_producer_ || !producer_can_run(assertion)) return;
+    ValueSet loads = loaded_tiles_behind(assertion->operand(0));
+    const auto is_known = [&](const Value* load) { return producers_loads_.contains(load); };
+    if (assertion->operand(0)->type.is_tile() && std::ranges::none_of(loads, is_known)) return;
+    assertion->attributes.set("in_producer", 1);
+    producers_loads_.merge(loads);
   }
 
   // A TMA store ends at an unknown time, so nothing else may touch its memory or publish it.
@@ -154,7 +171,7 @@ class Router {
                                        share * bytes_of(shared->dtype())));
   }
 
-  bool stays_in_registers(const Op* dot) const {
+  bool stays_in_registers(const Op* dot) {
     const Value* a = dot->operand(0);
     if (dot->is(OpKind::Dot) || is_transpose(a->op) || can_ring(a, storage_for(dot, 1)))
       return false;
@@ -174,13 +191,18 @@ class Router {
     return {true, batch_rank == 0 ? -1 : contiguous_side(dot->operand(1 - k_dim))};
   }
 
-  // The producer runs ahead, and has no tiles.
+  // The producer runs ahead, and its threads exchange nothing: a lane follows from the same lane of
+  // vectors, and from scalars.
   bool producer_can_compute(const Value* value) const {
+    const auto is_scalar = [](const Value* source) { return source->type.shape.empty(); };
     return std::ranges::all_of(inputs_of(value), [&](const Value* input) {
       const Op* op = input->op;
-      return input->type.shape.empty() && !input->defined_by(OpKind::Asm) &&
-             !input->defined_by(OpKind::Exchange) &&
-             (!op || !is_access(op) || effects_.never_changes(TensorOp(op->operand(0))));
+      if (op && is_access(op) && !effects_.never_changes(TensorOp(op->operand(0)))) return false;
+      if (op && op->is(OpKind::Asm, OpKind::Exchange)) return false;
+      if (is_scalar(input)) return std::ranges::all_of(direct_sources(input), is_scalar);
+      return op && input->type.rank() == 1 &&
+             (is_elementwise(op->kind) || op->is(OpKind::Iota, OpKind::Constant, OpKind::Mask,
+                                                 OpKind::Arrange, OpKind::Load, OpKind::Gather));
     });
   }
 
@@ -192,28 +214,56 @@ class Router {
                                 [](const auto& op) { return op->is(OpKind::Exchange); });
   }
 
-  bool producer_can_run(Op* op) const {
+  bool producer_can_run(Op* op, Value* offsets = nullptr) const {
     if (follows_exchange(op)) return false;
     for (const Op* outer = op->parent->parent; outer; outer = outer->parent->parent) {
       if (outer->attributes.flag("while")) return false;
     }
     Values needed = deciding_values(op);
     needed.insert(needed.end(), op->operands.begin(), op->operands.end());
+    if (offsets) needed.push_back(offsets);
     return std::ranges::all_of(needed, [&](const Value* v) { return producer_can_compute(v); });
   }
 
-  bool can_ring(const Value* value, const Storage& storage) const {
-    Op* load = value->defined_by(OpKind::Load);
-    if (!load || !storage.swizzled || !(has_producer_ || target_.has_async_copy) ||
-        BoxAccess{load}.mask() || !effects_.never_changes(BoxAccess{load}.tensor())) {
-      return false;
-    }
-    // A copy cannot transpose.
-    if (storage.inner >= 0 && contiguous_dim({load}) != storage.inner) return false;
-    return producer_can_run(load);
+  // What a ring would be filled with: a box, which has no offsets, or gathered rows.
+  const std::optional<RowGather>& rows_of(Op* access) {
+    const auto [found, is_new] = rows_.try_emplace(access);
+    if (!is_new) return found->second;
+    const bool is_box = access->is(OpKind::Load) && !BoxAccess{access}.mask();
+    return found->second =
+               is_box ? RowGather{access, nullptr, whole_run({access}, 16)} : as_row_gather(access);
   }
 
-  Value* through_ring(Op* load) {
+  // What keeps a load or a gather out of a ring; null if nothing does.
+  const char* obstacle_to_ring(Op* access, const Storage& storage) {
+    if (!effects_.never_changes(TensorOp(access->operand(0))))
+      return "the kernel also writes to its memory";
+    const std::optional<RowGather>& rows = rows_of(access);
+    if (!rows) return "its indices or its mask change along its rows";
+    // A copy cannot transpose.
+    if (storage.inner >= 0 && contiguous_dim({rows->box}) != storage.inner)
+      return "it is not contiguous along the dot's depth";
+    if (rows->offsets && rows->run * bytes_of(access->result()->dtype()) < kLeastCopyBytes)
+      return "its rows are misaligned";
+    if (!producer_can_run(rows->box, rows->offsets))
+      return "its place is not known until the trip itself";
+    return nullptr;
+  }
+
+  bool can_ring(const Value* value, const Storage& storage) {
+    Op* access = value->op;
+    if (!access || !access->is(OpKind::Load, OpKind::Gather) || !storage.swizzled ||
+        !(has_producer_ || target_.has_async_copy)) {
+      return false;
+    }
+    const char* obstacle = obstacle_to_ring(access, storage);
+    if (obstacle && is_in_loop(access))
+      note_slow(access, cat("it passes through registers, since ", obstacle));
+    return !obstacle;
+  }
+
+  Value* through_ring(Op* access) {
+    const auto& [load, offsets, run] = rows_of(access).value();
     const BoxAccess box{load};
     const Type& type = load->result()->type;
     Builder top = Builder::before(grid_of(function_));
@@ -223,11 +273,23 @@ class Router {
         {{"inner", contiguous_dim(box).value_or(1)}, {"streams", int64_t{is_in_loop(load)}}});
     ring->name = box.tensor().op->result()->name;
 
-    Builder builder = Builder::after(load);
+    Builder builder = Builder::after(access);
     Values operands = load->operands;
+    Attributes attributes = load->attributes;
     operands.insert(operands.begin() + 1, ring);
-    operands.push_back(has_producer_ ? tma_condition(builder, box) : builder.boolean(false));
-    builder.create(OpKind::Fill, operands, {}, load->attributes);
+    if (offsets) {
+      operands.push_back(offsets);
+      attributes.set("gathers", 1);
+      producers_loads_.merge(loaded_tiles_behind(offsets));
+    }
+    Value* by_tma =
+        has_producer_ && !offsets ? tma_condition(builder, box) : builder.boolean(false);
+    if (const int64_t bytes = run * bytes_of(type.dtype);
+        (offsets || has_producer_) && constant_int(by_tma) == 0 && bytes >= kLeastCopyBytes) {
+      ring->op->attributes.set("copy_bytes", bytes);
+    }
+    operands.push_back(by_tma);
+    builder.create(OpKind::Fill, operands, {}, attributes);
     return builder.value(OpKind::Take, {ring}, type.with(TypeKind::Shared));
   }
 
@@ -265,6 +327,8 @@ class Router {
   const Target& target_;
   Effects effects_;  // Routing a load changes no write.
   bool has_producer_;
+  std::unordered_map<const Op*, std::optional<RowGather>> rows_;
+  ValueSet producers_loads_;  // The vectors that place gathered rows, or check them.
   std::map<std::pair<const Value*, Storage>, Value*> moved_;
 };
 
@@ -274,8 +338,9 @@ void route_operands(Function& function, const Target& target) {
   Router router(function, target);
   walk(*function.body, [&](Op* op) {
     if (is_dot(op)) router.route_dot(op);
-    if (op->is(OpKind::Assert)) router.route_assertion(op);
   });
+  for (Op* check : find_all(*function.body, OpKind::Assert)) router.route_assertion(check);
+  remove_dead_code(*function.body);
   for (Op* load : find_all(*function.body, OpKind::Load)) router.route_load(load);
   remove_dead_code(*function.body);
   const std::vector<Op*> wgmmas = find_all(*function.body, OpKind::Wgmma);

@@ -5,6 +5,7 @@
 //   fill(0); fill(1)                          x = load(0)
 //   for k: await; dot(take); fill(k + 2)      for k: s = stage(x); x = load(k + 1); dot(s)
 #include <algorithm>
+#include <ranges>
 
 #include "codegen/analysis/dependence.h"
 #include "codegen/analysis/effects.h"
@@ -88,7 +89,8 @@ class OtherTrip {
   std::unordered_set<const Op*> guards_;  // Those that are copied.
 };
 
-void prefetch(ForOp loop, Op* load, Op* dot) {
+// The load for the next trip starts just before `place`.
+void prefetch(ForOp loop, Op* load, Op* place) {
   const Type type = load->result()->type;
   Builder before = Builder::before(loop.op);
   const Op* first = before.branch(
@@ -99,7 +101,7 @@ void prefetch(ForOp loop, Op* load, Op* dot) {
       [&](Builder& inside) { return Values{inside.constant({}, type)}; });
 
   // The last trip fetches its own tile again, which spares a branch.
-  Builder ahead = Builder::before(dot);
+  Builder ahead = Builder::before(place);
   const LaterTrip later = trip_after(ahead, loop, loop.step());
   Value* next = OtherTrip(ahead, loop, later.index).copy(load)->result();
 
@@ -138,6 +140,29 @@ void prefetch_rows(ForOp loop, const Function& function) {
     room -= load->result()->type.bytes();
     prefetch_next_box(loop, {load});
     prefetch(loop, load, *reduce);
+  }
+}
+
+// Whether a thread holds it in a register or two: a scalar, or what is spread along a dot's rows.
+bool is_one_for_each_row(const Value* value, const Uses& uses) {
+  if (value->type.rank() != 1) return value->type.is_scalar();
+  return std::ranges::all_of(uses.of(value), [&](const Op* user) {
+    if (user->is(OpKind::Arrange)) return user->attributes.ints("dims") == Ints{0, -1};
+    return is_elementwise(user->kind) && is_one_for_each_row(user->result(), uses);
+  });
+}
+
+// Such as the scales of a step's product, which take longer to come than its dots take to run.
+void prefetch_factors(ForOp loop, const Function& function) {
+  const Block& body = loop.op->body();
+  const Uses uses(body);
+  const auto loads = filtered(body.snapshot(), [&](const Op* op) {
+    return op->is(OpKind::Load, OpKind::Gather) && !op->attributes.flag("early") &&
+           is_one_for_each_row(op->result(), uses);
+  });
+  // One that is carried cannot be run early again for another's sake, so the last goes first.
+  for (Op* load : std::views::reverse(loads)) {
+    if (can_run_early(load, loop, function)) prefetch(loop, load, body.ops.front().get());
   }
 }
 
@@ -254,6 +279,7 @@ void prefetch_operands(Function& function) {
         prefetch({op}, load, dot);
       }
     }
+    if (has_op(body, OpKind::Wgmma)) prefetch_factors({op}, function);
   }
   remove_dead_code(*function.body);
 }

@@ -35,7 +35,12 @@ void split_roles(Function& function) {
   }
   for (Op* op : program) op->erase();
 
-  for (Op* fill : find_all(consumers, OpKind::Fill)) fill->erase();
+  // A mask keeps an access safe from a tile of bad indices, so one role is enough to check those.
+  const auto is_the_producers = [](const Op* op) {
+    return op->is(OpKind::Fill) ||
+           (op->attributes.flag("in_producer") && op->operand(0)->type.is_tile());
+  };
+  for (Op* op : find_all(consumers, is_the_producers)) op->erase();
   const std::vector<Op*> effects = find_all(producer, [](const Op* op) {
     const bool stays = op->is(OpKind::Fill) || op->attributes.flag("in_producer");
     return op->blocks.empty() && has_effect(op) && !stays;

@@ -110,6 +110,38 @@ TEST(SelectUnits, GivesWarpsWhatOutgrowsTheRegisters) {
   EXPECT_EQ(sequence(*function.body, {Wgmma, WarpDot, Dot}), "warp_dot");
 }
 
+// The product in tiles of 128 x 128, with each step's scaled by a vector and by `factor`.
+std::string scaled_steps(std::string_view dtype, std::string_view factor) {
+  return replaced(
+      replaced(replaced(kMatmul, "bf16", dtype), "%next = dot %x, %y, %acc : f32[128,256]",
+               cat(R"(
+      %part = dot %x, %y, %zero : f32[128,256]
+      %lanes = iota : i32[128]
+      %scales = cast %lanes : f32[128]
+      %by_row = arrange %scales {dims=[0,-1]} : f32[128,256]
+      %once = mul %part, %by_row : f32[128,256]
+      %factor = )",
+                   factor, R"(
+      %twice = mul %once, %factor : f32[128,256]
+      %next = add %acc, %twice : f32[128,256])")),
+      "256", "128");
+}
+
+int64_t skipped_products(const std::string& text) {
+  return std::ranges::count_if(ops(scheduled("combine_factors", text), Mul),
+                               [](const Op* op) { return op->attributes.flag("mostly_by_one"); });
+}
+
+TEST(CombineFactors, ScalesAProductOfFloat8Once) {
+  EXPECT_EQ(skipped_products(scaled_steps("f8e4m3", "cast %step : f32")), 1);
+}
+
+TEST(CombineFactors, LeavesExactSumsAndFactorsAlongBothDimensions) {
+  EXPECT_EQ(skipped_products(scaled_steps("bf16", "cast %step : f32")), 0);
+  EXPECT_EQ(
+      skipped_products(scaled_steps("f8e4m3", "arrange %scales {dims=[-1,0]} : f32[128,256]")), 0);
+}
+
 TEST(LagDots, LeavesAPlainAccumulationAlone) {
   EXPECT_EQ(count_of(scheduled("lag_dots", kMatmul), Wgmma), 1);
 }

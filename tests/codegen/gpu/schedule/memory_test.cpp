@@ -61,6 +61,36 @@ TEST(RouteOperands, FillsByThreadsWhereRowsAreMisaligned) {
   EXPECT_NE(constant_int(ops(function, Fill)[1]->operands.back()), 0);
 }
 
+// The product, with the rows of its left operand at these indices.
+std::string with_gathered_rows(std::string_view ids) {
+  const std::string text = replaced(
+      kMatmul, "%k = param",
+      "%pi = param {alias=3} : ptr<i32>\n %table = tensor %pi, 4096, 1 : tensor<i32>\n %k = param");
+  return replaced(text, "%x = load %a, %row, %step, 128, %count {dims=[0,1]} : bf16[128,64]",
+                  cat(ids, R"(
+      %rows = arrange %ids {dims=[0,-1]} : i32[128,64]
+      %lanes = iota : i32[64]
+      %depths = add %lanes, %step : i32[64]
+      %columns = arrange %depths {dims=[-1,0]} : i32[128,64]
+      %x = gather %a, bool(1), %rows, %columns : bf16[128,64])"));
+}
+
+TEST(RouteOperands, GivesGatheredRowsARingAndTheirIndicesToTheProducer) {
+  const std::string text =
+      with_gathered_rows("%ids = load %table, %row, 128 {dims=[0]} : i32[128]");
+  const Function function = scheduled("assign_layouts", text);
+  const Op* roles = ops(function, Roles)[0];
+  EXPECT_EQ(sequence(roles->body(0), {Load, Gather, Stage, Take}), "take:a take:b");
+  EXPECT_EQ(sequence(roles->body(1), {Load, Gather, Convert, Fill}), "load fill fill");
+  EXPECT_EQ(ops(function, Ring)[0]->attributes.integer("copy_bytes"), 16);
+}
+
+TEST(RouteOperands, LeavesRowsThatFollowFromADot) {
+  const std::string text = with_gathered_rows(
+      "%best = reduce %acc {combine=\"max\", dim=1} : f32[128]\n %ids = cast %best : i32[128]");
+  EXPECT_EQ(sequence(*scheduled("route_operands", text).body, {Gather, Take}), "gather take:b");
+}
+
 TEST(RouteOperands, DoesNotRunAheadOfItsOwnStores) {
   const Function function = scheduled("route_operands", replaced(kMatmul, "alias=2", "alias=0"));
   EXPECT_EQ(sequence(*function.body, {Load, Take, Store, TmaStore}), "load take:b store");
@@ -103,6 +133,16 @@ TEST(LoosenRows, MarksALeftOperandWhoseDeadRowsAreNeverStored) {
   const Function function = after(loosen_rows, with_live_rows("%live"));
   EXPECT_TRUE(ops(function, Ring)[0]->attributes.flag("loose_rows"));
   EXPECT_FALSE(ops(function, Ring)[1]->attributes.flag("loose_rows"));
+}
+
+TEST(LoosenRows, LetsTmaCopyRowsThatEndInsideTheTensor) {
+  const auto by_tma = [](std::string_view stored) {
+    const std::string text =
+        replaced(with_live_rows(stored), "{min=0, multiple_of=8}", "{min=1, multiple_of=8}");
+    return constant_int(ops(after(loosen_rows, text), Fill)[0]->operands.back());
+  };
+  EXPECT_EQ(by_tma("%live"), 1);
+  EXPECT_EQ(by_tma("128"), std::nullopt);
 }
 
 TEST(LoosenRows, LeavesDeadRowsThatAreSeen) {
@@ -148,6 +188,12 @@ TEST(AllocateShared, SaysWhatDoesNotFit) {
                   HasSubstr("Lower the block_sizes"), HasSubstr("bf16[512,256] on line 17"))));
 }
 
+TEST(AllocateShared, GivesUpATmaStoreForASecondStage) {
+  const Function function = scheduled("allocate_shared", replaced(kMatmul, "64", "144"));
+  EXPECT_EQ(ops(function, Ring)[0]->attributes.integer("stages"), 2);
+  EXPECT_EQ(sequence(*function.body, {Store, TmaStore}), "store");
+}
+
 TEST(PipelineCopies, StartsTheOnlyOtherTileBeforeTheDot) {
   const Function function = scheduled("insert_barriers", kMatmul, {.num_stages = 2}, "sm_80");
   EXPECT_EQ(sequence(loop_around(function, WarpDot), {Barrier, Fill, WarpDot}),
@@ -164,6 +210,21 @@ TEST(PipelineCopies, StartsLaterTilesBehindTheDotWithOneBarrierInATrip) {
 
 TEST(PipelineCopies, LeavesRingsToTheirProducer) {
   expect_left_alone(pipeline_copies, print(scheduled("allocate_shared", kMatmul)));
+}
+
+std::string followers(std::string_view text, const Config& config = {}) {
+  const Function function = scheduled("share_barriers", text, config);
+  return join(ops(function, Ring), "", [](const Op* ring) {
+    return ring->attributes.flag("follows") ? ring->result()->name.substr(0, 1) : "-";
+  });
+}
+
+TEST(ShareBarriers, JoinsTheOperandsOfOneDot) { EXPECT_EQ(followers(kMatmul), "-b"); }
+
+TEST(ShareBarriers, LeavesRingsThatAreFreedAtOtherTimesOrByOtherBlocks) {
+  EXPECT_EQ(followers(kAttention), "---");
+  EXPECT_EQ(followers(kAttention, {.lag = false}), "---");
+  EXPECT_EQ(followers(kMatmul, {.multicast = 2}), "--");
 }
 
 TEST(InsertBarriers, AddsNoneToARowKernel) {

@@ -80,9 +80,9 @@ DEVICE void wgmma_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Leave) : "memory");
 }
 
-// d (64 x N) = a @ b, plus d if `accumulate`. K is 32 bytes of T: f16, bf16, an fp8, or float as
+// d (64 x N) = a @ b, plus d if `accumulate`. K is 32 bytes of T: f16, bf16, an fp8, i8, or float as
 // tf32. `a` is a descriptor or four registers. The printer defines the forms that a kernel uses.
-template <class T, int N, int TransposeA, int TransposeB>
-DEVICE void wgmma(float* d, u64 a, u64 b, bool accumulate);
-template <class T, int N, int TransposeA, int TransposeB>
-DEVICE void wgmma(float* d, const T* a, u64 b, bool accumulate);
+template <class T, int N, int TransposeA, int TransposeB, class Sum>
+DEVICE void wgmma(Sum* d, u64 a, u64 b, bool accumulate);
+template <class T, int N, int TransposeA, int TransposeB, class Sum>
+DEVICE void wgmma(Sum* d, const T* a, u64 b, bool accumulate);

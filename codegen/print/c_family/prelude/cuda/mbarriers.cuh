@@ -14,6 +14,11 @@ DEVICE void barrier_wait(u64* barrier, int parity) {
 DEVICE void barrier_arrive(u64* barrier) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(barrier)) : "memory");
 }
+// Arrives once all the thread's cp.async copies so far have ended.
+DEVICE void copy_arrive(u64* barrier) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];"
+               ::"r"(shared_address(barrier)) : "memory");
+}
 // Arrives, and makes the phase wait for this many bytes of TMA loads too.
 DEVICE void barrier_expect(u64* barrier, int bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"

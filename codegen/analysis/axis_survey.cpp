@@ -2,6 +2,7 @@
 
 #include "codegen/analysis/axes.h"
 #include "codegen/analysis/guesses.h"
+#include "codegen/analysis/lane_runs.h"
 
 namespace tile {
 namespace {
@@ -77,8 +78,6 @@ void AxisSurvey::survey(Op* op) {
       const Value* count = op->operand(i);
       untuned_programs_ *= std::max<int64_t>(guesses.of(count).value_or(kUnknownCount), 1);
     }
-  } else if (is_box_access(op)) {
-    note_access({op});
   } else if (op->is(OpKind::Dot)) {
     dots_.push_back(op);
     const Shape& result = op->result()->type.shape;
@@ -89,20 +88,20 @@ void AxisSurvey::survey(Op* op) {
 }
 
 // The accesses with the most dimensions move the most bytes, so they say what is contiguous.
-void AxisSurvey::note_access(BoxAccess box) {
-  const Shape& shape = box.value()->type.shape;
+void AxisSurvey::note_access(const Site& site) {
+  const Shape& shape = site.shape;
   const int64_t rank = std::ranges::count_if(shape, &Dim::is_axis);
-  for (int i = 0; i < box.rank(); ++i) {
-    if (!shape[i].is_axis()) continue;
-    AxisChoice& axis = axes_[shape[i].axis];
+  for (const Dim& dim : shape) {
+    if (!dim.is_axis()) continue;
+    AxisChoice& axis = axes_[dim.axis];
     if (rank < axis.access_rank) continue;
     if (rank > axis.access_rank) {
       axis.access_rank = rank;
       axis.contiguous = false;
       axis.loads = 0;
     }
-    axis.contiguous |= box.tensor().is_contiguous(box.dims()[i]);
-    axis.loads += box.op->is(OpKind::Load) ? 1 : 0;
+    axis.contiguous |= site.run == dim;
+    axis.loads += site.op->is(OpKind::Load) ? 1 : 0;
   }
 }
 
@@ -123,13 +122,15 @@ void AxisSurvey::note_site(Op* op) {
     const IndexedAccess access{op};
     site.shape = access.value()->type.shape;
     site.bytes = bytes_of(access.tensor().dtype());
-    if (!site.shape.empty()) site.run = site.shape.back();
+    const std::optional<IndexedRun> run = indexed_run(access, site.bytes);
+    if (!site.shape.empty()) site.run = run ? site.shape[run->dim] : site.shape.back();
   } else if (op->is(OpKind::Reduce)) {
     site.shape = op->operand(0)->type.shape;
   } else if (is_elementwise(op->kind) || op->is(OpKind::Dot, OpKind::Pick)) {
     site.shape = op->result()->type.shape;
   }
   if (site.shape.empty()) return;
+  if (site.bytes > 0) note_access(site);
   for (Op* outer = op->parent->parent; outer; outer = outer->parent->parent) {
     if (const std::optional<int64_t> walked = axis_of_loop(function_, outer))
       site.loops.push_back(*walked);

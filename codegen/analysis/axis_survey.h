@@ -83,7 +83,7 @@ class AxisSurvey {
   AxisChoice read_axis(const Attributes& facts);
   void mark(const Dim& dim, bool AxisChoice::* role);
   void survey(Op* op);
-  void note_access(BoxAccess box);
+  void note_access(const Site& site);
   void note_shape(const Shape& shape);
   void note_site(Op* op);
   bool follows(const Shape& shape, int64_t axis) const;

@@ -8,6 +8,9 @@
 namespace tile::cpu {
 namespace {
 
+// Of a place in the heap. They are read side by side, and each level waits for the one above.
+constexpr int64_t kChildren = 4;
+
 // Ranks in memory: an array for each of their tiles.
 class Ranks {
  public:
@@ -40,12 +43,12 @@ class Selection {
         dim_(static_cast<int>(least.dim())),
         count_(least.op->result()->type.size(dim_)),
         length_(least.ranks()[0]->type.size(dim_)),
-        // Each leaf has children that are cleared, so that no test of a bound is needed.
-        heap_(b, least.ranks(), 2 * count_ + 1),
+        // Cleared places stand for the children that are missing.
+        heap_(b, least.ranks(), count_ + kChildren),
         vector_(b, least.ranks(), frame.width_for(length_)) {}
 
   void lower(Builder& b) const {
-    repeat(b, index(b, count_), index(b, 2 * count_ + 1), 1,
+    repeat(b, index(b, count_), index(b, count_ + kChildren), 1,
            [&](Builder& inside, Value* place) { heap_.clear(inside, place); });
     const Values extents =
         mapped(least_.op->result()->type.shape, [&](const Dim& dim) { return index(b, dim.size); });
@@ -105,17 +108,29 @@ class Selection {
 
   Values top(Builder& b) const { return heap_.at(b, index(b, 0)); }
 
-  // The rank sinks, and the greater child rises into each place that it leaves.
+  // The greatest rank in so many places, followed by its place.
+  Values greatest_of(Expr first, int64_t places) const {
+    Builder& b = *first.builder;
+    if (places == 1) {
+      Values found = heap_.at(b, first.value);
+      found.push_back(first.value);
+      return found;
+    }
+    const Values left = greatest_of(first, places / 2);
+    const Values right = greatest_of(first + places / 2, places / 2);
+    return chosen(precedes(b, {left.begin(), left.end() - 1}, right), right, left);
+  }
+
+  // The rank sinks, and the greatest child rises into each place that it leaves.
   void replace_top(Builder& b, const Values& rank) const {
     const auto sink = [&](Builder& inside, Value*, const Values& carried) {
-      const Expr left = Expr{&inside, carried[1]} * 2 + 1;
-      const Values first = heap_.at(inside, left.value);
-      const Values second = heap_.at(inside, (left + 1).value);
-      const Expr goes_right = precedes(inside, first, second);
-      const Values child = chosen(goes_right, second, first);
+      const Expr first = min(Expr{&inside, carried[1]} * kChildren + 1, count_);
+      Values child = greatest_of(first, kChildren);
+      Value* place = child.back();
+      child.pop_back();
       const Expr sinks = precedes(inside, rank, child);
       heap_.set(inside, carried[1], chosen(sinks, child, rank));
-      return Values{sinks.value, (left + goes_right.to(DType::I64)).value};
+      return Values{sinks.value, place};
     };
     b.loop(index(b, 0), index(b, count_), index(b, 1), {b.boolean(true), index(b, 0)}, sink)
         ->attributes.set("while", int64_t{1});

@@ -149,6 +149,7 @@ class Assigner {
     }
     if (op->is(OpKind::Reduce)) {
       const int64_t dim = op->attributes.integer("dim");
+      folds_.emplace_back(op->operand(0)->type.shape, dim);
       edges_[op->operand(0)].push_back(
           {op->result(), [dim](const Layout& layout) { return without_dim(layout, dim); }});
     } else if (op->is(OpKind::Deal)) {
@@ -186,8 +187,13 @@ class Assigner {
       const bool is_far = digit.dim != fastest || digit.lanes >= kLeastNeighbours;
       if (shape == type.shape && is_far) digits.push_back(digit);
     }
+    Ints folded;
+    for (const auto& [shape, dim] : folds_) {
+      if (shape == type.shape) folded.push_back(dim);
+    }
     return with_registers_for(
-        coalesced_layout(type.shape, fastest, run, threads_, target_.warp_size), digits);
+        coalesced_layout(type.shape, fastest, run, threads_, target_.warp_size, false, folded),
+        digits);
   }
 
   Layout plain(const Type& type) const { return coalesced(type, type.rank() - 1, 1); }
@@ -406,6 +412,7 @@ class Assigner {
   std::map<const Value*, std::vector<Edge>> edges_;
   std::deque<Move> moves_;
   std::vector<std::pair<Shape, LaneStep>> cuts_;
+  std::vector<std::pair<Shape, int64_t>> folds_;
   std::map<const Value*, Values> versions_;
 };
 

@@ -1,11 +1,9 @@
 #include "codegen/gpu/layout/boxes.h"
 
 #include <algorithm>
-#include <map>
 #include <numeric>
 
 #include "codegen/analysis/integers.h"
-#include "codegen/analysis/lane_values.h"
 #include "codegen/ir/scalar_program.h"
 
 namespace tile {
@@ -55,48 +53,6 @@ Value* ends_with_tensor(Builder& builder, BoxAccess box, int tile_dim) {
   return exact;
 }
 
-// A number that divides the first lane of every row along `dim`.
-int64_t divisor_beside(const LaneAffine& lanes, int64_t dim, Integers& integers) {
-  int64_t divisor = integers.divisor(lanes.base);
-  for (int64_t i = 0; i < std::ssize(lanes.steps); ++i) {
-    if (i != dim) divisor = std::gcd(divisor, lanes.steps[i]);
-  }
-  return divisor;
-}
-
-class UniformRuns {
- public:
-  explicit UniformRuns(Integers& integers) : integers_(integers), lanes_(integers) {}
-
-  int64_t of(Value* tile, int64_t dim) {
-    if (dim < 0 || !tile->type.is_tile()) return 0;
-    if (const auto found = known_.find({tile, dim}); found != known_.end()) return found->second;
-    return known_[{tile, dim}] = tile->op ? of_result(*tile->op, dim) : 1;
-  }
-
- private:
-  int64_t of_result(const Op& op, int64_t dim) {
-    if (op.is(OpKind::Arrange)) return of(op.operand(0), op.attributes.ints("dims")[dim]);
-    if (!is_elementwise(op.kind) && !op.is(OpKind::Constant, OpKind::Convert)) return 1;
-    // Such as iota < count.
-    if (auto margin = lanes_.margin(op); margin && std::abs(margin->steps.at(dim)) == 1) {
-      if (margin->steps[dim] < 0) margin->base = margin->base + 1;
-      return divisor_beside(*margin, dim, integers_);
-    }
-    if (const auto division = as_constant_division(op); division && division->is_quotient &&
-                                                        lanes_.of(op.operand(0)) &&
-                                                        of(op.operand(0), dim) == 1)
-      return lanes_.quotient_run(op.operand(0), division->by, dim);
-    int64_t run = 0;
-    for (Value* operand : op.operands) run = std::gcd(run, of(operand, dim));
-    return run;
-  }
-
-  Integers& integers_;
-  LaneValues lanes_;
-  std::map<std::pair<Value*, int64_t>, int64_t> known_;
-};
-
 }  // namespace
 
 std::optional<int64_t> contiguous_dim(BoxAccess box) {
@@ -131,34 +87,6 @@ int64_t whole_run(BoxAccess box, int64_t bytes) {
 bool is_misaligned(BoxAccess box) {
   return contiguous_dim(box) &&
          aligned_run(box, kLeastShiftedBytes) * bytes_of(box.tensor().dtype()) < kLeastShiftedBytes;
-}
-
-int64_t uniform_run(Value* tile, int64_t dim) {
-  Integers integers;
-  return UniformRuns(integers).of(tile, dim);
-}
-
-std::optional<IndexedRun> indexed_run(IndexedAccess access, int64_t bytes) {
-  const TensorOp tensor = access.tensor();
-  Integers integers;
-  UniformRuns uniform(integers);
-  for (int along = tensor.rank() - 1; along >= 0; --along) {
-    const auto index = LaneValues(integers).of(access.index(along));
-    if (!tensor.is_contiguous(along) || !index || !contains(index->steps, 1)) continue;
-    const int64_t dim =
-        index->steps.rend() - std::ranges::find(index->steps.rbegin(), index->steps.rend(), 1) - 1;
-    int64_t length =
-        std::max<int64_t>(std::min(bytes, tensor.alignment()) / bytes_of(tensor.dtype()), 1);
-    length = std::gcd(length, divisor_beside(*index, dim, integers));
-    length = std::gcd(length, uniform.of(access.mask(), dim));
-    for (int other = 0; other < tensor.rank(); ++other) {
-      if (other == along) continue;
-      length = std::gcd(length, uniform.of(access.index(other), dim));
-      length = std::gcd(length, known_divisor(tensor.stride(other)));
-    }
-    return IndexedRun{dim, length};
-  }
-  return std::nullopt;
 }
 
 Ints mapped_dims(BoxAccess box) {

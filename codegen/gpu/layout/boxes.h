@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "codegen/analysis/lane_runs.h"
 #include "codegen/ir/access.h"
 #include "codegen/ir/builder.h"
 
@@ -29,16 +30,6 @@ constexpr int64_t kLeastShiftedBytes = 8;
 
 // Whether the box has rows, and they are known to be aligned to less than that.
 bool is_misaligned(BoxAccess box);
-
-// The tile has one value in each aligned run of this many lanes along `dim`; 0 if in all its lanes.
-int64_t uniform_run(Value* tile, int64_t dim);
-
-// Lanes along `dim` reach neighbouring elements, of which `length` are aligned and live together.
-struct IndexedRun {
-  int64_t dim;
-  int64_t length;
-};
-std::optional<IndexedRun> indexed_run(IndexedAccess access, int64_t bytes);
 
 // The tensor's dimensions that a tensor map for this box needs, the contiguous one first.
 Ints mapped_dims(BoxAccess box);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "codegen/support/lists.h"
+
 namespace tile {
 LayoutMaker::LayoutMaker(const Shape& shape) {
   layout_.dims.resize(shape.size());
@@ -95,7 +97,7 @@ Layout without_dim(const Layout& layout, int64_t dim) {
 }
 
 Layout coalesced_layout(const Shape& shape, int64_t fastest, int64_t run, int64_t threads,
-                        int64_t warp_size, bool in_spans) {
+                        int64_t warp_size, bool in_spans, const Ints& folded) {
   threads = power_of_two_in(threads);
   Ints others;
   int64_t elements = 1;
@@ -112,6 +114,10 @@ Layout coalesced_layout(const Shape& shape, int64_t fastest, int64_t run, int64_
   LayoutMaker maker(shape);
   maker.give(Owner::Register, fastest, run);
   maker.give_threads(fastest, warp_size);
+  for (const int64_t dim : others) {
+    if (!contains(folded, dim)) maker.give_threads(dim, threads);
+  }
+  if (!folded.empty() && !contains(folded, fastest)) maker.give_threads(fastest, threads);
   for (const int64_t dim : others) maker.give_threads(dim, threads);
   if (in_spans) maker.give(Owner::Register, fastest, maker.left_beside_threads(fastest, threads));
   maker.give_threads(fastest, threads);

@@ -53,9 +53,10 @@ Layout without_dim(const Layout& layout, int64_t dim);
 
 // Neighbouring threads hold neighbouring runs of up to `run` elements along `fastest`. Warps spread
 // over the other dimensions first, so that a row stays in as few warps as it can. With `in_spans`,
-// all that a warp has of a row is in one piece.
+// all that a warp has of a row is in one piece. The `folded` dimensions, which are to be reduced,
+// get threads last.
 Layout coalesced_layout(const Shape& shape, int64_t fastest, int64_t run, int64_t threads,
-                        int64_t warp_size, bool in_spans = false);
+                        int64_t warp_size, bool in_spans = false, const Ints& folded = {});
 
 // For a matrix that is read in runs of `run` along `fastest` and written in runs of up to
 // `transposed` along its other dimension: a thread holds a small block, and transposes it in its

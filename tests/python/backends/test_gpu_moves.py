@@ -1,5 +1,7 @@
 """Moves within a tile that stay in registers or in a warp, and those that cannot."""
 
+import re
+
 import pytest
 import torch
 
@@ -76,3 +78,23 @@ def test_a_long_row_is_sifted_in_chunks():
     arguments = meta(8, 30000, dtype=torch.float32), meta(8, 32, dtype=torch.float32)
     source = cuda_kernel(kernel.bind((lambda x: x.topk(32).values, *arguments)))
     assert "+= 8192" in source and "window" not in source
+
+
+@pytest.mark.parametrize(("width", "vectors"), [(128, ["16"]), (66, ["8"]), (65, [])])
+def test_a_flat_index_of_loaded_rows_moves_vectors(device, width, vectors):
+    @tt.kernel(config=tt.Config(block_sizes=[4, 128]))
+    def sum_of_rows(flat, rows, width: hl.constexpr):
+        out = flat.new_empty([rows.size(0), width])
+        for bags, columns in hl.tile(out.shape):
+            places = rows[bags, :][:, :, None] * width + columns.index[None, None, :]
+            picked = flat[places]
+            out[bags, columns] = picked.sum(1)
+        return out
+
+    table = torch.randint(9, [7, width], device=device).float()
+    rows = torch.randint(7, [5, 8], device=device)
+    assert torch.equal(sum_of_rows(table.flatten(), rows, width), table[rows].sum(1))
+    source = cuda_kernel(sum_of_rows.bind((table.flatten(), rows, width)))
+    assert re.findall(r"load_global<(\d+)>\(picked", source) == vectors
+    # Warps take the bags, so that each sum stays in one thread.
+    assert "shared" not in source

@@ -47,6 +47,7 @@ Function run_passes(const Function& traced, const Config& config, const Target& 
     run("expand_least", expand_least, kMostUnrolledNetwork);
     run("simplify", simplify);
   }
+  run("find_custom_scans", find_custom_scans, target);
   run("assign_layouts", assign_layouts, target);
   run("route_moves", route_moves, target);
   run("hoist_loads", hoist_loads);

@@ -96,6 +96,10 @@ void split_roles(Function& function);
 // Loads an operand that has no ring one trip early, into registers.
 void prefetch_operands(Function& function);
 
+// Turns the loop of any other scan, or of a fold, into a `scan` with a block, if its function reads
+// no other tile.
+void find_custom_scans(Function& function, const Target& target);
+
 // Keeps most lanes of a long row out of the network of its `least`.
 void sift_rows(Function& function);
 

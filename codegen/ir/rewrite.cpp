@@ -53,7 +53,7 @@ class Liveness {
     for (size_t i = 0; i < needed; ++i) keep(op->operand(i));
     if (op->is(OpKind::For) && ForOp{op}.is_while()) keep(op->result(0));
     // The tiles of a scan or a fold are combined together.
-    if (has_trait(op->kind, kWhole)) {
+    if (has_trait(op->kind, kWhole) || op->is(OpKind::Scan)) {
       for (Value* result : op->result_values()) keep(result);
     }
     keep(op->parent->parent);

@@ -89,7 +89,7 @@ void squeeze_op(Op* op) {
   if (op->is(OpKind::Arrange)) return squeeze_arrange(op);
   if (op->is(OpKind::Pick)) return squeeze_pick(op);
   if (op->is(OpKind::Mask, OpKind::Reduce)) return squeeze_along_dim(op);
-  if (op->attributes.has("scan")) {
+  if (op->is(OpKind::For) && op->attributes.has("dim")) {
     op->attributes.set("dim", position(op->result()->type.shape, op->attributes.integer("dim")));
   }
   if (op->is(OpKind::Iota) && is_unit(op->result()->type.shape[0])) {

@@ -61,19 +61,19 @@ class Loops {
     if (has_gaps) return results;
     Attributes& facts = results[0]->op->attributes;
     facts.set("reverse", int64_t{reverse});
-    if (op_->attributes.has("combine")) {
-      facts.set("scan", op_->attributes.text("combine"));
-      facts.set("dim", dim_);
-    }
+    facts.set("dim", dim_);
+    if (op_->attributes.has("combine")) facts.set("scan", op_->attributes.text("combine"));
     return results;
   }
 
   Values fold() {
-    return for_each_doubling([&](Expr step, const Values& own) {
+    Values results = for_each_doubling([&](Expr step, const Values& own) {
       const Expr from = coordinate(*step.builder) + (1 << step);
       const Values both = combined(*step.builder, own, moved(own, from));
       return chosen(from < Expr{step.builder, count_}, both, own);
     });
+    results[0]->op->attributes.set("dim", dim_);
+    return results;
   }
 
  private:

@@ -149,9 +149,11 @@ class Assigner {
     }
     if (op->is(OpKind::Reduce)) {
       const int64_t dim = op->attributes.integer("dim");
-      folds_.emplace_back(op->operand(0)->type.shape, dim);
+      folds_.push_back(op);
       edges_[op->operand(0)].push_back(
           {op->result(), [dim](const Layout& layout) { return without_dim(layout, dim); }});
+    } else if (op->is(OpKind::Scan)) {
+      folds_.push_back(op);
     } else if (op->is(OpKind::Deal)) {
       edges_[op->operand(0)].push_back({op->result(), std::bind_front(layout_after_deal, op)});
     } else if (op->is(OpKind::Pick)) {
@@ -187,13 +189,17 @@ class Assigner {
       const bool is_far = digit.dim != fastest || digit.lanes >= kLeastNeighbours;
       if (shape == type.shape && is_far) digits.push_back(digit);
     }
-    Ints folded;
-    for (const auto& [shape, dim] : folds_) {
-      if (shape == type.shape) folded.push_back(dim);
+    const auto folds =
+        filtered(folds_, [&](const Op* op) { return op->operand(0)->type.shape == type.shape; });
+    const auto dim_of = [](const Op* op) { return op->attributes.integer("dim"); };
+    Layout layout = coalesced_layout(type.shape, fastest, run, threads_, target_.warp_size, false,
+                                     mapped(folds, dim_of));
+    // A scan is cheapest along a thread's neighbouring lanes, and sectors lie within rows.
+    for (const Op* op : folds) {
+      if (!op->is(OpKind::Scan) || dim_of(op) == fastest || type.size(fastest) < 8) continue;
+      std::ranges::stable_sort(layout.dims[dim_of(op)], {}, &Digit::owner);
     }
-    return with_registers_for(
-        coalesced_layout(type.shape, fastest, run, threads_, target_.warp_size, false, folded),
-        digits);
+    return with_registers_for(layout, digits);
   }
 
   Layout plain(const Type& type) const { return coalesced(type, type.rank() - 1, 1); }
@@ -310,7 +316,7 @@ class Assigner {
           without_dim(own_or_plain(op->operand(0)), op->attributes.integer("dim"));
     } else if (op->is(OpKind::Deal)) {
       op->result()->type.layout = layout_after_deal(op, own_or_plain(op->operand(0)));
-    } else if (op->is(OpKind::Asm)) {
+    } else if (op->is(OpKind::Asm, OpKind::Scan)) {
       for (Value* result : op->result_values()) result->type.layout = op->result()->type.layout;
     } else if (op->is(OpKind::For)) {
       for (size_t i = 0; i < op->results.size(); ++i)
@@ -412,7 +418,7 @@ class Assigner {
   std::map<const Value*, std::vector<Edge>> edges_;
   std::deque<Move> moves_;
   std::vector<std::pair<Shape, LaneStep>> cuts_;
-  std::vector<std::pair<Shape, int64_t>> folds_;
+  std::vector<const Op*> folds_;  // Reductions and scans.
   std::map<const Value*, Values> versions_;
 };
 

@@ -13,19 +13,6 @@ SharedTile share_of_warp(const Op* store) {
           true};
 }
 
-// The parts that each thread shows to other warps.
-int64_t slots_of_scan(const Op* scan, const Target& target) {
-  const Type& type = scan->result()->type;
-  int64_t parts = registers_of(type);
-  int64_t slots = 0;
-  for (const Digit& digit :
-       split_at_warps(type.layout.dims.at(scan->attributes.integer("dim")), target.warp_size)) {
-    if (digit.owner == Owner::Register) parts /= digit.size;
-    if (digit.owner == Owner::Thread && digit.stride >= target.warp_size) slots += parts;
-  }
-  return slots;
-}
-
 }  // namespace
 
 SharedTile SharedTile::of(const Op* op) {
@@ -75,6 +62,21 @@ bool goes_in_parts(const Op* op, const Target& target) {
          copies * op->result()->type.bytes() > target.shared_bytes * 3 / 4;
 }
 
+int64_t slots_of_scan(const Op* scan, int64_t threads, const Target& target) {
+  const Type& type = scan->result()->type;
+  int64_t parts = threads * registers_of(type);
+  int64_t slots = 0;
+  for (const Digit& digit :
+       split_at_warps(type.layout.dims.at(scan->attributes.integer("dim")), target.warp_size)) {
+    if (digit.owner == Owner::Thread && digit.stride >= target.warp_size) {
+      slots += parts;
+    } else {
+      parts /= digit.size;
+    }
+  }
+  return round_up(slots, sizeof(int64_t));
+}
+
 std::vector<Scratch> find_scratch(const Function& function, const Target& target) {
   const Uses uses(*function.body);
   const int64_t threads = function.attributes.integer("threads");
@@ -100,7 +102,9 @@ std::vector<Scratch> find_scratch(const Function& function, const Target& target
       // Another block may read it at any later time.
       found.push_back({op, op->parent->last(), bytes, 16});
     } else if (op->is(OpKind::Scan)) {
-      const int64_t bytes = threads * slots_of_scan(op, target) * bytes_of(op->result()->dtype());
+      int64_t bytes = 0;
+      for (const Value* tile : op->operands)
+        bytes += slots_of_scan(op, threads, target) * bytes_of(tile->dtype());
       if (bytes > 0) found.push_back({op, op, bytes, 16});
     } else if (op->is(OpKind::Reduce)) {
       const int64_t warps =

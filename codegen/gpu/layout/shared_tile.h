@@ -59,6 +59,10 @@ inline bool gathers_tiles(const Op* op) {
   return op->is(OpKind::Exchange) && !op->attributes.has("combine");
 }
 
+// The elements of each tile of a `scan` that warps show each other. They keep the next tile's
+// aligned.
+int64_t slots_of_scan(const Op* scan, int64_t threads, const Target& target);
+
 // Shared memory that an op writes, and that may be reused after `last`, an op of the same block.
 struct Scratch {
   Op* op;

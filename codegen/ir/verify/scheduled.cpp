@@ -31,6 +31,37 @@ void check_exchange(const Op& op) {
   }
 }
 
+void check_deal(const Op& op) {
+  Type whole = op.result()->type;
+  require(whole.rank() == op.operand(0)->type.rank() + 1, "it must add one dimension");
+  whole.shape[checked_dim(op)].size *= whole.shape.back().size;
+  whole.shape.pop_back();
+  require(whole.dtype == op.operand(0)->dtype() && whole.shape == op.operand(0)->type.shape,
+          "the elements change");
+}
+
+void check_scan(const Op& op) {
+  const auto types = [](const Values& values) { return mapped(values, &Value::type); };
+  require(!op.operands.empty() && types(op.operands) == types(op.result_values()),
+          "the type changes");
+  checked_dim(op);
+  if (op.blocks.empty()) {
+    require(op.operands.size() == 1, "a combine takes one tile");
+    return check_combine(op);
+  }
+  const Block& body = op.body();
+  const size_t tiles = op.operands.size();
+  require(!body.ops.empty() && body.last()->operands.size() == tiles &&
+              body.arguments.size() == 2 * tiles,
+          "it needs two arguments for each tile, and must yield one");
+  for (size_t i = 0; i < 2 * tiles; ++i) {
+    const Type scalar = Type::scalar(op.operand(i % tiles)->dtype());
+    require(body.argument(i)->type == scalar && body.last()->operand(i % tiles)->type == scalar &&
+                spreads_over(op.operand(i % tiles), op.operand(0)->type),
+            "a type does not suit its tile");
+  }
+}
+
 }  // namespace
 
 void check_scheduled_op(Op& op) {
@@ -53,19 +84,8 @@ void check_scheduled_op(Op& op) {
     case OpKind::Await: return check_moves(op, Pending, Tile);
     case OpKind::Defer: return check_moves(op, Tile, Pending);
     case OpKind::Exchange: return check_exchange(op);
-    case OpKind::Deal: {
-      Type whole = Type::tile(op.result()->dtype(), op.result()->type.shape);
-      require(whole.rank() == op.operand(0)->type.rank() + 1, "it must add one dimension");
-      whole.shape[checked_dim(op)].size *= whole.shape.back().size;
-      whole.shape.pop_back();
-      return require(
-          whole.dtype == op.operand(0)->dtype() && whole.shape == op.operand(0)->type.shape,
-          "the elements change");
-    }
-    case OpKind::Scan:
-      checked_dim(op);
-      check_combine(op);
-      [[fallthrough]];
+    case OpKind::Deal: return check_deal(op);
+    case OpKind::Scan: return check_scan(op);
     case OpKind::Pin: return require(op.result()->type == op.operand(0)->type, "the type changes");
     case OpKind::Convert:
       return check_moves(op, op.operand(0)->type.kind == Shared ? Shared : Tile, Tile);

@@ -27,6 +27,7 @@ bool has_type(const Attribute& value, AttributeType type) {
 
 size_t block_count(const Op& op) {
   if (op.is(OpKind::If, OpKind::Roles)) return 2;
+  if (op.is(OpKind::Scan)) return op.attributes.has("combine") ? 0 : 1;
   return has_trait(op.kind, kControl) || op.is(OpKind::Update) ? 1 : 0;
 }
 

@@ -98,3 +98,36 @@ def test_a_flat_index_of_loaded_rows_moves_vectors(device, width, vectors):
     assert re.findall(r"load_global<(\d+)>\(picked", source) == vectors
     # Warps take the bags, so that each sum stays in one thread.
     assert "shared" not in source
+
+
+def compose(first, second):
+    """Of two maps x -> a * x + b, in an order that matters."""
+    return first[0] * second[0], first[1] * second[0] + second[1]
+
+
+@pytest.mark.matrix
+@pytest.mark.parametrize("how", ["forward", "reverse", "fold"])
+@pytest.mark.parametrize(
+    ("shape", "dim"), [((1, 3000), 1), ((5, 100), 1), ((200, 3), 0), ((150, 32), 0)], ids=str
+)
+def test_any_scan_runs_in_registers(device, shape, dim, how):
+    @tt.kernel
+    def recur(a, b, dim: hl.constexpr, how: hl.constexpr):
+        out = torch.empty_like(b)
+        for _ in hl.grid(1):
+            maps = a[:, :], b[:, :]
+            if how == "fold":
+                out[:, :] = hl.reduce(compose, maps, dim, (1, 0), keep_dims=True)[1].expand_as(maps[1])
+            else:
+                out[:, :] = hl.associative_scan(compose, maps, dim, reverse=how == "reverse")[1]
+        return out
+
+    a = torch.randint(2, shape, device=device, dtype=torch.int32) * 2 - 1
+    b = torch.randint(9, shape, device=device)
+    order = (lambda x: x.flip(dim)) if how == "reverse" else (lambda x: x)
+    signs = order(a).cumprod(dim)
+    want = order((order(b) * signs).cumsum(dim) * signs)
+    if how == "fold":
+        want = want.narrow(dim, -1, 1).expand(shape)
+    assert torch.equal(recur(a, b, dim, how), want)
+    assert "NO_UNROLL" not in cuda_kernel(recur.bind((a, b, dim, how)))

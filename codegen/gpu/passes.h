@@ -107,7 +107,7 @@ void sift_rows(Function& function);
 void assign_layouts(Function& function, const Target& target);
 
 // Gives {sources} to each `pick` and `convert` that shuffles can serve. The other picks read a
-// `stage`, if their tile fits one.
+// `stage`, unless their tile is too large for one or they need only a small box of it.
 void route_moves(Function& function, const Target& target);
 
 // Starts each load before the first wait for memory that it does not depend on, as far as registers

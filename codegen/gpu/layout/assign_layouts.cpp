@@ -39,6 +39,9 @@ constexpr int64_t kMostTransposedBytes = 32768;
 constexpr int64_t kLeastNeighbours = 16;
 // A pick that takes a smaller part of its source has no say in the layout of that.
 constexpr int64_t kMostParts = 4;
+constexpr int64_t kMostUnpacked = 8;
+// A scan shuffles once for each run, so one that no access decides takes long ones.
+constexpr int64_t kScannedRun = 16;
 
 // Whether neighbouring threads would reach short runs that lie apart.
 bool scatters(BoxAccess box, const Layout& layout, int64_t warp_size) {
@@ -53,9 +56,10 @@ bool scatters(BoxAccess box, const Layout& layout, int64_t warp_size) {
   return run < 4 && std::ranges::any_of(layout.dims | std::views::join, is_first);
 }
 
+int64_t dim_of(const Op* op) { return op->attributes.integer("dim"); }
+
 Layout layout_after_deal(const Op* deal, const Layout& source) {
-  const int64_t dim = deal->attributes.integer("dim");
-  return dealt_layout(source, dim, deal->result()->type.size(dim));
+  return dealt_layout(source, dim_of(deal), deal->result()->type.size(dim_of(deal)));
 }
 
 Layout layout_before_arrange(const Op* arrange, const Layout& result) {
@@ -108,6 +112,7 @@ class Assigner {
     give_layouts_to_producer(function_, target_.warp_size);
     std::vector<Anchor> anchors;
     walk(body_, [&](Op* op) { add_anchors(op, anchors); });
+    for (const Op* arrange : find_all(body_, OpKind::Arrange)) add_unpacking(arrange, anchors);
     std::ranges::stable_sort(anchors, std::greater{}, &Anchor::priority);
     for (const Anchor& anchor : anchors) spread(anchor.value, anchor.layout);
     walk(body_, [&](Op* op) { impose_own_layouts(op); });
@@ -191,7 +196,6 @@ class Assigner {
     }
     const auto folds =
         filtered(folds_, [&](const Op* op) { return op->operand(0)->type.shape == type.shape; });
-    const auto dim_of = [](const Op* op) { return op->attributes.integer("dim"); };
     Layout layout = coalesced_layout(type.shape, fastest, run, threads_, target_.warp_size, false,
                                      mapped(folds, dim_of));
     // A scan is cheapest along a thread's neighbouring lanes, and sectors lie within rows.
@@ -202,7 +206,13 @@ class Assigner {
     return with_registers_for(layout, digits);
   }
 
-  Layout plain(const Type& type) const { return coalesced(type, type.rank() - 1, 1); }
+  Layout plain(const Type& type) const {
+    const int64_t last = type.rank() - 1;
+    const bool is_scanned = std::ranges::any_of(folds_, [&](const Op* op) {
+      return op->is(OpKind::Scan) && op->operand(0)->type.shape == type.shape && dim_of(op) == last;
+    });
+    return coalesced(type, last, is_scanned ? kScannedRun : 1);
+  }
 
   // For misaligned rows, if they are long enough to pay for a span's two ends. Also for rows that
   // are reduced and may end early, so that only one warp has both live lanes and dead ones.
@@ -281,8 +291,30 @@ class Assigner {
           is_atomic ? INT32_MAX : run->length);
     }
     for (Value* result : op->result_values()) {
-      if (result->type.is_tile()) add(result, plain(result->type), 0, 0);
+      if (result->type.is_tile()) add(result, plain(result->type), 0, -1);
     }
+  }
+
+  // Where each element of a load becomes a few, as when nibbles are unpacked, its thread keeps
+  // them.
+  void add_unpacking(const Op* arrange, std::vector<Anchor>& anchors) const {
+    const Type& packed = arrange->operand(0)->type;
+    const Type& type = arrange->result()->type;
+    const auto load = std::ranges::find_if(anchors, [&](const Anchor& anchor) {
+      return anchor.value->type.shape == packed.shape && anchor.priority[2] > 0;
+    });
+    if (!type.is_tile() || load == anchors.end() || type.elements() == packed.elements() ||
+        type.elements() > kMostUnpacked * packed.elements() ||
+        count_owned(load->layout, Owner::Thread) < power_of_two_in(threads_)) {
+      return;
+    }
+    const Ints& dims = arrange->attributes.ints("dims");
+    const auto image = [&](LaneStep step) {
+      return LaneStep{std::ranges::find(dims, step.dim) - dims.begin(), step.lanes};
+    };
+    anchors.push_back({arrange->result(),
+                       regrouped(load->layout, type.shape, image, 0),
+                       {0, type.elements(), 0}});
   }
 
   void spread(Value* start, const Layout& first) {

@@ -199,6 +199,18 @@ Layout Move::follow(const Layout& given, bool is_source) const {
 Layout Move::result_layout(const Layout& source) const { return follow(source, true); }
 Layout Move::source_layout(const Layout& result) const { return follow(result, false); }
 
+std::pair<Ints, Ints> Move::box() const {
+  Ints origins;
+  Ints sizes;
+  for (int dim = 0; dim < source_.rank(); ++dim) {
+    const int64_t last = source_.size(dim) - 1;
+    const auto [least, most] = std::ranges::minmax(indices_[dim].value_or(Ints{0, last}));
+    origins.push_back(std::clamp<int64_t>(least, 0, last));
+    sizes.push_back(std::clamp<int64_t>(most, 0, last) - origins.back() + 1);
+  }
+  return {origins, sizes};
+}
+
 std::vector<LaneStep> Move::fixed_digits() const {
   std::vector<LaneStep> fixed;
   for (int dim = 0; dim < source_.rank(); ++dim) {

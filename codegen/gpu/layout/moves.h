@@ -28,6 +28,9 @@ class Move {
   Layout result_layout(const Layout& source) const;
   Layout source_layout(const Layout& result) const;
 
+  // The origins and the sizes of the least box of the source that has all the lanes taken.
+  std::pair<Ints, Ints> box() const;
+
   // The binary digits of the source along which the move takes just one lane, as a half does.
   std::vector<LaneStep> fixed_digits() const;
 

@@ -10,10 +10,12 @@
 namespace tile {
 namespace {
 
-bool route_by_shuffles(Op* op, int64_t threads, const Target& target) {
-  const std::optional<Move> move = Move::of(op, threads, target.warp_size);
+// A pick that reads at most this part of its tile shares no `stage` with others.
+constexpr int64_t kLeastSaving = 8;
+
+bool route_by_shuffles(Op* op, const Move& move) {
   const std::optional<Shuffles> shuffles =
-      move ? move->shuffles(op->operand(0)->type.layout, op->result()->type.layout) : std::nullopt;
+      move.shuffles(op->operand(0)->type.layout, op->result()->type.layout);
   if (!shuffles) return false;
   op->attributes.set("sources", shuffles->sources);
   op->attributes.set("partners", shuffles->partners);
@@ -22,6 +24,16 @@ bool route_by_shuffles(Op* op, int64_t threads, const Target& target) {
     std::fill(op->operands.begin() + 1, op->operands.end(), Builder::before(op).integer(0));
   }
   return true;
+}
+
+bool route_by_box(Op* pick, const Move& move) {
+  const auto [origins, sizes] = move.box();
+  const Type& type = pick->operand(0)->type;
+  const Type box = Type::tile(type.dtype, {sizes.begin(), sizes.end()});
+  if (type.bytes() <= kWindowBytes && kLeastSaving * box.elements() > type.elements()) return false;
+  pick->attributes.set("origins", origins);
+  pick->attributes.set("sizes", sizes);
+  return box.bytes() <= kWindowBytes;
 }
 
 // The block in which to stage a pick's tile: outside any loop, but inside any branch.
@@ -52,9 +64,11 @@ void route_moves(Function& function, const Target& target) {
   const int64_t threads = function.attributes.integer("threads");
   std::map<std::pair<const Value*, const Block*>, Value*> stages;
   walk(*function.body, [&](Op* op) {
-    if (!op->is(OpKind::Pick, OpKind::Convert) || route_by_shuffles(op, threads, target)) return;
+    if (!op->is(OpKind::Pick, OpKind::Convert) || !op->operand(0)->type.is_tile()) return;
+    const std::optional<Move> move = Move::of(op, threads, target.warp_size);
+    if ((move && route_by_shuffles(op, *move)) || op->is(OpKind::Convert)) return;
+    if (move && route_by_box(op, *move)) return;
     Value*& source = op->operands[0];
-    if (!op->is(OpKind::Pick) || !source->type.is_tile()) return;
     if (source->type.bytes() > kWindowBytes) {
       return note_slow(op, "its elements change warps, and pass through shared memory in parts",
                        "lower the block sizes");

@@ -51,6 +51,13 @@ Op* last_reader(Op* source) {
   return last;
 }
 
+Type moved_box(const Op* op) {
+  const Type& type = op->operand(0)->type;
+  if (!op->attributes.has("sizes")) return type;
+  const Ints& sizes = op->attributes.ints("sizes");
+  return Type::tile(type.dtype, {sizes.begin(), sizes.end()});
+}
+
 bool goes_in_parts(const Op* op, const Target& target) {
   if (!op->is(OpKind::Convert, OpKind::Reduce)) return false;
   const Type& source = op->operand(0)->type;
@@ -84,8 +91,10 @@ std::vector<Scratch> find_scratch(const Function& function, const Target& target
   std::vector<Scratch> found;
   walk(*function.body, [&](Op* op) {
     if (op->attributes.has("sources")) return;
-    if (goes_in_parts(op, target) || (op->is(OpKind::Pick) && op->operand(0)->type.is_tile())) {
+    if (goes_in_parts(op, target)) {
       found.push_back({op, op, kWindowBytes, 16});
+    } else if (op->is(OpKind::Pick) && op->operand(0)->type.is_tile()) {
+      found.push_back({op, op, std::min(moved_box(op).bytes(), kWindowBytes), 16});
     } else if (op->is(OpKind::Stage) ||
                (op->is(OpKind::Convert) && op->operand(0)->type.is_tile())) {
       const SharedTile tile = SharedTile::of(op);

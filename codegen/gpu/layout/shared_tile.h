@@ -51,6 +51,9 @@ struct SharedTile {
 // A `pick` from a larger tile than this passes it through shared memory a window at a time.
 constexpr int64_t kWindowBytes = 32768;
 
+// The type of the box that such a `pick` or `convert` passes.
+Type moved_box(const Op* op);
+
 // Whether a `convert` or a `reduce` moves so much that it too must go a part at a time.
 bool goes_in_parts(const Op* op, const Target& target);
 

@@ -1,6 +1,6 @@
 // A scan takes the digits of its dimension from the lowest on. Along each, it finds what comes
-// before each part and the total of all, and the totals are the parts of the next digit. It needs no
-// identity: where nothing comes before a part, the digits of its place say so.
+// before each part and the total of all, and the totals are the parts of the next digit. It needs
+// no identity: where nothing comes before a part, the digits of its place say so.
 #include <algorithm>
 
 #include "codegen/gpu/layout/layouts.h"
@@ -57,7 +57,8 @@ class Scan {
     }
     Arrays results;
     for (const Value* result : op_->result_values()) {
-      tiles_.write(results.each.emplace_back(tiles_.new_array(result)), op_->operand(result->index()));
+      tiles_.write(results.each.emplace_back(tiles_.new_array(result)),
+                   op_->operand(result->index()));
       tiles_.bind(result, results.each.back());
     }
     if (!digits_.empty()) accumulate(0, results, registers);
@@ -131,7 +132,9 @@ class Scan {
   }
 
   void along_registers(const Level& level, const Expr& i) {
-    const auto at = [&](const Expr& k) { return i + in_order(level.digit, k) * level.digit.stride; };
+    const auto at = [&](const Expr& k) {
+      return i + in_order(level.digit, k) * level.digit.stride;
+    };
     level.totals.set(i, level.parts[at(0)]);
     emit_.unrolled(level.digit.size - 1, [&](const Expr& k) {
       const Exprs before = level.totals[i];
@@ -187,7 +190,8 @@ class Scan {
       emit_.unrolled(digit.size - 1, [&](const Expr& k) {
         const Exprs before = level.totals[i];
         const Exprs after = combine(before, part(k + 1));
-        level.parts.set(i, choose(equal(own, k + 1), level.includes ? after : before, level.parts[i]));
+        level.parts.set(i,
+                        choose(equal(own, k + 1), level.includes ? after : before, level.parts[i]));
         level.totals.set(i, after);
       });
     });

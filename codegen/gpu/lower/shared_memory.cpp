@@ -93,18 +93,32 @@ void move_by_windows(Lowering& lowering, const Op* op, const Expr& result) {
   const int64_t length = kWindowBytes / bytes_of(type.dtype);
   const Expr window = lowering.shared_of(op, type.dtype).named("window");
   const Expr source = lowering.tiles.registers(op->operand(0));
+  const Type box = moved_box(op);
+  const auto in_box = [&](Exprs at) {
+    for (int dim = 0; op->attributes.has("origins") && dim < type.rank(); ++dim)
+      at[dim] = at[dim] - op->attributes.ints("origins")[dim];
+    return at;
+  };
   // ptxas does not keep a spilled register from trip to trip if only conditional loads set it.
   emit.unrolled(registers_of(op->result()->type),
                 [&](const Expr& i) { result.set(i, emit.constant({}, type.dtype)); });
-  emit.loop(0, ceil_div(type.elements(), length), 1, 1, "part", [&](const Expr& part) {
+  emit.loop(0, ceil_div(box.elements(), length), 1, 1, "part", [&](const Expr& part) {
     emit.when(Expr(0) < part, [&] { lowering.sync_tile_threads(); });
     emit.unrolled(registers_of(type), [&](const Expr& i) {
-      const Expr at = dense_index(lowering.tiles, type, i);
-      emit.when(equal(at / length, part), [&] { window.set(at % length, source[i]); });
+      const Exprs place = in_box(lowering.tiles.coordinates(type, i));
+      Expr is_read = emit.truth(true);
+      for (int dim = 0; dim < type.rank(); ++dim) {
+        if (box.size(dim) < type.size(dim))
+          is_read = is_read & (place[dim] >= 0) & (place[dim] < box.size(dim));
+      }
+      emit.when(is_read, [&] {
+        const Expr at = row_major(box, place);
+        emit.when(equal(at / length, part), [&] { window.set(at % length, source[i]); });
+      });
     });
     lowering.sync_tile_threads();
     emit.unrolled(registers_of(op->result()->type), [&](const Expr& i) {
-      const Expr at = row_major(type, source_coordinates(lowering, op, i));
+      const Expr at = row_major(box, in_box(source_coordinates(lowering, op, i)));
       emit.when(equal(at / length, part), [&] { result.set(i, window[at % length]); });
     });
   });

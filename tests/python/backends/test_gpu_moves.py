@@ -117,7 +117,9 @@ def test_any_scan_runs_in_registers(device, shape, dim, how):
         for _ in hl.grid(1):
             maps = a[:, :], b[:, :]
             if how == "fold":
-                out[:, :] = hl.reduce(compose, maps, dim, (1, 0), keep_dims=True)[1].expand_as(maps[1])
+                out[:, :] = hl.reduce(compose, maps, dim, (1, 0), keep_dims=True)[1].expand_as(
+                    maps[1]
+                )
             else:
                 out[:, :] = hl.associative_scan(compose, maps, dim, reverse=how == "reverse")[1]
         return out

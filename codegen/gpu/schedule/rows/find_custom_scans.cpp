@@ -71,9 +71,11 @@ class Converter {
   bool is_inside(const Value* value) const { return value->block() == &loop_.op->body(); }
 
   bool is_lanewise(Value* value) const {
-    const auto is_input = [&](const Value* x) { return !is_inside(x) || !x->op || x->op->is(OpKind::Pick); };
-    const ValueSet cone =
-        walk_back({value}, [&](const Value* x) { return is_input(x) ? Values{} : x->op->operands; });
+    const auto is_input = [&](const Value* x) {
+      return !is_inside(x) || !x->op || x->op->is(OpKind::Pick);
+    };
+    const ValueSet cone = walk_back(
+        {value}, [&](const Value* x) { return is_input(x) ? Values{} : x->op->operands; });
     return std::ranges::all_of(cone, [&](const Value* x) {
       if (is_constant(x)) return true;
       if (!is_inside(x)) return x->type.is_scalar();

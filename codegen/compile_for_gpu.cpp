@@ -20,6 +20,7 @@ Function run_passes(const Function& traced, const Config& config, const Target& 
   run("split_deep_dots", split_deep_dots, target);
   run("split_float_dots", split_float_dots, target);
   run("box_indices", box_indices);
+  run("shorten_operands", shorten_operands);
   run("find_boxes", find_boxes, target);
   run("select_units", select_units, config, target);
   run("note_slow_dots", note_slow_dots, target);

@@ -38,6 +38,9 @@ void split_float_dots(Function& function, const Target& target);
 // that of a view of its tensor.
 void box_indices(Function& function);
 
+// Moves the masks between a load and a dot into the load's counts.
+void shorten_operands(Function& function);
+
 // Turns masks that only cut a box short into its counts, and a relaxed f32 `atomic` add of a box,
 // whose result is unused, into a `store` that {adds}.
 void find_boxes(Function& function, const Target& target);

@@ -1,273 +1,210 @@
 // Times are counted in the bytes that a device's memory would move in them.
 #include <cmath>
-#include <map>
 
 #include "codegen/analysis/dependence.h"
-#include "codegen/analysis/effects.h"
+#include "codegen/analysis/guesses.h"
+#include "codegen/analysis/integers.h"
+#include "codegen/gpu/launches/packable.h"
 #include "codegen/gpu/launches/packing.h"
 #include "codegen/gpu/layout/boxes.h"
-#include "codegen/gpu/layout/warp_dots.h"
 #include "codegen/gpu/schedule/dots/float_parts.h"
-#include "codegen/gpu/schedule/dots/operand_views.h"
 #include "codegen/ir/rewrite.h"
 
 namespace tile {
 namespace {
 
 constexpr double kLaunchBytes = 6e6;
-// A smaller tensor is done with in a few trips, however it is read.
+constexpr double kOperationBytes = 0.1;  // Of one instruction on one element.
+// Less is done with in a few trips, however it is read.
 constexpr int64_t kLeastElements = 1 << 16;
+// A computed workspace may take so many times the bytes that it is computed from.
+constexpr double kMostGrowth = 16;
 // What stands for each block size that the config has yet to give.
 constexpr int64_t kUsualBlock = 128;
 
-bool have_one_box(BoxAccess a, BoxAccess b) {
-  const auto same = [](const Value* x, const Value* y) {
-    return x == y || (constant_int(x) && constant_int(x) == constant_int(y));
-  };
-  const auto sizes = [](TensorOp x) { return std::span(x.op->operands).subspan(1, x.rank()); };
-  const auto place = [](BoxAccess x) { return std::span(x.op->operands).subspan(1); };
-  return a.dims() == b.dims() && std::ranges::equal(sizes(a.tensor()), sizes(b.tensor()), same) &&
-         std::ranges::equal(place(a), place(b), same);
+double real(int64_t number) { return static_cast<double>(number); }
+
+int64_t usual_size(const Function& kernel, Dim dim) {
+  if (!dim.is_axis()) return dim.size;
+  const Attributes& facts = kernel.axes[dim.axis].attributes;
+  if (!facts.has("of")) return facts.integer("size", kUsualBlock);
+  int64_t size = facts.integer("times", 1);
+  for (const int64_t factor : facts.ints("of"))
+    size *= usual_size(kernel, Dim::of_axis(static_cast<int>(factor)));
+  return ceil_div(size, facts.integer("over", 1));
 }
 
-// Follows an elementwise function of loads and constants.
-class LoadFinder {
- public:
-  std::vector<Op*> loads;
+Function with_usual_blocks(const Function& traced) {
+  Function kernel = clone(traced);
+  for (Op* op : find_all(*kernel.body, OpKind::BlockSize)) {
+    const Dim dim = Dim::of_axis(static_cast<int>(op->attributes.integer("axis")));
+    replace_op(op, {Builder::before(op).integer(usual_size(kernel, dim), op->result()->dtype())});
+  }
+  return kernel;
+}
 
-  // What the tile is where its loads give 0; nothing if it is no such function.
-  std::optional<Scalar> visit(const Value* tile) {
-    const auto [entry, is_new] = seen_.try_emplace(tile);
-    if (is_new && tile->op) entry->second = visit_op(tile->op);
-    return entry->second;
+// What a kernel loses on each element of a load that cannot fill a ring as it lies.
+double loss_in_loading(BoxAccess box, bool transposes, const Target& target) {
+  const int64_t bytes = bytes_of(box.tensor().dtype());
+  // A copy of less than 4 bytes cannot run in the background, so each waits for memory.
+  if (!contiguous_dim(box) || aligned_run(box, 4) * bytes < 4) return 12;
+  const bool is_aligned = aligned_run(box, target.vector_bytes) * bytes == target.vector_bytes;
+  return is_aligned && !transposes ? 0 : 1 + real(bytes) / 2;
+}
+
+class Chooser {
+ public:
+  Chooser(const Function& traced, const Op* launch, host::HostBuilder& host, const Target& target)
+      : kernel_(with_usual_blocks(traced)),
+        params_(kernel_.params()),
+        launch_(launch),
+        host_(host),
+        target_(target),
+        guesses_([this](const Value* value) { return in_middle_trip(value); }) {}
+
+  void choose(Attributes& lists) {
+    Ints copied;
+    Ints computed;
+    for (const int64_t number : ascending(2 * std::ssize(find_all(*kernel_.body, OpKind::Dot)))) {
+      if (const auto box = as_packable(kernel_, number, true, target_);
+          box && begins_aligned(*box)) {
+        if (copy_pays(*box)) copied.push_back(number);
+      } else if (const auto tile = as_packable(kernel_, number, false, target_);
+                 tile && computing_pays(*tile, /*is_left=*/number % 2 == 0)) {
+        computed.push_back(number);
+      }
+    }
+    if (!copied.empty()) lists.set("copied_operands", copied);
+    if (!computed.empty()) lists.set("computed_operands", computed);
   }
 
  private:
-  std::optional<Scalar> visit_op(Op* op) {
-    if (op->is(OpKind::Constant)) return value_of(op);
-    if (op->is(OpKind::Load) && op->result()->type.is_tile()) {
-      loads.push_back(op);
-      return have_one_box({op}, {loads[0]}) ? std::optional(Scalar{}) : std::nullopt;
-    }
-    if (!is_elementwise(op->kind) || op->is(OpKind::Bitcast)) return std::nullopt;
-    std::vector<Scalar> operands;
-    for (const Value* operand : op->operands) {
-      const std::optional<Scalar> known = visit(operand);
-      if (!known) return std::nullopt;
-      operands.push_back(*known);
-    }
-    return evaluate(op->kind, op->operands.back()->dtype(), op->result()->dtype(), operands);
+  // A copy aligns the rows, and not the places in them.
+  bool begins_aligned(const Packable& operand) const {
+    const BoxAccess box = operand.box();
+    return is_multiple_of(box.origin(box.dims()[operand.inner]),
+                          target_.vector_bytes / bytes_of(operand.dtype));
   }
 
-  std::unordered_map<const Value*, std::optional<Scalar>> seen_;
-};
-
-// Which dimension of the tile beneath an operand's views this one of the operand is.
-int64_t dim_beneath_views(const Value* operand, int64_t dim) {
-  const Op* op = operand->op;
-  if (!is_view(op)) return dim;
-  return dim_beneath_views(op->operand(0),
-                           is_transpose(op) ? op->attributes.ints("dims")[dim] : dim);
-}
-
-// The integers of a kernel in the traced call, half way through each of its loops.
-class TypicalTrip {
- public:
-  TypicalTrip(const Function& kernel, const Op* launch, const host::HostBuilder& host) {
-    const std::vector<Op*> params = kernel.params();
-    for (size_t i = 0; i < params.size(); ++i) {
-      if (!is_tensor(launch->operand(i)))
-        known_[params[i]->result()] = host.hint(launch->operand(i));
+  bool copy_pays(const Packable& operand) {
+    const BoxAccess box = operand.box();
+    const double loss = loss_in_loading(box, operand.transposes, target_);
+    if (loss == 0 && !operand.in_parts) return false;
+    const Values sizes = Strided{argument_for(box.tensor().pointer())}.sizes();
+    host::Symbol elements = 1;
+    for (int64_t dim = 0; dim < std::ssize(sizes); ++dim) {
+      if (!operand.repeats_along(dim)) elements = elements * host::Symbol(host_, sizes[dim]);
     }
+    // A plan serves other sizes too, and must not keep what suits a tiny call for a huge one.
+    if (host_.program().generality() == Generality::Exact)
+      (elements >= kLeastElements).specialize();
+    double loaded = runs(box.op);
+    for (int dim = 0; dim < box.rank(); ++dim) loaded *= std::max(size(box.count(dim)), 1.0);
+    const double count = real(elements.hint().as_int());
+    return pays(operand, loaded, loss, count, count * real(bytes_of(box.tensor().dtype())));
+  }
+
+  bool computing_pays(const Packable& operand, bool is_left) {
+    const double lanes = elements_of(operand.tile);
+    // A left operand of 16 bits need not be written to shared memory again.
+    const int64_t bytes = bytes_of(operand.dtype);
+    double loss = (is_left && bytes == 2 ? 0.5 : 1) + (operand.transposes ? real(bytes) / 2 : 0);
+    for (const Value* input : inputs_of(operand.tile)) {
+      if (!input->type.is_tile() || input->op->is(OpKind::Arrange, OpKind::Mask)) continue;
+      const bool is_load = input->defined_by(OpKind::Load) && input->type.rank() > 1;
+      loss += std::min(elements_of(input) / lanes, 1.0) *
+              (is_load ? loss_in_loading({input->op}, false, target_) / 4 : kOperationBytes);
+    }
+    double count = lanes;
+    double repeats = 1;
+    for (const Value* index : operand.indices) count *= trips_of(index);
+    for (const Value* index : operand.ignored) {
+      if (definer_of(operand.tile)->is_within(definer_of(index))) repeats *= trips_of(index);
+    }
+    double read = 0;
+    for (const Op* op : operand.reads) {
+      const TensorOp tensor(op->operand(0));
+      double bytes = real(bytes_of(tensor.dtype()));
+      for (int dim = 0; dim < tensor.rank(); ++dim) bytes *= size(tensor.size(dim));
+      read += bytes;
+    }
+    const double written = count * real(bytes);
+    return repeats > 1 && written <= kMostGrowth * read &&
+           pays(operand, count * repeats, loss, count, std::min(read, 4 * written));
+  }
+
+  // The workspace is written and read, and few programs are slow to do anything.
+  bool pays(const Packable& operand, double loaded, double loss, double elements, double read) {
+    constexpr double kLossInSplitting = 4;
+    const int64_t bytes = operand.in_parts ? kBytesOfFloatParts : bytes_of(operand.dtype);
+    const double idle = real(target_.num_sms) / runs(grid_of(kernel_)->body().last());
+    return elements >= kLeastElements &&
+           loaded * (loss + (operand.in_parts ? kLossInSplitting : 0)) * std::max(idle, 1.0) >=
+               read + elements * real(2 * bytes) + kLaunchBytes;
+  }
+
+  Value* argument_for(const Value* param) const {
+    return launch_->operand(std::ranges::find(params_, param->op) - params_.begin());
+  }
+
+  std::optional<int64_t> in_middle_trip(const Value* value) {
+    if (value->defined_by(OpKind::Param)) return host_.hint(argument_for(value)).as_int();
+    if (!is_loop_index(value)) return std::nullopt;
+    const auto half = static_cast<int64_t>(std::max(trips_of(value) - 1, 0.0) / 2);
+    if (definer_of(value)->is(OpKind::Grid)) return half;
+    const ForOp loop{definer_of(value)};
+    const auto begin = guesses_.of(loop.begin());
+    return begin ? std::optional(*begin + half * guesses_.of(loop.step()).value_or(1)) : begin;
   }
 
   // What comes from memory counts as 1.
-  double size(const Value* value) {
-    return static_cast<double>(of(value).value_or(Scalar{1}).bits);
+  double size(const Value* value) { return real(guesses_.of(value).value_or(1)); }
+
+  double elements_of(const Value* tile) const {
+    double elements = 1;
+    for (const Dim& dim : tile->type.shape) {
+      const int64_t most =
+          dim.is_axis() ? kernel_.axes[dim.axis].attributes.integer("hint", INT32_MAX) : dim.size;
+      elements *= real(std::min(usual_size(kernel_, dim), most));
+    }
+    return elements;
   }
 
-  double programs(const Op* grid) {
-    double count = 1;
-    for (const Value* each : grid->operands) count *= size(each);
-    return count;
+  double trips_of(const Value* index) {
+    Op* owner = definer_of(index);
+    if (owner->is(OpKind::Grid)) return size(owner->operand(index->index()));
+    const ForOp loop{owner};
+    if (loop.is_while() || !guesses_.of(loop.begin()) || !guesses_.of(loop.end())) return 1;
+    const double length = std::max(size(loop.end()) - size(loop.begin()), 0.0);
+    return std::ceil(length / std::max(size(loop.step()), 1.0));
   }
 
   // How often the op runs in the whole grid. Nothing is counted on in a branch.
   double runs(const Op* op) {
     Op* around = op->parent->parent;
     if (!around || around->is(OpKind::If)) return 0;
-    if (around->is(OpKind::Grid)) return programs(around);
-    const ForOp loop{around};
-    const bool is_known = !loop.is_while() && of(loop.begin()) && of(loop.end());
-    const double trips = std::ceil((size(loop.end()) - size(loop.begin())) / size(loop.step()));
-    return runs(around) * (is_known ? std::max(trips, 0.0) : 1);
+    if (around->is(OpKind::For)) return runs(around) * trips_of(ForOp{around}.index());
+    double programs = 1;
+    for (const Value* count : around->operands) programs *= size(count);
+    return programs;
   }
 
- private:
-  std::optional<Scalar> of(const Value* value) {
-    const auto [entry, is_new] = known_.try_emplace(value);
-    if (is_new) entry->second = value->op ? of_result(value->op) : of_argument(value);
-    return entry->second;
-  }
-
-  std::optional<Scalar> of_argument(const Value* value) {
-    Op* owner = definer_of(value);
-    if (!is_loop_index(value)) return std::nullopt;
-    const auto whole = [&](const Value* x) { return static_cast<int64_t>(size(x)); };
-    if (owner->is(OpKind::Grid)) return Scalar{(whole(owner->operand(value->index())) - 1) / 2};
-    const ForOp loop{owner};
-    if (!of(loop.begin()) || !of(loop.end())) return std::nullopt;
-    const int64_t step = std::max<int64_t>(whole(loop.step()), 1);
-    const int64_t half = (whole(loop.end()) / 2 - whole(loop.begin()) / 2 - 1) / step * step;
-    return Scalar{whole(loop.begin()) + std::max<int64_t>(half, 0)};
-  }
-
-  std::optional<Scalar> of_result(const Op* op) {
-    if (op->is(OpKind::Constant)) return value_of(op);
-    if (!is_elementwise(op->kind) || op->is(OpKind::Bitcast)) return std::nullopt;
-    std::vector<Scalar> operands;
-    for (const Value* operand : op->operands) {
-      if (!of(operand)) return std::nullopt;
-      operands.push_back(*of(operand));
-    }
-    return evaluate(op->kind, op->operands.back()->dtype(), op->result()->dtype(), operands);
-  }
-
-  std::map<const Value*, std::optional<Scalar>> known_;
-};
-
-// What a kernel loses on each element that it loads, if the operand is not packed.
-double loss_for_each(const PackableOperand& operand, size_t side, const Target& target) {
-  double loss = operand.in_parts ? 4 : 0;
-  // A left operand need not be written to shared memory again.
-  if (!operand.tile->defined_by(OpKind::Load)) loss += side == 0 ? 0.5 : 1;
-  for (Op* load : operand.loads) {
-    const BoxAccess box{load};
-    const int64_t bytes = bytes_of(box.tensor().dtype());
-    // A copy of less than 4 bytes cannot run in the background, so each waits for memory.
-    if (!contiguous_dim(box) || aligned_run(box, 4) * bytes < 4) {
-      loss += 12;
-    } else if (aligned_run(box, target.vector_bytes) * bytes < target.vector_bytes ||
-               !box.tensor().is_contiguous(operand.inner)) {
-      loss += 1 + static_cast<double>(bytes) / 2;
-    }
-  }
-  return loss;
-}
-
-Function with_usual_blocks(const Function& traced) {
-  Function kernel = clone(traced);
-  for (Op* op : find_all(*kernel.body, OpKind::BlockSize))
-    replace_op(op, {Builder::before(op).integer(kUsualBlock, op->result()->dtype())});
-  return kernel;
-}
-
-class Chooser {
- public:
-  Chooser(const Function& kernel, const Op* launch, host::HostBuilder& host, const Target& target)
-      : kernel_(kernel),
-        launch_(launch),
-        host_(host),
-        target_(target),
-        trip_(kernel, launch, host) {}
-
-  Ints choose() {
-    Ints chosen;
-    const std::vector<Op*> dots = find_all(*kernel_.body, OpKind::Dot);
-    for (size_t place = 0; place < 2 * dots.size(); ++place) {
-      const auto operand = as_packable(kernel_, dots[place / 2], place % 2, target_);
-      if (operand && pays(*operand, place % 2)) chosen.push_back(static_cast<int64_t>(place));
-    }
-    return chosen;
-  }
-
- private:
-  bool pays(const PackableOperand& operand, size_t side) {
-    const double loss = loss_for_each(operand, side, target_);
-    if (loss == 0) return false;
-    const host::Symbol elements = elements_of(operand);
-    // A plan serves other sizes too, and must not keep what suits a tiny call for a huge one.
-    const host::Symbol is_large = elements >= kLeastElements;
-    const bool may_guard = host_.program().generality() == Generality::Exact;
-    if (may_guard ? !is_large : is_large.hint().bits == 0) return false;
-
-    const BoxAccess box = operand.box();
-    double loaded = trip_.runs(box.op);
-    for (int dim = 0; dim < box.rank(); ++dim) loaded *= std::max(trip_.size(box.count(dim)), 1.0);
-    // The workspace is written and read, and few programs are slow to do anything.
-    int64_t moved = 2 * (operand.in_parts ? kBytesOfFloatParts : bytes_of(operand.tile->dtype()));
-    for (const Op* load : operand.loads) moved += bytes_of(load->result()->dtype());
-    const double idle = static_cast<double>(target_.num_sms) / trip_.programs(grid_of(kernel_));
-    return loaded * loss * std::max(idle, 1.0) >=
-           static_cast<double>(elements.hint().bits) * static_cast<double>(moved) + kLaunchBytes;
-  }
-
-  host::Symbol elements_of(const PackableOperand& operand) const {
-    const std::vector<Op*> params = kernel_.params();
-    const auto place = std::ranges::find(params, operand.box().tensor().pointer()->op);
-    const Values sizes = Strided{launch_->operand(place - params.begin())}.sizes();
-    host::Symbol elements = 1;
-    for (int64_t dim = 0; dim < std::ssize(sizes); ++dim) {
-      if (!operand.repeats_along(dim)) elements = elements * host::Symbol(host_, sizes[dim]);
-    }
-    return elements;
-  }
-
-  const Function& kernel_;
+  Function kernel_;
+  std::vector<Op*> params_;
   const Op* launch_;
   host::HostBuilder& host_;
   const Target& target_;
-  TypicalTrip trip_;
+  Guesses guesses_;
 };
 
 }  // namespace
-
-bool PackableOperand::repeats_along(int64_t dim) const {
-  return !contains(box().dims(), dim) && std::ranges::all_of(loads, [&](Op* load) {
-    const TensorOp tensor = BoxAccess{load}.tensor();
-    return constant_int(tensor.stride(dim)) == 0 || constant_int(tensor.size(dim)) == 1;
-  });
-}
-
-std::optional<PackableOperand> as_packable(const Function& function, Op* dot, size_t side,
-                                           const Target& target) {
-  const Values narrow = narrow_operands(dot, target);
-  Value* tile = narrow.empty() ? beneath_views(dot->operand(side)) : narrow[side];
-  const bool in_parts = narrow.empty() && splits_operands(dot, target);
-  if (!in_parts && !is_float8(tile->dtype()) && !warps_take_inputs(dot, target) && narrow.empty())
-    return std::nullopt;
-
-  // Lanes that are masked off, or outside the tensor, load as 0 from the workspace too.
-  LoadFinder finder;
-  if (finder.visit(tile) != Scalar{} || finder.loads.empty()) return std::nullopt;
-  const Effects effects(*function.body);
-  const auto may_change = [&](Op* load) {
-    return !effects.never_changes(BoxAccess{load}.tensor());
-  };
-  const BoxAccess box{finder.loads[0]};
-  if (std::ranges::any_of(finder.loads, may_change) || contains(box.dims(), -1) ||
-      function.attributes.flag("follows_addresses")) {
-    return std::nullopt;
-  }
-
-  const int64_t last = tile->type.rank() - 1;
-  const int64_t depth = dim_beneath_views(dot->operand(side), side == 0 ? last : last - 1);
-  const int64_t outer = dim_beneath_views(dot->operand(side), side == 0 ? last - 1 : last);
-  if (box.dims()[depth] == box.dims()[outer]) return std::nullopt;
-  const bool stays = contiguous_dim(box) == outer &&
-                     loads_either_way(in_parts ? DType::BF16 : tile->dtype(), target);
-  return PackableOperand{tile, finder.loads, box.dims()[stays ? outer : depth], in_parts};
-}
 
 void choose_packed_operands(Program& program, const Target& target) {
   if (!target.has_async_copy || !target.language.empty()) return;
   host::HostBuilder host(program);
   for (const Op* launch : find_all(*program.body, OpKind::Launch)) {
     Function& kernel = program.kernels.at(launch->attributes.integer("kernel"));
-    if (!has_dots(*kernel.body)) continue;
-    const Function usual = with_usual_blocks(kernel);
-    if (const Ints chosen = Chooser(usual, launch, host, target).choose(); !chosen.empty())
-      kernel.attributes.set("packed_operands", chosen);
+    if (has_dots(*kernel.body)) Chooser(kernel, launch, host, target).choose(kernel.attributes);
   }
 }
 

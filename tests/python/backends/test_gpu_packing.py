@@ -62,28 +62,47 @@ def test_the_parts_of_exact_floats(device):
     torch.testing.assert_close(kernel(a, b), want, rtol=1e-6, atol=3e-5, equal_nan=True)
 
 
-def converting(shift):
-    @tt.kernel(config=CONFIG)
-    def kernel(a, b):
-        out = a.new_empty([a.size(0), a.size(1), b.size(2)])
+def test_a_computed_operand_and_one_that_begins_anywhere(device):
+    @tt.kernel(config=CONFIG, static_shapes=False)
+    def converting(a, b, first: int):
+        out = a.new_empty([a.size(0), a.size(1), b.size(1)])
         for batch, rows, columns in hl.tile(out.shape, block_size=[1, None, None]):
             acc = hl.zeros([rows, columns])
-            for inner in hl.tile(a.size(2)):
-                weights = (b[batch.begin, inner, columns] * 2 + shift).to(a.dtype)
+            for inner in hl.tile(first, a.size(2)):
+                weights = (b[inner, columns] * 2 + 1).to(a.dtype)
                 acc = hl.dot(a[batch.begin, rows, inner], weights, acc=acc)
             out[batch.begin, rows, columns] = acc
         return out
 
-    return kernel
-
-
-@pytest.mark.parametrize(("shift", "packed"), [(0, "b"), (1, "")])
-def test_a_computed_operand_that_a_batch_shares(device, shift, packed):
     a = small_numbers(2, 130, 520, device=device)
-    b = small_numbers(520, 136, device=device, dtype=torch.int16).expand(2, -1, -1)
-    kernel = converting(shift)
-    assert packed_in(kernel, a, b) == packed
-    assert_exact_after_cast(kernel(a, b), a.float() @ (b * 2 + shift).float())
+    b = small_numbers(520, 136, device=device, dtype=torch.int16)
+    assert packed_in(converting, a, b, 3) == "ab"
+    assert_exact_after_cast(converting(a, b, 3), a[..., 3:].float() @ (b[3:] * 2 + 1).float())
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
+def test_weights_that_are_unpacked_and_scaled(device, dtype):
+    @tt.kernel(config=tt.Config(block_sizes=[16, 128, 64]), dot_precision="ieee")
+    def dequantizing(a, b, scales):
+        out = a.new_empty([a.size(0), b.size(1)])
+        half = hl.register_block_size(b.size(0))
+        for rows, columns in hl.tile(out.shape):
+            acc = hl.zeros([rows, columns])
+            for pairs in hl.tile(b.size(0), block_size=half):
+                codes = b[pairs, columns]
+                both = torch.stack([codes & 15, codes >> 4], dim=1).reshape(2 * half, columns)
+                weights = both.to(a.dtype) * scales[None, columns]
+                left = a[rows, 2 * pairs.begin : 2 * pairs.begin + 2 * half]
+                acc = hl.dot(left, weights, acc=acc)
+            out[rows, columns] = acc
+        return out
+
+    a = small_numbers(260, 280, device=device, dtype=dtype)
+    b = torch.randint(64, [140, 136], dtype=torch.uint8).to(device)
+    scales = small_numbers(136, device=device, dtype=dtype)
+    assert "b" in packed_in(dequantizing, a, b, scales)
+    weights = torch.stack([b & 15, b >> 4], dim=1).flatten(0, 1) * scales.float()
+    assert_exact_after_cast(dequantizing(a, b, scales), a.float() @ weights)
 
 
 def test_what_is_read_seldom_or_written_stays():

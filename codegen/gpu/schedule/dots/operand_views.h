@@ -15,6 +15,14 @@ inline Value* beneath_views(Value* tile) {
   return is_view(tile->op) ? beneath_views(tile->op->operand(0)) : tile;
 }
 
+// Which dimension of that tile this one is.
+inline int64_t dim_beneath_views(const Value* tile, int64_t dim) {
+  const Op* op = tile->op;
+  if (!is_view(op)) return dim;
+  return dim_beneath_views(op->operand(0),
+                           is_transpose(op) ? op->attributes.ints("dims")[dim] : dim);
+}
+
 // The same view of another tile, which may have another dtype.
 inline Value* view_like(Builder& builder, const Op* view, Value* source) {
   Values operands = view->operands;

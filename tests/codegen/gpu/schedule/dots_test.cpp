@@ -54,6 +54,25 @@ TEST(SeparateDepths, LeavesNarrowAxes) {
   expect_left_alone(separate_depths, kernel_with(kSquareDot, replaced(kWideAxis, "512", "64")));
 }
 
+constexpr const char* kMaskedDot = R"(
+  %a = load %x, 0, 0, %m, 32 {dims=[0,1]} : f32[32,32]
+  %turned = arrange %a {dims=[1,0]} : f32[32,32]
+  %left = mask %turned, %n {dim=1, fill=0.0} : f32[32,32]
+  %b = load %y, 0, 0, 32, 32 {dims=[0,1]} : f32[32,32]
+  %zero = constant {value=0.0} : f32[32,32]
+  %c = dot %left, %b, %zero : f32[32,32]
+  store %out, %c, 0, 0, 32, 32 {dims=[0,1]})";
+
+TEST(ShortenOperands, TurnsAMaskIntoACount) {
+  EXPECT_EQ(sequence(*checked(shorten_operands, kMaskedDot).body, {Min, Load, Mask, Dot}),
+            "min load load dot");
+}
+
+TEST(ShortenOperands, LeavesALoadThatIsSharedOrMayChange) {
+  expect_left_alone(shorten_operands, kernel_with(replaced(kMaskedDot, "%left, %b", "%left, %a")));
+  expect_left_alone(shorten_operands, kernel_with(replaced(kMaskedDot, "store %out", "store %x")));
+}
+
 TEST(SplitFloatDots, TakesSixProductsOfParts) {
   const Function function = checked(with(split_float_dots, gpu_target("sm_80")), kDeepDot, 1e-6);
   EXPECT_EQ(sequence(*function.body, {Dot}), "dot dot dot dot dot dot");

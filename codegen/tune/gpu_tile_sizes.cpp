@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "codegen/analysis/dependence.h"
+#include "codegen/analysis/integers.h"
 #include "codegen/gpu/layout/lanes.h"
 #include "codegen/gpu/schedule/rows/wide_rows.h"
 #include "codegen/ir/scalar_program.h"
@@ -14,6 +15,14 @@ namespace {
 constexpr int64_t kMostHeldElements = 4 * kTileElements;
 
 bool has_axis(const Site& site, int axis) { return contains(site.shape, Dim::of_axis(axis)); }
+
+// Whether the config alone decides it.
+bool is_fixed(const Value* value) {
+  return std::ranges::all_of(inputs_of(value), [](const Value* input) {
+    const Op* op = input->op;
+    return op && (is_elementwise(op->kind) || op->is(OpKind::Constant, OpKind::BlockSize));
+  });
+}
 
 }  // namespace
 
@@ -32,13 +41,16 @@ Values GpuTileSizes::ends_of(int axis) const {
 }
 
 bool GpuTileSizes::has_fixed_extent(int axis) const {
-  const auto is_fixed = [](const Value* input) {
-    const Op* op = input->op;
-    return op && (is_elementwise(op->kind) || op->is(OpKind::Constant, OpKind::BlockSize));
-  };
   const Values ends = ends_of(axis);
-  return !ends.empty() && std::ranges::all_of(ends, [&](const Value* end) {
-    return std::ranges::all_of(inputs_of(end), is_fixed);
+  return !ends.empty() && std::ranges::all_of(ends, is_fixed);
+}
+
+bool GpuTileSizes::has_unknown_count() const {
+  const Op* grid = grid_of(function_);
+  if (!grid->attributes.has("axes")) return false;
+  const Ints& axes = grid->attributes.ints("axes");
+  return std::ranges::any_of(ascending(std::ssize(axes)), [&](int64_t i) {
+    return (axes[i] < 0 || !axes_[axes[i]].in_grid) && !is_fixed(grid->operand(i));
   });
 }
 
@@ -80,17 +92,31 @@ bool GpuTileSizes::reloads_for_each_row(int axis) const {
   return own > 0 && shared >= own;
 }
 
+bool GpuTileSizes::has_long_loop() const {
+  constexpr int64_t kMostShortTrips = 8;
+  const auto is_long = [&](Op* op) {
+    if (!op->is(OpKind::For) || op->attributes.has("axis")) return false;
+    const Affine length = Affine::of(ForOp{op}.end()) - Affine::of(ForOp{op}.begin());
+    return !length.is_constant() || length.constant > kMostShortTrips;
+  };
+  return has_op(*function_.body, is_long) || std::ranges::any_of(axes_, [](const AxisChoice& each) {
+           return each.in_loop && each.size < each.extent;
+         });
+}
+
 // While tiles stay small and the device stays full.
 bool GpuTileSizes::may_double(int axis, int64_t sharers) const {
   const AxisChoice& use = axes_[axis];
   const int64_t tile = largest_tile_with(axis);
   const bool starves = use.in_grid && programs() * sharers < 4 * target_.num_sms;
-  const bool shares_with_loop = std::ranges::any_of(
-      axes_, [](const AxisChoice& each) { return each.in_loop && each.size < each.extent; });
+  const bool shares_with_loop = has_long_loop();
   const int64_t most = kTileElements *
                        (streamed_bytes(axis) == 1 && use.loads == 1 && shares_with_loop ? 2 : 1) /
                        std::clamp<int64_t>(use.loads, 1, 4);
-  return 2 * tile <= most && (!starves || tile < (shares_with_loop ? 32 : 512));
+  // Where no axis tells how many programs there are, a small grid loses less by large tiles than a
+  // large one does by small tiles.
+  const int64_t least = shares_with_loop ? 32 : has_unknown_count() ? 2048 : 512;
+  return 2 * tile <= most && (!starves || tile < least);
 }
 
 // Loops of one trip each become straight code, which loads the row once.
@@ -121,8 +147,9 @@ void GpuTileSizes::even_out(int axis) {
   const int64_t size = lanes_for(axis, takes_all ? use.extent : ceil_div(use.extent, use.pieces()));
   // Only a power of two spreads over threads, and vectors need aligned tiles.
   constexpr int64_t kLeastSpread = 512;
+  constexpr int64_t kLeastVector = 8;
   if (has_fixed_extent(axis) && power_of_two_in(size * beside) >= kLeastSpread &&
-      (!use.contiguous || size % target_.vector_bytes == 0) &&
+      (!use.contiguous || size % kLeastVector == 0) &&
       ceil_div(use.extent, size) * size < use.pieces() * use.size) {
     use.set(size);
   }

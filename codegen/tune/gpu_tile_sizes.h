@@ -16,9 +16,11 @@ class GpuTileSizes : public GpuModel {
  private:
   Values ends_of(int axis) const;
   bool has_fixed_extent(int axis) const;
+  bool has_unknown_count() const;
   int64_t lanes_for(int axis, int64_t elements) const;
   int64_t streamed_bytes(int axis) const;
   bool reloads_for_each_row(int axis) const;
+  bool has_long_loop() const;
   bool may_double(int axis, int64_t sharers) const;
   void hold_whole_rows();
   void even_out(int axis);

@@ -21,6 +21,7 @@ Function run_passes(const Function& traced, const Config& config, const Target& 
   run("split_float_dots", split_float_dots, target);
   run("box_indices", box_indices);
   run("shorten_operands", shorten_operands);
+  run("shorten_loads", shorten_loads);
   run("find_boxes", find_boxes, target);
   run("select_units", select_units, config, target);
   run("note_slow_dots", note_slow_dots, target);
@@ -49,6 +50,7 @@ Function run_passes(const Function& traced, const Config& config, const Target& 
     run("simplify", simplify);
   }
   run("find_custom_scans", find_custom_scans, target);
+  run("batch_trips", batch_trips);
   run("assign_layouts", assign_layouts, target);
   run("route_moves", route_moves, target);
   run("hoist_loads", hoist_loads);

@@ -1,6 +1,7 @@
 #include "codegen/analysis/overlap.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "codegen/analysis/dependence.h"
 #include "codegen/analysis/integers.h"
@@ -59,6 +60,29 @@ bool moves_along(ForOp loop, BoxAccess box, int64_t tensor_dim) {
          provably_at_most(as_meant(box.count(dim)), Affine::of(loop.step()) * pace);
 }
 
+// Whether the two keep to their own parts of each period of a loop, as t and t + 1 do for an even
+// t.
+bool interleave(BoxAccess a, BoxAccess b, int64_t tensor_dim, const Op* loop) {
+  Integers integers;
+  int64_t period = 0;
+  const auto settled_part = [&](BoxAccess box) {
+    Affine origin = as_meant(box.origin(tensor_dim));
+    std::erase_if(origin.terms, [&](const auto& term) {
+      if (!is_made_in(term.first, loop)) return false;
+      period = std::gcd(period, integers.divisor(integers.of(term.first) * term.second));
+      return true;
+    });
+    return origin;
+  };
+  const Affine gap = settled_part(b) - settled_part(a);
+  if (!gap.is_constant() || period == 0) return false;
+  const auto fits = [&](BoxAccess box, int64_t room) {
+    return provably_at_most(end_along(box, tensor_dim) - Affine::of(box.origin(tensor_dim)), room);
+  };
+  const int64_t ahead = gap.constant - floor_div(gap.constant, period) * period;
+  return fits(a, ahead) && fits(b, period - ahead);
+}
+
 }  // namespace
 
 bool is_made_in(const Value* value, const Op* loop) {
@@ -106,7 +130,8 @@ bool are_apart(BoxAccess a, BoxAccess b) {
     return is_settled(end) && is_settled(begin) && provably_at_most(end, begin);
   };
   for (int dim = 0; dim < a.tensor().rank(); ++dim) {
-    if (constant_int(a.tensor().stride(dim)) != 0 && (precedes(a, b, dim) || precedes(b, a, dim)))
+    if (constant_int(a.tensor().stride(dim)) == 0) continue;
+    if (precedes(a, b, dim) || precedes(b, a, dim) || (loop && interleave(a, b, dim, loop)))
       return true;
   }
   return false;

@@ -41,6 +41,10 @@ void box_indices(Function& function);
 // Moves the masks between a load and a dot into the load's counts.
 void shorten_operands(Function& function);
 
+// In a kernel with dots, lowers a load's count to that of a `mask` with zeros that is its only
+// user.
+void shorten_loads(Function& function);
+
 // Turns masks that only cut a box short into its counts, and a relaxed f32 `atomic` add of a box,
 // whose result is unused, into a `store` that {adds}.
 void find_boxes(Function& function, const Target& target);
@@ -105,6 +109,9 @@ void find_custom_scans(Function& function, const Target& target);
 
 // Keeps most lanes of a long row out of the network of its `least`.
 void sift_rows(Function& function);
+
+// Makes several trips of a loop that loads little into one, so that their loads can start together.
+void batch_trips(Function& function);
 
 // Gives each tile in registers a layout, spreading from dots and then from memory accesses.
 void assign_layouts(Function& function, const Target& target);

@@ -1,4 +1,4 @@
-"""Indices that skip or repeat elements move as vectors, or load once."""
+"""Loads that would be small and many: strided, repeated, or one in each trip of a loop."""
 
 import pytest
 import torch
@@ -87,3 +87,46 @@ def test_a_group_shares_the_load_of_its_scale(device, group, columns):
     shares = columns == 1536 and group < 4096
     got = run(scaled, x, scales, group, block_sizes=[4, 512], uses="copy<1>" if shares else "")
     assert torch.equal(got, x * scales.repeat_interleave(group, 1)[:, :columns])
+
+
+@pytest.mark.parametrize("steps", [5, 37])
+def test_a_recurrence_loads_several_steps_at_once(device, steps):
+    def running(x, decay):
+        out = torch.empty_like(x)
+        for columns in hl.tile(x.size(1)):
+            state = hl.zeros([columns])
+            for t in range(1, x.size(0)):
+                state = torch.maximum(state - decay[t], x[t, columns].float())
+                out[t, columns] = state
+        return out
+
+    x, decay = small_numbers(steps, 200, device=device), small_numbers(steps, device=device).abs()
+    kernel = tt.kernel(running, config=tt.Config(block_sizes=[128]), static_shapes=True)
+    got, state = kernel(x, decay), torch.zeros_like(x[0])
+    for t in range(1, steps):
+        state = torch.maximum(state - decay[t], x[t])
+        assert torch.equal(got[t], state)
+    first_trips = cuda_kernel(kernel.bind((x, decay))).split("write_global")
+    assert first_trips[0].count("read_global") == 2 * min(steps - 1, 8)
+    assert "sync_threads" not in "".join(first_trips[:4])
+
+
+def test_gathers_of_several_trips_keep_their_checks(device):
+    def bags(table, ids, offsets):
+        out = table.new_empty(offsets.size(0) - 1, table.size(1))
+        for bag in hl.grid(out.size(0)):
+            total = hl.zeros([table.size(1)])
+            for j in range(offsets[bag], offsets[bag + 1]):
+                total = total + table[ids[j], :]
+            out[bag, :] = total
+        return out
+
+    table = small_numbers(50, 128, device=device, dtype=torch.float32)
+    ids, offsets = torch.randint(50, [40], device=device), torch.tensor([0, 0, 3, 19, 40])
+    kernel = tt.kernel(bags)
+    want = torch.nn.functional.embedding_bag(ids, table, offsets[:-1].to(device), mode="sum")
+    assert torch.equal(kernel(table, ids, offsets.to(device)), want)
+    if ids.is_cpu:  # A failed check ends a GPU's context.
+        ids[8] = 50
+        with pytest.raises(Exception, match="An index is out of bounds"):
+            kernel(table, ids, offsets)

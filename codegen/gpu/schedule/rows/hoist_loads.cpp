@@ -16,7 +16,7 @@ namespace tile {
 namespace {
 
 // Of each thread, for all the loads that move in a block, and for those that pass a reduction or a
-// loop: more would leave room for fewer blocks.
+// loop: more would leave room for fewer blocks. The small loads of a loop's trips may all pass.
 constexpr int64_t kMostMovedRegisters = 48;
 constexpr int64_t kMostHeldRegisters = 16;
 
@@ -29,10 +29,13 @@ bool comes_from_memory(const Op* op) {
   });
 }
 
+// A check of what was loaded guards only accesses that depend on memory.
+bool may_guard(const Op* op, const Op* load) {
+  return op->is(OpKind::Assert) && (!comes_from_memory(op) || comes_from_memory(load));
+}
+
 bool must_precede(Op* op, const Op* load) {
-  // A check of what was loaded guards only accesses that depend on memory.
-  if (op->is(OpKind::Assert)) return !comes_from_memory(op) || comes_from_memory(load);
-  if (!has_effect(op)) return false;
+  if (op->is(OpKind::Assert) || !has_effect(op)) return false;
   return has_effect(op, kPinned) || !Effects(op).never_changes(TensorOp(load->operand(0)));
 }
 
@@ -44,41 +47,48 @@ bool takes_long(const Op* op) {
   return !op->blocks.empty() || op->is(OpKind::Reduce, OpKind::Scan);
 }
 
+// Where a load can go: before `wait`, with the arithmetic and the checks that it needs.
+struct Hoist {
+  Op* wait = nullptr;
+  std::vector<Op*> ops;  // The last first.
+  bool is_held = false;  // It passes an op that takes long.
+};
+
+Hoist highest_place(Op* load, bool may_hold) {
+  Hoist best;
+  Hoist next{.ops = {load}};
+  ValueSet needed(load->operands.begin(), load->operands.end());
+  const auto is_needed = [&](const auto& result) { return needed.contains(result.get()); };
+  for (auto at = load->position; at != load->parent->ops.begin();) {
+    Op* op = (--at)->get();
+    const bool gives = std::ranges::any_of(op->results, is_needed);
+    if (gives && !is_arithmetic(op)) break;
+    if (gives || may_guard(op, load)) {
+      next.ops.push_back(op);
+      needed.insert(op->operands.begin(), op->operands.end());
+      continue;
+    }
+    next.is_held |= takes_long(op);
+    if (must_precede(op, load) || (next.is_held && !may_hold)) break;
+    next.wait = op;
+    if (takes_long(op) || std::ranges::any_of(op->operands, is_loaded)) best = next;
+  }
+  return best;
+}
+
 void hoist_in(Block& block) {
-  int64_t moved = 0;
-  int64_t held = 0;
+  int64_t room = kMostMovedRegisters;
+  int64_t room_to_hold = block.parent->is(OpKind::For) ? room : kMostHeldRegisters;
   for (Op* load : filtered(block.snapshot(), is_read)) {
     const Type& type = load->result()->type;
     const int64_t registers = ceil_div(registers_of(type) * bytes_of(type.dtype), 4);
-    if (load->attributes.flag("early") || moved + registers > kMostMovedRegisters) continue;
-    std::vector<Op*> slice{load};  // With the arithmetic that it needs, the last first.
-    ValueSet needed(load->operands.begin(), load->operands.end());
-    Op* wait = nullptr;
-    size_t after_wait = 0;
-    bool passes_long = false;
-    bool is_held = false;
-    for (const auto& entry :
-         std::ranges::subrange(block.ops.begin(), load->position) | std::views::reverse) {
-      Op* op = entry.get();
-      if (std::ranges::any_of(op->results,
-                              [&](const auto& x) { return needed.contains(x.get()); })) {
-        if (!is_arithmetic(op)) break;
-        slice.push_back(op);
-        needed.insert(op->operands.begin(), op->operands.end());
-        continue;
-      }
-      passes_long |= takes_long(op);
-      if (must_precede(op, load) || (passes_long && held + registers > kMostHeldRegisters)) break;
-      if (!takes_long(op) && std::ranges::none_of(op->operands, is_loaded)) continue;
-      wait = op;
-      after_wait = slice.size();
-      is_held = passes_long;
-    }
-    if (!wait) continue;
-    slice.resize(after_wait);
-    for (Op* op : slice | std::views::reverse) op->move_before(wait);
-    moved += registers;
-    held += is_held ? registers : 0;
+    if (load->attributes.flag("early") || registers > room) continue;
+    const Hoist hoist =
+        highest_place(load, registers <= std::min(room_to_hold, kMostHeldRegisters));
+    if (!hoist.wait) continue;
+    for (Op* op : hoist.ops | std::views::reverse) op->move_before(hoist.wait);
+    room -= registers;
+    room_to_hold -= hoist.is_held ? registers : 0;
   }
 }
 

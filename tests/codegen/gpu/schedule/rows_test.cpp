@@ -48,19 +48,23 @@ TEST(LimitRows, MarksOnlyTheDotsOverAWholeAxis) {
   expect_left_alone(pass, replaced(product, ", whole=1", ""));
 }
 
-// Whether the last load starts before the op that waits for the first.
-bool is_hoisted(std::string_view between, std::string_view last_load) {
-  const Function function =
-      checked(hoist_loads, cat(R"(
+std::string two_loads(std::string_view between, std::string_view last_load) {
+  return cat(R"(
     grid 1 { ^(%program: i32)
       %id = load %ids, 0, 0 {dims=[]} : i32
       %row = and %id, 7 : i32
       )",
-                               between, "\n%next = add %program, 1 : i32\n%w = load ", last_load,
-                               R"( {dims=[1]} : f32[8]
+             between, "\n%next = add %program, 1 : i32\n%w = load ", last_load,
+             R"( {dims=[1]} : f32[8]
       store %out, %w, %row, 8, 8 {dims=[1]}
-    })"));
-  return ops(function, Load).back()->position != std::prev(ops(function, Store).back()->position);
+    })");
+}
+
+// Whether the last load starts before the op that waits for the first.
+bool is_hoisted(std::string_view between, std::string_view last_load) {
+  const Function function = checked(hoist_loads, two_loads(between, last_load));
+  const auto is_either = [](const Op* op) { return op->is(Load, And); };
+  return find_all(*function.body, is_either).back()->is(And);
 }
 
 constexpr const char* kChecksRow = R"(%fits = lt %row, 64 : bool
@@ -74,10 +78,52 @@ TEST(HoistLoads, StartsALoadBeforeAWaitThatItDoesNotNeed) {
   EXPECT_TRUE(is_hoisted(kWritesY, "%x, %next, 0, 8"));
 }
 
-TEST(HoistLoads, LeavesALoadBehindItsChecksAndAStoreToItsTensor) {
+TEST(HoistLoads, LeavesALoadBehindWhatItNeedsAndAStoreToItsTensor) {
   EXPECT_FALSE(is_hoisted(kChecksRow, "%x, %row, 0, 8"));
-  EXPECT_FALSE(is_hoisted(kChecksSize, "%x, %m, 0, 8"));
   EXPECT_FALSE(is_hoisted(kWritesY, "%y, %next, 0, 8"));
+}
+
+TEST(HoistLoads, TakesAlongTheChecksThatMayGuardALoad) {
+  const Function function = checked(hoist_loads, two_loads(kChecksSize, "%x, %m, 0, 8"));
+  const auto is_seen = [](const Op* op) { return op->is(Load, Assert, And); };
+  EXPECT_THAT(mapped(find_all(*function.body, is_seen), &Op::kind),
+              ::testing::ElementsAre(Load, Assert, Load, And));
+}
+
+// Steps %h through the rows of %x from 1 to `end`, or through the rows that `row` names.
+std::string recurrence(std::string_view end, std::string_view row = "%t") {
+  return cat(R"(
+    %zero = constant {value=0.0} : f32[8]
+    %last, %id = for 1, )",
+             end, R"(, 1, %zero, 0 : f32[8], i32 { ^(%t: i32, %h: f32[8], %at: i32)
+      %v = load %x, )",
+             row, R"(, 0, 8 {dims=[1]} : f32[8]
+      %next = sub %v, %h : f32[8]
+      store %out, %next, %t, 0, 8 {dims=[1]}
+      yield %next, %t
+    }
+    store %out, %last, 0, 0, 8 {dims=[1]})");
+}
+
+void batch_for_a_warp(Function& function) {
+  function.attributes.set("threads", 32);
+  batch_trips(function);
+}
+
+TEST(BatchTrips, GivesATripTheLoadsOfEightAndLeavesTheRestToALoop) {
+  const Function function = checked(batch_for_a_warp, recurrence("%m"));
+  EXPECT_EQ(count_of(function, For), 2);
+  EXPECT_EQ(count_of(function, Load), 9);
+}
+
+TEST(BatchTrips, UnrollsAShortLoop) {
+  const Function function = checked(batch_for_a_warp, recurrence("6"));
+  EXPECT_EQ(count_of(function, For), 0);
+  EXPECT_EQ(count_of(function, Load), 5);
+}
+
+TEST(BatchTrips, LeavesALoopWhoseLoadsWaitForTheTripBefore) {
+  EXPECT_EQ(count_of(checked(batch_for_a_warp, recurrence("%m", "%at")), Load), 1);
 }
 
 // Only its attributes say that the loop is a scan, so its steps are left out.

@@ -21,7 +21,6 @@ Function run_passes(const Function& traced, const Config& config, const Target& 
   run("split_float_dots", split_float_dots, target);
   run("box_indices", box_indices);
   run("shorten_operands", shorten_operands);
-  run("shorten_loads", shorten_loads);
   run("find_boxes", find_boxes, target);
   run("select_units", select_units, config, target);
   run("note_slow_dots", note_slow_dots, target);

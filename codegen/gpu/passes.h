@@ -41,10 +41,6 @@ void box_indices(Function& function);
 // Moves the masks between a load and a dot into the load's counts.
 void shorten_operands(Function& function);
 
-// In a kernel with dots, lowers a load's count to that of a `mask` with zeros that is its only
-// user.
-void shorten_loads(Function& function);
-
 // Turns masks that only cut a box short into its counts, and a relaxed f32 `atomic` add of a box,
 // whose result is unused, into a `store` that {adds}.
 void find_boxes(Function& function, const Target& target);

@@ -1,4 +1,4 @@
-"""Each row compiles its sides in a process of its own, and times them while the others wait."""
+"""Workers compile rows side by side, and each times its row while the others wait."""
 
 import argparse
 import copy
@@ -9,7 +9,7 @@ import statistics
 import sys
 import tempfile
 import types
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any
 
@@ -53,12 +53,19 @@ def _function(workload: Workload, side: str) -> Function:
     return as_kernel(workload.spec, side)
 
 
+@functools.cache
+def _set_up_worker(device: str, lock_file: Path) -> tuple[Clock, DeviceLock]:
+    clock = Clock(device, rounds=4)
+    lock = DeviceLock(lock_file, clock.timer.wait)
+    lock.guard_inductor()
+    return clock, lock
+
+
 def measure(row: str, sides: list[str], device: str, lock_file: Path) -> dict[str, float | str]:
     """Each side's seconds, or why it has none."""
     name, size = row.split()
-    workload, clock = WORKLOADS[name], Clock(device, rounds=4)
-    lock = DeviceLock(lock_file, clock.timer.wait)
-    lock.guard_inductor()
+    workload = WORKLOADS[name]
+    clock, lock = _set_up_worker(device, lock_file)
     results: dict[str, float | str] = {}
     calls = {}
     with lock.shared():
@@ -90,17 +97,17 @@ def main() -> int:
     sides = [side for side in SIDES if side in ["torch_tile", *options.peers.split(",")]]
 
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__, "torch._inductor.compile_fx"])
+    context.set_forkserver_preload(["torch._dynamo"])  # Anything more might start CUDA.
     print(f"{'row':32}", *(f"{side + ' us':>14}" for side in sides), f"{'ratio':>7}")
     ratios, failed = [], False
     with (
         tempfile.TemporaryDirectory() as folder,
         ProcessPoolExecutor(options.jobs, context) as pool,
     ):
-        each = functools.partial(
-            measure, sides=sides, device=options.device, lock_file=Path(folder, "lock")
-        )
-        for row, results in zip(rows, pool.map(each, rows), strict=True):
+        lock_file = Path(folder, "lock")
+        tasks = {pool.submit(measure, row, sides, options.device, lock_file): row for row in rows}
+        for task in as_completed(tasks):
+            row, results = tasks[task], task.result()
             times = {side: time for side, time in results.items() if isinstance(time, float)}
             cells = [f"{times[side] * 1e6:14.1f}" if side in times else " " * 14 for side in sides]
             ours = times.pop("torch_tile", None)

@@ -452,8 +452,10 @@ SplitKernel split_over_workspace(Function function, const Config& config, int64_
       has_dots(*split.rest.body)
           ? config
           : Config{.block_sizes = config.block_sizes, .reduction_loops = config.reduction_loops};
-  split.rest_config.loop_splits =
-      accumulating_loop(split.rest) && wave == 0 ? config.loop_splits : 0;
+  // A loop over the parts would come first, and splitting that would only make another.
+  const bool walks_parts = split.rest.axes.back().attributes.has("chunk");
+  const bool goes_on = wave == 0 && !walks_parts && accumulating_loop(split.rest);
+  split.rest_config.loop_splits = goes_on ? config.loop_splits : 0;
   return split;
 }
 

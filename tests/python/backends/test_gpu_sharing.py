@@ -174,6 +174,23 @@ def test_each_pass_over_a_row_gets_a_launch(device):
     torch.testing.assert_close(got, centred / (centred**2).sum(1, keepdim=True))
 
 
+def test_parts_too_large_to_load_at_once_are_not_split_again(device):
+    def two_sums(x):
+        out = x.new_empty(x.shape[1:])
+        for rows in hl.tile(x.size(1)):
+            first, second = hl.zeros([rows, x.size(2)]), hl.zeros([rows, x.size(2)])
+            for i in hl.grid(x.size(0)):
+                first += x[i, rows, :]
+            for i in hl.grid(x.size(0)):
+                second += x[i, rows, :] * first
+            out[rows, :] = second
+        return out
+
+    x = small_numbers(10, 32, 64, device=device, dtype=torch.float32)
+    got = run_in_launches(2, two_sums, x, block_sizes=[32], loop_splits=9)
+    assert_exact_after_cast(got, x.sum(0) ** 2)
+
+
 @pytest.mark.parametrize("static_shapes", [True, False])
 def test_independent_trips_join_the_grid(device, static_shapes):
     def scale(x, calls):

@@ -112,7 +112,7 @@ class RandomKernel:
         }
         chosen = {key: value for key, value in options.items() if rng.random() < 0.5}
         chosen["block_sizes"] = [rng.choice(blocks) for _ in range(count)]
-        spread = {"turns": True, "multicast": 2, "loop_splits": rng.choice([2, 3, 4, 8])}
+        spread = {"turns": True, "multicast": 2, "loop_splits": rng.choice([2, 3, 8, 11])}
         return chosen | {key: value for key, value in spread.items() if rng.random() < 0.4}
 
     def shuffled(self, axes):

@@ -26,13 +26,7 @@ class Guesser {
   explicit Guesser(Function& function) : function_(function) {}
 
   bool run() {
-    bool is_grid_known = true;
-    const Op* grid = grid_of(function_);
-    for (size_t i = 0; i < grid->operands.size(); ++i) {
-      const int64_t axis = grid->attributes.has("axes") ? grid->attributes.ints("axes")[i] : -1;
-      is_grid_known &= axis >= 0 || guesses().of(grid->operand(i));
-      assume(grid->operand(i), axis < 0 ? kUnknownCount : ceil_div(hint_of(axis), size_of(axis)));
-    }
+    const bool is_grid_known = assume_grid();
     const std::vector<Op*> loops = find_all(*function_.body, OpKind::For);
     for (Op* loop : loops) {
       if (loop->attributes.has("axis") && loads_behind({loop}).empty()) assume_length({loop}, {});
@@ -51,6 +45,25 @@ class Guesser {
 
   Guesses guesses(Guesses::Given given = {}) const {
     return guesses_for_first_program(function_, std::move(given));
+  }
+
+  // The first count with no axis stands for them all.
+  bool assume_grid() {
+    std::optional<int64_t> untiled;
+    for (const Axis& axis : function_.axes) {
+      if (axis.attributes.flag("counts_programs")) untiled = axis.attributes.integer("hint");
+    }
+    bool is_known = true;
+    const Op* grid = grid_of(function_);
+    for (size_t i = 0; i < grid->operands.size(); ++i) {
+      const int64_t axis = grid->attributes.has("axes") ? grid->attributes.ints("axes")[i] : -1;
+      if (axis >= 0) assume(grid->operand(i), ceil_div(hint_of(axis), size_of(axis)));
+      if (guesses().of(grid->operand(i))) continue;
+      assume(grid->operand(i), untiled.value_or(kUnknownCount));
+      is_known &= untiled.has_value();
+      if (untiled) untiled = 1;
+    }
+    return is_known;
   }
 
   // Solves for what is unknown in the value. Of two unknown terms, the offset is taken for 0.

@@ -153,7 +153,7 @@ class GpuExplainer {
   }
 
   void judge(const Schedule::Access& access) const {
-    if (access.stages == 1 && access.runs >= 4) {
+    if (access.stages == 1 && access.streams && access.runs >= 4) {
       remarks_.add_slow(
           access.location,
           cat("the ring of ", access.tensor, " has one stage, so each dot waits for its load"),

@@ -33,7 +33,9 @@ struct SmRates {
   double hidden_share = 0.867;  // Of a warp's arithmetic, behind its own running dots.
   double spill_moves = 30;      // In each run of a stretch, for each register that is lacking.
   double block_cycles = 960;    // To start a block and fill its pipeline.
-  double step_cycles = 73;      // Of a trip that does nothing.
+  double warp_start_cycles = 40;
+  double op_cycles = 10;
+  double step_cycles = 73;  // Of a trip that does nothing.
   double load_cycles = 810;
   double awaited_bytes_per_cycle = 18;  // Of a load that a warp waits for, beyond that.
   double fill_cycles = 280;             // From the release of a slot until it is full again.

@@ -90,7 +90,7 @@ std::vector<Knob> GpuDotModel::knobs() const {
   if (has_rows && has_columns)
     knobs.push_back({Key::L2Grouping, 0, {1, 4, 8, 16, 32}, kDefaultGrouping});
   // 0 leaves these to the passes.
-  knobs.push_back({Key::Warps, 0, {2, 4, 8, 0}, config_.num_warps});
+  knobs.push_back({Key::Warps, 0, {2, 4, 8, 16, 0}, config_.num_warps});
   if (target_.has_async_copy)
     knobs.push_back({Key::Stages, 0, {2, 3, 4, 6, 0}, config_.num_stages});
   if (!has_producer) return knobs;

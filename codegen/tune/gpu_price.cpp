@@ -50,7 +50,7 @@ class Pricer {
         warps_(static_cast<double>(schedule.threads / target.warp_size)) {}
 
   Price price() const {
-    double alone = rates_.block_cycles;
+    double alone = rates_.block_cycles + warps_ * rates_.warp_start_cycles;
     Busy total{};
     for (const Schedule::Stretch& stretch : schedule_.stretches) {
       const Work work = with_spills(stretch);
@@ -118,7 +118,8 @@ class Pricer {
         work.instructions * rates_.instruction_cycles / warps_ + busy[kSpecial] / sharers;
     const double beside = arithmetic * work.beside_dots / std::max(work.instructions, 1.0);
     const double waits =
-        work.loads * rates_.load_cycles + work.awaited_bytes / rates_.awaited_bytes_per_cycle +
+        work.ops * rates_.op_cycles + work.loads * rates_.load_cycles +
+        work.awaited_bytes / rates_.awaited_bytes_per_cycle +
         work.dot_waits * rates_.dot_wait_cycles + work.barriers * rates_.barrier_cycles +
         work.shuffles * rates_.shuffle_cycles + (is_loop ? rates_.step_cycles : 0) +
         (work.exchanged_bytes > 0 ? rates_.exchange_cycles : 0) +

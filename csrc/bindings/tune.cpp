@@ -79,6 +79,8 @@ const std::map<std::string, double SmRates::*>& rates_by_name() {
                                                               RATE(spill_moves),
                                                               RATE(block_cycles),
                                                               RATE(step_cycles),
+                                                              RATE(warp_start_cycles),
+                                                              RATE(op_cycles),
                                                               RATE(load_cycles),
                                                               RATE(fill_bytes_per_cycle),
                                                               RATE(awaited_bytes_per_cycle),

@@ -26,6 +26,7 @@ struct Work {
   double cache_requests = 0;  // One for each line of 128 bytes, or part of one.
 
   // What each warp waits for, one after another.
+  double ops = 0;  // On tiles, of which each may need the one before.
   double loads = 0;
   double awaited_bytes = 0;  // That those bring.
   double dot_waits = 0;
@@ -61,6 +62,7 @@ struct Schedule {
     int64_t own_bytes = 0;      // Those of the tile that each thread moves.
     bool is_strided = false;    // Its tile has no dimension that is known to be contiguous.
     int64_t stages = 0;         // Of its ring.
+    bool streams = false;       // An inner loop fills that.
     bool is_early = false;      // It is loaded into registers a trip ahead.
     double runs = 0;
   };

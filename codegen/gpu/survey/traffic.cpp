@@ -103,7 +103,8 @@ Traffic traffic_of(Op* op, const Function& function, const Target& target) {
     if (has_producer) warps = function.attributes.integer("producer_threads") / target.warp_size;
     access.way = by_tma ? Way::Tma : Way::AsyncCopies;
     access.stages = op->operand(1)->op->attributes.integer("stages");
-    access.width = run.length * element;
+    access.streams = op->operand(1)->op->attributes.flag("streams");
+    access.width = op->operand(1)->op->attributes.integer("copy_bytes", run.length * element);
     access.own_bytes = ceil_div(type.bytes(), warps * target.warp_size);
     reach = std::min(row, access.width * target.warp_size);
   } else {

@@ -21,6 +21,7 @@ struct Instructions {
 // For one element, roughly.
 Instructions instructions_of(const Op* op, bool fast_math) {
   using enum OpKind;
+  if (op->attributes.flag("mostly_by_one")) return {0.25};
   const DType dtype = op->result()->dtype();
   const auto by_precision = [&](double fast, double exact) {
     return Instructions{fast_math ? fast : exact, 1};
@@ -75,6 +76,7 @@ class WorkCounter {
       const double before = work_.instructions;
       follow_loads(op.get());
       add(op.get());
+      if (work_.instructions > before) work_.ops += 1;
       if (running_ > 0) work_.beside_dots += work_.instructions - before;
     }
     return work_;

@@ -33,6 +33,7 @@ from .values import (
 # For an axis whose loop has bounds from memory and indexes no tensor.
 _UNKNOWN_EXTENT = 1024
 _FEW_WAVES = 2**25  # Elements of a product.
+_COUNT_SCALE = 8  # Counts of programs need finer classes than sizes do.
 _ADDRESSES = 2**57  # No machine has more.
 # As PyTorch's own cast does.
 _SATURATES_E4M3 = tuple(map(int, torch.__version__.split(".")[:2])) >= (2, 13)
@@ -60,6 +61,7 @@ class Emitter:
         self._orders: dict[Hashable, int] = {}  # The entry of `loop_orders` for each inner loop.
         self._hints: dict[_C.Dim, int | None] = {}
         self._grid_extents: dict[_C.Dim, int | HostScalar] = {}
+        self._untiled_counts: list[HostScalar] = []
 
     def finish(self) -> _C.Function:
         for dim, hint in self._hints.items():
@@ -286,8 +288,19 @@ class Emitter:
             if not self.trips:
                 self._grid_extents[dim] = extent
 
+    def suggest_count(self, count: Any) -> None:
+        """Of a dimension of the grid that has no axis."""
+        if isinstance(count, HostScalar) and not self.trips:
+            self._untiled_counts.append(count)
+
     def dot(self, a: _C.Operand, b: _C.Operand, acc: _C.Operand | None, dtype: Any) -> DeviceValue:
         product = self.tracer.dot(a, b, acc, dtype)
+        if self._untiled_counts and self.context.device.type != "cpu":
+            # Whether small tiles or a split are needed to fill a GPU depends on batches and heads.
+            dim = self._add_axis("programs", {"size": 1, "counts_programs": 1})
+            count = math.prod(self._untiled_counts, start=_COUNT_SCALE)
+            self._hints[dim] = size_class(count) // _COUNT_SCALE
+            self._untiled_counts = []
         sides = [dim for dim in product.shape[-2:] if dim in self._grid_extents]
         # A GPU runs few waves of such tiles, and the best tile is one that fills the last.
         if len(sides) == 2 and self.context.device.type != "cpu":

@@ -51,12 +51,15 @@ class LoopNest:
 
     def _interval(self, node: ast.For, i: int) -> Interval:
         begin, end, step = self._loop.begins[i], self._loop.ends[i], self._loop.steps[i]
+        is_on_host = isinstance(begin, int | HostScalar) and isinstance(end, int | HostScalar)
+        if is_on_host and type(step) is int and step == 1:
+            self._emit.suggest_count(end - begin)
         if not self._loop.is_tiled:
             return Interval(begin, end, step)
         if isinstance(begin, int) and isinstance(end, int) and end < begin:
             raise exc.InvalidTileRange(f"The range ends at {end}, before it begins at {begin}.")
         dim = self._emit.tile_axis((node, i), self._names[i], step)
-        if isinstance(begin, int | HostScalar) and isinstance(end, int | HostScalar):
+        if is_on_host:
             self._emit.suggest_extent(dim, end - begin)
         elif self._loop.lengths is not None:
             self._emit.suggest_extent(dim, _JAGGED_EXTENT)

@@ -25,6 +25,11 @@ inline int64_t gpu_lanes_for(const AxisUse& use, const Target& target) {
   // Warpgroups share the columns of a wide result, and each share begins at a panel.
   if (has_unit(use.dot_columns_bytes) && target.has_wgmma && size > kMostWgmmaColumns)
     return round_up(size, 64);
+  // TMA copies a row of 48 lanes as three narrow panels, and one of 64 at once. Where lanes must be
+  // added anyway, that is worth more than so narrow a dot's work on them.
+  if (has_unit(std::max(use.dot_columns_bytes, use.dot_inner_bytes)) && target.has_tma &&
+      size > 32 && size < 48)
+    return 64;
   if (has_unit(use.dot_inner_bytes)) return round_up(size, use.dot_inner_bytes == 1 ? 32 : 16);
   if (has_unit(use.dot_rows_bytes) || has_unit(use.dot_columns_bytes)) return round_up(size, 16);
   // Only a power of two spreads over threads; the odd factor, here at most 7, is each thread's.

@@ -19,6 +19,9 @@ namespace tile {
 namespace {
 
 constexpr int64_t kMostCopyStages = 4;
+// So many stages, with so many bytes in all, keep enough loads in flight.
+constexpr int64_t kAmpleStages = 4;
+constexpr int64_t kAmpleBytes = 64 << 10;
 // What the device keeps of shared memory for each block.
 constexpr int64_t kReservedBytes = 1024;
 // Smaller buffers are not worth the barrier that reusing their memory costs.
@@ -76,6 +79,25 @@ class Allocator {
         buffers = std::max(buffers, SharedTile::panels_of_tma_store(store));
     }
     return buffers;
+  }
+
+  bool has_resident() const {
+    return !rings_.empty() && !rings_.back()->attributes.flag("streams");
+  }
+
+  int64_t ample_stages() const {
+    int64_t bytes = 0;
+    for (const Op* ring : rings_)
+      bytes += ring->attributes.flag("streams") ? SharedTile::of(ring).bytes() : 0;
+    return std::clamp(ceil_div(kAmpleBytes, std::max<int64_t>(bytes, 1)), kAmpleStages,
+                      kMostStages);
+  }
+
+  int64_t most_panels() const {
+    int64_t panels = 1;
+    for (const Op* store : stores_)
+      panels = std::max(panels, SharedTile::panels_of_tma_store(store));
+    return panels;
   }
 
   void store_directly() const {
@@ -225,6 +247,15 @@ void allocate_shared(Function& function, const Config& config, const Target& tar
         const Depths depths{stages, 1, std::max<int64_t>(staging, 1), true,
                             allocator.stages_in_loops()};
         if (fits(depths, target.shared_bytes / 2 - kReservedBytes)) return;
+      }
+    }
+    // A producer runs no more programs ahead than its resident rings have slots. Once the others
+    // hide memory's latency, room is better spent on those, and on a buffer for each stored panel.
+    const bool is_plain = !is_given && staging == 0 && !allocator.stages_in_loops();
+    for (int64_t resident = kAmpleStages; is_plain && allocator.has_resident() && resident > 1;
+         --resident) {
+      for (int64_t stages = most; stages >= allocator.ample_stages(); --stages) {
+        if (fits({stages, resident, allocator.most_panels()}, target.shared_bytes)) return;
       }
     }
     // Buffers that spare each trip a wait are worth more than a third stage.

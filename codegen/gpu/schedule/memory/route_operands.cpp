@@ -175,10 +175,22 @@ class Router {
     const Value* a = dot->operand(0);
     if (dot->is(OpKind::Dot) || is_transpose(a->op) || can_ring(a, storage_for(dot, 1)))
       return false;
+    const bool is_outer = a->block() != dot->parent;
     if (dot->is(OpKind::Wgmma))
-      return bytes_of(a->dtype()) == 2 && warpgroups_along_columns(dot) == 1;
+      return bytes_of(a->dtype()) == 2 && warpgroups_along_columns(dot) == 1 &&
+             (!is_outer || can_hold(a));
     const int64_t room = kMostHeldBytes * function_.attributes.integer("threads");
-    return comes_from_dot(a) || (a->block() != dot->parent && a->type.bytes() <= room);
+    return comes_from_dot(a) || (is_outer && a->type.bytes() <= room);
+  }
+
+  // The left operands of wgmma that outlive a loop share one allowance of registers.
+  bool can_hold(const Value* operand) {
+    if (held_.contains(operand)) return true;
+    int64_t bytes = operand->type.bytes();
+    for (const Value* other : held_)
+      bytes += other->block() == operand->block() ? other->type.bytes() : 0;
+    return bytes <= kMostHeldBytes * function_.attributes.integer("threads") &&
+           held_.insert(operand).second;
   }
 
   Storage storage_for(const Op* dot, int64_t k_dim) const {
@@ -329,6 +341,7 @@ class Router {
   bool has_producer_;
   std::unordered_map<const Op*, std::optional<RowGather>> rows_;
   ValueSet producers_loads_;  // The vectors that place gathered rows, or check them.
+  ValueSet held_;
   std::map<std::pair<const Value*, Storage>, Value*> moved_;
 };
 

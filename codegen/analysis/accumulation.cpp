@@ -76,16 +76,8 @@ struct Shift {
 // The user's constants are rounded to f32.
 bool are_close(double a, double b) { return std::abs(a - b) <= 1e-6 * std::abs(a); }
 
-// Nothing has merged equal ops yet.
-bool are_same(const Value* a, const Value* b) {
-  return a == b ||
-         (a->op && b->op && has_trait(a->op->kind, kElementwise) && a->op->kind == b->op->kind &&
-          a->type == b->type && std::ranges::equal(a->op->operands, b->op->operands, are_same)) ||
-         (is_constant(a) && constant_number(a) == constant_number(b));
-}
-
 bool are_same_factors(const Values& a, const Values& b) {
-  return std::ranges::is_permutation(a, b, are_same);
+  return std::ranges::is_permutation(a, b, [](Value* x, Value* y) { return are_alike(x, y); });
 }
 
 bool are_equal(const Shift& a, const Shift& b) {
@@ -452,7 +444,9 @@ std::optional<std::vector<Accumulator>> accumulators_of(ForOp loop) {
   std::vector<Accumulator> found(loop.carried_count());
   Values before(found.size());
   Values after(found.size());
+  note_contests(loop, uses, found);
   for (size_t i = 0; i < found.size(); ++i) {
+    if (found[i].contest || found[i].best) continue;
     if (const auto combine = plain_accumulation(loop, i, uses)) {
       found[i].combine = *combine;
       continue;

@@ -38,10 +38,26 @@ struct Accumulator {
   };
   std::vector<Rise> rises;
   std::vector<Rate> multiples;
+
+  // For the best value so far, a maximum or a minimum: the comparison by which a candidate wins.
+  struct Contest {
+    Op* test;
+    Value* candidate;
+  };
+  std::optional<Contest> contest;
+  // For what changes only when one does: which carried value is the best, and dims as above.
+  std::optional<size_t> best;
+  Ints best_dims;
+
+  // Whether a trip does more with it than add to it.
+  bool is_looked_at() const { return !rises.empty() || contest; }
 };
 
 // The op with which each trip joins something to a carried value that nothing else looks at.
 std::optional<OpKind> plain_accumulation(ForOp loop, size_t i, const Uses& uses);
+
+// Fills in the entries, one for each carried value, of those that take part in a contest.
+void note_contests(ForOp loop, const Uses& uses, std::vector<Accumulator>& found);
 
 // One for each carried value. Nothing if a trip looks at them in any other way.
 std::optional<std::vector<Accumulator>> accumulators_of(ForOp loop);

@@ -38,6 +38,20 @@ ValueSet inputs_of(const Value* value) {
                    [](const Value* x) { return x->op ? all_operands(x->op) : direct_sources(x); });
 }
 
+bool are_alike(const Value* a, const Value* b, const OpTest& is_repeatable, int depth) {
+  if (a == b) return true;
+  Op* x = a->op;
+  const Op* y = b->op;
+  if (depth == 0 || !x || !y || x->kind != y->kind || a->type != b->type ||
+      x->attributes != y->attributes || !x->blocks.empty() || x->results.size() > 1 ||
+      has_effect(x) || (has_trait(x->kind, kReads) && !(is_repeatable && is_repeatable(x)))) {
+    return false;
+  }
+  return std::ranges::equal(x->operands, y->operands, [&](const Value* p, const Value* q) {
+    return are_alike(p, q, is_repeatable, depth - 1);
+  });
+}
+
 bool comes_from_dot(const Value* value) {
   return std::ranges::any_of(inputs_of(value),
                              [](const Value* input) { return is_dot(input->op); });

@@ -31,6 +31,10 @@ inline bool depends_on(const Value* value, const Value* input) {
   return inputs_of(value).contains(input);
 }
 
+// Whether the same ops make both, in IR whose equal ops have not been merged. It looks only a few
+// ops back, and through the reads that pass the test.
+bool are_alike(const Value* a, const Value* b, const OpTest& is_repeatable = {}, int depth = 6);
+
 inline bool is_dot(const Op* op) {
   return op && op->is(OpKind::Dot, OpKind::Wgmma, OpKind::WarpDot);
 }

@@ -160,9 +160,8 @@ Op* accumulating_loop(const Function& function) {
 bool splits_over_workspace(const Function& function, int64_t parts, const Target& target) {
   Op* loop = parts > 1 ? accumulating_loop(function) : nullptr;
   if (!loop) return false;
-  const auto is_looked_at = [](const Accumulator& each) { return !each.rises.empty(); };
   return parts > target.max_cluster || !loop->parent->parent->is(Grid) ||
-         std::ranges::any_of(*accumulators_of({loop}), is_looked_at);
+         std::ranges::any_of(*accumulators_of({loop}), &Accumulator::is_looked_at);
 }
 
 bool host_knows(ForOp loop) {

@@ -25,19 +25,9 @@ const Op* mask_beneath(const Op* reduce, OpKind combine, const RowAxis& axis) {
   return is_plain ? mask : nullptr;
 }
 
-// Nothing has merged equal ops yet.
-bool are_same(const Value* a, const Value* b, const Function& function, int depth = 6) {
-  if (a == b) return true;
-  const Op* x = a->op;
-  const Op* y = b->op;
-  if (depth == 0 || !x || !y || x->kind != y->kind || a->type != b->type ||
-      x->attributes != y->attributes || !x->blocks.empty() || x->results.size() > 1 ||
-      has_effect(x) ||
-      (is_access(x) && !Effects(*function.body).never_changes(TensorOp(x->operand(0))))) {
-    return false;
-  }
-  return std::ranges::equal(x->operands, y->operands, [&](const Value* p, const Value* q) {
-    return are_same(p, q, function, depth - 1);
+bool are_same(const Value* a, const Value* b, const Function& function) {
+  return are_alike(a, b, [&](const Op* read) {
+    return Effects(*function.body).never_changes(TensorOp(read->operand(0)));
   });
 }
 

@@ -18,6 +18,7 @@
 #include <algorithm>
 #include <bit>
 #include <limits>
+#include <map>
 
 #include "codegen/analysis/accumulation.h"
 #include "codegen/analysis/axes.h"
@@ -28,6 +29,7 @@
 #include "codegen/ir/formula.h"
 #include "codegen/passes/roll_rows/row_axis.h"
 #include "codegen/passes/share_loops/parts.h"
+#include "codegen/passes/share_loops/winners.h"
 
 namespace tile {
 namespace {
@@ -73,6 +75,9 @@ class Splitter {
         sizes_(block_sizes_of(function, config)),
         parts_axis_(static_cast<int>(function.axes.size())),
         before_(Builder::before(loop_.op)) {
+    for (size_t i = 0; i < accumulators_.size(); ++i) {
+      if (accumulators_[i].contest) standings_[i] = record_standing(loop_, i, accumulators_);
+    }
     fold_early();
     const std::vector<Op*> ops = find_all(grid_->body(), [](Op*) { return true; });
     head_.assign(ops.begin(), std::ranges::find(ops, loop_.op));
@@ -116,8 +121,9 @@ class Splitter {
     for (Value* result : loop_.op->result_values()) {
       Op* user = uses.only(result);
       const size_t i = results_.size();
-      const bool is_plain =
-          !accumulators_[i].peak && !contains(accumulators_, i, &Accumulator::peak);
+      const bool is_plain = !accumulators_[i].peak && !accumulators_[i].best &&
+                            !accumulators_[i].contest &&
+                            !contains(accumulators_, i, &Accumulator::peak);
       if (is_plain && user && user->is(Reduce) && combine_of(user) == accumulators_[i].combine) {
         user->move_before(std::next(last_->position)->get());
         last_ = user;
@@ -228,19 +234,35 @@ class Splitter {
     Builder after = Builder::after(last_);
     Values parts;
     for (size_t i = 0; i < slots_.size(); ++i) parts.push_back(load_parts(after, i));
+    Values winners(parts.size());
+    for (const auto& [i, standing] : standings_) {
+      winners[i] = find_winners(after, parts, i, accumulators_[i], standing, live_parts_.value);
+    }
     Values totals(parts.size());
     for (const bool is_relative : {false, true}) {
       for (size_t i = 0; i < parts.size(); ++i) {
         const Accumulator& accumulator = accumulators_[i];
         if (accumulator.peak.has_value() != is_relative) continue;
         Value* terms = parts[i];
+        const Type& type = terms->type;
+        // Of a prize, one part is left. -0 changes no float that it is added to.
+        const OpKind combine = !accumulator.best           ? accumulator.combine
+                               : type.dtype == DType::Bool ? Or
+                                                           : Add;
+        const Scalar neutral = accumulator.best && is_float(type.dtype)
+                                   ? Scalar::of_float(-0.0)
+                                   : identity_of(combine, type.dtype);
         if (const auto peak = accumulator.peak) {
-          terms = after.mul(terms, weights(after, i, parts[*peak], totals[*peak], terms->type));
+          Value* weight = weights(after, i, parts[*peak], totals[*peak]);
+          terms = after.mul(
+              terms, spread(after, after.cast(weight, type.dtype), accumulator.peak_dims, type));
+        } else if (const auto best = accumulator.best) {
+          terms = after.select(spread(after, winners[*best], accumulator.best_dims, type), terms,
+                               after.constant(neutral, Type::scalar(type.dtype)));
         }
-        const Scalar neutral = identity_of(accumulator.combine, terms->dtype());
-        terms = after.value(Mask, {terms, live_parts_.value}, terms->type,
-                            {{"dim", 0}, {"fill", to_attribute(neutral, terms->dtype())}});
-        totals[i] = after.reduce(terms, 0, accumulator.combine);
+        terms = after.value(Mask, {terms, live_parts_.value}, type,
+                            {{"dim", 0}, {"fill", to_attribute(neutral, type.dtype)}});
+        totals[i] = after.reduce(terms, 0, combine);
         totals[i]->name = results_[i]->name;
       }
     }
@@ -275,7 +297,7 @@ class Splitter {
   }
 
   // What moves each part of a sum from its own maximum to the greatest.
-  Value* weights(Builder& builder, size_t sum, Value* peaks, Value* peak, const Type& type) const {
+  Value* weights(Builder& builder, size_t sum, Value* peaks, Value* peak) const {
     const Accumulator& accumulator = accumulators_[sum];
     const DType dtype = peak->dtype();
     const Expr floor = floor_of(builder, *accumulator.peak);
@@ -285,10 +307,14 @@ class Splitter {
     Ints dims = ascending(peak->type.rank());
     dims.insert(dims.begin(), -1);
     const Expr below = finite(peaks) - finite(builder.arrange(peak, dims, peaks->type.shape));
-    const Expr weight = (below * rate_of(builder, accumulator.rate, dtype)).apply(Exp2);
-    dims = {0};
-    for (const int64_t dim : accumulator.peak_dims) dims.push_back(dim < 0 ? -1 : dim + 1);
-    return builder.arrange(weight.to(type.dtype).value, dims, type.shape);
+    return (below * rate_of(builder, accumulator.rate, dtype)).apply(Exp2).value;
+  }
+
+  // As an `arrange` by `dims` of each part.
+  static Value* spread(Builder& builder, Value* parts, const Ints& dims, const Type& like) {
+    Ints shifted{0};
+    for (const int64_t dim : dims) shifted.push_back(dim < 0 ? -1 : dim + 1);
+    return builder.arrange(parts, shifted, like.shape);
   }
 
   void walk_in_chunks(Function& rest) const {
@@ -376,7 +402,7 @@ class Splitter {
   void leave_one_part(Value* part, Value* parts) {
     const Expr is_first = equal(Expr(&before_, part), 0);
     for (size_t i = 0; i < accumulators_.size(); ++i) {
-      start_once(loop_, i, accumulators_[i].combine, is_first.value);
+      if (!accumulators_[i].best) start_once(loop_, i, accumulators_[i].combine, is_first.value);
       if (!accumulators_[i].rises.empty()) keep_finite(i, is_first);
     }
     keep_part(loop_, part, parts);
@@ -428,9 +454,10 @@ class Splitter {
   std::vector<Op*> head_;  // What stands before the loop, at any depth,
   std::vector<Op*> tail_;  // and after it.
   std::vector<Slots> slots_;
-  Expr whole_;  // The programs that are not split, which come first,
-  Expr cut_;    // the others,
-  Expr each_;   // and the parts of each.
+  std::map<size_t, Standing> standings_;  // By the best value of each contest.
+  Expr whole_;                            // The programs that are not split, which come first,
+  Expr cut_;                              // the others,
+  Expr each_;                             // and the parts of each.
   Expr slot_count_;
   Expr live_parts_;
   Expr first_slot_;

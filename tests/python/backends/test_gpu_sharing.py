@@ -136,6 +136,47 @@ def test_a_split_sum_of_exponentials_is_the_whole_one(device, step, launches):
     torch.testing.assert_close(got, (peak, total), equal_nan=True)
 
 
+def first_greatest(best, whose, top, place):
+    return torch.maximum(best, top), torch.where(top > best, place, whose)
+
+
+def last_least(best, whose, top, place):
+    return torch.where(-top <= best, -top, best), torch.where(-top <= best, place, whose)
+
+
+def sees_the_new_maximum(best, whose, top, place):
+    new = torch.maximum(top, best)
+    return new, torch.where(new > best, place, whose)
+
+
+def counts_records(best, whose, top, place):
+    return torch.maximum(best, top), torch.where(top > best, whose + 1, whose)
+
+
+@pytest.mark.parametrize(
+    ("step", "launches"),
+    [(first_greatest, 2), (last_least, 2), (sees_the_new_maximum, 2), (counts_records, 1)],
+)
+def test_a_split_contest_has_the_winner_of_the_whole_one(device, step, launches):
+    def contest(x):
+        scores, ids = x.new_empty(x.size(0)), x.new_empty(x.size(0), dtype=torch.int64)
+        for rows in hl.tile(x.size(0)):
+            best, whose = hl.zeros([rows]), hl.full([rows], -1, dtype=torch.int64)
+            for columns in hl.tile(x.size(1)):
+                each = x[rows, columns]
+                best, whose = step(best, whose, each.amax(1), each.argmax(1) + columns.begin)
+            scores[rows], ids[rows] = best, whose
+        return scores, ids
+
+    x = torch.randint(-9, 3, [24, 61], device=device).float()
+    x[0], x[1], x[2, 0], x[3:9, 35], x[9, 50:], x[9, :50] = -1, 0, math.nan, math.nan, 1, 0
+    best, whose = x.new_zeros(24), torch.full([24], -1, device=device)
+    for i, tile in enumerate(x.split(4, 1)):
+        best, whose = step(best, whose, tile.amax(1), tile.argmax(1) + 4 * i)
+    got = run_in_launches(launches, contest, x, block_sizes=[8, 4], loop_splits=5)
+    torch.testing.assert_close(got, (best, whose), equal_nan=True)
+
+
 def test_sums_split_through_branches_and_inner_loops(device):
     def sums(x, wanted, out, calls):
         for columns in hl.tile(x.size(2)):

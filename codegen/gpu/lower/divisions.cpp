@@ -20,13 +20,12 @@ bool is_worth_inverting(double divisor) {
 }
 
 bool is_shared(const Value* divisor, int64_t count) {
-  if (const auto number = constant_number(divisor)) return is_worth_inverting(*number);
   const Op* arrange = divisor->defined_by(OpKind::Arrange);
   return divisor->type.is_scalar() ||
          (arrange && 4 * registers_of(arrange->operand(0)->type) <= count);
 }
 
-// The divisor of a sigmoid, which is positive and seldom large.
+// The divisor of a sigmoid, which is positive.
 bool is_one_plus_exponential(const Value* divisor) {
   const Op* sum = divisor->defined_by(OpKind::Add);
   return sum && constant_number(sum->operand(1)) == 1.0 &&
@@ -56,21 +55,25 @@ bool divides_in_groups(const Op* op, const Target& target) {
   if (!op->is(OpKind::Div) || op->result()->dtype() != DType::F32) return false;
   const int64_t count = registers_of(op->result()->type);
   if (count > kMostUnrolled || group_size(count) < 4) return false;
-  // AMD's own division has no branch to share.
-  return is_shared(op->operand(1), count) ||
-         (target.dialect == Dialect::Cuda && is_one_plus_exponential(op->operand(1)));
+  if (const auto number = constant_number(op->operand(1))) return is_worth_inverting(*number);
+  // AMD's own division has no branch to share. NVIDIA's takes its slow side for a dividend of 0.
+  return is_shared(op->operand(1), count) || target.dialect == Dialect::Cuda;
 }
 
 void divide_group(Tiles& tiles, const Uses& uses, const Op* op, const Expr& array,
                   const Expr& first) {
   Emitter& emit = tiles.emit();
-  const int64_t size = group_size(registers_of(op->result()->type));
+  const int64_t count = registers_of(op->result()->type);
+  const int64_t size = group_size(count);
   const Expr divisors = emit.array(DType::F32, size, "divisors");
   emit.unrolled(size, [&](const Expr& k) {
     array.set(first + k, tiles.element(op->operand(0), first + k));
     divisors.set(k, tiles.element(op->operand(1), first + k));
   });
-  emit.call({"divide_group", {size, ignores_tiny(op->result(), uses) ? 0 : 1}},
+  // What a row shares is a scale, a sum or a norm, and seldom negative.
+  const bool is_signed =
+      !is_shared(op->operand(1), count) && !is_one_plus_exponential(op->operand(1));
+  emit.call({"divide_group", {size, ignores_tiny(op->result(), uses) ? 0 : 1, is_signed ? 1 : 0}},
             {array + first, divisors});
 }
 

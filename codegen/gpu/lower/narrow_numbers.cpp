@@ -134,7 +134,7 @@ bool is_in_words(const Tiles& tiles, const Value* tile) {
   }
   if (const Op* pin = tile->defined_by(OpKind::Pin)) return is_in_words(tiles, pin->operand(0));
   Op* load = tile->defined_by(OpKind::Load);
-  if (!load) return true;
+  if (!load) return !tile->defined_by(OpKind::Pick);
   const auto dim = contiguous_dim({load});
   return dim && run_length(tile->type.layout, *dim) * bytes % kWordBytes == 0;
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <numbers>
 #include <numeric>
 
@@ -29,6 +30,13 @@ bool is_rounded_in_pairs(const Value* tile) {
 bool is_needed_as_array(const Value* tile, const Op* user) {
   return user->is(OpKind::Arrange) || (user->is(OpKind::Cast) && is_rounded_in_pairs(tile) &&
                                        registers_of(tile->type) <= kMostUnrolled);
+}
+
+// A sum with a constant that is not tiny is 0 or a normal number, even if it is fused with a
+// product.
+bool is_never_subnormal(const Value* value) {
+  const Op* sum = value->defined_by(OpKind::Add);
+  return sum && std::abs(constant_number(sum->operand(1)).value_or(0)) >= 0x1p-70;
 }
 
 // A u64 that is known to fit a u32.
@@ -161,6 +169,8 @@ std::optional<Expr> Tiles::compute_specially(const Op* op, const Expr& i) {
     if (!division->is_quotient) return element(first, i) & (division->by - 1);
     return element(first, i) >> std::countr_zero(static_cast<uint64_t>(division->by));
   }
+  if (op->is(OpKind::Rsqrt) && scalar.dtype == DType::F32 && is_never_subnormal(first))
+    return emit_.call("rsqrt_of_normal", {element(first, i)}, scalar, true);
   if (op->is(OpKind::Mul) && std::ranges::all_of(op->operands, is_widened_word)) {
     return emit_.call("multiply_words",
                       {element(first, i).to(DType::U32), element(op->operand(1), i).to(DType::U32)},

@@ -176,6 +176,7 @@ DEVICE u32 permute_bytes(u32 word, u32 picks) {
   return picked;
 }
 DEVICE float moderate_reciprocal(float x) { return 1 / x; }
+DEVICE float rsqrt_of_normal(float x) { return rsqrtf(fabsf(x) < 0x1p-126F ? 0 * x : x); }
 
 template <int Bytes>
 DEVICE void load_global(void* registers, const void* from, bool live = true) {

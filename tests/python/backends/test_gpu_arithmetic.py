@@ -7,6 +7,7 @@ import torch
 
 import torch_tile as tt
 import torch_tile.language as hl
+from gpu_testing import cuda_kernel
 
 pytestmark = pytest.mark.modes("sim", "cuda")
 
@@ -37,8 +38,7 @@ def check(device, formula, a, b=None, *, calls):
     want = formula(a, b[:, None])
     kernel, args = mapping(formula, want.dtype), (a.to(device), b.to(device))
     assert_same_bits(kernel(*args), want)
-    source = kernel.bind(args).to_code(backend="cuda", arch="sm_90a")
-    assert calls in source.rpartition("KERNEL(")[2]
+    assert calls in cuda_kernel(kernel.bind(args))
 
 
 def every(dtype):
@@ -143,11 +143,29 @@ def divisions():
 
 def test_division_by_what_a_row_shares(device):
     a, b = divisions()
-    check(device, lambda a, b: a / b, a, b, calls="divide_group<16, 1>")
-    check(device, lambda a, b: (a / b).half(), a, b, calls="divide_group<16, 0>")
-    check(device, lambda a, b: (a / b).round(), a, b, calls="divide_group<16, 0>")
-    check(device, lambda a, b: (a / b).bfloat16(), a, b, calls="divide_group<16, 1>")
-    check(device, lambda a, b: a / b / 7, a, b, calls="divide_group<16, 1>")
+    check(device, lambda a, b: a / b, a, b, calls="divide_group<16, 1, 0>")
+    check(device, lambda a, b: (a / b).half(), a, b, calls="divide_group<16, 0, 0>")
+    check(device, lambda a, b: (a / b).round(), a, b, calls="divide_group<16, 0, 0>")
+    check(device, lambda a, b: (a / b).bfloat16(), a, b, calls="divide_group<16, 1, 0>")
+    check(device, lambda a, b: a / b / 7, a, b, calls="divide_group<16, 1, 0>")
+
+
+def test_division_of_each_lane_by_its_own(device):
+    a, b = divisions()
+    a = torch.cat([a, torch.randn(4, a.size(1)).relu(), -torch.randn(4, a.size(1)).relu()])
+    b = torch.cat([b, torch.randn(8)])
+    check(device, lambda a, b: a / (a.abs() - b), a, b, calls="divide_group<16, 1, 1>")
+    check(device, lambda a, b: (b / (a - 3)).half(), a, b, calls="divide_group<16, 0, 1>")
+
+
+def test_rsqrt_takes_no_care_of_subnormals_that_cannot_come(device):
+    a = torch.cat([random_floats(4, 1000, exponents=each) for each in [(0, 256), (0, 2)]])
+    for eps, spares in [(1e-5, True), (1e-40, False)]:
+        kernel = mapping(lambda a, _, eps=eps: torch.rsqrt(a + eps), a.dtype)
+        args = (a.to(device), a[:, 0].to(device))
+        want = torch.rsqrt(a + eps)
+        torch.testing.assert_close(kernel(*args).cpu(), want, rtol=1e-6, atol=0, equal_nan=True)
+        assert ("rsqrt_of_normal(" in cuda_kernel(kernel.bind(args))) == spares
 
 
 def test_sigmoid_divides_in_groups(device):
@@ -157,7 +175,7 @@ def test_sigmoid_divides_in_groups(device):
     torch.testing.assert_close(
         kernel(*args).cpu(), torch.nn.functional.silu(a), rtol=1e-6, atol=1e-36
     )
-    assert "divide_group<16" in kernel.bind(args).to_code(backend="cuda", arch="sm_90a")
+    assert "divide_group<16" in cuda_kernel(kernel.bind(args))
 
 
 def test_integer_division_by_a_power_of_two(device):

@@ -173,6 +173,12 @@ DEVICE float moderate_reciprocal(float x) {
   return fmaf(near, -fmaf(x, near, -1.0f), near);
 }
 
+// As rsqrtf, without the three instructions that serve subnormal numbers.
+DEVICE float rsqrt_of_normal(float x) {
+  asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 // Spelled in C++, a product with a constant gets a needless addition.
 DEVICE u64 multiply_words(u32 a, u32 b) {
   u64 product;

@@ -73,6 +73,7 @@ DEVICE u32 permute_bytes(u32 word, u32 picks) {
   return __builtin_amdgcn_perm(0, word, bytes);
 }
 DEVICE float moderate_reciprocal(float x) { return 1 / x; }
+DEVICE float rsqrt_of_normal(float x) { return __builtin_amdgcn_rsqf(x); }
 
 template <class T>
 DEVICE T read_global(const T* from) {

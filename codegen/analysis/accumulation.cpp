@@ -430,11 +430,11 @@ bool note_rolled_pair(ForOp loop, size_t i, std::vector<Accumulator>& found) {
 
 std::optional<OpKind> plain_accumulation(ForOp loop, size_t i, const Uses& uses) {
   std::optional<OpKind> combine;
-  // A narrow float is rounded in each trip.
-  const bool is_plain =
-      !is_narrow_float(loop.carried(i)->dtype()) &&
-      only_accumulates(loop.carried(i), loop.yielded(i), loop.op->body(), uses, combine);
-  return is_plain ? combine : std::nullopt;
+  if (!only_accumulates(loop.carried(i), loop.yielded(i), loop.op->body(), uses, combine))
+    return std::nullopt;
+  const bool is_rounded =
+      is_narrow_float(loop.carried(i)->dtype()) && combine != Min && combine != Max;
+  return is_rounded ? std::nullopt : combine;
 }
 
 std::optional<std::vector<Accumulator>> accumulators_of(ForOp loop) {

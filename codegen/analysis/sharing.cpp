@@ -157,10 +157,31 @@ Op* accumulating_loop(const Function& function) {
   return can ? loop : nullptr;
 }
 
+Op* working_loop_in(ForOp loop) {
+  const Block& body = loop.op->body();
+  Op* inner = loop.yielded(0)->defined_by(For);
+  const auto is_passed = [&](int64_t i) {
+    const Value* result = loop.yielded(i);
+    return result->op == inner && ForOp{inner}.initial(result->index()) == loop.carried(i);
+  };
+  const auto is_in_way = [&](const auto& op) {
+    return has_effect(op.get()) && !op->is(Assert, Yield);
+  };
+  const bool works_alone = inner && inner->parent == &body && !ForOp{inner}.is_while() &&
+                           inner->results.size() == loop.carried_count() &&
+                           std::ranges::all_of(ascending(std::ssize(inner->results)), is_passed) &&
+                           std::ranges::none_of(body.ops, [&](const auto& op) {
+                             return op.get() != inner && is_in_way(op);
+                           });
+  return works_alone && has_unordered_effects({inner}) ? inner : nullptr;
+}
+
 bool splits_over_workspace(const Function& function, int64_t parts, const Target& target) {
   Op* loop = parts > 1 ? accumulating_loop(function) : nullptr;
   if (!loop) return false;
-  return parts > target.max_cluster || !loop->parent->parent->is(Grid) ||
+  const auto is_narrow = [](const Value* result) { return is_narrow_float(result->dtype()); };
+  return parts > target.max_cluster || std::ranges::any_of(loop->result_values(), is_narrow) ||
+         !loop->parent->parent->is(Grid) ||
          std::ranges::any_of(*accumulators_of({loop}), &Accumulator::is_looked_at);
 }
 

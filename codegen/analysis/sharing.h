@@ -23,6 +23,10 @@ std::vector<Op*> independent_loops(const Function& function);
 // The first outermost loop, if it only accumulates and so may be split over a workspace. Else null.
 Op* accumulating_loop(const Function& function);
 
+// The loop inside that one which does all its work, as in `hl.tile([rows, columns])`. Its trips can
+// be shared out too. Null if there is none.
+Op* working_loop_in(ForOp loop);
+
 // Whether that loop needs a workspace to run in so many parts, since no cluster can share it.
 bool splits_over_workspace(const Function& function, int64_t parts, const Target& target);
 

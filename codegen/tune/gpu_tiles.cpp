@@ -48,7 +48,7 @@ class GpuTileModel final : public GpuTileSizes {
     const bool may_pay = programs() < target_.num_sms || has_wide_row();
     const int64_t asked = std::max(config.loop_splits, cluster);
     made.set_ignored(Key::LoopSplits,
-                     asked > 1 && (asked > splits || shared_trips() < asked || !may_pay));
+                     asked > 1 && (asked > splits || shared_trips(config) < asked || !may_pay));
     return finished(made, config);
   }
 
@@ -86,7 +86,7 @@ class GpuTileModel final : public GpuTileSizes {
       Config config = config_;
       if (!joins) config.loop_splits = parts;
       const double seconds = predict(config).seconds;
-      if (shared_trips() < parts || seconds >= best_seconds) continue;
+      if (shared_trips(config) < parts || seconds >= best_seconds) continue;
       best_seconds = seconds;
       best = parts;
     }
@@ -94,9 +94,9 @@ class GpuTileModel final : public GpuTileSizes {
     if (!joins && best > 1) config_.loop_splits = best;
   }
 
-  int64_t shared_trips() const {
+  int64_t shared_trips(const Config& config) const {
     if (!sharing().loop()) return static_cast<int64_t>(loop_steps(INT32_MAX));
-    return sharing().trips(sizes());
+    return sharing().trips(config, sizes());
   }
 
   Ints sizes() const {
@@ -118,7 +118,7 @@ class GpuTileModel final : public GpuTileSizes {
     const int64_t cluster = loop_splits_of(function_, config, target_);
     if (!sharing().joins() || cluster > 1 || config.loop_splits == 1) return cluster;
     return std::clamp<int64_t>(programs_to_fill(function_, target_) / programs(), 1,
-                               shared_trips());
+                               shared_trips(config));
   }
 
   // A further launch, for which each part writes its sums and which reads them all.

@@ -21,18 +21,23 @@ LoopSharing::LoopSharing(const Function& function, Config config, const Target& 
   };
   splits_ = has_workspace(kMostSplits);
   most_in_cluster_ = splits_ && has_workspace(2) ? 1 : target.max_cluster;
-  if (Op* loop = splits_ ? accumulating_loop(function) : nullptr) loops_ = {loop};
+  if (Op* loop = splits_ ? accumulating_loop(function) : nullptr) {
+    loops_ = {loop};
+    if (Op* inner = working_loop_in({loop})) loops_.push_back(inner);
+  }
 }
 
 bool LoopSharing::needs_workspace(const Config& config) const {
   return splits_ && config.loop_splits > most_in_cluster_;
 }
 
-int64_t LoopSharing::trips(const Ints& sizes) const {
+int64_t LoopSharing::trips(const Config& config, const Ints& sizes) const {
   int64_t product = 1;
   for (Op* loop : loops_) {
     const int64_t trips = std::clamp<int64_t>(likely_trips(function_, {loop}, sizes), 1, INT32_MAX);
     product = std::min<int64_t>(product * trips, INT32_MAX);
+    // A cluster shares only the outermost.
+    if (config.loop_splits > 0 && !needs_workspace(config)) break;
   }
   return product;
 }

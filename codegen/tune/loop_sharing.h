@@ -20,7 +20,7 @@ class LoopSharing {
   // Null if it is a rolled row, or if there is none.
   Op* loop() const { return loops_.empty() ? nullptr : loops_[0]; }
   // About how many trips there are to share, under the block size of each axis.
-  int64_t trips(const Ints& sizes) const;
+  int64_t trips(const Config& config, const Ints& sizes) const;
 
  private:
   const Function& function_;

@@ -78,6 +78,12 @@ class Splitter {
     for (size_t i = 0; i < accumulators_.size(); ++i) {
       if (accumulators_[i].contest) standings_[i] = record_standing(loop_, i, accumulators_);
     }
+    // An outer loop that is too short leaves the rest of the sharing to the loop in it.
+    const int64_t trips = std::max<int64_t>(likely_trips(function, loop_, sizes_), 1);
+    if (wave == 0 && parts >= 2 * trips && (inner_ = working_loop_in(loop_))) {
+      inner_parts_ = parts / trips;
+      parts_ = inner_parts_ * trips;
+    }
     fold_early();
     const std::vector<Op*> ops = find_all(grid_->body(), [](Op*) { return true; });
     head_.assign(ops.begin(), std::ranges::find(ops, loop_.op));
@@ -156,8 +162,8 @@ class Splitter {
     whole_ = wave_ > 0 ? programs - cut_ : programs.like(0);
     slot_count_ = cut_ * each_;
     first_slot_ = (program - whole_) * each_;
-    live_parts_ = min(max(Expr(&before_, trip_count(before_, loop_)), 1), each_.to(DType::I32))
-                      .to(DType::I32);
+    const Expr trips = max(Expr(&before_, trip_count(before_, loop_)), 1);
+    live_parts_ = min(trips, (each_ / inner_parts_).to(DType::I32)).to(DType::I32) * inner_parts_;
   }
 
   Workspace add_workspace(const Value* result) {
@@ -405,7 +411,9 @@ class Splitter {
       if (!accumulators_[i].best) start_once(loop_, i, accumulators_[i].combine, is_first.value);
       if (!accumulators_[i].rises.empty()) keep_finite(i, is_first);
     }
-    keep_part(loop_, part, parts);
+    const Expr number(&before_, part);
+    keep_part(loop_, (number / inner_parts_).value, (Expr(&before_, parts) / inner_parts_).value);
+    if (inner_) keep_part({inner_}, (number % inner_parts_).value, before_.integer(inner_parts_));
   }
 
   void store_part(Builder& builder, Value* part) const {
@@ -445,6 +453,8 @@ class Splitter {
   std::vector<Accumulator> accumulators_;
   int64_t parts_;  // At most.
   int64_t wave_;
+  Op* inner_ = nullptr;
+  int64_t inner_parts_ = 1;  // For each part of the outer loop.
   Builder top_;
   Ints sizes_;
   int parts_axis_;

@@ -196,6 +196,25 @@ def test_sums_split_through_branches_and_inner_loops(device):
     assert_exact_after_cast(calls, torch.ones_like(calls))
 
 
+def test_a_short_outer_loop_leaves_the_sharing_to_the_inner_one(device):
+    def extremes(x):
+        sums, peaks = x.new_empty(x.size(1), dtype=torch.float32), x.new_empty(x.size(1))
+        for c in hl.tile(x.size(1)):
+            total, peak = hl.full([c], 1.0), hl.full([c], -math.inf, dtype=x.dtype)
+            for n in hl.grid(x.size(0)):
+                for pixels in hl.tile(x.size(2)):
+                    total += x[n, c, pixels].float().sum(1)
+                    peak = torch.maximum(peak, x[n, c, pixels].amax(1))
+            sums[c], peaks[c] = total, peak
+        return sums, peaks
+
+    x = small_numbers(2, 3, 100, device=device) - 3
+    (sums, peaks), source = run_with_source(extremes, x, block_sizes=[2, 32], loop_splits=11)
+    assert "% 5" in source.split("\nKERNEL(")[1]
+    assert_exact_after_cast(sums, x.float().sum([0, 2]) + 1)
+    assert_exact_after_cast(peaks, x.amax([0, 2]))
+
+
 def test_each_pass_over_a_row_gets_a_launch(device):
     def standardize(x):
         out, n = torch.empty_like(x), x.size(1)

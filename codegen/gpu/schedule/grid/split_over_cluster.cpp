@@ -75,6 +75,7 @@ class Splitter {
     for (size_t i = 0; i < op->results.size(); i += starts_online_pair({op}, i) ? 2 : 1) {
       can &= starts_online_pair({op}, i) || plain_accumulation({op}, i, uses_).has_value();
     }
+    for (const Value* result : op->result_values()) can &= !is_narrow_float(result->dtype());
     return can && has_unordered_effects({op});
   }
 

@@ -47,11 +47,11 @@ Affine as_meant(Value* value) {
 bool moves_along(ForOp loop, BoxAccess box, int64_t tensor_dim) {
   if (constant_int(box.tensor().stride(tensor_dim)) == 0) return false;
   const Affine origin = as_meant(box.origin(tensor_dim));
-  const int64_t pace = origin.coefficient(loop.index());
+  const int64_t pace = std::abs(origin.coefficient(loop.index()));
   const auto stays = [&](const auto& term) {
     return term.first == loop.index() || is_invariant_in(term.first, loop.op);
   };
-  if (pace <= 0 || !Integers::can_scale(Affine::of(loop.step()), pace) ||
+  if (pace == 0 || !Integers::can_scale(Affine::of(loop.step()), pace) ||
       !std::ranges::all_of(origin.terms, stays) || std::ranges::count(box.dims(), tensor_dim) > 1) {
     return false;
   }
@@ -115,9 +115,9 @@ bool never_repeats_a_place(Op* store) {
   return true;
 }
 
-bool are_apart(BoxAccess a, BoxAccess b) {
+bool are_apart(BoxAccess a, BoxAccess b, Trips trips) {
   if (a.op->operand(0) != b.op->operand(0)) return false;
-  const Op* loop = common_loop(a.op, b.op);
+  const Op* loop = trips == Trips::Any ? common_loop(a.op, b.op) : nullptr;
   // A value of that loop may be another for each of the two.
   const auto is_settled = [&](const Affine& value) {
     return !loop || std::ranges::none_of(value.terms, [&](const auto& term) {

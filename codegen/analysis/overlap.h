@@ -18,7 +18,9 @@ inline bool moves_with(ForOp loop, BoxAccess box) { return move_together(loop, b
 // Whether that holds for every loop around the store.
 bool never_repeats_a_place(Op* store);
 
-// Whether two boxes of one tensor never share an element, in any trips of the loops around them.
-bool are_apart(BoxAccess a, BoxAccess b);
+// Whether two boxes of one tensor never share an element: in any trips of the loops around them, or
+// where they stand in one block, in the same trip.
+enum class Trips : uint8_t { Any, Same };
+bool are_apart(BoxAccess a, BoxAccess b, Trips trips = Trips::Any);
 
 }  // namespace tile

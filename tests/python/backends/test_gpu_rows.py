@@ -295,3 +295,28 @@ def test_a_wide_tile_of_one_misaligned_element(device, source, target):
     out = torch.zeros_like(x)
     double(x[source : source + 1], out[target : target + 1])
     assert out.tolist() == [2 * (source + 1) * (i == target) for i in range(8)]
+
+
+@pytest.mark.parametrize(("columns", "block", "uses"), [(200, 128, "no sync_"), (200, 8, "sync_")])
+def test_a_sweep_back_over_rows_that_each_thread_wrote(device, columns, block, uses):
+    """Threads that hold copies of an element still wait for the one that stores it."""
+
+    def there_and_back(x):
+        out = torch.empty_like(x)
+        for span in hl.tile(x.size(1)):
+            value = hl.zeros([span])
+            for row in hl.grid(x.size(0)):
+                value = value + x[row, span]
+                out[row, span] = value
+            for back in hl.grid(x.size(0)):
+                row = x.size(0) - 1 - back
+                value = out[row, span] - value
+                out[row, span] = value
+        return out
+
+    x = small_numbers(47, columns, device=device, dtype=torch.float32)
+    want = x.cumsum(0)
+    value = want[-1].clone()
+    for row in reversed(range(47)):
+        want[row] = value = want[row] - value
+    assert torch.equal(run(there_and_back, x, uses=uses, block_sizes=[block]), want)

@@ -6,7 +6,10 @@
 
 #include "codegen/analysis/dependence.h"
 #include "codegen/analysis/effects.h"
+#include "codegen/analysis/integers.h"
 #include "codegen/analysis/overlap.h"
+#include "codegen/gpu/layout/boxes.h"
+#include "codegen/gpu/layout/layouts.h"
 #include "codegen/gpu/layout/shared_tile.h"
 #include "codegen/gpu/passes.h"
 #include "codegen/ir/builder.h"
@@ -37,7 +40,31 @@ bool overlap(const Scratch& a, const Scratch& b) {
   return gap < a.bytes && -gap < b.bytes;
 }
 
-bool conflict(Op* earlier, Op* later) {
+// Whether any element that both touch is one thread's own in both, so that its order is enough.
+bool stay_in_threads(BoxAccess a, BoxAccess b, int64_t threads) {
+  const Type& type = a.value()->type;
+  const auto is_plain = [](BoxAccess box) {
+    return !box.head() && !is_misaligned(box) && !box.op->attributes.flag("adds");
+  };
+  if (a.op->operand(0) != b.op->operand(0) || a.dims() != b.dims() || b.value()->type != type ||
+      count_owned(type.layout, Owner::Thread) != threads || !is_plain(a) || !is_plain(b)) {
+    return false;
+  }
+  for (int dim = 0; dim < a.tensor().rank(); ++dim) {
+    if (constant_int(a.tensor().stride(dim)) == 0) return false;
+  }
+  return std::ranges::all_of(ascending(type.rank()), [&](int64_t dim) {
+    const int64_t along = a.dims()[dim];
+    return along >= 0 && std::ranges::count(a.dims(), along) == 1 &&
+           is_multiple_of(a.origin(along), type.size(dim)) &&
+           is_multiple_of(b.origin(along), type.size(dim));
+  });
+}
+
+bool conflict(Op* earlier, Op* later, int64_t threads) {
+  if (is_box_access(earlier) && is_box_access(later) &&
+      stay_in_threads({earlier}, {later}, threads))
+    return false;
   if (earlier == later && later->is(OpKind::Store))
     return !later->attributes.flag("adds") && !never_repeats_a_place(later);
   // One thread acquires or releases on behalf of the whole program.
@@ -50,14 +77,16 @@ bool conflict(Op* earlier, Op* later) {
 
 class Inserter {
  public:
-  explicit Inserter(std::vector<Scratch> scratch) : scratch_(std::move(scratch)) {}
+  // With no `threads`, nothing is known of which thread holds what.
+  Inserter(std::vector<Scratch> scratch, int64_t threads)
+      : scratch_(std::move(scratch)), threads_(threads) {}
 
   void visit(const Block& block, Unsettled& state) const {
     for (Op* op : block.snapshot()) {
       const auto own = std::ranges::find(scratch_, op, &Scratch::op);
       const bool touches_tensor = is_access(op) && !op->is(OpKind::Fill, OpKind::TmaStore);
       const auto overwrites = [&](const Scratch* other) { return overlap(*own, *other); };
-      const auto races = [&](Op* earlier) { return conflict(earlier, op); };
+      const auto races = [&](Op* earlier) { return conflict(earlier, op, threads_); };
       const auto is_staging = [&](const Value* value) {
         return state.staging.contains(source_of_shared(value));
       };
@@ -98,18 +127,20 @@ class Inserter {
   }
 
   std::vector<Scratch> scratch_;
+  int64_t threads_;
 };
 
 }  // namespace
 
 void insert_barriers(Function& function, const Target& target) {
   Unsettled state;
-  Inserter(find_scratch(function, target)).visit(*function.body, state);
+  Inserter(find_scratch(function, target), function.attributes.integer("threads"))
+      .visit(*function.body, state);
 }
 
 void order_accesses(Function& function) {
   Unsettled state;
-  Inserter({}).visit(*function.body, state);
+  Inserter({}, 0).visit(*function.body, state);
 }
 
 }  // namespace tile

@@ -8,6 +8,7 @@
 // A second block runs its dots while the first waits, which one warpgroup cannot do for itself.
 #include <algorithm>
 
+#include "codegen/analysis/dependence.h"
 #include "codegen/gpu/layout/layouts.h"
 #include "codegen/gpu/passes.h"
 #include "codegen/gpu/survey/survey.h"
@@ -62,10 +63,23 @@ Budget choose_budget(const Function& function, const Target& target) {
   return roomy.for_consumers == tight.for_consumers ? roomy : tight;
 }
 
+// An assembler saves registers for as many blocks as an SM could hold: it puts loads off until they
+// are used, and runs independent chains one by one. So it is told if no more than a few will come.
+void note_few_blocks(Function& function, const Target& target) {
+  Attributes& facts = function.attributes;
+  const auto blocks = constant_int(grid_of(function)->operand(0));
+  if (!blocks || facts.has("least_blocks") || facts.has("cluster")) return;
+  const int64_t on_each = std::max<int64_t>(ceil_div(*blocks, target.num_sms), 1);
+  const int64_t ample = needed_registers(function, target) * 3 / 2 + kMargin;
+  if (on_each <=
+      blocks_per_sm(facts.integer("threads"), ample, facts.integer("shared_bytes"), target))
+    facts.set("least_blocks", on_each);
+}
+
 }  // namespace
 
 void budget_registers(Function& function, const Target& target) {
-  if (!function.attributes.has("producer_threads")) return;
+  if (!function.attributes.has("producer_threads")) return note_few_blocks(function, target);
   const Budget budget = choose_budget(function, target);
   function.attributes.set("least_blocks", budget.blocks);
   // With one warpgroup of consumers, every thread may have enough from the start.

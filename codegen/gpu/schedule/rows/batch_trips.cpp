@@ -11,6 +11,7 @@
 #include "codegen/analysis/dependence.h"
 #include "codegen/analysis/effects.h"
 #include "codegen/analysis/integers.h"
+#include "codegen/analysis/overlap.h"
 #include "codegen/gpu/passes.h"
 #include "codegen/ir/formula.h"
 #include "codegen/ir/rewrite.h"
@@ -38,9 +39,18 @@ int64_t batch_size(ForOp loop, int64_t threads) {
   const auto is_carried = [&](const Value* value) {
     return value->owner == &body && value != loop.index();
   };
+  // As in a loop that updates rows in place.
+  const auto no_other_trip_writes = [&](Op* read) {
+    const TensorOp tensor(read->operand(0));
+    return !effects.orders(tensor) &&
+           std::ranges::all_of(effects.accesses_to(tensor, kWrites), [&](Op* write) {
+             return read->is(OpKind::Load) && write->is(OpKind::Store) &&
+                    move_together(loop, {read}, {write});
+           });
+  };
   int64_t registers = 0;
   for (const auto& op : body.ops) {
-    if (op->is(OpKind::Load, OpKind::Gather) && effects.never_changes(TensorOp(op->operand(0))) &&
+    if (op->is(OpKind::Load, OpKind::Gather) && no_other_trip_writes(op.get()) &&
         std::ranges::none_of(inputs_of(op->result()), is_carried)) {
       registers += ceil_div(op->result()->type.bytes(), 4 * threads);
     }
@@ -61,9 +71,9 @@ Values repeat(Builder& builder, ForOp loop, Value* first, int64_t trips, Values 
   return carried;
 }
 
-bool batch(ForOp loop, int64_t threads) {
-  const int64_t most = batch_size(loop, threads);
-  if (most < kLeastTrips) return false;
+// The trips that are left over go in smaller batches, since each costs a wait too.
+bool batch(ForOp loop, int64_t most) {
+  if (most < 2) return false;
   const int64_t step = constant_int(loop.step()).value_or(1);
   const Affine length = Affine::of(loop.end()) - Affine::of(loop.begin());
   Builder builder = Builder::before(loop.op);
@@ -73,7 +83,8 @@ bool batch(ForOp loop, int64_t threads) {
     return true;
   }
   const auto trips = static_cast<int64_t>(std::bit_floor<uint64_t>(std::min(most, kMostTrips)));
-  if (step > INT32_MAX / trips || provably_at_most(length, trips * step - 1)) return false;
+  if (step > INT32_MAX / trips) return false;
+  if (provably_at_most(length, trips * step - 1)) return batch(loop, trips - 1);
   const Expr begin{&builder, loop.begin()};
   const Expr end{&builder, loop.end()};
   const Expr leap = begin.like(trips * step);
@@ -86,6 +97,7 @@ bool batch(ForOp loop, int64_t threads) {
                    });
   loop.op->operands[0] = (begin + covered).value;
   for (size_t i = 0; i < loop.carried_count(); ++i) loop.initial(i) = batches->result(i);
+  batch(loop, trips - 1);
   return true;
 }
 
@@ -97,7 +109,10 @@ void batch_trips(Function& function) {
   const std::vector<Op*> loops = find_all(*function.body, OpKind::For);
   bool changed = false;
   // A loop whose inner loops are gone may follow them.
-  for (Op* loop : loops | std::views::reverse) changed |= batch({loop}, threads);
+  for (Op* loop : loops | std::views::reverse) {
+    if (const int64_t most = batch_size({loop}, threads); most >= kLeastTrips)
+      changed |= batch({loop}, most);
+  }
   if (changed) simplify(function);
 }
 

@@ -9,6 +9,7 @@
 
 #include "codegen/analysis/dependence.h"
 #include "codegen/analysis/effects.h"
+#include "codegen/analysis/overlap.h"
 #include "codegen/gpu/layout/layouts.h"
 #include "codegen/gpu/passes.h"
 
@@ -34,8 +35,10 @@ bool may_guard(const Op* op, const Op* load) {
   return op->is(OpKind::Assert) && (!comes_from_memory(op) || comes_from_memory(load));
 }
 
-bool must_precede(Op* op, const Op* load) {
+bool must_precede(Op* op, Op* load) {
   if (op->is(OpKind::Assert) || !has_effect(op)) return false;
+  if (op->is(OpKind::Store) && load->is(OpKind::Load) && are_apart({op}, {load}, Trips::Same))
+    return false;
   return has_effect(op, kPinned) || !Effects(op).never_changes(TensorOp(load->operand(0)));
 }
 

@@ -110,10 +110,25 @@ void batch_for_a_warp(Function& function) {
   batch_trips(function);
 }
 
-TEST(BatchTrips, GivesATripTheLoadsOfEightAndLeavesTheRestToALoop) {
+TEST(BatchTrips, GivesATripTheLoadsOfEightAndTheRestFewer) {
   const Function function = checked(batch_for_a_warp, recurrence("%m"));
-  EXPECT_EQ(count_of(function, For), 2);
-  EXPECT_EQ(count_of(function, Load), 9);
+  EXPECT_EQ(count_of(function, For), 4);
+  EXPECT_EQ(count_of(function, Load), 8 + 4 + 2 + 1);
+}
+
+TEST(BatchTrips, TakesRowsInPlaceUnlessATripReadsWhatAnotherWrote) {
+  const auto order = [](std::string_view row) {
+    const std::string body = replaced(recurrence("%m", row), "%v = load %x", R"(
+      %before = sub %t, 1 : i32
+      %v = load %out)");
+    const auto both = [](Function& function) {
+      batch_for_a_warp(function);
+      hoist_loads(function);
+    };
+    return sequence(*checked(both, body).body, {Load, Store});
+  };
+  EXPECT_THAT(order("%t"), ::testing::StartsWith("load load load load load load load load store"));
+  EXPECT_EQ(order("%before"), "load store store");
 }
 
 TEST(BatchTrips, UnrollsAShortLoop) {

@@ -8,6 +8,7 @@
 
 #include "codegen/analysis/dependence.h"
 #include "codegen/ir/access.h"
+#include "codegen/ir/rewrite.h"
 
 namespace tile {
 namespace {
@@ -21,11 +22,22 @@ bool keeps_first_lane(const Op* op) {
   return op->is(OpKind::Arrange, OpKind::Mask, OpKind::Convert, OpKind::Pin);
 }
 
+std::vector<Op*> reads_behind(const Value* value) {
+  std::vector<Op*> reads;
+  for (const Value* input : inputs_of(value)) {
+    if (input->op && is_access(input->op)) reads.push_back(input->op);
+  }
+  return reads;
+}
+
 class Guesser {
  public:
   explicit Guesser(Function& function) : function_(function) {}
 
+  Ints lengths;  // For lengths_by_data.
+
   bool run() {
+    lengths.resize(function_.axes.size());
     const bool is_grid_known = assume_grid();
     const std::vector<Op*> loops = find_all(*function_.body, OpKind::For);
     for (Op* loop : loops) {
@@ -96,7 +108,7 @@ class Guesser {
 
   void assume_length(ForOp loop, std::optional<int64_t> length) {
     const int64_t axis = loop.op->attributes.integer("axis", -1);
-    if (axis >= 0 && length) function_.axes[axis].attributes.set("hint", *length);
+    if (axis >= 0 && length) function_.axes[axis].attributes.set("hint", lengths[axis] = *length);
     assume(loop.step(), 1);
     assume(loop.begin(), 0);
     Guesses known = guesses();
@@ -134,13 +146,6 @@ class Guesser {
     return is_box_access(access) ? BoxAccess{access}.origin(dim) : IndexedAccess{access}.index(dim);
   }
 
-  static std::vector<Op*> reads_behind(const Value* value) {
-    std::vector<Op*> reads;
-    for (const Value* input : inputs_of(value)) {
-      if (input->op && is_access(input->op)) reads.push_back(input->op);
-    }
-    return reads;
-  }
   static std::vector<Op*> loads_behind(ForOp loop) { return reads_behind(loop.end()); }
 
   int64_t elements_of(TensorOp tensor) const {
@@ -280,6 +285,23 @@ class RunCounter {
 }  // namespace
 
 bool guess_unknowns(Function& traced) { return Guesser(traced).run(); }
+
+Ints lengths_by_data(const Function& traced) {
+  const auto ends_by_data = [](Op* op) {
+    return op->is(OpKind::For) && !reads_behind(ForOp{op}.end()).empty();
+  };
+  // A jagged tile is as long as its longest row, and not as the average one.
+  const auto is_jagged = [](Op* op) {
+    const auto is_longest = [](const Value* value) { return value->defined_by(OpKind::Reduce); };
+    return op->is(OpKind::For) && std::ranges::any_of(inputs_of(ForOp{op}.end()), is_longest);
+  };
+  if (!has_op(*traced.body, ends_by_data) || has_op(*traced.body, is_jagged))
+    return Ints(traced.axes.size());
+  Function copy = clone(traced);
+  Guesser guesser(copy);
+  guesser.run();
+  return guesser.lengths;
+}
 
 std::optional<int64_t> Guesses::of(const Value* value) {
   if (const auto found = known_.find(value); found != known_.end()) return found->second;

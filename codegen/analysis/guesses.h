@@ -18,6 +18,9 @@ namespace tile {
 // whether every count of the grid was known or had a hint.
 bool guess_unknowns(Function& traced);
 
+// For each axis, about how long its loop is if its bounds are data and it indexes a tensor; else 0.
+Ints lengths_by_data(const Function& traced);
+
 // Evaluates integers from constants and guesses. It gives the first lane of a tile, and the first
 // trip of a loop. A test that is unknown is taken to hold, and with `drops_limits`, an unknown side
 // of a min or max not to bind.

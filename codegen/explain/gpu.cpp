@@ -90,12 +90,10 @@ class GpuExplainer {
     remarks_.add({}, "registers", text);
     const char* advice = "lower the block sizes, or set reduction_loops for a long `:`";
     if (is_assembled() ? spilled > kHarmlessSpillBytes : schedule_.spills()) {
-      remarks_.add_slow(
-          {},
-          cat("the tiles need about ",
-              std::max(schedule_.registers, schedule_.most_registers + spilled / 4),
-              " registers of each thread, and spill beyond ", schedule_.most_registers),
-          advice);
+      remarks_.add_slow({},
+                        cat("the tiles spill from the ", schedule_.most_registers,
+                            " registers that a thread can have"),
+                        advice);
     }
     if (report_.log.find("instructions are serialized") != std::string::npos) {
       remarks_.add_slow({}, "ptxas waits for each wgmma before it starts the next",

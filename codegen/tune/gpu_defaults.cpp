@@ -14,6 +14,9 @@ constexpr size_t kMostPrices = 56;
 constexpr int64_t kModestSize = 64;
 // A price is least sure of a spill, and so any config that avoids one is preferred.
 constexpr double kCostOfSpill = 4;
+// And one that comes near to it must gain a little.
+constexpr double kCrowded = 0.9;
+constexpr double kCostOfCrowding = 1.04;
 // What a key must gain before it is taken from the passes, and one that other functions get too.
 constexpr double kCostOfKey = 1.04;
 constexpr double kCostOfSharedKey = 1.25;
@@ -82,7 +85,7 @@ std::vector<Knob> GpuDotModel::open_knobs(const std::vector<Key>& keys) const {
 }
 
 void GpuDotModel::choose_among(const std::vector<Key>& keys, double cost_of_key) {
-  const std::vector<Knob> knobs = open_knobs(keys);
+  std::vector<Knob> knobs = open_knobs(keys);
   const auto config_at = [&](const Point& point) {
     Config config = config_;
     for (size_t i = 0; i < knobs.size(); ++i) {
@@ -101,6 +104,16 @@ void GpuDotModel::choose_among(const std::vector<Key>& keys, double cost_of_key)
   }
   const auto is_ignored = [given = estimate(config_at(tiles.first)).ignored](
                               const Prediction& made) { return (made.ignored & ~given) != 0; };
+  // Only the passes know whether the loops can be split at all.
+  for (size_t i = 0; i < knobs.size(); ++i) {
+    if (knobs[i].key != Key::LoopSplits || knobs[i].values.size() < 2) continue;
+    Point split = tiles.first;
+    split[i] = split[i] == 1 ? 0 : 1;
+    if (priced(config_at(split)).seconds != priced(config_at(tiles.first)).seconds) continue;
+    knobs[i].values = {knobs[i].start};
+    tiles.dimensions[i].size = 1;
+    tiles.first[i] = 0;
+  }
   // Estimates can hardly tell the other choices apart, which would only crowd these out.
   const auto varies = mapped(knobs, [&](const Knob& knob) {
     return knob.key == Key::LoopSplits || sizes_axis(knob, [&](size_t i) {
@@ -119,6 +132,7 @@ void GpuDotModel::choose_among(const std::vector<Key>& keys, double cost_of_key)
     if (is_ignored(estimate(config))) return HUGE_VAL;
     const Prediction made = priced(config);
     double weighted = made.seconds * (made.pressure > 1 ? kCostOfSpill * made.pressure : 1);
+    if (made.crowding > kCrowded) weighted *= kCostOfCrowding;
     for (size_t i = 0; i < knobs.size(); ++i) {
       if (!is_size(knobs[i]) && point[i] != tiles.first[i]) weighted *= cost_of_key;
     }

@@ -12,6 +12,10 @@
 namespace tile {
 namespace {
 
+// A config that the passes fail on must not keep a call from one that they take. If it is compiled
+// all the same, that says why.
+constexpr Prediction kRefused{.seconds = 1, .pressure = 1e6};
+
 // The trips of the loops around an op that have no block size to choose.
 double fixed_trips(const Function& function, const Op* op) {
   Guesses guesses = guesses_for_first_program(function);
@@ -27,6 +31,23 @@ double fixed_trips(const Function& function, const Op* op) {
     product *= real(std::max<int64_t>(ceil_div(length, step), 1));
   }
   return product;
+}
+
+Prediction price(const GuessedFunction& function, const Config& config, const Target& target) try {
+  Prediction made;
+  for (const Schedule& each : schedules_of(function, config, target)) {
+    made.seconds += price_of(each, rates_of(target), target).seconds;
+    // A block that shares its SM by choice has a margin already.
+    if (each.blocks_per_sm == 1)
+      made.crowding = std::max(made.crowding, real(each.registers) / real(each.most_registers));
+    made.pressure = std::max({made.pressure, real(each.registers) / real(each.most_registers),
+                              real(each.shared_bytes) / real(target.shared_bytes)});
+  }
+  return made;
+} catch (const UserError&) {
+  return kRefused;
+} catch (const InternalError&) {
+  return kRefused;
 }
 
 }  // namespace
@@ -154,18 +175,24 @@ Prediction GpuDotModel::priced(Config config) {
   config.loop_order.clear();
   config.l2_grouping = config.multicast = 0;
   config.ping_pong.reset();
-  const auto known = std::ranges::find(priced_, config, &std::pair<Config, Prediction>::first);
-  if (known != priced_.end()) return known->second;
-  Prediction made;
-  for (const Schedule& each : schedules_of(*this, config, machine_)) {
-    made.seconds += price_of(each, rates_of(target_), machine_).seconds;
-    made.pressure = std::max({made.pressure, real(each.registers) / real(each.most_registers),
-                              real(each.shared_bytes) / real(target_.shared_bytes)});
-  }
-  return priced_.emplace_back(std::move(config), made).second;
+  auto& alike = priced_[config.block_sizes];
+  const auto known = std::ranges::find(alike, config, &std::pair<Config, Prediction>::first);
+  if (known != alike.end()) return known->second;
+  const Prediction made = price(*this, config, machine_);
+  return alike.emplace_back(std::move(config), made).second;
 }
 
 Prediction GpuDotModel::predict(const Config& config) {
+  // A search meets each tiling with hundreds of settings of the other keys. Where none of those
+  // could make up for the tiles, one run of the passes answers for all.
+  constexpr double kHopeless = 1.25;
+  const Prediction plain = priced({.block_sizes = config.block_sizes,
+                                   .reduction_loops = config.reduction_loops,
+                                   .loop_splits = config.loop_splits});
+  const bool is_hopeless =
+      plain.seconds > kHopeless * priced(config_).seconds * std::max(plain.pressure, 1.0) ||
+      plain.pressure > kHopeless;
+  if (is_hopeless && config != config_) return plain;
   Prediction made = priced(config);
   made.ignored = estimate(config).ignored;
   for (const Key key : {Key::Warps, Key::Stages, Key::Lag, Key::LoopSplits}) {

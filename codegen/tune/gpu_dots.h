@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "codegen/tune/gpu_model.h"
 #include "codegen/tune/gpu_price.h"
 
@@ -41,7 +43,7 @@ class GpuDotModel final : private GuessedFunction, public GpuModel {
   Target machine_;  // As our own passes drive it.
   std::vector<Batch> batches_;
   Ints joined_;  // The axes of inner loops whose trips are independent.
-  std::vector<std::pair<Config, Prediction>> priced_;
+  std::map<Ints, std::vector<std::pair<Config, Prediction>>> priced_;  // By the block sizes.
 };
 
 }  // namespace tile

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "codegen/analysis/dependence.h"
+#include "codegen/analysis/guesses.h"
 #include "codegen/analysis/integers.h"
 #include "codegen/gpu/layout/lanes.h"
 #include "codegen/gpu/schedule/rows/wide_rows.h"
@@ -25,6 +26,13 @@ bool is_fixed(const Value* value) {
 }
 
 }  // namespace
+
+GpuTileSizes::GpuTileSizes(const Function& function, Config& config, const Target& target)
+    : GpuModel(function, config, target), lengths_(lengths_by_data(function)) {
+  for (size_t axis = 0; axis < axes_.size(); ++axis) {
+    if (lengths_[axis] > 0) axes_[axis].extent = lengths_[axis];
+  }
+}
 
 // Of each loop along the axis, or the grid's count along it.
 Values GpuTileSizes::ends_of(int axis) const {
@@ -155,6 +163,27 @@ void GpuTileSizes::even_out(int axis) {
   }
 }
 
+// A program that walks a short segment mostly waits for one load after another. Where there are
+// many, an SM should hold as many as it can: each is one warp, which needs no barrier.
+void GpuTileSizes::fit_short_segments() {
+  constexpr int64_t kShortSegment = 64;
+  constexpr int64_t kLongestOverMean = 4;
+  const int64_t for_each_sm = programs() / target_.num_sms;
+  const bool is_one_warp = config_.num_warps == 0 && for_each_sm >= 8;
+  // With more programs than an SM holds, smaller tiles let it hold more.
+  const int64_t most =
+      is_one_warp ? (for_each_sm > 32 ? 16 : 32) * target_.warp_size : kTileElements;
+  bool has_any = false;
+  for (int axis = 0; axis < std::ssize(axes_); ++axis) {
+    AxisChoice& use = axes_[axis];
+    if (!use.entry || lengths_[axis] == 0 || lengths_[axis] > kShortSegment) continue;
+    has_any = true;
+    use.set(next_power_of_two(kLongestOverMean * lengths_[axis]));
+    while (use.size / 2 >= use.least && largest_tile_with(axis) > most) use.set(use.size / 2);
+  }
+  if (has_any && is_one_warp && largest_tile() <= 2 * most) config_.num_warps = 1;
+}
+
 void GpuTileSizes::choose_sizes(int64_t sharers) {
   hold_whole_rows();
   // Rows come first once a warp has one vector for each thread, so that a thread has several.
@@ -169,6 +198,7 @@ void GpuTileSizes::choose_sizes(int64_t sharers) {
       [&](int axis) { return axes_[axis].size < widest[axis] && may_double(axis, sharers); });
   grow_tiles([&](int axis) { return may_double(axis, sharers); });
   for (int axis = 0; axis < std::ssize(axes_); ++axis) even_out(axis);
+  fit_short_segments();
 }
 
 }  // namespace tile

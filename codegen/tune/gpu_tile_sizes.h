@@ -7,7 +7,7 @@ namespace tile {
 // The block sizes of the first pick, for a GPU's kernel with no dot.
 class GpuTileSizes : public GpuModel {
  public:
-  using GpuModel::GpuModel;
+  GpuTileSizes(const Function& function, Config& config, const Target& target);
 
  protected:
   // Sets the open ones, for so many blocks to each program.
@@ -24,6 +24,9 @@ class GpuTileSizes : public GpuModel {
   bool may_double(int axis, int64_t sharers) const;
   void hold_whole_rows();
   void even_out(int axis);
+  void fit_short_segments();
+
+  Ints lengths_;  // Of each axis whose bounds are data, on average; else 0.
 };
 
 }  // namespace tile

@@ -13,7 +13,6 @@ namespace tile {
 namespace {
 
 constexpr size_t kRankedPoints = 600;
-constexpr size_t kRefinements = 12;    // For each point that is asked for, while any is at hand.
 constexpr double kNoise = 0.01;        // Of a measurement.
 constexpr double kSharedDoubt = 0.05;  // Of the time of every point alike,
 constexpr double kJointDoubt = 0.06;   // and of what choices do only together.
@@ -71,9 +70,7 @@ std::vector<Point> best_points(const Landscape& landscape, size_t count, bool re
     }
   };
   reach(surroundings_of(landscape, landscape.first));
-  const size_t most_looks = refined ? 2 * count + kRefinements : SIZE_MAX;
-  for (size_t look = 0; look < most_looks && !frontier.empty() && taken.size() + 1 < count;
-       ++look) {
+  while (!frontier.empty() && taken.size() + 1 < count) {
     const Point point = frontier.extract(frontier.begin()).value().second;
     reach(neighbours_of(landscape, point));
     if (const auto prior = prior_of(landscape, point, refined)) taken.emplace(*prior, point);
@@ -194,7 +191,7 @@ double Search::usual_error() const {
   return errors.empty() ? 0 : errors[(errors.size() - 1) / 2];
 }
 
-Search::Entry* Search::most_promising(bool only_refined) {
+Search::Entry* Search::most_promising() {
   if (best_ != explored_) admit_around(best_->point);
   explored_ = best_;
   const double scale = usual_error();
@@ -214,7 +211,7 @@ Search::Entry* Search::most_promising(bool only_refined) {
   const double boldness = boldness_ * std::max(spread, 1.0);
   Entry* chosen = nullptr;
   for (Entry* entry : pool_) {
-    if (entry->is_asked || (only_refined && !entry->is_refined)) continue;
+    if (entry->is_asked) continue;
     catch_up(*entry);
     const double hope =
         entry->prior + dot(entry->weights, surprises) - boldness * std::sqrt(entry->variance);
@@ -228,11 +225,7 @@ Search::Entry* Search::most_promising(bool only_refined) {
 std::optional<Point> Search::ask() {
   Entry* entry = queue_.empty() ? most_promising() : queue_.back();
   if (!queue_.empty()) queue_.pop_back();
-  for (size_t done = 1; entry && landscape_.refine && !entry->is_refined; ++done) {
-    refine(*entry);
-    entry = done >= kRefinements ? most_promising(/*only_refined=*/true) : nullptr;
-    if (!entry && done < 8 * kRefinements) entry = most_promising();
-  }
+  for (; entry && landscape_.refine && !entry->is_refined; entry = most_promising()) refine(*entry);
   if (!entry) return std::nullopt;
   catch_up(*entry);
   entry->is_asked = true;

@@ -78,7 +78,7 @@ class Search {
   void admit_around(const Point& centre);
   void catch_up(Entry& entry) const;
   double usual_error() const;
-  Entry* most_promising(bool only_refined = false);
+  Entry* most_promising();
 
   Landscape landscape_;
   double boldness_;

@@ -189,6 +189,26 @@ def test_the_tiles_that_run_together_form_a_square(sizes, rows):
     assert code() == code(l2_groupings=[rows]) != code(l2_groupings=[24 - rows])
 
 
+@pytest.mark.parametrize(("length", "most", "warps"), [(12, 16, 1), (4000, 4096, None)])
+def test_the_first_pick_fits_the_segments_of_a_table(length, most, warps):
+    @tt.kernel(static_shapes=True)
+    def segment_sums(x, offsets):
+        out = x.new_empty(offsets.size(0) - 1, x.size(1))
+        for segment in tt.grid(out.size(0)):
+            acc = tt.zeros([x.size(1)])
+            for rows in tt.tile(offsets[segment], offsets[segment + 1]):
+                acc += x[rows, :].sum(0)
+            out[segment, :] = acc
+        return out
+
+    offsets = torch.empty(10_001, dtype=torch.int32, device="meta")
+    loops = segment_sums.bind((meta_bf16(10_000 * length, 8), offsets))._trace(
+        None, "cuda", "sm_90a"
+    )
+    config = public_config(loops.configs)
+    assert most / 16 < config.block_sizes[0] <= most and config.get("num_warps") == warps
+
+
 def test_a_skinny_operand_is_copied_in_bands():
     code = ops.linear.bind((SQUARE[:16], SQUARE)).to_code(backend="cuda", arch="sm_90a")
     assert code.count("BY_VALUE TensorMap source_map") == 2

@@ -41,6 +41,16 @@ def test_the_default_comes_first_and_the_compiler_takes_all_that_follow(name, ar
     assert len({bound.to_code(config, arch=arch) for config in sample}) > 30
 
 
+def test_a_search_of_dots_goes_on_past_configs_that_their_price_rules_out():
+    bound = bind("attention", *[(64, 4096, 128)] * 3)
+    backend = bound._trace(None, "cuda", ARCH).backend
+    problem = Problem(bound.kernel, bound._args, backend, [], bound.kernel.settings)
+    search = problem.search(1.5, [])
+    for _ in range(6):
+        assert (point := search.ask()) is not None
+        search.tell(point, problem.predict(problem.config_at(point)))
+
+
 def test_each_choice_is_offered_only_where_it_can_pay():
     always = {"block_sizes", "num_warps", "pid_type"}
     dots = always | {"loop_orders", "num_stages", "multicast"}

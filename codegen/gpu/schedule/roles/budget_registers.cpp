@@ -44,8 +44,10 @@ Budget choose_budget(const Function& function, const Target& target) {
   for (const Op* dot : find_all(*function.body, OpKind::Wgmma))
     widest = std::max(widest, extent_in_warp(dot->result()->type, 0, target) / 2);
   // One that follows offsets or indices in memory keeps many scalars.
-  const bool reads = has_op(find_all(*function.body, OpKind::Roles).at(0)->body(1),
-                            [](const Op* op) { return op->is(OpKind::Load, OpKind::Gather); });
+  const bool reads =
+      has_op(find_all(*function.body, OpKind::Roles).at(0)->body(1), [](const Op* op) {
+        return op->is(OpKind::Load, OpKind::Gather) || op->attributes.flag("gathers");
+      });
   const Attributes& facts = function.attributes;
   const int64_t threads = facts.integer("threads") + facts.integer("producer_threads");
   const int64_t most = blocks_per_sm(threads, 1, facts.integer("shared_bytes"), target);

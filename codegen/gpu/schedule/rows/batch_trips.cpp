@@ -35,6 +35,10 @@ int64_t batch_size(ForOp loop, int64_t threads) {
            (has_effect(op, kPinned) && !op->is(OpKind::Assert));
   };
   if (loop.is_while() || !constant_int(loop.step()) || has_op(body, is_in_the_way)) return 0;
+  // The tile of a loop over a segment is about as long as that, so a batch would seldom run.
+  const auto is_read = [](const Value* value) { return value->op && is_access(value->op); };
+  if (constant_int(loop.step()) > 1 && std::ranges::any_of(inputs_of(loop.end()), is_read))
+    return 0;
   const Effects effects(body);
   const auto is_carried = [&](const Value* value) {
     return value->owner == &body && value != loop.index();

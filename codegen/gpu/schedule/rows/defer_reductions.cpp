@@ -17,6 +17,7 @@ namespace {
 constexpr int64_t kMostCarriedBytes = 256;
 // And for those of one reduction that needs only shuffles, which cost little beside so many.
 constexpr int64_t kMostShuffledBytes = 128;
+constexpr int64_t kLeastWarpSize = 32;
 
 // The reduction that is all that a trip joins to this carried value; else null.
 Op* joined_reduction(ForOp loop, size_t i, const Uses& uses) {
@@ -35,13 +36,21 @@ Op* joined_reduction(ForOp loop, size_t i, const Uses& uses) {
 
 // With a row for each warp, or more, no warp waits for another.
 bool is_cheap_in_place(const Op* reduce, int64_t threads) {
-  constexpr int64_t kLeastWarpSize = 32;
   constexpr int64_t kLeastLanes = 16;  // Of a row, in each thread.
   const Type& type = reduce->operand(0)->type;
   return reduce->attributes.integer("dim") == type.rank() - 1 &&
          reduce->result()->type.elements() * kLeastWarpSize >= threads &&
          type.shape.back().size >= kLeastLanes * kLeastWarpSize &&
          type.bytes() > kMostShuffledBytes * threads;
+}
+
+// Where a lone warp's threads each have whole vectors of the result, they share nothing to fold.
+bool stays_in_threads(const Op* reduce, int64_t threads) {
+  constexpr int64_t kVectorBytes = 16;
+  const Type& type = reduce->operand(0)->type;
+  const int64_t row_bytes = type.shape.back().size * bytes_of(type.dtype);
+  return type.rank() == 2 && reduce->attributes.integer("dim") == 0 && threads == kLeastWarpSize &&
+         row_bytes % (kVectorBytes * threads) == 0;
 }
 
 void defer(ForOp loop, size_t i, const Op* reduce) {
@@ -69,7 +78,8 @@ void defer_reductions(Function& function) {
     int64_t room = kMostCarriedBytes * threads;
     for (size_t i = loop.is_while() ? 1 : 0, count = loop.carried_count(); i < count; ++i) {
       const Op* reduce = joined_reduction(loop, i, uses);
-      if (!reduce || is_cheap_in_place(reduce, threads)) continue;
+      if (!reduce || is_cheap_in_place(reduce, threads) || stays_in_threads(reduce, threads))
+        continue;
       room -= reduce->operand(0)->type.bytes();
       if (room >= 0) defer(loop, i, reduce);
     }

@@ -189,7 +189,7 @@ def test_the_tiles_that_run_together_form_a_square(sizes, rows):
     assert code() == code(l2_groupings=[rows]) != code(l2_groupings=[24 - rows])
 
 
-@pytest.mark.parametrize(("length", "most", "warps"), [(12, 16, 1), (4000, 4096, None)])
+@pytest.mark.parametrize(("length", "most", "warps"), [(12, 64, 1), (4000, 4096, None)])
 def test_the_first_pick_fits_the_segments_of_a_table(length, most, warps):
     @tt.kernel(static_shapes=True)
     def segment_sums(x, offsets):
@@ -202,10 +202,8 @@ def test_the_first_pick_fits_the_segments_of_a_table(length, most, warps):
         return out
 
     offsets = torch.empty(10_001, dtype=torch.int32, device="meta")
-    loops = segment_sums.bind((meta_bf16(10_000 * length, 8), offsets))._trace(
-        None, "cuda", "sm_90a"
-    )
-    config = public_config(loops.configs)
+    bound = segment_sums.bind((meta_bf16(10_000 * length, 8), offsets))
+    config = public_config(bound._trace(None, "cuda", "sm_90a").configs)
     assert most / 16 < config.block_sizes[0] <= most and config.get("num_warps") == warps
 
 

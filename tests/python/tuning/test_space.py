@@ -47,7 +47,8 @@ def test_a_search_of_dots_goes_on_past_configs_that_their_price_rules_out():
     problem = Problem(bound.kernel, bound._args, backend, [], bound.kernel.settings)
     search = problem.search(1.5, [])
     for _ in range(6):
-        assert (point := search.ask()) is not None
+        point = search.ask()
+        assert point is not None
         search.tell(point, problem.predict(problem.config_at(point)))
 
 

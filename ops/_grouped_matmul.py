@@ -47,8 +47,9 @@ def grouped_matmul(x: Tensor, weights: Tensor, offsets: Tensor) -> Tensor:
         hl.device_assert(is_valid, "grouped_matmul: offsets must rise from 0 and stay within x")
         for rows in hl.tile(begin, end):
             acc = hl.zeros([rows, columns])
-            for inner in hl.tile(depth if g < group_count else 0):
-                acc = hl.dot(x[rows, inner], weights[g, inner, columns], acc=acc)
+            if g < group_count:
+                for inner in hl.tile(depth):
+                    acc = hl.dot(x[rows, inner], weights[g, inner, columns], acc=acc)
             out[rows, columns] = acc
     return out
 

@@ -12,6 +12,9 @@
 namespace tile {
 namespace {
 
+// By which a prediction must beat that of the plainer choice.
+constexpr double kLeastGain = 1.1;
+
 class GpuTileModel final : public GpuTileSizes {
  public:
   using GpuTileSizes::GpuTileSizes;
@@ -19,7 +22,10 @@ class GpuTileModel final : public GpuTileSizes {
   void choose() override {
     const std::vector<AxisChoice> open = axes_;
     choose_sizes();
-    if (config_.loop_splits == 0 && leaves_room()) share_loops(open);
+    if (config_.loop_splits > 0 || !leaves_room()) return;
+    while (trade_for_trips()) {
+    }
+    share_loops(open);
   }
 
   std::vector<Knob> knobs() const override {
@@ -61,15 +67,42 @@ class GpuTileModel final : public GpuTileSizes {
     return sharing_ ? *sharing_ : sharing_.emplace(function_, config_, target_);
   }
 
+  void take_sizes(const std::vector<AxisChoice>& axes) {
+    axes_ = axes;
+    for (AxisChoice& axis : axes_) {
+      if (axis.entry) axis.set(axis.size);
+    }
+  }
+
+  // A few programs wait for memory in each trip. Half the tile along the grid and twice as much
+  // along the loops makes twice the programs, with half the trips. Says whether that was done.
+  bool trade_for_trips() {
+    if (programs() >= 2 * target_.num_sms || sharing().joins()) return false;
+    const std::vector<AxisChoice> before = axes_;
+    const double seconds = predict(config_).seconds;
+    const auto is_free = [&](int64_t i) {
+      return axes_[i].entry && std::ranges::count(groups_, groups_[i]) == 1;
+    };
+    AxisChoice* widest = nullptr;
+    bool has_trips = false;
+    for (const int64_t i : filtered(ascending(std::ssize(axes_)), is_free)) {
+      AxisChoice& axis = axes_[i];
+      if (axis.in_grid && (!widest || axis.size > widest->size)) widest = &axis;
+      if (!axis.in_loop || axis.pieces() == 1 || 2 * axis.size > axis.most) continue;
+      axis.set(2 * axis.size);
+      has_trips = true;
+    }
+    if (has_trips && widest && widest->size % 2 == 0 && widest->size >= 2 * widest->least) {
+      widest->set(widest->size / 2);
+      if (largest_tile() <= kTileElements && kLeastGain * predict(config_).seconds < seconds)
+        return true;
+    }
+    take_sizes(before);
+    return false;
+  }
+
   // Tries the loops in parts, each time with the larger tiles that so many more programs allow.
   void share_loops(const std::vector<AxisChoice>& open) {
-    const auto resize_for = [&](int64_t parts) {
-      axes_ = open;
-      for (AxisChoice& axis : axes_) {
-        if (axis.entry) axis.set(axis.size);
-      }
-      choose_sizes(parts);
-    };
     // A config that gives block sizes gets no split that it did not ask for.
     const auto is_given = [&](int64_t i) {
       return function_.axes[i].attributes.has("slot") && !open[i].entry;
@@ -78,20 +111,22 @@ class GpuTileModel final : public GpuTileSizes {
     if (!joins &&
         (!sharing().splits() || std::ranges::any_of(ascending(std::ssize(open)), is_given)))
       return;
-    constexpr double kLeastGain = 1.1;
     double best_seconds = predict(config_).seconds / (joins ? 1 : kLeastGain);
-    int64_t best = 1;
+    std::vector<AxisChoice> best = axes_;
+    int64_t best_parts = 0;
     for (const int64_t parts : powers_of_two(2, kMostSplits)) {
-      resize_for(parts);
+      take_sizes(open);
+      choose_sizes(parts);
       Config config = config_;
       if (!joins) config.loop_splits = parts;
       const double seconds = predict(config).seconds;
       if (shared_trips(config) < parts || seconds >= best_seconds) continue;
       best_seconds = seconds;
-      best = parts;
+      best = axes_;
+      best_parts = parts;
     }
-    resize_for(best);
-    if (!joins && best > 1) config_.loop_splits = best;
+    take_sizes(best);
+    if (!joins) config_.loop_splits = best_parts;
   }
 
   int64_t shared_trips(const Config& config) const {

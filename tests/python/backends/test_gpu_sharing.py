@@ -8,7 +8,7 @@ import torch
 
 import torch_tile as tt
 import torch_tile.language as hl
-from gpu_testing import assert_exact_after_cast, product, small_numbers
+from gpu_testing import assert_exact_after_cast, meta_bf16, product, small_numbers
 
 pytestmark = pytest.mark.modes("sim", "cuda")
 
@@ -213,6 +213,43 @@ def test_a_short_outer_loop_leaves_the_sharing_to_the_inner_one(device):
     assert "% 5" in source.split("\nKERNEL(")[1]
     assert_exact_after_cast(sums, x.float().sum([0, 2]) + 1)
     assert_exact_after_cast(peaks, x.amax([0, 2]))
+
+
+def test_the_first_pick_splits_just_the_loops_that_leave_the_device_idle():
+    def two_sums(tall, wide):
+        first, second = tall.new_empty(tall.size(1)), wide.new_empty(wide.size(1))
+        for columns in hl.tile(tall.size(1)):
+            acc = hl.zeros([columns])
+            for rows in hl.tile(tall.size(0)):
+                acc += tall[rows, columns].sum(0)
+            first[columns] = acc
+        for columns in hl.tile(wide.size(1)):
+            acc = hl.zeros([columns])
+            for rows in hl.tile(wide.size(0)):
+                acc += wide[rows, columns].sum(0)
+            second[columns] = acc
+        return first, second
+
+    tensors = meta_bf16(1 << 18, 64), meta_bf16(64, 1 << 22)
+    bound = tt.kernel(two_sums, backend="cuda").bind(tensors)
+    config = bound.config_spec.default_config()
+    assert config.loop_splits[0] > 8 and config.loop_splits[1] is None
+    assert bound.to_code(config).count("\nKERNEL(") == 3
+
+
+def test_few_programs_whose_loop_cannot_be_split_take_narrow_tiles_and_long_trips():
+    def running_sums(x):
+        out = torch.empty_like(x)
+        for columns in hl.tile(x.size(1)):
+            before = hl.zeros([columns])
+            for rows in hl.tile(x.size(0)):
+                out[rows, columns] = x[rows, columns].float().cumsum(0) + before[None, :]
+                before += x[rows, columns].sum(0)
+        return out
+
+    bound = tt.kernel(running_sums, backend="cuda").bind((meta_bf16(1024, 256),))
+    columns, rows = bound.config_spec.default_config().block_sizes
+    assert columns <= 8 and rows >= 512
 
 
 def test_each_pass_over_a_row_gets_a_launch(device):

@@ -47,6 +47,29 @@ TEST(MapGrid, PairsLongProgramsWithShortOnes) {
   EXPECT_EQ(constant_int(ops(scheduled("map_grid", even), Grid)[0]->operand(0)), 8);
 }
 
+TEST(MapGrid, CountsItsWayThroughGroupsWhoseSizesAreData) {
+  constexpr const char* kGuarded = R"(
+    grid 5, 8 { ^(%b: i32, %i: i32)
+      %length = load %ids, %b, 0 {dims=[]} : i32
+      %is_live = lt %i, %length : bool
+      if %is_live {
+        store %out, f32(1.0), %b, %i {dims=[]}
+        yield
+      } {
+        yield
+      }
+    })";
+  const auto order_of = [](std::string_view body) {
+    const auto pass = with(map_grid, Config{.persistent = true}, Target{});
+    return sequence(*after(pass, kernel_with(body)).body, {For, Load, Store});
+  };
+  EXPECT_EQ(order_of(kGuarded), "for load for store");
+  // Its idle programs have an effect too.
+  EXPECT_EQ(order_of(replaced(kGuarded,
+                              "%is_live =", "store %y, f32(1.0), %b, %i {dims=[]}\n %is_live =")),
+            "for load store store");
+}
+
 TEST(MapGrid, AsksForTheTrueNumberOfProgramsPast32Bits) {
   const GpuKernel kernel = compile_for_gpu(parse_valid(R"(kernel @k {
     %px = param {alias=0} : ptr<f32>

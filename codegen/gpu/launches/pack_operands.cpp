@@ -36,16 +36,6 @@ std::list<Workspace> read_workspaces(Function& function, const Target& target) {
   return workspaces;
 }
 
-Value* allocate(LaunchEditor& editor, Op* launch, TensorOp tensor) {
-  host::Symbols sizes;
-  host::Symbols strides;
-  for (int dim = 0; dim < tensor.rank(); ++dim) {
-    sizes.push_back(editor.on_host(launch, tensor.size(dim)));
-    strides.push_back(editor.on_host(launch, tensor.stride(dim)));
-  }
-  return editor.allocate(launch, tensor.dtype(), sizes, strides);
-}
-
 }  // namespace
 
 void pack_operands(LaunchEditor& editor, const Target& target) {
@@ -53,7 +43,8 @@ void pack_operands(LaunchEditor& editor, const Target& target) {
     Function& reader = editor.kernel_of(launch);
     std::vector<Function> kernels;
     for (const Workspace& workspace : read_workspaces(reader, target)) {
-      launch->operands.push_back(allocate(editor, launch, TensorOp(workspace.tensor())));
+      const host::Symbol elements = editor.on_host(launch, workspace.elements());
+      launch->operands.push_back(editor.allocate(launch, workspace.dtype(), {elements}, {1}));
       kernels.push_back(workspace.filling_kernel());
     }
     if (!kernels.empty()) remove_dead_code(*reader.body);

@@ -77,6 +77,8 @@ Workspace::Workspace(Function& reader, Packable operand)
     stride = stride * size(dim);
   }
 
+  elements_ = (operand_.in_parts ? stride * std::tuple_size_v<FloatParts> : stride).value;
+
   int64_t alias = 0;
   for (const Op* param : reader.params())
     alias = std::max(alias, param->attributes.integer("alias", 0) + 1);
@@ -208,7 +210,12 @@ class Workspace::Filler {
     Values operands = box.operands;
     operands.insert(operands.begin(), map_(old.op->operand(0)));
     const Type type = Type::tile(old.tensor().dtype(), {steps[outer], columns});
-    store(builder, box, builder.value(OpKind::Load, operands, type, {{"dims", box.dims}}));
+    Value* tile = builder.value(OpKind::Load, operands, type, {{"dims", box.dims}});
+    // Into the padding, since the cache would fetch the rest of a sector that is written in part.
+    const int64_t sector = std::min(kSectorBytes / bytes_of(operand_.dtype), columns);
+    box.operands.back() =
+        ((Expr(&builder, box.operands.back()) + (sector - 1)) / sector * sector).value;
+    store(builder, box, tile);
   }
 
   // A program for each tile, in the reader's own block sizes.

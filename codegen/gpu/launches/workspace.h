@@ -11,7 +11,9 @@ class Workspace {
   // Gives the function a further param, and a tensor of it.
   Workspace(Function& reader, Packable operand);
 
-  Value* tensor() const { return tensor_; }
+  DType dtype() const { return operand_.dtype; }
+  // With the padding of every row.
+  Value* elements() const { return elements_; }
   // Every box of a tensor that is copied shares one.
   bool holds(const Packable& other) const;
   // What takes the place of such an operand's tile.
@@ -38,6 +40,7 @@ class Workspace {
   Packable operand_;
   Values sizes_;  // But for any dimension of parts.
   Value* tensor_ = nullptr;
+  Value* elements_ = nullptr;
 };
 
 }  // namespace tile

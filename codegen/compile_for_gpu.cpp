@@ -26,6 +26,7 @@ Function run_passes(const Function& traced, const Config& config, const Target& 
   run("note_slow_dots", note_slow_dots, target);
   run("join_strided_boxes", join_strided_boxes);
   run("combine_factors", combine_factors);
+  run("forward_stores", forward_stores);
   run("rotate_rows", rotate_rows, target);
   run("defer_reductions", defer_reductions);
   // Early, while each box's position is still a plain function of the loop indices.

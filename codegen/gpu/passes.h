@@ -58,6 +58,9 @@ void join_strided_boxes(Function& function);
 // Multiplies the scales of a step's fp8 product with each other, and the product only once.
 void combine_factors(Function& function);
 
+// Lets a loop carry a box that each trip stores and the next loads.
+void forward_stores(Function& function);
+
 // Lets the lanes of misaligned rows begin at an aligned vector, where their order does not show.
 void rotate_rows(Function& function, const Target& target);
 

@@ -320,3 +320,18 @@ def test_a_sweep_back_over_rows_that_each_thread_wrote(device, columns, block, u
     for row in reversed(range(47)):
         want[row] = value = want[row] - value
     assert torch.equal(run(there_and_back, x, uses=uses, block_sizes=[block]), want)
+
+
+def test_a_recurrence_through_memory(device):
+    def running(x, out, totals):
+        for span in hl.tile(x.size(1)):
+            for row in hl.grid(1, x.size(0)):
+                out[row, span] = x[row, span] - out[row - 1, span]
+                totals[span] += x[row, span]
+
+    x = small_numbers(23, 50, device=device, dtype=torch.float32)
+    out, totals, want = x.clone(), x[0].clone(), x.clone()
+    tt.kernel(running, config=tt.Config(block_sizes=[32]))(x, out, totals)
+    for row in range(1, 23):
+        want[row] -= want[row - 1]
+    assert torch.equal(out, want) and torch.equal(totals, x.sum(0))

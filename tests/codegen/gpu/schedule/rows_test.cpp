@@ -131,6 +131,29 @@ TEST(BatchTrips, TakesRowsInPlaceUnlessATripReadsWhatAnotherWrote) {
   EXPECT_EQ(order("%before"), "load store store");
 }
 
+constexpr const char* kThroughMemory = R"(
+  for 2, %m, 1 { ^(%t: i32)
+    %before = sub %t, 1 : i32
+    %old = load %out, %before, 0, 5 {dims=[1]} : f32[8]
+    %total = reduce %old {combine="add", dim=0} : f32
+    %v = load %x, %t, 0, 8 {dims=[1]} : f32[8]
+    %next = sub %v, %total : f32[8]
+    store %out, %next, %t, 0, 5 {dims=[1]}
+    yield
+  }
+  store %y, f32(1.0), 0, 0 {dims=[]})";
+
+TEST(ForwardStores, CarriesWhatTheNextTripLoads) {
+  const Function function = checked(forward_stores, kThroughMemory);
+  EXPECT_EQ(sequence(*function.body, {For, Load, Store}), "load for load store store");
+}
+
+TEST(ForwardStores, LeavesAnotherBox) {
+  const std::string body = kThroughMemory;
+  expect_left_alone(forward_stores, kernel_with(replaced(body, "sub %t, 1", "sub %t, 2")));
+  expect_left_alone(forward_stores, kernel_with(replaced(body, "%before, 0, 5", "%before, 0, 6")));
+}
+
 TEST(BatchTrips, UnrollsAShortLoop) {
   const Function function = checked(batch_for_a_warp, recurrence("6"));
   EXPECT_EQ(count_of(function, For), 0);

@@ -1,5 +1,5 @@
 // Layouts spread from anchors, the most demanding first, along every edge that decides one. They
-// never spread through a broadcast to its result, nor through index arithmetic, which is computed
+// never spread through a wide broadcast to its result, nor through index arithmetic, which is computed
 // again in each layout that needs it. They cross a `pick` if shuffles can then serve it. Where two
 // layouts meet, a `convert` stands between them.
 //
@@ -37,9 +37,8 @@ constexpr int64_t kMostTransposedBytes = 32768;
 
 // So many neighbouring elements fill a sector of memory, and should go with one access.
 constexpr int64_t kLeastNeighbours = 16;
-// A pick that takes a smaller part of its source has no say in the layout of that.
-constexpr int64_t kMostParts = 4;
-constexpr int64_t kMostUnpacked = 8;
+// A broadcast to so few copies is a join, or unpacks a word, and each thread should keep its own.
+constexpr int64_t kMostCopies = 8;
 // A scan shuffles once for each run, so one that no access decides takes long ones.
 constexpr int64_t kScannedRun = 16;
 
@@ -69,6 +68,22 @@ Layout layout_before_arrange(const Op* arrange, const Layout& result) {
     if (dims[i] >= 0) inverse[dims[i]] = i;
   }
   return select_dims(result, inverse);
+}
+
+bool makes_few_copies(const Op* arrange) {
+  const Type& source = arrange->operand(0)->type;
+  const int64_t copies = arrange->result()->type.elements() / source.elements();
+  return source.is_tile() && copies > 1 && copies <= kMostCopies;
+}
+
+// With the copies in registers. It decides nothing if some of the `threads` have no lanes of their own.
+Layout layout_of_copies(const Op* arrange, int64_t threads, const Layout& source) {
+  if (count_owned(source, Owner::Thread) < power_of_two_in(threads)) return {};
+  const Ints& dims = arrange->attributes.ints("dims");
+  const auto image = [&](LaneStep step) {
+    return LaneStep{std::ranges::find(dims, step.dim) - dims.begin(), step.lanes};
+  };
+  return regrouped(source, arrange->result()->type.shape, image, 0);
 }
 
 // The sets of tiles of an op that must have one layout.
@@ -167,6 +182,10 @@ class Assigner {
       edges_[op->result()].push_back({op->operand(0), [op](const Layout& layout) {
                                         return layout_before_arrange(op, layout);
                                       }});
+      if (makes_few_copies(op)) {
+        edges_[op->operand(0)].push_back(
+            {op->result(), std::bind_front(layout_of_copies, op, threads_), true});
+      }
       if (op->operand(0)->type.elements() != op->result()->type.elements()) return;
       edges_[op->operand(0)].push_back({op->result(), [op](const Layout& layout) {
                                           return select_dims(layout, op->attributes.ints("dims"));
@@ -295,26 +314,13 @@ class Assigner {
     }
   }
 
-  // Where each element of a load becomes a few, as when nibbles are unpacked, its thread keeps
-  // them.
-  void add_unpacking(const Op* arrange, std::vector<Anchor>& anchors) const {
-    const Type& packed = arrange->operand(0)->type;
-    const Type& type = arrange->result()->type;
+  // A load that is unpacked counts for as much as it becomes.
+  static void add_unpacking(const Op* arrange, std::vector<Anchor>& anchors) {
     const auto load = std::ranges::find_if(anchors, [&](const Anchor& anchor) {
-      return anchor.value->type.shape == packed.shape && anchor.priority[2] > 0;
+      return anchor.value->type.shape == arrange->operand(0)->type.shape && anchor.priority[2] > 0;
     });
-    if (!type.is_tile() || load == anchors.end() || type.elements() == packed.elements() ||
-        type.elements() > kMostUnpacked * packed.elements() ||
-        count_owned(load->layout, Owner::Thread) < power_of_two_in(threads_)) {
-      return;
-    }
-    const Ints& dims = arrange->attributes.ints("dims");
-    const auto image = [&](LaneStep step) {
-      return LaneStep{std::ranges::find(dims, step.dim) - dims.begin(), step.lanes};
-    };
-    anchors.push_back({arrange->result(),
-                       regrouped(load->layout, type.shape, image, 0),
-                       {0, type.elements(), 0}});
+    if (load == anchors.end() || !makes_few_copies(arrange)) return;
+    anchors.push_back({load->value, load->layout, {0, arrange->result()->type.elements(), 0}});
   }
 
   void spread(Value* start, const Layout& first) {
@@ -323,7 +329,7 @@ class Assigner {
     };
     if (!is_open(start)) return;
     start->type.layout = first;
-    // With each tile, whether its layout has crossed a pick.
+    // With each tile, whether its layout has been regrouped on its way.
     std::vector<std::pair<Value*, bool>> work{{start, false}};
     for (size_t next = 0; next < work.size(); ++next) {
       const auto [value, has_moved] = work[next];

@@ -19,8 +19,7 @@ namespace {
 // What the barrier of a move through shared memory costs, in accesses or shuffles.
 constexpr int64_t kBarrierCost = 16;
 constexpr int64_t kSelectsPerShuffle = 4;
-// A tile may take this many registers for the sake of a move, however few it needs.
-constexpr int64_t kSpareRegisters = 32;
+
 
 // The parts of the numbers of a register and a thread that some digits decide.
 struct Holder {
@@ -190,7 +189,7 @@ Layout Move::follow(const Layout& given, bool is_source) const {
   Layout layout = source_.shape == result_.shape
                       ? given
                       : regrouped(given, other.shape, image, is_source ? warp_size_ : 0);
-  const int64_t room = std::max(kSpareRegisters, 2 * ceil_div(other.elements(), threads_));
+  const int64_t room = std::max(kMostParts * count_owned(given, Owner::Register), 2 * ceil_div(other.elements(), threads_));
   const bool serves = count_owned(layout, Owner::Register) <= room &&
                       (is_source ? shuffles(given, layout) : shuffles(layout, given));
   return serves ? layout : Layout{};
@@ -198,6 +197,11 @@ Layout Move::follow(const Layout& given, bool is_source) const {
 
 Layout Move::result_layout(const Layout& source) const { return follow(source, true); }
 Layout Move::source_layout(const Layout& result) const { return follow(result, false); }
+
+bool Move::stays_inside() const {
+  return !contains(indices_, false, &std::optional<Ints>::has_value) &&
+         std::ranges::all_of(ascending(result_.elements()), std::bind_front(&Move::is_inside, this));
+}
 
 std::pair<Ints, Ints> Move::box() const {
   Ints origins;

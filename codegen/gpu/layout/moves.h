@@ -7,6 +7,9 @@
 
 namespace tile {
 
+// A pick that takes a smaller part of its source has no say in the layout of that.
+constexpr int64_t kMostParts = 4;
+
 // How the threads of a warp fill the registers of a result. ops_tile.def explains both lists.
 struct Shuffles {
   static constexpr int64_t kNone = -1;
@@ -27,6 +30,9 @@ class Move {
   // A layout for one tile that has shuffles with this one for the other; else an empty one.
   Layout result_layout(const Layout& source) const;
   Layout source_layout(const Layout& result) const;
+
+  // Whether every index is known to be inside the source.
+  bool stays_inside() const;
 
   // The origins and the sizes of the least box of the source that has all the lanes taken.
   std::pair<Ints, Ints> box() const;

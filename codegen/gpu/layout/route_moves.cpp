@@ -66,6 +66,7 @@ void route_moves(Function& function, const Target& target) {
   walk(*function.body, [&](Op* op) {
     if (!op->is(OpKind::Pick, OpKind::Convert) || !op->operand(0)->type.is_tile()) return;
     const std::optional<Move> move = Move::of(op, threads, target.warp_size);
+    if (move && op->is(OpKind::Pick) && move->stays_inside()) op->attributes.set("inside", 1);
     if ((move && route_by_shuffles(op, *move)) || op->is(OpKind::Convert)) return;
     if (move && route_by_box(op, *move)) return;
     Value*& source = op->operands[0];

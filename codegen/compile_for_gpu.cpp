@@ -42,14 +42,14 @@ Function run_passes(const Function& traced, const Config& config, const Target& 
   // producer keeps one loop.
   run("split_loops", split_loops, false);
   run("simplify", simplify);
+  run("find_custom_scans", find_custom_scans, target);
   run("prefetch_operands", prefetch_operands);
   if (has_op(*function.body, OpKind::Least)) {
     run("pack_ranks", pack_ranks);
-    run("sift_rows", sift_rows);
+    run("sift_rows", sift_rows, target);
     run("expand_least", expand_least, kMostUnrolledNetwork);
     run("simplify", simplify);
   }
-  run("find_custom_scans", find_custom_scans, target);
   run("batch_trips", batch_trips);
   run("prefetch_trips", prefetch_trips);
   run("assign_layouts", assign_layouts, target);

@@ -107,7 +107,7 @@ void prefetch_operands(Function& function);
 void find_custom_scans(Function& function, const Target& target);
 
 // Keeps most lanes of a long row out of the network of its `least`.
-void sift_rows(Function& function);
+void sift_rows(Function& function, const Target& target);
 
 // Makes several trips of a loop that loads little into one, so that their loads can start together.
 void batch_trips(Function& function);

@@ -11,8 +11,6 @@
 
 #include <bit>
 
-#include "codegen/ir/rewrite.h"
-
 namespace tile {
 namespace {
 
@@ -138,6 +136,39 @@ void expand_least(Function& function, int64_t most_unrolled) {
     Builder b = Builder::before(op);
     replace_op(op, Network({op}, most_unrolled).build(b));
   }
+}
+
+Op* carried_least(ForOp loop, size_t i, const Uses& uses) {
+  Op* op = loop.yielded(i)->defined_by(OpKind::Least);
+  if (!op || i + op->results.size() > loop.carried_count()) return nullptr;
+  for (size_t k = 0; k < op->results.size(); ++k) {
+    Value* best = loop.carried(i + k);
+    if (LeastOp{op}.best()[k] != best || !uses.only(best) || !is_constant(loop.initial(i + k)) ||
+        loop.yielded(i + k) != op->result(k) || !uses.only(op->result(k))) {
+      return nullptr;
+    }
+  }
+  return op;
+}
+
+Values least_of_parts(Builder& b, const Values& parts, int64_t dim) {
+  Shape shape = parts[0]->type.shape;
+  const int64_t count = shape.back().size;
+  shape.pop_back();
+  Shape joined = shape;
+  joined[dim].size *= count;
+  const Expr lane{&b, lane_indices(b, joined, dim, DType::I32)};
+  Values operands;
+  Values best;
+  for (Value* tile : parts) {
+    Value* all = pick_along(b, tile, dim, (lane / count).value, joined);
+    Builder before = Builder::before(all->op);
+    all->op->operands.push_back((Expr{&before, lane.value} % count).value);
+    operands.push_back(all);
+    best.push_back(b.constant(identity_of(OpKind::Min, tile->dtype()), Type::tile(tile->dtype(), shape)));
+  }
+  operands.insert(operands.end(), best.begin(), best.end());
+  return b.create(OpKind::Least, operands, mapped(best, &Value::type), {{"dim", dim}})->result_values();
 }
 
 Expr precedes(Builder& b, const Values& first, const Values& second) {

@@ -213,13 +213,16 @@ class Assigner {
       const bool is_far = digit.dim != fastest || digit.lanes >= kLeastNeighbours;
       if (shape == type.shape && is_far) digits.push_back(digit);
     }
-    const auto folds =
-        filtered(folds_, [&](const Op* op) { return op->operand(0)->type.shape == type.shape; });
+    // A scan along the runs sends few totals between warps.
+    const auto folds = filtered(folds_, [&](const Op* op) {
+      return op->operand(0)->type.shape == type.shape &&
+             !(op->is(OpKind::Scan) && dim_of(op) == fastest);
+    });
     Layout layout = coalesced_layout(type.shape, fastest, run, threads_, target_.warp_size, false,
                                      mapped(folds, dim_of));
     // A scan is cheapest along a thread's neighbouring lanes, and sectors lie within rows.
     for (const Op* op : folds) {
-      if (!op->is(OpKind::Scan) || dim_of(op) == fastest || type.size(fastest) < 8) continue;
+      if (!op->is(OpKind::Scan) || type.size(fastest) < 8) continue;
       std::ranges::stable_sort(layout.dims[dim_of(op)], {}, &Digit::owner);
     }
     return with_registers_for(layout, digits);

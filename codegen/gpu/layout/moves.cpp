@@ -9,6 +9,7 @@
 #include "codegen/gpu/layout/moves.h"
 
 #include <algorithm>
+#include <map>
 
 #include "codegen/analysis/constant_lanes.h"
 #include "codegen/gpu/layout/layouts.h"
@@ -142,10 +143,12 @@ std::optional<Shuffles> Move::shuffles(const Layout& source, const Layout& resul
 
   Shuffles found;
   std::vector<Ints> sources;
+  std::map<Ints, int64_t> leaders;
   int64_t selects = 0;
   int64_t cost = 0;
   for (const int64_t position : positions(result, result_.shape, Owner::Register, count)) {
     Ints registers;
+    Ints choices(threads_, Shuffles::kNone);
     std::optional<int64_t> partner;
     for (int64_t thread = 0; thread < threads_; ++thread) {
       const int64_t lane = position + of_threads[thread];
@@ -159,10 +162,14 @@ std::optional<Shuffles> Move::shuffles(const Layout& source, const Layout& resul
       if (apart >= warp_size_) return std::nullopt;
       partner = partner.value_or(apart) == apart && !follows_data ? apart : Shuffles::kComputed;
       if (!contains(registers, holder.index)) registers.push_back(holder.index);
+      choices[thread] =
+          (std::ranges::find(registers, holder.index) - registers.begin()) * warp_size_ + apart;
     }
     for (int dim = 0; dim < source_.rank(); ++dim) {
       if (!indices_[dim]) registers = with_any_of(registers, source.dims[dim]);
     }
+    const int64_t number = std::ssize(sources);
+    found.leaders.push_back(has_data() ? number : leaders.try_emplace(choices, number).first->second);
     found.partners.push_back(partner.value_or(0));
     selects += std::max<int64_t>(std::ssize(registers) - 1, 0);
     cost += found.partners.back() == 0 ? 0 : std::ssize(registers);
@@ -199,7 +206,7 @@ Layout Move::result_layout(const Layout& source) const { return follow(source, t
 Layout Move::source_layout(const Layout& result) const { return follow(result, false); }
 
 bool Move::stays_inside() const {
-  return !contains(indices_, false, &std::optional<Ints>::has_value) &&
+  return !has_data() &&
          std::ranges::all_of(ascending(result_.elements()), std::bind_front(&Move::is_inside, this));
 }
 

@@ -10,13 +10,14 @@ namespace tile {
 // A pick that takes a smaller part of its source has no say in the layout of that.
 constexpr int64_t kMostParts = 4;
 
-// How the threads of a warp fill the registers of a result. ops_tile.def explains both lists.
+// How the threads of a warp fill the registers of a result. ops_tile.def explains the lists.
 struct Shuffles {
   static constexpr int64_t kNone = -1;
   static constexpr int64_t kComputed = -1;
 
   Ints sources;
   Ints partners;
+  Ints leaders;
 };
 
 class Move {
@@ -43,6 +44,7 @@ class Move {
  private:
   Move(const Op* op, int64_t threads, int64_t warp_size);
 
+  bool has_data() const { return contains(indices_, false, &std::optional<Ints>::has_value); }
   bool is_inside(int64_t lane) const;
   void pair_steps();
   Layout follow(const Layout& given, bool is_source) const;

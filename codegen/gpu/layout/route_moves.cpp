@@ -22,6 +22,8 @@ bool route_by_shuffles(Op* op, const Move& move) {
   if (shuffles->sources.size() == shuffles->partners.size() &&
       !contains(shuffles->partners, Shuffles::kComputed)) {
     std::fill(op->operands.begin() + 1, op->operands.end(), Builder::before(op).integer(0));
+  } else {
+    op->attributes.set("leaders", shuffles->leaders);
   }
   return true;
 }

@@ -72,15 +72,21 @@ class Shuffler {
     return {index, thread + (lowering_.tiles.thread & (warp_size - 1 - bits))};
   }
 
-  Expr gathered(int64_t i) const {
+  Expr gathered(int64_t i) {
     const size_t each = sources_.size() / partners_.size();
+    if (!op_->attributes.has("leaders")) return fetched(sources_[i], partners_[i]);
+    const int64_t leader = op_->attributes.ints("leaders")[i];
     const auto candidates = std::span(sources_).subspan(i * each, each);
-    const auto [index, thread] = holder_of(i);
-    Expr element = fetched(candidates[0], partners_[i], thread);
-    for (const int64_t other : candidates.subspan(1)) {
-      if (other == Shuffles::kNone) break;
-      element = select(equal(index, other), fetched(other, partners_[i], thread), element);
+    const auto like = std::span(sources_).subspan(leader * each, each);
+    if (leader == i) {
+      holders_[i] = holder_of(i);
+    } else if (std::ranges::equal(candidates, like)) {
+      return result_[leader];
     }
+    const auto& [index, thread] = holders_.at(leader);
+    Expr element = fetched(candidates[0], partners_[i], thread);
+    for (size_t k = 1; k < each && candidates[k] != Shuffles::kNone; ++k)
+      element = select(equal(index, like[k]), fetched(candidates[k], partners_[i], thread), element);
     return element;
   }
 
@@ -90,6 +96,7 @@ class Shuffler {
   const Ints& partners_;
   Expr source_;
   Expr result_;
+  std::map<int64_t, std::pair<Expr, Expr>> holders_;
 };
 
 }  // namespace

@@ -52,7 +52,7 @@ TEST(SiftRows, DealsOutOnlyLongRows) {
   const auto sift = [](Function& function) {
     function.attributes.set("threads", 32);
     pack_ranks(function);
-    sift_rows(function);
+    sift_rows(function, gpu_target("sm_90a"));
   };
   const auto of_length = [](int64_t length) {
     return replaced(selecting(length, 8), cat("0, 0, ", length, " {"), "0, 0, 64 {");

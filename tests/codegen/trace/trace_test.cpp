@@ -100,7 +100,7 @@ TEST_F(Trace, ScansAndSortsStayWhole) {
   print_lanes(t_, "", {sort(t_, x, 0, true, 3).first});
   const Function function = finish();
   EXPECT_THAT(print(function), HasSubstr(R"({combine="add", dim=0, reverse=1})"));
-  EXPECT_THAT(print(function), HasSubstr("{descending=1, dim=0, first=3}"));
+  EXPECT_THAT(print(function), HasSubstr("{descending=1, dim=0} : f32[lanes3], i32[lanes3]"));
   EXPECT_EQ(count_of(function, OpKind::For), 0);
 }
 

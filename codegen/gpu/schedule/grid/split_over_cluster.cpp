@@ -18,6 +18,7 @@
 #include "codegen/analysis/sharing.h"
 #include "codegen/gpu/passes.h"
 #include "codegen/ir/rewrite.h"
+#include "codegen/passes/least.h"
 #include "codegen/passes/roll_rows/online_sums.h"
 #include "codegen/passes/share_loops/parts.h"
 
@@ -28,6 +29,8 @@ namespace {
 constexpr int64_t kLongestStep = 1 << 21;
 // Up to this many elements are quicker to send to every block than to fetch behind a barrier.
 constexpr int64_t kMostGathered = 32;
+// Each block has a place for every other's.
+constexpr int64_t kMostRanks = 256;
 
 bool starts_online_pair(ForOp loop, size_t i) {
   return i + 1 < loop.carried_count() && is_online_sum(loop.yielded(i + 1)->op);
@@ -72,11 +75,22 @@ class Splitter {
   bool can_split(Op* op) const {
     if (!op->is(OpKind::For) || ForOp{op}.is_while()) return false;
     bool can = provably_at_most(Affine::of(ForOp{op}.step()), kLongestStep);
-    for (size_t i = 0; i < op->results.size(); i += starts_online_pair({op}, i) ? 2 : 1) {
-      can &= starts_online_pair({op}, i) || plain_accumulation({op}, i, uses_).has_value();
+    for (size_t i = 0; i < op->results.size(); ++i) {
+      if (starts_online_pair({op}, i) || starts_ranks({op}, i)) {
+        ++i;
+      } else {
+        can &= plain_accumulation({op}, i, uses_).has_value();
+      }
     }
     for (const Value* result : op->result_values()) can &= !is_narrow_float(result->dtype());
     return can && has_unordered_effects({op});
+  }
+
+  // The best lanes of a topk.
+  bool starts_ranks(ForOp loop, size_t i) const {
+    const Op* least = carried_least(loop, i, uses_);
+    return least && least->results.size() == 2 && least->result(1)->dtype() == least->result()->dtype() &&
+           least->result()->type.elements() <= kMostRanks;
   }
 
   // Nothing orders the blocks' accesses to memory, and the first alone sees what its effects give.
@@ -103,8 +117,8 @@ class Splitter {
   void split(ForOp loop, bool is_last) const {
     Builder before = Builder::before(loop.op);
     for (size_t i = 0; i < loop.carried_count(); ++i) {
-      if (starts_online_pair(loop, i)) {
-        exchange_online_pair(loop, i++);
+      if (starts_online_pair(loop, i) || starts_ranks(loop, i)) {
+        exchange_pair(loop, i++);
         continue;
       }
       const OpKind combine = *plain_accumulation(loop, i, uses_);
@@ -143,12 +157,15 @@ class Splitter {
     return builder.create(OpKind::Exchange, {}, std::vector(count, type));
   }
 
-  void exchange_online_pair(ForOp loop, size_t i) const {
+  void exchange_pair(ForOp loop, size_t i) const {
     const Values parts{loop.op->result(i), loop.op->result(i + 1)};
     Builder builder = Builder::after(loop.op);
     Op* all = gather(builder, parts[0]->type, 2);
+    Op* last = loop.yielded(i + 1)->op;
     const Values whole =
-        OnlineSum(builder, loop.yielded(i + 1)->op).join(all->result(0), all->result(1));
+        last->is(OpKind::Least)
+            ? least_of_parts(builder, all->result_values(), LeastOp{last}.dim())
+            : OnlineSum(builder, last).join(all->result(0), all->result(1));
     for (const size_t k : {0, 1}) replace_uses(parts[k], whole[k]);
     all->operands = parts;
   }
@@ -161,7 +178,7 @@ class Splitter {
     Values results = clone_ops(builder, loop.op->body(), map);
     // A rolled reduction starts from its identity.
     for (Value*& result : results) {
-      if (!result->op->is(OpKind::Dot)) result = result->op->operand(1);
+      if (!result->op->is(OpKind::Dot, OpKind::Least)) result = result->op->operand(1);
     }
     replace_op(loop.op, results);
   }

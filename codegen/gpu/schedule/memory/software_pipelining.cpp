@@ -121,16 +121,16 @@ void prefetch_next_box(ForOp loop, BoxAccess box) {
 }
 
 // A loop that carries large tiles leaves room for few blocks, and they load nothing while they
-// reduce. The same goes for one that selects.
+// reduce. The same goes for one that selects or scans.
 void prefetch_rows(ForOp loop, const Function& function) {
   const std::vector<Op*> ops = loop.op->body().snapshot();
   const auto reduce =
-      std::ranges::find_if(ops, [](const Op* op) { return op->is(OpKind::Reduce, OpKind::Least); });
+      std::ranges::find_if(ops, [](const Op* op) { return op->is(OpKind::Reduce, OpKind::Least, OpKind::Scan); });
   const int64_t threads = function.attributes.integer("threads");
   int64_t carried = 0;
   for (const Value* result : loop.op->result_values()) carried += result->type.bytes();
   if (reduce == ops.end()) return;
-  if (carried < kLeastCarriedBytes * threads && !(*reduce)->is(OpKind::Least)) return;
+  if (carried < kLeastCarriedBytes * threads && (*reduce)->is(OpKind::Reduce)) return;
   int64_t room = kMostPrefetchedBytes * threads;
   for (Op* load : std::ranges::subrange(ops.begin(), reduce)) {
     if (!load->is(OpKind::Load) || !depends_on(load->result(), loop.index()) ||

@@ -23,6 +23,8 @@ constexpr int64_t kShortestHand = 16;
 constexpr int64_t kShortestRolledHand = 4;
 // Below this, the barriers of a trip outweigh what it saves.
 constexpr int64_t kShortestRow = 512;
+// For a hand, the next chunk, and the network.
+constexpr int64_t kRegisters = 128;
 
 class Sifter {
  public:
@@ -73,7 +75,7 @@ class Sifter {
 
 }  // namespace
 
-void sift_rows(Function& function) {
+void sift_rows(Function& function, const Target& target) {
   const int64_t threads = function.attributes.integer("threads");
   for (Op* op : find_all(*function.body, OpKind::Least)) {
     const LeastOp least{op};
@@ -90,6 +92,11 @@ void sift_rows(Function& function) {
     }
     Builder b = Builder::before(op);
     replace_op(op, {Sifter(least, hands).build(b)});
+    // One block then looks through its hands while another waits in its network.
+    if (!function.attributes.has("least_blocks") && row.elements() <= kLongestHand * threads &&
+        wanted <= threads) {
+      function.attributes.set("least_blocks", std::max<int64_t>(target.registers / (kRegisters * threads), 1));
+    }
   }
 }
 

@@ -7,6 +7,7 @@
 #include "codegen/analysis/axes.h"
 #include "codegen/analysis/dependence.h"
 #include "codegen/analysis/effects.h"
+#include "codegen/analysis/sharing.h"
 #include "codegen/gpu/layout/lanes.h"
 #include "codegen/gpu/passes.h"
 #include "codegen/passes/passes.h"
@@ -91,14 +92,30 @@ int64_t spread_chunk(const Function& function, int axis, int64_t beside, const T
   return gpu_lanes_for({.block_size = ceil_div(columns, blocks)}, target);
 }
 
-// A `least` takes two registers for each lane, and its later chunks cost less than its first.
-int64_t most_row_elements(const Function& function, int axis) {
+bool is_selected_from(const Function& function, int axis) {
   const std::vector<int> groups = axis_groups(function);
-  const bool selects = has_op(*function.body, [&](const Op* op) {
+  return has_op(*function.body, [&](const Op* op) {
     if (!op->is(OpKind::Least)) return false;
     return groups[op->operand(0)->type.shape[op->attributes.integer("dim")].axis] == groups[axis];
   });
-  return selects ? 2 * kTileElements : kRowElements;
+}
+
+// A `least` takes two registers for each lane, and its later chunks cost less than its first.
+int64_t most_row_elements(const Function& function, int axis) {
+  return is_selected_from(function, axis) ? 2 * kTileElements : kRowElements;
+}
+
+// The blocks that should share the rolled row of a `least`: two for each SM, of two chunks or more.
+int64_t blocks_for_selection(const Function& function, const Config& config, const Target& target) {
+  int64_t blocks = 1;
+  for (int axis = 0; axis < std::ssize(function.axes); ++axis) {
+    if (!is_selected_from(function, axis)) continue;
+    const int64_t chunks = function.axes[axis].attributes.integer("size", 1) / (2 * kTileElements);
+    const int64_t room =
+        2 * target.num_sms / likely_programs(function, block_sizes_of(function, config));
+    while (2 * blocks <= std::min({chunks / 2, room, target.max_cluster})) blocks *= 2;
+  }
+  return blocks;
 }
 
 }  // namespace
@@ -143,7 +160,7 @@ int64_t loop_splits_of(const Function& function, const Config& config, const Tar
     const int64_t chunks = ceil_div(facts.integer("size"), config.reduction_loops[slot]);
     if (chunks <= target.max_cluster && spread_chunk(function, i, 1, target) > 0) return chunks;
   }
-  return 1;
+  return has_op(*function.body, OpKind::Least) ? blocks_for_selection(function, config, target) : 1;
 }
 
 }  // namespace tile

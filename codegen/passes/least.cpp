@@ -165,10 +165,12 @@ Values least_of_parts(Builder& b, const Values& parts, int64_t dim) {
     Builder before = Builder::before(all->op);
     all->op->operands.push_back((Expr{&before, lane.value} % count).value);
     operands.push_back(all);
-    best.push_back(b.constant(identity_of(OpKind::Min, tile->dtype()), Type::tile(tile->dtype(), shape)));
+    best.push_back(
+        b.constant(identity_of(OpKind::Min, tile->dtype()), Type::tile(tile->dtype(), shape)));
   }
   operands.insert(operands.end(), best.begin(), best.end());
-  return b.create(OpKind::Least, operands, mapped(best, &Value::type), {{"dim", dim}})->result_values();
+  return b.create(OpKind::Least, operands, mapped(best, &Value::type), {{"dim", dim}})
+      ->result_values();
 }
 
 Expr precedes(Builder& b, const Values& first, const Values& second) {

@@ -16,7 +16,8 @@ constexpr int64_t kMostUnrolledNetwork = 1 << 16;
 // at most `most_unrolled`.
 void expand_least(Function& function, int64_t most_unrolled);
 
-// The `least` whose results a loop carries from number `i` on, if that is all that it does with them.
+// The `least` whose results a loop carries from number `i` on, if that is all that it does with
+// them.
 Op* carried_least(ForOp loop, size_t i, const Uses& uses);
 
 // The least of all parts, which lie along the last dimension of these tiles.

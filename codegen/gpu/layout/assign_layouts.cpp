@@ -1,7 +1,7 @@
 // Layouts spread from anchors, the most demanding first, along every edge that decides one. They
-// never spread through a wide broadcast to its result, nor through index arithmetic, which is computed
-// again in each layout that needs it. They cross a `pick` if shuffles can then serve it. Where two
-// layouts meet, a `convert` stands between them.
+// never spread through a wide broadcast to its result, nor through index arithmetic, which is
+// computed again in each layout that needs it. They cross a `pick` if shuffles can then serve it.
+// Where two layouts meet, a `convert` stands between them.
 //
 //   s = wgmma(q, k)                 an anchor: the accumulator's layout
 //   p = exp(s - max(s))           the same, and the maximum has it without the columns
@@ -39,6 +39,8 @@ constexpr int64_t kMostTransposedBytes = 32768;
 constexpr int64_t kLeastNeighbours = 16;
 // A broadcast to so few copies is a join, or unpacks a word, and each thread should keep its own.
 constexpr int64_t kMostCopies = 8;
+// One thread reduces a row this short, such as a point's coordinates, however it is aligned.
+constexpr int64_t kMostOwnLanes = 8;
 // A scan shuffles once for each run, so one that no access decides takes long ones.
 constexpr int64_t kScannedRun = 16;
 
@@ -76,7 +78,8 @@ bool makes_few_copies(const Op* arrange) {
   return source.is_tile() && copies > 1 && copies <= kMostCopies;
 }
 
-// With the copies in registers. It decides nothing if some of the `threads` have no lanes of their own.
+// With the copies in registers. It decides nothing if some of the `threads` have no lanes of their
+// own.
 Layout layout_of_copies(const Op* arrange, int64_t threads, const Layout& source) {
   if (count_owned(source, Owner::Thread) < power_of_two_in(threads)) return {};
   const Ints& dims = arrange->attributes.ints("dims");
@@ -218,6 +221,8 @@ class Assigner {
       return op->operand(0)->type.shape == type.shape &&
              !(op->is(OpKind::Scan) && dim_of(op) == fastest);
     });
+    if (type.size(fastest) <= kMostOwnLanes && contains(folds, fastest, dim_of))
+      run = type.size(fastest);
     Layout layout = coalesced_layout(type.shape, fastest, run, threads_, target_.warp_size, false,
                                      mapped(folds, dim_of));
     // A scan is cheapest along a thread's neighbouring lanes, and sectors lie within rows.
@@ -306,10 +311,11 @@ class Assigner {
     } else if (const auto run =
                    is_indexed_access(op) ? indexed_run({op}, target_.vector_bytes) : std::nullopt) {
       Value* value = IndexedAccess{op}.value();
-      // Atomics go an element at a time, and are slow enough to decide: threads should be
+      // Atomics are slow enough to decide. If they go an element at a time, threads should be
       // neighbours.
       const bool is_atomic = op->is(OpKind::Atomic);
-      add(value, coalesced(value->type, run->dim, is_atomic ? 1 : run->length), 0,
+      const bool has_vectors = !is_atomic || op->attributes.flag("adds");
+      add(value, coalesced(value->type, run->dim, has_vectors ? run->length : 1), 0,
           is_atomic ? INT32_MAX : run->length);
     }
     for (Value* result : op->result_values()) {
@@ -319,11 +325,14 @@ class Assigner {
 
   // A load that is unpacked counts for as much as it becomes.
   static void add_unpacking(const Op* arrange, std::vector<Anchor>& anchors) {
-    const auto load = std::ranges::find_if(anchors, [&](const Anchor& anchor) {
-      return anchor.value->type.shape == arrange->operand(0)->type.shape && anchor.priority[2] > 0;
-    });
-    if (load == anchors.end() || !makes_few_copies(arrange)) return;
-    anchors.push_back({load->value, load->layout, {0, arrange->result()->type.elements(), 0}});
+    if (!makes_few_copies(arrange)) return;
+    const ValueSet inputs = inputs_of(arrange->operand(0));
+    for (const Anchor& load : filtered(anchors, [&](const Anchor& anchor) {
+           return anchor.priority[2] > 0 && inputs.contains(anchor.value) &&
+                  anchor.value->type.shape == arrange->operand(0)->type.shape;
+         })) {
+      anchors.push_back({load.value, load.layout, {0, arrange->result()->type.elements(), 0}});
+    }
   }
 
   void spread(Value* start, const Layout& first) {

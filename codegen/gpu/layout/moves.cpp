@@ -21,7 +21,6 @@ namespace {
 constexpr int64_t kBarrierCost = 16;
 constexpr int64_t kSelectsPerShuffle = 4;
 
-
 // The parts of the numbers of a register and a thread that some digits decide.
 struct Holder {
   int64_t index = 0;
@@ -169,7 +168,8 @@ std::optional<Shuffles> Move::shuffles(const Layout& source, const Layout& resul
       if (!indices_[dim]) registers = with_any_of(registers, source.dims[dim]);
     }
     const int64_t number = std::ssize(sources);
-    found.leaders.push_back(has_data() ? number : leaders.try_emplace(choices, number).first->second);
+    found.leaders.push_back(has_data() ? number
+                                       : leaders.try_emplace(choices, number).first->second);
     found.partners.push_back(partner.value_or(0));
     selects += std::max<int64_t>(std::ssize(registers) - 1, 0);
     cost += found.partners.back() == 0 ? 0 : std::ssize(registers);
@@ -196,7 +196,8 @@ Layout Move::follow(const Layout& given, bool is_source) const {
   Layout layout = source_.shape == result_.shape
                       ? given
                       : regrouped(given, other.shape, image, is_source ? warp_size_ : 0);
-  const int64_t room = std::max(kMostParts * count_owned(given, Owner::Register), 2 * ceil_div(other.elements(), threads_));
+  const int64_t room = std::max(kMostParts * count_owned(given, Owner::Register),
+                                2 * ceil_div(other.elements(), threads_));
   const bool serves = count_owned(layout, Owner::Register) <= room &&
                       (is_source ? shuffles(given, layout) : shuffles(layout, given));
   return serves ? layout : Layout{};
@@ -206,8 +207,8 @@ Layout Move::result_layout(const Layout& source) const { return follow(source, t
 Layout Move::source_layout(const Layout& result) const { return follow(result, false); }
 
 bool Move::stays_inside() const {
-  return !has_data() &&
-         std::ranges::all_of(ascending(result_.elements()), std::bind_front(&Move::is_inside, this));
+  return !has_data() && std::ranges::all_of(ascending(result_.elements()),
+                                            std::bind_front(&Move::is_inside, this));
 }
 
 std::pair<Ints, Ints> Move::box() const {

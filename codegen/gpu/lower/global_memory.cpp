@@ -288,14 +288,16 @@ void lower_indexed_access(Lowering& lowering, Op* op) {
   Tiles& tiles = lowering.tiles;
   const IndexedAccess access{op};
   const Type& type = access.value()->type;
-  if (op->is(OpKind::Atomic)) return lower_atomic(lowering, access);
+  const bool adds = op->attributes.flag("adds");
+  if (op->is(OpKind::Atomic) && !adds) return lower_atomic(lowering, access);
   const int64_t width = width_of(access, lowering.target);
   if (op->is(OpKind::Gather)) return lower_gather(lowering, access, width);
   const Expr is_first = tiles.is_first_copy(type);
-  const Expr array = width > 1 ? tiles.registers(access.value()) : Expr();
+  const Expr array = width > 1 || adds ? tiles.registers(access.value()) : Expr();
   const auto scatter_piece = [&](const Expr& i) {
     emit.when(is_first & tiles.element(access.mask(), i), [&] {
       const Expr address = address_of(lowering, access, i);
+      if (adds) return emit.call({"add_global", {width}}, {address, array + i});
       if (width == 1) return emit.call("write_global", {address, tiles.element(access.value(), i)});
       emit.call({"store_global", {width * bytes_of(type.dtype)}}, {address, array + i});
     });

@@ -211,7 +211,8 @@ Exprs source_coordinates(Lowering& lowering, const Op* op, const Expr& i) {
   Exprs coordinates;
   for (int dim = 0; dim < source.rank(); ++dim) {
     const Expr index = lowering.tiles.element(op->operand(1 + dim), i).to(DType::I32);
-    coordinates.push_back(op->attributes.flag("inside") ? index : min(max(index, 0), source.size(dim) - 1));
+    coordinates.push_back(op->attributes.flag("inside") ? index
+                                                        : min(max(index, 0), source.size(dim) - 1));
   }
   return coordinates;
 }

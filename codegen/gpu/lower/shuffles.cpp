@@ -86,7 +86,8 @@ class Shuffler {
     const auto& [index, thread] = holders_.at(leader);
     Expr element = fetched(candidates[0], partners_[i], thread);
     for (size_t k = 1; k < each && candidates[k] != Shuffles::kNone; ++k)
-      element = select(equal(index, like[k]), fetched(candidates[k], partners_[i], thread), element);
+      element =
+          select(equal(index, like[k]), fetched(candidates[k], partners_[i], thread), element);
     return element;
   }
 

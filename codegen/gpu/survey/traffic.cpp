@@ -30,7 +30,7 @@ Run run_of(Op* op, const Target& target) {
   }
   const auto run = indexed_run({op}, target.vector_bytes);
   if (!run) return {};
-  return {run->dim, op->is(OpKind::Atomic) ? 1 : run->length};
+  return {run->dim, op->is(OpKind::Atomic) && !op->attributes.flag("adds") ? 1 : run->length};
 }
 
 // Where that is decided for each box, the first block's stands for all.

@@ -216,14 +216,21 @@ DEVICE T compare_and_swap(T* at, T expected, T desired) {
   if (old == expected) simulator::move<sizeof(T)>(simulator::Space::Either, at, &desired, true);
   return old;
 }
-template <class T>
-DEVICE T fetch_add(T* at, T value) {
-  T old;
-  simulator::move<sizeof(T)>(simulator::Space::Either, &old, at, false);
-  value += old;
-  simulator::move<sizeof(T)>(simulator::Space::Either, at, &value, true);
-  return old;
-}
+#define FETCH(name, result)                                                 \
+  template <class T>                                                        \
+  DEVICE T fetch_##name(T* at, T value) {                                   \
+    T old;                                                                  \
+    simulator::move<sizeof(T)>(simulator::Space::Either, &old, at, false);  \
+    value = result;                                                         \
+    simulator::move<sizeof(T)>(simulator::Space::Either, at, &value, true); \
+    return old;                                                             \
+  }
+FETCH(add, old + value)
+FETCH(min, old < value ? old : value)
+FETCH(max, old < value ? value : old)
+FETCH(and, (old & value))
+FETCH(or, old | value)
+FETCH(xor, old ^ value)
 template <int Count>
 DEVICE void add_global(float* to, const float* registers) {
   float sums[Count];
@@ -250,6 +257,20 @@ DEVICE void round_pair(bf16* to, float low, float high) {
   };
   to[0].bits = rounded(low);
   to[1].bits = rounded(high);
+}
+template <int Count, class T>
+DEVICE void add_global(T* to, const T* halves) {
+  const auto wide = [](T x) {
+    return __is_same(T, f16) ? to_float(f16{x.bits}) : __builtin_bit_cast(float, u32(x.bits) << 16);
+  };
+  T sums[Count];
+  simulator::move<2 * Count>(simulator::Space::Global, sums, to, false);
+  for (int i = 0; i < Count; ++i) {
+    T pair[2];
+    round_pair(pair, wide(sums[i]) + wide(halves[i]), 0);
+    sums[i] = pair[0];
+  }
+  simulator::move<2 * Count>(simulator::Space::Global, to, sums, true);
 }
 
 // As on the device, -0 is less than +0.

@@ -100,6 +100,13 @@ def test_a_flat_index_of_loaded_rows_moves_vectors(device, width, vectors):
     assert "shared" not in source
 
 
+def test_one_thread_reduces_a_few_coordinates(device):
+    def lengths(x):
+        return x.abs().sum(1, keepdim=True)
+
+    assert "shuffle" not in checked_source(lengths, device, 3, rows=256)
+
+
 def compose(first, second):
     """Of two maps x -> a * x + b, in an order that matters."""
     return first[0] * second[0], first[1] * second[0] + second[1]

@@ -144,7 +144,9 @@ def test_every_primitive_compiles(arch, real, whole, fast_math):
     config = tt.Config(block_sizes=[128], num_warps=4)
     kernel = tt.kernel(everything, config=config, fast_math=fast_math, dtype_asserts=True)
     code = compiled(kernel, meta(1000, dtype=real), meta(1000, dtype=whole), arch=arch)
-    assert code.count("global_atomic_cmpswap") >= 7
+    swaps = {torch.float16: 9, torch.bfloat16: 5, torch.float32: 2, torch.float64: 4}
+    assert code.count("global_atomic_cmpswap") >= swaps[real]
+    assert whole == torch.int16 or code.count("global_atomic_xor") > 0
     assert code.count("s_trap") > 0
     assert b"hidden_hostcall_buffer" in code.image  # HIP then passes the way to print.
 

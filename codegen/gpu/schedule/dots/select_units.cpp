@@ -104,7 +104,7 @@ int64_t threads_for_tiles(const Function& function, const Config& config, const 
   const auto count = [&](OpKind kind) { return std::ssize(find_all(*function.body, kind)); };
   if (count(OpKind::Dot) > 0) return choose_threads(largest, config.num_warps, target);
   const TileWork work{largest, count(OpKind::Load), count(OpKind::Reduce) > 0,
-                      function.attributes.has("cluster")};
+                      function.attributes.has("cluster") && count(OpKind::Least) == 0};
   return choose_threads(work, config.num_warps, target);
 }
 

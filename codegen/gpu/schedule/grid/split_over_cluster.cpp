@@ -89,7 +89,8 @@ class Splitter {
   // The best lanes of a topk.
   bool starts_ranks(ForOp loop, size_t i) const {
     const Op* least = carried_least(loop, i, uses_);
-    return least && least->results.size() == 2 && least->result(1)->dtype() == least->result()->dtype() &&
+    return least && least->results.size() == 2 &&
+           least->result(1)->dtype() == least->result()->dtype() &&
            least->result()->type.elements() <= kMostRanks;
   }
 
@@ -162,10 +163,9 @@ class Splitter {
     Builder builder = Builder::after(loop.op);
     Op* all = gather(builder, parts[0]->type, 2);
     Op* last = loop.yielded(i + 1)->op;
-    const Values whole =
-        last->is(OpKind::Least)
-            ? least_of_parts(builder, all->result_values(), LeastOp{last}.dim())
-            : OnlineSum(builder, last).join(all->result(0), all->result(1));
+    const Values whole = last->is(OpKind::Least)
+                             ? least_of_parts(builder, all->result_values(), LeastOp{last}.dim())
+                             : OnlineSum(builder, last).join(all->result(0), all->result(1));
     for (const size_t k : {0, 1}) replace_uses(parts[k], whole[k]);
     all->operands = parts;
   }

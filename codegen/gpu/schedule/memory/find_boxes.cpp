@@ -1,6 +1,7 @@
 // Only a box with no mask gets wide accesses and TMA copies. So a mask that cuts dimensions short,
 // such as `rows.index < end`, becomes the box's counts. And an atomic add whose addresses form a
-// box, and whose old contents nobody reads, becomes a `store` that {adds}.
+// box, and whose old contents nobody reads, becomes a `store` that {adds}. With any other
+// addresses it still adds vectors.
 #include "codegen/analysis/effects.h"
 #include "codegen/gpu/passes.h"
 #include "codegen/gpu/schedule/memory/box_masks.h"
@@ -49,8 +50,10 @@ void find_boxes(Function& function, const Target& target) {
   for (Op* op : find_all(*function.body, OpKind::Atomic)) {
     const Type& type = op->result()->type;
     if (target.has_tma && op->attributes.text("combine") == "add" && !is_ordered_atomic(op) &&
-        type.is_tile() && type.dtype == DType::F32 && uses.of(op->result()).empty()) {
-      store_instead_of_atomic({op});
+        type.is_tile() && is_float(type.dtype) && contains(Ints{2, 4}, bytes_of(type.dtype)) &&
+        uses.of(op->result()).empty()) {
+      op->attributes.set("adds", 1);
+      if (type.dtype == DType::F32) store_instead_of_atomic({op});
     }
   }
   remove_dead_code(*function.body);

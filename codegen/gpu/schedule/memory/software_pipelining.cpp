@@ -124,8 +124,8 @@ void prefetch_next_box(ForOp loop, BoxAccess box) {
 // reduce. The same goes for one that selects or scans.
 void prefetch_rows(ForOp loop, const Function& function) {
   const std::vector<Op*> ops = loop.op->body().snapshot();
-  const auto reduce =
-      std::ranges::find_if(ops, [](const Op* op) { return op->is(OpKind::Reduce, OpKind::Least, OpKind::Scan); });
+  const auto reduce = std::ranges::find_if(
+      ops, [](const Op* op) { return op->is(OpKind::Reduce, OpKind::Least, OpKind::Scan); });
   const int64_t threads = function.attributes.integer("threads");
   int64_t carried = 0;
   for (const Value* result : loop.op->result_values()) carried += result->type.bytes();

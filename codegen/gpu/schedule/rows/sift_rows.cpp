@@ -95,7 +95,8 @@ void sift_rows(Function& function, const Target& target) {
     // One block then looks through its hands while another waits in its network.
     if (!function.attributes.has("least_blocks") && row.elements() <= kLongestHand * threads &&
         wanted <= threads) {
-      function.attributes.set("least_blocks", std::max<int64_t>(target.registers / (kRegisters * threads), 1));
+      function.attributes.set("least_blocks",
+                              std::max<int64_t>(target.registers / (kRegisters * threads), 1));
     }
   }
 }

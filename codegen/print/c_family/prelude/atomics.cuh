@@ -32,8 +32,27 @@ ATOMIC(xor, a ^ b)
 ATOMIC(xchg, ((void)a, b))
 DEVICE float atomic_add(float* at, float value) { return fetch_add(at, value); }
 DEVICE double atomic_add(double* at, double value) { return fetch_add(at, value); }
-DEVICE int atomic_add(int* at, int value) { return fetch_add((u32*)at, u32(value)); }
-DEVICE i64 atomic_add(i64* at, i64 value) { return fetch_add((u64*)at, u64(value)); }
+#define INTEGER_ATOMIC(name, Narrow, Wide)                                                        \
+  DEVICE int atomic_##name(int* at, int value) { return fetch_##name((Narrow*)at, Narrow(value)); } \
+  DEVICE i64 atomic_##name(i64* at, i64 value) { return fetch_##name((Wide*)at, Wide(value)); }
+INTEGER_ATOMIC(add, u32, u64)
+INTEGER_ATOMIC(min, int, i64)
+INTEGER_ATOMIC(max, int, i64)
+INTEGER_ATOMIC(and, u32, u64)
+INTEGER_ATOMIC(or, u32, u64)
+INTEGER_ATOMIC(xor, u32, u64)
+// The bits of floats rise with them as ints, and those of negative ones fall as u32s. NaN must win,
+// but only one of its signs does. So a NaN is written with that sign, as is one that was lost.
+#define FLOAT_ATOMIC(name, opposite, nan)                                                         \
+  DEVICE float atomic_##name(float* at, float value) {                                            \
+    const u32 bits = value != value ? nan : bit_cast<u32>(value);                                 \
+    const float old = bit_cast<float>(int(bits) < 0 ? fetch_##opposite((u32*)at, bits)            \
+                                                    : u32(fetch_##name((int*)at, int(bits))));    \
+    if (old != old) int(nan) < 0 ? fetch_max((u32*)at, nan) : fetch_max((int*)at, int(nan));      \
+    return old;                                                                                   \
+  }
+FLOAT_ATOMIC(min, max, 0xffffffffu)
+FLOAT_ATOMIC(max, min, 0x7fffffffu)
 template <class T>
 DEVICE T atomic_cas(T* at, T value, T expected) {
   typedef typename Word<sizeof(T)>::Type Bits;

@@ -114,6 +114,13 @@ template <class T>
 DEVICE T fetch_add(T* at, T value) {
   return atomicAdd(at, value);
 }
+// For u32 and u64, and the first two for int and i64.
+#define FETCH(name, builtin)                 \
+  template <class T>                         \
+  DEVICE T fetch_##name(T* at, T value) {    \
+    return builtin(at, value);               \
+  }
+FETCH(min, atomicMin) FETCH(max, atomicMax) FETCH(and, atomicAnd) FETCH(or, atomicOr) FETCH(xor, atomicXor)
 // Adds 1, 2 or 4 aligned floats, each atomically. From sm_90 on.
 template <int Count>
 DEVICE void add_global(float* to, const float* r) {
@@ -126,6 +133,25 @@ DEVICE void add_global(float* to, const float* r) {
     asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};"
                  ::"l"(address), "f"(r[0]), "f"(r[1]), "f"(r[2]), "f"(r[3]) : "memory");
 }
+// The same for up to 8 floats of 16 bits.
+#define ADD_HALVES(T)                                                                             \
+  template <int Count>                                                                            \
+  DEVICE void add_global(T* to, const T* halves) {                                                \
+    const u64 address = __cvta_generic_to_global(to);                                             \
+    const u32* r = (const u32*)halves;                                                            \
+    if constexpr (Count == 1)                                                                     \
+      asm volatile("red.global.add.noftz." #T " [%0], %1;" ::"l"(address), "h"(halves->bits) : "memory"); \
+    else if constexpr (Count == 2)                                                                \
+      asm volatile("red.global.add.noftz." #T "x2 [%0], %1;" ::"l"(address), "r"(r[0]) : "memory"); \
+    else if constexpr (Count == 4)                                                                \
+      asm volatile("red.global.add.noftz.v2." #T "x2 [%0], {%1, %2};"                             \
+                   ::"l"(address), "r"(r[0]), "r"(r[1]) : "memory");                              \
+    else                                                                                          \
+      asm volatile("red.global.add.noftz.v4." #T "x2 [%0], {%1, %2, %3, %4};"                     \
+                   ::"l"(address), "r"(r[0]), "r"(r[1]), "r"(r[2]), "r"(r[3]) : "memory");        \
+  }
+ADD_HALVES(f16)
+ADD_HALVES(bf16)
 DEVICE void memory_fence() { __threadfence(); }
 
 DEVICE float to_float(f16 x) {

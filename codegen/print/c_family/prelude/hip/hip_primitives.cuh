@@ -121,6 +121,13 @@ template <class T>
 DEVICE T fetch_add(T* at, T value) {
   return __hip_atomic_fetch_add((IN_GLOBAL T*)at, value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
 }
+// For u32 and u64, and the first two for int and i64.
+#define FETCH(name)                                                                              \
+  template <class T>                                                                             \
+  DEVICE T fetch_##name(T* at, T value) {                                                        \
+    return __hip_atomic_fetch_##name((IN_GLOBAL T*)at, value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT); \
+  }
+FETCH(min) FETCH(max) FETCH(and) FETCH(or) FETCH(xor)
 DEVICE void memory_fence() {
   __builtin_amdgcn_fence(__ATOMIC_SEQ_CST, "agent");
 #ifdef __GFX9__

@@ -107,7 +107,12 @@ int64_t most_row_elements(const Function& function, int axis) {
 
 // The blocks that should share the rolled row of a `least`: two for each SM, of two chunks or more.
 int64_t blocks_for_selection(const Function& function, const Config& config, const Target& target) {
+  const auto is_open = [&](const Axis& axis) {
+    const int64_t slot = axis.attributes.integer("slot", -1);
+    return slot >= std::ssize(config.block_sizes) || (slot >= 0 && config.block_sizes[slot] == 0);
+  };
   int64_t blocks = 1;
+  if (std::ranges::any_of(function.axes, is_open)) return blocks;
   for (int axis = 0; axis < std::ssize(function.axes); ++axis) {
     if (!is_selected_from(function, axis)) continue;
     const int64_t chunks = function.axes[axis].attributes.integer("size", 1) / (2 * kTileElements);

@@ -22,6 +22,8 @@ Function specialize(const Function& traced, const Config& config, const Target& 
   Function function = clone(traced);
   const PassRunner run(function, observer);
   if (target.is_gpu) run("separate_depths", separate_depths);
+  // Before the axes get their lanes, of which rows need more than columns.
+  if (target.has_wgmma && target.language.empty()) run("swap_operands", swap_operands);
   if (target.is_gpu) run("limit_rows", limit_rows, config, target);
   run("roll_rows", roll_rows, config);
   const int64_t blocks = loop_splits_of(traced, config, target);

@@ -15,6 +15,9 @@ namespace tile {
 // axes.
 void separate_depths(Function& function);
 
+// Transposes products whose right operand alone is computed, so that it can stay in registers.
+void swap_operands(Function& function);
+
 // A `:` axis that is never reduced has no entry in a config. This gives one that is too wide for a
 // block a {chunk}, in which roll_rows walks it. It also marks the dots for split_deep_dots.
 void limit_rows(Function& function, Config config, const Target& target);

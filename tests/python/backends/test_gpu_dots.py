@@ -518,3 +518,25 @@ def test_scales_of_each_step_keep_their_range(device, by_columns):
         got = block_scaled(a.to(torch.float8_e4m3fn), b.to(torch.float8_e4m3fn), a_scale, b_scale)
         want = (a.double() @ b.double().T) * a_scale[:, :1].double() * 2.0**exponent
         assert_exact_after_cast(got, want)
+
+
+@pytest.mark.matrix
+@pytest.mark.parametrize("splits", [1, 2])
+@pytest.mark.parametrize("sizes", [[64, 48, 32], [128, 256, 64]], ids=str)
+def test_an_epilogue_that_loads_tiles_and_vectors(device, sizes, splits):
+    @tt.kernel(config=tt.Config(block_sizes=sizes, loop_splits=splits))
+    def gated(a, b, gate, skip, bias, live: int):
+        out = torch.zeros_like(skip)
+        for rows, columns in hl.tile([live, b.size(1)]):
+            acc = hl.zeros([rows, columns])
+            for inner in hl.tile(a.size(1)):
+                acc = hl.dot(a[rows, inner], b[inner, columns], acc=acc)
+            shifted = acc + bias[columns][None, :]
+            out[rows, columns] = shifted * gate[columns, rows].T + skip[rows, columns]
+        return out
+
+    a, b = small_numbers(312, 136, device=device), small_numbers(136, 312, device=device, seed=1)
+    gate, skip = small_numbers(2, 312, 312, device=device, seed=2)
+    want = (a.float() @ b.float() + b[0]) * gate.T + skip
+    want[301:] = 0
+    assert_exact_after_cast(gated(a, b, gate, skip, b[0], 301), want)

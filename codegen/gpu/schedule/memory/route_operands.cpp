@@ -16,6 +16,7 @@
 #include "codegen/analysis/effects.h"
 #include "codegen/analysis/overlap.h"
 #include "codegen/gpu/layout/boxes.h"
+#include "codegen/gpu/layout/gathered_rows.h"
 #include "codegen/gpu/layout/layouts.h"
 #include "codegen/gpu/layout/shared_tile.h"
 #include "codegen/gpu/layout/warp_dots.h"
@@ -65,16 +66,41 @@ Value* with_transpose_last(Value* tile) {
   return builder.value(OpKind::Arrange, {masked}, tile->type, transpose->attributes);
 }
 
-// For a box that is read back into registers: one that a TMA copy can lay out, and that leaves
-// room for the dots' own rings.
-bool is_worth_a_ring(BoxAccess box) {
-  constexpr int64_t kMostBytes = 16384;
+// For a box that is read back into registers: one that a TMA copy can lay out.
+bool suits_a_ring(BoxAccess box) {
   const Type& type = box.value()->type;
   const auto inner = contiguous_dim(box);
-  if (!inner || type.rank() > 2 || type.bytes() > kMostBytes) return false;
+  if (!inner || type.rank() > 2 || box.mask()) return false;
   const int64_t row_bytes = type.size(*inner) * bytes_of(type.dtype);
   if (type.rank() == 1) return row_bytes % 16 == 0 && type.size(0) <= kMostBoxSide;
   return row_bytes % 32 == 0 && type.size(1 - *inner) % 8 == 0;
+}
+
+// Whether the dots of its own loop use it, or run while it is used. A larger tile would crowd out
+// the rings of their operands.
+bool is_beside_dots(const Op* load) {
+  constexpr int64_t kMostBytes = 16384;
+  const Type& type = load->result()->type;
+  const auto suits = [&](const auto& op) {
+    return op->is(OpKind::Wgmma) &&
+           (type.rank() == 1 ||
+            (op->operand(0)->type.is_tile() && depends_on(op->operand(0), load->result())));
+  };
+  return is_in_loop(load) && type.bytes() <= kMostBytes &&
+         std::ranges::any_of(load->parent->ops, suits);
+}
+
+// Whether it follows a loop of dots, and has the shape of their result or of one side.
+bool is_in_epilogue(const Op* load) {
+  const Shape& shape = load->result()->type.shape;
+  const auto suits = [&](const Op* op) {
+    if (!op->is(OpKind::Wgmma)) return false;
+    const Shape& result = op->result()->type.shape;
+    return shape == result || (shape.size() == 1 && contains(result, shape[0]));
+  };
+  return std::any_of(load->parent->ops.begin(), load->position, [&](const auto& op) {
+    return op->is(OpKind::For) && has_op(op->body(), suits);
+  });
 }
 
 class Router {
@@ -98,32 +124,36 @@ class Router {
 
   // A load from memory would have to start so early that its registers crowd out the dots'.
   void route_load(Op* load) {
-    const Type& type = load->result()->type;
-    const auto suits = [&](const auto& op) {
-      return op->is(OpKind::Wgmma) &&
-             (type.rank() == 1 ||
-              (op->operand(0)->type.is_tile() && depends_on(op->operand(0), load->result())));
-    };
-    if (!has_producer_ || !is_worth_a_ring({load}) || !is_in_loop(load) || BoxAccess{load}.mask() ||
-        producers_loads_.contains(load->result()) ||
-        std::ranges::none_of(load->parent->ops, suits) || !can_ring(load->result(), {true})) {
+    const Type type = load->result()->type;
+    if (!has_producer_ || !suits_a_ring({load}) || producers_loads_.contains(load->result()))
       return;
+    const bool streams = is_beside_dots(load);
+    if (!streams && !is_in_epilogue(load)) return;
+    if (!streams && type.bytes() > spare_bytes()) {
+      return note_slow(load, "it is loaded only after the dots, since shared memory is full",
+                       "lower the block sizes");
     }
     Builder before = Builder::before(load);
-    if (constant_int(tma_condition(before, {load})) == 0) return;
-    Value* shared = through_ring(load);
+    if (!can_ring(load->result(), {true}) || constant_int(tma_condition(before, {load})) == 0)
+      return;
+    Value* shared = through_ring(load, streams);
     replace_op(load, {Builder::after(shared).value(OpKind::Convert, {shared}, type)});
   }
 
   // One of a scalar may be what keeps a later fill inside its tensor. One of the indices of
-  // gathered rows spares the consumers their loads.
+  // gathered rows spares the consumers their loads and their arithmetic.
   void route_assertion(Op* assertion) {
-    if (!has_producer_ || !producer_can_run(assertion)) return;
-    ValueSet loads = loaded_tiles_behind(assertion->operand(0));
-    const auto is_known = [&](const Value* load) { return producers_loads_.contains(load); };
-    if (assertion->operand(0)->type.is_tile() && std::ranges::none_of(loads, is_known)) return;
+    Value*& holds = assertion->operands[0];
+    if (const Op* spread = holds->defined_by(OpKind::Arrange)) holds = spread->operand(0);
+    const auto checks_rows = [&](const Op* op) {
+      return op->attributes.flag("gathers") && row_offsets_of(op)->type.shape == holds->type.shape;
+    };
+    if (!has_producer_ || !producer_can_run(assertion) ||
+        (holds->type.is_tile() && !has_op(*function_.body, checks_rows))) {
+      return;
+    }
     assertion->attributes.set("in_producer", 1);
-    producers_loads_.merge(loads);
+    producers_loads_.merge(loaded_tiles_behind(holds));
   }
 
   // A TMA store ends at an unknown time, so nothing else may touch its memory or publish it.
@@ -154,6 +184,21 @@ class Router {
   }
 
  private:
+  // What is left beside three stages, the fewest that hide a load, and a buffer for each warp's
+  // store.
+  int64_t spare_bytes() const {
+    constexpr int64_t kLeastStages = 3;
+    constexpr int64_t kBytesForEachThread = 68;
+    int64_t bytes =
+        target_.shared_bytes - function_.attributes.integer("threads") * kBytesForEachThread;
+    walk(*function_.body, [&](const Op* op) {
+      if (!op->is(OpKind::Ring, OpKind::Stage)) return;
+      const bool streams = op->is(OpKind::Ring) && op->attributes.flag("streams");
+      bytes -= op->result()->type.bytes() * (streams ? kLeastStages : 1);
+    });
+    return bytes;
+  }
+
   int64_t warpgroups_along_columns(const Op* dot) const {
     if (!dot->is(OpKind::Wgmma)) return 1;
     const int64_t warpgroups = function_.attributes.integer("threads") / kWarpgroupThreads;
@@ -274,15 +319,15 @@ class Router {
     return !obstacle;
   }
 
-  Value* through_ring(Op* access) {
+  Value* through_ring(Op* access, bool streams) {
     const auto& [load, offsets, run] = rows_of(access).value();
     const BoxAccess box{load};
     const Type& type = load->result()->type;
     Builder top = Builder::before(grid_of(function_));
     top.location = load->location;
-    Value* ring = top.value(
-        OpKind::Ring, {}, type.with(TypeKind::Ring),
-        {{"inner", contiguous_dim(box).value_or(1)}, {"streams", int64_t{is_in_loop(load)}}});
+    Value* ring =
+        top.value(OpKind::Ring, {}, type.with(TypeKind::Ring),
+                  {{"inner", contiguous_dim(box).value_or(1)}, {"streams", int64_t{streams}}});
     ring->name = box.tensor().op->result()->name;
 
     Builder builder = Builder::after(access);
@@ -329,7 +374,8 @@ class Router {
       shared = Builder::after(value).value(OpKind::Arrange, {to_shared(op->operand(0), before)},
                                            value->type.with(TypeKind::Shared), op->attributes);
     } else {
-      shared = can_ring(value, storage) ? through_ring(value->op) : stage(value, storage);
+      shared = can_ring(value, storage) ? through_ring(value->op, is_in_loop(value->op))
+                                        : stage(value, storage);
     }
     shared->name = value->name;
     return shared;

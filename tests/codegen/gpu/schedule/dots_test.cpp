@@ -161,6 +161,22 @@ TEST(CombineFactors, LeavesExactSumsAndFactorsAlongBothDimensions) {
       skipped_products(scaled_steps("f8e4m3", "arrange %scales {dims=[-1,0]} : f32[128,256]")), 0);
 }
 
+std::string swapped_result(std::string_view operands) {
+  const std::string text = replaced(
+      kMatmul, "%next = dot %x, %y,",
+      cat("%u = neg %x : bf16[128,64]\n %v = neg %y : bf16[64,256]\n %next = dot ", operands, ","));
+  return print(ops(scheduled("swap_operands", text), Dot)[0]->result()->type);
+}
+
+TEST(SwapOperands, PutsTheComputedOneOnTheLeft) {
+  EXPECT_EQ(swapped_result("%x, %v"), "f32[256,128]");
+}
+
+TEST(SwapOperands, LeavesAComputedLeftOperand) {
+  EXPECT_EQ(swapped_result("%u, %y"), "f32[128,256]");
+  EXPECT_EQ(swapped_result("%u, %v"), "f32[128,256]");
+}
+
 TEST(LagDots, LeavesAPlainAccumulationAlone) {
   EXPECT_EQ(count_of(scheduled("lag_dots", kMatmul), Wgmma), 1);
 }

@@ -91,6 +91,17 @@ TEST(RouteOperands, LeavesRowsThatFollowFromADot) {
   EXPECT_EQ(sequence(*scheduled("route_operands", text).body, {Gather, Take}), "gather take:b");
 }
 
+TEST(RouteOperands, LoadsTheTilesOfAnEpilogueAheadWhileThereIsRoom) {
+  const std::string text = replaced(kMatmul, "store %c, %out,", R"(
+    %first = load %b, %row, %column, 128, 256 {dims=[0,1]} : bf16[128,256]
+    %second = load %b, %column, %row, 128, 256 {dims=[0,1]} : bf16[128,256]
+    %all = fma %out, %first, %second : bf16[128,256]
+    store %c, %all,)");
+  const Function function = scheduled("allocate_shared", replaced(text, "%pb, %k,", "%pb, 4096,"));
+  EXPECT_EQ(sequence(ops(function, Roles)[0]->body(0), {Take, Load}), "take:a take:b take:b load");
+  EXPECT_EQ(ops(function, Ring)[0]->attributes.integer("stages"), 3);
+}
+
 TEST(RouteOperands, DoesNotRunAheadOfItsOwnStores) {
   const Function function = scheduled("route_operands", replaced(kMatmul, "alias=2", "alias=0"));
   EXPECT_EQ(sequence(*function.body, {Load, Take, Store, TmaStore}), "load take:b store");

@@ -203,6 +203,39 @@ TEST(FindScans, LeavesOtherLoopsAndTilesThatOutgrowSharedMemory) {
   expect_left_alone(find_scans, kernel_with(replaced(kScanLoop, "8192", "8193")));
 }
 
+// From the end of 50 live lanes, with a function in which the order matters.
+constexpr const char* kCustomScan = R"(
+  %v = load %x, 0, 0, 50 {dims=[1]} : f32[64]
+  %w = load %y, 0, 0, 50 {dims=[1]} : f32[64]
+  %sums = for 0, 6, 1, %v {dim=0, reverse=1} : f32[64] { ^(%step: i32, %own: f32[64])
+    %lanes = iota : i32[64]
+    %distance = shl 1, %step : i32
+    %from = add %lanes, %distance : i32[64]
+    %exists = lt %from, 50 : bool[64]
+    %other = pick %own, %from : f32[64]
+    %both = sub %other, %own : f32[64]
+    %next = select %exists, %both, %own : f32[64]
+    yield %next
+  }
+  store %out, %sums, 0, 0, 50 {dims=[1]})";
+
+void find_custom(Function& function) { find_custom_scans(function, gpu_target("sm_90a")); }
+
+TEST(FindCustomScans, MakesTheFunctionABlockThatSkipsDeadLanes) {
+  const Function function = after(find_custom, kernel_with(kCustomScan));
+  EXPECT_EQ(count_of(function, For), 0);
+  const Op* scan = ops(function, Scan).at(0);
+  EXPECT_EQ(scan->operands.size(), 2);
+  EXPECT_EQ(ops(function, Sub).at(0)->operands,
+            (Values{scan->body().argument(0), scan->body().argument(2)}));
+}
+
+TEST(FindCustomScans, LeavesAFunctionThatReadsAnotherTile) {
+  const Function function =
+      after(find_custom, kernel_with(replaced(kCustomScan, "sub %other, %own", "sub %other, %w")));
+  EXPECT_EQ(count_of(function, Scan), 0);
+}
+
 // Rows with an odd stride, which is the same in both tensors.
 std::string misaligned_rows() {
   return replaced(replaced(kCentreRows, "7168, 7168, 1", "7169, 7169, 1"), "@centre {",

@@ -48,7 +48,7 @@ std::optional<SplitKernel> split_kernel(const Function& function, const Config& 
   roll_rows(rolled, config);
   if (!splits_over_workspace(rolled, config.loop_splits, target)) return std::nullopt;
   if (!has_whole_waves(rolled, config, target))
-    return split_over_workspace(std::move(rolled), config);
+    return split_over_workspace(std::move(rolled), config, target);
   // Which programs come last is a matter of their order, which is therefore fixed here.
   const bool shares_both_ways = !has_chained(find_all(*rolled.body, OpKind::Dot));
   const int64_t usual_grouping = shares_both_ways ? kDefaultGrouping : 1;
@@ -57,7 +57,7 @@ std::optional<SplitKernel> split_kernel(const Function& function, const Config& 
             .l2_grouping = config.l2_grouping > 0 ? config.l2_grouping : usual_grouping,
             .persistent = false},
            {});
-  return split_over_workspace(std::move(rolled), config, target.num_sms);
+  return split_over_workspace(std::move(rolled), config, target, /*is_last_wave=*/true);
 }
 
 Launches plan_launches(const Program& traced, std::span<const Config> configs,

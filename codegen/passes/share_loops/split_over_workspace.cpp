@@ -39,6 +39,8 @@ using enum OpKind;
 // Of all parts together, what one program of the second kernel loads at once.
 constexpr int64_t kCombinedElements = 8192;
 constexpr int64_t kMostPartsOfLastWave = 16;
+// How many times over the parts of all programs may fill the device.
+constexpr int64_t kMostFillings = 4;
 constexpr int64_t kLeastRun = 32;  // Along the contiguous dimension.
 
 double greatest_finite(DType dtype) {
@@ -64,13 +66,15 @@ void renumber(Op* grid, Value* count, const std::function<Expr(Expr)>& old_index
 
 class Splitter {
  public:
-  Splitter(Function& function, int64_t parts, int64_t wave, const Config& config)
+  Splitter(Function& function, int64_t parts, int64_t wave, const Config& config,
+           const Target& target)
       : function_(function),
         grid_(grid_of(function)),
         loop_{accumulating_loop(function)},
         accumulators_(*accumulators_of(loop_)),
         parts_(parts),
         wave_(wave),
+        most_slots_(kMostFillings * programs_to_fill(function, target)),
         top_(Builder::before(grid_)),
         sizes_(block_sizes_of(function, config)),
         parts_axis_(static_cast<int>(function.axes.size())),
@@ -80,10 +84,8 @@ class Splitter {
     }
     // An outer loop that is too short leaves the rest of the sharing to the loop in it.
     const int64_t trips = std::max<int64_t>(likely_trips(function, loop_, sizes_), 1);
-    if (wave == 0 && parts >= 2 * trips && (inner_ = working_loop_in(loop_))) {
-      inner_parts_ = parts / trips;
-      parts_ = inner_parts_ * trips;
-    }
+    if (wave == 0 && parts >= 2 * trips) inner_ = working_loop_in(loop_);
+    most_outer_parts_ = inner_ ? trips : parts;
     fold_early();
     const std::vector<Op*> ops = find_all(grid_->body(), [](Op*) { return true; });
     head_.assign(ops.begin(), std::ranges::find(ops, loop_.op));
@@ -153,7 +155,13 @@ class Splitter {
       program = program * Expr(&before_, grid_->operand(dim)) +
                 Expr(&before_, grid_->body().argument(dim));
     }
-    each_ = programs.like(parts_);
+    // A call may have far more programs than the one for which the config was chosen.
+    each_ = max(min(most_slots_ / max(programs, 1), parts_), 1);
+    if (inner_) {
+      const Expr outer = min(each_, most_outer_parts_);
+      inner_parts_ = (each_ / outer).to(DType::I32);
+      each_ = outer * inner_parts_;
+    }
     cut_ = programs;
     if (wave_ > 0) {
       each_ = min(wave_ / max(programs % wave_, 1), parts_);
@@ -373,8 +381,9 @@ class Splitter {
         if (op->blocks.empty() && has_effect(op) && !protects_loop) replace_with_zeros(op);
       }
     }
-    Value* part = extend_grid(grid_, top_.integer(parts_), "part");
-    leave_one_part(part, top_.integer(parts_));
+    Value* parts = each_.to(DType::I32).value;
+    Value* part = extend_grid(grid_, parts, "part");
+    leave_one_part(part, parts);
     Builder after = Builder::after(last_);
     store_part(after, part);
   }
@@ -413,7 +422,7 @@ class Splitter {
     }
     const Expr number(&before_, part);
     keep_part(loop_, (number / inner_parts_).value, (Expr(&before_, parts) / inner_parts_).value);
-    if (inner_) keep_part({inner_}, (number % inner_parts_).value, before_.integer(inner_parts_));
+    if (inner_) keep_part({inner_}, (number % inner_parts_).value, inner_parts_.value);
   }
 
   void store_part(Builder& builder, Value* part) const {
@@ -453,8 +462,9 @@ class Splitter {
   std::vector<Accumulator> accumulators_;
   int64_t parts_;  // At most.
   int64_t wave_;
+  int64_t most_slots_;
   Op* inner_ = nullptr;
-  int64_t inner_parts_ = 1;  // For each part of the outer loop.
+  int64_t most_outer_parts_ = 1;
   Builder top_;
   Ints sizes_;
   int parts_axis_;
@@ -468,6 +478,7 @@ class Splitter {
   Expr whole_;                            // The programs that are not split, which come first,
   Expr cut_;                              // the others,
   Expr each_;                             // and the parts of each.
+  Expr inner_parts_ = 1;                  // For each part of the outer loop.
   Expr slot_count_;
   Expr live_parts_;
   Expr first_slot_;
@@ -475,10 +486,12 @@ class Splitter {
 
 }  // namespace
 
-SplitKernel split_over_workspace(Function function, const Config& config, int64_t wave) {
+SplitKernel split_over_workspace(Function function, const Config& config, const Target& target,
+                                 bool is_last_wave) {
+  const int64_t wave = is_last_wave ? target.num_sms : 0;
   const int64_t rank = std::ssize(grid_of(function)->operands);
   const int64_t parts = std::min(config.loop_splits, wave > 0 ? kMostPartsOfLastWave : kMostSplits);
-  SplitKernel split = Splitter(function, parts, wave, config).run();
+  SplitKernel split = Splitter(function, parts, wave, config, target).run();
   split.parts = std::move(function);
   split.parts_config = config;
   split.parts_config.loop_splits = 1;

@@ -2,6 +2,7 @@
 
 #include "codegen/config/config.h"
 #include "codegen/ir/ir.h"
+#include "codegen/machine/target.h"
 
 namespace tile {
 
@@ -21,8 +22,10 @@ struct SplitKernel {
 };
 
 // Cuts a function in two at its `accumulating_loop`, which it must have. The first kernel runs that
-// in `loop_splits` parts, and the second combines them and does all else. With a `wave`, the grid
-// must have one dimension, and only its programs past the last multiple of that are split.
-SplitKernel split_over_workspace(Function function, const Config& config, int64_t wave = 0);
+// in `loop_splits` parts, or in fewer if the grid is large, and the second combines them and does
+// all else. For a last wave, the grid must have one dimension, and only its programs past the last
+// multiple of the SMs are split.
+SplitKernel split_over_workspace(Function function, const Config& config, const Target& target,
+                                 bool is_last_wave = false);
 
 }  // namespace tile

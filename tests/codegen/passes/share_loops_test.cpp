@@ -56,7 +56,7 @@ TEST(JoinLoops, LeavesAFullGridOrTripsThatMeet) {
 
 TEST(SplitOverWorkspace, LeavesTheLoopToOneKernelAndTheStoreToAnother) {
   const auto [parts, parts_config, rest, rest_config, workspaces, slots] =
-      split_over_workspace(parse_valid(kAttention), {.loop_splits = 5});
+      split_over_workspace(parse_valid(kAttention), {.loop_splits = 5}, gpu_target("sm_90a"));
   verify(parts);
   verify(rest);
   EXPECT_EQ(constant_int(grid_of(parts)->operand(1)), 5);
@@ -64,6 +64,12 @@ TEST(SplitOverWorkspace, LeavesTheLoopToOneKernelAndTheStoreToAnother) {
   EXPECT_EQ(sequence(*rest.body, {For, Load, Reduce, Exp2, Store}),
             "load load reduce exp2 reduce store");
   EXPECT_EQ(mapped(workspaces, &Workspace::elements), (Ints{128 * 96, 128}));
+}
+
+TEST(SplitOverWorkspace, GivesALargeGridFewerParts) {
+  const SplitKernel split = split_over_workspace(parse_valid(kAttention), {.loop_splits = 100},
+                                                 Target{.is_gpu = true, .num_sms = 3});
+  EXPECT_EQ(constant_int(split.slots), 8 * 3);
 }
 
 TEST(SplitOverWorkspace, IsForWhatNoClusterCanShare) {

@@ -2,8 +2,9 @@
 // the same number, and the producer then gives the consumers what it can spare:
 //
 //   consumers   blocks   at launch   a consumer   the producer
-//   256         1        168         232          40             or 216 and 72, if it follows
-//   indices 128         2        128         216          40
+//   256         1        168         232          40
+//   256         1        168         216          72, if it follows indices
+//   128         2        128         216          40
 //
 // A second block runs its dots while the first waits, which one warpgroup cannot do for itself.
 #include <algorithm>
@@ -81,6 +82,8 @@ void note_few_blocks(Function& function, const Target& target) {
 }  // namespace
 
 void budget_registers(Function& function, const Target& target) {
+  // A program that turns out to do nothing has lost its roles.
+  if (!has_op(*function.body, OpKind::Roles)) function.attributes.erase("producer_threads");
   if (!function.attributes.has("producer_threads")) return note_few_blocks(function, target);
   const Budget budget = choose_budget(function, target);
   function.attributes.set("least_blocks", budget.blocks);

@@ -1,7 +1,10 @@
 // The first pick and the cost model of a GPU's kernels that have no dot.
 #include <algorithm>
+#include <bit>
 #include <cmath>
+#include <map>
 
+#include "codegen/analysis/dependence.h"
 #include "codegen/analysis/sharing.h"
 #include "codegen/gpu/schedule/resources.h"
 #include "codegen/gpu/schedule/rows/wide_rows.h"
@@ -22,6 +25,7 @@ class GpuTileModel final : public GpuTileSizes {
   void choose() override {
     const std::vector<AxisChoice> open = axes_;
     choose_sizes();
+    for (int axis = 0; axis < std::ssize(axes_); ++axis) keep_columns_cached(axis);
     if (config_.loop_splits > 0 || !leaves_room()) return;
     while (trade_for_trips()) {
     }
@@ -60,6 +64,44 @@ class GpuTileModel final : public GpuTileSizes {
 
  private:
   Ints sizes_for(int axis) const override { return plain_sizes_for(axis); }
+
+  // Of the tensors whose rows, along this axis, an index of data reaches again and again.
+  double revisited_bytes(int axis) const {
+    constexpr double kLeastVisits = 4;
+    std::map<int64_t, double> tables;
+    for (const Site& site : sites_) {
+      if (!is_indexed_access(site.op) || site.run != Dim::of_axis(axis) || !site.loops.empty())
+        continue;
+      const TensorOp tensor(site.op->operand(0));
+      double bytes = real(site.bytes);
+      for (int dim = 0; dim < tensor.rank(); ++dim)
+        bytes *= real(constant_int(tensor.size(dim)).value_or(0));
+      if (distinct_bytes(site) >= kLeastVisits * bytes) tables[tensor.alias()] = bytes;
+    }
+    double total = 0;
+    for (const auto& [alias, bytes] : tables) total += bytes;
+    return total;
+  }
+
+  // Where such tensors outgrow L2, the grid finishes with some of their columns before the next.
+  void keep_columns_cached(int number) {
+    constexpr int64_t kLineBytes = 128;
+    AxisChoice& axis = axes_[number];
+    const Attributes& grid = grid_of(function_)->attributes;
+    if (!axis.entry || !config_.loop_order.empty() || !grid.has("axes")) return;
+    const Ints& tiled = grid.ints("axes");
+    const int64_t dim = std::ranges::find(tiled, number) - tiled.begin();
+    // A cache that holds half of what is needed still serves many of the visits.
+    const double room = 2 * kSm.cache_bytes * real(target_.num_sms);
+    const double bytes = revisited_bytes(number);
+    if (dim == std::ssize(tiled) || bytes <= room) return;
+    const auto site = std::ranges::find(sites_, Dim::of_axis(number), &Site::run);
+    const auto fitting = std::bit_floor(static_cast<uint64_t>(real(axis.extent) * room / bytes));
+    if (static_cast<int64_t>(fitting) * site->bytes < kLineBytes) return;
+    axis.set(std::min(axis.size, static_cast<int64_t>(fitting)));
+    config_.loop_order = descending(std::ssize(tiled));
+    std::ranges::stable_partition(config_.loop_order, [&](int64_t each) { return each != dim; });
+  }
 
   bool leaves_room() const { return 2 * programs() <= programs_to_fill(function_, target_); }
 

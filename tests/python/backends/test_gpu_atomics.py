@@ -9,6 +9,7 @@ import torch
 import torch_tile as tt
 import torch_tile.language as hl
 from gpu_testing import cuda_kernel, small_numbers
+from op_testing import meta
 
 pytestmark = pytest.mark.modes("sim", "cuda")
 
@@ -47,3 +48,12 @@ def test_extremes_of_either_sign_and_nan(device, dtype, atomic, fold):
     want = getattr(torch.cat([out, x]).view(4, 3, 70), fold)(0)
     scatter(atomic, targets, x, out)
     torch.testing.assert_close(out, want, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize(("rows", "is_blocked"), [(300_000, True), (3_000, False)])
+def test_columns_of_a_large_table_take_turns_in_the_cache(rows, is_blocked):
+    arguments = hl.atomic_add, meta(2**21, dtype=torch.int64), meta(2**21, 64), meta(rows, 64)
+    bound = tt.kernel(scatter.fn, static_shapes=True).bind(arguments)
+    blocked = tt.Config(block_sizes=[64, 32], loop_orders=[[0, 1]])
+    source = bound.to_code(blocked, backend="cuda", arch="sm_90a")
+    assert (source == bound.to_code(backend="cuda", arch="sm_90a")) == is_blocked

@@ -15,38 +15,38 @@ struct SmRates {
   double warp_units = 4;
   // Multiply-adds, times the bytes of an operand's element.
   double wgmma_bytes_per_cycle = 4096;
-  double warp_unit_bytes_per_cycle = 2800;
+  double warp_unit_bytes_per_cycle = 2300;
   double latency_cycles = 900;
   double launch_cycles = 3400;
   double cluster_cycles = 1000;  // To combine the parts of a split loop.
 
   // ---- For the price of a schedule ----
   // The norms in which times add up that overlap: the higher, the better they hide each other.
-  double norm_of_warps = 5.67;
-  double norm_of_blocks = 3.81;
-  double norm_of_memory = 2.05;
+  double norm_of_warps = 4.65;
+  double norm_of_blocks = 3.06;
+  double norm_of_memory = 2.81;
   double issue_cycles = 1.73;        // For which an instruction holds a scheduler,
-  double instruction_cycles = 3.06;  // and its own warp.
-  double special_cycles = 7.42;
-  double pass_cycles = 0.994;   // Through shared memory or L1.
-  double copy_cycles = 9.74;    // Of a producer's instruction.
-  double hidden_share = 0.867;  // Of a warp's arithmetic, behind its own running dots.
-  double spill_moves = 30;      // In each run of a stretch, for each register that is lacking.
-  double block_cycles = 960;    // To start a block and fill its pipeline.
-  double warp_start_cycles = 40;
-  double op_cycles = 10;
-  double step_cycles = 73;  // Of a trip that does nothing.
-  double load_cycles = 810;
-  double awaited_bytes_per_cycle = 18;  // Of a load that a warp waits for, beyond that.
-  double fill_cycles = 280;             // From the release of a slot until it is full again.
-  double fill_bytes_per_cycle = 31;     // Beyond that, of one slot.
-  double request_cycles = 2.06;         // To L2, for any part of a line.
-  double dot_start_cycles = 17.2;
-  double dot_wait_cycles = 47;
-  double barrier_cycles = 48;
-  double shuffle_cycles = 13.3;
-  double exchange_cycles = 4000;  // Between the blocks of a cluster.
-  double exchange_bytes_per_cycle = 29;
+  double instruction_cycles = 1.31;  // and its own warp.
+  double special_cycles = 5.84;
+  double pass_cycles = 1.17;    // Through shared memory or L1.
+  double copy_cycles = 10.2;    // Of a producer's instruction.
+  double hidden_share = 0.807;  // Of a warp's arithmetic, behind its own running dots.
+  double spill_moves = 34;      // In each run of a stretch, for each register that is lacking.
+  double block_cycles = 800;    // To start a block and fill its pipeline.
+  double warp_start_cycles = 100;
+  double op_cycles = 9.4;
+  double step_cycles = 120;  // Of a trip that does nothing.
+  double load_cycles = 930;
+  double awaited_bytes_per_cycle = 9.16;  // Of a load that a warp waits for, beyond that.
+  double fill_cycles = 220;               // From the release of a slot until it is full again.
+  double fill_bytes_per_cycle = 30;       // Beyond that, of one slot.
+  double request_cycles = 2.06;           // To L2, for any part of a line.
+  double dot_start_cycles = 15.6;
+  double dot_wait_cycles = 41;
+  double barrier_cycles = 56;
+  double shuffle_cycles = 13.6;
+  double exchange_cycles = 5600;  // Between the blocks of a cluster.
+  double exchange_bytes_per_cycle = 38;
 };
 inline constexpr SmRates kSm;
 

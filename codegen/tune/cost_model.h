@@ -12,7 +12,7 @@ struct Prediction {
   double pressure = 0;
   // A bit for each key whose value the compiler would ignore or lower.
   unsigned ignored = 0;
-  double crowding = 0;  // The part of the pressure that is on registers, where that is known.
+  int64_t registers = 0;  // Of a GPU's thread, where that is known.
 
   void set_ignored(Key key, bool is_ignored) {
     ignored |= unsigned{is_ignored} << static_cast<unsigned>(key);

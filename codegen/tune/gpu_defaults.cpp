@@ -15,11 +15,13 @@ constexpr int64_t kModestSize = 64;
 // A price is least sure of a spill, and so any config that avoids one is preferred.
 constexpr double kCostOfSpill = 4;
 // And one that comes near to it must gain a little.
-constexpr double kCrowded = 0.9;
+constexpr int64_t kCrowdedRegisters = 208;
 constexpr double kCostOfCrowding = 1.04;
-// What a key must gain before it is taken from the passes, and one that other functions get too.
+// What a key must gain before it is taken from the passes. A split's price is less sure, and least
+// where a spec has several loops, whose lengths its host code has often shared out already.
 constexpr double kCostOfKey = 1.04;
-constexpr double kCostOfSharedKey = 1.25;
+constexpr double kCostOfSplit = 1.1;
+constexpr double kCostOfSplitAmongLoops = 1.25;
 
 bool is_size(const Knob& knob) {
   return knob.key == Key::BlockSize || knob.key == Key::ReductionLoop;
@@ -84,7 +86,7 @@ std::vector<Knob> GpuDotModel::open_knobs(const std::vector<Key>& keys) const {
   return open;
 }
 
-void GpuDotModel::choose_among(const std::vector<Key>& keys, double cost_of_key) {
+void GpuDotModel::choose_among(const std::vector<Key>& keys, double cost_of_split) {
   std::vector<Knob> knobs = open_knobs(keys);
   const auto config_at = [&](const Point& point) {
     Config config = config_;
@@ -132,9 +134,13 @@ void GpuDotModel::choose_among(const std::vector<Key>& keys, double cost_of_key)
     if (is_ignored(estimate(config))) return HUGE_VAL;
     const Prediction made = priced(config);
     double weighted = made.seconds * (made.pressure > 1 ? kCostOfSpill * made.pressure : 1);
-    if (made.crowding > kCrowded) weighted *= kCostOfCrowding;
+    if (made.registers > kCrowdedRegisters) weighted *= kCostOfCrowding;
     for (size_t i = 0; i < knobs.size(); ++i) {
-      if (!is_size(knobs[i]) && point[i] != tiles.first[i]) weighted *= cost_of_key;
+      if (point[i] == tiles.first[i]) continue;
+      if (!is_size(knobs[i]))
+        weighted *= knobs[i].key == Key::LoopSplits ? cost_of_split : kCostOfKey;
+      // Many small blocks hide each other's loads better than a price shows.
+      if (sizes_axis(knobs[i], [&](size_t axis) { return is_batch(axis); })) weighted *= kCostOfKey;
     }
     return weighted;
   };
@@ -150,13 +156,13 @@ void GpuDotModel::choose() {
   const bool is_open = std::ranges::any_of(axes_, &AxisChoice::entry);
   choose_among(is_open ? std::vector{Key::BlockSize, Key::ReductionLoop, Key::LoopSplits}
                        : std::vector<Key>{},
-               kCostOfSharedKey);
+               kCostOfSplitAmongLoops);
 }
 
 void GpuDotModel::choose_every_key() {
   choose_among(
       {Key::BlockSize, Key::ReductionLoop, Key::LoopSplits, Key::Warps, Key::Stages, Key::Lag},
-      kCostOfKey);
+      kCostOfSplit);
 }
 
 }  // namespace tile

@@ -37,9 +37,7 @@ Prediction price(const GuessedFunction& function, const Config& config, const Ta
   Prediction made;
   for (const Schedule& each : schedules_of(function, config, target)) {
     made.seconds += price_of(each, rates_of(target), target).seconds;
-    // A block that shares its SM by choice has a margin already.
-    if (each.blocks_per_sm == 1)
-      made.crowding = std::max(made.crowding, real(each.registers) / real(each.most_registers));
+    made.registers = std::max(made.registers, each.registers);
     made.pressure = std::max({made.pressure, real(each.registers) / real(each.most_registers),
                               real(each.shared_bytes) / real(target.shared_bytes)});
   }

@@ -37,7 +37,7 @@ class GpuDotModel final : private GuessedFunction, public GpuModel {
   bool is_given(const Knob& knob) const;
   bool sizes_axis(const Knob& knob, const std::function<bool(size_t)>& test) const;
   Config lined_up(Config config) const;
-  void choose_among(const std::vector<Key>& keys, double cost_of_key);
+  void choose_among(const std::vector<Key>& keys, double cost_of_split);
   std::vector<Knob> open_knobs(const std::vector<Key>& keys) const;
 
   Target machine_;  // As our own passes drive it.

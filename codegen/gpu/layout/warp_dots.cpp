@@ -78,7 +78,7 @@ WarpDot::WarpDot(const Op* op, int64_t threads, const Target& target) {
 
 // Few, since each reads the whole right operand.
 int64_t choose_warps(int64_t sums, int64_t wanted, const Target& target) {
-  const int64_t usual = std::min<int64_t>(ceil_div(sums, kPieceSide * kPieceSide), 4);
+  const int64_t usual = std::min<int64_t>(ceil_div(sums, 2 * kPieceSide * kPieceSide), 4);
   // Operands that are not copied in the background wait in registers.
   const int64_t most = wanted > 0 || target.has_async_copy ? kMostUnrolled : 128;
   const int64_t needed = ceil_div(sums, most * target.warp_size);

@@ -9,18 +9,20 @@
 namespace tile {
 namespace {
 
-constexpr size_t kSeeds = 12;
+// The best tilings with no split, and with any: estimates of splits are too hopeful to mix them.
+constexpr size_t kSeeds = 10;
+constexpr size_t kSplitSeeds = 7;
 constexpr size_t kMostPrices = 56;
 constexpr int64_t kModestSize = 64;
 // A price is least sure of a spill, and so any config that avoids one is preferred.
 constexpr double kCostOfSpill = 4;
 // And one that comes near to it must gain a little.
-constexpr int64_t kCrowdedRegisters = 208;
-constexpr double kCostOfCrowding = 1.04;
+constexpr int64_t kCrowdedRegisters = 196;
+constexpr double kCostOfCrowding = 1.07;
 // What a key must gain before it is taken from the passes. A split's price is less sure, and least
 // where a spec has several loops, whose lengths its host code has often shared out already.
 constexpr double kCostOfKey = 1.04;
-constexpr double kCostOfSplit = 1.1;
+constexpr double kCostOfSplit = 1.06;
 constexpr double kCostOfSplitAmongLoops = 1.25;
 
 bool is_size(const Knob& knob) {
@@ -118,13 +120,16 @@ void GpuDotModel::choose_among(const std::vector<Key>& keys, double cost_of_spli
   }
   // Estimates can hardly tell the other choices apart, which would only crowd these out.
   const auto varies = mapped(knobs, [&](const Knob& knob) {
-    return knob.key == Key::LoopSplits || sizes_axis(knob, [&](size_t i) {
-             return !is_batch(i) && (axes_[i].in_grid || axes_[i].dot_rows || axes_[i].dot_columns);
-           });
+    return sizes_axis(knob, [&](size_t i) {
+      return !is_batch(i) && (axes_[i].in_grid || axes_[i].dot_rows || axes_[i].dot_columns);
+    });
   });
+  bool splits = false;
   tiles.predict = [&](const Point& point) -> std::optional<double> {
     for (size_t i = 0; i < knobs.size(); ++i) {
-      if (!varies[i] && point[i] != tiles.first[i]) return std::nullopt;
+      const bool is_changed = point[i] != tiles.first[i];
+      if (knobs[i].key == Key::LoopSplits ? is_changed != splits : is_changed && !varies[i])
+        return std::nullopt;
     }
     const Prediction made = estimate(config_at(point));
     return made.pressure > 1 || is_ignored(made) ? std::nullopt : std::optional(made.seconds);
@@ -136,7 +141,13 @@ void GpuDotModel::choose_among(const std::vector<Key>& keys, double cost_of_spli
     double weighted = made.seconds * (made.pressure > 1 ? kCostOfSpill * made.pressure : 1);
     if (made.registers > kCrowdedRegisters) weighted *= kCostOfCrowding;
     for (size_t i = 0; i < knobs.size(); ++i) {
+      // Its rows in shared memory are narrower than the banks.
+      const int64_t value = knobs[i].values[point[i]];
+      if (is_size(knobs[i]) && value > kModestSize && value % kModestSize != 0)
+        weighted *= kCostOfKey;
       if (point[i] == tiles.first[i]) continue;
+      // Of tiles that live in memory, the passes know best how many threads they need.
+      if (knobs[i].key == Key::Warps && made.pressure > 2) return HUGE_VAL;
       if (!is_size(knobs[i]))
         weighted *= knobs[i].key == Key::LoopSplits ? cost_of_split : kCostOfKey;
       // Many small blocks hide each other's loads better than a price shows.
@@ -144,7 +155,13 @@ void GpuDotModel::choose_among(const std::vector<Key>& keys, double cost_of_spli
     }
     return weighted;
   };
-  const std::vector<Point> seeds = rank(tiles, kSeeds);
+  std::vector<Point> seeds = rank(tiles, kSeeds);
+  // The least of every size fits if anything does.
+  Point& least = seeds.emplace_back(tiles.first);
+  for (size_t i = 0; i < knobs.size(); ++i) least[i] = is_size(knobs[i]) ? 0 : least[i];
+  splits = true;
+  if (contains(knobs, Key::LoopSplits, &Knob::key))
+    std::ranges::copy(rank(tiles, kSplitSeeds), std::back_inserter(seeds));
   const bool has_choice =
       std::ranges::any_of(knobs, [](const Knob& knob) { return knob.values.size() > 1; });
   config_ =

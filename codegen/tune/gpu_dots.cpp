@@ -12,6 +12,8 @@
 namespace tile {
 namespace {
 
+constexpr int64_t kTailSplits = 16;
+
 // A config that the passes fail on must not keep a call from one that they take. If it is compiled
 // all the same, that says why.
 constexpr Prediction kRefused{.seconds = 1, .pressure = 1e6};
@@ -95,7 +97,7 @@ std::vector<Knob> GpuDotModel::knobs() const {
   if (target_.language.empty() && accumulating_loop(function_)) {
     // A workspace takes any number of parts. The best fill the SMs.
     const int64_t sms = target_.num_sms;
-    Ints parts{1, 2, 3, 4, 6, 8, 12, 16, sms / 4, sms / 2, sms};
+    Ints parts{1, 2, 4, 8, 12, kTailSplits, sms / 4, sms / 2, sms};
     std::erase(parts, 0);
     std::erase_if(knobs, [](const Knob& knob) { return knob.key == Key::LoopSplits; });
     knobs.push_back({Key::LoopSplits, 0, parts, std::max<int64_t>(config_.loop_splits, 1)});
@@ -130,12 +132,17 @@ std::vector<Knob> GpuDotModel::knobs() const {
 Prediction GpuDotModel::estimate(const Config& config) {
   resize(config);
   const SmRates& rates = rates_of(target_);
-  const int64_t splits = std::max(config.loop_splits, loop_splits_of(function_, config, target_));
+  const int64_t asked = std::max(config.loop_splits, loop_splits_of(function_, config, target_));
+  const int64_t sms = target_.num_sms;
+  // A workspace splits only the last wave of a grid that has several.
+  const bool splits_tail = asked > target_.max_cluster && programs() > sms;
+  const int64_t splits = splits_tail ? 1 : asked;
   double products = 0;
   double bytes = 0;
   double lanes = 0;
   double trips = 1;
   double sums = 0;
+  double operands = 0;  // Bytes.
   for (const Batch& batch : batches_) {
     const double steps = steps_of(batch.site) * batch.repeats;
     const double runs = std::ceil(steps / real(splits));
@@ -144,6 +151,10 @@ Prediction GpuDotModel::estimate(const Config& config) {
     if (batch.depth) {
       products += runs * each * real(size_of(*batch.depth)) * batch.bytes;
       sums = std::max(sums, each);
+      const Shape& shape = batch.site.shape;
+      const int64_t sides = size_of(shape.back()) + size_of(shape[shape.size() - 2]);
+      operands =
+          std::max(operands, real(sides * size_of(*batch.depth)) * batch.bytes / batch.count);
     } else {
       bytes += runs * each * batch.bytes;
       lanes += runs * each * batch.count;
@@ -156,13 +167,27 @@ Prediction GpuDotModel::estimate(const Config& config) {
       trips * rates.step_cycles + rates.block_cycles + (splits > 1 ? rates.exchange_cycles : 0);
   int64_t parts = 1;
   for (const int64_t axis : joined_) parts = std::max(parts, axes_[axis].pieces());
-  const double cycles =
-      trips_to_deal(programs() * splits * parts, target_.num_sms) * each / real(parts);
+  double waves = trips_to_deal(programs() * splits * parts, sms) / real(parts);
+  if (splits_tail && programs() % sms != 0)
+    waves = real(programs() / sms) + 1 / real(std::min(asked, sms / (programs() % sms)));
+  // With room for under three such steps, loads hardly overlap dots.
+  double cycles = waves * each * (3 * operands > real(target_.shared_bytes) ? 1.3 : 1);
+  if (asked > target_.max_cluster) {
+    cycles += rates.launch_cycles + rates.exchange_cycles;
+  } else {
+    cycles += waves * 4 * sums * real(splits - 1) / rates.exchange_bytes_per_cycle;
+  }
   // The pressure only rules out what is hopeless.
   Prediction made{.seconds = cycles / rates.cycles_per_second,
                   .pressure = sums / real(target_.registers / 2)};
-  // A split pays while SMs are idle, at least in the last of a few waves.
-  made.set_ignored(Key::LoopSplits, splits > 1 && (trips < 2 || programs() >= 3 * target_.num_sms));
+  // A split pays while SMs are idle, at least in the last of a few waves. A cluster's blocks all
+  // start together, so it needs them idle from the start.
+  const int64_t most_programs = asked > target_.max_cluster ? 4 * sms
+                                : target_.max_cluster > 1   ? sms
+                                                            : 3 * sms;
+  made.set_ignored(Key::LoopSplits, asked > 1 && (trips < 2 || programs() >= most_programs));
+  // Every count above a cluster's splits such a wave alike.
+  made.set_ignored(Key::LoopSplits, splits_tail && asked != kTailSplits);
   made.set_ignored(Key::Multicast,
                    config.multicast > 1 && (splits > 1 || programs() < config.multicast));
   return finished(made, config);
@@ -184,13 +209,17 @@ Prediction GpuDotModel::predict(const Config& config) {
   // A search meets each tiling with hundreds of settings of the other keys. Where none of those
   // could make up for the tiles, one run of the passes answers for all.
   constexpr double kHopeless = 1.25;
-  const Prediction plain = priced({.block_sizes = config.block_sizes,
-                                   .reduction_loops = config.reduction_loops,
-                                   .loop_splits = config.loop_splits});
+  const Config tiling{.block_sizes = config.block_sizes,
+                      .reduction_loops = config.reduction_loops,
+                      .loop_splits = config.loop_splits};
+  Prediction plain = priced(tiling);
   const bool is_hopeless =
       plain.seconds > kHopeless * priced(config_).seconds * std::max(plain.pressure, 1.0) ||
       plain.pressure > kHopeless;
-  if (is_hopeless && config != config_) return plain;
+  if (is_hopeless && config != config_) {
+    plain.ignored = config == tiling ? estimate(config).ignored : ~0U;
+    return plain;
+  }
   Prediction made = priced(config);
   made.ignored = estimate(config).ignored;
   for (const Key key : {Key::Warps, Key::Stages, Key::Lag, Key::LoopSplits}) {

@@ -94,7 +94,7 @@ Point descend(const std::vector<Landscape::Dimension>& dimensions, const std::ve
   const auto improves = [&](const Point& point) {
     if (seen.size() >= budget || !seen.insert(point).second) return false;
     const double own = cost(point);
-    if (own >= least) return false;
+    if (std::isnan(own) || own >= least) return false;
     least = own;
     best = point;
     return true;

@@ -63,7 +63,7 @@ double distinct_bytes(const std::map<int, double>& touched, const std::vector<Op
     double most = bytes_of(tensor.dtype());
     for (int dim = 0; dim < tensor.rank(); ++dim) {
       if (constant_int(tensor.stride(dim)) != 0)
-        most *= static_cast<double>(guesses.of(tensor.size(dim)).value_or(1));
+        most *= static_cast<double>(std::max<int64_t>(guesses.of(tensor.size(dim)).value_or(1), 1));
     }
     sum += std::min(bytes, most);
   }

@@ -72,7 +72,7 @@ double live_elements(Op* op, const Type& type) {
     int64_t size = moves ? guesses.of(box.tensor().size(along)).value_or(INT64_MAX) : 1;
     if (along < 0 && op->is(OpKind::Fill)) size = INT64_MAX;  // Its rows are gathered.
     const int64_t count = constant_int(box.count(dim)).value_or(INT64_MAX);
-    product *= static_cast<double>(std::min({type.size(dim), size, count}));
+    product *= static_cast<double>(std::clamp<int64_t>(std::min(size, count), 1, type.size(dim)));
   }
   return product;
 }

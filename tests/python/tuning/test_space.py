@@ -57,7 +57,7 @@ def test_each_choice_is_offered_only_where_it_can_pay():
     dots = always | {"loop_orders", "num_stages", "multicast"}
     assert keys_of(ranking("softmax", (65536, 512))) == always | {"reduction_loops"}
     assert keys_of(ranking("matmul", *[(8192, 8192)] * 2, count=3000)) - dots == {"l2_groupings"}
-    attention = ranking("attention", *[(64, 4096, 128)] * 3, count=500)
+    attention = ranking("attention", *[(128, 4096, 128)] * 3, count=300)
     assert keys_of(attention) == dots | {"lag", "turns"}
     assert not any(each.turns and each.block_sizes[1] == 64 for each in attention)
     on_ampere = ranking("matmul", (16, 8192), (8192, 4096), count=500, arch="sm_86")
@@ -67,9 +67,7 @@ def test_each_choice_is_offered_only_where_it_can_pay():
 def test_what_is_known_to_be_fast_ranks_high():
     attention = ranking("attention", *[(128, 4096, 64)] * 3, count=4)
     assert tt.Config(block_sizes=[1, 192, 128]) in attention
-    assert all(
-        each.loop_splits for each in ranking("matmul", (16, 8192), (8192, 4096), count=5)[1:]
-    )
+    assert all(each.loop_splits for each in ranking("matmul", (16, 65536), (65536, 512), count=5))
     for wide in ranking("softmax", (512, 131072), count=3)[1:]:
         chunks = 131072 // wide.reduction_loops[0]
         assert chunks <= 8 and wide.loop_splits in (None, chunks)  # Each row is read once.

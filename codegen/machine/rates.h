@@ -9,7 +9,7 @@ namespace tile {
 struct SmRates {
   double cycles_per_second = 1.7e9;
   double memory_bytes_per_cycle = 12.5;
-  double cache_bytes_per_cycle = 64;
+  double cache_bytes_per_cycle = 57;
   double cache_bytes = 200e3;  // Its share of what stays in L2.
   double cuda_cores = 128;
   double warp_units = 4;

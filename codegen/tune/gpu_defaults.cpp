@@ -18,7 +18,7 @@ constexpr int64_t kModestSize = 64;
 constexpr double kCostOfSpill = 4;
 // And one that comes near to it must gain a little.
 constexpr int64_t kCrowdedRegisters = 196;
-constexpr double kCostOfCrowding = 1.07;
+constexpr double kCostOfCrowding = 1.04;
 // What a key must gain before it is taken from the passes. A split's price is less sure, and least
 // where a spec has several loops, whose lengths its host code has often shared out already.
 constexpr double kCostOfKey = 1.04;

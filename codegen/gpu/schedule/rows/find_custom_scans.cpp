@@ -8,6 +8,7 @@
 //
 // That takes about two steps for each lane, and at most one barrier, where the loop has log n.
 #include "codegen/analysis/dependence.h"
+#include "codegen/gpu/layout/shared_tile.h"
 #include "codegen/gpu/passes.h"
 #include "codegen/ir/formula.h"
 #include "codegen/ir/notes.h"
@@ -116,9 +117,12 @@ void find_custom_scans(Function& function, const Target& target) {
   for (Op* op : find_all(*function.body, OpKind::For)) {
     if (!op->attributes.has("dim") || op->results.empty()) continue;
     int64_t bytes = 0;
-    for (const Value* result : op->result_values()) bytes += result->type.bytes();
+    for (const Value* result : op->result_values()) {
+      if (result->type.bytes() > kWindowBytes) bytes += result->type.bytes();
+    }
     Converter converter({op});
-    // In the worst layout, every element passes through shared memory.
+    // In the worst layout, every element passes through shared memory at once. In the loop, only
+    // the tiles that are larger than a window do not.
     if (bytes > target.shared_bytes * 3 / 4) {
       note_slow(op, "this scan is too large to run in registers", "lower the block sizes");
     } else if (converter.read()) {

@@ -87,8 +87,11 @@ def test_grouped_matmul(device, dtype, layout, rows, ends, n, k):
     x = noise((rows, k), device, dtype, layout)
     weights = noise((len(ends), k, n), device, dtype, layout)
     ends = torch.tensor(ends, dtype=torch.int64, device=device)
-    got = check(ops.grouped_matmul, grouped_matmul, x, weights, ends)
-    assert torch.equal(ops.grouped_matmul(x, weights, F.pad(ends, (1, 0)).int()), got)
+    check(ops.grouped_matmul, grouped_matmul, x, weights, ends)
+    # The other spelling may get other tiles, and whole numbers add up alike in any order.
+    x, weights = x.round_(), weights.round_()
+    got = ops.grouped_matmul(x, weights, F.pad(ends, (1, 0)).int())
+    assert torch.equal(got, ops.grouped_matmul(x, weights, ends))
 
 
 def test_nan_stays_in_its_group(device):

@@ -51,7 +51,6 @@ Function run_passes(const Function& traced, const Config& config, const Target& 
     run("simplify", simplify);
   }
   run("batch_trips", batch_trips);
-  run("prefetch_trips", prefetch_trips);
   run("assign_layouts", assign_layouts, target);
   run("route_moves", route_moves, target);
   run("hoist_loads", hoist_loads);

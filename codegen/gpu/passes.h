@@ -115,9 +115,6 @@ void sift_rows(Function& function, const Target& target);
 // Makes several trips of a loop that loads little into one, so that their loads can start together.
 void batch_trips(Function& function);
 
-// Lets the loads of a loop that computes much for each byte prefetch the next trip's boxes into L2.
-void prefetch_trips(Function& function);
-
 // Gives each tile in registers a layout, spreading from dots and then from memory accesses.
 void assign_layouts(Function& function, const Target& target);
 

@@ -5,6 +5,7 @@
 #include "codegen/analysis/dependence.h"
 #include "codegen/analysis/guesses.h"
 #include "codegen/analysis/integers.h"
+#include "codegen/analysis/lane_runs.h"
 #include "codegen/gpu/layout/lanes.h"
 #include "codegen/gpu/schedule/rows/wide_rows.h"
 #include "codegen/ir/scalar_program.h"
@@ -16,6 +17,32 @@ namespace {
 constexpr int64_t kMostHeldElements = 4 * kTileElements;
 
 bool has_axis(const Site& site, int axis) { return contains(site.shape, Dim::of_axis(axis)); }
+
+int64_t axes_of(const Site& site) { return std::ranges::count_if(site.shape, &Dim::is_axis); }
+
+// A gather whose lanes step evenly but skip elements. Unlike one with computed indices, it has no
+// work that a larger tile would share.
+bool is_strided_gather(const Site& site, const Target& target) {
+  if (!site.op->is(OpKind::Gather)) return false;
+  const IndexedAccess gather{site.op->result()->op};
+  const auto is_linear = [](const Value* input) {
+    using enum OpKind;
+    return !input->type.is_tile() ||
+           (input->op && input->op->is(Iota, Arrange, Add, Sub, Mul, Cast));
+  };
+  return !indexed_run(gather, target.vector_bytes) &&
+         std::ranges::all_of(ascending(gather.tensor().rank()), [&](int64_t dim) {
+           return std::ranges::all_of(inputs_of(gather.index(dim)), is_linear);
+         });
+}
+
+// One whose step no config decides.
+bool is_long_plain_loop(Op* op) {
+  constexpr int64_t kMostShortTrips = 8;
+  if (!op->is(OpKind::For) || op->attributes.has("axis")) return false;
+  const Affine length = Affine::of(ForOp{op}.end()) - Affine::of(ForOp{op}.begin());
+  return !length.is_constant() || length.constant > kMostShortTrips;
+}
 
 // Whether the config alone decides it.
 bool is_fixed(const Value* value) {
@@ -69,47 +96,114 @@ int64_t GpuTileSizes::lanes_for(int axis, int64_t elements) const {
   return is_free ? gpu_lanes_for({.block_size = elements}, target_) : next_power_of_two(elements);
 }
 
-// Of the widest element that the largest loads along the axis have; 0 if there are none.
+// The loads and stores along the axis that have the most axes.
+std::vector<Site> GpuTileSizes::largest_accesses(int axis) const {
+  return filtered(sites_, [&](const Site& site) {
+    return is_box_access(site.op) && has_axis(site, axis) &&
+           axes_of(site) == axes_[axis].access_rank;
+  });
+}
+
+// Of the widest element that those have.
 int64_t GpuTileSizes::streamed_bytes(int axis) const {
-  int64_t bytes = 0;
-  for (const Site& site : sites_) {
-    if (site.op->is(OpKind::Load) && has_axis(site, axis) &&
-        std::ranges::count_if(site.shape, &Dim::is_axis) == axes_[axis].access_rank) {
-      bytes = std::max(bytes, site.bytes);
-    }
-  }
+  int64_t bytes = 1;
+  for (const Site& site : largest_accesses(axis)) bytes = std::max(bytes, site.bytes);
   return bytes;
 }
 
-// Whether a loop only folds rows along the axis, and loads as many bytes that all rows share as it
-// does for one, as the product of a matrix and a vector does.
+bool GpuTileSizes::is_largest(const Site& site) const {
+  return std::ranges::none_of(sites_,
+                              [&](const Site& other) { return axes_of(other) > axes_of(site); });
+}
+
+// How many tiles as large as the largest are loaded at once. Loads that a short loop repeats are
+// many in all, mostly of the same elements, and are used as they come.
+int64_t GpuTileSizes::loaded_tiles(int axis) const {
+  const bool is_window = !has_long_loop();
+  return std::ranges::count_if(sites_, [&](const Site& site) {
+    const bool counts = site.op->is(OpKind::Load) || is_strided_gather(site, target_);
+    return counts && has_axis(site, axis) && is_largest(site) &&
+           !(is_window && is_in_loop(site.op));
+  });
+}
+
+// Whether a load reaches beyond the tile's own place along the axis, as a stencil's do.
+bool GpuTileSizes::has_halo(int axis) const {
+  return std::ranges::any_of(largest_accesses(axis), [&](const Site& site) {
+    if (!site.op->is(OpKind::Load)) return false;
+    const BoxAccess box{site.op->result()->op};
+    const auto dim = std::ranges::find(site.shape, Dim::of_axis(axis)) - site.shape.begin();
+    return box.dims()[dim] >= 0 && box.origin(box.dims()[dim])->defined_by(OpKind::Add);
+  });
+}
+
+// Whether all rows share as many bytes along the axis as one row has of its own, as in the product
+// of a matrix and a vector, or in a function of every pair.
 bool GpuTileSizes::reloads_for_each_row(int axis) const {
   const AxisChoice& use = axes_[axis];
-  if (!use.entry || !use.in_loop || !use.contiguous || use.size >= use.extent) return false;
+  if (!use.entry || !use.contiguous || use.size >= use.extent) return false;
   const auto is_open_row = [&](const Dim& dim) {
-    return dim.is_axis() && axes_[dim.axis].in_grid && axes_[dim.axis].entry;
+    return dim.is_axis() && dim.axis != axis && axes_[dim.axis].in_grid && axes_[dim.axis].entry;
   };
   int64_t own = 0;
   int64_t shared = 0;
+  bool has_rows = false;
   for (const Site& site : sites_) {
     if (!has_axis(site, axis)) continue;
-    if (has_trait(site.op->kind, kWrites)) return false;
-    if (site.op->is(OpKind::Load))
-      (std::ranges::any_of(site.shape, is_open_row) ? own : shared) += site.bytes;
+    if (use.in_loop && has_trait(site.op->kind, kWrites)) return false;
+    const bool is_own = std::ranges::any_of(site.shape, is_open_row);
+    has_rows |= is_own;
+    if (site.op->is(OpKind::Load) || (is_own && has_trait(site.op->kind, kWrites)))
+      (is_own ? own : shared) += site.bytes;
   }
-  return own > 0 && shared >= own;
+  return has_rows && shared > 0 && shared >= own;
+}
+
+// How far the axis grows before the others have had their turn.
+int64_t GpuTileSizes::first_limit(int axis) const {
+  const AxisChoice& use = axes_[axis];
+  // One vector for each thread of a warp, so that a thread has several rows.
+  if (reloads_for_each_row(axis))
+    return target_.warp_size * target_.vector_bytes / streamed_bytes(axis);
+  // Only along a halo do the loads of a larger tile overlap.
+  const auto overlaps = [&](int64_t other) {
+    return !axes_[other].contiguous && has_halo(static_cast<int>(other));
+  };
+  if (use.in_grid && !use.contiguous && !overlaps(axis) &&
+      std::ranges::any_of(ascending(std::ssize(axes_)), overlaps)) {
+    return 1;
+  }
+  // Three tiles of 64 cover 192 lanes with no padding.
+  constexpr int64_t kMostPieces = 7;
+  constexpr int64_t kLeastRunBytes = 64;
+  const int64_t exact = power_of_two_in(use.extent);
+  const bool has_runs = !use.contiguous || exact * streamed_bytes(axis) >= kLeastRunBytes;
+  return use.in_grid && use.extent / exact <= kMostPieces && has_runs ? exact : INT64_MAX;
 }
 
 bool GpuTileSizes::has_long_loop() const {
-  constexpr int64_t kMostShortTrips = 8;
-  const auto is_long = [&](Op* op) {
-    if (!op->is(OpKind::For) || op->attributes.has("axis")) return false;
-    const Affine length = Affine::of(ForOp{op}.end()) - Affine::of(ForOp{op}.begin());
-    return !length.is_constant() || length.constant > kMostShortTrips;
+  return has_op(*function_.body, is_long_plain_loop) ||
+         std::ranges::any_of(
+             axes_, [](const AxisChoice& each) { return each.in_loop && each.size < each.extent; });
+}
+
+// The sums that defer_reductions may make a loop carry.
+int64_t GpuTileSizes::carried_tiles() const {
+  return std::ranges::count_if(sites_, [](const Site& site) {
+    return site.op->is(OpKind::Reduce) && !site.loops.empty() &&
+           site.op->parent->parent->results.size() > 1;
+  });
+}
+
+// In a small grid, such a kernel takes as long as one thread's arithmetic.
+bool GpuTileSizes::is_long_formula() const {
+  constexpr int64_t kLeastOps = 24;
+  const auto computes = [&](const Site& site) {
+    return is_elementwise(site.op->kind) && is_float(site.op->result()->dtype()) &&
+           is_largest(site);
   };
-  return has_op(*function_.body, is_long) || std::ranges::any_of(axes_, [](const AxisChoice& each) {
-           return each.in_loop && each.size < each.extent;
-         });
+  return std::ranges::count_if(sites_, computes) >= kLeastOps &&
+         !has_op(*function_.body, [](Op* op) { return op->is(OpKind::For, OpKind::Reduce); });
 }
 
 // While tiles stay small and the device stays full.
@@ -118,12 +212,26 @@ bool GpuTileSizes::may_double(int axis, int64_t sharers) const {
   const int64_t tile = largest_tile_with(axis);
   const bool starves = use.in_grid && programs() * sharers < 4 * target_.num_sms;
   const bool shares_with_loop = has_long_loop();
-  const int64_t most = kTileElements *
-                       (streamed_bytes(axis) == 1 && use.loads == 1 && shares_with_loop ? 2 : 1) /
-                       std::clamp<int64_t>(use.loads, 1, 4);
+  const int64_t loads = loaded_tiles(axis);
+  const bool streams_bytes = streamed_bytes(axis) == 1 && loads == 1 && shares_with_loop;
+  const int64_t tiles = std::max(loads, std::min<int64_t>(carried_tiles(), 2));
+  // Such a loop hides its waits only if batch_trips has registers for several trips.
+  const bool streams_in_trips = std::ranges::any_of(sites_, [&](const Site& site) {
+    return site.op->is(OpKind::Load, OpKind::Gather) && has_axis(site, axis) && is_largest(site) &&
+           is_long_plain_loop(site.op->parent->parent) &&
+           is_innermost_loop(site.op->parent->parent);
+  });
+  const int64_t room =
+      streams_in_trips ? kTileElements / 8 : kTileElements * (streams_bytes ? 2 : 1);
+  const int64_t most = room / std::clamp<int64_t>(tiles, 1, 4);
   // Where no axis tells how many programs there are, a small grid loses less by large tiles than a
   // large one does by small tiles.
-  const int64_t least = shares_with_loop ? 32 : has_unknown_count() ? 2048 : 512;
+  // Beside a long loop, an SM with no program costs more than short runs do.
+  const int64_t beside_loop = programs() * sharers <= target_.num_sms ? 8 : 32;
+  const int64_t least = shares_with_loop      ? beside_loop
+                        : has_unknown_count() ? 2048
+                        : is_long_formula()   ? 256
+                                              : 512;
   return 2 * tile <= most && (!starves || tile < least);
 }
 
@@ -184,20 +292,36 @@ void GpuTileSizes::fit_short_segments() {
   if (has_any && is_one_warp && largest_tile() <= 2 * most) config_.num_warps = 1;
 }
 
+// A thread gets twice as many bytes as it would wider elements. Warps that each fold rows of their
+// own run best as blocks of their own, where there are enough.
+void GpuTileSizes::fit_warps_to_bytes(int axis) {
+  constexpr int64_t kWarps = 4;
+  if (config_.num_warps != 0 || streamed_bytes(axis) != 1) return;
+  const auto has_rows = [&](const AxisChoice& use) {
+    return use.in_grid && use.entry && use.size >= kWarps * std::max(kWarps, use.least);
+  };
+  const auto rows = std::ranges::find_if(axes_, has_rows);
+  const bool goes_alone = rows != axes_.end() && programs() >= 8 * target_.num_sms;
+  if (goes_alone) rows->set(rows->size / kWarps);
+  config_.num_warps = goes_alone ? 1 : kWarps;
+}
+
 void GpuTileSizes::choose_sizes(int64_t sharers) {
+  config_.num_warps = given_warps_;
   hold_whole_rows();
-  // Rows come first once a warp has one vector for each thread, so that a thread has several.
-  Ints widest(axes_.size(), INT64_MAX);
-  for (int axis = 0; axis < std::ssize(axes_); ++axis) {
-    if (!reloads_for_each_row(axis)) continue;
-    widest[axis] =
-        target_.warp_size * target_.vector_bytes / std::max<int64_t>(streamed_bytes(axis), 1);
-    if (config_.num_warps == 0 && streamed_bytes(axis) == 1) config_.num_warps = 4;
-  }
-  grow_tiles(
-      [&](int axis) { return axes_[axis].size < widest[axis] && may_double(axis, sharers); });
+  const Ints limits = mapped(ascending(std::ssize(axes_)),
+                             [&](int64_t axis) { return first_limit(static_cast<int>(axis)); });
+  const auto is_short = [&](int axis) {
+    return axes_[axis].size < limits[axis] && may_double(axis, sharers);
+  };
+  const Ints reloaded = filtered(ascending(std::ssize(axes_)), [&](int64_t axis) {
+    return axes_[axis].in_loop && reloads_for_each_row(static_cast<int>(axis));
+  });
+  grow_tiles([&](int axis) { return contains(reloaded, axis) && is_short(axis); });
+  grow_tiles(is_short);
   grow_tiles([&](int axis) { return may_double(axis, sharers); });
   for (int axis = 0; axis < std::ssize(axes_); ++axis) even_out(axis);
+  for (const int64_t axis : reloaded) fit_warps_to_bytes(static_cast<int>(axis));
   fit_short_segments();
 }
 

@@ -18,15 +18,24 @@ class GpuTileSizes : public GpuModel {
   bool has_fixed_extent(int axis) const;
   bool has_unknown_count() const;
   int64_t lanes_for(int axis, int64_t elements) const;
+  std::vector<Site> largest_accesses(int axis) const;
   int64_t streamed_bytes(int axis) const;
+  bool is_largest(const Site& site) const;
+  int64_t loaded_tiles(int axis) const;
+  int64_t carried_tiles() const;
+  bool has_halo(int axis) const;
+  int64_t first_limit(int axis) const;
   bool reloads_for_each_row(int axis) const;
   bool has_long_loop() const;
+  bool is_long_formula() const;
   bool may_double(int axis, int64_t sharers) const;
   void hold_whole_rows();
   void even_out(int axis);
+  void fit_warps_to_bytes(int axis);
   void fit_short_segments();
 
   Ints lengths_;  // Of each axis whose bounds are data, on average; else 0.
+  int64_t given_warps_ = config_.num_warps;
 };
 
 }  // namespace tile

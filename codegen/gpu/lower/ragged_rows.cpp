@@ -116,6 +116,8 @@ bool access_ragged_rows(Lowering& lowering, BoxAccess box, const Expr& array) {
   if (!is_misaligned(box) || runs == 0 || run * bytes_of(type.dtype) < kLeastShiftedBytes) {
     return false;
   }
+  // A few loads of words cost less than a span's two ends, and nothing waits for them at once.
+  if (runs == 1 && bytes_of(type.dtype) >= 4 && box.op->is(OpKind::Load)) return false;
   // Along a dimension of size 1, all threads have one address, and not those of a span.
   if (box_stride(lowering, box, *dim).known() == 0) return false;
   rows.access_spans(runs);

@@ -1,5 +1,7 @@
 """The first pick of a GPU's kernels that have no dot."""
 
+import re
+
 import torch
 
 import torch_tile as tt
@@ -36,9 +38,9 @@ def test_a_thread_gets_several_rows_of_a_matrix_for_each_part_of_a_vector():
                 total = total + (codes[rows, inner].float() * x[inner].float()[None, :]).sum(-1)
             out[rows] = total
 
-    codes = torch.empty(16384, 4096, dtype=torch.int8, device="meta")
-    code = first_code(matvec, codes, meta_bf16(4096), meta_bf16(16384))
-    assert "rows_begin = block * 16" in code and "sync_threads" not in code
+    codes = torch.empty(32768, 4096, dtype=torch.int8, device="meta")
+    code = first_code(matvec, codes, meta_bf16(4096), meta_bf16(32768))
+    assert code.startswith("32,") and "rows_begin = block * 4" in code
 
 
 def test_a_wide_row_that_a_second_reduction_needs_is_spread_over_a_cluster():
@@ -51,3 +53,24 @@ def test_a_wide_row_that_a_second_reduction_needs_is_spread_over_a_cluster():
     assert "CLUSTER(" in first_code(log_sum, *arguments, torch.bfloat16)
     # In f32 the sum shares the loop of the maximum.
     assert "CLUSTER(" not in first_code(log_sum, *arguments, torch.float32)
+
+
+def test_a_function_of_every_pair_gets_tiles_of_many_rows():
+    def distances(a, b, out):
+        for i, j in hl.tile(out.shape):
+            out[i, j] = (a[i][:, None] - b[j][None, :]).abs()
+
+    code = first_code(distances, meta_bf16(8192), meta_bf16(8192), meta_bf16(8192, 8192))
+    assert re.search(r"i_begin = .* \* 16;", code) and re.search(r"j_begin = .* \* 256;", code)
+
+
+def test_a_window_grows_along_its_halo_and_pads_nothing():
+    def blur(x, out):
+        for b, y, c in hl.tile(out.shape):
+            total = hl.zeros([b, y, c])
+            for i in range(5):
+                total = total + x[b, y.index + i, c]
+            out[b, y, c] = total
+
+    code = first_code(blur, meta_bf16(512, 68, 192), meta_bf16(512, 64, 192))
+    assert re.search(r"c_begin = .* \* 64;", code) and "y_begin" not in code

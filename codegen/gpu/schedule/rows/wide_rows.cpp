@@ -87,8 +87,16 @@ int64_t spread_chunk(const Function& function, int axis, int64_t beside, const T
   const int64_t row_bytes = held_bytes(function, axis) * columns;
   const int64_t bytes = row_bytes * beside;
   if (row_bytes <= kUsualChunkBytes || bytes > kMostChunkBytes * target.max_cluster) return 0;
-  const int64_t blocks =
-      std::min(next_power_of_two(ceil_div(bytes, kUsualChunkBytes)), target.max_cluster);
+  // Vectors that all rows share, such as a weight and a bias, need as many registers again.
+  const auto loads_vector = [&](const Op* op) {
+    if (!op->is(OpKind::Load)) return false;
+    const Shape shape = filtered(op->result()->type.shape, &Dim::is_axis);
+    return shape.size() == 1 &&
+           function.axes[shape[0].axis].attributes.integer("size", 0) == columns;
+  };
+  const int64_t usual =
+      kUsualChunkBytes / (find_all(*function.body, loads_vector).size() > 1 ? 2 : 1);
+  const int64_t blocks = std::min(next_power_of_two(ceil_div(bytes, usual)), target.max_cluster);
   return gpu_lanes_for({.block_size = ceil_div(columns, blocks)}, target);
 }
 

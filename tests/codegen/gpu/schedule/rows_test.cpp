@@ -164,25 +164,6 @@ TEST(BatchTrips, LeavesALoopWhoseLoadsWaitForTheTripBefore) {
   EXPECT_EQ(count_of(checked(batch_for_a_warp, recurrence("%m", "%at")), Load), 1);
 }
 
-// Each trip squares a piece of a row so many times.
-std::string squares(int times, std::string_view row) {
-  std::string body = cat("grid 4 { ^(%program: i32)\nfor 0, 64, 8 { ^(%at: i32)\n%v0 = load %h, ",
-                         row, ", %at, 8 {dims=[1]} : bf16[8]\n");
-  for (int i = 0; i < times; ++i)
-    body += cat("%v", i + 1, " = mul %v", i, ", %v", i, " : bf16[8]\n");
-  return kernel_with(
-      cat(body, "store %h, %v", times, ", %program, %at, 8 {dims=[1]}\nyield\n}\n}"));
-}
-
-TEST(PrefetchTrips, AsksForTheNextBoxOfABusyLoop) {
-  EXPECT_THAT(print(after(prefetch_trips, squares(12, "%program"))), HasSubstr("l2_ahead=[1,8]"));
-}
-
-TEST(PrefetchTrips, LeavesALightLoopAndWhatEveryProgramLoads) {
-  expect_left_alone(prefetch_trips, squares(11, "%program"));
-  expect_left_alone(prefetch_trips, squares(12, "9"));
-}
-
 // Only its attributes say that the loop is a scan, so its steps are left out.
 constexpr const char* kScanLoop = R"(
   %v = load %x, 0, 0, 64 {dims=[1]} : f32[8192]

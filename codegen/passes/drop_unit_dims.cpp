@@ -4,8 +4,8 @@
 #include "codegen/analysis/axes.h"
 #include "codegen/analysis/integers.h"
 #include "codegen/ir/access.h"
+#include "codegen/ir/lane_moves.h"
 #include "codegen/ir/rewrite.h"
-#include "codegen/passes/least.h"
 #include "codegen/passes/passes.h"
 
 namespace tile {

@@ -7,9 +7,9 @@
 //   }
 //
 // The loop says that it is a scan, for the targets that have a quicker way once sizes are known.
+#include "codegen/ir/lane_moves.h"
 #include "codegen/ir/pointwise.h"
 #include "codegen/ir/rewrite.h"
-#include "codegen/passes/least.h"
 #include "codegen/program/expand_sort.h"
 #include "codegen/program/passes.h"
 

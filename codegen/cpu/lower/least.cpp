@@ -1,9 +1,8 @@
 // The least lanes so far are a heap with the greatest of them on top. Whole vectors of the row are
 // compared with that one, and most have no lane that gets in. At the end the heap is emptied into
 // the result, from its last lane down.
-#include "codegen/passes/least.h"
-
 #include "codegen/cpu/lower/loops.h"
+#include "codegen/ir/lane_moves.h"
 
 namespace tile::cpu {
 namespace {

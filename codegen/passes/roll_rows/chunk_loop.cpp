@@ -3,8 +3,8 @@
 #include <span>
 
 #include "codegen/ir/access.h"
+#include "codegen/ir/lane_moves.h"
 #include "codegen/ir/rewrite.h"
-#include "codegen/passes/least.h"
 #include "codegen/passes/roll_rows/online_sums.h"
 
 namespace tile {

@@ -10,8 +10,8 @@
 // There are at least k hands, so a few trips serve a row in any usual order, and about one serves
 // a later chunk of a rolled row. At worst every lane is offered once.
 #include "codegen/gpu/passes.h"
+#include "codegen/ir/lane_moves.h"
 #include "codegen/ir/rewrite.h"
-#include "codegen/passes/least.h"
 
 namespace tile {
 namespace {

@@ -70,7 +70,6 @@ def record(
             "config": dict(config),
             "seconds": time(lambda: compiled(*args)),  # noqa: B023
             "shared_bytes": [each.shared_bytes for each in schedules_of(loops)],
-            "registers": max(each.registers for each in binaries),
             "spill_bytes": max(each.spill_bytes for each in binaries),
         }
 

@@ -107,7 +107,9 @@ def test_a_recurrence_loads_several_steps_at_once(device, steps):
         state = torch.maximum(state - decay[t], x[t])
         assert torch.equal(got[t], state)
     first_trips = cuda_kernel(kernel.bind((x, decay))).split("write_global")
-    assert first_trips[0].count("read_global") == 2 * min(steps - 1, 8)
+    # The loads of the trips that are left over start before the loop too.
+    batches, left_over = divmod(steps - 1, 8)
+    assert first_trips[0].count("read_global") == 2 * (8 * min(batches, 1) + left_over)
     assert "sync_threads" not in "".join(first_trips[:4])
 
 

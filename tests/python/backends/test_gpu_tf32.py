@@ -97,7 +97,7 @@ def test_chained_dots(device, config):
 @pytest.mark.parametrize(("arch", "call"), [("sm_90a", "wgmma<"), ("sm_86", "warp_dot<")])
 @pytest.mark.parametrize("precision", ["tf32", "ieee"])
 def test_the_source_names_the_unit(arch, call, precision):
-    square = meta(1024, 1024, dtype=torch.float32)
+    square = meta(4096, 4096, dtype=torch.float32)  # Fills the card, so one launch does it all.
     bound = tt.kernel(product, dot_precision=precision).bind((square, square.T))
     body = cuda_kernel(bound, arch)
     assert call in body

@@ -7,7 +7,9 @@ import torch
 
 import torch_tile as tt
 import torch_tile.language as hl
+from benchmarks.toolchains import CodeObject
 from gpu_testing import cuda_kernel
+from kernel_testing import cubins
 
 pytestmark = pytest.mark.modes("sim", "cuda")
 
@@ -181,3 +183,22 @@ def test_sigmoid_divides_in_groups(device):
 def test_integer_division_by_a_power_of_two(device):
     a = torch.randint(-(2**31), 2**31, (3, 1000), dtype=torch.int32)
     check(device, lambda a, _: a // 8 + a % 16, a, calls=">> 3")
+
+
+def every_primitive(codes, scales):
+    pairs = ((codes >> 4).half() - 8).abs().minimum(scales) * scales + (codes & 7).bfloat16().half()
+    x = (pairs.float() + codes.float()) / scales.float()
+    x = x / torch.rsqrt(x + 1e-5)
+    bytes_ = x.clamp(-448, 448).to(torch.float8_e4m3fn)
+    return (bytes_.half() + x.to(torch.float8_e5m2).float()).to(torch.float8_e4m3fnuz).float()
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_89", "gfx942", "gfx1100"])
+def test_the_real_compilers_take_every_primitive(arch):
+    codes = torch.empty(4, 1024, dtype=torch.int8, device="meta")
+    scales = torch.empty(4, dtype=torch.float16, device="meta")
+    bound = mapping(every_primitive, torch.float32).bind((codes, scales))
+    if arch.startswith("gfx"):
+        assert CodeObject.compile(bound.to_code(arch=arch), arch, None).count("v_fma_f32") > 0
+    else:
+        assert cubins(bound, arch=arch)[0].spill_bytes == 0

@@ -55,3 +55,20 @@ def test_two_products_with_the_halves_of_bytes(device):
     want = even.float() @ ((packed & 15) - 8).float() + odd.float() @ (packed >> 4).float()
     assert_exact_after_cast(int4_product(even, odd, packed), want)
     assert "left in registers" in int4_product.bind((even, odd, packed)).explain(arch="sm_90a")
+
+
+def test_an_operand_that_is_also_added_to_the_result(device):
+    @tt.kernel(config=tt.Config(block_sizes=[]))
+    def with_residuals(x, codes):
+        out = x.new_empty([x.size(0), 64, 64], dtype=torch.float32)
+        for batch in hl.grid(x.size(0)):
+            acc = hl.zeros([64, 64])
+            for step in hl.grid(x.size(1)):
+                weights = codes[step, :, :].float() - 1
+                acc = hl.dot(x[batch, step, :, :], weights.to(x.dtype), acc=acc) + weights
+            out[batch, :, :] = acc
+        return out
+
+    x, codes = small_numbers(2, 3, 64, 64, device=device), small_numbers(3, 64, 64, device=device)
+    want = (x.float() @ (codes.float() - 1) + (codes - 1)).sum(1)
+    assert_exact_after_cast(with_residuals(x, codes.to(torch.int8)), want)

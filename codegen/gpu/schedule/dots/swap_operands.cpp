@@ -41,8 +41,11 @@ void swap_operands(Function& function) {
   if (dots.empty() || !std::ranges::all_of(dots, gains) || works_on_rows_of_dots(function)) return;
   for (const Op* dot : dots) {
     if (!gains(dot)) continue;  // It went with another.
-    for (Op* turned : transpose_dot(*function.body, dot))
-      turned->operands[0] = compute_transposed(turned->operand(0)->op->operand(0));
+    for (Op* turned : transpose_dot(*function.body, dot)) {
+      // An operand that also meets the result lane for lane has been transposed along with it.
+      if (const Op* transpose = turned->operand(0)->defined_by(OpKind::Arrange))
+        turned->operands[0] = compute_transposed(transpose->operand(0));
+    }
   }
   remove_dead_code(*function.body);
 }

@@ -197,7 +197,7 @@ int64_t GpuTileSizes::carried_tiles() const {
 
 // In a small grid, such a kernel takes as long as one thread's arithmetic.
 bool GpuTileSizes::is_long_formula() const {
-  constexpr int64_t kLeastOps = 24;
+  constexpr int64_t kLeastOps = 16;
   const auto computes = [&](const Site& site) {
     return is_elementwise(site.op->kind) && is_float(site.op->result()->dtype()) &&
            is_largest(site);
@@ -259,7 +259,8 @@ void GpuTileSizes::even_out(int axis) {
   AxisChoice& use = axes_[axis];
   if (!use.entry || 8 * use.pieces() * use.size <= 9 * use.extent) return;
   const int64_t beside = largest_tile_with(axis) / use.size;
-  const bool takes_all = 2 * use.extent <= 3 * use.size;
+  const bool takes_all = 2 * use.extent <= 3 * use.size ||
+                         (has_unknown_count() && 4 * use.extent * beside <= 5 * kTileElements);
   const int64_t size = lanes_for(axis, takes_all ? use.extent : ceil_div(use.extent, use.pieces()));
   // Only a power of two spreads over threads, and vectors need aligned tiles.
   constexpr int64_t kLeastSpread = 512;

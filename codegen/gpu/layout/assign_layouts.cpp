@@ -72,12 +72,6 @@ Layout layout_before_arrange(const Op* arrange, const Layout& result) {
   return select_dims(result, inverse);
 }
 
-bool makes_few_copies(const Op* arrange) {
-  const Type& source = arrange->operand(0)->type;
-  const int64_t copies = arrange->result()->type.elements() / source.elements();
-  return source.is_tile() && copies > 1 && copies <= kMostCopies;
-}
-
 // With the copies in registers. It decides nothing if some of the `threads` have no lanes of their
 // own.
 Layout layout_of_copies(const Op* arrange, int64_t threads, const Layout& source) {
@@ -119,6 +113,7 @@ class Assigner {
         body_(*function.body),
         target_(target),
         threads_(function.attributes.integer("threads")),
+        folds_(find_all(body_, [](Op* op) { return op->is(OpKind::Reduce, OpKind::Scan); })),
         reduces_without_dots_(has_op(body_, OpKind::Reduce) && !has_dots(body_)) {
     walk(body_, [&](Op* op) {
       link(op);
@@ -172,11 +167,8 @@ class Assigner {
     }
     if (op->is(OpKind::Reduce)) {
       const int64_t dim = op->attributes.integer("dim");
-      folds_.push_back(op);
       edges_[op->operand(0)].push_back(
           {op->result(), [dim](const Layout& layout) { return without_dim(layout, dim); }});
-    } else if (op->is(OpKind::Scan)) {
-      folds_.push_back(op);
     } else if (op->is(OpKind::Deal)) {
       edges_[op->operand(0)].push_back({op->result(), std::bind_front(layout_after_deal, op)});
     } else if (op->is(OpKind::Pick)) {
@@ -185,7 +177,7 @@ class Assigner {
       edges_[op->result()].push_back({op->operand(0), [op](const Layout& layout) {
                                         return layout_before_arrange(op, layout);
                                       }});
-      if (makes_few_copies(op)) {
+      if (keeps_copies(op)) {
         edges_[op->operand(0)].push_back(
             {op->result(), std::bind_front(layout_of_copies, op, threads_), true});
       }
@@ -194,6 +186,19 @@ class Assigner {
                                           return select_dims(layout, op->attributes.ints("dims"));
                                         }});
     }
+  }
+
+  // A short row that is reduced belongs in one thread, which its load does not know.
+  bool keeps_copies(const Op* arrange) const {
+    const Type& source = arrange->operand(0)->type;
+    const Type& type = arrange->result()->type;
+    const auto reduces_short_row = [&](const Op* op) {
+      return op->operand(0)->type.shape == type.shape && type.size(dim_of(op)) <= kMostOwnLanes &&
+             arrange->attributes.ints("dims")[dim_of(op)] >= 0;
+    };
+    const int64_t copies = type.elements() / source.elements();
+    return source.is_tile() && copies > 1 && copies <= kMostCopies &&
+           std::ranges::none_of(folds_, reduces_short_row);
   }
 
   void link_pick(const Op* pick) {
@@ -324,8 +329,8 @@ class Assigner {
   }
 
   // A load that is unpacked counts for as much as it becomes.
-  static void add_unpacking(const Op* arrange, std::vector<Anchor>& anchors) {
-    if (!makes_few_copies(arrange)) return;
+  void add_unpacking(const Op* arrange, std::vector<Anchor>& anchors) const {
+    if (!keeps_copies(arrange)) return;
     const ValueSet inputs = inputs_of(arrange->operand(0));
     for (const Anchor& load : filtered(anchors, [&](const Anchor& anchor) {
            return anchor.priority[2] > 0 && inputs.contains(anchor.value) &&
@@ -463,12 +468,12 @@ class Assigner {
   Block& body_;
   const Target& target_;
   int64_t threads_;
+  std::vector<Op*> folds_;
   bool reduces_without_dots_;
   std::unordered_set<const Op*> index_ops_;
   std::map<const Value*, std::vector<Edge>> edges_;
   std::deque<Move> moves_;
   std::vector<std::pair<Shape, LaneStep>> cuts_;
-  std::vector<const Op*> folds_;  // Reductions and scans.
   std::map<const Value*, Values> versions_;
 };
 

@@ -107,6 +107,20 @@ def test_one_thread_reduces_a_few_coordinates(device):
     assert "shuffle" not in checked_source(lengths, device, 3, rows=256)
 
 
+@pytest.mark.parametrize("rows", [8, 32])
+def test_one_thread_has_the_coordinates_of_a_pair(device, rows):
+    @tt.kernel(config=tt.Config(block_sizes=[rows, 128]))
+    def distances(x, y):
+        out = x.new_empty([x.size(0), y.size(0)])
+        for i, j in hl.tile(out.shape):
+            out[i, j] = (x[i, :][:, None] - y[j, :][None]).abs().sum(2)
+        return out
+
+    x, y = (torch.randint(9, [count, 3], device=device).float() for count in (21, 150))
+    assert torch.equal(distances(x, y), (x[:, None] - y).abs().sum(2))
+    assert "shuffle" not in cuda_kernel(distances.bind((x, y)))
+
+
 def compose(first, second):
     """Of two maps x -> a * x + b, in an order that matters."""
     return first[0] * second[0], first[1] * second[0] + second[1]

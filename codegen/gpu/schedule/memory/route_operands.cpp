@@ -1,13 +1,8 @@
 // Decides how each operand reaches its dot, and makes that explicit. In attention:
 //
-//   k = load(K)            fill(ring, K); k = take(ring)    a box of memory gets a ring
-//   wgmma(softmax(s), v)     as it is                         a computed left one stays in
-//   registers wgmma(p, v * scale)      wgmma(p, stage(v * scale))         the rest is written to
-//   shared memory
-//
-// A ring is filled ahead of its readers, so its tensor must never change, and its place must follow
-// from scalars, and from vectors of indices if it gathers rows. Which threads fill it, and how many
-// slots it has, later passes decide.
+//   k = load(K)            fill(ring, K); k = take(ring)   what is in memory gets a ring
+//   wgmma(softmax(s), v)   as it is                        a computed left one stays in registers
+//   wgmma(p, v * scale)    wgmma(p, stage(v * scale))      the rest is written to shared memory
 #include <algorithm>
 #include <map>
 #include <numeric>
@@ -16,12 +11,11 @@
 #include "codegen/analysis/effects.h"
 #include "codegen/analysis/overlap.h"
 #include "codegen/gpu/layout/boxes.h"
-#include "codegen/gpu/layout/gathered_rows.h"
 #include "codegen/gpu/layout/layouts.h"
 #include "codegen/gpu/layout/shared_tile.h"
 #include "codegen/gpu/layout/warp_dots.h"
 #include "codegen/gpu/passes.h"
-#include "codegen/gpu/schedule/memory/row_gathers.h"
+#include "codegen/gpu/schedule/memory/ring_maker.h"
 #include "codegen/ir/notes.h"
 #include "codegen/ir/rewrite.h"
 
@@ -32,8 +26,7 @@ namespace {
 struct Storage {
   bool swizzled = false;
   int64_t inner = -1;  // The dimension that must be contiguous, if any.
-  int64_t grain =
-      0;  // The bytes that a thread reads at once, if the swizzle may be fitted to that.
+  int64_t grain = 0;   // The bytes of a thread's reads, if the swizzle may be fitted to them.
   auto operator<=>(const Storage&) const = default;
 };
 
@@ -44,13 +37,6 @@ Op* load_behind(const Value* tile) {
   if (!is_elementwise(op->kind) && !op->is(OpKind::Mask)) return nullptr;
   const auto is_tile = [](const Value* operand) { return operand->type.is_tile(); };
   return load_behind(*std::ranges::find_if(op->operands, is_tile));
-}
-
-ValueSet loaded_tiles_behind(const Value* value) {
-  ValueSet inputs = inputs_of(value);
-  std::erase_if(inputs,
-                [](const Value* v) { return !v->type.is_tile() || !is_access(definer_of(v)); });
-  return inputs;
 }
 
 // A transpose costs nothing in shared memory, so a mask goes beneath it.
@@ -106,10 +92,9 @@ bool is_in_epilogue(const Op* load) {
 class Router {
  public:
   Router(Function& function, const Target& target)
-      : function_(function),
-        target_(target),
-        effects_(*function.body),
-        has_producer_(target.has_tma && has_op(*function.body, OpKind::Wgmma)) {}
+      : function_(function), target_(target), rings_(function, target) {}
+
+  void route_assertion(Op* assertion) { rings_.share_assertion(assertion); }
 
   void route_dot(Op* dot) {
     for (const size_t i : {0, 1}) {
@@ -125,7 +110,7 @@ class Router {
   // A load from memory would have to start so early that its registers crowd out the dots'.
   void route_load(Op* load) {
     const Type type = load->result()->type;
-    if (!has_producer_ || !suits_a_ring({load}) || producers_loads_.contains(load->result()))
+    if (!rings_.has_producer() || !suits_a_ring({load}) || rings_.is_the_producers(load->result()))
       return;
     const bool streams = is_beside_dots(load);
     if (!streams && !is_in_epilogue(load)) return;
@@ -134,26 +119,10 @@ class Router {
                        "lower the block sizes");
     }
     Builder before = Builder::before(load);
-    if (!can_ring(load->result(), {true}) || constant_int(tma_condition(before, {load})) == 0)
+    if (!rings_.can_fill(load->result()) || constant_int(tma_condition(before, {load})) == 0)
       return;
-    Value* shared = through_ring(load, streams);
+    Value* shared = rings_.fill_and_take(load, streams);
     replace_op(load, {Builder::after(shared).value(OpKind::Convert, {shared}, type)});
-  }
-
-  // One of a scalar may be what keeps a later fill inside its tensor. One of the indices of
-  // gathered rows spares the consumers their loads and their arithmetic.
-  void route_assertion(Op* assertion) {
-    Value*& holds = assertion->operands[0];
-    if (const Op* spread = holds->defined_by(OpKind::Arrange)) holds = spread->operand(0);
-    const auto checks_rows = [&](const Op* op) {
-      return op->attributes.flag("gathers") && row_offsets_of(op)->type.shape == holds->type.shape;
-    };
-    if (!has_producer_ || !producer_can_run(assertion) ||
-        (holds->type.is_tile() && !has_op(*function_.body, checks_rows))) {
-      return;
-    }
-    assertion->attributes.set("in_producer", 1);
-    producers_loads_.merge(loaded_tiles_behind(holds));
   }
 
   // A TMA store ends at an unknown time, so nothing else may touch its memory or publish it.
@@ -168,10 +137,11 @@ class Router {
       return;
     }
     const auto adds = [](const Op* op) { return op->attributes.flag("adds"); };
-    const auto all = Effects(*function_.body).accesses_to(box.tensor());
+    const Effects effects(*function_.body);
+    const auto all = effects.accesses_to(box.tensor());
     const bool is_alone =
         bytes_of(type.dtype) == 2 && all.size() == 1 && never_repeats_a_place(store);
-    if (!(is_alone || std::ranges::all_of(all, adds)) || effects_.orders(box.tensor())) return;
+    if (!(is_alone || std::ranges::all_of(all, adds)) || effects.orders(box.tensor())) return;
     Builder builder = Builder::before(store);
     Value* by_tma = tma_condition(builder, box);
     // Without TMA too, each warp then writes along its rows.
@@ -248,111 +218,13 @@ class Router {
     return {true, batch_rank == 0 ? -1 : contiguous_side(dot->operand(1 - k_dim))};
   }
 
-  // The producer runs ahead, and its threads exchange nothing: a lane follows from the same lane of
-  // vectors, and from scalars.
-  bool producer_can_compute(const Value* value) const {
-    const auto is_scalar = [](const Value* source) { return source->type.shape.empty(); };
-    return std::ranges::all_of(inputs_of(value), [&](const Value* input) {
-      const Op* op = input->op;
-      if (op && is_access(op) && !effects_.never_changes(TensorOp(op->operand(0)))) return false;
-      if (op && op->is(OpKind::Asm, OpKind::Exchange)) return false;
-      if (is_scalar(input)) return std::ranges::all_of(direct_sources(input), is_scalar);
-      return op && input->type.rank() == 1 &&
-             (is_elementwise(op->kind) || op->is(OpKind::Iota, OpKind::Constant, OpKind::Mask,
-                                                 OpKind::Arrange, OpKind::Load, OpKind::Gather));
-    });
-  }
-
-  // The producer joins the cluster's barriers only once it has filled its last slot.
-  bool follows_exchange(Op* later) const {
-    const Block& program = grid_of(function_)->body();
-    const Op* place = program.ancestor_of(later);
-    return place && std::any_of(program.ops.begin(), OpList::const_iterator(place->position),
-                                [](const auto& op) { return op->is(OpKind::Exchange); });
-  }
-
-  bool producer_can_run(Op* op, Value* offsets = nullptr) const {
-    if (follows_exchange(op)) return false;
-    for (const Op* outer = op->parent->parent; outer; outer = outer->parent->parent) {
-      if (outer->attributes.flag("while")) return false;
-    }
-    Values needed = deciding_values(op);
-    needed.insert(needed.end(), op->operands.begin(), op->operands.end());
-    if (offsets) needed.push_back(offsets);
-    return std::ranges::all_of(needed, [&](const Value* v) { return producer_can_compute(v); });
-  }
-
-  // What a ring would be filled with: a box, which has no offsets, or gathered rows.
-  const std::optional<RowGather>& rows_of(Op* access) {
-    const auto [found, is_new] = rows_.try_emplace(access);
-    if (!is_new) return found->second;
-    const bool is_box = access->is(OpKind::Load) && !BoxAccess{access}.mask();
-    return found->second =
-               is_box ? RowGather{access, nullptr, whole_run({access}, 16)} : as_row_gather(access);
-  }
-
-  // What keeps a load or a gather out of a ring; null if nothing does.
-  const char* obstacle_to_ring(Op* access, const Storage& storage) {
-    if (!effects_.never_changes(TensorOp(access->operand(0))))
-      return "the kernel also writes to its memory";
-    const std::optional<RowGather>& rows = rows_of(access);
-    if (!rows) return "its indices or its mask change along its rows";
-    // A copy cannot transpose.
-    if (storage.inner >= 0 && contiguous_dim({rows->box}) != storage.inner)
-      return "it is not contiguous along the dot's depth";
-    if (rows->offsets && rows->run * bytes_of(access->result()->dtype()) < kLeastCopyBytes)
-      return "its rows are misaligned";
-    if (!producer_can_run(rows->box, rows->offsets))
-      return "its place is not known until the trip itself";
-    return nullptr;
-  }
-
   bool can_ring(const Value* value, const Storage& storage) {
-    Op* access = value->op;
-    if (!access || !access->is(OpKind::Load, OpKind::Gather) || !storage.swizzled ||
-        !(has_producer_ || target_.has_async_copy)) {
-      return false;
-    }
-    const char* obstacle = obstacle_to_ring(access, storage);
-    if (obstacle && is_in_loop(access))
-      note_slow(access, cat("it passes through registers, since ", obstacle));
-    return !obstacle;
-  }
-
-  Value* through_ring(Op* access, bool streams) {
-    const auto& [load, offsets, run] = rows_of(access).value();
-    const BoxAccess box{load};
-    const Type& type = load->result()->type;
-    Builder top = Builder::before(grid_of(function_));
-    top.location = load->location;
-    Value* ring =
-        top.value(OpKind::Ring, {}, type.with(TypeKind::Ring),
-                  {{"inner", contiguous_dim(box).value_or(1)}, {"streams", int64_t{streams}}});
-    ring->name = box.tensor().op->result()->name;
-
-    Builder builder = Builder::after(access);
-    Values operands = load->operands;
-    Attributes attributes = load->attributes;
-    operands.insert(operands.begin() + 1, ring);
-    if (offsets) {
-      operands.push_back(offsets);
-      attributes.set("gathers", 1);
-      producers_loads_.merge(loaded_tiles_behind(offsets));
-    }
-    Value* by_tma =
-        has_producer_ && !offsets ? tma_condition(builder, box) : builder.boolean(false);
-    if (const int64_t bytes = run * bytes_of(type.dtype);
-        (offsets || has_producer_) && constant_int(by_tma) == 0 && bytes >= kLeastCopyBytes) {
-      ring->op->attributes.set("copy_bytes", bytes);
-    }
-    operands.push_back(by_tma);
-    builder.create(OpKind::Fill, operands, {}, attributes);
-    return builder.value(OpKind::Take, {ring}, type.with(TypeKind::Shared));
+    return storage.swizzled && rings_.can_fill(value, storage.inner);
   }
 
   Value* stage(Value* value, const Storage& storage) const {
     Attributes attributes{{"swizzled", int64_t{storage.swizzled}}};
-    if (has_producer_ && storage.swizzled && value->op && is_in_loop(value->op))
+    if (rings_.has_producer() && storage.swizzled && value->op && is_in_loop(value->op))
       attributes.set("streams", 1);
     if (storage.inner >= 0) attributes.set("inner", storage.inner);
     if (storage.grain > 0) attributes.set("grain", storage.grain);
@@ -374,7 +246,7 @@ class Router {
       shared = Builder::after(value).value(OpKind::Arrange, {to_shared(op->operand(0), before)},
                                            value->type.with(TypeKind::Shared), op->attributes);
     } else {
-      shared = can_ring(value, storage) ? through_ring(value->op, is_in_loop(value->op))
+      shared = can_ring(value, storage) ? rings_.fill_and_take(value->op, is_in_loop(value->op))
                                         : stage(value, storage);
     }
     shared->name = value->name;
@@ -383,10 +255,7 @@ class Router {
 
   Function& function_;
   const Target& target_;
-  Effects effects_;  // Routing a load changes no write.
-  bool has_producer_;
-  std::unordered_map<const Op*, std::optional<RowGather>> rows_;
-  ValueSet producers_loads_;  // The vectors that place gathered rows, or check them.
+  RingMaker rings_;
   ValueSet held_;
   std::map<std::pair<const Value*, Storage>, Value*> moved_;
 };

@@ -106,7 +106,7 @@ void split_roles(Function& function);
 void prefetch_operands(Function& function);
 
 // Turns the loop of any other scan, or of a fold, into a `scan` with a block, if its function reads
-// no other tile.
+// no other tile and has no effect.
 void find_custom_scans(Function& function, const Target& target);
 
 // Keeps most lanes of a long row out of the network of its `least`.

@@ -121,6 +121,20 @@ def test_one_thread_has_the_coordinates_of_a_pair(device, rows):
     assert "shuffle" not in cuda_kernel(distances.bind((x, y)))
 
 
+@pytest.mark.modes("sim")
+@pytest.mark.parametrize("along", [hl.associative_scan, hl.reduce])
+def test_the_function_of_a_scan_keeps_its_checks(device, along):
+    @tt.kernel
+    def quotients(along, x):
+        out = x.new_empty([1])
+        for _ in hl.grid(1):
+            out[0] = along(lambda a, b: a // b, x[:], 0).sum()
+        return out
+
+    with pytest.raises(tt.exc.DeviceAssertionError):
+        quotients(along, torch.zeros(64, dtype=torch.int64, device=device))
+
+
 def compose(first, second):
     """Of two maps x -> a * x + b, in an order that matters."""
     return first[0] * second[0], first[1] * second[0] + second[1]

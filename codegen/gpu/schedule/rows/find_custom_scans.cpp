@@ -1,5 +1,6 @@
 // The loop of a scan or a fold yields `select(has_neighbour, f(neighbour, own), own)`. If f works
-// lane by lane and reads no other tile, it becomes the block of a `scan`, on scalars:
+// lane by lane, reads no other tile and checks nothing, it becomes the block of a `scan`, on
+// scalars:
 //
 //   for ... { ^(%step, %a, %b)                     scan %a, %b { ^(%p, %q, %x, %y)
 //     %p = pick %a; %q = pick %b                     yield %p * %x, %q * %x + %y
@@ -28,6 +29,7 @@ class Converter {
 
   // Whether the loop has that form.
   bool read() {
+    if (has_effect(loop_.op)) return false;
     Value* test = nullptr;
     for (size_t i = 0; i < loop_.carried_count(); ++i) {
       const Op* choice = loop_.yielded(i)->defined_by(OpKind::Select);
@@ -128,8 +130,10 @@ void find_custom_scans(Function& function, const Target& target) {
     } else if (converter.read()) {
       converter.convert();
     } else {
-      note_slow(op, "the function of this scan reads other tiles, so each lane takes log n steps",
-                "scan those tiles too");
+      note_slow(op,
+                "the function of this scan reads other tiles or has checks, so each lane takes log "
+                "n steps",
+                "scan those tiles too, and check outside it");
     }
   }
 }

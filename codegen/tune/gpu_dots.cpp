@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "codegen/analysis/axes.h"
 #include "codegen/analysis/dependence.h"
 #include "codegen/analysis/guesses.h"
 #include "codegen/analysis/sharing.h"
@@ -37,7 +38,16 @@ double fixed_trips(const Function& function, const Op* op) {
 
 Prediction price(const GuessedFunction& function, const Config& config, const Target& target) try {
   Prediction made;
-  for (const Schedule& each : schedules_of(function, config, target)) {
+  const std::vector<Schedule> schedules = schedules_of(function, config, target);
+  // Where sizes vary, each class of them would compile a further kernel, and a call may be much
+  // shorter than its class. A workspace must gain this much to be worth that.
+  constexpr double kLeastGainSeconds = 12e-6;
+  const auto is_known = [&](const Value* count) {
+    return known_integer(count, block_sizes_of(function.guessed, config)).has_value();
+  };
+  if (schedules.size() > 1 && !std::ranges::all_of(grid_of(function.guessed)->operands, is_known))
+    made.seconds += kLeastGainSeconds;
+  for (const Schedule& each : schedules) {
     made.seconds += price_of(each, rates_of(target), target).seconds;
     made.registers = std::max(made.registers, each.registers);
     made.pressure = std::max({made.pressure, real(each.registers) / real(each.most_registers),

@@ -54,10 +54,12 @@ Value* RaggedGrid::count(Builder& builder, ValueMap& map) const {
   const Op* test = control->operand(0)->op;
   const Affine left = Affine::of(test->operand(0));
   const auto wide = [&](Value* value) { return builder.cast(value, DType::I64); };
-  Value* live =
-      trip_count(builder, builder.integer(left.constant - int64_t{test->is(Le)}, DType::I64),
-                 wide(map(test->operand(1))), builder.integer(left.terms[0].second, DType::I64));
-  return builder.cast(builder.min(live, wide(control->parent->parent->operand(dim))), DType::I32);
+  Value* first = builder.integer(left.constant - int64_t{test->is(Le)}, DType::I64);
+  Value* step = builder.integer(left.terms[0].second, DType::I64);
+  // The limit may be as large as its dtype allows.
+  Value* end = builder.add(first, builder.mul(wide(control->parent->parent->operand(dim)), step));
+  Value* limit = builder.min(wide(map(test->operand(1))), end);
+  return builder.cast(trip_count(builder, first, limit, step), DType::I32);
 }
 
 std::optional<RaggedGrid> ragged_grid(const Function& function, Op* control) {

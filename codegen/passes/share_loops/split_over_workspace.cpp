@@ -200,6 +200,13 @@ class Splitter {
     if (size_of(dim) == 1 || !dim.is_axis()) return all;
     const RowAxis axis(function_, dim.axis);
     const auto is_row = [&](const Value* value) { return axis.is_row(value); };
+    // Where two dimensions of a tile line up, a count along one says nothing about the other.
+    bool is_square = false;
+    for_each_value(grid_->body(), [&](const Value* value) {
+      const auto is_member = [&](const Dim& each) { return contains(axis.members(), each.axis); };
+      is_square |= std::ranges::count_if(value->type.shape, is_member) > 1;
+    });
+    if (is_square) return all;
     Value* stored = nullptr;
     for (Op* op : tail_) {
       if (std::ranges::none_of(op->operands, is_row)) continue;

@@ -41,6 +41,22 @@ def test_only_a_last_partial_wave_is_split(device, rows, static_shapes):
     assert_exact_after_cast(got, a.float() @ b.float())
 
 
+def test_a_ragged_count_of_rows_does_not_cut_columns_that_line_up_with_them(device):
+    def with_bias(x, bias):
+        out = x.new_empty(x.shape[1:])
+        for rows in hl.tile(x.size(1), block_size=16):
+            acc = hl.zeros([rows, x.size(2)])
+            for i in hl.grid(x.size(0)):
+                acc += x[i, rows, :]
+            out[rows, :] = acc + bias[:, :]
+        return out
+
+    shapes = [12, 21, 16], [16, 16]
+    x, bias = (small_numbers(*shape, device=device, dtype=torch.float32) for shape in shapes)
+    got = run_in_launches(2, with_bias, x, bias, loop_splits=9)
+    assert_exact_after_cast(got, x.sum(0) + bias.repeat(2, 1)[:21])
+
+
 def decode(q, k, v, lengths):
     out = torch.empty_like(q, dtype=torch.float32)
     for b in hl.grid(q.size(0)):
@@ -364,7 +380,7 @@ def test_programs_with_no_work_take_no_turn(device):
         return out
 
     q, k = small_numbers(4, 320, 320, device=device), small_numbers(320, 64, device=device, seed=1)
-    lengths = torch.tensor([129, -5, 1000, 64], device=device, dtype=torch.int32)
+    lengths = torch.tensor([129, -(2**63), 2**63 - 1, 64], device=device)
     got, source = run_with_source(causal, q, k, lengths, block_sizes=[64, 64])
     assert "for (int group" in source
     tiles = torch.arange(320, device=device) // 64

@@ -1,5 +1,6 @@
 #include "codegen/analysis/dependence.h"
 #include "codegen/gpu/passes.h"
+#include "codegen/gpu/schedule/dots/float_parts.h"
 #include "codegen/ir/notes.h"
 #include "codegen/passes/least.h"
 #include "codegen/passes/pass_runner.h"
@@ -75,6 +76,13 @@ ScheduledKernel schedule_for_gpu(const Function& traced, const Config& config, c
   // Each ring keeps its memory for the whole kernel, but staged operands take turns in theirs.
   made.target.has_async_copy = made.target.has_tma = made.target.has_wgmma = false;
   made.function = run_passes(traced, config, made.target, observer);
+  const auto is_exact = [&](Op* op) { return op->is(OpKind::Dot) && splits_operands(op, target); };
+  if (!made.fits() && has_op(*traced.body, is_exact)) {
+    // The CUDA cores need no lanes added, and no parts.
+    made.target.matrix_unit = MatrixUnit::None;
+    made.target.matrix_inputs = 0;
+    made.function = run_passes(traced, config, made.target, observer);
+  }
   for (Op* dot : find_all(*made.function.body, is_dot)) {
     note_slow(dot, "the rings of the operands would not fit in shared memory, so none has one",
               "lower the block sizes");

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "codegen/analysis/axes.h"
+#include "codegen/analysis/dependence.h"
 #include "codegen/ir/rewrite.h"
 #include "codegen/passes/passes.h"
 
@@ -29,19 +30,24 @@ Ints choose_lanes(const Function& function, const Ints& sizes, const LaneRule& r
     uses[groups[axis]].block_size = std::max(uses[groups[axis]].block_size, sizes[axis]);
   }
   for (const Op* dot : find_all(*function.body, OpKind::Dot)) {
+    const auto size_of = [&](const Dim& dim) {
+      return dim.is_axis() ? uses[groups[dim.axis]].block_size : dim.size;
+    };
+    const Shape& a = dot->operand(0)->type.shape;
+    int64_t filled = 1;  // Of a cube of 16.
+    for (const Dim& side : {a[a.size() - 2], a.back(), dot->result()->type.shape.back()})
+      filled *= std::min<int64_t>(size_of(side), 16);
+    const bool is_thin = dot->operand(0)->dtype() == DType::F32 && !is_tf32(dot) && filled < 1024;
     const auto note = [&](const Dim& dim, int64_t AxisUse::* role) {
       if (!dim.is_axis()) return;
       AxisUse& use = uses[groups[dim.axis]];
       use.*role = std::max<int64_t>(use.*role, bytes_of(dot->operand(0)->dtype()));
+      use.is_worth_padding |= !is_thin;
     };
-    const Shape& a = dot->operand(0)->type.shape;
     note(a[a.size() - 2], &AxisUse::dot_rows_bytes);
     note(a.back(), &AxisUse::dot_inner_bytes);
     note(dot->result()->type.shape.back(), &AxisUse::dot_columns_bytes);
     if (!a[a.size() - 2].is_axis()) continue;
-    const auto size_of = [&](const Dim& dim) {
-      return dim.is_axis() ? uses[groups[dim.axis]].block_size : dim.size;
-    };
     AxisUse& rows = uses[groups[a[a.size() - 2].axis]];
     rows.dot_breadth = std::max(rows.dot_breadth, size_of(dot->result()->type.shape.back()));
     rows.in_batch |= std::any_of(a.begin(), a.end() - 2, [&](Dim dim) { return size_of(dim) > 1; });

@@ -28,6 +28,8 @@ struct AxisUse {
   int64_t dot_inner_bytes = 0;
   int64_t dot_breadth = 0;  // Of the dots whose M it is, the greatest block size of N,
   bool in_batch = false;    // and whether any has a batch of more than one.
+  // Whether it is in a dot that is worth padding. One of exact f32 with thin sides is not.
+  bool is_worth_padding = false;
 };
 
 // Gives the lanes for an axis, at least its block size. Every access, reduction and dot already

@@ -18,6 +18,7 @@ inline bool suits_warpgroups(const AxisUse& rows) {
 inline int64_t gpu_lanes_for(const AxisUse& use, const Target& target) {
   const int64_t size = use.block_size;
   const auto has_unit = [&](int64_t bytes) {
+    if (bytes == 4 && !use.is_worth_padding) return target.multiplies(DType::F32);
     return bytes > 0 && bytes <= 4 && target.multiplies(DType::F16);
   };
   if (has_unit(use.dot_rows_bytes) && target.has_wgmma && suits_warpgroups(use))

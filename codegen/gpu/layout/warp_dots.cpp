@@ -31,6 +31,15 @@ WarpSplit split_among_warps(int64_t rows, int64_t columns, int64_t warps, bool i
   return best;
 }
 
+bool has_whole_pieces(const Op* dot) {
+  const Type& a = dot->operand(0)->type;
+  const Type& result = dot->result()->type;
+  const int last = a.rank() - 1;
+  return bytes_of(result.dtype) == 4 && a.size(last - 1) % kPieceSide == 0 &&
+         result.size(last) % kPieceSide == 0 &&
+         a.size(last) % (bytes_of(a.dtype) == 1 ? 32 : 16) == 0;
+}
+
 bool warps_take_inputs(const Op* dot, const Target& target) {
   return target.multiplies(dot->operand(0)->dtype()) || (is_tf32(dot) && target.multiplies_tf32());
 }

@@ -18,6 +18,7 @@ struct WarpSplit {
 // out, so that a row is reduced within a warp.
 WarpSplit split_among_warps(int64_t rows, int64_t columns, int64_t warps, bool in_squares);
 
+bool has_whole_pieces(const Op* dot);
 bool warps_take_inputs(const Op* dot, const Target& target);
 
 // Whether the result of any dot is reduced, or becomes the left operand of another.

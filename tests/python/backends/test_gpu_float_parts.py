@@ -60,6 +60,23 @@ def test_each_pair_of_unusual_numbers(device):
     assert ((got - want).abs() <= slack)[want.isfinite()].all()
 
 
+def test_products_overflow_just_where_they_should(device):
+    kernel = exact(product, 64, 16, 16)
+    a, b = normal(16, 16, device=device).abs() + 0.1, normal(16, 16, device=device).abs() + 0.1
+    assert (kernel(a * 1e20, b * 1e19) == math.inf).all()
+    assert (kernel(a * 1e30, b * -1e30) == -math.inf).all()
+    near_most = kernel(torch.eye(16, device=device) * 3.4e38, torch.full_like(b, 1.0001))
+    torch.testing.assert_close(near_most, torch.full_like(b, 3.4e38) * 1.0001)
+
+
+@pytest.mark.parametrize("sizes", [[1, 4, 2048], [4, 8, 1024], [4, 16, 1024]], ids=str)
+def test_a_config_that_fits_only_without_padding(device, backend, sizes):
+    if backend.startswith(("hip", "sim:gfx")):
+        pytest.skip("AMD's cards have too little shared memory")
+    a, b = normal(5, 100, device=device), normal(100, 9, device=device)
+    assert error_of(exact(product, *sizes)(a, b), a.double() @ b.double()) < 1e-6
+
+
 @pytest.mark.parametrize("precision", ["tf32", "ieee"])
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_widened_operands_take_one_narrow_dot(device, precision, dtype):

@@ -8,6 +8,7 @@ namespace {
 
 // Of an f32, the bits that a bf16 lacks.
 constexpr int32_t kLowBits = 0xffff;
+constexpr double kLeastBf16 = 0x1p-133;
 constexpr int32_t kBitsOfOne = 0x3f800000;
 
 Value* before_widening(const Value* tile, DType narrow = DType::BF16) {
@@ -46,8 +47,10 @@ FloatParts split_into_parts(Builder& builder, Value* tile, double scale) {
   const Expr is_finite = abs(x) < kInfinity;
   const Expr own = x.bits_as(DType::I32);
   const Expr bits = select(is_finite, own, (own & INT32_MIN) | kBitsOfOne);
-  // Rounding to odd reaches neither 0 nor infinity, and leaves a rest of either sign.
-  const Expr high = ((bits | ((bits & kLowBits) + kLowBits)) & ~kLowBits).bits_as(DType::F32);
+  // Truncation gives every part the number's sign, so that products which overflow agree on theirs.
+  // Only what would become 0 is rounded away from it.
+  const Expr sticky = select(abs(x) < kLeastBf16, (bits & kLowBits) + kLowBits, 0);
+  const Expr high = ((bits | sticky) & ~kLowBits).bits_as(DType::F32);
   const auto scaled = [&](const Expr& rest) { return scale == 1 ? rest : rest * scale; };
   const Expr rest = scaled(bits.bits_as(DType::F32) - high);
   const Expr middle = (rest.bits_as(DType::I32) & ~kLowBits).bits_as(DType::F32);

@@ -15,15 +15,6 @@
 namespace tile {
 namespace {
 
-bool has_whole_pieces(const Op* dot) {
-  const Type& a = dot->operand(0)->type;
-  const Type& result = dot->result()->type;
-  const int last = a.rank() - 1;
-  return bytes_of(result.dtype) == 4 && a.size(last - 1) % kPieceSide == 0 &&
-         result.size(last) % kPieceSide == 0 &&
-         a.size(last) % (bytes_of(a.dtype) == 1 ? 32 : 16) == 0;
-}
-
 bool suits_wgmma(const Op* dot, const Target& target) {
   const Type& result = dot->result()->type;
   return target.has_wgmma && (wgmma_takes(dot->operand(0)->dtype()) || is_tf32(dot)) &&

@@ -11,6 +11,7 @@
 #include <map>
 
 #include "codegen/analysis/dependence.h"
+#include "codegen/gpu/layout/warp_dots.h"
 #include "codegen/gpu/passes.h"
 #include "codegen/gpu/schedule/dots/float_parts.h"
 #include "codegen/gpu/schedule/dots/operand_views.h"
@@ -96,8 +97,10 @@ class Splitter {
 
 void split_float_dots(Function& function, const Target& target) {
   for (Op* dot : find_all(*function.body, OpKind::Dot)) narrow_if_widened(dot, target);
-  const std::vector<Op*> dots = find_all(
-      *function.body, [&](Op* op) { return op->is(OpKind::Dot) && splits_operands(op, target); });
+  // Six dots on the CUDA cores would be far slower than one.
+  const std::vector<Op*> dots = find_all(*function.body, [&](Op* op) {
+    return op->is(OpKind::Dot) && splits_operands(op, target) && has_whole_pieces(op);
+  });
   const bool fit = parts_fit(dots, target);
   Splitter splitter(function);
   for (Op* dot : dots) {

@@ -27,6 +27,8 @@ namespace {
 
 // The front end leaves a 32-bit index room for eight such steps past its end.
 constexpr int64_t kLongestStep = 1 << 21;
+// No block has the shared memory to show the others more.
+constexpr int64_t kMostExchangedBytes = 256 << 10;
 // Up to this many elements are quicker to send to every block than to fetch behind a barrier.
 constexpr int64_t kMostGathered = 32;
 // Each block has a place for every other's.
@@ -82,7 +84,8 @@ class Splitter {
         can &= plain_accumulation({op}, i, uses_).has_value();
       }
     }
-    for (const Value* result : op->result_values()) can &= !is_narrow_float(result->dtype());
+    for (const Value* result : op->result_values())
+      can &= !is_narrow_float(result->dtype()) && result->type.bytes() <= kMostExchangedBytes;
     return can && has_unordered_effects({op});
   }
 

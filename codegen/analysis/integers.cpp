@@ -30,7 +30,7 @@ bool is_rest_of_loop(const Op& op) {
 
 bool is_index_source(const Op& op) {
   return op.is(OpKind::Param, OpKind::Constant, OpKind::BlockSize, OpKind::BlockCount) ||
-         is_rest_of_loop(op);
+         is_rest_of_loop(op) || op.attributes.flag("of_grid");
 }
 
 int64_t divisor_of_product(int64_t a, int64_t b) {
@@ -140,8 +140,6 @@ Integers::Node Integers::describe(Value* value) {
     }
   }
   result.is_index |= is_index_source(op);
-  // A remainder is below its divisor, whatever data it is taken of.
-  result.is_index |= op.is(OpKind::Rem) && op.attributes.flag("natural") && is_index(op.operand(1));
   const bool widens = op.is(OpKind::Cast) && op.operand(0)->dtype() == DType::I32;
   if (widens) {
     result.affine = of(op.operand(0));

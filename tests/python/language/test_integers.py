@@ -331,3 +331,14 @@ def doubled_string(out):
 def test_a_huge_constant_is_refused(device, function):
     with pytest.raises(tt.exc.LimitExceeded, match=r"(?s)bits or items.*File"):
         tt.kernel(function)(longs(device, 1))
+
+
+def test_arithmetic_on_a_remainder_of_data_wraps(device):
+    def hashed(x):
+        out = torch.empty_like(x)
+        for i in hl.grid(x.size(0)):
+            out[i] = (x[i] & 0xFFFFFF) % 60000 * 50000 // 7
+        return out
+
+    x = torch.tensor([5, 59999, 50000, -1], dtype=torch.int32, device=device)
+    assert torch.equal(tt.kernel(hashed)(x), (x & 0xFFFFFF) % 60000 * 50000 // 7)

@@ -269,7 +269,10 @@ class GridMapper {
     for (int64_t dim = 0; dim < std::ssize(grid_->operands); ++dim) {
       Value* place = builder.cast(indices[dim], index(dim)->dtype());
       // This changes nothing, but shows that what was worked out from data lies inside the grid.
-      if (ragged_) place = builder.natural(OpKind::Rem, place, grid_->operand(dim));
+      if (ragged_) {
+        place = builder.value(OpKind::Rem, {place, grid_->operand(dim)}, place->type,
+                              {{"natural", 1}, {"of_grid", 1}});
+      }
       map.set(index(dim), place);
     }
     for (const Op* op : grid_->body().snapshot()) {

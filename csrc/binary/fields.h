@@ -9,7 +9,7 @@
 
 namespace tile {
 
-// These two are only ever hashed, and so may change in any way.
+// Only the disk cache holds these two, under a key of this build, so they may change in any way.
 template <>
 inline constexpr auto kFields<Config> =
     fields(&Config::block_sizes, &Config::reduction_loops, &Config::loop_order,

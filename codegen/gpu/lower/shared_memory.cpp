@@ -8,9 +8,11 @@ namespace tile {
 namespace {
 
 bool suits_store_matrices(const Lowering& lowering, const SharedTile& tile, const Type& type) {
-  return tile.swizzled && tile.inner == 1 && tile.element_bytes() == 2 &&
-         lowering.has(OpKind::Wgmma) && type.size(0) % kWgmmaRows == 0 && type.size(1) % 16 == 0 &&
-         count_owned(type.layout.dims[1], Owner::Register) % 4 == 0 &&
+  if (!tile.swizzled || tile.inner != 1 || tile.element_bytes() != 2 ||
+      !lowering.has(OpKind::Wgmma))
+    return false;
+  const WarpgroupSplit split(type.size(0), lowering.threads() / kWarpgroupThreads);
+  return type.size(0) % kWgmmaRows == 0 && type.size(1) % (kPieceSide * split.along_columns) == 0 &&
          type.layout == accumulator_layout(type.shape, lowering.threads());
 }
 

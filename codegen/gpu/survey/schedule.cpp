@@ -7,6 +7,7 @@
 #include "codegen/analysis/guesses.h"
 #include "codegen/gpu/layout/layouts.h"
 #include "codegen/gpu/layout/shared_tile.h"
+#include "codegen/gpu/schedule/resources.h"
 #include "codegen/gpu/survey/survey.h"
 #include "codegen/ir/access.h"
 
@@ -80,8 +81,6 @@ const Block& consumers_of(const Function& function) {
 int64_t blocks_per_sm(int64_t threads, int64_t registers, int64_t shared_bytes,
                       const Target& target) {
   constexpr int64_t kMostBlocks = 32;
-  // What the device keeps of shared memory for each block.
-  constexpr int64_t kReservedBytes = 1024;
   const int64_t most =
       std::min({kMostBlocks, 2 * target.max_threads / threads,
                 target.registers / (threads * round_up(std::max<int64_t>(registers, 1), 8)),

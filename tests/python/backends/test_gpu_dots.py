@@ -540,3 +540,18 @@ def test_an_epilogue_that_loads_tiles_and_vectors(device, sizes, splits):
     want = (a.float() @ b.float() + b[0]) * gate.T + skip
     want[301:] = 0
     assert_exact_after_cast(gated(a, b, gate, skip, b[0], 301), want)
+
+
+def test_a_staged_operand_with_fewer_columns_than_the_warpgroups_could_share(device):
+    @tt.kernel(config=tt.Config(block_sizes=[192, 16, 64]))
+    def shifted_product(a, b):
+        out = a.new_empty([a.size(0), b.size(1)])
+        for rows, columns in hl.tile(out.shape):
+            acc = hl.zeros([rows, columns])
+            for inner in hl.tile(a.size(1)):
+                acc = hl.dot(a[rows, inner] * 2, b[inner, columns] + 1, acc=acc)
+            out[rows, columns] = acc
+        return out
+
+    a, b = small_numbers(200, 72, device=device), small_numbers(72, 24, device=device, seed=1)
+    assert_exact_after_cast(shifted_product(a, b), 2 * a.float() @ (b.float() + 1))

@@ -254,15 +254,17 @@ def test_only_stores_that_may_meet_have_a_barrier():
             out[rows, 0:64] = x[rows, :]
             out[rows, gap : gap + 64] = -x[rows, :]
 
-    def trips(x, out):
+    def trips(x, out, shift: hl.constexpr):
         for row in hl.grid(x.size(0)):
             for step in range(x.size(0)):
-                out[row, step, :] = x[row, :]
-                out[row, step + 1, :] = -x[row, :]
+                out[row, step, 0:64] = x[row, :]
+                out[row, step + 1, shift : shift + 64] = -x[row, :]
 
     assert "sync_threads" not in source_of(halves, meta_bf16(64, 64), meta_bf16(64, 128), 64)
     assert "sync_threads" in source_of(halves, meta_bf16(64, 64), meta_bf16(64, 128), 63)
-    assert "sync_threads" in source_of(trips, meta_bf16(64, 64), meta_bf16(64, 65, 64))
+    # With no shift, one thread stores both values of an element.
+    assert "sync_threads" not in source_of(trips, meta_bf16(64, 64), meta_bf16(64, 65, 72), 0)
+    assert "sync_threads" in source_of(trips, meta_bf16(64, 64), meta_bf16(64, 65, 72), 1)
 
 
 def test_a_loop_folds_its_lanes_once_and_fetches_a_trip_ahead(device):

@@ -201,7 +201,7 @@ def test_another_card_takes_a_result_only_if_it_fits(tmp_path, monkeypatch):
 
     monkeypatch.setattr(_problem, "_TOLERATED_RATIO", 100)
     args = (torch.empty(4096, 4096, dtype=torch.bfloat16, device="meta"),) * 2
-    config = tt.Config(block_sizes=[128, 256, 128], l2_groupings=[8])
+    config = tt.Config(block_sizes=[128, 256, 256], l2_groupings=[8])
     record(matmul, args, config, tmp_path, device="NVIDIA H200", arch="sm_90a")
     kernel = tt.kernel(matmul.fn, autotune_effort="none", autotune_results=tmp_path)
     for arch, expected in (("sm_90a", config), ("sm_86", tt.Config())):

@@ -22,8 +22,6 @@ constexpr int64_t kMostCopyStages = 4;
 // So many stages, with so many bytes in all, keep enough loads in flight.
 constexpr int64_t kAmpleStages = 4;
 constexpr int64_t kAmpleBytes = 64 << 10;
-// What the device keeps of shared memory for each block.
-constexpr int64_t kReservedBytes = 1024;
 // Smaller buffers are not worth the barrier that reusing their memory costs.
 constexpr int64_t kReuseBytes = 2048;
 

@@ -5,6 +5,7 @@
 #include "codegen/analysis/axes.h"
 #include "codegen/ir/post_order.h"
 #include "codegen/ir/rewrite.h"
+#include "codegen/program/new_buffers.h"
 
 namespace tile {
 
@@ -40,9 +41,6 @@ host::Symbol LaunchEditor::on_host(const Op* launch, const Value* integer) {
 
 Value* LaunchEditor::allocate(Op* launch, DType dtype, const host::Symbols& sizes,
                               const host::Symbols& strides) {
-  int64_t alias = 0;
-  walk(*program_.body,
-       [&](const Op* op) { alias = std::max(alias, op->attributes.integer("alias", 0) + 1); });
   Values geometry;
   for (const host::Symbols* list : {&sizes, &strides}) {
     for (const host::Symbol& each : *list) geometry.push_back(each.value_in(host_));
@@ -52,7 +50,7 @@ Value* LaunchEditor::allocate(Op* launch, DType dtype, const host::Symbols& size
   return Builder::before(launch).value(OpKind::Allocate, geometry, Type::tensor(dtype),
                                        {{"dtype", std::string(torch_name_of(dtype))},
                                         {"device", Strided{*tensor}.device()},
-                                        {"alias", alias}});
+                                        {"alias", unused_alias(*program_.body)}});
 }
 
 Op* LaunchEditor::launch(Builder at, Function kernel, Config config, Values arguments) {

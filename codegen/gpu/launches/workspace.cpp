@@ -6,6 +6,7 @@
 #include "codegen/gpu/schedule/rows/wide_rows.h"
 #include "codegen/ir/formula.h"
 #include "codegen/ir/rewrite.h"
+#include "codegen/program/new_buffers.h"
 
 namespace tile {
 namespace {
@@ -79,19 +80,13 @@ Workspace::Workspace(Function& reader, Packable operand)
 
   elements_ = (operand_.in_parts ? stride * std::tuple_size_v<FloatParts> : stride).value;
 
-  int64_t alias = 0;
-  for (const Op* param : reader.params())
-    alias = std::max(alias, param->attributes.integer("alias", 0) + 1);
-  Values operands{top.value(OpKind::Param, {}, Type::pointer(operand_.dtype),
-                            {{"align", 16}, {"alias", alias}})};
+  Values sizes = sizes_;
   if (operand_.in_parts) {
-    operands.push_back(top.integer(std::tuple_size_v<FloatParts>));
+    sizes.insert(sizes.begin(), top.integer(std::tuple_size_v<FloatParts>));
     strides.insert(strides.begin(), stride.value);
   }
-  for (const Values& list : {sizes_, strides})
-    std::ranges::copy(list, std::back_inserter(operands));
-  tensor_ = top.value(OpKind::Tensor, operands, Type::tensor(operand_.dtype), {{"wide", 1}});
-  tensor_->name = operands[0]->name = source.op->result()->name + "_packed";
+  tensor_ = add_workspace_tensor(top, operand_.dtype, sizes, strides,
+                                 source.op->result()->name + "_packed");
 }
 
 bool Workspace::holds(const Packable& other) const {

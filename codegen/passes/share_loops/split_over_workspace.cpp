@@ -30,6 +30,7 @@
 #include "codegen/passes/roll_rows/row_axis.h"
 #include "codegen/passes/share_loops/parts.h"
 #include "codegen/passes/share_loops/winners.h"
+#include "codegen/program/new_buffers.h"
 
 namespace tile {
 namespace {
@@ -174,23 +175,18 @@ class Splitter {
     live_parts_ = min(trips, (each_ / inner_parts_).to(DType::I32)).to(DType::I32) * inner_parts_;
   }
 
-  Workspace add_workspace(const Value* result) {
-    int64_t alias = 0;
-    for (const Op* param : function_.params()) {
-      alias = std::max(alias, param->attributes.integer("alias", 0) + 1);
-    }
+  PartsBuffer add_workspace(const Value* result) {
     const Type& type = result->type;
-    Value* pointer =
-        top_.value(Param, {}, Type::pointer(type.dtype), {{"alias", alias}, {"align", 16}});
-    pointer->name = result->name + "_parts";
-    Values operands{pointer, slot_count_.value};
-    for (const Dim& dim : type.shape) operands.push_back(top_.integer(size_of(dim), DType::I64));
-    for (auto rest = type.shape.begin();; ++rest) {
-      operands.push_back(top_.integer(elements_of({rest, type.shape.end()}), DType::I64));
-      if (rest == type.shape.end()) break;
+    Values sizes{slot_count_.value};
+    for (const Dim& dim : type.shape) sizes.push_back(top_.integer(size_of(dim), DType::I64));
+    Values strides;
+    for (int first = 0; first <= type.rank(); ++first) {
+      const Shape rest(type.shape.begin() + first, type.shape.end());
+      strides.push_back(top_.integer(elements_of(rest), DType::I64));
     }
-    slots_.push_back({top_.value(Tensor, operands, Type::tensor(type.dtype), {{"wide", 1}}),
-                      mapped(type.shape, [&](const Dim& dim) { return lanes_seen(dim); })});
+    slots_.push_back(
+        {add_workspace_tensor(top_, type.dtype, sizes, strides, result->name + "_parts"),
+         mapped(type.shape, [&](const Dim& dim) { return lanes_seen(dim); })});
     return {type.dtype, elements_of(type.shape)};
   }
 

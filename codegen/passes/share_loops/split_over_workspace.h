@@ -7,7 +7,7 @@
 namespace tile {
 
 // Memory with so many elements for each part of each program.
-struct Workspace {
+struct PartsBuffer {
   DType dtype;
   int64_t elements;
 };
@@ -17,8 +17,8 @@ struct SplitKernel {
   Config parts_config;
   Function rest;
   Config rest_config;
-  std::vector<Workspace> workspaces;  // Both kernels take these after the params that they had.
-  const Value* slots = nullptr;       // How many parts there are, as the first kernel computes it.
+  std::vector<PartsBuffer> workspaces;  // Both kernels take these after the params that they had.
+  const Value* slots = nullptr;  // How many parts there are, as the first kernel computes it.
 };
 
 // Cuts a function in two at its `accumulating_loop`, which it must have. The first kernel runs that

@@ -63,7 +63,7 @@ TEST(SplitOverWorkspace, LeavesTheLoopToOneKernelAndTheStoreToAnother) {
   EXPECT_EQ(sequence(*parts.body, {Dot, Store}), "dot dot store store");
   EXPECT_EQ(sequence(*rest.body, {For, Load, Reduce, Exp2, Store}),
             "load load reduce exp2 reduce store");
-  EXPECT_EQ(mapped(workspaces, &Workspace::elements), (Ints{128 * 96, 128}));
+  EXPECT_EQ(mapped(workspaces, &PartsBuffer::elements), (Ints{128 * 96, 128}));
 }
 
 TEST(SplitOverWorkspace, GivesALargeGridFewerParts) {

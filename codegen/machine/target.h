@@ -33,10 +33,11 @@ struct Target {
 
   Dialect dialect = Dialect::Cuda;
   MatrixUnit matrix_unit = MatrixUnit::None;
-  int64_t matrix_inputs = 0;    // A bit for each dtype that the matrix unit takes.
-  bool has_async_copy = false;  // cp.async.
-  bool has_pair_max = false;    // Of two pairs of 16-bit floats, in one instruction.
-  int64_t chiplets = 1;         // Each has its own L2, and they are dealt blocks in turn.
+  int64_t matrix_inputs = 0;            // A bit for each dtype that the matrix unit takes.
+  bool has_async_copy = false;          // cp.async.
+  bool has_pair_max = false;            // Of two pairs of 16-bit floats, in one instruction.
+  bool has_branching_division = false;  // Each f32 division tests for a slow side of its own.
+  int64_t chiplets = 1;                 // Each has its own L2, and they are dealt blocks in turn.
 
   // Set if another compiler makes the code, from source. See codegen/source_language.h.
   std::string language;

@@ -57,7 +57,7 @@ bool divides_in_groups(const Op* op, const Target& target) {
   if (count > kMostUnrolled || group_size(count) < 4) return false;
   if (const auto number = constant_number(op->operand(1))) return is_worth_inverting(*number);
   // AMD's own division has no branch to share. NVIDIA's takes its slow side for a dividend of 0.
-  return is_shared(op->operand(1), count) || target.dialect == Dialect::Cuda;
+  return is_shared(op->operand(1), count) || target.has_branching_division;
 }
 
 void divide_group(Tiles& tiles, const Uses& uses, const Op* op, const Expr& array,

@@ -4,6 +4,7 @@
 // addresses it still adds vectors.
 #include "codegen/analysis/effects.h"
 #include "codegen/gpu/passes.h"
+#include "codegen/gpu/schedule/memory/box_indices.h"
 #include "codegen/gpu/schedule/memory/box_masks.h"
 #include "codegen/ir/rewrite.h"
 
@@ -20,22 +21,12 @@ void count_instead_of_mask(BoxAccess box) {
 }
 
 void store_instead_of_atomic(IndexedAccess access) {
-  Builder builder = Builder::before(access.op);
+  std::optional<BoxStart> start = as_box(access);
+  if (!start) return;
+  auto& [operands, dims] = *start;
   const Type& type = access.value()->type;
-  Values operands{access.op->operand(0), access.value()};
-  Ints dims(type.rank(), -1);
-  for (int dim = 0; dim < access.tensor().rank(); ++dim) {
-    Value*& origin = operands.emplace_back(access.index(dim));
-    if (origin->type.is_scalar()) continue;
-    const auto ramp = as_ramp(builder, origin);
-    if (!ramp || dims[ramp->dim] >= 0) return;
-    dims[ramp->dim] = dim;
-    origin = ramp->first;
-  }
-  if (contains(dims, -1) ||
-      !append_counts(builder, operands, type, Values(type.rank()), access.mask())) {
-    return;
-  }
+  Builder builder = Builder::before(access.op);
+  if (!append_counts(builder, operands, type, Values(type.rank()), access.mask())) return;
   builder.create(OpKind::Store, operands, {}, {{"dims", dims}, {"adds", int64_t{1}}});
   access.op->erase();
 }

@@ -4,95 +4,20 @@
 //   a = x[t, 0]; b = x[t, 1]    becomes    v = flat_x[2 t : 2 (t + n)]; a = v[2 i]; b = v[2 i + 1]
 //
 // Each load gets such a wide one, and `simplify` merges those. Stores are joined only where they
-// leave no gap. An index such as 2 * t + 1 is first brought to that form, by viewing its tensor
-// with a further dimension.
+// leave no gap. box_indices brings an index such as 2 * t + 1 to that form.
 #include <algorithm>
 
 #include "codegen/analysis/effects.h"
-#include "codegen/analysis/lane_values.h"
 #include "codegen/gpu/layout/boxes.h"
 #include "codegen/gpu/layout/layouts.h"
 #include "codegen/gpu/passes.h"
+#include "codegen/gpu/schedule/memory/box_indices.h"
 #include "codegen/ir/formula.h"
 #include "codegen/ir/rewrite.h"
 #include "codegen/passes/passes.h"
 
 namespace tile {
 namespace {
-
-constexpr int64_t kLongestStep = 4;
-
-struct View {
-  explicit View(TensorOp tensor) : tensor(tensor), builder(Builder::after(tensor.op)) {
-    for (int dim = 0; dim < tensor.rank(); ++dim) {
-      sizes.push_back(tensor.size(dim));
-      strides.push_back(tensor.stride(dim));
-    }
-  }
-
-  Value* build() {
-    Values operands{tensor.pointer()};
-    operands.insert(operands.end(), sizes.begin(), sizes.end());
-    operands.insert(operands.end(), strides.begin(), strides.end());
-    const Value* old = tensor.op->result();
-    Value* view = builder.value(OpKind::Tensor, operands, old->type, tensor.op->attributes);
-    view->name = old->name;
-    return view;
-  }
-
-  TensorOp tensor;
-  Builder builder;
-  Values sizes;
-  Values strides;
-};
-
-void index_as_box(IndexedAccess access) {
-  const Type& type = access.value()->type;
-  const TensorOp tensor = access.tensor();
-  Integers integers;
-  LaneValues lanes(integers);
-  Builder builder = Builder::before(access.op);
-  View view(tensor);
-  Values origins;
-  Values within;  // The origin along the further dimension.
-  Ints dims(type.rank(), -1);
-  for (int along = 0; along < tensor.rank(); ++along) {
-    Value*& origin = origins.emplace_back(access.index(along));
-    if (origin->type.is_scalar()) continue;
-    const std::optional<LaneAffine>& index = lanes.of(origin);
-    if (!index) return;
-    const int64_t step = std::ranges::max(index->steps);
-    const auto dim = step >= 1 && step <= kLongestStep ? index->only_dim(step) : std::nullopt;
-    if (!dim || dims[*dim] >= 0) return;
-    dims[*dim] = along;
-    origin = index->base.build(builder, origin->dtype());
-    if (step == 1) continue;
-    const int64_t rest = index->base.constant - floor_div(index->base.constant, step) * step;
-    if (!tensor.is_contiguous(along) || !within.empty() ||
-        integers.divisor(index->base - rest) % step != 0 ||
-        !is_multiple_of(tensor.size(along), step)) {
-      return;
-    }
-    origin =
-        builder.apply(OpKind::FloorDiv, (index->base - rest).build(builder, origin->dtype()), step);
-    within.push_back(builder.integer(rest));
-    view.sizes[along] = view.builder.apply(OpKind::FloorDiv, tensor.size(along), step);
-    view.strides[along] = view.builder.integer(step, tensor.stride(along)->dtype());
-    view.sizes.push_back(view.strides[along]);
-    view.strides.push_back(tensor.stride(along));
-  }
-  if (contains(dims, -1)) return;
-  const bool loads = access.op->is(OpKind::Gather);
-  Values operands{within.empty() ? access.op->operand(0) : view.build()};
-  if (!loads) operands.push_back(access.value());
-  operands.insert(operands.end(), origins.begin(), origins.end());
-  operands.insert(operands.end(), within.begin(), within.end());
-  for (const Dim& dim : type.shape) operands.push_back(builder.integer(dim.size));
-  if (constant_int(access.mask()) != 1) operands.push_back(access.mask());
-  const Op* box = builder.create(loads ? OpKind::Load : OpKind::Store, operands,
-                                 loads ? std::vector{type} : std::vector<Type>{}, {{"dims", dims}});
-  replace_op(access.op, box->result_values());
-}
 
 // Dimension `dim` of a box steps over all of the tensor's dimension `inner`, and takes its element
 // number `part`.
@@ -132,7 +57,7 @@ struct Strided {
   // Those of the access to every part.
   Values wide_operands(Builder& builder) const {
     const int64_t outer = box.dims()[dim];
-    View view(box.tensor());
+    TensorView view(box.tensor());
     view.sizes[outer] =
         view.builder.mul(view.builder.cast(view.sizes[outer], view.tensor.offset_dtype()), step);
     view.strides[outer] = view.sizes[inner] = view.strides[inner];
@@ -218,13 +143,6 @@ std::vector<Strided> stores_beside(const Strided& first, int64_t threads) {
 }
 
 }  // namespace
-
-void box_indices(Function& function) {
-  const auto is_plain = [](const Op* op) { return op->is(OpKind::Gather, OpKind::Scatter); };
-  if (function.attributes.flag("follows_addresses")) return;
-  for (Op* op : find_all(*function.body, is_plain)) index_as_box({op});
-  remove_dead_code(*function.body);
-}
 
 void join_strided_boxes(Function& function) {
   const int64_t threads = function.attributes.integer("threads");

@@ -155,7 +155,7 @@ Expr Tiles::compute(const Op* op, const Expr& i) {
     return emit_.wrap(emit_.builder().value(op->kind, emit_.unwrap(operands),
                                             Type::scalar(type.dtype), attributes));
   }
-  return apply(op->kind, operands);
+  return indices_.has(op) ? emit_.apply(op->kind, operands) : apply(op->kind, operands);
 }
 
 // What takes more instructions if it is spelled plainly.
@@ -190,7 +190,7 @@ Expr Tiles::apply(OpKind kind, const Exprs& operands) {
                    {operands[0] * emit_.wrap(emit_.builder().real(std::numbers::log2e))});
     }
   }
-  return emit_.apply(kind, operands);
+  return apply_wrapping(emit_, kind, operands);
 }
 
 std::optional<Expr> Tiles::pairs_behind(const Value* value) const {

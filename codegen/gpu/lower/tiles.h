@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "codegen/gpu/lower/emitter.h"
+#include "codegen/gpu/lower/wrapping.h"
 #include "codegen/ir/rewrite.h"
 #include "codegen/machine/target.h"
 
@@ -75,6 +76,7 @@ class Tiles {
   const Function& function_;
   const Target& target_;
   Uses uses_;
+  Indices indices_{uses_};
   std::unordered_set<const Op*> deferred_;
   std::unordered_map<const Value*, Expr> bound_;
 };

@@ -342,3 +342,26 @@ def test_arithmetic_on_a_remainder_of_data_wraps(device):
 
     x = torch.tensor([5, 59999, 50000, -1], dtype=torch.int32, device=device)
     assert torch.equal(tt.kernel(hashed)(x), (x & 0xFFFFFF) % 60000 * 50000 // 7)
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+def test_a_result_that_wraps_is_negative_to_what_follows(device, dtype):
+    large = torch.iinfo(dtype).max // 300
+
+    def signs(x):
+        small = x & 255
+        product = small * large
+        return (product * 2 // 7) ^ ((product + product) >> 3) ^ (-product - product < 0)
+
+    @tt.kernel
+    def wrapped(x):
+        out = torch.empty_like(x)
+        for tile in hl.tile(x.size(0)):
+            out[tile] = signs(x[tile])
+        return out
+
+    x = torch.arange(-300, 300, dtype=dtype, device=device)
+    assert torch.equal(wrapped(x), signs(x))
+    # The simulator's compiler wraps anyway.
+    source = wrapped.bind((x,)).to_code(backend="cuda", arch="sm_90a").rpartition("KERNEL(")[2]
+    assert f"u{dtype.itemsize * 8}(" in source

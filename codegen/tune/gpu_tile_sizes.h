@@ -12,11 +12,11 @@ class GpuTileSizes : public GpuModel {
  protected:
   // Sets the open ones, for so many blocks to each program.
   void choose_sizes(int64_t sharers = 1);
+  bool has_unknown_count() const;
 
  private:
   Values ends_of(int axis) const;
   bool has_fixed_extent(int axis) const;
-  bool has_unknown_count() const;
   int64_t lanes_for(int axis, int64_t elements) const;
   std::vector<Site> largest_accesses(int axis) const;
   int64_t streamed_bytes(int axis) const;

@@ -26,7 +26,8 @@ class GpuTileModel final : public GpuTileSizes {
     const std::vector<AxisChoice> open = axes_;
     choose_sizes();
     for (int axis = 0; axis < std::ssize(axes_); ++axis) keep_columns_cached(axis);
-    if (config_.loop_splits > 0 || !leaves_room()) return;
+    // A grid of unknown size may well fill the device.
+    if (config_.loop_splits > 0 || !leaves_room() || has_unknown_count()) return;
     while (trade_for_trips()) {
     }
     share_loops(open);

@@ -10,7 +10,6 @@ namespace tile {
 
 constexpr int64_t kMostWarpgroups = 3;
 constexpr int64_t kMostStages = 16;
-constexpr int64_t kReservedBytes = 1024;  // What the device keeps of shared memory for each block.
 constexpr int64_t kDefaultGrouping = 16;  // For `l2_grouping`.
 
 // Where no matrix unit decides: for `num_warps` if that is given, else for the largest tile.

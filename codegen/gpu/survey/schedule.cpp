@@ -7,7 +7,6 @@
 #include "codegen/analysis/guesses.h"
 #include "codegen/gpu/layout/layouts.h"
 #include "codegen/gpu/layout/shared_tile.h"
-#include "codegen/gpu/schedule/resources.h"
 #include "codegen/gpu/survey/survey.h"
 #include "codegen/ir/access.h"
 

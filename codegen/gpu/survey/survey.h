@@ -30,6 +30,7 @@ int64_t extent_in_warp(const Type& tile, int from_last, const Target& target);
 
 // Of 32 bits, that one thread can have.
 constexpr int64_t kMostRegisters = 255;
+constexpr int64_t kReservedBytes = 1024;  // What the device keeps of shared memory for each block.
 
 // About how many each thread that computes needs, so as not to spill.
 int64_t needed_registers(const Function& function, const Target& target);

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import torch_tile as tt
+import torch_tile.language as hl
 from benchmarks import user_kernels
 from benchmarks.tuning import CASES, ranked_configs
 from torch_tile._base.timing import Timer
@@ -106,3 +107,20 @@ def test_a_config_of_the_space_gives_the_right_result(device, name, shapes, plac
     expected = CASES[name].eager(*(x.float() for x in bound._args))
     got = bound.compile_config(config)(*bound._args).float()
     torch.testing.assert_close(got, expected, rtol=0.02, atol=0.02 * float(expected.std()))
+
+
+def test_a_grid_of_unknown_size_is_not_taken_for_a_small_one():
+    def column_sums_of_parts(x, part_count: int):
+        width = hl.specialize(x.size(1))
+        span = x.size(0) // part_count
+        out = x.new_empty([part_count, width])
+        for part in hl.grid(part_count):
+            total = hl.zeros([width])
+            for rows in hl.tile(part * span, part * span + span):
+                total += x[rows, :].sum(0)
+            out[part, :] = total
+        return out
+
+    args = (torch.empty(16384, 4096, device="meta"), 256)
+    kernel = tt.kernel(column_sums_of_parts, static_shapes=False)
+    assert "Launch 1 of 1" in kernel.bind(args).explain(arch="sm_90a")

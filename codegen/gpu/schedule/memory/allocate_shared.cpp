@@ -12,6 +12,7 @@
 #include "codegen/gpu/layout/shared_tile.h"
 #include "codegen/gpu/passes.h"
 #include "codegen/gpu/schedule/resources.h"
+#include "codegen/gpu/survey/survey.h"
 #include "codegen/ir/text.h"
 #include "codegen/machine/matrix_units.h"
 

@@ -366,7 +366,11 @@ class Trip {
     if (a.kind != Form::Scaled || b.kind != Form::Scaled || (a.sum && !b.is_pure) || !line_up(a, b))
       return std::nullopt;
     const auto kept = sum_of(a.kept, *b.fresh);
-    if (!kept || (a.fresh && !(a.fresh = sum_of(*a.fresh, *b.fresh)))) return std::nullopt;
+    if (!kept) return std::nullopt;
+    if (a.fresh) {
+      a.fresh = sum_of(*a.fresh, *b.fresh);
+      if (!a.fresh) return std::nullopt;
+    }
     if (a.sum) a.kept = *kept;
     a.is_pure &= b.is_pure;
     return a;

@@ -47,7 +47,7 @@ class Pricer {
       : schedule_(schedule),
         rates_(rates),
         target_(target),
-        warps_(static_cast<double>(schedule.threads / target.warp_size)) {}
+        warps_(static_cast<double>(schedule.threads) / static_cast<double>(target.warp_size)) {}
 
   Price price() const {
     double alone = rates_.block_cycles + warps_ * rates_.warp_start_cycles;

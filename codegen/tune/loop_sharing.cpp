@@ -8,7 +8,8 @@ namespace tile {
 LoopSharing::LoopSharing(const Function& function, Config config, const Target& target)
     : function_(function) {
   const std::vector<Op*> independent = independent_loops(function);
-  if ((joins_ = !independent.empty() && target.language.empty())) {
+  joins_ = !independent.empty() && target.language.empty();
+  if (joins_) {
     for (Op* loop : find_all(*function.body, OpKind::For)) {
       const bool is_next = loops_.empty() || loop->parent == &loops_.back()->body();
       if (is_next && loop->results.empty()) loops_.push_back(loop);

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import torch.nn.functional as F
 
 import torch_tile as tt
 import torch_tile.language as hl
@@ -56,6 +57,26 @@ def test_slices_with_steps_move_as_vectors(device):
 
     x = small_numbers(19, 128, device=device)
     assert torch.equal(run(swap, x, block_sizes=[16], uses="no read_global"), swapped(x))
+
+
+@pytest.mark.parametrize("height", [9, 10])
+def test_indices_may_step_along_several_dimensions(device, height):
+    def enlarge_every_third_row(x):
+        rows = (x.size(0) + 2) // 3
+        out = x.new_empty([2 * rows, 2 * x.size(1)])
+        for y, z in hl.tile([rows, x.size(1)]):
+            for i in hl.static_range(2):
+                for j in hl.static_range(2):
+                    out[2 * y.index + i, 2 * z.index + j] = x[3 * y.index, z] + (2 * i + j)
+        return out
+
+    x = small_numbers(height, 600, device=device)
+    config = tt.Config(block_sizes=[2, 512])
+    kernel = tt.kernel(enlarge_every_third_row, config=config, static_shapes=True)
+    assert torch.equal(
+        kernel(x), F.pixel_shuffle(torch.stack([x[::3] + k for k in range(4)]), 2)[0]
+    )
+    assert "write_global" not in cuda_kernel(kernel.bind((x,)))
 
 
 @pytest.mark.parametrize("parts", [3, 4])

@@ -1,5 +1,5 @@
 // Indices that step evenly, each along a dimension of its own, reach a box. One that skips elements
-// does so in a view that has a further dimension:
+// does so in a view that has a further dimension for it:
 //
 //   x[2 * t + 1]    becomes    x.view(-1, 2)[t, 1]
 #include "codegen/gpu/schedule/memory/box_indices.h"
@@ -37,7 +37,7 @@ std::optional<BoxStart> as_box(IndexedAccess access) {
   Builder builder = Builder::before(access.op);
   TensorView view(tensor);
   Values origins;
-  Values within;  // The origin along the further dimension.
+  Values within;  // The origins along the further dimensions.
   Ints dims(type.rank(), -1);
   for (int along = 0; along < tensor.rank(); ++along) {
     Value*& origin = origins.emplace_back(access.index(along));
@@ -51,17 +51,20 @@ std::optional<BoxStart> as_box(IndexedAccess access) {
     origin = index->base.build(builder, origin->dtype());
     if (step == 1) continue;
     const int64_t rest = index->base.constant - floor_div(index->base.constant, step) * step;
-    if (!tensor.is_contiguous(along) || !within.empty() ||
-        integers.divisor(index->base - rest) % step != 0 ||
-        !is_multiple_of(tensor.size(along), step)) {
+    // Along a row, the elements between the lanes may be read too.
+    if (integers.divisor(index->base - rest) % step != 0 ||
+        (tensor.is_contiguous(along) && !is_multiple_of(tensor.size(along), step))) {
       return std::nullopt;
     }
     origin =
         builder.apply(OpKind::FloorDiv, (index->base - rest).build(builder, origin->dtype()), step);
     within.push_back(builder.integer(rest));
-    view.sizes[along] = view.builder.apply(OpKind::FloorDiv, tensor.size(along), step);
-    view.strides[along] = view.builder.integer(step, tensor.stride(along)->dtype());
-    view.sizes.push_back(view.strides[along]);
+    Value* padded =
+        view.builder.add(tensor.size(along), tensor.is_contiguous(along) ? 0 : step - 1);
+    view.sizes[along] = view.builder.apply(OpKind::FloorDiv, padded, step);
+    view.strides[along] =
+        view.builder.mul(view.builder.cast(tensor.stride(along), tensor.offset_dtype()), step);
+    view.sizes.push_back(view.builder.integer(step, tensor.size(along)->dtype()));
     view.strides.push_back(tensor.stride(along));
   }
   if (contains(dims, -1)) return std::nullopt;

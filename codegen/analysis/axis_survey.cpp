@@ -69,8 +69,6 @@ void AxisSurvey::survey(Op* op) {
         axes_[i].sweeps = std::min<int64_t>(axes_[i].sweeps + 1, 3);
     }
   } else if (op->is(OpKind::Grid)) {
-    // A guess at a batch size or a number of heads that is known only at run time.
-    constexpr int64_t kUnknownCount = 8;
     Guesses guesses = guesses_for_first_program(function_);
     for (size_t i = 0; i < op->operands.size(); ++i) {
       if (op->attributes.has("axes") && is_tuned(function_, op->attributes.ints("axes")[i]))

@@ -100,8 +100,9 @@ Schedule read_schedule(const Function& scheduled, const Target& target) {
   const std::vector<Op*> tensors = find_all(*scheduled.body, OpKind::Tensor);
   std::map<int, double> touched;  // By a tensor's number.
   RingTraffic rings;
+  const Footprints footprints(scheduled);
   for (Op* op : find_all(grid->body(), is_access)) {
-    Traffic traffic = traffic_of(op, scheduled, target);
+    Traffic traffic = traffic_of(op, footprints.of(op), scheduled, target);
     traffic.access.runs = runs.at(op->parent);
     schedule.accesses.push_back(traffic.access);
     touched[static_cast<int>(std::ranges::find(tensors, op->operand(0)->op) - tensors.begin())] +=
@@ -112,7 +113,8 @@ Schedule read_schedule(const Function& scheduled, const Target& target) {
 
   const auto add_stretch = [&](const Block& block) {
     schedule.stretches.push_back({block.parent->location, block.parent->is(OpKind::For),
-                                  runs.at(&block), work_of(block, rings, scheduled, target)});
+                                  runs.at(&block),
+                                  work_of(block, rings, footprints, scheduled, target)});
   };
   add_stretch(consumers_of(scheduled));
   walk(consumers_of(scheduled), [&](const Op* op) {

@@ -3,6 +3,7 @@
 
 #include <unordered_map>
 
+#include "codegen/gpu/survey/footprints.h"
 #include "codegen/gpu/survey/schedule.h"
 
 namespace tile {
@@ -16,14 +17,15 @@ struct Traffic {
   double instructions = 0;
   double passes = 0;  // Through L1: one for each line that an instruction touches.
 };
-Traffic traffic_of(Op* access, const Function& function, const Target& target);
+Traffic traffic_of(Op* access, const Footprint& footprint, const Function& function,
+                   const Target& target);
 
 // By a ring, that of one of its fills.
 using RingTraffic = std::unordered_map<const Value*, Traffic>;
 
 // A fill counts where its tile is taken.
-Work work_of(const Block& block, const RingTraffic& rings, const Function& function,
-             const Target& target);
+Work work_of(const Block& block, const RingTraffic& rings, const Footprints& footprints,
+             const Function& function, const Target& target);
 
 // The lanes that one warp has of a dimension, which is counted from the last.
 int64_t extent_in_warp(const Type& tile, int from_last, const Target& target);

@@ -14,6 +14,8 @@ constexpr int64_t kSectorBytes = 32;
 
 using Way = Schedule::Way;
 
+double real(int64_t number) { return static_cast<double>(number); }
+
 // Elements that are neighbours in memory along `dim`, and aligned together.
 struct Run {
   std::optional<int64_t> dim;
@@ -52,38 +54,50 @@ bool shifts_vectors(Op* op, const Run& run, const Target& target) {
           run_length(type.layout, *run.dim) * bytes_of(type.dtype) >= kLeastShiftedBytes);
 }
 
-// How many neighbours along `dim` a warp reaches with one instruction of this width.
-int64_t reach_of_warp(const Layout& layout, int64_t dim, int64_t width, int64_t warp_size) {
-  const std::vector<Digit>& digits = layout.dims[dim];
-  const auto threads = std::ranges::find(digits, Owner::Thread, &Digit::owner);
-  if (threads == digits.end()) return width;
-  return width * part_within_warp(*threads, warp_size).size;
+// What a warp reaches with one instruction, which takes so many elements for each thread.
+std::vector<Footprint::Run> reach_of_warp(const Layout& layout, const Footprint& footprint,
+                                          int64_t width, int64_t warp_size) {
+  std::vector<Footprint::Run> runs{{real(width), real(footprint.element)}};
+  for (size_t dim = 0; dim < layout.dims.size(); ++dim) {
+    double step = footprint.steps[dim];
+    for (const Digit& digit : layout.dims[dim]) {
+      if (digit.owner == Owner::Thread)
+        runs.push_back({real(part_within_warp(digit, warp_size).size), step});
+      step *= real(digit.size);
+    }
+  }
+  return runs;
 }
 
 // A tile may have more lanes than its tensor has elements.
-double live_elements(Op* op, const Type& type) {
-  if (!is_box_access(op)) return static_cast<double>(type.elements());
+std::vector<Footprint::Run> live_lanes(Op* op, const Type& type, const Footprint& footprint) {
   const BoxAccess box{op};
   Guesses guesses;
-  double product = 1;
+  std::vector<Footprint::Run> runs;
   for (int dim = 0; dim < type.rank(); ++dim) {
-    const int64_t along = box.dims()[dim];
-    const bool moves = along >= 0 && constant_int(box.tensor().stride(along)) != 0;
-    int64_t size = moves ? guesses.of(box.tensor().size(along)).value_or(INT64_MAX) : 1;
-    if (along < 0 && op->is(OpKind::Fill)) size = INT64_MAX;  // Its rows are gathered.
-    const int64_t count = constant_int(box.count(dim)).value_or(INT64_MAX);
-    product *= static_cast<double>(std::clamp<int64_t>(std::min(size, count), 1, type.size(dim)));
+    int64_t size = INT64_MAX;
+    if (is_box_access(op)) {
+      const int64_t along = box.dims()[dim];
+      const bool moves = along >= 0 && constant_int(box.tensor().stride(along)) != 0;
+      size = moves ? guesses.of(box.tensor().size(along)).value_or(INT64_MAX) : 1;
+      if (along < 0 && op->is(OpKind::Fill)) size = INT64_MAX;  // Its rows are gathered.
+      size = std::min(size, constant_int(box.count(dim)).value_or(INT64_MAX));
+    }
+    runs.push_back({real(std::clamp<int64_t>(size, 1, type.size(dim))), footprint.steps[dim]});
   }
-  return product;
+  return runs;
 }
 
 }  // namespace
 
-Traffic traffic_of(Op* op, const Function& function, const Target& target) {
+Traffic traffic_of(Op* op, const Footprint& footprint, const Function& function,
+                   const Target& target) {
   const Type& type = (is_box_access(op) ? BoxAccess{op}.value() : IndexedAccess{op}.value())->type;
   const int64_t element = bytes_of(type.dtype);
   const Run run = type.shape.empty() ? Run{} : run_of(op, target);
-  Traffic made{.bytes = live_elements(op, type) * static_cast<double>(element)};
+  const std::vector<Footprint::Run> live = live_lanes(op, type, footprint);
+  Traffic made{.bytes = real(element)};
+  for (const Footprint::Run& each : live) made.bytes *= each.lanes;
   Schedule::Access& access = made.access;
   access = {.location = op->location,
             .kind = op->is(OpKind::Fill)       ? OpKind::Load
@@ -96,7 +110,6 @@ Traffic traffic_of(Op* op, const Function& function, const Target& target) {
             .is_early = op->attributes.flag("early")};
   const int64_t row = run.dim ? type.size(*run.dim) * element : element;
   int64_t warps = function.attributes.integer("threads") / target.warp_size;
-  int64_t reach = 0;  // The bytes that lie together in one instruction.
   if (op->is(OpKind::Fill)) {
     const bool has_producer = function.attributes.has("producer_threads");
     const bool by_tma = has_producer && takes_tma(op);
@@ -106,15 +119,12 @@ Traffic traffic_of(Op* op, const Function& function, const Target& target) {
     access.streams = op->operand(1)->op->attributes.flag("streams");
     access.width = op->operand(1)->op->attributes.integer("copy_bytes", run.length * element);
     access.own_bytes = ceil_div(type.bytes(), warps * target.warp_size);
-    reach = std::min(row, access.width * target.warp_size);
   } else {
     int64_t length = run.dim ? run_length(type.layout, *run.dim) : 1;
     if (!shifts_vectors(op, run, target)) length = std::gcd(length, run.length);
     access.way = op->is(OpKind::TmaStore) && takes_tma(op) ? Way::Tma : Way::Registers;
     access.width = std::min(length * element, target.vector_bytes);
     access.own_bytes = registers_of(type) * element;
-    reach =
-        element * (run.dim ? reach_of_warp(type.layout, *run.dim, length, target.warp_size) : 1);
   }
   const auto share = [](int64_t a, int64_t b) {
     return static_cast<double>(a) / static_cast<double>(b);
@@ -127,14 +137,30 @@ Traffic traffic_of(Op* op, const Function& function, const Target& target) {
     made.requests = made.bytes / share(tile.panel_bytes(), 1);
     return made;
   }
-  made.requests = made.bytes * share(ceil_div(row, kBankBytes), row);
+  made.instructions = share(warps * access.own_bytes, access.width);
+  if (op->is(OpKind::Fill)) {
+    const int64_t reach = std::min({row, access.width * target.warp_size, kBankBytes});
+    made.requests = made.bytes * share(ceil_div(row, kBankBytes), row);
+    made.passes = std::max(made.instructions, made.bytes / real(reach));
+    return made;
+  }
+  const auto reach =
+      reach_of_warp(type.layout, footprint, access.width / element, target.warp_size);
+  const double lines = footprint.pieces(reach, kBankBytes);
+  const double live_share = made.bytes / real(type.elements() * element);
+  made.passes = made.instructions * std::max(lines * live_share, 1.0);
   // L1 gathers the parts of a sector that is read, but each part that is written goes to L2.
   if (has_trait(op->kind, kWrites)) {
-    made.sector_bytes = made.bytes * share(round_up(reach, kSectorBytes), reach);
-    made.requests = made.bytes * share(ceil_div(reach, kBankBytes), reach);
+    double lanes = 1;
+    for (const Footprint::Run& each : reach) lanes *= each.lanes;
+    const double writes = made.bytes / real(element) / lanes;
+    made.sector_bytes = writes * footprint.pieces(reach, kSectorBytes) * kSectorBytes;
+    made.requests = writes * lines;
+  } else {
+    const double missed = 1 - footprint.cached;
+    made.sector_bytes = missed * footprint.pieces(live, kSectorBytes) * kSectorBytes;
+    made.requests = missed * footprint.pieces(live, kBankBytes);
   }
-  made.instructions = share(warps * access.own_bytes, access.width);
-  made.passes = std::max(made.instructions, made.bytes / share(std::min(reach, kBankBytes), 1));
   return made;
 }
 

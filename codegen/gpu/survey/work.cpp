@@ -62,8 +62,10 @@ Instructions instructions_of(const Op* op, bool fast_math) {
 
 class WorkCounter {
  public:
-  WorkCounter(const RingTraffic& rings, const Function& function, const Target& target)
+  WorkCounter(const RingTraffic& rings, const Footprints& footprints, const Function& function,
+              const Target& target)
       : rings_(rings),
+        footprints_(footprints),
         function_(function),
         target_(target),
         warps_(real(function.attributes.integer("threads") / target.warp_size)) {}
@@ -198,7 +200,7 @@ class WorkCounter {
   }
 
   void add_access(Op* op) {
-    const Traffic traffic = traffic_of(op, function_, target_);
+    const Traffic traffic = traffic_of(op, footprints_.of(op), function_, target_);
     work_.cache_bytes += on_their_way_[op] = traffic.sector_bytes;
     work_.cache_requests += traffic.requests;
     if (traffic.access.way == Schedule::Way::Tma) return write_shared(op->operand(1));
@@ -247,6 +249,7 @@ class WorkCounter {
   }
 
   const RingTraffic& rings_;
+  const Footprints& footprints_;
   const Function& function_;
   const Target& target_;
   double warps_;
@@ -265,9 +268,9 @@ int64_t extent_in_warp(const Type& tile, int from_last, const Target& target) {
   return tile.size(dim) / warps_along(tile.layout, dim, target.warp_size);
 }
 
-Work work_of(const Block& block, const RingTraffic& rings, const Function& function,
-             const Target& target) {
-  return WorkCounter(rings, function, target).count(block);
+Work work_of(const Block& block, const RingTraffic& rings, const Footprints& footprints,
+             const Function& function, const Target& target) {
+  return WorkCounter(rings, footprints, function, target).count(block);
 }
 
 }  // namespace tile

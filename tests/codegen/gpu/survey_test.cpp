@@ -51,6 +51,41 @@ TEST(ReadSchedule, FollowsAKernelWhoseRingsDoNotFit) {
   EXPECT_EQ(schedule.dots.at(0).routes[1], Route::Staged);
 }
 
+// The bytes that a block asks of L2 for a tile that it stores, and two that it gathers.
+double bytes_for_gathers(std::string_view first, std::string_view second) {
+  const Schedule schedule = schedule_of(cat(R"(kernel @gathers {
+    %px = param {alias=0, align=16} : ptr<f32>
+    %pids = param {alias=1, align=16} : ptr<i32>
+    %pout = param {alias=2, align=16} : ptr<f32>
+    %x = tensor %px, 1000000, 1 : tensor<f32>
+    %ids = tensor %pids, 1024, 1 : tensor<i32>
+    %out = tensor %pout, 1024000, 1 : tensor<f32>
+    grid 1000 { ^(%i: i32)
+      %begin = mul %i, 1024 : i32
+      %lanes = iota : i32[1024]
+      %all = le 0, %i : bool
+      %at = add %lanes, %begin : i32[1024]
+      %own = mod %at, 1000000 : i32[1024]
+      %after = add %own, 1 : i32[1024]
+      %next = min %after, 999999 : i32[1024]
+      %far = add %own, 50000 : i32[1024]
+      %data = load %ids, 0, 1024 {dims=[0]} : i32[1024]
+      %a = gather %x, %all, )",
+                                            first, " : f32[1024]\n %b = gather %x, %all, ", second,
+                                            R"( : f32[1024]
+      %sum = add %a, %b : f32[1024]
+      store %out, %sum, %begin, 1024 {dims=[0]}
+    }
+  })"));
+  return schedule.stretches.at(0).work.cache_bytes;
+}
+
+TEST(ReadSchedule, SeesWhereTheLanesOfAGatherLie) {
+  EXPECT_NEAR(bytes_for_gathers("%own", "%far"), 3 * 4096, 64);
+  EXPECT_NEAR(bytes_for_gathers("%own", "%next"), 2 * 4096, 64);
+  EXPECT_NEAR(bytes_for_gathers("%own", "%data"), 3 * 4096 + 1024 * 32, 64);
+}
+
 TEST(Price, ARingOfOneStageWaitsForEachLoad) {
   const Target target = gpu_target("sm_90a");
   const auto price = [&](int64_t stages) {

@@ -14,11 +14,12 @@ namespace tile {
 namespace {
 
 Function run_passes(const Function& traced, const Config& config, const Target& target,
-                    const PassObserver& observer) {
+                    const PassObserver& observer, bool is_cramped) {
   Function function = specialize(traced, config, target, observer);
   const PassRunner run(function, observer);
   run("find_scans", find_scans);
   run("split_deep_dots", split_deep_dots, target);
+  run("approximate_operands", approximate_operands);
   run("split_float_dots", split_float_dots, target);
   run("box_indices", box_indices);
   run("shorten_operands", shorten_operands);
@@ -44,6 +45,7 @@ Function run_passes(const Function& traced, const Config& config, const Target& 
   run("split_loops", split_loops, false);
   run("simplify", simplify);
   run("find_custom_scans", find_custom_scans, target);
+  if (is_cramped) run("restage_operands", restage_operands);
   run("prefetch_operands", prefetch_operands);
   if (has_op(*function.body, OpKind::Least)) {
     run("pack_ranks", pack_ranks);
@@ -71,17 +73,19 @@ Function run_passes(const Function& traced, const Config& config, const Target& 
 
 ScheduledKernel schedule_for_gpu(const Function& traced, const Config& config, const Target& target,
                                  const PassObserver& observer) {
-  ScheduledKernel made{run_passes(traced, config, target, observer), target};
+  ScheduledKernel made{run_passes(traced, config, target, observer, false), target};
+  if (!made.fits() && find_all(*made.function.body, OpKind::Stage).size() > 2)
+    made.function = run_passes(traced, config, target, observer, true);
   if (made.fits() || !target.has_async_copy) return made;
   // Each ring keeps its memory for the whole kernel, but staged operands take turns in theirs.
   made.target.has_async_copy = made.target.has_tma = made.target.has_wgmma = false;
-  made.function = run_passes(traced, config, made.target, observer);
+  made.function = run_passes(traced, config, made.target, observer, true);
   const auto is_exact = [&](Op* op) { return op->is(OpKind::Dot) && splits_operands(op, target); };
   if (!made.fits() && has_op(*traced.body, is_exact)) {
     // The CUDA cores need no lanes added, and no parts.
     made.target.matrix_unit = MatrixUnit::None;
     made.target.matrix_inputs = 0;
-    made.function = run_passes(traced, config, made.target, observer);
+    made.function = run_passes(traced, config, made.target, observer, true);
   }
   for (Op* dot : find_all(*made.function.body, is_dot)) {
     note_slow(dot, "the rings of the operands would not fit in shared memory, so none has one",

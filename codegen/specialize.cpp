@@ -21,6 +21,7 @@ Function specialize(const Function& traced, const Config& config, const Target& 
                     const PassObserver& observer) {
   Function function = clone(traced);
   const PassRunner run(function, observer);
+  if (target.is_gpu && target.language.empty()) run("spread_batches", spread_batches);
   if (target.is_gpu) run("separate_depths", separate_depths);
   // Before the axes get their lanes, of which rows need more than columns.
   if (target.has_wgmma && target.language.empty()) run("swap_operands", swap_operands);

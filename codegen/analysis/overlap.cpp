@@ -43,10 +43,20 @@ Affine as_meant(Value* value) {
   return sum;
 }
 
+// Whether the value counts the loop's trips, as the number of a tile does.
+bool counts_trips(const Value* value, ForOp loop) {
+  const Op* op = value->op;
+  if (!op || !op->is(OpKind::Div, OpKind::FloorDiv) || !are_equal(op->operand(1), loop.step()))
+    return false;
+  return are_equal(Affine::of(op->operand(0)), Affine::of(loop.index()) - Affine::of(loop.begin()));
+}
+
 // Whether each trip has a stretch of its own along this dimension of the tensor.
 bool moves_along(ForOp loop, BoxAccess box, int64_t tensor_dim) {
   if (constant_int(box.tensor().stride(tensor_dim)) == 0) return false;
   const Affine origin = as_meant(box.origin(tensor_dim));
+  if (origin.terms.size() == 1 && counts_trips(origin.terms.begin()->first, loop))
+    return box.dim_along(tensor_dim) == box.rank();
   const int64_t pace = std::abs(origin.coefficient(loop.index()));
   const auto stays = [&](const auto& term) {
     return term.first == loop.index() || is_invariant_in(term.first, loop.op);

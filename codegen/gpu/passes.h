@@ -15,6 +15,9 @@ namespace tile {
 // axes.
 void separate_depths(Function& function);
 
+// Gives each matrix of a `:` batch a program of its own, where together they are too large.
+void spread_batches(Function& function);
+
 // Transposes products whose right operand alone is computed, so that it can stay in registers.
 void swap_operands(Function& function);
 
@@ -32,6 +35,9 @@ void find_scans(Function& function);
 // Walks the depth of a dot in a loop if its operands would not fit in shared memory and it
 // {has_whole_axis}, a `:` that a config may be unable to shorten.
 void split_deep_dots(Function& function, const Target& target);
+
+// Marks the `exp`s and divisions whose last bits are lost when an operand of a dot is rounded.
+void approximate_operands(Function& function);
 
 // Computes each dot of exact f32 as six of bf16 parts, where the matrix unit takes no f32, and one
 // whose operands were only widened from 16 bits on those.
@@ -101,6 +107,9 @@ void map_grid(Function& function, const Config& config, const Target& target);
 
 // Where dots are `wgmma`, moves every `fill` to a producer that runs its own copy of the loops.
 void split_roles(Function& function);
+
+// Lets each dot stage its own operands, so that they can all take turns in the same memory.
+void restage_operands(Function& function);
 
 // Loads an operand that has no ring one trip early, into registers.
 void prefetch_operands(Function& function);

@@ -87,17 +87,6 @@ void roll_block(Block& block, const RowAxis& axis, int64_t chunk) {
   }
 }
 
-// From here on the axis is one chunk long, but the program must still see its old block size.
-void shorten(Function& function, const RowAxis& axis, int64_t chunk) {
-  for (Op* op : find_all(*function.body, OpKind::BlockSize)) {
-    const int64_t number = op->attributes.integer("axis");
-    if (!contains(axis.members(), number)) continue;
-    op->kind = OpKind::Constant;
-    op->attributes = {{"value", function.axes[number].attributes.integer("size")}};
-  }
-  for (const int member : axis.members()) function.axes[member].attributes = {{"size", chunk}};
-}
-
 int64_t chunk_length(const Axis& axis, const Config& config) {
   if (axis.attributes.has("chunk")) return axis.attributes.integer("chunk");
   const int64_t slot = axis.attributes.integer("reduction_slot", -1);

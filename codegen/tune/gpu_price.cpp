@@ -12,6 +12,7 @@
 
 #include "codegen/analysis/guesses.h"
 #include "codegen/gpu/launches/packing.h"
+#include "codegen/gpu/passes.h"
 #include "codegen/ir/rewrite.h"
 #include "codegen/plan_launches.h"
 #include "codegen/schedule_for_gpu.h"
@@ -159,6 +160,7 @@ void add_schedules(const Function& function, const Config& config, const Target&
 GuessedFunction::GuessedFunction(const Function& traced, const Target& target)
     : guessed(clone(traced)) {
   read_packed_operands(guessed, target);
+  if (target.language.empty()) spread_batches(guessed);
   is_grid_known = guess_unknowns(guessed);
 }
 

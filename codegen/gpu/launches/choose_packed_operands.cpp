@@ -1,9 +1,11 @@
 // Times are counted in the bytes that a device's memory would move in them.
 #include <cmath>
+#include <ranges>
 
 #include "codegen/analysis/dependence.h"
 #include "codegen/analysis/guesses.h"
 #include "codegen/analysis/integers.h"
+#include "codegen/analysis/sharing.h"
 #include "codegen/gpu/launches/packable.h"
 #include "codegen/gpu/launches/packing.h"
 #include "codegen/gpu/layout/boxes.h"
@@ -36,6 +38,13 @@ int64_t usual_size(const Function& kernel, Dim dim) {
 
 Function with_usual_blocks(const Function& traced) {
   Function kernel = clone(traced);
+  for (const Op* dot : find_all(*kernel.body, OpKind::Dot)) {
+    const Shape& shape = dot->result()->type.shape;
+    for (const Dim& batch : shape | std::views::take(shape.size() - 2)) {
+      Attributes* facts = batch.is_axis() ? &kernel.axes[batch.axis].attributes : nullptr;
+      if (facts && facts->has("slot")) facts->set("size", 1);
+    }
+  }
   for (Op* op : find_all(*kernel.body, OpKind::BlockSize)) {
     const Dim dim = Dim::of_axis(static_cast<int>(op->attributes.integer("axis")));
     replace_op(op, {Builder::before(op).integer(usual_size(kernel, dim), op->result()->dtype())});
@@ -136,8 +145,12 @@ class Chooser {
   // The workspace is written and read, and few programs are slow to do anything.
   bool pays(const Packable& operand, double loaded, double loss, double elements, double read) {
     constexpr double kLossInSplitting = 4;
+    constexpr double kLeastTripsOfPart = 8;  // Of a loop that idle SMs share.
     const int64_t bytes = operand.in_parts ? kBytesOfFloatParts : bytes_of(operand.dtype);
-    const double idle = real(target_.num_sms) / runs(grid_of(kernel_)->body().last());
+    double programs = runs(grid_of(kernel_)->body().last());
+    if (Op* loop = accumulating_loop(kernel_))
+      programs *= std::max(trips_of(ForOp{loop}.index()) / kLeastTripsOfPart, 1.0);
+    const double idle = real(target_.num_sms) / programs;
     return elements >= kLeastElements &&
            loaded * (loss + (operand.in_parts ? kLossInSplitting : 0)) * std::max(idle, 1.0) >=
                read + elements * real(2 * bytes) + kLaunchBytes;

@@ -22,6 +22,7 @@
 #include "codegen/gpu/layout/layouts.h"
 #include "codegen/gpu/layout/moves.h"
 #include "codegen/gpu/layout/shared_tile.h"
+#include "codegen/gpu/layout/vectors.h"
 #include "codegen/gpu/layout/warp_dots.h"
 #include "codegen/gpu/passes.h"
 #include "codegen/ir/access.h"
@@ -128,6 +129,8 @@ class Assigner {
     for (const Op* arrange : find_all(body_, OpKind::Arrange)) add_unpacking(arrange, anchors);
     std::ranges::stable_sort(anchors, std::greater{}, &Anchor::priority);
     for (const Anchor& anchor : anchors) spread(anchor.value, anchor.layout);
+    if (has_op(body_, on_matrix_unit))
+      lay_out_vectors(function_, lockstep_groups, target_.warp_size);
     walk(body_, [&](Op* op) { impose_own_layouts(op); });
     walk(body_, [&](Op* op) { reconcile(op); });
     remove_dead_code(body_);
@@ -303,6 +306,11 @@ class Assigner {
           1, 0);
     } else if (op->attributes.flag("gathers")) {
       add(row_offsets_of(op), needed(op, op->operands.size() - 2), 1, 0);
+    } else if (reads_ring(op)) {
+      const Type& type = op->result()->type;
+      const int64_t run = target_.vector_bytes / bytes_of(type.dtype);
+      add(op->result(),
+          coalesced(type, SharedTile::of(op->operand(0)->op->operand(0)->op).inner, run), 0, run);
     } else if (op->is(OpKind::Dot)) {
       const Type& type = op->result()->type;
       add(op->result(), coalesced(type, type.rank() - 1, 4), 1, 0);
@@ -388,7 +396,8 @@ class Assigner {
     Type type = value->type;
     type.layout = layout;
     Value* version = nullptr;
-    if (Op* op = value->op; is_index_arithmetic(value) || value->defined_by(OpKind::Arrange)) {
+    if (Op* op = value->op;
+        is_index_arithmetic(value) || value->defined_by(OpKind::Arrange) || is_read_again(value)) {
       const Layout before = op->is(OpKind::Arrange) ? layout_before_arrange(op, layout) : layout;
       Values operands;
       for (Value* operand : op->operands) operands.push_back(in_layout(operand, before));

@@ -1,5 +1,6 @@
 #include "codegen/gpu/layout/shared_tile.h"
 
+#include "codegen/analysis/dependence.h"
 #include "codegen/gpu/layout/layouts.h"
 #include "codegen/ir/rewrite.h"
 
@@ -51,6 +52,24 @@ Op* last_reader(Op* source) {
   return last;
 }
 
+Op* last_holder(Op* source) {
+  Op* last = last_reader(source);
+  if (!last->is(OpKind::Wgmma)) return last;
+  ValueSet running{last->result()};
+  const auto is_running = [&](const Value* value) { return running.contains(value); };
+  while (last != source->parent->last()) {
+    Op* next = std::next(last->position)->get();
+    if (next->is(OpKind::Wgmma)) {
+      running.insert(next->result());
+    } else if (next->attributes.flag("alone") ||
+               std::ranges::any_of(all_operands(next), is_running)) {
+      return next->is(OpKind::Await) ? next : last;
+    }
+    last = next;
+  }
+  return last;
+}
+
 Type moved_box(const Op* op) {
   const Type& type = op->operand(0)->type;
   if (!op->attributes.has("sizes")) return type;
@@ -87,7 +106,6 @@ int64_t slots_of_scan(const Op* scan, int64_t threads, const Target& target) {
 std::vector<Scratch> find_scratch(const Function& function, const Target& target) {
   const Uses uses(*function.body);
   const int64_t threads = function.attributes.integer("threads");
-  const bool has_wgmma = has_op(*function.body, OpKind::Wgmma);
   std::vector<Scratch> found;
   walk(*function.body, [&](Op* op) {
     if (op->attributes.has("sources")) return;
@@ -98,10 +116,8 @@ std::vector<Scratch> find_scratch(const Function& function, const Target& target
     } else if (op->is(OpKind::Stage) ||
                (op->is(OpKind::Convert) && op->operand(0)->type.is_tile())) {
       const SharedTile tile = SharedTile::of(op);
-      // A wgmma may run until the end of the block, and keeps its operands that long.
-      Op* last = tile.swizzled && has_wgmma ? op->parent->last() : last_reader(op);
       const int64_t buffers = op->attributes.flag("alternates") ? 2 : 1;
-      found.push_back({op, last, buffers * tile.bytes(), tile.alignment()});
+      found.push_back({op, last_holder(op), buffers * tile.bytes(), tile.alignment()});
     } else if (op->is(OpKind::Exchange)) {
       const Type& type = op->result()->type;
       const bool combines = op->attributes.has("combine");

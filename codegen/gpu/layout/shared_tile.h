@@ -84,4 +84,13 @@ Op* source_of_shared(const Value* value);
 // The last op of its block that is or holds a dot that reads this `take` or `stage`; else itself.
 Op* last_reader(Op* source);
 
+// The op of its block by whose end that reader has ended too: a wgmma runs until its result, or
+// that of a later one, is used.
+Op* last_holder(Op* source);
+
+// Whether the op reads a tile from a ring into registers.
+inline bool reads_ring(const Op* op) {
+  return op && op->is(OpKind::Convert) && op->operand(0)->type.kind == TypeKind::Shared;
+}
+
 }  // namespace tile

@@ -7,7 +7,7 @@
 namespace tile {
 namespace {
 
-bool suits_store_matrices(const Lowering& lowering, const SharedTile& tile, const Type& type) {
+bool moves_in_squares(const Lowering& lowering, const SharedTile& tile, const Type& type) {
   if (!tile.swizzled || tile.inner != 1 || tile.element_bytes() != 2 ||
       !lowering.has(OpKind::Wgmma))
     return false;
@@ -16,16 +16,20 @@ bool suits_store_matrices(const Lowering& lowering, const SharedTile& tile, cons
          type.layout == accumulator_layout(type.shape, lowering.threads());
 }
 
-void write_accumulator(Lowering& lowering, const SharedTile& tile, const Expr& shared,
-                       const Type& type, const Expr& array) {
+// Moves a tile that lies like an accumulator in squares of 16 x 16.
+void move_squares(Lowering& lowering, bool reads, const SharedTile& tile, const Expr& shared,
+                  const Type& type, const Expr& array) {
   const Exprs first = first_of_warps(lowering, type, 1);
   const Expr lane_id = lowering.fresh_lane_id();
-  const auto write = [&](const Expr& i) {
+  const auto move = [&](const Expr& i) {
     const Exprs at{first[0] + Tiles::register_part(type, 0, i),
                    first[1] + Tiles::register_part(type, 1, i)};
-    write_square(lowering, tile, shared, lane_id, at, array + i);
+    if (!reads) return write_square(lowering, tile, shared, lane_id, at, array + i);
+    lowering.emit.call(
+        {"load_matrices", {0}},
+        {array + i, shared + shared_index(tile, {at[0] + lane_id % 16, at[1] + lane_id / 16 * 8})});
   };
-  lowering.emit.unrolled(registers_of(type), write, 8);
+  lowering.emit.unrolled(registers_of(type), move, 8);
 }
 
 // Of a `convert` whose operand the producer has loaded.
@@ -34,6 +38,10 @@ Expr read_from_ring(Lowering& lowering, const Op* convert) {
   const Type& type = convert->result()->type;
   const SharedTile tile = SharedView(convert->operand(0)).tile;
   const Expr array = tiles.new_array(convert->result());
+  if (moves_in_squares(lowering, tile, type)) {
+    move_squares(lowering, /*reads=*/true, tile, tiles(convert->operand(0)), type, array);
+    return array;
+  }
   int64_t width = std::gcd(run_length(type.layout, tile.inner), tile.grain / tile.element_bytes());
   if (width * tile.element_bytes() < 4) width = 1;
   const auto read_piece = [&](const Expr& i) {
@@ -73,8 +81,8 @@ Expr write_shared(Lowering& lowering, const Op* op) {
     if (apart > 1) emit.unrolled(width, [&](const Expr& k) { piece.set(k, array[i + k * apart]); });
     emit.call({"store_shared", {width * tile.element_bytes()}}, {to, piece});
   };
-  if (suits_store_matrices(lowering, tile, type)) {
-    write_accumulator(lowering, tile, shared, type, array);
+  if (moves_in_squares(lowering, tile, type)) {
+    move_squares(lowering, /*reads=*/false, tile, shared, type, array);
   } else {
     emit.when(tiles.is_first_copy(type),
               [&] { emit.unrolled(registers_of(type), write_piece, width); });

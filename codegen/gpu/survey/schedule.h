@@ -62,7 +62,7 @@ struct Schedule {
     int64_t own_bytes = 0;      // Those of the tile that each thread moves.
     bool is_strided = false;    // Its tile has no dimension that is known to be contiguous.
     int64_t stages = 0;         // Of its ring.
-    bool streams = false;       // An inner loop fills that.
+    bool streams = false;       // An inner loop fills that, for a dot.
     bool is_early = false;      // It is loaded into registers a trip ahead.
     double runs = 0;
   };

@@ -116,7 +116,8 @@ Traffic traffic_of(Op* op, const Footprint& footprint, const Function& function,
     if (has_producer) warps = function.attributes.integer("producer_threads") / target.warp_size;
     access.way = by_tma ? Way::Tma : Way::AsyncCopies;
     access.stages = op->operand(1)->op->attributes.integer("stages");
-    access.streams = op->operand(1)->op->attributes.flag("streams");
+    const Attributes& ring = op->operand(1)->op->attributes;
+    access.streams = ring.flag("streams") && !ring.flag("read_back");
     access.width = op->operand(1)->op->attributes.integer("copy_bytes", run.length * element);
     access.own_bytes = ceil_div(type.bytes(), warps * target.warp_size);
   } else {

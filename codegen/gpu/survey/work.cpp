@@ -24,6 +24,7 @@ Instructions instructions_of(const Op* op, bool fast_math) {
   if (op->attributes.flag("mostly_by_one")) return {0.25};
   const DType dtype = op->result()->dtype();
   const auto by_precision = [&](double fast, double exact) {
+    if (!fast_math && op->attributes.flag("approximate")) return Instructions{fast + 1, 1};
     return Instructions{fast_math ? fast : exact, 1};
   };
   switch (op->kind) {
@@ -240,6 +241,7 @@ class WorkCounter {
     if (op->attributes.has("partners") &&
         std::ranges::all_of(op->attributes.ints("partners"), is_own))
       return;
+    if (reads_ring(op)) return write_shared(op->result());
     if (op->attributes.has("offset")) {
       write_shared(op->operand(0));
       work_.barriers += 1;

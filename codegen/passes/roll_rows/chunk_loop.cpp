@@ -95,22 +95,25 @@ class Chunk {
   Op* copy(const Op* op) {
     for (Value* operand : op->operands) of(operand);
     Op* copied = clone(builder_, op, chunks_);
-    if (is_box_access(copied)) shift_box({copied});
-    if (is_indexed_access(copied)) limit_lanes({copied});
-    if (op->is(OpKind::Assert)) limit_assertion(copied);
-    if (op->is(OpKind::Mask) && op->attributes.integer("dim") == axis_.dim_of(op->result())) {
-      shift_count(copied, copied->operands[1]);
-    }
+    shift(copied);
     if (op->is(OpKind::Iota)) chunks_.set(op->result(), shifted(builder_, copied->result()));
     return copied;
   }
 
- private:
+  void shift(Op* op) const {
+    if (is_box_access(op)) shift_box({op});
+    if (is_indexed_access(op)) limit_lanes({op});
+    if (op->is(OpKind::Assert)) limit_assertion(op);
+    if (op->is(OpKind::Mask) && op->attributes.integer("dim") == axis_.dim_of(op->result()))
+      shift_count(op, op->operands[1]);
+  }
+
   Value* of(Value* value) {
     if (axis_.is_row(value) && !chunks_.has(value)) copy(value->op);
     return chunks_(value);
   }
 
+ private:
   Value* shifted(Builder& builder, Value* index) const {
     return builder.add(index, builder.cast(start_, index->dtype()));
   }
@@ -192,6 +195,31 @@ void replace_with_chunk_loop(const std::vector<Op*>& sinks, const RowAxis& axis,
     }
     replace_op(sink, results);
   }
+}
+
+void keep_chunk(const Block& block, const RowAxis& axis, Value* start, int64_t chunk) {
+  const auto is_row = [&](const Value* value) { return axis.is_row(value); };
+  for (Op* op : find_all(block, [&](const Op* each) {
+         return std::ranges::any_of(each->result_values(), is_row) || axis.is_sink(each);
+       })) {
+    Builder builder = Builder::before(op);
+    Chunk part(builder, axis, start, chunk);
+    if (op->is(OpKind::Iota)) {
+      replace_op(op, {part.of(op->result())});
+    } else {
+      part.shift(op);
+    }
+  }
+}
+
+void shorten(Function& function, const RowAxis& axis, int64_t chunk) {
+  for (Op* op : find_all(*function.body, OpKind::BlockSize)) {
+    const int64_t number = op->attributes.integer("axis");
+    if (!contains(axis.members(), number)) continue;
+    op->kind = OpKind::Constant;
+    op->attributes = {{"value", function.axes[number].attributes.integer("size")}};
+  }
+  for (const int member : axis.members()) function.axes[member].attributes = {{"size", chunk}};
 }
 
 }  // namespace tile

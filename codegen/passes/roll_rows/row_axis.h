@@ -23,12 +23,13 @@ class RowAxis {
   // The loads and gathers that give the rows which the op uses.
   std::vector<Op*> reads_behind(const Op* op) const;
 
+  // Whether the op can do its work on each chunk alone.
+  bool works_by_chunks(const Op* op) const;
   // Whether each chunk of each row can be computed alone, and computed again at its sinks.
   bool can_roll() const;
 
  private:
   bool is_member(const Dim& dim) const;
-  bool works_by_chunks(const Op* op) const;
   bool can_read_again(Op* read, Op* sink) const;
 
   const Function& function_;

@@ -56,7 +56,8 @@ Primitives cuda_primitives(const Function& function, const Target&, const GpuKer
   for (const Op* call : find_all(*function.body, OpKind::Call)) {
     if (call->attributes.text("callee") == "wgmma") wgmmas.insert(define_wgmma(*call));
   }
-  const bool needs_ampere = calls(function, "warp_dot") || calls(function, "copy_async");
+  const bool needs_ampere = calls(function, "warp_dot") || calls(function, "copy_async") ||
+                            calls(function, "load_matrices");
   const std::string_view assertion =
       wgmmas.empty() ? embedded::assert_by_call_cuh : embedded::assert_by_trap_cuh;
   return {

@@ -167,7 +167,8 @@ class Placer {
   // How many of the running dots, oldest first.
   size_t must_end_before(Op* op) const {
     const bool takes_again = op->is(OpKind::Take) && contains(held_, op->operand(0), &Held::ring);
-    const bool reuses_slots = takes_again || op->attributes.flag("over_rings");
+    const bool reuses_slots =
+        takes_again || op->attributes.flag("over_rings") || op->attributes.flag("alone");
     if (op->is(OpKind::Yield) || reuses_slots || holds(op, OpKind::Wgmma)) return running_.size();
     const Values operands = all_operands(op);
     size_t count = 0;

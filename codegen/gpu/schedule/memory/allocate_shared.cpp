@@ -6,6 +6,7 @@
 // takes 48 KiB for each stage of bf16, so an H100's 227 KiB hold four.
 #include <algorithm>
 #include <numeric>
+#include <span>
 #include <unordered_map>
 
 #include "codegen/analysis/dependence.h"
@@ -27,12 +28,13 @@ constexpr int64_t kAmpleBytes = 64 << 10;
 constexpr int64_t kReuseBytes = 2048;
 
 struct Depths {
-  int64_t streaming;  // Stages of the rings that inner loops fill.
-  int64_t resident;   // Stages of those filled once for each program.
-  int64_t staging;    // Buffers of each warp of a TMA store.
+  int64_t streaming;     // Stages of the rings that inner loops fill.
+  int64_t resident = 1;  // Stages of those filled once for each program.
+  int64_t staging = 1;   // Buffers of each warp of a TMA store.
   // Whether staged operands of one trip take turns in one buffer, at the price of more barriers.
   bool crowded = true;
   bool alternates = false;  // Whether an operand that a loop stages has two buffers.
+  size_t thin = 0;          // How many streaming rings have one stage all the same.
 };
 
 class Allocator {
@@ -45,6 +47,13 @@ class Allocator {
         has_barriers_(function.attributes.has("producer_threads")) {
     std::ranges::stable_partition(rings_,
                                   [](const Op* op) { return op->attributes.flag("streams"); });
+    // A slot that is only read into registers is free again at once, and so needs a second least.
+    const auto is_read_back = [](const Op* ring) { return ring->attributes.flag("read_back"); };
+    thinnable_ = filtered(rings_, [](const Op* ring) {
+      return ring->attributes.flag("streams") && ring->result()->type.rank() > 1;
+    });
+    std::ranges::reverse(thinnable_);
+    read_back_ = thinnable_.size() - std::ranges::stable_partition(thinnable_, is_read_back).size();
     int clock = 0;
     number(*function.body, clock);
   }
@@ -54,7 +63,8 @@ class Allocator {
     end_ = 0;
     int64_t streaming_end = 0;
     for (Op* ring : rings_) {
-      const int64_t stages = ring->attributes.flag("streams") ? depths.streaming : depths.resident;
+      int64_t stages = ring->attributes.flag("streams") ? depths.streaming : depths.resident;
+      if (contains(std::span(thinnable_).first(depths.thin), ring)) stages = 1;
       const SharedTile tile = SharedTile::of(ring);
       ring->attributes.set("stages", stages);
       ring->attributes.set("offset", append(stages * tile.bytes(), tile.alignment()));
@@ -79,6 +89,9 @@ class Allocator {
     }
     return buffers;
   }
+
+  size_t thinnable_rings() const { return thinnable_.size(); }
+  size_t rings_read_back() const { return read_back_; }
 
   bool has_resident() const {
     return !rings_.empty() && !rings_.back()->attributes.flag("streams");
@@ -109,7 +122,9 @@ class Allocator {
   }
 
   bool stages_in_loops() const {
-    return has_barriers_ && std::ranges::any_of(scratch_, can_alternate);
+    return has_barriers_ && std::ranges::any_of(scratch_, [&](const Scratch& scratch) {
+             return can_alternate(scratch);
+           });
   }
 
   std::string describe_largest() const {
@@ -141,17 +156,27 @@ class Allocator {
   }
 
   // Warpgroups then need not wait for each other's dots before they write the next trip's operand.
-  static void alternate(Scratch& scratch, bool is_wanted) {
+  void alternate(Scratch& scratch, bool is_wanted) const {
     Op* op = scratch.op;
     if (!can_alternate(scratch)) return;
     op->attributes.set("alternates", int64_t{is_wanted});
     scratch.bytes = SharedTile::of(op).bytes() * (is_wanted ? 2 : 1);
   }
 
-  static bool can_alternate(const Scratch& scratch) {
+  // The barrier of an operand that the trip stages at another time serves as well.
+  bool can_alternate(const Scratch& scratch) const {
     const Op* op = scratch.op;
+    const auto is_apart = [&](const Scratch& other) {
+      return other.op->is(OpKind::Stage) && other.op->parent == op->parent &&
+             (ends_before(other, scratch) || ends_before(scratch, other));
+    };
     return op->is(OpKind::Stage) && op->attributes.flag("swizzled") &&
-           is_innermost_loop(op->parent->parent) && op->attributes.flag("streams");
+           is_innermost_loop(op->parent->parent) && op->attributes.flag("streams") &&
+           std::ranges::none_of(scratch_, is_apart);
+  }
+
+  bool ends_before(const Scratch& a, const Scratch& b) const {
+    return ends_.at(a.last) < starts_.at(b.op);
   }
 
   // A warp's stores go round the same buffers, and each ends where the next begins.
@@ -189,7 +214,7 @@ class Allocator {
         const int64_t begin = placed->op->attributes.integer("offset");
         const bool is_live = placed->bytes < kReuseBytes ||
                              (!crowded && placed->op->parent == next->op->parent) ||
-                             ends_.at(placed->last) >= starts_.at(next->op);
+                             !ends_before(*placed, *next);
         if (is_live && offset < begin + placed->bytes && begin < offset + next->bytes) {
           offset = round_up(begin + placed->bytes, next->alignment);
           placed = scratch_.begin();
@@ -203,6 +228,8 @@ class Allocator {
   }
 
   std::vector<Op*> rings_;
+  std::vector<Op*> thinnable_;  // In the order in which they give up stages,
+  size_t read_back_ = 0;        // and so many of the first feed no dot.
   std::vector<Op*> stores_;
   std::vector<Scratch> scratch_;
   int64_t warps_;
@@ -221,74 +248,139 @@ void ask_for_blocks(Function& function, const Target& target) {
   facts.set("least_blocks", std::max<int64_t>(blocks, 1));
 }
 
-// A lone warpgroup waits for each of its dots, so a second block gains more than deeper rings.
-bool wants_second_block(const Function& function, const Target& target) {
-  return function.attributes.has("producer_threads") &&
-         function.attributes.integer("threads") == kWarpgroupThreads &&
-         constant_int(grid_of(function)->operand(0)) >= 2 * target.num_sms;
+bool follows_dot(const Op* op) {
+  return is_dot(op) && (comes_from_dot(op->operand(0)) || comes_from_dot(op->operand(1)));
 }
+
+// Takes the first depths that fit, or else leaves the last that were tried.
+class DepthChooser {
+ public:
+  DepthChooser(Function& function, const Config& config, const Target& target)
+      : function_(function),
+        target_(target),
+        allocator_(function, target),
+        given_(config.num_stages),
+        staging_(std::max<int64_t>(allocator_.staging_for_loops(), 1)) {}
+
+  // Warps that fetch for themselves gain more from a second block than from deeper rings.
+  void for_warps() {
+    for (int64_t stages = kMostCopyStages; stages > 1 && given_ <= 0; --stages) {
+      if (fits({stages, 1, 1, false}, half())) return;
+    }
+    for (int64_t stages = given_ > 0 ? given_ : kMostCopyStages; stages > 0; --stages) {
+      if (fits({stages, 1, 1, false}, whole()) || fits({stages, 1, 1}, whole())) return;
+    }
+  }
+
+  void for_warpgroups() {
+    if (fits_second_block() || fits_residents() || fits_buffers()) return;
+    for (int64_t stages = most(); stages > 1; --stages) {
+      if (fits_with({stages})) return;
+    }
+    for (size_t thin = 0; most() > 1 && thin <= allocator_.thinnable_rings(); ++thin) {
+      if (thin > 0 && fits_with({.streaming = 2, .thin = thin})) return;
+      // A second stage for every ring is worth more than any TMA store.
+      if (thin == allocator_.rings_read_back() && roomily({2, 1, 0, true, false, thin}, whole()))
+        return allocator_.store_directly();
+    }
+    fits_with({1});
+  }
+
+ private:
+  int64_t most() const { return given_ > 0 ? given_ : kMostStages; }
+  int64_t whole() const { return target_.shared_bytes; }
+  int64_t half() const { return target_.shared_bytes / 2 - kReservedBytes; }
+
+  bool fits(const Depths& depths, int64_t limit) {
+    const int64_t bytes = allocator_.lay_out(depths);
+    function_.attributes.set("shared_bytes", bytes);
+    return bytes <= limit;
+  }
+
+  // Operands take turns in a buffer only if they must.
+  bool roomily(Depths depths, int64_t limit) {
+    if (!fits(depths, limit)) return false;
+    depths.crowded = !function_.attributes.has("producer_threads");
+    if (!fits(depths, limit)) depths.crowded = true;
+    return fits(depths, limit);
+  }
+
+  bool fits_with(Depths depths) {
+    for (const int64_t resident : {2, 1}) {
+      for (const int64_t staging : {2, 1}) {
+        depths.resident = resident;
+        depths.staging = staging;
+        if (roomily(depths, whole())) return true;
+      }
+    }
+    return false;
+  }
+
+  // A lone warpgroup waits for each of its dots, so a second block gains more than deeper rings.
+  // Where one dot feeds another, it gains more than a third stage or any buffer.
+  bool fits_second_block() {
+    const Attributes& facts = function_.attributes;
+    if (!facts.has("producer_threads") || facts.integer("threads") != kWarpgroupThreads)
+      return false;
+    const auto programs = constant_int(grid_of(function_)->operand(0));
+    const bool is_chain = has_op(*function_.body, follows_dot);
+    if (is_chain ? programs && programs <= target_.num_sms
+                 : given_ > 0 || programs < 2 * target_.num_sms)
+      return false;
+    for (int64_t stages = most(); stages > 2 && stages >= given_; --stages) {
+      if (roomily({stages, 1, staging_, true, allocator_.stages_in_loops()}, half())) return true;
+    }
+    for (size_t thin = 0; is_chain && given_ <= 2 && thin <= allocator_.rings_read_back(); ++thin) {
+      const int64_t stages = std::min<int64_t>(most(), 2);
+      if (roomily({stages, 1, staging_, true, allocator_.stages_in_loops(), thin}, half()) ||
+          roomily({stages, 1, 1, true, false, thin}, half()))
+        return true;
+    }
+    return false;
+  }
+
+  // A producer runs no more programs ahead than its resident rings have slots. Once the others hide
+  // memory's latency, room is better spent on those, and on a buffer for each stored panel.
+  bool fits_residents() {
+    if (given_ > 0 || allocator_.staging_for_loops() > 0 || allocator_.stages_in_loops() ||
+        !allocator_.has_resident())
+      return false;
+    for (int64_t resident = kAmpleStages; resident > 1; --resident) {
+      for (int64_t stages = most(); stages >= allocator_.ample_stages(); --stages) {
+        if (roomily({stages, resident, allocator_.most_panels()}, whole())) return true;
+      }
+    }
+    return false;
+  }
+
+  // Buffers that spare each trip a wait are worth more than a third stage.
+  bool fits_buffers() {
+    for (const bool alternates : {true, false}) {
+      if (alternates ? !allocator_.stages_in_loops() : allocator_.staging_for_loops() == 0)
+        continue;
+      for (int64_t stages = most(); stages > 1; --stages) {
+        for (const int64_t resident : {2, 1}) {
+          if (roomily({stages, resident, staging_, true, alternates}, whole())) return true;
+        }
+      }
+    }
+    return false;
+  }
+
+  Function& function_;
+  const Target& target_;
+  Allocator allocator_;
+  int64_t given_;
+  int64_t staging_;
+};
 
 }  // namespace
 
 void allocate_shared(Function& function, const Config& config, const Target& target) {
-  Allocator allocator(function, target);
-  const auto fits = [&](const Depths& depths, int64_t limit) {
-    const int64_t bytes = allocator.lay_out(depths);
-    function.attributes.set("shared_bytes", bytes);
-    return bytes <= limit;
-  };
-  const bool is_given = config.num_stages > 0;
-  if (!has_op(*function.body, OpKind::WarpDot)) {
-    const int64_t most = is_given ? config.num_stages : kMostStages;
-    const int64_t staging = allocator.staging_for_loops();
-    if (!is_given && wants_second_block(function, target)) {
-      for (int64_t stages = most; stages > 2; --stages) {
-        const Depths depths{stages, 1, std::max<int64_t>(staging, 1), true,
-                            allocator.stages_in_loops()};
-        if (fits(depths, target.shared_bytes / 2 - kReservedBytes)) return;
-      }
-    }
-    // A producer runs no more programs ahead than its resident rings have slots. Once the others
-    // hide memory's latency, room is better spent on those, and on a buffer for each stored panel.
-    const bool is_plain = !is_given && staging == 0 && !allocator.stages_in_loops();
-    for (int64_t resident = kAmpleStages; is_plain && allocator.has_resident() && resident > 1;
-         --resident) {
-      for (int64_t stages = most; stages >= allocator.ample_stages(); --stages) {
-        if (fits({stages, resident, allocator.most_panels()}, target.shared_bytes)) return;
-      }
-    }
-    // Buffers that spare each trip a wait are worth more than a third stage.
-    for (const bool alternates : {true, false}) {
-      if (alternates ? !allocator.stages_in_loops() : staging == 0) continue;
-      for (int64_t stages = most; stages > 1; --stages) {
-        for (const int64_t resident : {2, 1}) {
-          const Depths depths{stages, resident, std::max<int64_t>(staging, 1), true, alternates};
-          if (fits(depths, target.shared_bytes)) return;
-        }
-      }
-    }
-    for (int64_t stages = most; stages > 0; --stages) {
-      // A second stage is worth more than any TMA store.
-      if (stages == 1 && most > 1 && fits({2, 1, 0}, target.shared_bytes))
-        return allocator.store_directly();
-      for (const Depths& depths :
-           {Depths{stages, 2, 2}, {stages, 2, 1}, {stages, 1, 2}, {stages, 1, 1}}) {
-        if (fits(depths, target.shared_bytes)) return;
-      }
-    }
-  } else {
-    // Warps that fetch for themselves gain more from a second block than from deeper rings.
-    for (int64_t stages = kMostCopyStages; stages > 1 && !is_given; --stages) {
-      if (fits({stages, 1, 1, false}, target.shared_bytes / 2 - kReservedBytes))
-        return ask_for_blocks(function, target);
-    }
-    for (int64_t stages = is_given ? config.num_stages : kMostCopyStages; stages > 0; --stages) {
-      for (const bool crowded : {false, true}) {
-        if (fits({stages, 1, 1, crowded}, target.shared_bytes))
-          return ask_for_blocks(function, target);
-      }
-    }
-  }
+  DepthChooser chooser(function, config, target);
+  if (!has_op(*function.body, OpKind::WarpDot)) return chooser.for_warpgroups();
+  chooser.for_warps();
+  ask_for_blocks(function, target);
 }
 
 void check_shared_bytes(const Function& function, const Target& target) {

@@ -106,7 +106,8 @@ Value* RingMaker::fill_and_take(Op* access, bool streams) {
                 {{"inner", contiguous_dim(box).value_or(1)}, {"streams", int64_t{streams}}});
   ring->name = box.tensor().op->result()->name;
 
-  Builder builder = Builder::after(access);
+  // Ahead of whatever else reads the box, which may come to read the ring instead.
+  Builder builder = load == access ? Builder::before(access) : Builder::after(access);
   Values operands = load->operands;
   Attributes attributes = load->attributes;
   operands.insert(operands.begin() + 1, ring);

@@ -39,17 +39,21 @@ Op* load_behind(const Value* tile) {
   return load_behind(*std::ranges::find_if(op->operands, is_tile));
 }
 
-// A transpose costs nothing in shared memory, so a mask goes beneath it.
+// A transpose costs nothing in shared memory, so masks and casts go beneath it.
 Value* with_transpose_last(Value* tile) {
-  const Op* mask = tile->defined_by(OpKind::Mask);
-  const Op* transpose = mask ? mask->operand(0)->op : nullptr;
+  const Op* op = tile->op;
+  if (!op || !op->is(OpKind::Mask, OpKind::Cast)) return tile;
+  const Op* transpose = with_transpose_last(op->operand(0))->op;
   if (!is_transpose(transpose)) return tile;
-  Attributes transposed = mask->attributes;
-  transposed.set("dim", transpose->attributes.ints("dims")[transposed.integer("dim")]);
-  Value* source = transpose->operand(0);
+  Attributes attributes = op->attributes;
+  if (op->is(OpKind::Mask))
+    attributes.set("dim", transpose->attributes.ints("dims")[attributes.integer("dim")]);
+  Values operands = op->operands;
+  operands[0] = transpose->operand(0);
   Builder builder = Builder::after(tile);
-  Value* masked = builder.value(OpKind::Mask, {source, mask->operand(1)}, source->type, transposed);
-  return builder.value(OpKind::Arrange, {masked}, tile->type, transpose->attributes);
+  Value* beneath =
+      builder.value(op->kind, operands, operands[0]->type.with(tile->dtype()), attributes);
+  return builder.value(OpKind::Arrange, {beneath}, tile->type, transpose->attributes);
 }
 
 // For a box that is read back into registers: one that a TMA copy can lay out.
@@ -62,31 +66,41 @@ bool suits_a_ring(BoxAccess box) {
   return row_bytes % 32 == 0 && type.size(1 - *inner) % 8 == 0;
 }
 
-// Whether the dots of its own loop use it, or run while it is used. A larger tile would crowd out
-// the rings of their operands.
 bool is_beside_dots(const Op* load) {
-  constexpr int64_t kMostBytes = 16384;
-  const Type& type = load->result()->type;
-  const auto suits = [&](const auto& op) {
-    return op->is(OpKind::Wgmma) &&
-           (type.rank() == 1 ||
-            (op->operand(0)->type.is_tile() && depends_on(op->operand(0), load->result())));
-  };
-  return is_in_loop(load) && type.bytes() <= kMostBytes &&
-         std::ranges::any_of(load->parent->ops, suits);
+  return std::ranges::any_of(load->parent->ops,
+                             [](const auto& op) { return op->is(OpKind::Wgmma); });
 }
 
-// Whether it follows a loop of dots, and has the shape of their result or of one side.
+// Whether it follows a loop of dots.
 bool is_in_epilogue(const Op* load) {
-  const Shape& shape = load->result()->type.shape;
-  const auto suits = [&](const Op* op) {
-    if (!op->is(OpKind::Wgmma)) return false;
-    const Shape& result = op->result()->type.shape;
-    return shape == result || (shape.size() == 1 && contains(result, shape[0]));
-  };
-  return std::any_of(load->parent->ops.begin(), load->position, [&](const auto& op) {
-    return op->is(OpKind::For) && has_op(op->body(), suits);
+  return std::any_of(load->parent->ops.begin(), load->position, [](const auto& op) {
+    return op->is(OpKind::For) && has_op(op->body(), OpKind::Wgmma);
   });
+}
+
+// The op of its block that is or holds that.
+Op* first_user(const Op* load) {
+  return std::find_if(
+             load->position, load->parent->ops.end(),
+             [&](const auto& op) { return contains(all_operands(op.get()), load->result()); })
+      ->get();
+}
+
+// At any one time.
+int64_t most_staged_bytes(const Block& block) {
+  std::unordered_map<const Op*, int64_t> freed_by;
+  int64_t held = 0;
+  int64_t most = 0;
+  for (const auto& op : block.ops) {
+    if (op->is(OpKind::Stage)) {
+      held += op->result()->type.bytes();
+      freed_by[last_holder(op.get())] += op->result()->type.bytes();
+    }
+    most = std::max(most, held);
+    for (const auto& inner : op->blocks) most = std::max(most, held + most_staged_bytes(*inner));
+    held -= freed_by[op.get()];
+  }
+  return most;
 }
 
 class Router {
@@ -109,20 +123,13 @@ class Router {
 
   // A load from memory would have to start so early that its registers crowd out the dots'.
   void route_load(Op* load) {
+    if (!rings_.has_producer() || rings_.is_the_producers(load->result())) return;
+    Value* shared = taken_.contains(load) ? taken_.at(load) : own_ring(load);
+    if (!shared) return;
     const Type type = load->result()->type;
-    if (!rings_.has_producer() || !suits_a_ring({load}) || rings_.is_the_producers(load->result()))
-      return;
-    const bool streams = is_beside_dots(load);
-    if (!streams && !is_in_epilogue(load)) return;
-    if (!streams && type.bytes() > spare_bytes()) {
-      return note_slow(load, "it is loaded only after the dots, since shared memory is full",
-                       "lower the block sizes");
-    }
-    Builder before = Builder::before(load);
-    if (!rings_.can_fill(load->result()) || constant_int(tma_condition(before, {load})) == 0)
-      return;
-    Value* shared = rings_.fill_and_take(load, streams);
-    replace_op(load, {Builder::after(shared).value(OpKind::Convert, {shared}, type)});
+    Builder builder = type.rank() == 1 ? Builder::after(shared) : Builder::before(first_user(load));
+    builder.location = load->location;
+    replace_op(load, {builder.value(OpKind::Convert, {shared}, type)});
   }
 
   // A TMA store ends at an unknown time, so nothing else may touch its memory or publish it.
@@ -154,19 +161,42 @@ class Router {
   }
 
  private:
-  // What is left beside three stages, the fewest that hide a load, and a buffer for each warp's
-  // store.
-  int64_t spare_bytes() const {
-    constexpr int64_t kLeastStages = 3;
+  // Null if the load had better go straight to registers.
+  Value* own_ring(Op* load) {
+    if (!suits_a_ring({load})) return nullptr;
+    const bool is_beside = is_beside_dots(load);
+    if (!is_beside && !is_in_epilogue(load)) return nullptr;
+    const bool streams = is_beside && is_in_loop(load);
+    // Three stages hide a load. Two are worth more than a wait in every trip.
+    const int64_t room = spare_bytes(streams ? 2 : 3);
+    if (const Type& type = load->result()->type;
+        type.bytes() > room && !(streams && type.rank() == 1)) {
+      if (!streams) {
+        note_slow(load, "it is loaded only after the dots, since shared memory is full",
+                  "lower the block sizes");
+      }
+      return nullptr;
+    }
+    Builder before = Builder::before(load);
+    if (!rings_.can_fill(load->result()) || constant_int(tma_condition(before, {load})) == 0)
+      return nullptr;
+    Value* shared = rings_.fill_and_take(load, streams);
+    shared->op->operand(0)->op->attributes.set("read_back", 1);
+    return shared;
+  }
+
+  // What is left beside so many stages of the dots' rings, and a buffer for each warp's store.
+  int64_t spare_bytes(int64_t stages) const {
     constexpr int64_t kBytesForEachThread = 68;
     int64_t bytes =
         target_.shared_bytes - function_.attributes.integer("threads") * kBytesForEachThread;
-    walk(*function_.body, [&](const Op* op) {
-      if (!op->is(OpKind::Ring, OpKind::Stage)) return;
-      const bool streams = op->is(OpKind::Ring) && op->attributes.flag("streams");
-      bytes -= op->result()->type.bytes() * (streams ? kLeastStages : 1);
-    });
-    return bytes;
+    for (const Op* ring : find_all(*function_.body, OpKind::Ring))
+      bytes -= ring->result()->type.bytes();
+    for (const auto& [access, shared] : taken_) {
+      if (shared->op->operand(0)->op->attributes.flag("streams"))
+        bytes -= (stages - 1) * shared->type.bytes();
+    }
+    return bytes - most_staged_bytes(*function_.body);
   }
 
   int64_t warpgroups_along_columns(const Op* dot) const {
@@ -245,9 +275,11 @@ class Router {
       if (storage.inner >= 0) before.inner = op->attributes.ints("dims")[storage.inner];
       shared = Builder::after(value).value(OpKind::Arrange, {to_shared(op->operand(0), before)},
                                            value->type.with(TypeKind::Shared), op->attributes);
+    } else if (can_ring(value, storage)) {
+      Value*& taken = taken_[value->op];
+      shared = taken = taken ? taken : rings_.fill_and_take(value->op, is_in_loop(value->op));
     } else {
-      shared = can_ring(value, storage) ? rings_.fill_and_take(value->op, is_in_loop(value->op))
-                                        : stage(value, storage);
+      shared = stage(value, storage);
     }
     shared->name = value->name;
     return shared;
@@ -257,6 +289,7 @@ class Router {
   const Target& target_;
   RingMaker rings_;
   ValueSet held_;
+  std::unordered_map<const Op*, Value*> taken_;  // By the access whose ring a dot reads.
   std::map<std::pair<const Value*, Storage>, Value*> moved_;
 };
 

@@ -19,6 +19,7 @@ namespace {
 // A quarter of a thread's registers.
 constexpr int64_t kMostPrefetchedBytes = 256;
 constexpr int64_t kLeastCarriedBytes = 64;
+constexpr int64_t kMostFactors = 256;
 
 bool may_repeat(ForOp loop) {
   return !provably_at_most(Affine::of(loop.end()),
@@ -143,26 +144,46 @@ void prefetch_rows(ForOp loop, const Function& function) {
   }
 }
 
-// Whether a thread holds it in a register or two: a scalar, or what is spread along a dot's rows.
-bool is_one_for_each_row(const Value* value, const Uses& uses) {
-  if (value->type.rank() != 1) return value->type.is_scalar();
-  return std::ranges::all_of(uses.of(value), [&](const Op* user) {
-    if (user->is(OpKind::Arrange)) return user->attributes.ints("dims") == Ints{0, -1};
-    return is_elementwise(user->kind) && is_one_for_each_row(user->result(), uses);
-  });
+// Whether a thread can hold it in a few registers: a scalar, or a vector.
+bool loads_factors(const Op* op) {
+  return op->is(OpKind::Load, OpKind::Gather) && !op->attributes.flag("early") &&
+         op->result()->type.rank() <= 1 && op->result()->type.elements() <= kMostFactors;
 }
 
 // Such as the scales of a step's product, which take longer to come than its dots take to run.
 void prefetch_factors(ForOp loop, const Function& function) {
   const Block& body = loop.op->body();
-  const Uses uses(body);
-  const auto loads = filtered(body.snapshot(), [&](const Op* op) {
-    return op->is(OpKind::Load, OpKind::Gather) && !op->attributes.flag("early") &&
-           is_one_for_each_row(op->result(), uses);
-  });
+  const auto loads = filtered(body.snapshot(), loads_factors);
   // One that is carried cannot be run early again for another's sake, so the last goes first.
   for (Op* load : std::views::reverse(loads)) {
     if (can_run_early(load, loop, function)) prefetch(loop, load, body.ops.front().get());
+  }
+}
+
+// With no later trip to load for, they at least start before the block's first dot.
+void start_factors_first(const Block& block, const Effects& effects) {
+  const std::vector<Op*> ops = block.snapshot();
+  const auto first = std::ranges::find_if(ops, [](const Op* op) {
+    return op->is(OpKind::Take) || (op->is(OpKind::For) && has_op(op->body(), OpKind::Wgmma));
+  });
+  std::vector<Op*> later(first, ops.end());
+  for (Op* load : filtered(later, loads_factors)) {
+    if (!load->is(OpKind::Load) || !effects.never_changes(TensorOp(load->operand(0))) ||
+        !guards_of(load).empty())
+      continue;
+    const ValueSet inputs = inputs_of(load->result());
+    const auto moved = filtered(later, [&](const Op* op) {
+      return std::ranges::any_of(op->result_values(),
+                                 [&](const Value* v) { return inputs.contains(v); });
+    });
+    const auto can_move = [&](const Op* op) {
+      return op == load || is_elementwise(op->kind) || op->is(OpKind::Constant);
+    };
+    if (!std::ranges::all_of(moved, can_move)) continue;
+    for (Op* op : moved) {
+      op->move_before(*first);
+      std::erase(later, op);
+    }
   }
 }
 
@@ -280,6 +301,12 @@ void prefetch_operands(Function& function) {
       }
     }
     if (has_op(body, OpKind::Wgmma)) prefetch_factors({op}, function);
+  }
+  if (const std::vector<Op*> roles = find_all(*function.body, OpKind::Roles); !roles.empty()) {
+    const Effects effects(*function.body);
+    start_factors_first(roles[0]->body(), effects);
+    for (const Op* loop : find_all(roles[0]->body(), OpKind::For))
+      start_factors_first(loop->body(), effects);
   }
   remove_dead_code(*function.body);
 }

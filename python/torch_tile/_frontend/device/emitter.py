@@ -59,6 +59,7 @@ class Emitter:
         self._registered: dict[_C.Dim, int] = {}  # The block sizes that host code has seen.
         self._whole: list[_C.Dim] = []
         self._orders: dict[Hashable, int] = {}  # The entry of `loop_orders` for each inner loop.
+        self._extents: dict[_C.Dim, int | HostScalar] = {}
         self._hints: dict[_C.Dim, int | None] = {}
         self._grid_extents: dict[_C.Dim, int | HostScalar] = {}
         self._untiled_counts: list[HostScalar] = []
@@ -285,6 +286,7 @@ class Emitter:
             self._hints[dim] = max(
                 1, size_class(extent) if isinstance(extent, HostScalar) else extent
             )
+            self._extents[dim] = extent
             if not self.trips:
                 self._grid_extents[dim] = extent
 
@@ -294,16 +296,25 @@ class Emitter:
             self._untiled_counts.append(count)
 
     def dot(self, a: _C.Operand, b: _C.Operand, acc: _C.Operand | None, dtype: Any) -> DeviceValue:
-        product = self.tracer.dot(a, b, acc, dtype)
-        if self._untiled_counts and self.context.device.type != "cpu":
+        return self.product(self.tracer.dot(a, b, acc, dtype))
+
+    def product(self, product: _C.Operand) -> DeviceValue:
+        """Gives finer hints for the sizes on which a GPU's tiles for this product depend."""
+        if self.context.device.type == "cpu":
+            return DeviceValue(product)
+        if self._untiled_counts:
             # Whether small tiles or a split are needed to fill a GPU depends on batches and heads.
             dim = self._add_axis("programs", {"size": 1, "counts_programs": 1})
             count = math.prod(self._untiled_counts, start=_COUNT_SCALE)
             self._hints[dim] = size_class(count) // _COUNT_SCALE
             self._untiled_counts = []
+        for dim in product.shape[-2:]:
+            # A head of 64 would fill half of a tile that is chosen for 128.
+            if isinstance(extent := self._extents.get(dim), HostScalar) and self._hints[dim] == 128:
+                self._hints[dim] = fine_size_class(extent)
         sides = [dim for dim in product.shape[-2:] if dim in self._grid_extents]
         # A GPU runs few waves of such tiles, and the best tile is one that fills the last.
-        if len(sides) == 2 and self.context.device.type != "cpu":
+        if len(sides) == 2:
             extents = [self._grid_extents[dim] for dim in sides]
             if math.prod(map(size_class, extents)) <= _FEW_WAVES:
                 for dim, extent in zip(sides, extents, strict=True):

@@ -54,6 +54,55 @@ TEST(SeparateDepths, LeavesNarrowAxes) {
   expect_left_alone(separate_depths, kernel_with(kSquareDot, replaced(kWideAxis, "512", "64")));
 }
 
+constexpr const char* kBatchAxes = "axis heads {size=32, whole=1}\n";
+constexpr const char* kBatchedDot = R"(
+  %z = tensor %px, 32, 64, 64, 4096, 64, 1 : tensor<f32>
+  %w = tensor %pout, 32, 64, 64, 4096, 64, 1 : tensor<f32>
+  grid { ^()
+    %a = load %z, 0, 0, 0, 32, 64, 64 {dims=[0,1,2]} : f32[heads,64,64]
+    %c = dot %a, %a, %a : f32[heads,64,64]
+    store %w, %c, 0, 0, 0, 32, 64, 64 {dims=[0,1,2]}
+  })";
+
+TEST(SpreadBatches, GivesEachMatrixAProgram) {
+  const Function function = after(spread_batches, kernel_with(kBatchedDot, kBatchAxes));
+  const Op* grid = ops(function, Grid)[0];
+  EXPECT_EQ(constant_int(grid->operands.back()), 32);
+  EXPECT_EQ(BoxAccess{ops(function, Store)[0]}.origin(0), grid->body().arguments.back().get());
+  EXPECT_EQ(function.axes[0].attributes.integer("size"), 1);
+}
+
+TEST(SpreadBatches, LeavesFewMatricesAndThoseThatMeet) {
+  expect_left_alone(spread_batches, kernel_with(kBatchedDot, replaced(kBatchAxes, "32", "2")));
+  const std::string summed = replaced(kBatchedDot, "store %w", R"(
+    %sum = reduce %c {combine="add", dim=0} : f32[64,64]
+    store %y, %sum, 0, 0, 64, 64 {dims=[0,1]}
+    store %w)");
+  expect_left_alone(spread_batches, kernel_with(summed, kBatchAxes));
+}
+
+constexpr const char* kGatedDot = R"(
+  %g = load %x, 0, 0, 32, 32 {dims=[0,1]} : f32[32,32]
+  %gate = exp %g : f32[32,32]
+  %sum = add %gate, f32(1.0) : f32[32,32]
+  %gated = div %g, %sum : f32[32,32]
+  %a = cast %gated : bf16[32,32]
+  %c = dot %a, %a, %g : f32[32,32]
+  store %out, %c, 0, 0, 32, 32 {dims=[0,1]})";
+
+TEST(ApproximateOperands, MarksTheFactorsOfARoundedOperand) {
+  const Function function = after(approximate_operands, kernel_with(kGatedDot));
+  EXPECT_TRUE(ops(function, Exp)[0]->attributes.flag("approximate"));
+  EXPECT_TRUE(ops(function, Div)[0]->attributes.flag("approximate"));
+}
+
+TEST(ApproximateOperands, LeavesDifferencesAndExactDots) {
+  const std::string difference = replaced(replaced(kGatedDot, "(1.0)", "(-1.0)"), "div", "mul");
+  expect_left_alone(approximate_operands, kernel_with(difference));
+  expect_left_alone(approximate_operands,
+                    kernel_with(replaced(kGatedDot, "dot %a, %a", "dot %gated, %gated")));
+}
+
 constexpr const char* kMaskedDot = R"(
   %a = load %x, 0, 0, %m, 32 {dims=[0,1]} : f32[32,32]
   %turned = arrange %a {dims=[1,0]} : f32[32,32]

@@ -172,6 +172,25 @@ TEST(MulticastFills, NeedsLoopsOfOneLength) {
   EXPECT_FALSE(function.attributes.has("cluster"));
 }
 
+constexpr const char* kTwoStagedDots = R"(
+  %a = load %x, 0, 0, 32, 32 {dims=[0,1]} : f32[32,32]
+  %left = stage %a : shared<f32[32,32]>
+  %b = load %y, 0, 0, 32, 32 {dims=[0,1]} : f32[32,32]
+  %right = stage %b : shared<f32[32,32]>
+  %c = dot %left, %left, %a : f32[32,32]
+  %d = dot %left, %right, %c : f32[32,32]
+  store %out, %d, 0, 0, 32, 32 {dims=[0,1]})";
+
+TEST(RestageOperands, LoadsAndStagesEachOperandBeforeItsDot) {
+  const Function function = after(restage_operands, kernel_with(kTwoStagedDots));
+  EXPECT_EQ(sequence(*function.body, {Load, Stage, Dot}),
+            "load load stage load stage dot load stage load stage dot");
+}
+
+TEST(RestageOperands, LeavesOperandsThatHaveRings) {
+  expect_left_alone(restage_operands, print(scheduled("route_operands", kMatmul)));
+}
+
 TEST(PrefetchOperands, LoadsTheNextTilesWhileTheDotRuns) {
   const Function function = scheduled("insert_barriers", kMatmul, {}, "gfx942");
   EXPECT_EQ(sequence(loop_around(function, WarpDot), {Barrier, Load, Stage, WarpDot}),

@@ -87,7 +87,7 @@ family(_softmax, "softmax log_softmax")
 @rule("matmul", "mv", "dot")
 def matmul(emit: Emitter, input: Any, other: Any, out_dtype: Any = None) -> DeviceValue:
     dtype = None if out_dtype is None else ir_dtype(out_dtype)
-    return DeviceValue(emit.tracer.matmul(emit.operand(input), emit.operand(other), dtype))
+    return emit.product(emit.tracer.matmul(emit.operand(input), emit.operand(other), dtype))
 
 
 @rule("mm", "bmm")

@@ -1,0 +1,150 @@
+"""Kernels in which several small dots feed each other, as in chunked linear attention."""
+
+import pytest
+import torch
+
+import torch_tile as tt
+import torch_tile.language as hl
+from gpu_testing import assert_exact_after_cast, cuda_kernel, run, small_numbers
+from op_testing import meta
+
+pytestmark = pytest.mark.modes("sim", "cuda")
+
+
+def explained(function, *arguments, **settings):
+    bound = tt.kernel(function, **settings).bind(arguments)
+    return str(bound.explain(backend="cuda", arch="sm_90a"))
+
+
+def residual_states(w, u):
+    length, dim = u.shape
+    dim = hl.specialize(dim)
+    states = u.new_empty([(length + 63) // 64, dim, dim])
+    for _ in hl.grid(1):
+        state = hl.zeros([dim, dim])
+        for t in hl.tile(length, block_size=64):
+            weight = w[t, :]
+            value = u[t, :] + weight - hl.dot(weight, state.to(w.dtype), out_dtype=torch.float32)
+            state = hl.dot(weight.T, value.to(w.dtype)).clamp(-1, 1).float()
+            states[t.id, :, :] = state.to(u.dtype)
+    return states
+
+
+def test_tiles_beside_dots_come_through_rings(device):
+    w, u = (small_numbers(200, 64, device=device, seed=seed) for seed in (0, 1))
+    state, want = torch.zeros(64, 64, device=device), []
+    for weight, given in zip(w.float().split(64), u.float().split(64), strict=True):
+        want.append(state := (weight.T @ (given + weight - weight @ state)).clamp(-1, 1))
+    assert_exact_after_cast(run(residual_states, w, u, uses="load_matrices"), torch.stack(want))
+    text = explained(residual_states, w, u, static_shapes=True)
+    assert text.count("by TMA") == 3
+    assert "at a time" not in text
+
+
+def squares(x):
+    out = torch.empty_like(x)
+    for n in hl.grid(x.size(0)):
+        power = x[n, :, :]
+        for _ in hl.static_range(10):
+            power = (power @ power).clamp(-1, 1)
+        out[n, :, :] = power
+    return out
+
+
+def test_staged_operands_take_turns_in_shared_memory(device):
+    want = x = small_numbers(2, 64, 64, device=device, dtype=torch.float32)
+    for _ in range(10):
+        want = (want @ want).clamp(-1, 1)
+    kernel = tt.kernel(squares, dot_precision="tf32", static_shapes=True)
+    assert "wgmma" in cuda_kernel(kernel.bind((x,)))
+    assert_exact_after_cast(kernel(x), want)
+
+
+def crossed(a, b, c):
+    out = torch.empty_like(a)
+    for n in hl.grid(a.size(0)):
+        x, y, z = a[n, :, :], b[n, :, :], c[n, :, :]
+        state = x.T @ y
+        out[n, :, :] = z @ state + z @ state.T + (x @ y.T) @ z + (y @ z.T) @ x
+    return out
+
+
+def test_operands_that_do_not_fit_together_are_staged_for_each_dot(device, backend):
+    if "gfx" in backend or backend == "hip":
+        pytest.skip("one operand fills its shared memory")
+    x, y, z = (
+        small_numbers(1, 64, 128, device=device, seed=s, dtype=torch.float32) for s in range(3)
+    )
+    want = z @ (x.mT @ y + y.mT @ x) + x @ y.mT @ z + y @ z.mT @ x
+    kernel = tt.kernel(crossed, dot_precision="tf32", static_shapes=True)
+    assert "wgmma" in cuda_kernel(kernel.bind((x, y, z)))
+    assert_exact_after_cast(kernel(x, y, z), want)
+
+
+def faded_product(q, k, gates):
+    out = torch.empty([q.size(0), 64], dtype=torch.float32, device=q.device)
+    for t in hl.tile(q.size(0), block_size=64):
+        decay = torch.cumsum(torch.log(gates[t]), 0)
+        gaps = torch.where(
+            t.index[:, None] >= t.index[None, :], decay[:, None] - decay[None, :], -torch.inf
+        )
+        scores = hl.dot(q[t, :], k[t, :].T, out_dtype=torch.float32) * torch.exp(gaps)
+        out[t, :] = hl.dot(scores.to(q.dtype), k[t, :], out_dtype=torch.float32)
+    return out
+
+
+def test_each_warp_computes_a_vector_that_meets_both_sides(device):
+    q, k = (small_numbers(100, 64, device=device, seed=seed) for seed in (0, 1))
+    gates = torch.linspace(0.5, 1, 100, device=device)
+    want = []
+    for query, key, gate in zip(
+        q.float().split(64), k.float().split(64), gates.split(64), strict=True
+    ):
+        decay = gate.log().cumsum(0)
+        want.append((query @ key.T * (decay[:, None] - decay).exp()).tril().half().float() @ key)
+    got = run(faded_product, q, k, gates, uses="decay[2]")
+    torch.testing.assert_close(got, torch.cat(want), atol=0.05, rtol=2e-3)
+
+
+def exponentials(x, identity):
+    out = torch.empty_like(x)
+    for rows in hl.tile(x.size(0)):
+        out[rows, :] = hl.dot(
+            torch.exp(x[rows, :]).to(identity.dtype), identity[:, :], out_dtype=torch.float32
+        )
+    return out
+
+
+def test_a_rounded_exponential_keeps_its_whole_range(device):
+    x = torch.linspace(-87, 88, 70, device=device)[:, None].repeat(1, 64)
+    x[:4] = torch.tensor([0, -torch.inf, torch.nan, 100])[:, None]
+    identity = torch.eye(64, device=device, dtype=torch.bfloat16)
+    got = run(exponentials, x, identity, uses="fast_exp2")
+    want = x.exp().bfloat16().float() @ identity.float()
+    torch.testing.assert_close(got, want, rtol=2**-7, atol=0, equal_nan=True)
+    assert (got[0] == 1).all()
+
+
+def all_heads(q, k):
+    out = torch.empty_like(q)
+    for m in hl.tile(q.size(0)):
+        query = q[m, :, :].transpose(0, 1)
+        acc = torch.zeros_like(query)
+        for n in hl.tile(k.size(0)):
+            key = k[n, :, :].transpose(0, 1)
+            acc = acc + torch.bmm(torch.bmm(query, key.transpose(1, 2)).clamp(-1, 1), key)
+        out[m, :, :] = acc.transpose(0, 1)
+    return out
+
+
+@pytest.mark.parametrize("static_shapes", [True, False])
+def test_the_heads_of_a_large_batch_get_programs(device, static_shapes):
+    q, k = (small_numbers(70, 7, 64, device=device, seed=seed) for seed in (0, 1))
+    query, key = q.transpose(0, 1).float(), k.transpose(0, 1).float()
+    got = run(all_heads, q, k, uses="wgmma", static_shapes=static_shapes, block_sizes=[64, 64])
+    assert_exact_after_cast(got, ((query @ key.mT).clamp(-1, 1) @ key).transpose(0, 1))
+
+
+def test_a_matmul_tells_the_first_pick_how_many_programs_there_are():
+    x = meta(512, 64, 64, dtype=torch.float16)
+    assert "SMs have work" not in explained(squares, x, static_shapes=False)

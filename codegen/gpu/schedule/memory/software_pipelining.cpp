@@ -30,7 +30,7 @@ bool may_repeat(ForOp loop) {
 std::vector<Op*> guards_of(const Op* op) {
   std::vector<Op*> guards;
   for (auto each = op->parent->ops.begin(); each != op->position; ++each) {
-    if ((*each)->is(OpKind::Assert) && (*each)->operand(0)->type.is_scalar())
+    if ((*each)->is(OpKind::Assert) && (*each)->operand(0)->type.is_scalar() && !(*each)->attributes.flag("early"))
       guards.push_back(each->get());
   }
   return guards;
@@ -81,7 +81,10 @@ class OtherTrip {
     for (const Value* value : op->operands) {
       if (value->block() == op->parent && !map_.has(value)) copy(value->op);
     }
-    return clone(builder_, op, map_);
+    Op* copied = clone(builder_, op, map_);
+    // Copies of copies would double with each load.
+    if (is_access(op) || op->is(OpKind::Assert)) copied->attributes.set("early", 1);
+    return copied;
   }
 
  private:
@@ -196,7 +199,7 @@ void await_copies(Builder& builder, int64_t leave) {
 void fill_for_trip(Builder& builder, ForOp loop, Value* index, const std::vector<Op*>& fills) {
   builder.when(builder.less(index, loop.end()), [&](Builder& inside) {
     OtherTrip trip(inside, loop, index);
-    for (const Op* fill : fills) trip.copy(fill)->attributes.set("early", 1);
+    for (const Op* fill : fills) trip.copy(fill);
   });
   builder.create(OpKind::CommitCopies, {});
 }
@@ -209,7 +212,6 @@ void fill_behind(Op* dot, ForOp loop, Value* lead, const std::vector<Op*>& fills
   OtherTrip trip(builder, loop, later.index);
   for (const Op* fill : fills) {
     Op* early = trip.copy(fill);
-    early->attributes.set("early", 1);
     early->attributes.set("conditional", 1);
     early->operands.back() = later.exists;
   }
@@ -296,7 +298,6 @@ void prefetch_operands(Function& function) {
           continue;
         }
         room -= bytes;
-        load->attributes.set("early", 1);
         prefetch({op}, load, dot);
       }
     }

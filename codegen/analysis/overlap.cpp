@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 #include "codegen/analysis/dependence.h"
+#include "codegen/analysis/effects.h"
 #include "codegen/analysis/integers.h"
 
 namespace tile {
@@ -43,6 +45,16 @@ Affine as_meant(Value* value) {
   return sum;
 }
 
+// Whether the scalar is the same in every trip. It may be loaded in each.
+bool stays_in(const Value* scalar, Op* loop) {
+  const Op* load = scalar->defined_by(OpKind::Load);
+  if (!load) return is_invariant_in(scalar, loop);
+  const auto stays = [&](const Value* origin) { return is_invariant_in(origin, loop); };
+  return !is_made_in(scalar, loop) ||
+         (std::ranges::all_of(load->operands | std::views::drop(1), stays) &&
+          Effects(loop).never_changes(TensorOp(load->operand(0))));
+}
+
 // Whether the value counts the loop's trips, as the number of a tile does.
 bool counts_trips(const Value* value, ForOp loop) {
   const Op* op = value->op;
@@ -59,7 +71,7 @@ bool moves_along(ForOp loop, BoxAccess box, int64_t tensor_dim) {
     return box.dim_along(tensor_dim) == box.rank();
   const int64_t pace = std::abs(origin.coefficient(loop.index()));
   const auto stays = [&](const auto& term) {
-    return term.first == loop.index() || is_invariant_in(term.first, loop.op);
+    return term.first == loop.index() || stays_in(term.first, loop.op);
   };
   if (pace == 0 || !Integers::can_scale(Affine::of(loop.step()), pace) ||
       !std::ranges::all_of(origin.terms, stays) || std::ranges::count(box.dims(), tensor_dim) > 1) {

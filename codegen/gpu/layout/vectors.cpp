@@ -21,12 +21,14 @@ namespace {
 constexpr int64_t kCostOfBarrier = 40;
 constexpr int64_t kCostOfShuffle = 2;
 
+bool is_special(const Op* op) { return has_trait(op->kind, kFloatOnly) || op->is(OpKind::Div); }
+
 // For each of a thread's lanes.
 int64_t cost_of_making(const Value* vector) {
   const Op* op = vector->op;
   if (!op || !op->blocks.empty()) return 0;
   if (op->is(OpKind::Load, OpKind::Scan)) return 4;
-  return has_trait(op->kind, kFloatOnly) || op->is(OpKind::Div) ? 8 : 1;
+  return is_special(op) ? 8 : 1;
 }
 
 // What is computed from the rows of a matrix is best left with them.
@@ -46,7 +48,14 @@ class Family {
   }
 
   void lay_out() const {
+    // Each copy takes registers, which a few cheap ops are not worth.
+    const auto is_costly = [](const Value* member) {
+      return !member->op || member->defined_by(OpKind::Scan) || is_special(member->op);
+    };
     const Type type = members_[0]->type;
+    const auto is_other = [&](const auto& use) { return use.second != type.layout; };
+    if (std::ranges::none_of(members_, is_costly) && std::ranges::none_of(wanted_, is_other))
+      return;
     std::vector<Layout> layouts{type.layout};
     for (const auto& [member, layout] : wanted_) layouts.push_back(layout);
     layouts.push_back(coalesced_layout(type.shape, 0, 4, warp_size_, warp_size_));
@@ -58,6 +67,7 @@ class Family {
 
  private:
   void note_use(const Value* member, const Op* user) {
+    folds_ += user->is(OpKind::Reduce, OpKind::Scan) ? 1 : 0;
     if (!user->is(OpKind::Arrange) && !is_elementwise(user->kind)) return;
     Layout layout = user->result()->type.layout;
     if (layout.empty() || contains(members_, user->result())) return;
@@ -71,11 +81,9 @@ class Family {
 
   int64_t cost_in(const Layout& layout) const {
     const int64_t crossing = warps_along(layout, 0, warp_size_) > 1 ? kCostOfBarrier : 0;
-    int64_t cost = 0;
-    for (const Value* member : members_) {
+    int64_t cost = folds_ * crossing;
+    for (const Value* member : members_)
       cost += cost_of_making(member) * count_owned(layout, Owner::Register);
-      cost += member->defined_by(OpKind::Scan) ? crossing : 0;
-    }
     for (const auto& [member, other] : wanted_) {
       if (other == layout) continue;
       const int64_t lanes = count_owned(other, Owner::Register);
@@ -86,6 +94,7 @@ class Family {
 
   Values members_;
   int64_t warp_size_;
+  int64_t folds_ = 0;
   std::vector<std::pair<const Value*, Layout>> wanted_;
 };
 

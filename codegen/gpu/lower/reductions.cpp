@@ -106,14 +106,19 @@ class Reduction {
   void across_warps() {
     const Type& result = op_->result()->type;
     Type writers = result;
-    std::vector<Digit>& warp_digits = writers.layout.dims.emplace_back();
+    std::vector<Digit> warp_digits;
     for (const Digit& digit : type_.layout.dims[dim_]) {
       if (digit.owner == Owner::Thread)
         warp_digits.push_back(part_across_warps(digit, lowering_.target.warp_size));
     }
     std::erase_if(warp_digits, [](const Digit& digit) { return digit.size == 1; });
     const int64_t warps = count_owned(warp_digits, Owner::Thread);
-    writers.shape.emplace_back(warps);
+    // A thread reads neighbours: the warps' totals of its one lane, or else one warp's of its
+    // lanes.
+    const int64_t dim = count_ > 2 ? 0 : result.rank();
+    writers.layout.dims.insert(writers.layout.dims.begin() + dim, warp_digits);
+    writers.shape.emplace(writers.shape.begin() + dim, warps);
+    const int64_t apart = count_ > 2 ? result.elements() : 1;
 
     const Expr shared = lowering_.shared_of(op_, type_.dtype).named("warp_totals");
     emit_.when(tiles_.is_first_copy(writers), [&] {
@@ -122,10 +127,11 @@ class Reduction {
     });
     lowering_.sync_tile_threads();
     const auto gather_one = [&](const Expr& r) {
-      const Expr row = shared + dense_index(tiles_, result, r) * warps;
+      const Expr row = shared + dense_index(tiles_, result, r) * (count_ > 2 ? 1 : warps);
       totals_.set(r, row[0]);
-      emit_.unrolled(warps - 1,
-                     [&](const Expr& w) { totals_.set(r, combine(totals_[r], row[w + 1])); });
+      emit_.unrolled(warps - 1, [&](const Expr& w) {
+        totals_.set(r, combine(totals_[r], row[(w + 1) * apart]));
+      });
     };
     emit_.unrolled(count_, gather_one, 1, "r");
   }

@@ -160,6 +160,8 @@ class AccessChecker {
       dims.push_back(own.contains(i) ? std::distance(own.begin(), own.find(i)) : -1);
     }
     Value* mask = model_.emit(builder, is_inside, place.depth, own);
+    if (Op* both = mask->defined_by(OpKind::And); both && both->operand(0)->defined_by(OpKind::Le))
+      both->attributes.set("bounds", 1);
     if (!own.empty()) mask = builder.arrange(mask, dims, model_.shape());
     if (is_box_access(access_) && !BoxAccess{access_}.mask())
       return access_->operands.push_back(mask);

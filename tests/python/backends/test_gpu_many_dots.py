@@ -148,3 +148,48 @@ def test_the_heads_of_a_large_batch_get_programs(device, static_shapes):
 def test_a_matmul_tells_the_first_pick_how_many_programs_there_are():
     x = meta(512, 64, 64, dtype=torch.float16)
     assert "SMs have work" not in explained(squares, x, static_shapes=False)
+
+
+def ragged_states(k, v, gates, offsets, firsts):
+    dim = hl.specialize(k.size(1))
+    states = k.new_zeros([k.size(0) // 64 + firsts.size(0), dim, dim])
+    for s in hl.grid(firsts.size(0)):
+        start, end = offsets[s], offsets[s + 1]
+        state = hl.zeros([dim, dim])
+        for chunk in range((end - start + 63) // 64):
+            t = start + chunk * 64 + hl.arange(64)
+            key = hl.load(k, [t, slice(None)], extra_mask=(t < end)[:, None])
+            value = hl.load(v, [t, slice(None)], extra_mask=(t < end)[:, None])
+            gate = hl.load(gates, [t], extra_mask=t < end)
+            last = gates[torch.minimum(start + chunk * 64 + 64, end) - 1]
+            state = hl.dot(key.T, value * gate[:, None], acc=state * last.float())
+            states[firsts[s] + chunk, :, :] = state.to(k.dtype)
+    return states
+
+
+def ragged_arguments(device, *offsets):
+    k, v = (small_numbers(200, 64, device=device, seed=seed) for seed in (0, 1))
+    gates = small_numbers(200, device=device, seed=2).clamp(-1, 1)
+    return k, v, gates, *(torch.tensor(x, device=device).int() for x in (offsets, [0, 2]))
+
+
+def test_chunks_that_start_from_data_are_boxes(device):
+    arguments = k, v, gates, _, _ = ragged_arguments(device, 3, 73, 200)
+    want = []
+    for start, end in [(3, 73), (73, 200)]:
+        state = 0
+        for t in torch.arange(start, end, device=device).split(64):
+            want.append(
+                state := state * gates[t[-1]] + k[t].T.float() @ (v[t] * gates[t, None]).float()
+            )
+    assert_exact_after_cast(run(ragged_states, *arguments, uses="tma_load")[:4], torch.stack(want))
+    bound = tt.kernel(ragged_states, static_shapes=True).bind(arguments)
+    assert "tma_store" in cuda_kernel(bound)
+    assert cuda_kernel(bound).count("fail_assertion") < 40
+
+
+@pytest.mark.modes("sim")
+@pytest.mark.parametrize("offsets", [(-3, 73, 200), (3, 73, 201)])
+def test_chunks_that_leave_the_tensor_fail(device, offsets):
+    with pytest.raises(Exception, match="index is out of bounds"):
+        tt.kernel(ragged_states)(*ragged_arguments(device, *offsets))

@@ -37,6 +37,13 @@ bool gains(const Op* dot) {
 
 void swap_operands(Function& function) {
   const std::vector<Op*> dots = find_all(*function.body, OpKind::Dot);
+  // A sum that is stored in every trip would be turned back each time.
+  const auto is_stored_beside = [&](const Op* dot) {
+    return has_op(*dot->parent, [&](const Op* op) {
+      return op->is(OpKind::Store) && depends_on(op->operand(1), dot->result());
+    });
+  };
+  if (std::ranges::any_of(dots, is_stored_beside)) return;
   // The rows of a result that is reduced, or multiplied again, had better stay within warps.
   if (dots.empty() || !std::ranges::all_of(dots, gains) || works_on_rows_of_dots(function)) return;
   for (const Op* dot : dots) {

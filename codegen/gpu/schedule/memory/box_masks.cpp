@@ -33,6 +33,7 @@ class MaskReader {
     }
     const Op* op = mask->op;
     if (!op) return false;
+    if (op->attributes.flag("bounds") && read_bounds(op, dims)) return true;
     if (op->is(OpKind::And)) return read(op->operand(0), dims) && read(op->operand(1), dims);
     if (op->is(OpKind::Arrange)) {
       Ints before(op->operand(0)->type.rank(), -1);
@@ -52,6 +53,22 @@ class MaskReader {
     if (constant_int(ramp->first) != 0)
       end = builder_.min(end, builder_.add(ramp->first, type_.size(dim)));
     limit(dim, builder_.sub(end, ramp->first));
+    return true;
+  }
+
+  // For 0 <= ramp < size. The first lane is live if any is, so a launch fails if that is outside.
+  bool read_bounds(const Op* both, const Ints& dims) {
+    const Op* low = both->operand(0)->defined_by(OpKind::Le);
+    const Op* high = both->operand(1)->defined_by(OpKind::Lt);
+    if (!low || !high || constant_int(low->operand(0)) != 0 ||
+        low->operand(1) != high->operand(0) || !high->operand(1)->type.is_scalar())
+      return false;
+    const auto ramp = as_ramp(builder_, high->operand(0));
+    if (!ramp || dims[ramp->dim] < 0) return false;
+    Value* size = high->operand(1);
+    Value* first = builder_.select(builder_.apply(OpKind::Lt, ramp->first, 0), size,
+                                   builder_.min(ramp->first, size));
+    limit(dims[ramp->dim], builder_.sub(size, first));
     return true;
   }
 
@@ -77,6 +94,14 @@ std::optional<Ramp> as_ramp(Builder& builder, Value* tile) {
   Integers integers;
   LaneValues values(integers);
   const std::optional<LaneAffine>& lanes = values.of(tile);
+  // A start from memory. In 64 bits, the lanes after it do not wrap.
+  if (const Op* sum = tile->defined_by(OpKind::Add); !lanes && sum && tile->dtype() == DType::I64) {
+    const size_t start = sum->operand(0)->type.is_scalar() ? 0 : 1;
+    auto ramp = sum->operand(start)->type.is_scalar() ? as_ramp(builder, sum->operand(1 - start))
+                                                      : std::nullopt;
+    if (ramp) ramp->first = builder.add(sum->operand(start), ramp->first);
+    return ramp;
+  }
   if (!lanes || std::ranges::count(lanes->steps, 1) != 1 ||
       std::ranges::count(lanes->steps, 0) != tile->type.rank() - 1) {
     return std::nullopt;

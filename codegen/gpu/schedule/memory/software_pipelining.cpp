@@ -30,7 +30,8 @@ bool may_repeat(ForOp loop) {
 std::vector<Op*> guards_of(const Op* op) {
   std::vector<Op*> guards;
   for (auto each = op->parent->ops.begin(); each != op->position; ++each) {
-    if ((*each)->is(OpKind::Assert) && (*each)->operand(0)->type.is_scalar() && !(*each)->attributes.flag("early"))
+    if ((*each)->is(OpKind::Assert) && (*each)->operand(0)->type.is_scalar() &&
+        !(*each)->attributes.flag("early"))
       guards.push_back(each->get());
   }
   return guards;

@@ -60,6 +60,14 @@ bool divides_in_groups(const Op* op, const Target& target) {
   return is_shared(op->operand(1), count) || target.has_branching_division;
 }
 
+bool shares_long_divisor(const Op* op) {
+  const Type& type = op->result()->type;
+  const bool floors = op->is(OpKind::FloorDiv, OpKind::Mod) || op->attributes.flag("natural");
+  if (!floors || bytes_of(type.dtype) != 8) return false;
+  const int64_t count = registers_of(type);
+  return count > 1 && !is_constant(op->operand(1)) && is_shared(op->operand(1), count);
+}
+
 void divide_group(Tiles& tiles, const Uses& uses, const Op* op, const Expr& array,
                   const Expr& first) {
   Emitter& emit = tiles.emit();

@@ -16,4 +16,7 @@ int64_t group_size(int64_t count);
 void divide_group(Tiles& tiles, const Uses& uses, const Op* op, const Expr& array,
                   const Expr& first);
 
+// Whether it divides 64-bit integers and rounds down, by a variable that several registers share.
+bool shares_long_divisor(const Op* op);
+
 }  // namespace tile

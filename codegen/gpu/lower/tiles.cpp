@@ -178,6 +178,10 @@ std::optional<Expr> Tiles::compute_specially(const Op* op, const Expr& i) {
     const Expr root = emit_.call("fast_exp2", {element(first, i) * rate}, scalar, true);
     return root * root;
   }
+  if (shares_long_divisor(op)) {
+    return emit_.call({"divide_by_shared", {op->is(OpKind::Div, OpKind::FloorDiv) ? 1 : 0}},
+                      {element(first, i), element(op->operand(1), i)}, scalar, true);
+  }
   if (op->is(OpKind::Rsqrt) && scalar.dtype == DType::F32 && is_never_subnormal(first))
     return emit_.call("rsqrt_of_normal", {element(first, i)}, scalar, true);
   if (op->is(OpKind::Mul) && std::ranges::all_of(op->operands, is_widened_word)) {

@@ -29,7 +29,7 @@ void print_gpu_source(const Function& function, const Target& target, GpuKernel&
           "#else\n#include \"tile_simulator.h\"\n#endif\n\n", embedded::helpers_cuh,
           has_float8(function) ? cat("\n", embedded::float8_cuh) : "", primitives.derived,
           has_bit_fields(function) ? cat("\n", embedded::bit_fields_cuh) : "",
-          calls(function, "divide_group") ? cat("\n", embedded::division_cuh) : "",
+          calls(function, "divide_") ? cat("\n", embedded::division_cuh) : "",
           has_ragged_rows(function) ? cat("\n", embedded::ragged_cuh) : "",
           calls(function, "atomic_") ? cat("\n", embedded::atomics_cuh) : "",
           function.attributes.flag("dtype_asserts") ? cat("\n", embedded::type_checks_cuh) : "");

@@ -1,5 +1,6 @@
 """Conversions and divisions that a GPU does in pairs or in groups give PyTorch's bits."""
 
+import operator
 from math import inf, nan
 
 import pytest
@@ -180,6 +181,18 @@ def test_sigmoid_divides_in_groups(device):
     assert "divide_group<16" in cuda_kernel(kernel.bind(args))
 
 
+@pytest.mark.parametrize("formula", [operator.floordiv, operator.mod])
+def test_division_of_long_integers_by_what_a_row_shares(device, formula):
+    edges = [sign * (2**bits - less) for sign in (1, -1) for bits in (1, 32, 62) for less in (0, 1)]
+    b = torch.tensor([*edges, 2**63 - 1, -(2**63), 1000003, -7])
+    a = torch.randint(-(2**63), 2**63 - 1, (len(b), 1000)) >> torch.arange(1000) % 64
+    a[:, : len(b)], a[:, -3:] = b, 5 * b[:, None] + torch.arange(-1, 2)
+    a[b == -1] = a[b == -1].clamp(min=1 - 2**63)  # PyTorch would trap.
+    kernel, arguments = mapping(formula, torch.int64), (a.to(device), b.to(device))
+    assert "divide_by_shared" in cuda_kernel(kernel.bind(arguments))
+    assert torch.equal(kernel(*arguments).cpu(), formula(a, b[:, None]))
+
+
 def test_integer_division_by_a_power_of_two(device):
     a = torch.randint(-(2**31), 2**31, (3, 1000), dtype=torch.int32)
     check(device, lambda a, _: a // 8 + a % 16, a, calls=">> 3")
@@ -188,7 +201,7 @@ def test_integer_division_by_a_power_of_two(device):
 def every_primitive(codes, scales):
     pairs = ((codes >> 4).half() - 8).abs().minimum(scales) * scales + (codes & 7).bfloat16().half()
     x = (pairs.float() + codes.float()) / scales.float()
-    x = x / torch.rsqrt(x + 1e-5)
+    x = x / torch.rsqrt(x + 1e-5) + codes.long() % scales.long()
     bytes_ = x.clamp(-448, 448).to(torch.float8_e4m3fn)
     return (bytes_.half() + x.to(torch.float8_e5m2).float()).to(torch.float8_e4m3fnuz).float()
 

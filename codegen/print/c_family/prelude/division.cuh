@@ -23,3 +23,15 @@ DEVICE void divide_group(float* a, const float* b) {
   }
   copy<N>(a, q);
 }
+
+// As floor_divide or modulo of 64-bit integers, where many lanes share `b` and so its inverse. The
+// product with that is the quotient, or one less (Barrett). A quotient below 0 is the complement of
+// one that is not: for b > 0, floor(a / b) is ~(~a / b), and floor(a / -b) is ~floor((a - 1) / b).
+template <bool IsQuotient, class T>
+DEVICE T divide_by_shared(T a, T b) {
+  const u64 flips = b < 0 ? ~u64(0) : 0, d = maximum<u64>(magnitude(b), 1);
+  const u64 below = a < T(b < 0) ? ~u64(0) : 0, n = (a + flips) ^ below;
+  const u64 near = high_product(n, ~u64(0) / d);
+  const u64 q = (near + (n - near * d >= d)) ^ below ^ flips;
+  return (IsQuotient ? q : a - q * b) & (b == 0 ? 0 : ~u64(0));
+}

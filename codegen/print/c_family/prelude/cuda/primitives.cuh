@@ -211,6 +211,7 @@ DEVICE u64 multiply_words(u32 a, u32 b) {
   asm("mul.wide.u32 %0, %1, %2;" : "=l"(product) : "r"(a), "r"(b));
   return product;
 }
+DEVICE u64 high_product(u64 a, u64 b) { return __umul64hi(a, b); }
 
 // NaN wins.
 DEVICE float minimum(float a, float b) {

@@ -66,6 +66,7 @@ DEVICE void pin(T* registers) {
   UNROLL for (int i = 0; i < N * sizeof(T) / 4; ++i) asm volatile("" : "+v"(((u32*)registers)[i]));
 }
 DEVICE u64 multiply_words(u32 a, u32 b) { return u64(a) * b; }
+DEVICE u64 high_product(u64 a, u64 b) { return __uint128_t(a) * b >> 64; }
 DEVICE u32 mask_and_flip(u32 word, u32 mask, u32 flip) { return (word & mask) ^ flip; }
 // Each hexadecimal digit of `picks` is the number of a byte of the word.
 DEVICE u32 permute_bytes(u32 word, u32 picks) {

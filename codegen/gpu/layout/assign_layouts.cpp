@@ -115,7 +115,8 @@ class Assigner {
         target_(target),
         threads_(function.attributes.integer("threads")),
         folds_(find_all(body_, [](Op* op) { return op->is(OpKind::Reduce, OpKind::Scan); })),
-        reduces_without_dots_(has_op(body_, OpKind::Reduce) && !has_dots(body_)) {
+        has_dots_(has_dots(body_)),
+        reduces_without_dots_(has_op(body_, OpKind::Reduce) && !has_dots_) {
     walk(body_, [&](Op* op) {
       link(op);
       note_index_arithmetic(op);
@@ -229,6 +230,18 @@ class Assigner {
       return op->operand(0)->type.shape == type.shape &&
              !(op->is(OpKind::Scan) && dim_of(op) == fastest);
     });
+    // Threads that hold copies do all the work again. Beside dots, they have little.
+    while (!has_dots_ && run % 4 == 0 && power_of_two_in(type.elements()) < run * threads_)
+      run /= 2;
+    // So do those that share a column which is reduced, with all that follows from its total.
+    const auto folds_columns = [&](const Op* op) {
+      return op->is(OpKind::Reduce) && dim_of(op) != fastest &&
+             !op->operand(0)->defined_by(OpKind::For) && type.size(dim_of(op)) > kMostOwnLanes;
+    };
+    while (!has_dots_ && std::ranges::any_of(folds, folds_columns) && run % 4 == 0 &&
+           run * bytes_of(type.dtype) > kLeastCopyBytes &&
+           type.size(fastest) < run * target_.warp_size)
+      run /= 2;
     if (type.size(fastest) <= kMostOwnLanes && contains(folds, fastest, dim_of))
       run = type.size(fastest);
     Layout layout = coalesced_layout(type.shape, fastest, run, threads_, target_.warp_size, false,
@@ -417,8 +430,13 @@ class Assigner {
   Layout layout_for_store(BoxAccess box) const {
     const Type& type = box.value()->type;
     if (type.layout.empty() || box.op->is(OpKind::TmaStore)) return suited_to(box);
-    const bool converts =
-        type.bytes() <= kMostTransposedBytes && scatters(box, type.layout, target_.warp_size);
+    // Each instruction's parts of sectors go to L2 by themselves.
+    const auto dim = contiguous_dim(box);
+    const bool splinters =
+        !has_dots_ && dim && type.size(*dim) > kMostOwnLanes && !box.head() && !in_spans(box) &&
+        run_length(type.layout, *dim) >= 4 * aligned_run(box, target_.vector_bytes);
+    const bool converts = type.bytes() <= kMostTransposedBytes &&
+                          (splinters || scatters(box, type.layout, target_.warp_size));
     return converts ? suited_to(box) : type.layout;
   }
 
@@ -478,6 +496,7 @@ class Assigner {
   const Target& target_;
   int64_t threads_;
   std::vector<Op*> folds_;
+  bool has_dots_;
   bool reduces_without_dots_;
   std::unordered_set<const Op*> index_ops_;
   std::map<const Value*, std::vector<Edge>> edges_;

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "codegen/analysis/integers.h"
+#include "codegen/gpu/layout/layouts.h"
 #include "codegen/ir/scalar_program.h"
 
 namespace tile {
@@ -87,6 +88,17 @@ int64_t whole_run(BoxAccess box, int64_t bytes) {
 bool is_misaligned(BoxAccess box) {
   return contiguous_dim(box) &&
          aligned_run(box, kLeastShiftedBytes) * bytes_of(box.tensor().dtype()) < kLeastShiftedBytes;
+}
+
+bool goes_in_spans(BoxAccess box, int64_t warp_size) {
+  if (!is_misaligned(box) || box.is_masked_by_lane()) return false;
+  const Type& type = box.value()->type;
+  const int64_t dim = contiguous_dim(box).value_or(0);
+  const int64_t runs = runs_in_span(type.layout, dim, warp_size);
+  const int64_t bytes = run_length(type.layout, dim) * bytes_of(type.dtype);
+  // A few loads cost less than a span's two ends, and nothing waits for them at once.
+  const bool are_few = runs == 1 && (bytes_of(type.dtype) >= 4 || bytes == kLeastShiftedBytes);
+  return runs > 0 && bytes >= kLeastShiftedBytes && !(are_few && box.op->is(OpKind::Load));
 }
 
 Ints mapped_dims(BoxAccess box) {

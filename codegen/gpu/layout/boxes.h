@@ -31,6 +31,9 @@ constexpr int64_t kLeastShiftedBytes = 8;
 // Whether the box has rows, and they are known to be aligned to less than that.
 bool is_misaligned(BoxAccess box);
 
+// Whether such rows keep their vectors, by the spans of its layout.
+bool goes_in_spans(BoxAccess box, int64_t warp_size);
+
 // The tensor's dimensions that a tensor map for this box needs, the contiguous one first.
 Ints mapped_dims(BoxAccess box);
 

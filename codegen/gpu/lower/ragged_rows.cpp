@@ -112,15 +112,10 @@ bool access_ragged_rows(Lowering& lowering, BoxAccess box, const Expr& array) {
     rows.access_vectors(width);
     return true;
   }
-  const int64_t runs = runs_in_span(type.layout, *dim, target.warp_size);
-  if (!is_misaligned(box) || runs == 0 || run * bytes_of(type.dtype) < kLeastShiftedBytes) {
-    return false;
-  }
-  // A few loads of words cost less than a span's two ends, and nothing waits for them at once.
-  if (runs == 1 && bytes_of(type.dtype) >= 4 && box.op->is(OpKind::Load)) return false;
+  if (!goes_in_spans(box, target.warp_size)) return false;
   // Along a dimension of size 1, all threads have one address, and not those of a span.
   if (box_stride(lowering, box, *dim).known() == 0) return false;
-  rows.access_spans(runs);
+  rows.access_spans(runs_in_span(type.layout, *dim, target.warp_size));
   return true;
 }
 

@@ -39,7 +39,13 @@ inline int64_t choose_threads(const TileWork& work, int64_t num_warps, const Tar
   const int64_t distinct = power_of_two_in(work.largest) / 8;
   // A cluster waits for its slowest warp, and starts only when there is room for all.
   const int64_t lean = std::min<int64_t>(next_power_of_two(ceil_div(work.largest, 64)), 256);
-  const int64_t least = std::max<int64_t>(next_power_of_two(work.largest / 128 + 1), 128);
+  // Beside an odd factor, fewer threads keep their vectors.
+  int64_t usual = 128;
+  while (power_of_two_in(work.largest) < std::min(work.largest, 8 * usual) &&
+         work.largest < 16 * usual && usual > target.warp_size) {
+    usual /= 2;
+  }
+  const int64_t least = std::max(next_power_of_two(work.largest / 128 + 1), usual);
   return std::min(threads, std::max(work.is_spread && work.reduces ? lean : distinct, least));
 }
 

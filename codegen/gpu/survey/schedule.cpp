@@ -106,7 +106,8 @@ Schedule read_schedule(const Function& scheduled, const Target& target) {
     traffic.access.runs = runs.at(op->parent);
     schedule.accesses.push_back(traffic.access);
     touched[static_cast<int>(std::ranges::find(tensors, op->operand(0)->op) - tensors.begin())] +=
-        traffic.bytes * traffic.access.runs * static_cast<double>(schedule.blocks);
+        std::max(traffic.bytes, traffic.sector_bytes) * traffic.access.runs *
+        static_cast<double>(schedule.blocks);
     if (op->is(OpKind::Fill)) rings[op->operand(1)] = traffic;
   }
   schedule.memory_bytes = distinct_bytes(touched, tensors);

@@ -11,6 +11,8 @@ namespace tile {
 namespace {
 
 constexpr int64_t kSectorBytes = 32;
+// A vector of a span takes as many instructions as so many aligned ones.
+constexpr double kStepsOfShift = 16;
 
 using Way = Schedule::Way;
 
@@ -41,17 +43,6 @@ bool takes_tma(const Op* op) {
     return !value->op && definer_of(value)->is(OpKind::Grid) ? std::optional(0) : std::nullopt;
   });
   return guesses.of(op->operands.back()) != 0;
-}
-
-// Whether a misaligned row is rotated, or goes in spans, and so keeps its vectors.
-bool shifts_vectors(Op* op, const Run& run, const Target& target) {
-  if (!run.dim || !op->is(OpKind::Load, OpKind::Store)) return false;
-  const BoxAccess box{op};
-  const Type& type = box.value()->type;
-  return box.head() ||
-         (is_misaligned(box) && !box.is_masked_by_lane() &&
-          runs_in_span(type.layout, *run.dim, target.warp_size) > 0 &&
-          run_length(type.layout, *run.dim) * bytes_of(type.dtype) >= kLeastShiftedBytes);
 }
 
 // What a warp reaches with one instruction, which takes so many elements for each thread.
@@ -110,6 +101,9 @@ Traffic traffic_of(Op* op, const Footprint& footprint, const Function& function,
             .is_early = op->attributes.flag("early")};
   const int64_t row = run.dim ? type.size(*run.dim) * element : element;
   int64_t warps = function.attributes.integer("threads") / target.warp_size;
+  const bool is_plain_box = run.dim && op->is(OpKind::Load, OpKind::Store);
+  const bool shifts =
+      is_plain_box && !BoxAccess{op}.head() && goes_in_spans({op}, target.warp_size);
   if (op->is(OpKind::Fill)) {
     const bool has_producer = function.attributes.has("producer_threads");
     const bool by_tma = has_producer && takes_tma(op);
@@ -122,7 +116,7 @@ Traffic traffic_of(Op* op, const Footprint& footprint, const Function& function,
     access.own_bytes = ceil_div(type.bytes(), warps * target.warp_size);
   } else {
     int64_t length = run.dim ? run_length(type.layout, *run.dim) : 1;
-    if (!shifts_vectors(op, run, target)) length = std::gcd(length, run.length);
+    if (!shifts && !(is_plain_box && BoxAccess{op}.head())) length = std::gcd(length, run.length);
     access.way = op->is(OpKind::TmaStore) && takes_tma(op) ? Way::Tma : Way::Registers;
     access.width = std::min(length * element, target.vector_bytes);
     access.own_bytes = registers_of(type) * element;
@@ -150,6 +144,7 @@ Traffic traffic_of(Op* op, const Footprint& footprint, const Function& function,
   const double lines = footprint.pieces(reach, kBankBytes);
   const double live_share = made.bytes / real(type.elements() * element);
   made.passes = made.instructions * std::max(lines * live_share, 1.0);
+  if (shifts) made.instructions *= kStepsOfShift;
   // L1 gathers the parts of a sector that is read, but each part that is written goes to L2.
   if (has_trait(op->kind, kWrites)) {
     double lanes = 1;
@@ -157,6 +152,12 @@ Traffic traffic_of(Op* op, const Footprint& footprint, const Function& function,
     const double writes = made.bytes / real(element) / lanes;
     made.sector_bytes = writes * footprint.pieces(reach, kSectorBytes) * kSectorBytes;
     made.requests = writes * lines;
+    // L2 reads and writes these an element at a time.
+    if (op->is(OpKind::Atomic) && !op->attributes.flag("adds")) {
+      made.requests = 2 * made.bytes / real(element);
+      // All SMs take turns at one place.
+      if (type.shape.empty()) made.requests *= real(target.num_sms);
+    }
   } else {
     const double missed = 1 - footprint.cached;
     made.sector_bytes = missed * footprint.pieces(live, kSectorBytes) * kSectorBytes;

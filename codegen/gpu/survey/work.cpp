@@ -48,7 +48,8 @@ Instructions instructions_of(const Op* op, bool fast_math) {
       [[fallthrough]];
     case Rem:
     case Mod:
-    case FloorDiv: return {is_constant(op->operand(1)) ? 3.0 : 20.0};
+    case FloorDiv:
+      return {(is_constant(op->operand(1)) ? 3.0 : 20.0) * (bytes_of(dtype) == 8 ? 3 : 1)};
     case Log:
     case Log2:
     case Log1p:

@@ -197,7 +197,7 @@ def test_the_first_pick_fits_the_segments_of_a_table(length, most, warps):
         for segment in tt.grid(out.size(0)):
             acc = tt.zeros([x.size(1)])
             for rows in tt.tile(offsets[segment], offsets[segment + 1]):
-                acc += x[rows, :].sum(0)
+                acc += x[rows, :].float().sum(0)
             out[segment, :] = acc
         return out
 

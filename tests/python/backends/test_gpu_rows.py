@@ -248,6 +248,29 @@ def test_rows_are_gathered_and_scattered_in_vectors(device, columns, uses):
     assert_exact_after_cast(out[targets.long()], x[sources.long()] * (sources >= 0)[:, None])
 
 
+@pytest.mark.parametrize("columns", [640, 1280])
+def test_no_threads_hold_copies_of_a_row_with_an_odd_factor(device, columns):
+    def doubled(x, out):
+        for rows in hl.tile(x.size(0)):
+            out[rows, :] = x[rows, :] * 2
+
+    x = small_numbers(3, columns, device=device)
+    out = torch.empty_like(x)
+    run(doubled, x, out, block_sizes=[1], num_warps=4, uses="[10];")
+    assert torch.equal(out, x * 2)
+
+
+def test_threads_that_share_columns_take_short_runs(device):
+    def centred(x, out):
+        for columns in hl.tile(x.size(1)):
+            out[:, columns] = x[:, columns] - x[:, columns].amax(0, keepdim=True)
+
+    x = small_numbers(90, 200, device=device)
+    out = torch.empty_like(x)
+    run(centred, x, out, block_sizes=[64], uses="no shuffle_xor")
+    assert torch.equal(out, x - x.amax(0))
+
+
 def test_only_stores_that_may_meet_have_a_barrier():
     def halves(x, out, gap: hl.constexpr):
         for rows in hl.tile(x.size(0)):

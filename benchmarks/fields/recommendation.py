@@ -151,3 +151,58 @@ def _catalogue(new: Inputs, queries: int, items: int) -> Any:
     """Each query is near one item, so that rounding does not decide."""
     vectors = new.halves(items, 128)
     return vectors[new.indices(items, queries)] + new.halves(queries, 128, scale=0.1), vectors
+
+
+def history_mean(items: Tensor, offsets: Tensor, owners: Tensor, weights: Tensor) -> Tensor:
+    """A weighted mean over each user's jagged rows."""
+    users, dim = offsets.size(0) - 1, items.size(1)
+    flat = items.view(-1)
+    out = items.new_empty([users, dim])
+    for u, d in hl.tile([users, dim]):
+        starts = offsets[u]
+        lengths = offsets[u.index + 1] - starts
+        total = hl.zeros([u, d], dtype=torch.float32)
+        mass = hl.zeros([u], dtype=torch.float32)
+        for k in hl.jagged_tile(lengths):
+            rows = starts[:, None] + k.index[None, :]
+            weight = hl.load(weights, [rows])
+            values = hl.load(flat, [rows[:, :, None] * dim + d.index[None, None, :]])
+            total = total + (values * weight[:, :, None]).sum(1)
+            mass = mass + weight.sum(1)
+        out[u, d] = (total / (mass[:, None] + 1e-6)).to(out.dtype)
+    return out
+
+
+def _history_mean(items: Tensor, offsets: Tensor, owners: Tensor, weights: Tensor) -> Tensor:
+    users = offsets.size(0) - 1
+    total = weights.new_zeros(users, items.size(1)).index_add(0, owners, items * weights[:, None])
+    return (total / (weights.new_zeros(users).index_add(0, owners, weights)[:, None] + 1e-6)).to(
+        items.dtype
+    )
+
+
+@workload(history_mean, _history_mean, (9, 4, 24), (256, 30, 96), (32768, 40, 96))
+def _histories(new: Inputs, users: int, mean: int, dim: int) -> Any:
+    offsets, owners = new.segments(users, mean)
+    return new.halves(len(owners), dim), offsets, owners, new.uniform(len(owners))
+
+
+def hash_features(ids: Tensor, buckets: int) -> Tensor:
+    """Crosses each of [samples, fields] int64 ids with its row's first."""
+    out = torch.empty_like(ids)
+    for n, f in hl.tile(ids.shape):
+        h = ids[n, f] * 6364136223846793005 + ids[n, 0][:, None]
+        h = (h ^ (h >> 29)) & 0x7FFFFFFFFFFFFFFF
+        out[n, f] = h % buckets + f.index[None, :] * buckets
+    return out
+
+
+def _hash_features(ids: Tensor, buckets: int) -> Tensor:
+    h = ids * 6364136223846793005 + ids[:, :1]
+    h = (h ^ (h >> 29)) & 0x7FFFFFFFFFFFFFFF
+    return h % buckets + torch.arange(ids.size(1), device=ids.device) * buckets
+
+
+@workload(hash_features, _hash_features, (9,), (4096,), (1000000,))
+def _ids(new: Inputs, samples: int) -> Any:
+    return new.indices(2**40, samples, 26), 1000003

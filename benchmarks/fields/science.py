@@ -1,4 +1,4 @@
-"""Stencils, particles and solvers, in fp32. A stencil's result leaves out the border."""
+"""Stencils, particles, solvers and spectra, in fp32. A stencil's result leaves out the border."""
 
 from typing import Any
 
@@ -155,3 +155,69 @@ def _tridiagonal(lower: Tensor, diagonal: Tensor, upper: Tensor, right: Tensor) 
 def _systems(new: Inputs, *shape: int) -> Any:
     diagonal = new.uniform(*shape, low=3, high=4)
     return new.uniform(*shape), diagonal, new.uniform(*shape), new.floats(*shape)
+
+
+def lattice_boltzmann(f: Tensor, omega: float) -> Tensor:
+    """D2Q9 on [9, height, width], which wraps around: streaming, and then collision."""
+    _, height, width = f.shape
+    out = torch.empty_like(f)
+    for y, z in hl.tile([height, width]):
+        rho = hl.zeros([y, z], dtype=torch.float32)
+        uy = hl.zeros([y, z], dtype=torch.float32)
+        uz = hl.zeros([y, z], dtype=torch.float32)
+        for q in hl.static_range(9):
+            value = f[
+                q, (y.index + height + 1 - q // 3) % height, (z.index + width + 1 - q % 3) % width
+            ]
+            rho += value
+            uy += value * (q // 3 - 1)
+            uz += value * (q % 3 - 1)
+        uy, uz = uy / rho, uz / rho
+        for q in hl.static_range(9):
+            value = f[
+                q, (y.index + height + 1 - q // 3) % height, (z.index + width + 1 - q % 3) % width
+            ]
+            along = uy * (q // 3 - 1) + uz * (q % 3 - 1)
+            share = (1 + 3 * (q // 3 % 2)) * (1 + 3 * (q % 3 % 2)) / 36
+            rest = share * rho * (1 + 3 * along + 4.5 * along * along - 1.5 * (uy * uy + uz * uz))
+            out[q, y, z] = value + omega * (rest - value)
+    return out
+
+
+def _lattice_boltzmann(f: Tensor, omega: float) -> Tensor:
+    moves = [(q // 3 - 1, q % 3 - 1) for q in range(9)]
+    values = [f[q].roll(move, (0, 1)) for q, move in enumerate(moves)]
+    rho = sum(values)
+    uy, uz = (sum(v * move[d] for v, move in zip(values, moves, strict=True)) / rho for d in (0, 1))
+    out = []
+    for value, (dy, dz) in zip(values, moves, strict=True):
+        along, share = uy * dy + uz * dz, 4 ** (2 - abs(dy) - abs(dz)) / 36
+        rest = share * rho * (1 + 3 * along + 4.5 * along * along - 1.5 * (uy * uy + uz * uz))
+        out.append(value + omega * (rest - value))
+    return torch.stack(out)
+
+
+@workload(lattice_boltzmann, _lattice_boltzmann, (7, 10), (100, 400), (2000, 3000))
+def _populations(new: Inputs, *shape: int) -> Any:
+    return new.uniform(9, *shape, low=0.05, high=0.2), 1.2
+
+
+def log_power(spectrum: Tensor) -> Tensor:
+    """From complex [batch, frames, bins, 2] to decibels as [batch, bins, frames]."""
+    batch, frames, bins, _ = spectrum.shape
+    out = spectrum.new_empty([batch, bins, frames])
+    for b in hl.grid(batch):
+        for t in hl.tile(frames):
+            for k in hl.tile(bins):
+                real, imaginary = spectrum[b, t, k, 0], spectrum[b, t, k, 1]
+                out[b, k, t] = (10 * torch.log10(real * real + imaginary * imaginary + 1e-10)).T
+    return out
+
+
+def _log_power(spectrum: Tensor) -> Tensor:
+    return (10 * torch.log10(spectrum.square().sum(-1) + 1e-10)).mT.contiguous()
+
+
+@workload(log_power, _log_power, (2, 11, 9), (1, 3001, 201), (48, 3001, 201))
+def _spectra(new: Inputs, *shape: int) -> Any:
+    return (new.floats(*shape, 2),)

@@ -164,3 +164,36 @@ def _state_step(state: Tensor, x: Tensor, decays: Tensor, b: Tensor, c: Tensor) 
 def _states(new: Inputs, batch: int, heads: int) -> Any:
     state, x = new.floats(batch, heads, 64, 128), new.halves(batch, heads, 64)
     return state, x, new.uniform(batch, heads), new.halves(batch, 128), new.halves(batch, 128)
+
+
+def norm_backward(grad: Tensor, x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    """Of an RMS norm whose weight counts from 1. Programs add up the weight's gradient."""
+    rows, width = x.shape
+    width = hl.specialize(width)
+    chunk = hl.register_block_size(rows)
+    grad_x = torch.empty_like(x)
+    grad_weight = torch.zeros([width], dtype=torch.float32, device=x.device)
+    for outer in hl.tile(rows, block_size=chunk):
+        total = hl.zeros([width], dtype=torch.float32)
+        factor = 1.0 + weight[:].float()
+        for r in hl.tile(outer.begin, outer.end):
+            values, g = x[r, :].float(), grad[r, :].float()
+            scale = torch.rsqrt(values.pow(2).mean(-1, keepdim=True) + 1e-6)
+            normal = values * scale
+            total += (g * normal).sum(0)
+            g = g * factor[None, :]
+            grad_x[r, :] = (scale * (g - normal * (g * normal).mean(-1, keepdim=True))).to(x.dtype)
+        hl.atomic_add(grad_weight, [slice(None)], total)
+    return grad_x, grad_weight
+
+
+def _norm_backward(grad: Tensor, x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    scale = torch.rsqrt(x.float().pow(2).mean(-1, keepdim=True) + 1e-6)
+    normal, g = x * scale, grad * (1.0 + weight.float())
+    grad_x = scale * (g - normal * (g * normal).mean(-1, keepdim=True))
+    return grad_x.to(x.dtype), (grad * normal).sum(0)
+
+
+@workload(norm_backward, _norm_backward, (13, 40), (512, 1152), (32768, 2304))
+def _norm_inputs(new: Inputs, rows: int, width: int) -> Any:
+    return new.halves(rows, width), new.halves(rows, width), new.halves(width)

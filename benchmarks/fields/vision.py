@@ -203,3 +203,122 @@ def _normalize_images(x: Tensor, mean: Tensor, deviation: Tensor) -> Tensor:
 def _bytes(new: Inputs, batch: int, side: int) -> Any:
     x = new.indices(256, batch, side * side, 3).to(torch.uint8)
     return x, new.uniform(3), new.uniform(3, low=0.2, high=0.3)
+
+
+def pixel_shuffle(x: Tensor) -> Tensor:
+    """From [4 * planes, height, width] to [planes, 2 * height, 2 * width]."""
+    out = x.new_empty([x.size(0) // 4, 2 * x.size(1), 2 * x.size(2)])
+    for p, y, z in hl.tile([x.size(0) // 4, x.size(1), x.size(2)]):
+        for i in hl.static_range(2):
+            for j in hl.static_range(2):
+                out[p, 2 * y.index + i, 2 * z.index + j] = torch.relu(
+                    x[4 * p.index + 2 * i + j, y, z]
+                )
+    return out
+
+
+def _pixel_shuffle(x: Tensor) -> Tensor:
+    return F.pixel_shuffle(x.relu(), 2)
+
+
+@workload(pixel_shuffle, _pixel_shuffle, (2, 5, 9), (3, 180, 320), (128, 270, 480))
+def _subpixels(new: Inputs, planes: int, height: int, width: int) -> Any:
+    return (new.halves(4 * planes, height, width),)
+
+
+def warp_by_flow(x: Tensor, flow: Tensor) -> Tensor:
+    """Bilinear samples of [batch, channels, height, width]; flow is [batch, pixels, 2]."""
+    batch, channels, height, width = x.shape
+    flat = x.view(-1)
+    out = x.new_empty([batch, channels, height * width])
+    for b, p in hl.tile([batch, height * width]):
+        u = ((p.index % width)[None, :] + flow[b, p, 0]).clamp(0.0, width - 1.0)
+        v = ((p.index // width)[None, :] + flow[b, p, 1]).clamp(0.0, height - 1.0)
+        u0, v0 = torch.floor(u).to(torch.int64), torch.floor(v).to(torch.int64)
+        u1, v1 = torch.clamp(u0 + 1, max=width - 1), torch.clamp(v0 + 1, max=height - 1)
+        du, dv = (u - u0)[:, None, :], (v - v0)[:, None, :]
+        for c in hl.tile(channels):
+            plane = ((b.index[:, None] * channels + c.index[None, :]) * (height * width))[
+                :, :, None
+            ]
+            top = flat[plane + (v0 * width + u0)[:, None, :]] * (1 - du)
+            top += flat[plane + (v0 * width + u1)[:, None, :]] * du
+            low = flat[plane + (v1 * width + u0)[:, None, :]] * (1 - du)
+            low += flat[plane + (v1 * width + u1)[:, None, :]] * du
+            out[b, c, p] = top * (1 - dv) + low * dv
+    return out.view(x.shape)
+
+
+def _warp_by_flow(x: Tensor, flow: Tensor) -> Tensor:
+    batch, _, height, width = x.shape
+    p = torch.arange(height * width, device=x.device)
+    at = torch.stack(
+        [(p % width + flow[..., 0]) / (width - 1), (p // width + flow[..., 1]) / (height - 1)], -1
+    )
+    return F.grid_sample(x, (2 * at - 1).view(batch, height, width, 2), "bilinear", "border", True)
+
+
+@workload(warp_by_flow, _warp_by_flow, (2, 3, 7, 9), (1, 32, 48, 64), (8, 64, 192, 320))
+def _flows(new: Inputs, batch: int, channels: int, height: int, width: int) -> Any:
+    return new.floats(batch, channels, height, width), new.floats(
+        batch, height * width, 2
+    ) * 0.5 + 2
+
+
+def batch_statistics(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Each channel's mean and variance over [batch, channels, pixels], by Welford's method."""
+    batch, channels, pixels = x.shape
+    means = torch.empty([channels], dtype=torch.float32, device=x.device)
+    variances = torch.empty_like(means)
+    for c in hl.tile(channels):
+        count = hl.zeros([c], dtype=torch.float32)
+        mean = hl.zeros([c], dtype=torch.float32)
+        m2 = hl.zeros([c], dtype=torch.float32)
+        for b in hl.grid(batch):
+            for p in hl.tile(pixels):
+                values = x[b, c, p].float()
+                n = p.end - p.begin
+                own = values.sum(1) / n
+                delta = own - mean
+                total = count + n
+                mean = mean + delta * (n / total)
+                m2 = (
+                    m2
+                    + (values * values).sum(1)
+                    - own * own * n
+                    + delta * delta * (count * n / total)
+                )
+                count = total
+        means[c] = mean
+        variances[c] = m2 / count
+    return means, variances
+
+
+def _batch_statistics(x: Tensor) -> tuple[Tensor, Tensor]:
+    variance, mean = torch.var_mean(x.float(), (0, 2), correction=0)
+    return mean, variance
+
+
+@workload(batch_statistics, _batch_statistics, (2, 5, 49), (8, 256, 196), (128, 256, 3136))
+def _activations(new: Inputs, *shape: int) -> Any:
+    return (new.halves(*shape) + 1,)
+
+
+def channel_norm(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """A layer norm over the channels of [batch, channels, pixels]."""
+    out = torch.empty_like(x)
+    for b, p in hl.tile([x.size(0), x.size(2)]):
+        values = x[b, :, p].to(torch.float32)
+        centred = values - values.mean(1, keepdim=True)
+        normal = centred / torch.sqrt((centred * centred).mean(1, keepdim=True) + 1e-6)
+        out[b, :, p] = (normal * weight[:][None, :, None] + bias[:][None, :, None]).to(x.dtype)
+    return out
+
+
+def _channel_norm(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    return F.layer_norm(x.mT, weight.shape, weight, bias, 1e-6).mT.contiguous()
+
+
+@workload(channel_norm, _channel_norm, (2, 12, 21), (2, 384, 196), (128, 192, 3136))
+def _channels(new: Inputs, batch: int, channels: int, pixels: int) -> Any:
+    return new.halves(batch, channels, pixels), new.halves(channels), new.halves(channels)

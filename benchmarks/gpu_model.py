@@ -7,6 +7,7 @@ leave out one whose shared memory has changed, but record again after any change
 from __future__ import annotations
 
 import argparse
+import functools
 import json
 import math
 import random
@@ -25,6 +26,8 @@ from torch_tile._base.text import table
 from torch_tile._frontend.host.tracer import Loops
 
 from . import dot_kernels
+from .fields.run import as_kernel
+from .fields.workload import SIZES, WORKLOADS, Workload
 from .timing import Clock
 from .tuning import ranked_configs
 
@@ -34,6 +37,22 @@ TIMER_SECONDS = 2e-6
 WEIGHT_OF_LEVEL = 0.3
 # Holds a rate near its start where the times say little of it.
 WEIGHT_OF_START = 0.004
+
+
+def calls_without_dots(device: str) -> dict[str, Callable[[], dot_kernels.Call]]:
+    def call(workload: Workload, size: str) -> dot_kernels.Call:
+        return as_kernel(workload.spec, "torch_tile"), workload.arguments(size, device)
+
+    def has_dots(workload: Workload) -> bool:
+        kernel, args = call(workload, "tiny")
+        return any("= dot " in str(each) for each in kernel.bind(args)._trace(None).functions)
+
+    return {
+        f"{name} {size}": functools.partial(call, workload, size)
+        for name, workload in WORKLOADS.items()
+        if not has_dots(workload)
+        for size in SIZES[1:]
+    }
 
 
 def configs_to_time(bound: tt.BoundKernel, count: int, seed: int) -> list[tt.Config]:
@@ -88,8 +107,9 @@ def scheduled(
     records: Iterable[Mapping[str, Any]], calls: Mapping[str, Callable[[], dot_kernels.Call]]
 ) -> dict[str, list[Trial]]:
     trials = defaultdict(list)
+    make = functools.lru_cache(1)(lambda name: calls[name]())
     for fields in records:
-        kernel, args = calls[fields["call"]]()
+        kernel, args = make(fields["call"])
         arch = fields["arch"]
         loops = kernel.bind(args)._trace(fields["config"], gpu_backend(arch), arch)
         schedules = schedules_of(loops)
@@ -154,8 +174,12 @@ def main() -> None:
     parser.add_argument("calls", nargs="*", help="the beginnings of their names; default: all")
     parser.add_argument("--times", type=Path, default=Path("build/gpu_model.jsonl"))
     parser.add_argument("--configs", type=int, default=32, help="to record for each call")
+    parser.add_argument("--no-dots", action="store_true", help="of kernels that have none")
     options = parser.parse_args()
-    calls = dot_kernels.calls("cuda" if options.action == "record" else "meta")
+    if options.no_dots:
+        calls = calls_without_dots("cuda" if options.action == "record" else "cpu")
+    else:
+        calls = dot_kernels.calls("cuda" if options.action == "record" else "meta")
     names = [name for name in calls if name.startswith(tuple(options.calls) or "")]
     if not names:
         parser.error(f"the calls are {', '.join(calls)}")
@@ -175,7 +199,7 @@ def main() -> None:
     trials = scheduled((each for each in records if each["call"] in names), calls)
     if not trials:
         parser.error(f"{options.times} has no times of these calls")
-    rates = _C.rates_of(next(iter(trials.values()))[0].target)
+    rates = _C.rates_of(next(iter(trials.values()))[0].target, not options.no_dots)
     if options.action == "fit":
         fit(trials, rates)
         print(*(f"{name} = {value:.4g}" for name, value in rates.fitted().items()), "", sep="\n")

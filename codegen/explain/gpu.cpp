@@ -35,7 +35,7 @@ class GpuExplainer {
         target_(target),
         report_(report),
         remarks_(remarks),
-        price_(price_of(schedule, rates_of(target), target)) {
+        price_(price_of(schedule, rates_of(target, !schedule.dots.empty()), target)) {
     for (const Schedule::Access& access : schedule.accesses) moved_ += bytes_of(access);
   }
 

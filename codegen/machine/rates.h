@@ -34,6 +34,9 @@ struct SmRates {
   double spill_moves = 34;      // In each run of a stretch, for each register that is lacking.
   double block_cycles = 800;    // To start a block and fill its pipeline.
   double warp_start_cycles = 100;
+  // Between the starts of blocks that share an SM, and more if they belong to clusters.
+  double start_cycles = 1;
+  double cluster_start_cycles = 1;
   double op_cycles = 9.4;
   double step_cycles = 120;  // Of a trip that does nothing.
   double load_cycles = 930;
@@ -51,7 +54,7 @@ struct SmRates {
 inline constexpr SmRates kSm;
 
 // Those of the nearest card that rates.cpp has.
-const SmRates& rates_of(const Target& target);
+SmRates rates_of(const Target& target, bool has_dots = true);
 
 // One core of a recent server.
 struct CoreRates {

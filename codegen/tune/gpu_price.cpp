@@ -70,7 +70,9 @@ class Pricer {
         together.add(each, std::pow(count, rates_.norm_of_blocks) - 1);
       return together.add(alone).cycles();
     };
-    const double working = waves * wave(at_once) + wave(left);
+    const double start =
+        rates_.start_cycles + (schedule_.cluster > 1 ? rates_.cluster_start_cycles : 0);
+    const double working = waves * wave(at_once) + wave(left) + std::min(blocks, at_once) * start;
     const double moving = schedule_.memory_bytes / rates_.memory_bytes_per_cycle /
                           static_cast<double>(target_.num_sms);
     const double cycles =

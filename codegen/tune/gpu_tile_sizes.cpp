@@ -55,11 +55,9 @@ bool is_fixed(const Value* value) {
 }  // namespace
 
 GpuTileSizes::GpuTileSizes(const Function& function, Config& config, const Target& target)
-    : GpuModel(function, config, target), lengths_(lengths_by_data(function)) {
-  for (size_t axis = 0; axis < axes_.size(); ++axis) {
-    if (lengths_[axis] > 0) axes_[axis].extent = lengths_[axis];
-  }
-}
+    : GuessedFunction(function, target),
+      GpuModel(guessed, config, target),
+      lengths_(lengths_by_data(function)) {}
 
 // Of each loop along the axis, or the grid's count along it.
 Values GpuTileSizes::ends_of(int axis) const {
@@ -80,13 +78,29 @@ bool GpuTileSizes::has_fixed_extent(int axis) const {
   return !ends.empty() && std::ranges::all_of(ends, is_fixed);
 }
 
-bool GpuTileSizes::has_unknown_count() const {
-  const Op* grid = grid_of(function_);
-  if (!grid->attributes.has("axes")) return false;
-  const Ints& axes = grid->attributes.ints("axes");
-  return std::ranges::any_of(ascending(std::ssize(axes)), [&](int64_t i) {
-    return (axes[i] < 0 || !axes_[axes[i]].in_grid) && !is_fixed(grid->operand(i));
-  });
+// In `for outer in hl.tile(n): for inner in hl.tile(outer.begin, outer.end)`, no tile has the outer
+// axis. It only shares out the range, among as many programs as run at once. Says if any does so.
+bool GpuTileSizes::share_out_ranges() {
+  bool has_any = false;
+  for (int inner = 0; inner < std::ssize(axes_); ++inner) {
+    if (!axes_[inner].in_loop || lengths_[inner] > 0) continue;
+    for (const Value* end : ends_of(inner)) {
+      for (const Value* input : inputs_of(end)) {
+        const Op* size = input->defined_by(OpKind::BlockSize);
+        if (!size) continue;
+        AxisChoice& outer = axes_[size->attributes.integer("axis")];
+        if (!outer.in_grid || outer.access_rank > 0) continue;
+        while (outer.entry && outer.size < outer.most && programs() > 4 * target_.num_sms &&
+               outer.pieces() > 1) {
+          outer.set(2 * outer.size);
+        }
+        axes_[inner].extent = outer.size;
+        outer.most = outer.size;
+        has_any = true;
+      }
+    }
+  }
+  return has_any;
 }
 
 // The least block size that holds so many and has no padding of its own.
@@ -206,6 +220,23 @@ bool GpuTileSizes::is_long_formula() const {
          !has_op(*function_.body, [](Op* op) { return op->is(OpKind::For, OpKind::Reduce); });
 }
 
+// Whether loaded elements go through a function that takes many instructions, and meet no others.
+// Warps then hide each other's waits only if there are many, with few elements each.
+bool GpuTileSizes::is_costly_stream() const {
+  return std::ranges::any_of(sites_, [&](const Site& site) {
+    using enum OpKind;
+    const auto has_beside = [&](OpKind kind) {
+      return std::ranges::any_of(sites_, [&](const Site& other) {
+        return other.op->is(kind) && other.loops == site.loops && is_largest(other) &&
+               (kind == Load || size_of(other.shape[other.op->attributes.integer("dim")]) > 1);
+      });
+    };
+    return site.op->is(Div, FloorDiv, Mod, Exp, Exp2, Log, Log2, Log1p, Tanh, Erf, Sin, Cos, Pow) &&
+           !is_constant(site.op->operands.back()) && is_largest(site) && has_beside(Load) &&
+           !has_beside(Reduce);
+  });
+}
+
 // While tiles stay small and the device stays full.
 bool GpuTileSizes::may_double(int axis, int64_t sharers) const {
   const AxisChoice& use = axes_[axis];
@@ -214,7 +245,11 @@ bool GpuTileSizes::may_double(int axis, int64_t sharers) const {
   const bool shares_with_loop = has_long_loop();
   const int64_t loads = loaded_tiles(axis);
   const bool streams_bytes = streamed_bytes(axis) == 1 && loads == 1 && shares_with_loop;
-  const int64_t tiles = std::max(loads, std::min<int64_t>(carried_tiles(), 2));
+  const int64_t stores = std::ranges::count_if(
+      largest_accesses(axis), [](const Site& site) { return site.op->is(OpKind::Store); });
+  const int64_t tiles = !shares_with_loop && is_costly_stream()
+                            ? 4
+                            : std::max({loads, stores / 2, std::min<int64_t>(carried_tiles(), 2)});
   // Such a loop hides its waits only if batch_trips has registers for several trips.
   const bool streams_in_trips = std::ranges::any_of(sites_, [&](const Site& site) {
     return site.op->is(OpKind::Load, OpKind::Gather) && has_axis(site, axis) && is_largest(site) &&
@@ -228,10 +263,10 @@ bool GpuTileSizes::may_double(int axis, int64_t sharers) const {
   // large one does by small tiles.
   // Beside a long loop, an SM with no program costs more than short runs do.
   const int64_t beside_loop = programs() * sharers <= target_.num_sms ? 8 : 32;
-  const int64_t least = shares_with_loop      ? beside_loop
-                        : has_unknown_count() ? 2048
-                        : is_long_formula()   ? 256
-                                              : 512;
+  const int64_t least = shares_with_loop    ? beside_loop
+                        : !is_grid_known    ? 2048
+                        : is_long_formula() ? 256
+                                            : 512;
   return 2 * tile <= most && (!starves || tile < least);
 }
 
@@ -257,10 +292,10 @@ void GpuTileSizes::hold_whole_rows() {
 // A last tile that is mostly padding computes as much as a full one.
 void GpuTileSizes::even_out(int axis) {
   AxisChoice& use = axes_[axis];
-  if (!use.entry || 8 * use.pieces() * use.size <= 9 * use.extent) return;
+  if (!use.entry || 6 * use.pieces() * use.size <= 7 * use.extent) return;
   const int64_t beside = largest_tile_with(axis) / use.size;
   const bool takes_all = 2 * use.extent <= 3 * use.size ||
-                         (has_unknown_count() && 4 * use.extent * beside <= 5 * kTileElements);
+                         (!is_grid_known && 4 * use.extent * beside <= 5 * kTileElements);
   const int64_t size = lanes_for(axis, takes_all ? use.extent : ceil_div(use.extent, use.pieces()));
   // Only a power of two spreads over threads, and vectors need aligned tiles.
   constexpr int64_t kLeastSpread = 512;
@@ -305,6 +340,14 @@ void GpuTileSizes::fit_warps_to_bytes(int axis) {
   const bool goes_alone = rows != axes_.end() && programs() >= 8 * target_.num_sms;
   if (goes_alone) rows->set(rows->size / kWarps);
   config_.num_warps = goes_alone ? 1 : kWarps;
+}
+
+int64_t GpuTileSizes::unusual_warps() const {
+  constexpr int64_t kTinyTile = 256;
+  // An SM holds twice as many such blocks, and their threads get vectors.
+  if (largest_tile() <= kTinyTile && programs() >= 32 * target_.num_sms)
+    return std::max<int64_t>(next_power_of_two(largest_tile()) / 4 / target_.warp_size, 1);
+  return largest_tile() == kTileElements / 2 && is_costly_stream() ? 8 : 0;
 }
 
 void GpuTileSizes::choose_sizes(int64_t sharers) {

@@ -1,23 +1,26 @@
 #pragma once
 
 #include "codegen/tune/gpu_model.h"
+#include "codegen/tune/gpu_price.h"
 
 namespace tile {
 
 // The block sizes of the first pick, for a GPU's kernel with no dot.
-class GpuTileSizes : public GpuModel {
+class GpuTileSizes : protected GuessedFunction, public GpuModel {
  public:
   GpuTileSizes(const Function& function, Config& config, const Target& target);
 
  protected:
   // Sets the open ones, for so many blocks to each program.
   void choose_sizes(int64_t sharers = 1);
-  bool has_unknown_count() const;
+  bool share_out_ranges();
+  // For the sizes as they stand; 0 if the passes will choose well.
+  int64_t unusual_warps() const;
+  int64_t lanes_for(int axis, int64_t elements) const;
 
  private:
   Values ends_of(int axis) const;
   bool has_fixed_extent(int axis) const;
-  int64_t lanes_for(int axis, int64_t elements) const;
   std::vector<Site> largest_accesses(int axis) const;
   int64_t streamed_bytes(int axis) const;
   bool is_largest(const Site& site) const;
@@ -28,6 +31,7 @@ class GpuTileSizes : public GpuModel {
   bool reloads_for_each_row(int axis) const;
   bool has_long_loop() const;
   bool is_long_formula() const;
+  bool is_costly_stream() const;
   bool may_double(int axis, int64_t sharers) const;
   void hold_whole_rows();
   void even_out(int axis);

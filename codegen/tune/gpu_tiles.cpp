@@ -9,6 +9,7 @@
 #include "codegen/gpu/schedule/resources.h"
 #include "codegen/gpu/schedule/rows/wide_rows.h"
 #include "codegen/machine/rates.h"
+#include "codegen/tune/gpu_tile_descent.h"
 #include "codegen/tune/gpu_tile_sizes.h"
 #include "codegen/tune/loop_sharing.h"
 
@@ -22,16 +23,8 @@ class GpuTileModel final : public GpuTileSizes {
  public:
   using GpuTileSizes::GpuTileSizes;
 
-  void choose() override {
-    const std::vector<AxisChoice> open = axes_;
-    choose_sizes();
-    for (int axis = 0; axis < std::ssize(axes_); ++axis) keep_columns_cached(axis);
-    // A grid of unknown size may well fill the device.
-    if (config_.loop_splits > 0 || !leaves_room() || has_unknown_count()) return;
-    while (trade_for_trips()) {
-    }
-    share_loops(open);
-  }
+  void choose() override { choose_tiles(false); }
+  void choose_every_key() override { choose_tiles(config_.num_warps == 0); }
 
   std::vector<Knob> knobs() const override {
     std::vector<Knob> knobs = common_knobs(false);
@@ -65,6 +58,39 @@ class GpuTileModel final : public GpuTileSizes {
 
  private:
   Ints sizes_for(int axis) const override { return plain_sizes_for(axis); }
+
+  void choose_tiles(bool has_open_warps) {
+    OpenChoices choices{open_sizes(), has_open_warps};
+    const bool is_shared_out = share_out_ranges();
+    const std::vector<AxisChoice> open = axes_;
+    const Ints given_order = config_.loop_order;
+    choose_sizes();
+    for (int axis = 0; axis < std::ssize(axes_); ++axis) keep_columns_cached(axis);
+    // A grid of unknown size may well fill the device.
+    if (!is_grid_known) return;
+    if (config_.loop_splits == 0 && leaves_room() && !is_shared_out) {
+      while (trade_for_trips()) {
+      }
+      share_loops(open);
+      choices.parts = config_.loop_splits > 0;
+    }
+    if (has_open_warps && config_.num_warps == 0) config_.num_warps = unusual_warps();
+    // A price does not see what stays in L2.
+    if (target_.language.empty() && config_.loop_order == given_order)
+      config_ = cheaper_tiles(*this, config_, choices, target_);
+  }
+
+  std::vector<OpenChoices::Size> open_sizes() const {
+    std::vector<OpenChoices::Size> open;
+    for (int axis = 0; axis < std::ssize(axes_); ++axis) {
+      const AxisChoice& use = axes_[axis];
+      if (!use.entry || use.extent == 1 || std::ranges::count(groups_, groups_[axis]) > 1) continue;
+      const int64_t most = std::min(use.most, next_power_of_two(use.extent));
+      open.push_back({use.entry - config_.block_sizes.data(), use.least,
+                      std::min(most, lanes_for(axis, use.extent)), most});
+    }
+    return open;
+  }
 
   // Of the tensors whose rows, along this axis, an index of data reaches again and again.
   double revisited_bytes(int axis) const {

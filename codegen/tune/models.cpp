@@ -57,9 +57,8 @@ bool prices_schedules(const Function& function, const Config& given, const Targe
     const int64_t slot = axis.attributes.integer("slot", -1);
     return slot >= 0 && (slot >= std::ssize(given.block_sizes) || given.block_sizes[slot] == 0);
   };
-  return target.is_gpu && has_op(*function.body, OpKind::Dot) &&
-         (std::ranges::any_of(function.axes, is_open) ||
-          chooses_every_key(given, target, is_alone));
+  return target.is_gpu && (std::ranges::any_of(function.axes, is_open) ||
+                           chooses_every_key(given, target, is_alone));
 }
 
 Config complete_config(const Function& function, Config given, const Target& target,

@@ -80,6 +80,8 @@ const std::map<std::string, double SmRates::*>& rates_by_name() {
                                                               RATE(block_cycles),
                                                               RATE(step_cycles),
                                                               RATE(warp_start_cycles),
+                                                              RATE(start_cycles),
+                                                              RATE(cluster_start_cycles),
                                                               RATE(op_cycles),
                                                               RATE(load_cycles),
                                                               RATE(fill_bytes_per_cycle),
@@ -108,7 +110,7 @@ void bind_prices(nb::module_& module) {
       .def("set", [](SmRates& rates, const std::string& name, double value) {
         rates.*rates_by_name().at(name) = value;
       });
-  module.def("rates_of", rates_of, nb::rv_policy::copy);
+  module.def("rates_of", rates_of, nb::arg("target"), nb::arg("has_dots") = true);
   nb::class_<Schedule>(module, "Schedule")
       .def_ro("registers", &Schedule::registers)
       .def_ro("shared_bytes", &Schedule::shared_bytes)

@@ -1,5 +1,6 @@
 """The first pick of a GPU's kernels that have no dot."""
 
+import json
 import re
 
 import torch
@@ -74,3 +75,47 @@ def test_a_window_grows_along_its_halo_and_pads_nothing():
 
     code = first_code(blur, meta_bf16(512, 68, 192), meta_bf16(512, 64, 192))
     assert re.search(r"c_begin = .* \* 64;", code) and "y_begin" not in code
+
+
+def explained(function, *arguments):
+    bound = tt.kernel(function, static_shapes=True).bind(arguments)
+    return str(bound.explain(backend="cuda", arch="sm_90a"))
+
+
+def first_sizes(function, *arguments):
+    return json.loads(re.search(r"block_sizes=(\[.*?\])", explained(function, *arguments))[1])
+
+
+def test_a_transpose_of_strided_elements_gets_a_tile_along_both_sides():
+    def first_parts(pairs, out):
+        for t in hl.tile(pairs.size(0)):
+            for k in hl.tile(pairs.size(1)):
+                out[k, t] = pairs[t, k, 0].T
+
+    assert min(first_sizes(first_parts, meta_bf16(65536, 512, 2), meta_bf16(512, 65536))) >= 8
+
+
+def test_tiles_shrink_until_their_indices_fit_in_registers():
+    def sample(x, places, out):
+        flat = x.view(-1)
+        for p in hl.tile(places.size(0)):
+            at = [(places[p] + k).long().clamp(0, x.size(1) - 1) for k in (0, 1, 320, 321)]
+            for c in hl.tile(x.size(0)):
+                rows = c.index[:, None] * x.size(1)
+                out[c, p] = sum(flat[rows + each[None, :]] for each in at)
+
+    x = meta_bf16(64, 2**20)
+    assert "no spills" in explained(sample, x, meta_bf16(2**20, dtype=torch.float32), x.clone())
+
+
+def test_a_loop_that_only_shares_out_rows_fills_the_device_with_no_split():
+    def column_parts(x, out):
+        for outer in hl.tile(x.size(0)):
+            total = hl.zeros([x.size(1)])
+            for rows in hl.tile(outer.begin, outer.end):
+                total = total + x[rows, :].float().sum(0)
+            out[outer.begin, :] = total
+
+    arguments = meta_bf16(32768, 2048), meta_bf16(32768, 2048)
+    assert 32 <= first_sizes(column_parts, *arguments)[0] <= 256
+    assert "Launch 1 of 1" in explained(column_parts, *arguments)

@@ -65,6 +65,8 @@ class Emitter:
         self._untiled_counts: list[HostScalar] = []
 
     def finish(self) -> _C.Function:
+        if self.context.slots.blocks:
+            self._count_programs()
         for dim, hint in self._hints.items():
             self.tracer.set_hint(dim, hint or _UNKNOWN_EXTENT)
         return self.tracer.finish(self.context.slots.next_reduction)
@@ -295,6 +297,14 @@ class Emitter:
         if isinstance(count, HostScalar) and not self.trips:
             self._untiled_counts.append(count)
 
+    def _count_programs(self) -> None:
+        """Whether small tiles or a split are needed to fill a GPU depends on batches and heads."""
+        if self._untiled_counts and self.context.device.type != "cpu":
+            dim = self._add_axis("programs", {"size": 1, "counts_programs": 1})
+            count = math.prod(self._untiled_counts, start=_COUNT_SCALE)
+            self._hints[dim] = size_class(count) // _COUNT_SCALE
+            self._untiled_counts = []
+
     def dot(self, a: _C.Operand, b: _C.Operand, acc: _C.Operand | None, dtype: Any) -> DeviceValue:
         return self.product(self.tracer.dot(a, b, acc, dtype))
 
@@ -302,12 +312,7 @@ class Emitter:
         """Gives finer hints for the sizes on which a GPU's tiles for this product depend."""
         if self.context.device.type == "cpu":
             return DeviceValue(product)
-        if self._untiled_counts:
-            # Whether small tiles or a split are needed to fill a GPU depends on batches and heads.
-            dim = self._add_axis("programs", {"size": 1, "counts_programs": 1})
-            count = math.prod(self._untiled_counts, start=_COUNT_SCALE)
-            self._hints[dim] = size_class(count) // _COUNT_SCALE
-            self._untiled_counts = []
+        self._count_programs()
         for dim in product.shape[-2:]:
             # A head of 64 would fill half of a tile that is chosen for 128.
             if isinstance(extent := self._extents.get(dim), HostScalar) and self._hints[dim] == 128:

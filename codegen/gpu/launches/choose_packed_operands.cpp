@@ -98,7 +98,10 @@ class Chooser {
   bool copy_pays(const Packable& operand) {
     const BoxAccess box = operand.box();
     const double loss = loss_in_loading(box, operand.transposes, target_);
-    if (loss == 0 && !operand.in_parts) return false;
+    // A box that is loaded for another use all the same is soon transposed.
+    const bool stays =
+        Uses(*kernel_.body).of(box.value()).size() > 1 && loss_in_loading(box, false, target_) == 0;
+    if ((loss == 0 || stays) && !operand.in_parts) return false;
     const Values sizes = Strided{argument_for(box.tensor().pointer())}.sizes();
     host::Symbol elements = 1;
     for (int64_t dim = 0; dim < std::ssize(sizes); ++dim) {

@@ -84,6 +84,18 @@ Layout layout_of_copies(const Op* arrange, int64_t threads, const Layout& source
   return regrouped(source, arrange->result()->type.shape, image, 0);
 }
 
+// The matrices that a loop with no dot carries and reduces along their columns, as a substitution
+// does. A dot's layout spreads each column over 32 threads.
+Values summed_down_columns(const Op* loop) {
+  if (has_dots(loop->body())) return {};
+  return filtered(loop->result_values(), [&](const Value* tile) {
+    return tile->type.rank() == 2 && has_op(loop->body(), [&](const Op* op) {
+             return op->is(OpKind::Reduce) && dim_of(op) == 0 &&
+                    op->operand(0)->type.shape == tile->type.shape;
+           });
+  });
+}
+
 // The sets of tiles of an op that must have one layout.
 std::vector<Values> lockstep_groups(Op* op) {
   std::vector<Values> groups;
@@ -319,6 +331,8 @@ class Assigner {
           1, 0);
     } else if (op->attributes.flag("gathers")) {
       add(row_offsets_of(op), needed(op, op->operands.size() - 2), 1, 0);
+    } else if (op->is(OpKind::For) && has_op(body_, on_matrix_unit)) {
+      for (Value* tile : summed_down_columns(op)) add(tile, plain(tile->type), 3, 0);
     } else if (reads_ring(op)) {
       const Type& type = op->result()->type;
       const int64_t run = target_.vector_bytes / bytes_of(type.dtype);

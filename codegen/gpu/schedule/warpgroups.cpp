@@ -29,7 +29,8 @@ int64_t choose_warpgroups(std::span<const DotResult> results, int64_t num_warps)
   const auto by_rows = [&](const DotResult& result) { return sharers(result) == 1; };
   const auto suits = [&] {
     return std::ranges::all_of(results, splits) &&
-           (warpgroups <= std::min<int64_t>(needed, 2) || std::ranges::any_of(results, by_rows));
+           (warpgroups <= std::min<int64_t>(std::max(needed, num_warps / 4), 2) ||
+            std::ranges::any_of(results, by_rows));
   };
   while (warpgroups > 1 && !suits()) --warpgroups;
   return warpgroups;

@@ -60,6 +60,32 @@ def test_staged_operands_take_turns_in_shared_memory(device):
     assert_exact_after_cast(kernel(x), want)
 
 
+@pytest.mark.parametrize(("num_warps", "threads"), [(4, 128), (8, 256)])
+def test_a_long_chain_needs_only_one_warpgroup(device, num_warps, threads):
+    x = torch.eye(64, device=device).flip(0)[None]
+    settings = {"dot_precision": "tf32", "config": tt.Config(num_warps=num_warps)}
+    assert f"{threads} that compute" in explained(squares, x, static_shapes=True, **settings)
+    assert_exact_after_cast(tt.kernel(squares, **settings)(x)[0], torch.eye(64, device=device))
+
+
+def swept(x):
+    out = torch.empty([x.size(0), 64], dtype=torch.float32, device=x.device)
+    for t in hl.tile(x.size(0), block_size=64):
+        a = hl.dot(x[t, :], x[:64, :], out_dtype=torch.float32)
+        for _ in range(9):
+            a = (a + a.sum(0)[None, :]).clamp(-5, 5)
+        out[t, :] = a
+    return out
+
+
+def test_a_loop_that_sums_columns_needs_no_shuffles(device):
+    x = small_numbers(100, 64, device=device)
+    want = (x.float() @ x[:64].float()).split(64)
+    for _ in range(9):
+        want = [(a + a.sum(0)).clamp(-5, 5) for a in want]
+    assert_exact_after_cast(run(swept, x, uses="no shuffle_xor"), torch.cat(want))
+
+
 def crossed(a, b, c):
     out = torch.empty_like(a)
     for n in hl.grid(a.size(0)):

@@ -3,6 +3,7 @@
 // becomes a `wgmma` of two warpgroups on sm_90a and a `warp_dot` on sm_80. On gfx1100 it is left to
 // the CUDA cores.
 #include <algorithm>
+#include <ranges>
 
 #include "codegen/analysis/dependence.h"
 #include "codegen/gpu/layout/layouts.h"
@@ -14,6 +15,9 @@
 
 namespace tile {
 namespace {
+
+// The dots of a shorter chain are made to overlap, and so hold their results together.
+constexpr int64_t kLongChain = 6;
 
 bool suits_wgmma(const Op* dot, const Target& target) {
   const Type& result = dot->result()->type;
@@ -65,14 +69,56 @@ int64_t copies_of(const Op* dot, const Uses& uses) {
   return (goes_on ? 0 : 1) + (user && user->is(OpKind::Add) ? 1 : 0);
 }
 
+// Whether the earlier dot's result, or a tile that is made from it lane by lane, is still needed
+// when the later dot of that block starts. What a loop carries always is.
+bool is_held_during(const Op* earlier, const Op* later, const Uses& uses) {
+  const auto heirs = [&](const Value* tile) {
+    Values made;
+    for (const Op* user : uses.of(tile)) {
+      const bool goes_on = is_dot(user) ? copies_of(user, uses) == 0 && user->operand(2) == tile
+                                        : !user->is(OpKind::Reduce);
+      if (goes_on) std::ranges::copy(user->result_values(), std::back_inserter(made));
+    }
+    return made;
+  };
+  const ValueSet tiles = walk_back({earlier->result()}, heirs);
+  const auto needs = [&](const auto& op) {
+    return std::ranges::any_of(all_operands(&*op),
+                               [&](const Value* x) { return tiles.contains(x); });
+  };
+  const OpList& ops = later->parent->ops;
+  const auto from_later = std::ranges::subrange(OpList::const_iterator(later->position), ops.end());
+  if (earlier == later || needs(ops.back())) return true;
+  return !contains(from_later, earlier, &std::unique_ptr<Op>::get) &&
+         std::ranges::any_of(from_later, needs);
+}
+
+// In a long chain of dots, only those count whose results are held when the most are.
+void count_only_the_peak(std::vector<DotResult>& results, const Uses& uses) {
+  const auto held_during = [&](const DotResult& later) {
+    int64_t sums = 0;
+    for (const DotResult& each : results) {
+      if (each.dot->parent == later.dot->parent && is_held_during(each.dot, later.dot, uses))
+        sums += each.rows * each.columns * each.copies;
+    }
+    return sums;
+  };
+  const DotResult peak = std::ranges::max(results, {}, held_during);
+  for (DotResult& each : results) {
+    if (each.dot->parent != peak.dot->parent || !is_held_during(each.dot, peak.dot, uses))
+      each.copies = 0;
+  }
+}
+
 int64_t threads_for_wgmma(const Function& function, const std::vector<Op*>& dots,
                           const Config& config) {
   const Uses uses(*function.body);
-  const auto results = mapped(dots, [&](const Op* dot) {
+  auto results = mapped(dots, [&](const Op* dot) {
     const Type& type = dot->result()->type;
     return DotResult{dot, type.size(0), type.size(1),
                      sums_apart(dot, function) ? 2 : copies_of(dot, uses)};
   });
+  if (std::ssize(results) > kLongChain) count_only_the_peak(results, uses);
   return choose_warpgroups(results, config.num_warps) * kWarpgroupThreads;
 }
 

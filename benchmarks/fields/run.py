@@ -18,8 +18,8 @@ import torch
 from ..arguments import select
 from ..compare.device_lock import DeviceLock
 from ..timing import Clock
-from . import graphs, recommendation, science, state_space, vision  # noqa: F401
-from .workload import SIZES, WORKLOADS, Function, Workload
+from . import graphs, language_models, recommendation, science, state_space, vision  # noqa: F401
+from .workload import FOR_ANY_SHAPE, SIZES, WORKLOADS, Function, Workload
 
 SIDES = ("torch_tile", "helion", "compile")
 TOLERANCE = 2e-2
@@ -34,7 +34,8 @@ def as_kernel(spec: Function, package: str) -> Function:
     function = types.FunctionType(spec.__code__, vars(module))
     function.__annotations__ = spec.__annotations__
     decorate: Function = importlib.import_module(package).kernel
-    kernel: Function = decorate(function, static_shapes=True, autotune_effort="none")
+    static_shapes = spec not in FOR_ANY_SHAPE
+    kernel: Function = decorate(function, static_shapes=static_shapes, autotune_effort="none")
     return kernel
 
 

@@ -49,6 +49,13 @@ class Workload:
 
 
 WORKLOADS: dict[str, Workload] = {}
+FOR_ANY_SHAPE: set[Function] = set()
+
+
+def any_shape(spec: Function) -> Function:
+    """Has the kernel compiled with `static_shapes=False`."""
+    FOR_ANY_SHAPE.add(spec)
+    return spec
 
 
 def workload(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 
 import torch
@@ -32,4 +33,12 @@ def adds_tiles_in_background(device: torch.device, backend: str | None = None) -
 
     `backend` is the kernel's setting.
     """
-    return device.type == "cuda" and choose_backend(backend, device).target.adds_by_tma
+    if device.type != "cuda":
+        return False
+    index = torch.cuda.current_device() if device.index is None else device.index
+    return _adds_by_tma(index, backend)
+
+
+@functools.cache  # A backward pass asks in each call, and the driver is slow to answer.
+def _adds_by_tma(index: int, backend: str | None) -> bool:
+    return choose_backend(backend, torch.device("cuda", index)).target.adds_by_tma

@@ -53,11 +53,13 @@ Function run_passes(const Function& traced, const Config& config, const Target& 
     run("expand_least", expand_least, kMostUnrolledNetwork);
     run("simplify", simplify);
   }
+  run("expand_exponentials", expand_exponentials);
   run("batch_trips", batch_trips);
   run("assign_layouts", assign_layouts, target);
   run("route_moves", route_moves, target);
   run("hoist_loads", hoist_loads);
   run("keep_packed", keep_packed, target);
+  run("carry_partial_sums", carry_partial_sums);
   run("allocate_shared", allocate_shared, config, target);
   // Needs the stages: a loop may run ahead only if its rings have a slot to spare.
   run("pipeline_copies", pipeline_copies);

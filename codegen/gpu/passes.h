@@ -121,6 +121,9 @@ void find_custom_scans(Function& function, const Target& target);
 // Keeps most lanes of a long row out of the network of its `least`.
 void sift_rows(Function& function, const Target& target);
 
+// Spells each {approximate} exponential in three instructions, scale and shift included.
+void expand_exponentials(Function& function);
+
 // Makes several trips of a loop that loads little into one, so that their loads can start together.
 void batch_trips(Function& function);
 
@@ -137,6 +140,9 @@ void hoist_loads(Function& function);
 
 // Computes tiles again after a reduction, from what was loaded, where that frees many registers.
 void keep_packed(Function& function, const Target& target);
+
+// Lets loops that only add up reductions carry each thread's part, and folds those after them.
+void carry_partial_sums(Function& function);
 
 // Picks the stages of each ring and the offset of each buffer. If nothing fits, it takes the least.
 void allocate_shared(Function& function, const Config& config, const Target& target);

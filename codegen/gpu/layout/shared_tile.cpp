@@ -78,7 +78,7 @@ Type moved_box(const Op* op) {
 }
 
 bool goes_in_parts(const Op* op, const Target& target) {
-  if (!op->is(OpKind::Convert, OpKind::Reduce)) return false;
+  if (!op->is(OpKind::Convert, OpKind::Reduce) || op->attributes.flag("in_threads")) return false;
   const Type& source = op->operand(0)->type;
   const int64_t copies =
       op->is(OpKind::Reduce)
@@ -108,7 +108,7 @@ std::vector<Scratch> find_scratch(const Function& function, const Target& target
   const int64_t threads = function.attributes.integer("threads");
   std::vector<Scratch> found;
   walk(*function.body, [&](Op* op) {
-    if (op->attributes.has("sources")) return;
+    if (op->attributes.has("sources") || op->attributes.flag("in_threads")) return;
     if (goes_in_parts(op, target)) {
       found.push_back({op, op, kWindowBytes, 16});
     } else if (op->is(OpKind::Pick) && op->operand(0)->type.is_tile()) {

@@ -132,19 +132,20 @@ void lower_wgmma(Lowering& lowering, const Op* op) {
   tiles.bind(op->result(), acc);
 }
 
-void lower_rare_scaling(Lowering& lowering, const Op* op) {
+void lower_mostly_idle(Lowering& lowering, const Op* op) {
   Emitter& emit = lowering.emit;
   Tiles& tiles = lowering.tiles;
-  const Value* factor = op->operand(1);
-  const Value* distinct = factor->defined_by(OpKind::Arrange) ? factor->op->operand(0) : factor;
+  const Value* second = op->operand(1);
+  const Value* distinct = second->defined_by(OpKind::Arrange) ? second->op->operand(0) : second;
   Expr changes = emit.truth(false);
   for (int64_t i = 0; i < registers_of(distinct->type); ++i)
-    changes = changes | differs(tiles.element(distinct, i), 1.0);
+    changes = changes | differs(tiles.element(distinct, i), op->is(OpKind::Mul) ? 1.0 : 0.0);
   const Expr array = tiles.owned_registers(op->operand(0), op);
   emit.when(changes, [&] {
-    emit.unrolled(registers_of(op->result()->type),
-                  [&](const Expr& i) { array.set(i, array[i] * tiles.element(factor, i)); });
-    // Or the compiler would multiply under a predicate, which takes the time all the same.
+    emit.unrolled(registers_of(op->result()->type), [&](const Expr& i) {
+      array.set(i, array[i].apply(op->kind, tiles.element(second, i)));
+    });
+    // Or the compiler would compute under a predicate, which takes the time all the same.
     pin(emit, array, registers_of(op->result()->type));
   });
   tiles.bind(op->result(), array);

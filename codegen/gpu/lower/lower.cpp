@@ -162,7 +162,7 @@ void lower_grid(Lowering& lowering, const Op* op) {
 
 void lower_op(Lowering& lowering, Op* op) {
   Tiles& tiles = lowering.tiles;
-  if (op->attributes.flag("mostly_by_one")) return lower_rare_scaling(lowering, op);
+  if (op->attributes.flag("mostly_idle")) return lower_mostly_idle(lowering, op);
   if (tiles.lower_pointwise(op)) return;
   switch (op->kind) {
     case OpKind::Param:

@@ -142,8 +142,8 @@ void lower_scan(Lowering& lowering, const Op* op);
 // dots.cpp
 void lower_dot(Lowering& lowering, const Op* op);
 void lower_wgmma(Lowering& lowering, const Op* op);
-// A `mul` that is {mostly_by_one}.
-void lower_rare_scaling(Lowering& lowering, const Op* op);
+// A `mul` or `sub` that is {mostly_idle}.
+void lower_mostly_idle(Lowering& lowering, const Op* op);
 void lower_defer(Lowering& lowering, const Op* op);
 void lower_await(Lowering& lowering, const Op* op);
 

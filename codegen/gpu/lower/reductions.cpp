@@ -23,7 +23,7 @@ class Reduction {
   void run() {
     tiles_.prepare(op_->operand(0));
     across_live_registers();
-    within_warps();
+    if (!op_->attributes.flag("in_threads")) within_warps();
     if (goes_in_parts(op_, lowering_.target)) {
       across_warps_one_by_one();
     } else if (op_->attributes.has("offset")) {
@@ -66,6 +66,7 @@ class Reduction {
     }
     Ints kept = ascending(type_.rank());
     std::erase(kept, dim_);
+    kept.resize(op_->result()->type.rank(), -1);
     const Layout along = select_dims(type_.layout, {dim_});
     const int64_t length = count_owned(along, Owner::Register);
     const int64_t chains = std::gcd(length, count_ >= 4 ? 1 : 4 / next_power_of_two(count_));

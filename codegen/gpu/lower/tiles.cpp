@@ -169,19 +169,14 @@ std::optional<Expr> Tiles::compute_specially(const Op* op, const Expr& i) {
     if (!division->is_quotient) return element(first, i) & (division->by - 1);
     return element(first, i) >> std::countr_zero(static_cast<uint64_t>(division->by));
   }
-  if (op->attributes.flag("approximate") && !function_.attributes.flag("fast_math")) {
-    if (op->is(OpKind::Div))
-      return emit_.call("fast_divide", {element(first, i), element(op->operand(1), i)}, scalar,
-                        true);
-    // The root is a normal number even where the result is not.
-    const Expr rate = emit_.wrap(emit_.builder().real(std::numbers::log2e / 2));
-    const Expr root = emit_.call("fast_exp2", {element(first, i) * rate}, scalar, true);
-    return root * root;
-  }
   if (shares_long_divisor(op)) {
     return emit_.call({"divide_by_shared", {op->is(OpKind::Div, OpKind::FloorDiv) ? 1 : 0}},
                       {element(first, i), element(op->operand(1), i)}, scalar, true);
   }
+  if (op->attributes.flag("approximate") && op->is(OpKind::Div))
+    return emit_.call("fast_divide", {element(first, i), element(op->operand(1), i)}, scalar, true);
+  if (op->attributes.flag("flushes"))
+    return emit_.call("fast_exp2", {element(first, i)}, scalar, true);
   if (op->is(OpKind::Rsqrt) && scalar.dtype == DType::F32 && is_never_subnormal(first))
     return emit_.call("rsqrt_of_normal", {element(first, i)}, scalar, true);
   if (op->is(OpKind::Mul) && std::ranges::all_of(op->operands, is_widened_word)) {

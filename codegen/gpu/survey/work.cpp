@@ -21,11 +21,12 @@ struct Instructions {
 // For one element, roughly.
 Instructions instructions_of(const Op* op, bool fast_math) {
   using enum OpKind;
-  if (op->attributes.flag("mostly_by_one")) return {0.25};
+  if (op->attributes.flag("mostly_idle")) return {0.25};
   const DType dtype = op->result()->dtype();
   const auto by_precision = [&](double fast, double exact) {
-    if (!fast_math && op->attributes.flag("approximate")) return Instructions{fast + 1, 1};
-    return Instructions{fast_math ? fast : exact, 1};
+    const bool is_fast =
+        fast_math || op->attributes.flag("approximate") || op->attributes.flag("flushes");
+    return Instructions{is_fast ? fast : exact, 1};
   };
   switch (op->kind) {
     case Constant:
@@ -213,7 +214,7 @@ class WorkCounter {
   void add_reduce(const Op* op) {
     int64_t steps = 0;
     for (const Digit& digit : op->operand(0)->type.layout.dims[op->attributes.integer("dim")]) {
-      if (digit.owner == Owner::Thread)
+      if (digit.owner == Owner::Thread && !op->attributes.flag("in_threads"))
         steps += std::countr_zero<uint64_t>(part_within_warp(digit, target_.warp_size).size);
     }
     const double shuffles = real(steps) * elements(op->result());

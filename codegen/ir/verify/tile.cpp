@@ -63,6 +63,7 @@ void check_arrange(const Op& op) {
 void check_reduce(const Op& op) {
   Shape shape = op.operand(0)->type.shape;
   shape.erase(shape.begin() + checked_dim(op));
+  if (op.attributes.flag("in_threads")) shape.push_back(op.result()->type.shape.at(shape.size()));
   require(op.result()->type.shape == shape && op.result()->dtype() == op.operand(0)->dtype(),
           "wrong result type");
   check_combine(op);

@@ -4,8 +4,11 @@
 //   dot(bf16(q * exp(g)), k)          exp {approximate}
 //   dot(bf16(x / (1 + exp(-x))), w)   div {approximate}, exp {approximate}
 //   dot(bf16(exp(g) - 1), k)          as it is, since a difference magnifies the error
+#include <algorithm>
+
 #include "codegen/analysis/dependence.h"
 #include "codegen/gpu/passes.h"
+#include "codegen/ir/rewrite.h"
 
 namespace tile {
 namespace {
@@ -32,9 +35,22 @@ bool has_own_divisors(const Op* op) {
          !op->operand(1)->defined_by(OpKind::Arrange) && !is_constant(op->operand(1));
 }
 
+// Whether all that is seen of the value is products that are rounded so, or sums of many.
+bool is_only_seen_roughly(const Value* value, const Uses& uses) {
+  return std::ranges::all_of(uses.of(value), [&](const Op* user) {
+    if (user->is(OpKind::Dot))
+      return user->operand(2) != value && (bytes_of(value->dtype()) == 2 || is_tf32(user));
+    if (user->is(OpKind::Reduce)) return combine_of(user) == OpKind::Add;
+    return user->results.size() == 1 && contains(factors_of(user->result()), value) &&
+           (bytes_of(user->result()->dtype()) == 2 || is_only_seen_roughly(user->result(), uses));
+  });
+}
+
 }  // namespace
 
 void approximate_operands(Function& function) {
+  if (function.attributes.flag("fast_math")) return;
+  const Uses uses(*function.body);
   for (const Op* dot : find_all(*function.body, OpKind::Dot)) {
     const bool is_rounded = bytes_of(dot->operand(0)->dtype()) == 2;
     if (!is_rounded && !is_tf32(dot)) continue;
@@ -42,7 +58,8 @@ void approximate_operands(Function& function) {
       Op* op = factor->op;
       // tf32 is cut off and not rounded, so a quotient just under 1 would lose a whole place.
       if (op && factor->dtype() == DType::F32 && factor->type.rank() > 1 &&
-          (op->is(OpKind::Exp) || (is_rounded && has_own_divisors(op))))
+          (op->is(OpKind::Exp, OpKind::Exp2) || (is_rounded && has_own_divisors(op))) &&
+          is_only_seen_roughly(factor, uses))
         op->attributes.set("approximate", 1);
     }
   }

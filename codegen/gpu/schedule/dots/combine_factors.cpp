@@ -54,7 +54,7 @@ void combine(Op* mul, const Uses& uses) {
                                     : factor.value);
   };
   Value* rarely = times(inner->tile, first.unless(combines, 1.0));
-  rarely->op->attributes.set("mostly_by_one", 1);
+  rarely->op->attributes.set("mostly_idle", 1);
   replace_op(mul, {times(rarely, select(combines, both, second))});
 }
 

@@ -103,6 +103,36 @@ TEST(ApproximateOperands, LeavesDifferencesAndExactDots) {
                     kernel_with(replaced(kGatedDot, "dot %a, %a", "dot %gated, %gated")));
 }
 
+TEST(ApproximateOperands, LeavesWhatIsAlsoSeenExactly) {
+  const Function function =
+      after(approximate_operands,
+            kernel_with(replaced(kGatedDot, "store %out, %c", "store %out, %gated")));
+  EXPECT_FALSE(ops(function, Exp)[0]->attributes.flag("approximate"));
+}
+
+constexpr const char* kShiftedScores = R"(
+  %s = load %x, 0, 0, 32, 32 {dims=[0,1]} : f32[32,32]
+  %scaled = mul %s, f32(0.25) : f32[32,32]
+  %top = reduce %scaled {combine="max", dim=1} : f32[32]
+  %spread = arrange %top {dims=[0,-1]} : f32[32,32]
+  %shifted = sub %scaled, %spread : f32[32,32]
+  %p = exp %shifted {approximate=1} : f32[32,32]
+  store %out, %p, 0, 0, 32, 32 {dims=[0,1]})";
+
+TEST(ExpandExponentials, FusesTheScaleAndTheShift) {
+  const Function function = after(expand_exponentials, kernel_with(kShiftedScores));
+  EXPECT_TRUE(ops(function, Reduce)[0]->operand(0)->defined_by(Load));
+  EXPECT_TRUE(ops(function, Exp2)[0]->operand(0)->defined_by(Fma));
+}
+
+TEST(ExpandExponentials, LeavesANegativeScaleBeforeTheMaximumAndAnExactExponential) {
+  const Function function =
+      after(expand_exponentials, kernel_with(replaced(kShiftedScores, "0.25", "-0.25")));
+  EXPECT_TRUE(ops(function, Reduce)[0]->operand(0)->defined_by(Mul));
+  expect_left_alone(expand_exponentials,
+                    kernel_with(replaced(kShiftedScores, "{approximate=1}", "")));
+}
+
 constexpr const char* kMaskedDot = R"(
   %a = load %x, 0, 0, %m, 32 {dims=[0,1]} : f32[32,32]
   %turned = arrange %a {dims=[1,0]} : f32[32,32]
@@ -197,7 +227,7 @@ std::string scaled_steps(std::string_view dtype, std::string_view factor) {
 
 int64_t skipped_products(const std::string& text) {
   return std::ranges::count_if(ops(scheduled("combine_factors", text), Mul),
-                               [](const Op* op) { return op->attributes.flag("mostly_by_one"); });
+                               [](const Op* op) { return op->attributes.flag("mostly_idle"); });
 }
 
 TEST(CombineFactors, ScalesAProductOfFloat8Once) {

@@ -272,5 +272,33 @@ TEST(DeferReductions, LeavesARunningSumThatIsLookedAt) {
   expect_left_alone(defer_reductions, running_sum("store %y, %next, %j, 0 {dims=[]}"));
 }
 
+// Attention that also sums its weights, and divides by that.
+std::string with_total(std::string_view factor) {
+  std::string text = replaced(kAttention, "%total, %last = for 0, %end, 128, %zero, %lowest :",
+                              "%total, %last, %l = for 0, %end, 128, %zero, %lowest, %lowest :");
+  text = replaced(text, "f32[128] { ^(", "f32[128], f32[128] { ^(");
+  text = replaced(text, "%top: f32[128])", "%top: f32[128], %sum: f32[128])");
+  text = replaced(text, "yield %next, %new_top", cat("%kept = mul %sum, ", factor, R"( : f32[128]
+      %part = reduce %p {combine="add", dim=1} : f32[128]
+      %new_sum = add %kept, %part : f32[128]
+      yield %next, %new_top, %new_sum)"));
+  return replaced(text, "%out = cast %total", R"(%by = arrange %l {dims=[0,-1]} : f32[128,96]
+    %mean = div %total, %by : f32[128,96]
+    %out = cast %mean)");
+}
+
+int64_t sums_in_threads(const std::string& text) {
+  return std::ranges::count_if(ops(scheduled("carry_partial_sums", text), Reduce),
+                               [](const Op* op) { return op->attributes.flag("in_threads"); });
+}
+
+TEST(CarryPartialSums, FollowsASumThroughItsDecay) {
+  EXPECT_GT(sums_in_threads(with_total("%alpha")), 0);
+}
+
+TEST(CarryPartialSums, LeavesAMaximumThatIsLookedAtAndAFactorThatMayBeInfinite) {
+  EXPECT_EQ(sums_in_threads(with_total("%best")), 0);
+}
+
 }  // namespace
 }  // namespace tile

@@ -3,6 +3,7 @@
 #include "codegen/analysis/axes.h"
 #include "codegen/analysis/dependence.h"
 #include "codegen/analysis/sharing.h"
+#include "codegen/analysis/trip_counts.h"
 #include "codegen/gpu/launches/packing.h"
 #include "codegen/gpu/passes.h"
 #include "codegen/gpu/schedule/resources.h"

@@ -5,6 +5,7 @@
 #include "codegen/analysis/dependence.h"
 #include "codegen/analysis/effects.h"
 #include "codegen/analysis/integers.h"
+#include "codegen/analysis/trip_counts.h"
 #include "codegen/ir/formula.h"
 
 namespace tile {
@@ -39,11 +40,6 @@ bool does_more_than_check_bounds(Op* op) {
 }
 
 }  // namespace
-
-Value* trip_count(Builder& builder, Value* begin, Value* end, Value* step) {
-  const Expr length = Expr(&builder, builder.max(end, begin)) - Expr(&builder, begin);
-  return builder.apply(FloorDiv, {(length + (Expr(&builder, step) - 1)).value, step});
-}
 
 Value* RaggedGrid::count(Builder& builder, ValueMap& map) const {
   for (const Op* op : counting) clone(builder, op, map);

@@ -25,7 +25,4 @@ struct RaggedGrid {
 // has no effect, and scalars that never change decide which those are.
 std::optional<RaggedGrid> ragged_grid(const Function& function, Op* control);
 
-// Of a loop with these bounds: 0 or more.
-Value* trip_count(Builder& builder, Value* begin, Value* end, Value* step);
-
 }  // namespace tile

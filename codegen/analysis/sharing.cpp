@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "codegen/analysis/accumulation.h"
-#include "codegen/analysis/axes.h"
 #include "codegen/analysis/dependence.h"
 #include "codegen/analysis/effects.h"
 #include "codegen/analysis/overlap.h"
@@ -100,11 +99,11 @@ std::vector<Op*> ops_through(const Op* loop, const Block& program) {
 
 // The host sizes a workspace by the grid, in 64-bit arithmetic that must give the same.
 bool counts_in_integers(const Op* grid) {
-  return std::ranges::all_of(grid->operands, [](const Value* count) {
-    return std::ranges::all_of(inputs_of(count), [](const Value* input) {
-      return !is_float(input->dtype()) && !input->defined_by(Bitcast) &&
-             (input->op->is(Param, Constant, BlockSize) || is_elementwise(input->op->kind));
-    });
+  const auto is_integer = [](const Value* input) {
+    return !is_float(input->dtype()) && !input->defined_by(Bitcast);
+  };
+  return std::ranges::all_of(grid->operands, [&](const Value* count) {
+    return host_computes(count) && std::ranges::all_of(inputs_of(count), is_integer);
   });
 }
 
@@ -185,51 +184,15 @@ bool splits_over_workspace(const Function& function, int64_t parts, const Target
          std::ranges::any_of(*accumulators_of({loop}), &Accumulator::is_looked_at);
 }
 
+bool host_computes(const Value* scalar) {
+  return std::ranges::all_of(inputs_of(scalar), [](const Value* input) {
+    return input->op && input->type.is_scalar() &&
+           (is_elementwise(input->op->kind) || input->op->is(Param, Constant, BlockSize));
+  });
+}
+
 bool host_knows(ForOp loop) {
-  const Op* grid = grid_around(loop.op);
-  return std::ranges::all_of(Values{loop.begin(), loop.end(), loop.step()},
-                             [&](const Value* bound) { return is_invariant_in(bound, grid); });
-}
-
-int64_t likely_programs(const Function& function, const Ints& block_sizes) {
-  const Op* grid = grid_of(function);
-  int64_t product = 1;
-  for (size_t dim = 0; dim < grid->operands.size(); ++dim) {
-    const int64_t axis = grid->attributes.has("axes") ? grid->attributes.ints("axes")[dim] : -1;
-    const int64_t count = known_integer(grid->operand(dim), block_sizes)
-                              .value_or(tiles_along(function, axis, block_sizes).value_or(1));
-    product = std::min<int64_t>(product * std::clamp<int64_t>(count, 1, INT32_MAX), INT32_MAX);
-  }
-  return product;
-}
-
-// An SM holds many blocks that only move memory, but few that multiply. A CPU's code serves any
-// number of threads.
-int64_t programs_to_fill(const Function& function, const Target& target) {
-  constexpr int64_t kManyCores = 32;
-  return (has_dots(*function.body) ? 2 : 16) * (target.is_gpu ? target.num_sms : kManyCores);
-}
-
-std::optional<int64_t> known_trips(ForOp loop, const Ints& block_sizes) {
-  const auto begin = known_integer(loop.begin(), block_sizes);
-  const auto end = known_integer(loop.end(), block_sizes);
-  const auto step = known_integer(loop.step(), block_sizes);
-  if (!begin || !end || !step) return std::nullopt;
-  return ceil_div(*end - *begin, *step);
-}
-
-std::optional<int64_t> tiles_along(const Function& function, int64_t axis,
-                                   const Ints& block_sizes) {
-  if (axis < 0 || !function.axes[axis].attributes.has("hint")) return std::nullopt;
-  return ceil_div(function.axes[axis].attributes.integer("hint"), block_sizes[axis]);
-}
-
-int64_t likely_trips(const Function& function, ForOp loop, const Ints& block_sizes) {
-  constexpr int64_t kUnknownTrips = 16;
-  const Attributes& facts = loop.op->attributes;
-  const auto tiles = tiles_along(function, facts.integer("axis", -1), block_sizes);
-  return known_trips(loop, block_sizes)
-      .value_or(tiles.value_or(facts.integer("chunks", kUnknownTrips)));
+  return std::ranges::all_of(Values{loop.begin(), loop.end(), loop.step()}, host_computes);
 }
 
 }  // namespace tile

@@ -30,17 +30,9 @@ Op* working_loop_in(ForOp loop);
 // Whether that loop needs a workspace to run in so many parts, since no cluster can share it.
 bool splits_over_workspace(const Function& function, int64_t parts, const Target& target);
 
-// Whether its bounds are the same in every program.
+// Whether arithmetic makes it from params and block sizes, and so the same in every program.
+bool host_computes(const Value* scalar);
+// The same of its bounds.
 bool host_knows(ForOp loop);
-
-// How many programs of this function keep the whole machine busy.
-int64_t programs_to_fill(const Function& function, const Target& target);
-
-// Under these block sizes: by constants, by the hint of an axis (which may be -1), and by either.
-std::optional<int64_t> known_trips(ForOp loop, const Ints& block_sizes);
-std::optional<int64_t> tiles_along(const Function& function, int64_t axis, const Ints& block_sizes);
-int64_t likely_trips(const Function& function, ForOp loop, const Ints& block_sizes);
-// Likewise of the grid. A dimension of which nothing is known counts as 1.
-int64_t likely_programs(const Function& function, const Ints& block_sizes);
 
 }  // namespace tile

@@ -6,6 +6,7 @@
 
 #include "codegen/analysis/dependence.h"
 #include "codegen/analysis/sharing.h"
+#include "codegen/analysis/trip_counts.h"
 #include "codegen/gpu/schedule/resources.h"
 #include "codegen/gpu/schedule/rows/wide_rows.h"
 #include "codegen/machine/rates.h"

@@ -1,6 +1,7 @@
 #include "codegen/tune/loop_sharing.h"
 
 #include "codegen/analysis/sharing.h"
+#include "codegen/analysis/trip_counts.h"
 #include "codegen/plan_launches.h"
 
 namespace tile {

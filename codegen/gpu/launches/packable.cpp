@@ -2,6 +2,7 @@
 
 #include "codegen/analysis/dependence.h"
 #include "codegen/analysis/effects.h"
+#include "codegen/analysis/sharing.h"
 #include "codegen/gpu/layout/boxes.h"
 #include "codegen/gpu/layout/warp_dots.h"
 #include "codegen/gpu/schedule/dots/float_parts.h"
@@ -11,14 +12,6 @@ namespace tile {
 namespace {
 
 bool is_read(const Value* value) { return value->op && is_access(value->op); }
-
-bool is_same_in_all_programs(const Value* bound) {
-  return std::ranges::all_of(inputs_of(bound), [](const Value* input) {
-    return input->op && input->type.is_scalar() &&
-           (is_elementwise(input->op->kind) ||
-            input->op->is(OpKind::Param, OpKind::Constant, OpKind::BlockSize));
-  });
-}
 
 // Whether another launch can repeat what gives this value, knowing only the trip.
 bool can_repeat(const Value* value) {
@@ -50,8 +43,7 @@ bool find_trips(const Function& function, Op* dot, Packable& operand) {
   operand.reads = find_all(*function.body, [&](Op* op) {
     return is_access(op) && !op->results.empty() && inputs.contains(op->result());
   });
-  return !operand.reads.empty() &&
-         std::ranges::all_of(deciding_values(dot), is_same_in_all_programs);
+  return !operand.reads.empty() && std::ranges::all_of(deciding_values(dot), host_computes);
 }
 
 bool lies_along(const Packable& operand, int64_t dim) {

@@ -1,11 +1,13 @@
 #include "codegen/gpu/launches/workspace.h"
 
 #include "codegen/analysis/dependence.h"
+#include "codegen/analysis/trip_counts.h"
 #include "codegen/gpu/layout/boxes.h"
 #include "codegen/gpu/schedule/dots/float_parts.h"
 #include "codegen/gpu/schedule/rows/wide_rows.h"
 #include "codegen/ir/formula.h"
 #include "codegen/ir/rewrite.h"
+#include "codegen/passes/recompute.h"
 #include "codegen/program/new_buffers.h"
 
 namespace tile {
@@ -17,20 +19,13 @@ constexpr int64_t kSectorBytes = 32;
 // What a warp shifts at once of a misaligned row.
 constexpr int64_t kSpanBytes = 1024;
 
-// Copies a value, with all that it is computed from and that has no copy yet.
-Value* repeat(Builder& builder, Value* value, ValueMap& map) {
-  if (map.has(value)) return map(value);
-  for (Value* operand : value->op->operands) repeat(builder, operand, map);
-  clone(builder, value->op, map);
-  return map(value);
-}
-
 // Of the grid's dimension, or of the loop. The builder stands before the grid.
 Value* count_trips(Builder& top, const Value* index, ValueMap& map) {
   Op* owner = definer_of(index);
-  const auto bound = [&](size_t i) { return Expr(&top, repeat(top, owner->operand(i), map)); };
-  if (owner->is(OpKind::Grid)) return bound(index->index()).value;
-  return ((max(bound(1) - bound(0), 0) + (bound(2) - 1)) / bound(2)).value;
+  const auto bound = [&](size_t i) { return recompute(top, owner->operand(i), map); };
+  if (owner->is(OpKind::Grid)) return bound(index->index());
+  const Values bounds{bound(0), bound(1), bound(2)};
+  return trip_count(top, bounds[0], bounds[1], bounds[2]);
 }
 
 Value* block_size_of(Builder& builder, const Function& function, Dim dim) {
@@ -160,8 +155,8 @@ class Workspace::Filler {
     if (reader.attributes.flag("fast_math")) kernel_.attributes.set("fast_math", 1);
     top_.location = operand_.tile->op->location;
     for (const Op* param : reader.params()) clone(top_, param, map_);
-    repeat(top_, workspace.tensor_, map_);
-    for (const Op* read : operand_.reads) repeat(top_, read->operand(0), map_);
+    recompute(top_, workspace.tensor_, map_);
+    for (const Op* read : operand_.reads) recompute(top_, read->operand(0), map_);
   }
 
   Function build() && {
@@ -230,8 +225,8 @@ class Workspace::Filler {
       map_.set(operand_.indices[i], trip);
     }
     Box box = workspace_.box_of(operand_);
-    for (Value*& operand : box.operands) operand = repeat(builder, operand, map_);
-    store(builder, box, repeat(builder, operand_.tile, map_));
+    for (Value*& operand : box.operands) operand = recompute(builder, operand, map_);
+    store(builder, box, recompute(builder, operand_.tile, map_));
   }
 
   Builder open_grid(const Values& counts) {

@@ -5,17 +5,6 @@
 #include "codegen/gpu/lower/lowering.h"
 
 namespace tile {
-namespace {
-
-Expr shuffle(Emitter& emit, const Expr& offset, const Expr& lane_id) {
-  const auto word = [&](const Expr& bits) {
-    return emit.call("shuffle_word", {bits.to(DType::U32), lane_id}, Type::scalar(DType::U32))
-        .to(offset.dtype());
-  };
-  return offset.dtype() == DType::I32 ? word(offset) : word(offset >> 32) << 32 | word(offset);
-}
-
-}  // namespace
 
 void copy_gathered_rows(Lowering& lowering, BoxAccess box, const SharedTile& tile,
                         const Expr& memory, const Expr& wanted) {
@@ -46,7 +35,9 @@ void copy_gathered_rows(Lowering& lowering, BoxAccess box, const SharedTile& til
   const auto copy_rows = [&](const Expr& n) {
     const Expr held = n / holders.lanes;
     const Expr holder = n % holders.lanes;
-    const Expr offset = shuffle(emit, offsets[held], own_row + holder).named("row_offset");
+    const Expr offset =
+        emit.call("shuffle", {offsets[held], own_row + holder}, Type::scalar(offsets.dtype()))
+            .named("row_offset");
     const Expr row = holder + held * (holders.lanes * holders.warps);
     const auto copy_panel = [&](const Expr& column) {
       Expr live = offset >= 0;

@@ -1,9 +1,10 @@
 #include "codegen/passes/share_loops/parts.h"
 
 #include "codegen/analysis/overlap.h"
+#include "codegen/analysis/trip_counts.h"
 #include "codegen/ir/formula.h"
-#include "codegen/ir/post_order.h"
 #include "codegen/ir/rewrite.h"
+#include "codegen/passes/recompute.h"
 
 namespace tile {
 namespace {
@@ -24,10 +25,7 @@ void narrow_loop(ForOp loop, Value* first, Value* count) {
 
 Value* hoisted(Builder& builder, Value* scalar, const Op* around) {
   ValueMap map;
-  in_post_order(
-      scalar, [&](const Value* value) { return map.has(value) || !is_made_in(value, around); },
-      [&](const Value* value) { clone(builder, value->op, map); });
-  return map(scalar);
+  return recompute(builder, scalar, map, around);
 }
 
 void keep_trip(ForOp loop, Value* number) {

@@ -1,16 +1,13 @@
 // What the passes that share a loop's trips among programs have in common.
 #pragma once
 
-#include "codegen/analysis/ragged_grid.h"
+#include "codegen/analysis/trip_counts.h"
+#include "codegen/ir/rewrite.h"
 
 namespace tile {
 
 // A copy, outside `around`, of a scalar that `is_invariant_in` it.
 Value* hoisted(Builder& builder, Value* scalar, const Op* around);
-
-inline Value* trip_count(Builder& builder, ForOp loop) {
-  return trip_count(builder, loop.begin(), loop.end(), loop.step());
-}
 
 // Leaves the loop only the trip of this number, which it must have.
 void keep_trip(ForOp loop, Value* number);

@@ -17,19 +17,17 @@
 
 #include <algorithm>
 #include <bit>
-#include <limits>
-#include <map>
 
-#include "codegen/analysis/accumulation.h"
 #include "codegen/analysis/axes.h"
 #include "codegen/analysis/dependence.h"
 #include "codegen/analysis/sharing.h"
+#include "codegen/analysis/trip_counts.h"
 #include "codegen/config/grid_order.h"
 #include "codegen/ir/access.h"
 #include "codegen/ir/formula.h"
 #include "codegen/passes/roll_rows/row_axis.h"
 #include "codegen/passes/share_loops/parts.h"
-#include "codegen/passes/share_loops/winners.h"
+#include "codegen/passes/share_loops/split_accumulation.h"
 #include "codegen/program/new_buffers.h"
 
 namespace tile {
@@ -43,11 +41,6 @@ constexpr int64_t kMostPartsOfLastWave = 16;
 // How many times over the parts of all programs may fill the device.
 constexpr int64_t kMostFillings = 4;
 constexpr int64_t kLeastRun = 32;  // Along the contiguous dimension.
-
-double greatest_finite(DType dtype) {
-  return dtype == DType::F64 ? std::numeric_limits<double>::max()
-                             : std::numeric_limits<float>::max();
-}
 
 void replace_with_zeros(Op* op) {
   Builder builder = Builder::before(op);
@@ -72,7 +65,7 @@ class Splitter {
       : function_(function),
         grid_(grid_of(function)),
         loop_{accumulating_loop(function)},
-        accumulators_(*accumulators_of(loop_)),
+        accumulation_(loop_),
         parts_(parts),
         wave_(wave),
         most_slots_(kMostFillings * programs_to_fill(function, target)),
@@ -80,9 +73,6 @@ class Splitter {
         sizes_(block_sizes_of(function, config)),
         parts_axis_(static_cast<int>(function.axes.size())),
         before_(Builder::before(loop_.op)) {
-    for (size_t i = 0; i < accumulators_.size(); ++i) {
-      if (accumulators_[i].contest) standings_[i] = record_standing(loop_, i, accumulators_);
-    }
     // An outer loop that is too short leaves the rest of the sharing to the loop in it.
     const int64_t trips = std::max<int64_t>(likely_trips(function, loop_, sizes_), 1);
     if (wave == 0 && parts >= 2 * trips) inner_ = working_loop_in(loop_);
@@ -129,11 +119,7 @@ class Splitter {
     last_ = loop_.op;
     for (Value* result : loop_.op->result_values()) {
       Op* user = uses.only(result);
-      const size_t i = results_.size();
-      const bool is_plain = !accumulators_[i].peak && !accumulators_[i].best &&
-                            !accumulators_[i].contest &&
-                            !contains(accumulators_, i, &Accumulator::peak);
-      if (is_plain && user && user->is(Reduce) && combine_of(user) == accumulators_[i].combine) {
+      if (user && user->is(Reduce) && accumulation_.is_plain(results_.size(), combine_of(user))) {
         user->move_before(std::next(last_->position)->get());
         last_ = user;
         result = user->result();
@@ -226,63 +212,14 @@ class Splitter {
     return origins;
   }
 
-  Expr rate_of(Builder& builder, const Rate& rate, DType dtype) const {
-    Expr product(&builder, builder.real(rate.number, dtype));
-    for (Value* factor : rate.factors) {
-      product = product * Expr(&builder, hoisted(builder, factor, loop_.op)).to(dtype);
-    }
-    return product;
-  }
-
-  // The least that a maximum is taken for, which stays finite whatever the loop multiplies it by.
-  Expr floor_of(Builder& builder, size_t peak) const {
-    const DType dtype = loop_.carried(peak)->dtype();
-    Expr most(&builder, builder.real(1, dtype));
-    for (const Rate& multiple : accumulators_[peak].multiples) {
-      const Expr rate = abs(rate_of(builder, multiple, dtype));
-      most = max(most, select(rate > 1, rate * 2, 1));
-    }
-    return Expr(-greatest_finite(dtype)) / most;
-  }
-
   // ---- The second kernel ----
 
   Values combine_parts() {
     Builder after = Builder::after(last_);
     Values parts;
     for (size_t i = 0; i < slots_.size(); ++i) parts.push_back(load_parts(after, i));
-    Values winners(parts.size());
-    for (const auto& [i, standing] : standings_) {
-      winners[i] = find_winners(after, parts, i, accumulators_[i], standing, live_parts_.value);
-    }
-    Values totals(parts.size());
-    for (const bool is_relative : {false, true}) {
-      for (size_t i = 0; i < parts.size(); ++i) {
-        const Accumulator& accumulator = accumulators_[i];
-        if (accumulator.peak.has_value() != is_relative) continue;
-        Value* terms = parts[i];
-        const Type& type = terms->type;
-        // Of a prize, one part is left. -0 changes no float that it is added to.
-        const OpKind combine = !accumulator.best           ? accumulator.combine
-                               : type.dtype == DType::Bool ? Or
-                                                           : Add;
-        const Scalar neutral = accumulator.best && is_float(type.dtype)
-                                   ? Scalar::of_float(-0.0)
-                                   : identity_of(combine, type.dtype);
-        if (const auto peak = accumulator.peak) {
-          Value* weight = weights(after, i, parts[*peak], totals[*peak]);
-          terms = after.mul(
-              terms, spread(after, after.cast(weight, type.dtype), accumulator.peak_dims, type));
-        } else if (const auto best = accumulator.best) {
-          terms = after.select(spread(after, winners[*best], accumulator.best_dims, type), terms,
-                               after.constant(neutral, Type::scalar(type.dtype)));
-        }
-        terms = after.value(Mask, {terms, live_parts_.value}, type,
-                            {{"dim", 0}, {"fill", to_attribute(neutral, type.dtype)}});
-        totals[i] = after.reduce(terms, 0, combine);
-        totals[i]->name = results_[i]->name;
-      }
-    }
+    Values totals = accumulation_.combine(after, parts, live_parts_.value);
+    for (size_t i = 0; i < totals.size(); ++i) totals[i]->name = results_[i]->name;
     return totals;
   }
 
@@ -311,27 +248,6 @@ class Splitter {
     operands.push_back(live_parts_.value);
     operands.insert(operands.end(), slots_[i].counts.begin(), slots_[i].counts.end());
     return builder.value(Load, operands, type, {{"dims", ascending(type.rank())}});
-  }
-
-  // What moves each part of a sum from its own maximum to the greatest.
-  Value* weights(Builder& builder, size_t sum, Value* peaks, Value* peak) const {
-    const Accumulator& accumulator = accumulators_[sum];
-    const DType dtype = peak->dtype();
-    const Expr floor = floor_of(builder, *accumulator.peak);
-    const auto finite = [&](Value* tile) {
-      return min(max(Expr(&builder, tile), floor), greatest_finite(dtype));
-    };
-    Ints dims = ascending(peak->type.rank());
-    dims.insert(dims.begin(), -1);
-    const Expr below = finite(peaks) - finite(builder.arrange(peak, dims, peaks->type.shape));
-    return (below * rate_of(builder, accumulator.rate, dtype)).apply(Exp2).value;
-  }
-
-  // As an `arrange` by `dims` of each part.
-  static Value* spread(Builder& builder, Value* parts, const Ints& dims, const Type& like) {
-    Ints shifted{0};
-    for (const int64_t dim : dims) shifted.push_back(dim < 0 ? -1 : dim + 1);
-    return builder.arrange(parts, shifted, like.shape);
   }
 
   void walk_in_chunks(Function& rest) const {
@@ -418,11 +334,7 @@ class Splitter {
   }
 
   void leave_one_part(Value* part, Value* parts) {
-    const Expr is_first = equal(Expr(&before_, part), 0);
-    for (size_t i = 0; i < accumulators_.size(); ++i) {
-      if (!accumulators_[i].best) start_once(loop_, i, accumulators_[i].combine, is_first.value);
-      if (!accumulators_[i].rises.empty()) keep_finite(i, is_first);
-    }
+    accumulation_.start_part(equal(Expr(&before_, part), 0));
     const Expr number(&before_, part);
     keep_part(loop_, (number / inner_parts_).value, (Expr(&before_, parts) / inner_parts_).value);
     if (inner_) keep_part({inner_}, (number % inner_parts_).value, inner_parts_.value);
@@ -442,27 +354,10 @@ class Splitter {
     });
   }
 
-  // A part may begin with terms that are all -inf where the whole loop would not, and -inf less
-  // itself is NaN. The first part begins as the whole does, and so is left as it is.
-  void keep_finite(size_t peak, Expr is_first) {
-    const Expr floor = select(is_first, -kInfinity, floor_of(before_, peak));
-    for (const auto& [rise, old] : accumulators_[peak].rises) {
-      for (Value* value : {old, rise->result()}) {
-        Builder builder =
-            value == old ? Builder::at_start(*rise->parent, rise->location) : Builder::after(rise);
-        Value* finite = builder.max(value, floor.value);
-        for (Op* user : rise->parent->snapshot()) {
-          if (user != rise && user != finite->op && !user->is(Yield))
-            std::ranges::replace(user->operands, value, finite);
-        }
-      }
-    }
-  }
-
   Function& function_;
   Op* grid_;
   ForOp loop_;
-  std::vector<Accumulator> accumulators_;
+  SplitAccumulation accumulation_;
   int64_t parts_;  // At most.
   int64_t wave_;
   int64_t most_slots_;
@@ -477,11 +372,10 @@ class Splitter {
   std::vector<Op*> head_;  // What stands before the loop, at any depth,
   std::vector<Op*> tail_;  // and after it.
   std::vector<Slots> slots_;
-  std::map<size_t, Standing> standings_;  // By the best value of each contest.
-  Expr whole_;                            // The programs that are not split, which come first,
-  Expr cut_;                              // the others,
-  Expr each_;                             // and the parts of each.
-  Expr inner_parts_ = 1;                  // For each part of the outer loop.
+  Expr whole_;            // The programs that are not split, which come first,
+  Expr cut_;              // the others,
+  Expr each_;             // and the parts of each.
+  Expr inner_parts_ = 1;  // For each part of the outer loop.
   Expr slot_count_;
   Expr live_parts_;
   Expr first_slot_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "codegen/analysis/trip_counts.h"
 #include "codegen/trace/device/ops.h"
 
 namespace tile::trace {

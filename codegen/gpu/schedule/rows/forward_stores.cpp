@@ -11,6 +11,7 @@
 #include "codegen/analysis/overlap.h"
 #include "codegen/gpu/passes.h"
 #include "codegen/ir/rewrite.h"
+#include "codegen/passes/recompute.h"
 
 namespace tile {
 namespace {
@@ -41,12 +42,6 @@ bool follows(ForOp loop, BoxAccess load, BoxAccess store) {
 }
 
 // The value as it is in the first trip, which arithmetic alone makes.
-Value* in_first_trip(Builder& builder, ForOp loop, Value* value, ValueMap& map) {
-  if (map.has(value) || !is_made_in(value, loop.op)) return map(value);
-  for (Value* operand : value->op->operands) in_first_trip(builder, loop, operand, map);
-  return clone(builder, value->op, map)->result();
-}
-
 void forward(ForOp loop, BoxAccess load, BoxAccess store) {
   const Type type = load.value()->type;
   Builder before = Builder::before(loop.op);
@@ -55,7 +50,7 @@ void forward(ForOp loop, BoxAccess load, BoxAccess store) {
       [&](Builder& inside) {
         ValueMap map;
         map.set(loop.index(), loop.begin());
-        return Values{in_first_trip(inside, loop, load.value(), map)};
+        return Values{recompute(inside, load.value(), map, loop.op)};
       },
       [&](Builder& inside) { return Values{inside.constant({}, type)}; });
   // Dead lanes are not stored, and load as 0.

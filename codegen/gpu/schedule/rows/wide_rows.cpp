@@ -7,7 +7,7 @@
 #include "codegen/analysis/axes.h"
 #include "codegen/analysis/dependence.h"
 #include "codegen/analysis/effects.h"
-#include "codegen/analysis/sharing.h"
+#include "codegen/analysis/trip_counts.h"
 #include "codegen/gpu/layout/lanes.h"
 #include "codegen/gpu/passes.h"
 #include "codegen/passes/passes.h"

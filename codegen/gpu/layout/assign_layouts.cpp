@@ -446,9 +446,10 @@ class Assigner {
     if (type.layout.empty() || box.op->is(OpKind::TmaStore)) return suited_to(box);
     // Each instruction's parts of sectors go to L2 by themselves.
     const auto dim = contiguous_dim(box);
-    const bool splinters =
-        !has_dots_ && dim && type.size(*dim) > kMostOwnLanes && !box.head() && !in_spans(box) &&
-        run_length(type.layout, *dim) >= 4 * aligned_run(box, target_.vector_bytes);
+    const int64_t run = dim && type.size(*dim) > kMostOwnLanes ? run_length(type.layout, *dim) : 1;
+    const int64_t width = std::gcd(run, aligned_run(box, target_.vector_bytes));
+    const bool splinters = !has_dots_ && run >= 3 * width && !box.head() && !in_spans(box) &&
+                           width * bytes_of(type.dtype) < target_.vector_bytes;
     const bool converts = type.bytes() <= kMostTransposedBytes &&
                           (splinters || scatters(box, type.layout, target_.warp_size));
     return converts ? suited_to(box) : type.layout;

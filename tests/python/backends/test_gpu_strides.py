@@ -79,6 +79,21 @@ def test_indices_may_step_along_several_dimensions(device, height):
     assert "write_global" not in cuda_kernel(kernel.bind((x,)))
 
 
+@pytest.mark.parametrize(("width", "uses"), [(112, "no load_global<"), (114, "load_global<")])
+def test_a_window_moves_as_vectors_unless_its_rows_cut_them(device, width, uses):
+    def pool(x):
+        out = x.new_empty([(x.size(0) - 1) // 2, (x.size(1) - 1) // 2])
+        for y, z in hl.tile(out.shape):
+            best = x[2 * y.index, 2 * z.index]
+            for k in hl.static_range(1, 9):
+                best = torch.maximum(best, x[2 * y.index + k // 3, 2 * z.index + k % 3])
+            out[y, z] = best
+        return out
+
+    x = small_numbers(21, width, device=device, dtype=torch.float32)
+    assert torch.equal(run(pool, x, block_sizes=[8, 64], uses=uses), F.max_pool2d(x[None], 3, 2)[0])
+
+
 @pytest.mark.parametrize("parts", [3, 4])
 def test_stores_that_leave_gaps_keep_what_is_there(device, parts):
     def rotate_some(x):

@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "codegen/analysis/lane_values.h"
+#include "codegen/analysis/lane_runs.h"
 #include "codegen/gpu/passes.h"
 #include "codegen/ir/rewrite.h"
 
@@ -54,6 +54,11 @@ std::optional<BoxStart> as_box(IndexedAccess access) {
     // Along a row, the elements between the lanes may be read too.
     if (integers.divisor(index->base - rest) % step != 0 ||
         (tensor.is_contiguous(along) && !is_multiple_of(tensor.size(along), step))) {
+      return std::nullopt;
+    }
+    // A window whose rows end inside a vector is read sooner by elements.
+    if (!tensor.is_contiguous(along) && access.op->is(OpKind::Gather) &&
+        uniform_run(access.mask(), type.rank() - 1) % 2 != 0) {
       return std::nullopt;
     }
     origin =

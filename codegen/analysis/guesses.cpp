@@ -99,7 +99,6 @@ class RunCounter {
 }  // namespace
 
 bool keeps_first_lane(const Op* op) {
-  // The longest of some lengths counts as any one of them.
   return op->is(OpKind::Arrange, OpKind::Mask, OpKind::Convert, OpKind::Pin) ||
          (op->is(OpKind::Reduce) && combine_of(op) == OpKind::Max);
 }
@@ -122,6 +121,12 @@ std::optional<int64_t> Guesses::look_into(const Value* value) {
   if (op->is(OpKind::Select)) return of(op->operand(of(op->operand(0)) == 0 ? 2 : 1));
   for (size_t i = 0; i < 2 && drops_limits_ && op->is(OpKind::Min, OpKind::Max); ++i) {
     if (!of(op->operand(i))) return of(op->operand(1 - i));
+  }
+  if (op->is(OpKind::Reduce) && keeps_first_lane(op) && of(op->operand(0))) {
+    // The more lengths there are, the longer is the longest.
+    const Dim& dim = op->operand(0)->type.shape[op->attributes.integer("dim")];
+    const double doublings = dim.is_axis() ? 0 : std::log2(dim.size);
+    return std::llround(static_cast<double>(of(op->operand(0)).value_or(0)) * (1 + doublings / 3));
   }
   if (keeps_first_lane(op)) return of(op->operand(0));
   if (!is_elementwise(op->kind) || op->is(OpKind::Bitcast)) return constant_int(value);

@@ -17,7 +17,7 @@ namespace tile {
 // Of a loop, a grid or a tensor of which nothing is known, such as the heads of `hl.grid`.
 constexpr int64_t kUnknownCount = 8;
 
-// Whether the guess at an op's result is that at its first operand.
+// Whether the guess at an op's result follows that at its first operand.
 bool keeps_first_lane(const Op* op);
 
 // On tile IR with axes. It also corrects the {hint} of an axis whose bounds are data. It says

@@ -33,7 +33,7 @@ struct Step {
 
 std::vector<Step> steps_among(const OpenChoices& open) {
   std::vector<Step> steps;
-  if (open.parts) steps = {{.parts = 0}, {.parts = 0.5}, {.parts = 2}};
+  if (open.parts) steps = {{.parts = 0}, {.parts = 0.5}, {.parts = 2}, {.parts = 8}};
   const int64_t sizes = std::ssize(open.sizes);
   for (const int64_t i : descending(sizes)) steps.push_back({.halved = i});
   if (open.warps) steps.insert(steps.end(), {{.warps = 1}, {.warps = -1}});
@@ -105,18 +105,20 @@ class Descent {
     Config config = trial.config;
     for (const int64_t i : {step.halved, step.doubled}) {
       if (i < 0) continue;
-      const int64_t old = config.block_sizes[open_.sizes[i].slot];
+      const OpenChoices::Size& open = open_.sizes[i];
+      int64_t& entry = (config.*open.list)[open.slot];
+      const int64_t old = entry == Config::kWhole ? open.most : entry;
       // Vectors need aligned tiles.
       const auto half =
           old % 16 == 0 ? old / 2 : static_cast<int64_t>(std::bit_floor<uint64_t>(old - 1));
-      const OpenChoices::Size& open = open_.sizes[i];
       const int64_t most = old < open.whole && !step.pads ? open.whole : open.most;
       const int64_t size = i == step.halved ? half : std::min(2 * old, most);
       if (size < open.least || (i == step.doubled && size <= old)) return std::nullopt;
-      config.block_sizes[open.slot] = size;
+      entry = size;
     }
     if (step.parts != 1) {
-      const auto parts = static_cast<int64_t>(step.parts * static_cast<double>(config.loop_splits));
+      const auto parts = static_cast<int64_t>(
+          step.parts * static_cast<double>(std::max<int64_t>(config.loop_splits, 1)));
       if (parts > kMostSplits) return std::nullopt;
       config.loop_splits = parts > 1 ? parts : 0;
     }

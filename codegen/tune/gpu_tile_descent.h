@@ -7,6 +7,7 @@ namespace tile {
 // What a config has left to the compiler.
 struct OpenChoices {
   struct Size {
+    Ints Config::* list = nullptr;  // The block sizes or the chunks.
     int64_t slot = 0;
     int64_t least = 1;
     int64_t whole = 1;  // The least that covers its range.

@@ -345,7 +345,7 @@ void GpuTileSizes::fit_warps_to_bytes(int axis) {
 int64_t GpuTileSizes::unusual_warps() const {
   constexpr int64_t kTinyTile = 256;
   // An SM holds twice as many such blocks, and their threads get vectors.
-  if (largest_tile() <= kTinyTile && programs() >= 32 * target_.num_sms)
+  if (largest_tile() <= kTinyTile && programs() >= 32 * target_.num_sms && !has_long_loop())
     return std::max<int64_t>(next_power_of_two(largest_tile()) / 4 / target_.warp_size, 1);
   return largest_tile() == kTileElements / 2 && is_costly_stream() ? 8 : 0;
 }

@@ -10,6 +10,7 @@
 #include "codegen/gpu/schedule/resources.h"
 #include "codegen/gpu/schedule/rows/wide_rows.h"
 #include "codegen/machine/rates.h"
+#include "codegen/passes/passes.h"
 #include "codegen/tune/gpu_tile_descent.h"
 #include "codegen/tune/gpu_tile_sizes.h"
 #include "codegen/tune/loop_sharing.h"
@@ -73,7 +74,7 @@ class GpuTileModel final : public GpuTileSizes {
       while (trade_for_trips()) {
       }
       share_loops(open);
-      choices.parts = config_.loop_splits > 0;
+      choices.parts = config_.loop_splits > 0 || (has_open_warps && sharing().splits());
     }
     if (has_open_warps && config_.num_warps == 0) config_.num_warps = unusual_warps();
     // A price does not see what stays in L2.
@@ -82,12 +83,20 @@ class GpuTileModel final : public GpuTileSizes {
   }
 
   std::vector<OpenChoices::Size> open_sizes() const {
+    constexpr int64_t kLongColumn = 512;
     std::vector<OpenChoices::Size> open;
     for (int axis = 0; axis < std::ssize(axes_); ++axis) {
       const AxisChoice& use = axes_[axis];
+      // A column's chunk was chosen before the width of its tile was known.
+      const int64_t slot = function_.axes[axis].attributes.integer("reduction_slot", -1);
+      if (slot >= 0 && given_chunks_[slot] == 0 && !use.contiguous && use.extent > kLongColumn &&
+          can_roll(function_, axis)) {
+        const int64_t whole = next_power_of_two(use.extent);
+        open.push_back({&Config::reduction_loops, slot, 1, whole, whole});
+      }
       if (!use.entry || use.extent == 1 || std::ranges::count(groups_, groups_[axis]) > 1) continue;
       const int64_t most = std::min(use.most, next_power_of_two(use.extent));
-      open.push_back({use.entry - config_.block_sizes.data(), use.least,
+      open.push_back({&Config::block_sizes, use.entry - config_.block_sizes.data(), use.least,
                       std::min(most, lanes_for(axis, use.extent)), most});
     }
     return open;

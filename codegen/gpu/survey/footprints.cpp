@@ -90,11 +90,15 @@ Footprint Footprints::locate(Op* access) {
     const double stride =
         real(guesses_.of(tensor.stride(along)).value_or(kUnknownStride)) * real(made.element);
     const Value* index = is_box ? box.origin(along) : IndexedAccess{access}.index(along);
+    const double size = real(guesses_.of(tensor.size(along)).value_or(INT32_MAX));
     const double first = real(at(index, 0).as_int());
     made.first += first * stride;
     for (size_t dim = 0; dim < shape.size(); ++dim) {
       const double lanes = real(std::max<int64_t>(further_lane(shape[dim]), 1));
-      const double step = (real(at(index, 1 + dim).as_int()) - first) / lanes;
+      // However far apart they seem, all lanes lie inside the tensor.
+      const double most = std::max(size / real(shape[dim].size), 1.0);
+      const double step =
+          std::clamp((real(at(index, 1 + dim).as_int()) - first) / lanes, -most, most);
       made.steps[dim] += (is_box && box.dims()[dim] == along ? 1 : step) * stride;
     }
   }

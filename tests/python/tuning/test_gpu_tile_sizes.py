@@ -119,3 +119,20 @@ def test_a_loop_that_only_shares_out_rows_fills_the_device_with_no_split():
     arguments = meta_bf16(32768, 2048), meta_bf16(32768, 2048)
     assert 32 <= first_sizes(column_parts, *arguments)[0] <= 256
     assert "Launch 1 of 1" in explained(column_parts, *arguments)
+
+
+def test_whole_columns_are_rolled_so_that_a_tile_has_rows():
+    def column_sums(x, out):
+        for columns in hl.tile(x.size(1)):
+            out[columns] = x[:, columns].float().sum(0)
+
+    assert first_sizes(column_sums, meta_bf16(16384, 8192), meta_bf16(8192))[0] >= 16
+
+
+def test_a_thread_gets_few_elements_of_a_costly_formula():
+    def apply(x, out, formula: hl.constexpr):
+        for i in hl.tile(x.size(0)):
+            out[i] = formula(x[i])
+
+    x, out = meta_bf16(2**26), meta_bf16(2**26)
+    assert first_sizes(apply, x, out, torch.tanh) < first_sizes(apply, x, out, torch.neg)

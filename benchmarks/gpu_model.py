@@ -15,7 +15,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 
@@ -41,7 +41,8 @@ WEIGHT_OF_START = 0.004
 
 def calls_without_dots(device: str) -> dict[str, Callable[[], dot_kernels.Call]]:
     def call(workload: Workload, size: str) -> dot_kernels.Call:
-        return as_kernel(workload.spec, "torch_tile"), workload.arguments(size, device)
+        kernel = cast(tt.Kernel, as_kernel(workload.spec, "torch_tile"))
+        return kernel, workload.arguments(size, device)
 
     def has_dots(workload: Workload) -> bool:
         kernel, args = call(workload, "tiny")

@@ -15,6 +15,7 @@ namespace tile {
 namespace {
 
 constexpr size_t kMostPrices = 64;
+constexpr size_t kMostPricedOps = 32768;  // So a very long kernel gets fewer.
 // By which a price must fall, in each step and in all, since it is only rough.
 constexpr double kGainOfStep = 1.02;
 constexpr double kGainOfAll = 1.12;
@@ -57,10 +58,12 @@ class Descent {
     if (!std::isfinite(first.seconds) || first.seconds < kGainOfAll * first.least_seconds) {
       return start;
     }
+    const size_t ops = find_all(*function_.guessed.body, [](Op*) { return true; }).size();
+    const size_t budget = std::min(kMostPrices, kMostPricedOps / ops);
     Trial best = first;
     const auto improves = [&](const Step& step) {
       const std::optional<Config> next = after(best, step);
-      if (!next || tried_.size() >= kMostPrices || contains(tried_, *next)) return false;
+      if (!next || tried_.size() >= budget || contains(tried_, *next)) return false;
       const Trial trial = priced(*next);
       if (kGainOfStep * trial.seconds >= best.seconds) return false;
       best = trial;
@@ -88,6 +91,7 @@ class Descent {
     const SmRates& rates = rates_of(target_, /*has_dots=*/false);
     Trial trial{tried_.emplace_back(config)};
     for (const Schedule& each : schedules_of(function_, config, target_)) {
+      if (each.shared_bytes > target_.shared_bytes) trial.seconds = HUGE_VAL;
       if (trial.warps == 0) trial.warps = each.threads / target_.warp_size;
       trial.seconds += price_of(each, rates, target_).seconds;
       trial.least_seconds += price_of({.memory_bytes = each.memory_bytes}, rates, target_).seconds;
@@ -97,8 +101,8 @@ class Descent {
   } catch (const UserError&) {
     return {.config = config, .seconds = HUGE_VAL};
   } catch (const InternalError&) {
-    return {.config = config,
-            .seconds = HUGE_VAL};  // If it is compiled all the same, that says why.
+    // If it is compiled all the same, that says why.
+    return {.config = config, .seconds = HUGE_VAL};
   }
 
   std::optional<Config> after(const Trial& trial, const Step& step) const {

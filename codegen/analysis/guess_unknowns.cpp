@@ -31,7 +31,9 @@ class Guesser {
     const bool is_grid_known = assume_grid();
     const std::vector<Op*> loops = find_all(*function_.body, OpKind::For);
     for (Op* loop : loops) {
-      if (loop->attributes.has("axis") && loads_behind({loop}).empty()) assume_length({loop}, {});
+      if (loop->attributes.has("axis") && !loop->attributes.flag("is_part") &&
+          loads_behind({loop}).empty())
+        assume_length({loop}, {});
     }
     for (Op* access : find_all(*function_.body, is_box_access)) assume_sizes({access});
     for (Op* loop : loops) assume_length({loop}, length_by_accesses({loop}));

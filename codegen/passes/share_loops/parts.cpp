@@ -19,6 +19,7 @@ void narrow_loop(ForOp loop, Value* first, Value* count) {
   loop.op->operands[1] = builder.min(loop.end(), builder.add(begin, steps(count)));
   loop.op->operands[0] = builder.max(loop.begin(), begin);
   loop.op->attributes.erase("chunks");
+  loop.op->attributes.set("is_part", 1);
 }
 
 }  // namespace

@@ -76,6 +76,14 @@ def test_idle_sms_and_strided_loads_are_slow(no_assembler):
     assert strided.startswith("x moves 2 bytes at a time, since its lanes are not")
 
 
+def test_the_parts_of_a_loop_of_dynamic_length_take_time(no_assembler):
+    kernel = tt.kernel(user_kernels.matmul, static_shapes=False)
+    config = tt.Config(block_sizes=[64, 128, 128], loop_splits=16)
+    bound = kernel.bind((meta(256, 65536), meta(65536, 256)))
+    text = str(bound.explain(config, backend="cuda", arch="sm_90a"))
+    assert int(re.findall(r"about (\d+) us", text)[0]) > 20  # It reads 64 MiB.
+
+
 def test_the_cpu_is_the_default_for_its_tensors():
     text = product(512, torch.float32).explain()
     assert text.startswith("matmul on the CPU, with Config(block_sizes=")

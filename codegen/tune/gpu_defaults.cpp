@@ -160,8 +160,15 @@ void GpuDotModel::choose_among(const std::vector<Key>& keys, double cost_of_spli
   Point& least = seeds.emplace_back(tiles.first);
   for (size_t i = 0; i < knobs.size(); ++i) least[i] = is_size(knobs[i]) ? 0 : least[i];
   splits = true;
-  if (contains(knobs, Key::LoopSplits, &Knob::key))
+  if (const auto parts = std::ranges::find(knobs, Key::LoopSplits, &Knob::key);
+      parts != knobs.end()) {
     std::ranges::copy(rank(tiles, kSplitSeeds), std::back_inserter(seeds));
+    // A whole cluster may pay where two parts do not, and so no descent would reach it.
+    const auto cluster = std::ranges::find(parts->values, target_.max_cluster);
+    if (cluster != parts->values.end())
+      seeds.emplace_back(tiles.first)[parts - knobs.begin()] =
+          static_cast<int>(cluster - parts->values.begin());
+  }
   const bool has_choice =
       std::ranges::any_of(knobs, [](const Knob& knob) { return knob.values.size() > 1; });
   config_ =

@@ -5,6 +5,7 @@ import torch
 
 import torch_tile as tt
 import torch_tile.language as hl
+from benchmarks.fields.run import WORKLOADS
 from gpu_testing import assert_exact_after_cast, cuda_kernel, run, small_numbers
 from op_testing import meta
 
@@ -219,3 +220,9 @@ def test_chunks_that_start_from_data_are_boxes(device):
 def test_chunks_that_leave_the_tensor_fail(device, offsets):
     with pytest.raises(Exception, match="index is out of bounds"):
         tt.kernel(ragged_states)(*ragged_arguments(device, *offsets))
+
+
+def test_few_programs_of_two_loops_are_split_although_two_parts_would_lose():
+    workload = WORKLOADS["adapters"]
+    arguments = workload.arguments("small", "meta")
+    assert "loop_splits" in explained(workload.spec, *arguments, static_shapes=False)

@@ -141,6 +141,15 @@ class AccessChecker {
     TILE_FAIL("no place knows an index");
   }
 
+  // The assert's test is marked like the mask's, so that `simplify` makes them one.
+  static Value* as_bounds(Value* test) {
+    if (const Op* either = test->defined_by(OpKind::Or))
+      std::ranges::for_each(either->operands, as_bounds);
+    Op* both = test->type.is_tile() ? test->defined_by(OpKind::And) : nullptr;
+    if (both && both->operand(0)->defined_by(OpKind::Le)) both->attributes.set("bounds", 1);
+    return test;
+  }
+
   void require(Value* is_inside, const Place& place, int64_t dim) {
     const std::vector<Op*>& nest = model_.nest();
     Builder builder = Builder::before(place.depth < std::ssize(nest) ? nest[place.depth] : access_);
@@ -150,7 +159,7 @@ class AccessChecker {
     std::string message = "An index is " + out_of_bounds(dim);
     if (const auto size = constant_int(tensor_.size(dim)))
       message += cat(", which has size ", *size);
-    builder.create(OpKind::Assert, {model_.emit(builder, holds, place.depth, lanes)}, {},
+    builder.create(OpKind::Assert, {as_bounds(model_.emit(builder, holds, place.depth, lanes))}, {},
                    {{"message", message + "."}, {"bounds", 1}});
     if (lanes.empty()) return;
 
@@ -159,9 +168,7 @@ class AccessChecker {
     for (int64_t i = 0; i < std::ssize(model_.shape()); ++i) {
       dims.push_back(own.contains(i) ? std::distance(own.begin(), own.find(i)) : -1);
     }
-    Value* mask = model_.emit(builder, is_inside, place.depth, own);
-    if (Op* both = mask->defined_by(OpKind::And); both && both->operand(0)->defined_by(OpKind::Le))
-      both->attributes.set("bounds", 1);
+    Value* mask = as_bounds(model_.emit(builder, is_inside, place.depth, own));
     if (!own.empty()) mask = builder.arrange(mask, dims, model_.shape());
     if (is_box_access(access_) && !BoxAccess{access_}.mask())
       return access_->operands.push_back(mask);

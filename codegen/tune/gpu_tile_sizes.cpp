@@ -57,7 +57,17 @@ bool is_fixed(const Value* value) {
 GpuTileSizes::GpuTileSizes(const Function& function, Config& config, const Target& target)
     : GuessedFunction(function, target),
       GpuModel(guessed, config, target),
-      lengths_(lengths_by_data(function)) {}
+      lengths_(lengths_by_data(function)) {
+  // Where the host has shared out a range, a hint of the programs says nothing of their work.
+  const auto counts = [](const Axis& axis) { return axis.attributes.flag("counts_programs"); };
+  const auto walks_share = [&](Op* op) {
+    if (!op->is(OpKind::For) || is_constant(ForOp{op}.begin())) return false;
+    const int64_t axis = op->attributes.integer("axis", -1);
+    return axis < 0 || !has_segments(static_cast<int>(axis));
+  };
+  if (std::ranges::any_of(function.axes, counts) && has_op(*function.body, walks_share))
+    is_grid_known = false;
+}
 
 // Of each loop along the axis, or the grid's count along it.
 Values GpuTileSizes::ends_of(int axis) const {
@@ -83,7 +93,7 @@ bool GpuTileSizes::has_fixed_extent(int axis) const {
 bool GpuTileSizes::share_out_ranges() {
   bool has_any = false;
   for (int inner = 0; inner < std::ssize(axes_); ++inner) {
-    if (!axes_[inner].in_loop || lengths_[inner] > 0) continue;
+    if (!axes_[inner].in_loop || has_segments(inner)) continue;
     for (const Value* end : ends_of(inner)) {
       for (const Value* input : inputs_of(end)) {
         const Op* size = input->defined_by(OpKind::BlockSize);

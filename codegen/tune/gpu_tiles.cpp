@@ -62,7 +62,7 @@ class GpuTileModel final : public GpuTileSizes {
   Ints sizes_for(int axis) const override { return plain_sizes_for(axis); }
 
   void choose_tiles(bool has_open_warps) {
-    OpenChoices choices{open_sizes(), has_open_warps};
+    OpenChoices choices{.warps = has_open_warps};
     const bool is_shared_out = share_out_ranges();
     const std::vector<AxisChoice> open = axes_;
     const Ints given_order = config_.loop_order;
@@ -77,6 +77,7 @@ class GpuTileModel final : public GpuTileSizes {
       choices.parts = config_.loop_splits > 0 || (has_open_warps && sharing().splits());
     }
     if (has_open_warps && config_.num_warps == 0) config_.num_warps = unusual_warps();
+    choices.sizes = open_sizes();
     // A price does not see what stays in L2.
     if (target_.language.empty() && config_.loop_order == given_order)
       config_ = cheaper_tiles(*this, config_, choices, target_);
@@ -95,8 +96,12 @@ class GpuTileModel final : public GpuTileSizes {
         open.push_back({&Config::reduction_loops, slot, 1, whole, whole});
       }
       if (!use.entry || use.extent == 1 || std::ranges::count(groups_, groups_[axis]) > 1) continue;
-      const int64_t most = std::min(use.most, next_power_of_two(use.extent));
-      open.push_back({&Config::block_sizes, use.entry - config_.block_sizes.data(), use.least,
+      const int64_t most = std::min(function_.axes[axis].attributes.integer("max", INT32_MAX),
+                                    next_power_of_two(use.extent));
+      // One wave lasts as long as its longest segment, and a price knows only the usual one.
+      const int64_t least =
+          has_segments(axis) && programs() <= 32 * target_.num_sms ? use.size : use.least;
+      open.push_back({&Config::block_sizes, use.entry - config_.block_sizes.data(), least,
                       std::min(most, lanes_for(axis, use.extent)), most});
     }
     return open;

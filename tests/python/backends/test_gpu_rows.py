@@ -260,6 +260,26 @@ def test_no_threads_hold_copies_of_a_row_with_an_odd_factor(device, columns):
     assert torch.equal(out, x * 2)
 
 
+def test_the_check_and_the_mask_of_a_gather_are_one_tile():
+    def look_up(x, ids, out):
+        for i in hl.tile(ids.size(0)):
+            out[i] = x[ids[i]]
+
+    arguments = meta_bf16(5000), meta_bf16(8192, dtype=torch.int64), meta_bf16(8192)
+    assert source_of(look_up, *arguments).count("alignas(16) bool") == 1
+
+
+def test_short_rows_of_five_vectors_spread_over_threads(device):
+    def doubled(x, out):
+        for rows in hl.tile(x.size(0)):
+            out[rows, :] = x[rows, :] * 2
+
+    x = small_numbers(70, 40, device=device)
+    out = torch.empty_like(x)
+    run(doubled, x, out, block_sizes=[64], uses="(thread & 7) * 8")
+    assert torch.equal(out, x * 2)
+
+
 def test_threads_that_share_columns_take_short_runs(device):
     def centred(x, out):
         for columns in hl.tile(x.size(1)):

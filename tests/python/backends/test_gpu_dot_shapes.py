@@ -26,7 +26,7 @@ def laid_out(x, order):
 @pytest.mark.matrix
 @pytest.mark.parametrize("dtype", ["float16", "int8", "float32"])
 @pytest.mark.parametrize("order", [[0, 1, 2], [0, 2, 1], [1, 0, 2], [1, 2, 0]], ids=str)
-@pytest.mark.parametrize("sizes", [[4, 32, 32, 32], [2, 48, 16, 32], [16, 16, 16, 32]], ids=str)
+@pytest.mark.parametrize("sizes", [[4, 32, 32, 32], [2, 48, 16, 32], [8, 16, 16, 32]], ids=str)
 def test_a_batch_block(device, dtype, order, sizes):
     a, b = small_numbers(7, 40, 72, device=device), small_numbers(7, 72, 24, device=device, seed=1)
     out = a.new_empty([7, 40, 24], dtype=torch.int32 if dtype == "int8" else torch.float32)

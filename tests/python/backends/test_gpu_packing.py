@@ -47,19 +47,22 @@ def test_a_depth_that_is_not_contiguous(device, dtype):
     a, b = small_numbers(130, 528, device=device), small_numbers(528, 144, device=device, seed=1)
     out = torch.empty([130, 144], device=device)
     arguments = a.to(getattr(torch, dtype)), b.to(getattr(torch, dtype)), out
-    kernel = tt.kernel(wide_product, config=CONFIG, dot_precision="tf32")
+    kernel = tt.kernel(
+        wide_product, config=tt.Config(block_sizes=[128, 64, 64]), dot_precision="tf32"
+    )
     assert packed_in(kernel, *arguments) == "b"
     kernel(*arguments)
     assert_exact_after_cast(out, a.float() @ b.float())
 
 
-def test_the_parts_of_exact_floats(device):
+def test_the_parts_of_exact_floats(device, backend):
     a, b = torch.randn(131, 515).to(device), torch.randn(515, 132).to(device)
     a[3, 7], b[9, 5], a[4, 9] = math.inf, -math.inf, 0.0
     kernel = tt.kernel(product, config=tt.Config(block_sizes=[128, 64, 32]), dot_precision="ieee")
     assert packed_in(kernel, a, b) == "ab"
     want = (a.double() @ b.double()).float()
-    torch.testing.assert_close(kernel(a, b), want, rtol=1e-6, atol=3e-5, equal_nan=True)
+    atol = 2e-4 if backend == "sim:gfx1100" else 3e-5  # Its cores add the terms one by one.
+    torch.testing.assert_close(kernel(a, b), want, rtol=1e-6, atol=atol, equal_nan=True)
 
 
 def test_a_computed_operand_and_one_that_begins_anywhere(device):

@@ -40,7 +40,8 @@ Target nvidia_target(std::string_view arch, int version) {
       .matrix_inputs = kUsualInputs | (version >= 89 ? bits_of({DType::F8E4M3, DType::F8E5M2}) : 0),
       .has_async_copy = true,
       .has_pair_max = true,
-      .has_branching_division = true};
+      .has_branching_division = true,
+      .has_dependent_launch = version >= 90};
 }
 
 struct Instinct {

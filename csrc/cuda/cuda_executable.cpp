@@ -79,9 +79,16 @@ class CudaExecutable final : public GpuExecutable {
                         launch.slots, maps[i]);
       launch.pointers.push_back(&maps[i]);
     }
-    const int status =
-        driver_.cuLaunchKernel(function, launch.blocks, 1, 1, launch.threads, 1, 1,
-                               launch.shared_bytes, launch.stream, launch.pointers.data(), nullptr);
+    // This hides a microsecond between two kernels. Older drivers cannot put it in a graph.
+    static constexpr LaunchAttribute kStartEarly{LaunchAttribute::kProgrammaticSerialization, {1}};
+    const bool starts_early = kernel().waits_for_earlier_kernels && !launch.is_captured;
+    const LaunchShape shape{.grid = {launch.blocks, 1, 1},
+                            .block = {launch.threads, 1, 1},
+                            .shared_bytes = launch.shared_bytes,
+                            .stream = launch.stream,
+                            .attributes = &kStartEarly,
+                            .attribute_count = starts_early ? 1U : 0U};
+    const int status = driver_.cuLaunchKernelEx(&shape, function, launch.pointers.data(), nullptr);
     if (status != 0) driver_.check(status, cat("launch ", kernel().name));
   }
 

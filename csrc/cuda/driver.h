@@ -15,13 +15,21 @@ struct alignas(128) TensorMap {
   std::array<uint64_t, 16> words;
 };
 
+// CUlaunchAttribute.
+struct LaunchAttribute {
+  static constexpr int kProgrammaticSerialization = 6;
+
+  int id = 0;
+  alignas(8) std::array<int, 16> value{};
+};
+
 // CUlaunchConfig.
 struct LaunchShape {
   std::array<unsigned, 3> grid{1, 1, 1};
   std::array<unsigned, 3> block{1, 1, 1};
   unsigned shared_bytes = 0;
   void* stream = nullptr;
-  void* attributes = nullptr;
+  const LaunchAttribute* attributes = nullptr;
   unsigned attribute_count = 0;
 };
 

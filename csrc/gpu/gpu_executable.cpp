@@ -83,7 +83,8 @@ void GpuExecutable::launch(std::span<const Scalar> arguments) const {
     values[i] = argument_bits(arguments[i], kernel_.params[i]);
     launch.pointers.push_back(&values[i]);
   }
-  if (is_capturing(launch.stream)) was_captured_ = true;
+  launch.is_captured = is_capturing(launch.stream);
+  if (launch.is_captured) was_captured_ = true;
   submit(launch);
 }
 

@@ -41,6 +41,7 @@ class GpuExecutable : public Executable {
     std::span<const Scalar> arguments;
     std::span<const Scalar> slots;     // Of the kernel's host program.
     std::pmr::vector<void*> pointers;  // To the bits of each param.
+    bool is_captured = false;          // In a graph.
   };
 
   GpuExecutable(GpuKernel kernel, int ordinal, GetStream* get_stream,

@@ -54,6 +54,7 @@ struct Machine {
   int unfinished_launches = 0;
   std::set<void*> modules;
   std::array<unsigned, 3> shape{};  // Blocks, threads and shared bytes.
+  bool starts_early = false;
   void* launched_in = nullptr;
   void* stream = nullptr;
   std::vector<std::string> arguments;
@@ -88,15 +89,16 @@ int encode(TensorMap* map, int dtype, uint32_t rank, void* address, const uint64
   return 0;
 }
 
-int launch(void* function, unsigned blocks, unsigned, unsigned, unsigned threads, unsigned,
-           unsigned, unsigned shared_bytes, void* stream, void** arguments, void** /*extra*/) {
+int launch(const LaunchShape* shape, void* function, void** arguments, void** /*extra*/) {
   // A function is named after the one context in which it is valid.
   EXPECT_THAT(function, testing::AnyOf(any_context_kernel(), machine.current()));
   ++machine.launches;
   ++machine.unfinished_launches;
-  machine.shape = {blocks, threads, shared_bytes};
+  machine.shape = {shape->grid[0], shape->block[0], shape->shared_bytes};
+  machine.starts_early = shape->attribute_count == 1 && shape->attributes->value[0] == 1 &&
+                         shape->attributes->id == LaunchAttribute::kProgrammaticSerialization;
   machine.launched_in = machine.current();
-  machine.stream = stream;
+  machine.stream = shape->stream;
   machine.arguments.clear();
   for (const size_t bytes : machine.argument_bytes) {
     machine.arguments.emplace_back(static_cast<const char*>(*arguments++), bytes);
@@ -180,7 +182,7 @@ const Driver kDriver = {
           return give(clusters, 120 / static_cast<int>(shape->grid[0]));
         },
     .cuTensorMapEncodeTiled = encode,
-    .cuLaunchKernel = launch,
+    .cuLaunchKernelEx = launch,
     .aoti_torch_get_current_cuda_stream =
         [](int32_t device, void** stream) { return give(stream, stream_of(device)); }};
 
@@ -239,6 +241,17 @@ TEST_F(CudaLaunch, StaysInAnotherContextOfItsDevice) {
   run(1, 1);
   EXPECT_EQ(machine.launched_in, green_context_of(1));
   EXPECT_THAT(machine.contexts, ElementsAre(context_of(1), green_context_of(1)));
+}
+
+TEST_F(CudaLaunch, StartsEarlyOnlyAKernelThatWaitsAndIsNotCaptured) {
+  run(1);
+  EXPECT_FALSE(machine.starts_early);
+  kernel.waits_for_earlier_kernels = true;
+  run(1);
+  EXPECT_TRUE(machine.starts_early);
+  machine.capture_status = 1;
+  run(1);
+  EXPECT_FALSE(machine.starts_early);
 }
 
 TEST_F(CudaLaunch, UnloadsTheModulesThatNoLaunchOrGraphNeeds) {

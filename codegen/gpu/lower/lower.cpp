@@ -253,6 +253,8 @@ void lower_for_gpu(Function& function, const Target& target, GpuKernel& kernel) 
   const Type i32 = Type::scalar(DType::I32);
   lowering.tiles.thread = emit.call("thread_index", {}, i32, true).named("thread");
   lowering.after_params = low->last();
+  kernel.waits_for_earlier_kernels = target.has_dependent_launch;
+  if (kernel.waits_for_earlier_kernels) emit.call({"wait_for_earlier_kernels"});
   if (has_wgmma) {
     lowering.warp = emit.call("from_first_thread", {lowering.tiles.thread / target.warp_size}, i32)
                         .named("warp");

@@ -149,6 +149,7 @@ DEVICE double rsqrt(double x) { return 1 / sqrt(x); }
 DEVICE int thread_index() { return simulator::machine.thread_index(); }
 DEVICE int block_index() { return simulator::machine.block_index(); }
 DEVICE int block_count() { return simulator::machine.block_count(); }
+DEVICE void wait_for_earlier_kernels() {}  // Launches run one after another.
 DEVICE u8* shared_memory() { return simulator::machine.shared_memory(); }
 DEVICE u32 shared_address(const void* at) { return simulator::machine.shared_address(at); }
 

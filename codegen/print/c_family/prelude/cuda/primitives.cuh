@@ -9,6 +9,8 @@
 DEVICE int thread_index() { return threadIdx.x; }
 DEVICE int block_index() { return blockIdx.x; }
 DEVICE int block_count() { return gridDim.x; }
+// Until those of the stream have ended, and their stores can be seen. From sm_90 on.
+DEVICE void wait_for_earlier_kernels() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
 
 // Aligned to 1024 bytes.
 DEVICE u8* shared_memory() {

@@ -2,6 +2,7 @@
 
 #include "codegen/analysis/axes.h"
 #include "codegen/analysis/dependence.h"
+#include "codegen/ir/access.h"
 #include "codegen/ir/rewrite.h"
 #include "codegen/passes/passes.h"
 
@@ -51,6 +52,14 @@ Ints choose_lanes(const Function& function, const Ints& sizes, const LaneRule& r
     AxisUse& rows = uses[groups[a[a.size() - 2].axis]];
     rows.dot_breadth = std::max(rows.dot_breadth, size_of(dot->result()->type.shape.back()));
     rows.in_batch |= std::any_of(a.begin(), a.end() - 2, [&](Dim dim) { return size_of(dim) > 1; });
+  }
+  for (Op* op :
+       has_dots(*function.body) ? std::vector<Op*>() : find_all(*function.body, is_box_access)) {
+    const BoxAccess box{op};
+    for (int i = 0; i < box.rank(); ++i) {
+      const Dim& dim = box.value()->type.shape[i];
+      if (dim.is_axis()) uses[groups[dim.axis]].is_row |= box.tensor().is_contiguous(box.dims()[i]);
+    }
   }
   // Lanes added to a batch axis would multiply the whole of that dot.
   for (const Op* dot : find_all(*function.body, OpKind::Dot)) {

@@ -30,6 +30,7 @@ struct AxisUse {
   bool in_batch = false;    // and whether any has a batch of more than one.
   // Whether it is in a dot that is worth padding. One of exact f32 with thin sides is not.
   bool is_worth_padding = false;
+  bool is_row = false;  // In a kernel with no dot, a box is contiguous along it.
 };
 
 // Gives the lanes for an axis, at least its block size. Every access, reduction and dot already

@@ -10,6 +10,7 @@
 #include <cmath>
 
 #include "codegen/analysis/sharing.h"
+#include "codegen/gpu/survey/survey.h"
 
 namespace tile {
 namespace {
@@ -22,6 +23,8 @@ constexpr double kGainOfAll = 1.12;
 // Those of a larger block wait for each other more than a price shows.
 constexpr int64_t kUsualWarps = 8;
 constexpr double kCostOfMoreWarps = 1.06;
+// A price is least sure of a thread that needs more, so no step leads there.
+constexpr int64_t kRoomyRegisters = 128;
 
 // Which size is halved and which is doubled, or -1; and how often the warps are doubled.
 struct Step {
@@ -65,6 +68,7 @@ class Descent {
       const std::optional<Config> next = after(best, step);
       if (!next || tried_.size() >= budget || contains(tried_, *next)) return false;
       const Trial trial = priced(*next);
+      if (trial.registers > std::max(first.registers, kRoomyRegisters)) return false;
       if (kGainOfStep * trial.seconds >= best.seconds) return false;
       best = trial;
       return true;
@@ -83,6 +87,7 @@ class Descent {
   struct Trial {
     Config config;
     int64_t warps = 0;
+    int64_t registers = 0;
     double seconds = 0;
     double least_seconds = 0;  // If only the memory and the launch took any.
   };
@@ -90,7 +95,10 @@ class Descent {
   Trial priced(const Config& config) try {
     const SmRates& rates = rates_of(target_, /*has_dots=*/false);
     Trial trial{tried_.emplace_back(config)};
-    for (const Schedule& each : schedules_of(function_, config, target_)) {
+    for (Schedule& each : schedules_of(function_, config, target_)) {
+      // A pass that asks for more blocks on an SM knows better than the estimate that they fit.
+      each.most_registers = std::min(target_.registers / each.threads, kMostRegisters);
+      trial.registers = std::max(trial.registers, each.registers);
       if (each.shared_bytes > target_.shared_bytes) trial.seconds = HUGE_VAL;
       if (trial.warps == 0) trial.warps = each.threads / target_.warp_size;
       trial.seconds += price_of(each, rates, target_).seconds;

@@ -58,15 +58,22 @@ GpuTileSizes::GpuTileSizes(const Function& function, Config& config, const Targe
     : GuessedFunction(function, target),
       GpuModel(guessed, config, target),
       lengths_(lengths_by_data(function)) {
-  // Where the host has shared out a range, a hint of the programs says nothing of their work.
+  // A hint of the programs then says nothing of their work.
   const auto counts = [](const Axis& axis) { return axis.attributes.flag("counts_programs"); };
-  const auto walks_share = [&](Op* op) {
+  if (std::ranges::any_of(function.axes, counts) && has_vague_loop()) is_grid_known = false;
+}
+
+// One that begins elsewhere each time, and whose length only the call's sizes decide.
+bool GpuTileSizes::has_vague_loop() const {
+  return has_op(*function_.body, [&](Op* op) {
     if (!op->is(OpKind::For) || is_constant(ForOp{op}.begin())) return false;
     const int64_t axis = op->attributes.integer("axis", -1);
-    return axis < 0 || !has_segments(static_cast<int>(axis));
-  };
-  if (std::ranges::any_of(function.axes, counts) && has_op(*function.body, walks_share))
-    is_grid_known = false;
+    const auto is_param = [](const Value* input) {
+      return input->defined_by(OpKind::Param) && input->type.is_scalar();
+    };
+    return (axis < 0 || !has_segments(static_cast<int>(axis))) &&
+           std::ranges::any_of(inputs_of(ForOp{op}.end()), is_param);
+  });
 }
 
 // Of each loop along the axis, or the grid's count along it.
@@ -233,6 +240,7 @@ bool GpuTileSizes::is_long_formula() const {
 // Whether loaded elements go through a function that takes many instructions, and meet no others.
 // Warps then hide each other's waits only if there are many, with few elements each.
 bool GpuTileSizes::is_costly_stream() const {
+  if (function_.attributes.flag("fast_math")) return false;
   return std::ranges::any_of(sites_, [&](const Site& site) {
     using enum OpKind;
     const auto has_beside = [&](OpKind kind) {

@@ -14,6 +14,7 @@ class GpuTileSizes : protected GuessedFunction, public GpuModel {
   // Sets the open ones, for so many blocks to each program.
   void choose_sizes(int64_t sharers = 1);
   bool share_out_ranges();
+  bool has_vague_loop() const;
   bool has_segments(int axis) const { return lengths_[axis] > 0; }
   // For the sizes as they stand; 0 if the passes will choose well.
   int64_t unusual_warps() const;

@@ -74,12 +74,15 @@ class GpuTileModel final : public GpuTileSizes {
       while (trade_for_trips()) {
       }
       share_loops(open);
-      choices.parts = config_.loop_splits > 0 || (has_open_warps && sharing().splits());
+      // A wide row's cluster reads it once, and a price takes a second read for a hit in L2.
+      choices.parts = config_.loop_splits > 0 || (has_open_warps && sharing().splits() &&
+                                                  loop_splits_of(function_, config_, target_) == 1);
     }
     if (has_open_warps && config_.num_warps == 0) config_.num_warps = unusual_warps();
     choices.sizes = open_sizes();
     // A price does not see what stays in L2.
-    if (target_.language.empty() && config_.loop_order == given_order)
+    if (target_.language.empty() && config_.loop_order == given_order &&
+        (is_shared_out || !has_vague_loop()))
       config_ = cheaper_tiles(*this, config_, choices, target_);
   }
 

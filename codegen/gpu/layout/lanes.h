@@ -35,7 +35,7 @@ inline int64_t gpu_lanes_for(const AxisUse& use, const Target& target) {
   if (has_unit(use.dot_rows_bytes) || has_unit(use.dot_columns_bytes)) return round_up(size, 16);
   // Only a power of two spreads over threads; the odd factor, here at most 7, is each thread's.
   // Five or seven vectors of 8 would leave one thread to a row, and each would write half a sector.
-  if (size < 64 && size % 16 == 8) return next_power_of_two(size);
+  if (use.is_row && size < 64 && size % 16 == 8) return next_power_of_two(size);
   return size < 32 ? next_power_of_two(size) : round_up(size, next_power_of_two(size) / 8);
 }
 

@@ -7,7 +7,7 @@ import torch
 
 import torch_tile as tt
 import torch_tile.language as hl
-from gpu_testing import cuda_kernel, meta_bf16
+from gpu_testing import cuda_kernel, meta_bf16, softmax
 
 
 def first_code(function, *arguments):
@@ -136,3 +136,23 @@ def test_a_thread_gets_few_elements_of_a_costly_formula():
 
     x, out = meta_bf16(2**26), meta_bf16(2**26)
     assert first_sizes(apply, x, out, torch.tanh) < first_sizes(apply, x, out, torch.neg)
+
+
+def test_a_price_leaves_a_wide_row_in_its_cluster():
+    x = meta_bf16(512, 131072)
+    assert "CLUSTER(8)" in first_code(softmax, x, x.clone())
+
+
+def test_a_price_does_not_shrink_a_tile_whose_trips_it_cannot_count():
+    def from_the_end(x, out):
+        block = hl.register_block_size(x.size(1))
+        for rows in hl.tile(x.size(0)):
+            after = hl.zeros([rows])
+            for first in range((x.size(1) - 1) // block * block, -1, -block):
+                for columns in hl.tile(first, min(first + block, x.size(1)), block_size=block):
+                    out[rows, columns] = after[:, None] + x[rows, columns]
+                    after = after + x[rows, columns].float().sum(-1)
+
+    x = meta_bf16(8192, 8192)
+    bound = tt.kernel(from_the_end, static_shapes=False).bind((x, x.clone()))
+    assert int(re.search(r"block_sizes=\[(\d+)", bound.explain(arch="sm_90a"))[1]) >= 1024

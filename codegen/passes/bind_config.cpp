@@ -23,6 +23,25 @@ void check_lined_up(const Function& function, const std::vector<int>& groups, co
   }
 }
 
+// Those along which the boxes with the most axes are contiguous, if there is no dot.
+std::vector<int> row_axes(const Function& function) {
+  std::vector<int> rows;
+  if (has_dots(*function.body)) return rows;
+  int64_t most = 2;
+  for (Op* op : find_all(*function.body, is_box_access)) {
+    const BoxAccess box{op};
+    const Shape& shape = box.value()->type.shape;
+    const int64_t axes = std::ranges::count_if(shape, &Dim::is_axis);
+    if (axes > most) rows.clear();
+    most = std::max(most, axes);
+    for (int i = 0; i < box.rank() && axes == most; ++i) {
+      if (shape[i].is_axis() && box.tensor().is_contiguous(box.dims()[i]))
+        rows.push_back(shape[i].axis);
+    }
+  }
+  return rows;
+}
+
 Ints choose_lanes(const Function& function, const Ints& sizes, const LaneRule& rule) {
   const std::vector<int> groups = axis_groups(function);
   check_lined_up(function, groups, sizes);
@@ -53,14 +72,7 @@ Ints choose_lanes(const Function& function, const Ints& sizes, const LaneRule& r
     rows.dot_breadth = std::max(rows.dot_breadth, size_of(dot->result()->type.shape.back()));
     rows.in_batch |= std::any_of(a.begin(), a.end() - 2, [&](Dim dim) { return size_of(dim) > 1; });
   }
-  for (Op* op :
-       has_dots(*function.body) ? std::vector<Op*>() : find_all(*function.body, is_box_access)) {
-    const BoxAccess box{op};
-    for (int i = 0; i < box.rank(); ++i) {
-      const Dim& dim = box.value()->type.shape[i];
-      if (dim.is_axis()) uses[groups[dim.axis]].is_row |= box.tensor().is_contiguous(box.dims()[i]);
-    }
-  }
+  for (const int axis : row_axes(function)) uses[groups[axis]].is_row = true;
   // Lanes added to a batch axis would multiply the whole of that dot.
   for (const Op* dot : find_all(*function.body, OpKind::Dot)) {
     const Type& type = dot->result()->type;

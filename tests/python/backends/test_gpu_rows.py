@@ -280,6 +280,15 @@ def test_short_rows_of_five_vectors_spread_over_threads(device):
     assert torch.equal(out, x * 2)
 
 
+def test_forty_rows_are_not_padded_for_a_vector_along_them():
+    def peaks(x, out):
+        for rows in hl.tile(x.size(0)):
+            out[rows] = x[rows, :].amax(-1)
+
+    code = source_of(peaks, meta_bf16(400, 128), meta_bf16(400), block_sizes=[40], num_warps=4)
+    assert "[40];" in code
+
+
 def test_threads_that_share_columns_take_short_runs(device):
     def centred(x, out):
         for columns in hl.tile(x.size(1)):

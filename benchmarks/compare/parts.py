@@ -32,7 +32,7 @@ def parts_of(device: str, seed: int = 0) -> list[Part]:
     if device == "cpu":  # For which Helion has no backend.
         return [Part("suite", "The CPU suite", MAIN_ROWS[device], PEERS[:3], 1.2, 0.9), *last]
     return [
-        Part("suite", "The GPU suite", MAIN_ROWS[device], PEERS, 1.05, 0.95, 0.88),
+        Part("suite", "The GPU suite", MAIN_ROWS[device], PEERS, 1.10, 0.98, 0.88),
         Part(
             "variants", "Users' attention beside FlexAttention", VARIANT_ROWS, PEERS[1:3], None, 1
         ),

@@ -41,8 +41,8 @@ struct GpuKernel {
   int64_t registers = 0;
   bool follows_addresses = false;  // It may reach memory that none of its params points into.
   std::string arch;                // The name of its target.
-  // It does so itself before it touches memory, and may therefore be started early.
-  bool waits_for_earlier_kernels = false;
+  // With up to so many blocks, it waits for earlier kernels itself, and so may be started early.
+  int64_t most_early_blocks = 0;
 };
 
 }  // namespace tile

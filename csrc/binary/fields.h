@@ -44,7 +44,7 @@ inline constexpr auto kFields<GpuKernel> =
     fields(&GpuKernel::name, &GpuKernel::source, &GpuKernel::params, &GpuKernel::host,
            &GpuKernel::tensor_maps, &GpuKernel::blocks, &GpuKernel::persistent, &GpuKernel::cluster,
            &GpuKernel::threads, &GpuKernel::shared_bytes, &GpuKernel::registers,
-           &GpuKernel::follows_addresses, &GpuKernel::arch, &GpuKernel::waits_for_earlier_kernels);
+           &GpuKernel::follows_addresses, &GpuKernel::arch, &GpuKernel::most_early_blocks);
 template <>
 inline constexpr auto kFields<DeviceCode> =
     fields(&DeviceCode::image, &DeviceCode::log, &DeviceCode::registers, &DeviceCode::spill_bytes);

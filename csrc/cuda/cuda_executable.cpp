@@ -81,7 +81,7 @@ class CudaExecutable final : public GpuExecutable {
     }
     // This hides a microsecond between two kernels. Older drivers cannot put it in a graph.
     static constexpr LaunchAttribute kStartEarly{LaunchAttribute::kProgrammaticSerialization, {1}};
-    const bool starts_early = kernel().waits_for_earlier_kernels && !launch.is_captured;
+    const bool starts_early = launch.blocks <= kernel().most_early_blocks && !launch.is_captured;
     const LaunchShape shape{.grid = {launch.blocks, 1, 1},
                             .block = {launch.threads, 1, 1},
                             .shared_bytes = launch.shared_bytes,

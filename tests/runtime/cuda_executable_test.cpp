@@ -246,7 +246,9 @@ TEST_F(CudaLaunch, StaysInAnotherContextOfItsDevice) {
 TEST_F(CudaLaunch, StartsEarlyOnlyAKernelThatWaitsAndIsNotCaptured) {
   run(1);
   EXPECT_FALSE(machine.starts_early);
-  kernel.waits_for_earlier_kernels = true;
+  kernel.most_early_blocks = 8;
+  run(9);
+  EXPECT_FALSE(machine.starts_early);
   run(1);
   EXPECT_TRUE(machine.starts_early);
   machine.capture_status = 1;

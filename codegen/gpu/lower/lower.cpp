@@ -15,6 +15,8 @@
 namespace tile {
 namespace {
 
+constexpr int64_t kMostEarlyBlocks = 1024;
+
 void lower_block(Lowering& lowering, const Block& block);
 
 bool in_registers(const Value* value) { return !value->type.shape.empty(); }
@@ -253,8 +255,12 @@ void lower_for_gpu(Function& function, const Target& target, GpuKernel& kernel) 
   const Type i32 = Type::scalar(DType::I32);
   lowering.tiles.thread = emit.call("thread_index", {}, i32, true).named("thread");
   lowering.after_params = low->last();
-  kernel.waits_for_earlier_kernels = target.has_dependent_launch;
-  if (kernel.waits_for_earlier_kernels) emit.call({"wait_for_earlier_kernels"});
+  if (target.has_dependent_launch) {
+    // Each block pays for the wait, which costs a long stream of them more than it saves.
+    kernel.most_early_blocks = kMostEarlyBlocks;
+    emit.when(emit.call("block_count", {}, i32, true) <= kMostEarlyBlocks,
+              [&] { emit.call({"wait_for_earlier_kernels"}); });
+  }
   if (has_wgmma) {
     lowering.warp = emit.call("from_first_thread", {lowering.tiles.thread / target.warp_size}, i32)
                         .named("warp");

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 
 import torch_tile as tt
 import torch_tile.language as hl
-from gpu_testing import cuda_kernel, run, small_numbers
+from gpu_testing import assert_exact_after_cast, cuda_kernel, run, small_numbers
 
 pytestmark = pytest.mark.modes("sim", "cuda")
 
@@ -168,3 +168,19 @@ def test_gathers_of_several_trips_keep_their_checks(device):
         ids[8] = 50
         with pytest.raises(Exception, match="An index is out of bounds"):
             kernel(table, ids, offsets)
+
+
+@pytest.mark.parametrize("static_shapes", [True, False])
+def test_the_odd_rows_of_an_odd_number_end_inside_the_tensor(device, static_shapes):
+    @tt.kernel(static_shapes=static_shapes, config=tt.Config(block_sizes=[64, 64, 64]))
+    def odd_rows(x, w):
+        out = torch.empty([x.size(0) // 2, w.size(1)], device=x.device)
+        for rows, columns in hl.tile(out.shape):
+            acc = hl.zeros([rows, columns])
+            for inner in hl.tile(x.size(1)):
+                acc = hl.dot(x[2 * rows.index + 1, inner], w[inner, columns], acc=acc)
+            out[rows, columns] = acc
+        return out
+
+    x, w = small_numbers(241, 128, device=device), small_numbers(128, 64, device=device, seed=1)
+    assert_exact_after_cast(odd_rows(x, w), x[1::2].float() @ w.float())

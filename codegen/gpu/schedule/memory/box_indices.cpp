@@ -64,8 +64,9 @@ std::optional<BoxStart> as_box(IndexedAccess access) {
     origin =
         builder.apply(OpKind::FloorDiv, (index->base - rest).build(builder, origin->dtype()), step);
     within.push_back(builder.integer(rest));
+    // A copy may run to the end of the view, so that has no row whose place is past the tensor.
     Value* padded =
-        view.builder.add(tensor.size(along), tensor.is_contiguous(along) ? 0 : step - 1);
+        view.builder.add(tensor.size(along), tensor.is_contiguous(along) ? 0 : step - 1 - rest);
     view.sizes[along] = view.builder.apply(OpKind::FloorDiv, padded, step);
     view.strides[along] =
         view.builder.mul(view.builder.cast(tensor.stride(along), tensor.offset_dtype()), step);

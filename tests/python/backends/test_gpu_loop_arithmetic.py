@@ -5,6 +5,7 @@ import math
 import pytest
 import torch
 
+import torch_tile as tt
 import torch_tile.language as hl
 from gpu_testing import assert_exact_after_cast, run, small_numbers
 
@@ -83,3 +84,31 @@ def test_a_running_sum_may_be_scaled_by_infinity(device):
     for part in (a.float() @ b.float()).abs().split(32, 1):
         want = want * factors + part.sum(-1)
     assert_exact_after_cast(run(row_totals, a, b, factors, uses="shuffle_xor"), want)
+
+
+def test_a_total_that_one_op_uses_twice(device):
+    def kernel(a, b):
+        out = torch.empty([a.size(0)], device=a.device)
+        for rows in hl.tile(a.size(0), block_size=64):
+            total = hl.zeros([rows])
+            for columns in hl.tile(b.size(1), block_size=32):
+                total = total + hl.dot(a[rows, :], b[:, columns], out_dtype=torch.float32).sum(-1)
+            out[rows] = total * total
+        return out
+
+    a, b = small_numbers(70, 32, device=device), small_numbers(32, 80, device=device, seed=1)
+    got = run(kernel, a, b, uses="shuffle_xor", loop_splits=1)
+    assert_exact_after_cast(got, (a.float() @ b.float()).sum(-1) ** 2)
+
+
+def test_a_power_of_two_scales_a_tf32_operand_exactly(device):
+    @tt.kernel(dot_precision="tf32")
+    def kernel(x, exponents, w):
+        out = torch.empty_like(x)
+        for rows in hl.tile(x.size(0)):
+            out[rows, :] = hl.dot(x[rows, :] * torch.exp2(exponents[rows, :] - 1), w[:, :])
+        return out
+
+    x, exponents, w = (small_numbers(32, 32, device=device, seed=i).float() for i in range(3))
+    want = (x * torch.exp2(exponents - 1)).double() @ w.double()
+    assert_exact_after_cast(kernel(x, exponents, w), want)

@@ -36,13 +36,15 @@ bool has_own_divisors(const Op* op) {
 }
 
 // Whether all that is seen of the value is products that are rounded so, or sums of many.
-bool is_only_seen_roughly(const Value* value, const Uses& uses) {
+bool is_only_seen_roughly(const Value* value, const Uses& uses, bool or_as_tf32) {
   return std::ranges::all_of(uses.of(value), [&](const Op* user) {
     if (user->is(OpKind::Dot))
-      return user->operand(2) != value && (bytes_of(value->dtype()) == 2 || is_tf32(user));
+      return user->operand(2) != value &&
+             (bytes_of(value->dtype()) == 2 || (or_as_tf32 && is_tf32(user)));
     if (user->is(OpKind::Reduce)) return combine_of(user) == OpKind::Add;
     return user->results.size() == 1 && contains(factors_of(user->result()), value) &&
-           (bytes_of(user->result()->dtype()) == 2 || is_only_seen_roughly(user->result(), uses));
+           (bytes_of(user->result()->dtype()) == 2 ||
+            is_only_seen_roughly(user->result(), uses, or_as_tf32));
   });
 }
 
@@ -52,14 +54,13 @@ void approximate_operands(Function& function) {
   if (function.attributes.flag("fast_math")) return;
   const Uses uses(*function.body);
   for (const Op* dot : find_all(*function.body, OpKind::Dot)) {
-    const bool is_rounded = bytes_of(dot->operand(0)->dtype()) == 2;
-    if (!is_rounded && !is_tf32(dot)) continue;
     for (const Value* factor : walk_back({dot->operand(0), dot->operand(1)}, factors_of)) {
       Op* op = factor->op;
-      // tf32 is cut off and not rounded, so a quotient just under 1 would lose a whole place.
+      // tf32 is cut off and not rounded, so a quotient or a power of two that came out just too low
+      // would lose a whole place.
       if (op && factor->dtype() == DType::F32 && factor->type.rank() > 1 &&
-          (op->is(OpKind::Exp, OpKind::Exp2) || (is_rounded && has_own_divisors(op))) &&
-          is_only_seen_roughly(factor, uses))
+          (op->is(OpKind::Exp, OpKind::Exp2) || has_own_divisors(op)) &&
+          is_only_seen_roughly(factor, uses, op->is(OpKind::Exp)))
         op->attributes.set("approximate", 1);
     }
   }

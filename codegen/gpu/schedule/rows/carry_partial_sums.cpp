@@ -79,6 +79,7 @@ class Web {
     }
     std::map<std::pair<Value*, Block*>, Value*> wholes;
     for (const Use& use : exits_) {
+      if (!has(use.value())) continue;  // An op that uses it twice is listed twice.
       Value*& whole = wholes[{use.value(), use.op->parent}];
       use.value() = whole = whole ? whole : fold(use);
     }

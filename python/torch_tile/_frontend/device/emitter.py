@@ -282,13 +282,16 @@ class Emitter:
         self._sizes[dim] = length
         return dim
 
-    def suggest_extent(self, dim: _C.Dim, extent: int | HostScalar) -> None:
+    def suggest_extent(
+        self, dim: _C.Dim, extent: int | HostScalar, *, is_guess: bool = False
+    ) -> None:
         """The first suggestion for a tile axis becomes its hint."""
         if self._hints.get(dim, 0) is None:
             self._hints[dim] = max(
                 1, size_class(extent) if isinstance(extent, HostScalar) else extent
             )
-            self._extents[dim] = extent
+            if not is_guess:
+                self._extents[dim] = extent
             if not self.trips:
                 self._grid_extents[dim] = extent
 

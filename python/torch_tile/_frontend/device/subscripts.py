@@ -138,7 +138,7 @@ def _resolve(
 def _index(emit: Emitter, entry: Any, size: Any, is_masked: bool, writes: bool) -> _C.Index:
     kind = _C.IndexKind.range if isinstance(entry, Tile | slice) else _C.IndexKind.plain
     if isinstance(entry, Tile):
-        emit.suggest_extent(entry.dim, size)
+        emit.suggest_extent(entry.dim, size, is_guess=True)
         value, is_inside = emit.lanes(entry.dim, entry.begin), _is_inside(entry.interval, size)
     elif isinstance(entry, slice):
         value, is_inside = _slice(emit, entry, size, is_masked)

@@ -137,6 +137,7 @@ void bind_operations(nb::class_<Tracer>& tracer) {
       .def("begin_grid", &begin_grid)
       .def("begin_loops", &begin_loops)
       .def("end_loops", &end_loops)
+      .def("count_ops_in", &count_ops_in)
       .def("abandon_loops", &abandon_loops)
       .def("begin_if", &begin_if)
       .def("begin_else", &begin_else)

@@ -232,8 +232,26 @@ class DeviceAssertionError(Base):
     """A `device_assert` failed."""
 
 
+_UNASSIGNED = (
+    " is read before it gets a value, which it does only in a loop or on one side of an `if`."
+)
+
+
+def _unassigned(name: str) -> str:
+    return f"`{name}`{_UNASSIGNED}"
+
+
+def _leaves_grid() -> Base:
+    return StatementNotSupported(
+        "The iterations of a top-level loop run in parallel, so none can `break` or `return`. Use "
+        "`continue` to end this one, and store any result."
+    )
+
+
 def _failed_assertion(message: str) -> Base:
-    """A device reports only text, in which a check of bounds is known by its first words."""
+    """A device reports only text, so the compiler's own checks are known by their words."""
+    if _UNASSIGNED in message:
+        return UndefinedVariable(message)
     is_bounds = message.startswith("An index is out of bounds for dimension ")
     return (IndexOutOfBounds if is_bounds else DeviceAssertionError)(message)
 

@@ -262,8 +262,20 @@ LoopEntry begin_loops(Tracer& tracer, const std::vector<Range>& ranges, const Op
   return entry;
 }
 
-void make_while(Tracer& tracer) {
-  tracer.builder().block().parent->attributes.set("while", int64_t{1});
+void make_while(Tracer& tracer, int depth) {
+  Op* loop = tracer.builder().block().parent;
+  for (int i = 0; i < depth; ++i, loop = loop->parent->parent) {
+    loop->attributes.set("while", int64_t{1});
+  }
+}
+
+int64_t count_ops_in(const Tracer& tracer, DType dtype) {
+  const auto has_dtype = [&](const Value* value) { return value->dtype() == dtype; };
+  return std::ssize(find_all(tracer.builder().block(), [&](const Op* op) {
+    if (op->is(OpKind::Arrange)) return false;
+    return std::ranges::any_of(op->result_values(), has_dtype) ||
+           (!op->is(OpKind::Cast) && std::ranges::any_of(op->operands, has_dtype));
+  }));
 }
 
 Operands end_loops(Tracer& tracer, int depth, const Operands& carried, const Operands& next) {

@@ -53,8 +53,10 @@ std::vector<Piece> begin_grid(Tracer& tracer, const std::vector<Range>& ranges);
 
 // A nest of loops, the first range outermost. `depth` is the number of ranges.
 LoopEntry begin_loops(Tracer& tracer, const std::vector<Range>& ranges, const Operands& initial);
-// The innermost loop also ends once its first carried value is false.
-void make_while(Tracer& tracer);
+// The nest also ends once its first carried value is false.
+void make_while(Tracer& tracer, int depth);
+// How many ops of the innermost block compute in `dtype` or round to it.
+int64_t count_ops_in(const Tracer& tracer, DType dtype);
 Operands end_loops(Tracer& tracer, int depth, const Operands& carried, const Operands& next);
 // Its step that keeps padding out of `next`, which has the types of `carried`.
 Operands skip_padding(Tracer& tracer, int depth, const Operands& carried, Operands next);

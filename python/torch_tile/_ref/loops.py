@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 import operator
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .. import exc
+from .._base.limits import MOST_UNROLLED
 from .accesses import Accesses
 from .carried import CarriedTiles
 from .slots import Slots
 from .store_log import StoreLog
-from .tiles import BlockSize, RefTile, RunTimeInt
+from .tiles import BlockSize, RefTile, RunTimeInt, UnrollableInt, needs_the_device
 from .values import Axis, axes_of, fill_padding, plain_torch
-from .variables import LoopVariables, loops_over_range
+from .variables import Known, LoopVariables, loops_over_range
 
 
 class Loops:
@@ -38,21 +40,27 @@ class Loops:
             self._tuned(next(positions), len(interval)) if given is None else _given(given)
             for interval, given in zip(intervals, block_sizes, strict=True)
         ]
-        return self._run(self._tiles(intervals, widths), whole, [width.axis for width in widths])
+        axes = [width.axis for width in widths]
+        return self._run(self._tiles(intervals, widths), whole, _knowing(*begins, *ends), axes)
 
     def grid(self, begins: Any, ends: Any, steps: Any, whole: bool) -> Iterator[Any]:
         steps = [1 if each is None else each for each in steps]
         ranges = [
             range(*map(_read_int, bounds)) for bounds in zip(begins, ends, steps, strict=True)
         ]
-        return self._run(itertools.product(*(map(RunTimeInt, each) for each in ranges)), whole)
+        known = _knowing(*begins, *ends, *steps)
+        if self.depth and known is not Known.NOTHING and _are_few(ranges):
+            known = Known.INDICES
+        index = UnrollableInt if known is Known.INDICES else RunTimeInt
+        return self._run(_points(ranges, index), whole, known)
 
     def python_range(self, *bounds: Any) -> Iterable[int]:
         """As the iterable of a `for` in device code, `range` means `grid`."""
         steps = range(*bounds)
         if self.depth == 0 or not loops_over_range(self.slots.source, self.slots.kernel_frame()):
             return steps
-        return self.grid([steps.start], [steps.stop], [steps.step], False)
+        begin, end, step = (0, bounds[0], 1) if len(bounds) == 1 else (*bounds, 1)[:3]
+        return self.grid([begin], [end], [step], False)
 
     @plain_torch
     def jagged_tile(self, lengths: Tensor) -> Iterator[Any]:
@@ -63,16 +71,22 @@ class Loops:
         interval = range(int(lengths.max()))
         width = self._tuned(0, len(interval))
         width.axis.parents = parents
-        return self._run(self._tiles([interval], [width], lengths), False, [width.axis])
+        return self._run(
+            self._tiles([interval], [width], lengths), False, Known.NOTHING, [width.axis]
+        )
 
     def _tuned(self, position: int, extent: int) -> BlockSize:
         return BlockSize(self.slots.block_size(position) or max(extent, 1), Axis(is_tuned=True))
 
     def _run(
-        self, points: Iterator[tuple[Any, ...]], whole: bool, axes: Sequence[Axis] = ()
+        self,
+        points: Generator[tuple[Any, ...]],
+        whole: bool,
+        known: Known,
+        axes: Sequence[Axis] = (),
     ) -> Iterator[Any]:
         frame = self.slots.kernel_frame()
-        variables = LoopVariables(self.slots.source, frame)
+        variables = LoopVariables(self.slots.source, frame, known)
         carried = CarriedTiles(axes if self.depth else (), variables.older)
         if self.depth == 0:
             self.stores = StoreLog()
@@ -85,38 +99,66 @@ class Loops:
                         self.stores.program += 1
                     carried.begin_iteration()
                     yield point if whole else point[0]
+                    if self.left_early:
+                        raise self.left_early
                     variables.check()
                     carried.end_iteration()
-        except GeneratorExit:  # Python ignores what is raised here.
-            error = exc.StatementNotSupported("A device loop cannot `break` or `return`.")
-            self.left_early = self.left_early or error.at(self.slots.source.file, frame.f_lineno)
+        except GeneratorExit:  # Python closes the loop as soon as a `break` leaves it.
+            try:
+                if self.depth == 1:
+                    raise exc._leaves_grid().at(self.slots.source.file, frame.f_lineno)
+                variables.check()
+                carried.end_iteration()
+            except exc.Base as error:  # From here Python would ignore it.
+                self.left_early = self.left_early or error
             raise
         finally:
+            points.close()
             self.depth -= 1
 
     def _tiles(
         self, intervals: list[range], widths: list[BlockSize], lengths: Tensor | None = None
-    ) -> Iterator[tuple[RefTile, ...]]:
+    ) -> Generator[tuple[RefTile, ...]]:
         for width in widths:
             if width.axis.is_running:
                 raise exc.NestedDeviceLoopsConflict(
                     "Loops that share a registered block size cannot nest."
                 )
             width.axis.is_running = True
-        for tiles in itertools.product(*map(self._cut, intervals, widths)):
-            for tile in tiles:
-                tile.axis.mask = _mask_of(tile, lengths)
-                tile.axis.loop, tile.axis.begin = tile.loop, int(tile.begin)
-                tile.begin.follows = frozenset([tile.axis])
-            yield tiles
-        for width in widths:
-            width.axis.is_running, width.axis.mask, width.axis.loop = False, None, None
+        try:
+            for tiles in itertools.product(*map(self._cut, intervals, widths)):
+                for tile in tiles:
+                    tile.axis.mask = _mask_of(tile, lengths)
+                    tile.axis.loop, tile.axis.begin = tile.loop, int(tile.begin)
+                    tile.begin.follows = frozenset([tile.axis])
+                yield tiles
+        finally:
+            for width in widths:
+                width.axis.is_running, width.axis.mask, width.axis.loop = False, None, None
 
     def _cut(self, interval: range, width: BlockSize) -> list[RefTile]:
         loop = range(interval.start, interval.stop, width)
         return [
             RefTile(loop, RunTimeInt(begin), width, self.index_dtype, self.device) for begin in loop
         ]
+
+
+def _points(ranges: list[range], index: type[int]) -> Generator[tuple[int, ...]]:
+    """itertools.product would first list each range, of which a `break` may leave most."""
+    if not ranges:
+        yield ()
+    elif all(ranges):
+        for first in ranges[0]:
+            yield from ((index(first), *rest) for rest in _points(ranges[1:], index))
+
+
+def _knowing(*bounds: Any) -> Known:
+    is_late = any(isinstance(bound, Tensor) or needs_the_device(bound) for bound in bounds)
+    return Known.NOTHING if is_late else Known.COUNT
+
+
+def _are_few(ranges: list[range]) -> bool:
+    return math.prod(len(each[: MOST_UNROLLED + 1]) for each in ranges) <= MOST_UNROLLED
 
 
 @plain_torch

@@ -19,7 +19,7 @@ from .._base.tensors import byte_range_of
 from .._frontend.objects.devices import device_mismatch
 from .._frontend.semantics.rules import without_ellipsis
 from ..language import StackTensor
-from .tiles import BlockSize, RefTile, RunTimeInt, axis_of_range
+from .tiles import BlockSize, RefTile, RunTimeInt, axis_of_range, needs_the_device
 from .values import WHOLE, Axes, Origin, Value, axes_of, broadcast_axes, live_lanes, storage_of
 
 
@@ -233,7 +233,7 @@ def _slice_part(entry: slice, size: int, is_masked: bool) -> Part:
     width = axis_of_range(interval.start, entry.stop) if interval.step == 1 else None
     if width is None or interval.stop - interval.start not in (width, width.count):
         bounds = (entry.start, entry.stop)
-        if any(b is None for b in bounds) and any(isinstance(b, RunTimeInt) for b in bounds):
+        if any(b is None for b in bounds) and any(map(needs_the_device, bounds)):
             raise exc.DataDependentOutputShapeNotSupported(
                 "The length of a slice must be a constant, a size or a block size. "
                 "Loop over the range with hl.tile(begin, end)."

@@ -41,12 +41,20 @@ class RunTimeInt(int):
     follows: frozenset[Axis] = frozenset()  # The tiles whose place has gone into it.
 
 
+class UnrollableInt(RunTimeInt):
+    """It follows only loops that the compiler unrolls where it needs a constant."""
+
+
+def needs_the_device(number: object) -> bool:
+    return isinstance(number, RunTimeInt) and not isinstance(number, UnrollableInt)
+
+
 def _staying_run_time(method: Callable[..., Any]) -> Callable[..., Any]:
     def wrapper(*args: object) -> Any:
         result = method(*args)
         if not isinstance(result, int):
             return result
-        number = RunTimeInt(result)
+        number = (RunTimeInt if any(map(needs_the_device, args)) else UnrollableInt)(result)
         number.follows = frozenset().union(*(getattr(a, "follows", ()) for a in args))
         if method.__name__ in ("__add__", "__radd__", "__sub__"):
             widths = (a if isinstance(a, BlockSize) else getattr(a, "width", None) for a in args)
@@ -130,7 +138,7 @@ def axis_of_range(begin: Any, end: Any) -> BlockSize | None:
 
 def known_size(size: Any) -> Any:
     """An entry of a new value's shape, where `tile.end - tile.begin` means the tile."""
-    if not isinstance(size, RunTimeInt):
+    if not needs_the_device(size):
         return size
     if (width := axis_of_range(0, size)) is None:
         raise exc.ShapeSpecializingAllocation(

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ast
+import enum
 import functools
+import math
 from collections.abc import Collection
 from types import FrameType
 from typing import Any
@@ -16,10 +18,21 @@ from ..language import tile
 from .values import Value, plain_torch
 
 
+class Known(enum.Enum):
+    """What the compiler knows of a loop's trips, which decides what they may do to a variable."""
+
+    NOTHING = enum.auto()  # The first trip may change its type, if only the loop reads it.
+    COUNT = enum.auto()  # Then later code may read it too.
+    INDICES = enum.auto()  # Every trip may, since the loop can be unrolled.
+
+
 class LoopVariables:
     """Watches the variables of the loop that `frame` is about to enter."""
 
-    def __init__(self, source: KernelSource, frame: FrameType) -> None:
+    def __init__(self, source: KernelSource, frame: FrameType, known: Known) -> None:
+        self._known = known
+        self._line = frame.f_lineno
+        self._is_first = True
         self._source = source
         self._frame = frame
         self._is_top_level, self._lines = _watched(source, frame.f_lineno)
@@ -29,17 +42,27 @@ class LoopVariables:
     @plain_torch
     def check(self) -> None:
         """Call it after an iteration."""
-        for name, value in self._read(self._lines).items():
+        after = self._read(self._lines)
+        for name, value in after.items():
             before = self._before.get(name, value)
             if self._is_top_level and not _is_same(before, value):
                 raise exc.CannotModifyHostVariableOnDevice(
                     f"`{name}` belongs to the host code. Choose another name on the device."
                 ).at(self._source.file, self._lines[name])
             if not self._is_top_level and not _have_one_form(before, value):
-                raise exc.ControlFlowTensorMismatch(
-                    f"`{name}` is {_form(before)} before the loop and {_form(value)} after an "
-                    "iteration, but a loop keeps the dtype and shape of what it carries."
-                ).at(self._source.file, self._lines[name])
+                self._check_change(name, before, value)
+        if not self._is_top_level:
+            self._before, self._is_first = after, False
+
+    def _check_change(self, name: str, before: Value, value: Value) -> None:
+        if self._known is Known.INDICES or (self._is_first and self._known is Known.COUNT):
+            return
+        line = _next_read(self._source, self._line, name) if self._is_first else self._lines[name]
+        if line is not None:
+            raise exc.ControlFlowTensorMismatch(
+                f"`{name}` is {_form(before)} before an iteration and {_form(value)} after it. "
+                "Give it the same shape and dtype on both, with `.to` or `.expand`."
+            ).at(self._source.file, line)
 
     def older(self) -> dict[str, Any]:
         """The device's variables that the loop may carry."""
@@ -91,6 +114,19 @@ def _assigned_before(source: KernelSource, line: int) -> list[str]:
     return sorted(names)
 
 
+def _next_read(source: KernelSource, line: int, name: str) -> int | None:
+    """The first line that reads the name after the loop on this line, unless one assigns first."""
+    loop = _loop_at(source, line)
+    end = (loop and loop.end_lineno) or line
+
+    def first(context: type[ast.expr_context]) -> float:
+        lines = (x.lineno for x in _names_in(source.tree, context) if x.id == name)
+        return min((each for each in lines if each > end), default=math.inf)
+
+    read = first(ast.Load)
+    return int(read) if read <= first(ast.Store) and read < math.inf else None
+
+
 def _carried_names(loop: ast.For) -> set[str]:
     """Those that every iteration surely reads before it assigns to them."""
     carried: set[str] = set()
@@ -117,7 +153,8 @@ def _have_one_form(a: object, b: object) -> bool:
     if not (isinstance(a, Value) and isinstance(b, Value)):
         return True
     is_widened = (a.is_index or b.is_index) and {a.dtype, b.dtype} == {torch.int32, torch.int64}
-    return a.shape == b.shape and (a.dtype is b.dtype or is_widened)
+    are_floats = a.is_floating_point() and b.is_floating_point()
+    return a.shape == b.shape and (a.dtype is b.dtype or is_widened or are_floats)
 
 
 def _form(value: Any) -> str:

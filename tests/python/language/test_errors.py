@@ -165,19 +165,20 @@ def shape_known_too_late(x):
         hl.zeros([t, t.begin])  # here
 
 
-@raises(exc.ControlFlowTensorMismatch, r"`total` is f16\[t\] on one path and f32\[t\]")
+@raises(exc.ControlFlowTensorMismatch, r"`total` is i32\[t\] on one path and f32\[t\]")
 def carried_dtype_changes(x):
     for t in hl.tile(4):
-        total = hl.zeros([t], dtype=torch.float16)
-        for k in range(6):
-            total = total + x[t, k]  # here
+        total = hl.zeros([t], dtype=torch.int32)
+        for k in range(t.end):
+            total = total + x[t, k]
+        x[t, 0] = total  # here
 
 
-@raises(exc.ControlFlowTensorMismatch, "static_range")
+@raises(exc.ControlFlowTensorMismatch, "constant range")
 def list_grows_in_a_loop(x):
     for t in hl.tile(4):
         columns = []
-        for k in range(6):  # here
+        for k in range(t.end):  # here
             columns.append(x[t, k])
 
 
@@ -192,9 +193,9 @@ def name_from_one_branch(x):
 @raises(exc.UndefinedVariable, "in a loop")
 def name_from_a_loop(x):
     for t in hl.tile(4):
-        for k in range(6):
+        for k in hl.tile(6):
             v = x[t, k]
-        x[t, 0] = v  # here
+        x[t, 0] = v.sum(1)  # here
 
 
 @raises(exc.TypeInferenceError, "static_range")

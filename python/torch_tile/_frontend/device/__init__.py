@@ -12,9 +12,10 @@ from ..symbolic.context import Context
 from ..symbolic.values import HostScalar, HostTensor
 from ..syntax.kernel_source import KernelSource
 from .emitter import Emitter
+from .flow import Walker
 from .mode import DeviceMode
+from .retracing import Choices, settle
 from .scopes import Scope
-from .statements import Walker
 
 
 class TracedLoop(NamedTuple):
@@ -27,8 +28,12 @@ def trace_loop(
 ) -> TracedLoop:
     """`variables` are the host's, as they stand when the loop begins."""
     number = source.loops.index(loop)
-    emitter = Emitter(f"{source.name}_{number}" if number else source.name, context)
-    walker = Walker(emitter, Scope(source.fn, context, variables))
-    with modes.activate(DeviceMode(walker)), walker.at(loop):
-        walker.run_grid(loop)
-        return TracedLoop(emitter.finish(), emitter.arguments)
+
+    def trace(choices: Choices) -> TracedLoop:
+        emitter = Emitter(f"{source.name}_{number}" if number else source.name, context)
+        walker = Walker(emitter, Scope(source.fn, context, variables), choices)
+        with modes.activate(DeviceMode(walker)), walker.at(loop):
+            walker.run_grid(loop)
+            return TracedLoop(emitter.finish(), emitter.arguments)
+
+    return settle(trace, context.slots)

@@ -170,7 +170,9 @@ class Evaluator(ABC):
         with self.control.holding(values):
             for node in nodes:
                 if isinstance(node, ast.Starred):
-                    values += map(self.admit, python_ops.items(self.evaluate(node.value)))
+                    values += map(
+                        self.admit, python_ops.items(self.emit, self.evaluate(node.value))
+                    )
                 else:
                     values.append(self.evaluate(node))
         return values
@@ -300,7 +302,7 @@ class Evaluator(ABC):
                 yield self.evaluate(element)
                 return
             generator = generators[level]
-            for item in python_ops.items(self.evaluate(generator.iter)):
+            for item in python_ops.items(self.emit, self.evaluate(generator.iter)):
                 self.assign(generator.target, item)
                 if all(self.test(condition) for condition in generator.ifs):
                     yield from unroll(level + 1)

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import ast
+import math
 from typing import Any
 
 from ... import _C, exc
+from ..._base.limits import MOST_UNROLLED
+from ..symbolic.scalar import hint_of
 from ..symbolic.values import HostScalar
 from . import integers
 from .emitter import Emitter
+from .retracing import Unrollable
 from .subscripts import Counter
-from .values import DeviceValue, Interval, Loop, Tile
+from .values import UNIT, DeviceValue, Interval, Loop, Tile
 
 # A guess at the length of a row. A tile pays for its longest one, so it errs on the short side.
 _JAGGED_EXTENT = 64
@@ -34,6 +38,16 @@ class LoopNest:
             self._bounds.append(bound)
             self.ranges.append(_C.Range(begin, end, step, interval.dim, lengths))
 
+    @property
+    def tiled(self) -> list[_C.Dim]:
+        return [x.dim for x in self._intervals if x.dim is not None and x.dim != UNIT]
+
+    def has_trips(self) -> bool | None:
+        """None if only the device knows. Otherwise the answer is guarded."""
+        if not all(_is_on_host(*x[:3]) for x in self._intervals):
+            return None
+        return all(x.begin < x.end if x.step > 0 else x.begin > x.end for x in self._intervals)
+
     def target(self, pieces: list[_C.Piece]) -> Any:
         """What the loop yields."""
         values: list[Any] = []
@@ -51,7 +65,7 @@ class LoopNest:
 
     def _interval(self, node: ast.For, i: int) -> Interval:
         begin, end, step = self._loop.begins[i], self._loop.ends[i], self._loop.steps[i]
-        is_on_host = isinstance(begin, int | HostScalar) and isinstance(end, int | HostScalar)
+        is_on_host = _is_on_host(begin, end)
         if is_on_host and type(step) is int and step == 1:
             self._emit.suggest_count(end - begin)
         if not self._loop.is_tiled:
@@ -64,6 +78,23 @@ class LoopNest:
         elif self._loop.lengths is not None:
             self._emit.suggest_extent(dim, _JAGGED_EXTENT)
         return Interval(begin, end, 1, dim)
+
+
+def unrollable(node: ast.For, loop: Loop) -> Unrollable | None:
+    """None unless the host knows its indices, and they are few enough."""
+    bounds = [*loop.begins, *loop.ends, *loop.steps]
+    if loop.is_tiled or not _is_on_host(*bounds):
+        return None
+    hints = [tuple(map(hint_of, each)) for each in zip(loop.begins, loop.ends, loop.steps)]
+    if not all(type(x) is not float and step for *ends, step in hints for x in (*ends, step)):
+        return None
+    trips = math.prod(len(range(*each)[: MOST_UNROLLED + 1]) for each in hints)
+    needs_guard = any(isinstance(bound, HostScalar) for bound in bounds)
+    return Unrollable(node, trips, needs_guard) if trips <= MOST_UNROLLED else None
+
+
+def _is_on_host(*numbers: Any) -> bool:
+    return all(isinstance(number, int | HostScalar) for number in numbers)
 
 
 def _is_subscript(loop: ast.For, tile: str) -> bool:

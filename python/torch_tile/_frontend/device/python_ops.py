@@ -20,7 +20,7 @@ from ..objects.structure import MAX_DEPTH, container_parts
 from ..objects.user_classes import SPECIAL_METHODS, unguarded_method
 from ..symbolic import scalar as host
 from ..symbolic.values import HostScalar, HostTensor
-from . import torch_ops
+from . import lineage, torch_ops
 from .emitter import Emitter
 from .values import DeviceValue, FixedSize, Loop, Packed, Tile, describe, python_type
 
@@ -131,16 +131,23 @@ def contains(emit: Emitter, container: Any, value: Any) -> Any:
     if not isinstance(value, DeviceValue | HostScalar) or isinstance(container, dict):
         check_operands(container, value, depth=0 if isinstance(container, dict) else MAX_DEPTH)
         return value in container
-    return _fold_truths(ast.BitOr, emit, [apply(emit, ast.Eq, value, x) for x in items(container)])
+    return _fold_truths(
+        ast.BitOr, emit, [apply(emit, ast.Eq, value, x) for x in items(emit, container)]
+    )
 
 
-def items(iterable: Any) -> list[Any]:
+def items(emit: Emitter, iterable: Any) -> list[Any]:
     """For an iteration that is unrolled."""
-    if isinstance(iterable, Loop) and not iterable.is_tiled and not iterable.yields_tuple:
-        iterable = range(iterable.begins[0], iterable.ends[0], iterable.steps[0])
-    if isinstance(iterable, Loop) or _is_device(iterable) or not hasattr(iterable, "__iter__"):
+    if isinstance(iterable, Loop) and not iterable.is_tiled:
+        ranges = list(map(range, iterable.begins, iterable.ends, iterable.steps))
+        starts = (each[: MOST_UNROLLED + 1] for each in ranges)
+        iterable = itertools.product(*starts) if iterable.yields_tuple else ranges[0]
+    elif isinstance(iterable, DeviceValue) and iterable.ndim > 0:
+        iterable = lineage.inherit("unbind", [iterable], torch_ops.unbind(emit, iterable, 0))
+    elif isinstance(iterable, Loop) or _is_device(iterable) or not hasattr(iterable, "__iter__"):
         raise exc.InvalidDeviceForLoop(f"Cannot iterate over {describe(iterable)} here.")
-    check_operands(iterable)
+    else:
+        check_operands(iterable)
     found = list(itertools.islice(iterable, MOST_UNROLLED + 1))
     if len(found) > MOST_UNROLLED:
         raise exc.LimitExceeded(
@@ -151,7 +158,7 @@ def items(iterable: Any) -> list[Any]:
 
 
 def _fold_truths(op: type[ast.AST], emit: Emitter, values: Any) -> Any:
-    tests = (truth(emit, value) for value in items(values))
+    tests = (truth(emit, value) for value in items(emit, values))
     return functools.reduce(functools.partial(apply, emit, op), tests, op is ast.BitAnd)
 
 
@@ -164,7 +171,7 @@ def _extreme(name: str, emit: Emitter, *values: Any) -> Any:
             raise exc.ShapeMismatch(f"Python's {name[:3]} takes scalars. Use torch.{name}.")
         return emit.pointwise(name, a, b)
 
-    return functools.reduce(pick, items(values[0]) if len(values) == 1 else values)
+    return functools.reduce(pick, items(emit, values[0]) if len(values) == 1 else values)
 
 
 def _convert(kind: type, emit: Emitter, value: Any) -> Any:
@@ -194,7 +201,7 @@ def _isinstance(emit: Emitter, value: Any, kinds: Any) -> bool:
 def _len(emit: Emitter, value: Any) -> Any:
     if isinstance(value, DeviceValue | HostTensor):
         return torch_ops.shape_of(emit, value)[0]
-    return len(items(value) if isinstance(value, Loop) else value)
+    return len(items(emit, value) if isinstance(value, Loop) else value)
 
 
 def _range(emit: Emitter, first: Any, second: Any = None, step: Any = 1, /) -> Loop:
@@ -203,11 +210,11 @@ def _range(emit: Emitter, first: Any, second: Any = None, step: Any = 1, /) -> L
 
 
 def _sum(emit: Emitter, values: Any, start: Any = 0) -> Any:
-    return functools.reduce(functools.partial(apply, emit, ast.Add), items(values), start)
+    return functools.reduce(functools.partial(apply, emit, ast.Add), items(emit, values), start)
 
 
 def _sorted(emit: Emitter, values: Any, reverse: bool = False) -> list[Any]:
-    check_operands(found := items(values), depth=MAX_DEPTH)
+    check_operands(found := items(emit, values), depth=MAX_DEPTH)
     return sorted(found, reverse=reverse)
 
 
@@ -238,27 +245,27 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     callable: lambda emit, x: callable(x),
     dict: lambda emit, *pairs, **named: dict(*pairs, **named),
     divmod: lambda emit, a, b: (apply(emit, ast.FloorDiv, a, b), apply(emit, ast.Mod, a, b)),
-    enumerate: lambda emit, x, start=0: tuple(enumerate(items(x), start)),
+    enumerate: lambda emit, x, start=0: tuple(enumerate(items(emit, x), start)),
     float: functools.partial(_convert, float),
     int: functools.partial(_convert, int),
     isinstance: _isinstance,
     len: _len,
-    list: lambda emit, x=(): items(x),
+    list: lambda emit, x=(): items(emit, x),
     max: functools.partial(_extreme, "maximum"),
     min: functools.partial(_extreme, "minimum"),
     pow: lambda emit, a, b: apply(emit, ast.Pow, a, b),
     print: print_lanes,
     range: _range,
-    reversed: lambda emit, x: tuple(reversed(items(x))),
+    reversed: lambda emit, x: tuple(reversed(items(emit, x))),
     round: functools.partial(_numeric, round, "round", int),
     slice: lambda emit, *bounds: slice(*bounds),
     sorted: _sorted,
     sum: _sum,
-    tuple: lambda emit, x=(): tuple(items(x)),
+    tuple: lambda emit, x=(): tuple(items(emit, x)),
     type: lambda emit, x: python_type(x),
-    zip: lambda emit, *xs, strict=False: tuple(zip(*map(items, xs), strict=strict)),
+    zip: lambda emit, *xs, strict=False: tuple(zip(*(items(emit, x) for x in xs), strict=strict)),
     cast: lambda emit, kind, x: x,
-    torch.Size: lambda emit, x: tuple(items(x)),
+    torch.Size: lambda emit, x: tuple(items(emit, x)),
     torch.is_tensor: lambda emit, x: python_type(x) is torch.Tensor,
     math.fabs: functools.partial(_numeric, math.fabs, "abs", float),
 }

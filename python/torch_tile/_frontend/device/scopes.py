@@ -49,6 +49,12 @@ class Scope:
             raise exc.UndefinedVariable(f"`{name}` has no value here.")
         return value
 
+    def holding(self, name: str) -> dict[str, Any]:
+        """The variables among which `read` finds this name, if it is one of device code's."""
+        if name in self.variables:
+            return self.variables
+        return self.parent.holding(name) if self.parent and name not in self.host else {}
+
     def write(self, name: str, value: Any) -> None:
         if name in self.host and name != "_" and not is_same(self.host[name], value):
             raise exc.CannotModifyHostVariableOnDevice(

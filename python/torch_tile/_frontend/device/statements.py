@@ -1,54 +1,21 @@
-"""Runs the statements of device code."""
+"""Runs the simple statements of device code. flow.py has those that steer it."""
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from ... import _C, exc
-from ..._base.sequences import as_list
+from ... import exc
 from ...language import StackTensor
-from ..symbolic.values import HostScalar, HostTensor
-from ..syntax.kernel_source import FunctionNode, assigned_names
+from ..symbolic.values import HostTensor
 from . import in_place, python_ops, subscripts
 from .expressions import Evaluator
-from .loops import LoopNest
-from .scopes import Scope
-from .values import DeviceValue, Loop, Tile, describe, python_type
-
-_MAX_TRIPS = 2**62
+from .values import DeviceValue, describe, python_type
 
 
-class _Return(BaseException):
-    """Leaves a function that is being inlined, with its result."""
-
-
-class Walker(Evaluator):
-    _entry_depth = 0  # How many run-time regions were open when the current function began.
-
-    def run_grid(self, node: ast.For) -> None:
-        nest = LoopNest(self.emit, node, self.evaluate(node.iter))
-        self.emit.context.slots.add_grid(len(nest.ranges))
-        self._run_iteration(node, nest, self.emit.tracer.begin_grid(nest.ranges))
-
-    def run_function(self, node: FunctionNode, scope: Scope) -> Any:
-        outer_depth, self._entry_depth = self._entry_depth, self.control.depth
-        self.call_depth += 1
-        try:
-            with self.inside(scope):
-                if isinstance(node, ast.Lambda):
-                    return self.evaluate(node.body)
-                self._run_all(node.body)
-        except _Return as returned:
-            return returned.args[0]
-        finally:
-            self.call_depth -= 1
-            self._entry_depth = outer_depth
-        return None
-
+class Statements(Evaluator):
     def assign(self, target: ast.expr, value: Any) -> None:
         value = self.admit(value)
         if isinstance(target, ast.Name):
@@ -86,17 +53,6 @@ class Walker(Evaluator):
             owner[index] = value
         else:
             raise exc.TypeInferenceError(f"Cannot assign into {describe(owner)}.")
-
-    def _run_all(self, statements: Sequence[ast.stmt]) -> None:
-        for node in statements:
-            with self.at(node):
-                method = getattr(self, f"_run_{type(node).__name__}", None)
-                if method is None:
-                    word = ast.unparse(node).split()[0].rstrip(":")
-                    raise exc.StatementNotSupported(f"Device code cannot use `{word}`.")
-                if isinstance(node, ast.For | ast.While) and node.orelse:
-                    raise exc.DeviceLoopElseBlock("A device loop cannot have an `else`.")
-                method(node)
 
     def _run_Pass(self, node: ast.Pass) -> None:
         pass
@@ -144,85 +100,9 @@ class Walker(Evaluator):
             raise exc.StatementNotSupported("A function defined in device code takes no decorator.")
         self.scope.write(node.name, self._evaluate_Lambda(node))
 
-    def _run_Return(self, node: ast.Return) -> None:
-        if not self.scope.is_helper:
-            raise exc.StatementNotSupported("A device loop cannot `return`. Store the result.")
-        if self.control.depth != self._entry_depth:
-            raise exc.StatementNotSupported(
-                "`return` cannot stand in a run-time loop or branch. Assign the result there, and "
-                "return it afterwards."
-            )
-        raise _Return(None if node.value is None else self.evaluate(node.value))
-
     def _run_Assert(self, node: ast.Assert) -> None:
         test = self.test(node.test)
         if isinstance(test, DeviceValue):
             raise exc.StatementNotSupported("`assert` cannot test a device value.")
         if not test:
             raise exc.DeviceAssertionError(f"`{ast.unparse(node.test)}` does not hold.")
-
-    def _run_While(self, node: ast.While) -> None:
-        # No variable of the user's has this name.
-        variables, test = self.scope.variables, f"running {self.control.depth}"
-
-        def iterate(pieces: list[_C.Piece]) -> None:
-            self.emit.tracer.make_while()
-            self._run_trip(node.body, pieces)
-            again = self.test(node.test)
-            if again is True and isinstance(node.test, ast.Constant):
-                raise exc.StatementNotSupported("This loop never ends.")
-            variables[test] = self.emit.value(again)
-
-        if (first := self.test(node.test)) is not False:
-            variables[test] = self.emit.value(first)
-            likely = self.control.places(variables, [test, *assigned_names(node.body)])
-            begin, end, step = map(self.emit.operand, (0, _MAX_TRIPS, 1))
-            self.control.loop([_C.Range(begin, end, step, None, None)], likely, iterate)
-            del variables[test]
-
-    def _run_Raise(self, node: ast.Raise) -> None:
-        if node.exc is None or self.control.depth != self._entry_depth:
-            raise exc.StatementNotSupported(
-                "`raise` cannot stand in a run-time loop or branch. Use hl.device_assert."
-            )
-        error = self.evaluate(node.exc)
-        if not isinstance(error, exc.Base):
-            raise exc.StatementNotSupported("Device code cannot use `raise`.")
-        raise error
-
-    def _run_If(self, node: ast.If) -> None:
-        test = self.test(node.test)
-        leaves = any(isinstance(each, ast.Return) for each in ast.walk(node))
-        if isinstance(test, HostScalar) and leaves:  # Only a guard can decide an early return.
-            test = bool(test)
-        self.choose(test, lambda: self._run_all(node.body), lambda: self._run_all(node.orelse))
-
-    def _run_For(self, node: ast.For) -> None:
-        iterable = self.evaluate(node.iter)
-        if not isinstance(iterable, Loop):
-            for item in python_ops.items(iterable):
-                self.assign(node.target, item)
-                self._run_all(node.body)
-            return
-        if iterable.is_tiled and self.scope.is_helper:
-            raise exc.NotAllowedInHelperFunction("Only the kernel's own body may loop over tiles.")
-        nest = LoopNest(self.emit, node, iterable)
-        likely = self.control.places(self.scope.variables, assigned_names(node.body))
-        order = self.emit.nesting_order(node, len(nest.ranges))
-
-        def body(pieces: list[_C.Piece]) -> None:
-            self._run_iteration(node, nest, [pieces[order.index(i)] for i in range(len(order))])
-
-        self.control.loop([nest.ranges[i] for i in order], likely, body)
-
-    def _run_iteration(self, node: ast.For, nest: LoopNest, pieces: list[_C.Piece]) -> None:
-        target, open_tiles = nest.target(pieces), len(self.emit.tiles)
-        self.emit.tiles += [x for x in as_list(target) if isinstance(x, Tile)]
-        self.assign(node.target, target)
-        self._run_trip(node.body, pieces)
-        del self.emit.tiles[open_tiles:]
-
-    def _run_trip(self, body: list[ast.stmt], pieces: list[_C.Piece]) -> None:
-        self.emit.trips += [DeviceValue(piece.begin) for piece in pieces]
-        self._run_all(body)
-        del self.emit.trips[-len(pieces) :]

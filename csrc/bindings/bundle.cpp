@@ -47,8 +47,8 @@ std::vector<Bundle::Argument> arguments_from(const nb::list& values) {
 
 bool has_constants(const Bundle::Operator& exported, const Bundle::Variant& variant,
                    const nb::list& call) {
-  TILE_CHECK(call.size() == variant.example.size(), "wrong number of arguments");
-  return !find_other_constant(Signature(exported), variant.example, arguments_from(call));
+  return call.size() == variant.example.size() &&
+         !find_other_constant(Signature(exported), variant.example, arguments_from(call));
 }
 
 int add_binary(Bundle& bundle, const Compiled& compiled) {
@@ -63,11 +63,12 @@ void bind_writing(nb::module_& module) {
   nb::class_<Bundle::Variant>(module, "BundleVariant")
       .def("__init__",
            [](Bundle::Variant* self, int target, const nb::list& example, const Program& program,
-              std::vector<int> binaries) {
+              std::vector<int> binaries, std::string outline) {
              new (self) Bundle::Variant{target, arguments_from(example), print(clone_host(program)),
-                                        std::move(binaries)};
+                                        std::move(binaries), std::move(outline)};
            })
       .def_ro("target", &Bundle::Variant::target)
+      .def_ro("outline", &Bundle::Variant::outline)
       .def("fake_results", [](const Bundle::Variant& variant, const nb::list& arguments,
                               const nb::callable& allocate) {
         return fake_results(parse_program(variant.program), arguments, allocate);
@@ -84,11 +85,7 @@ void bind_writing(nb::module_& module) {
       .def_prop_ro("is_random", draws_a_seed)
       .def_ro("autocast", &Bundle::Operator::autocast)
       .def_ro("variants", &Bundle::Operator::variants)
-      .def_prop_ro("parameters",
-                   [](const Bundle::Operator& each) {
-                     const auto all = Signature(each).parameters;
-                     return std::vector<Operator::Parameter>(all.begin(), all.end());
-                   })
+      .def_ro("constants", &Bundle::Operator::constants)
       .def("has_constants", has_constants)
       .def("describe", [](const Bundle::Operator& each, const Bundle::Variant& variant) {
         return to_text(describe_call(Signature(each), variant.example));

@@ -14,7 +14,7 @@ namespace tile {
 namespace {
 
 void bind_tables(nb::module_& module) {
-  nb::class_<Plan>(module, "Plan").def_ro("tag", &Plan::tag);
+  nb::class_<Plan>(module, "Plan").def_ro("tag", &Plan::tag).def_rw("outline", &Plan::outline);
   nb::class_<LastPlan>(module, "LastPlan")
       .def(nb::new_([] { return std::make_shared<LastPlan>(); }))
       .def_prop_rw(
@@ -35,12 +35,13 @@ void bind_operators(nb::module_& module) {
       .value("Number", Operator::Kind::Number)
       .value("Constant", Operator::Kind::Constant)
       .value("String", Operator::Kind::String);
-  nb::class_<Operator::Parameter>(module, "Parameter")
-      .def(nb::init<Operator::Kind, bool, bool>())
-      .def_ro("kind", &Operator::Parameter::kind);
+  nb::class_<SchemaType>(module, "SchemaType")
+      .def(nb::init<Operator::Kind, bool, bool, bool, bool>());
   nb::class_<Operator>(module, "Operator")
       .def("forget_plans", &Operator::forget_plans)
       .def("bypass_autograd", &Operator::bypass_autograd);
+  module.def("pass_outline", pass_outline);
+  module.def("dtype_code", [](const std::string& name) { return torch_dtype_code(name); });
   const nb::class_<Autograd> autograd(module, "Autograd");
   module.def("find_autograd", [](std::array<uint16_t, 3> keys, uint16_t in_place) {
     return Autograd::find({keys, in_place});
@@ -48,8 +49,10 @@ void bind_operators(nb::module_& module) {
   module.def(
       "implement_operator",
       [](const std::string& space, const std::string& name, std::string on_miss,
-         std::vector<Operator::Parameter> parameters, LastPlan& last) -> Operator& {
-        return Operator::implement(space, name, std::move(on_miss), std::move(parameters),
+         std::vector<SchemaType> parameters, std::vector<SchemaType> results,
+         LastPlan& last) -> Operator& {
+        return Operator::implement(space, name, std::move(on_miss),
+                                   {std::move(parameters), std::move(results)},
                                    last.shared_from_this());
       },
       nb::rv_policy::reference);

@@ -86,58 +86,105 @@ nb::object tuple_of(const Results& results, const PythonTensors& tensors) {
 
 // ---- Operators ----
 
+// The results of an operator that returns a list, or what may be None.
+nb::object outlined(std::string_view outline, const Results& results,
+                    const PythonTensors& tensors) {
+  nb::list all;
+  nb::list open = all;
+  auto next = results.begin();
+  for (const char letter : outline) {
+    switch (letter) {
+      case '[': all.append(open = nb::list()); break;
+      case ']': open = all; break;
+      case '-': open.append(nb::none()); break;
+      default: open.append(tensors.wrap((next++)->get()));
+    }
+  }
+  return all.size() == 1 ? nb::object(all[0]) : nb::tuple(all);
+}
+
 struct OperatorShortcut {
   PythonTensors tensors;
   Operator* called = nullptr;
   Overrides overrides;
   nb::tuple signature;
-  std::vector<nb::object> types;  // Of each parameter.
+  // For each parameter, the class of its values, or else a dict from those to their boxed form.
+  std::vector<nb::object> classes;
   nb::object record;  // Serves a call that needs a gradient, given a tuple of its arguments.
+
+  struct Reading {
+    std::pmr::vector<FlatArgument> arguments;
+    std::pmr::vector<nb::object> lists;  // Copies, since another thread may change the caller's.
+    bool requires_grad = false;
+  };
 
   nb::object call(const nb::tuple& args, const nb::dict& kwargs) const {
     if (!tensors.is_unobserved() || overrides.may_exist()) return declined();
     Invocation call;
     Objects bound(call.memory());
     if (!place_arguments(signature, args, kwargs, bound)) return declined();
-    const std::vector<Operator::Parameter>& parameters = called->parameters();
-    std::pmr::vector<Operator::Argument> arguments(bound.size(), call.memory());
-    bool requires_grad = false;
+    const std::vector<SchemaType>& parameters = called->schema().parameters;
+    Reading reading{std::pmr::vector<FlatArgument>(call.memory()),
+                    std::pmr::vector<nb::object>(call.memory())};
+    reading.arguments.reserve(bound.size());
     for (size_t i = 0; i < bound.size(); ++i) {
-      if (!read(parameters[i], types[i], bound[i], arguments[i], requires_grad)) return declined();
+      const bool is_read = parameters[i].is_list
+                               ? read_list(parameters[i], classes[i], bound[i], reading)
+                               : read(parameters[i], classes[i], bound[i], reading);
+      if (!is_read) return declined();
     }
-    if (requires_grad && aoti_torch_grad_mode_is_enabled()) {
+    if (reading.requires_grad && aoti_torch_grad_mode_is_enabled()) {
       return record(tuple_of(bound));
     }
     if (!called->guard_holds()) return declined();
-    const std::shared_ptr<const Plan> plan = called->table_for(arguments, call)->match(call);
+    const std::shared_ptr<const Plan> plan =
+        called->table_for(reading.arguments, call)->match(call);
     if (!plan) return declined();
-    for (size_t i = 0; i < bound.size(); ++i) {
-      if (!parameters[i].is_written || arguments[i].is_none) continue;
-      tensors.autograd().bump_version(unbox<AtenTensorHandle>(arguments[i].value));
+    for (const FlatArgument& each : reading.arguments) {
+      if (each.type.is_written && !each.is_none) tensors.autograd().bump_version(each.tensor());
     }
     const Results results = replay(call, *plan);
+    if (!plan->outline.empty()) return outlined(plan->outline, results, tensors);
     if (results.size() > 1) return tuple_of(results, tensors);
     return results.empty() ? nb::none() : tensors.wrap(results[0].get());
   }
 
-  bool read(const Operator::Parameter& parameter, nb::handle type, nb::handle object,
-            Operator::Argument& argument, bool& requires_grad) const {
+  bool read_list(const SchemaType& type, nb::handle wanted, nb::handle object,
+                 Reading& reading) const {
+    if (object.is_none()) return read(type.length(), wanted, object, reading);
+    if (!PyList_Check(object.ptr()) && !PyTuple_Check(object.ptr())) return false;
+    const nb::handle items = reading.lists.emplace_back(nb::tuple(object));
+    const Py_ssize_t size = PyTuple_Size(items.ptr());
+    reading.arguments.push_back({type.length(), false, static_cast<StableIValue>(size), {}});
+    for (Py_ssize_t i = 0; i < size; ++i) {
+      if (!read(type.item(), wanted, item(items, i), reading)) return false;
+    }
+    return true;
+  }
+
+  bool read(const SchemaType& type, nb::handle wanted, nb::handle object, Reading& reading) const {
+    FlatArgument& argument = reading.arguments.emplace_back();
+    argument.type = type;
     argument.is_none = object.is_none();
-    if (argument.is_none) return parameter.is_optional;
-    if (parameter.kind == Operator::Kind::Tensor) {
+    if (argument.is_none) return type.is_optional;
+    if (type.kind == Operator::Kind::Tensor) {
       AtenTensorHandle tensor = tensors.plain_tensor(object);
       if (!tensor || tensors.autograd().has_tangent(tensor)) return false;
-      requires_grad |= tensors.autograd().requires_grad(tensor);
+      reading.requires_grad |= tensors.autograd().requires_grad(tensor);
       argument.value = box(tensor);
       return true;
     }
-    if (parameter.kind == Operator::Kind::String) return nb::try_cast(object, argument.text, false);
-    if (is_type(type, PyBool_Type)) {
+    if (type.kind == Operator::Kind::String) return nb::try_cast(object, argument.text, false);
+    if (is_type(wanted, PyBool_Type)) {
       argument.value = object.is(Py_True) ? 1 : 0;
       return PyBool_Check(object.ptr());
     }
+    if (PyDict_CheckExact(wanted.ptr())) {
+      const nb::handle boxed = PyDict_GetItem(wanted.ptr(), object.ptr());
+      return boxed.is_valid() && nb::try_cast(boxed, argument.value);
+    }
     std::optional<Scalar> number = int_in(object);
-    if (is_type(type, PyFloat_Type)) {
+    if (is_type(wanted, PyFloat_Type)) {
       number = number ? Scalar::of_float(static_cast<double>(number->as_int())) : float_in(object);
     }
     argument.value = std::bit_cast<StableIValue>(number.value_or(Scalar()));

@@ -25,7 +25,7 @@ struct Bundle {
     int32_t dtype = 0;
     Ints sizes;
   };
-  // None, a tensor, a number or bool, or a string.
+  // None, a tensor, a number, bool or dtype, or a string. A list is its length and then its items.
   using Argument = std::variant<std::monostate, TensorArgument, Scalar, std::string>;
 
   // A program that was traced from one example call. One for CUDA is for device 0.
@@ -34,6 +34,7 @@ struct Bundle {
     std::vector<Argument> example;  // All but its tensors and run-time numbers must be matched.
     std::string program;            // As text, with no kernels.
     std::vector<int> binaries;      // For its kernels.
+    std::string outline;            // Of its results; see csrc/runtime/boxing.h.
   };
 
   struct Operator {

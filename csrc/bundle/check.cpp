@@ -26,14 +26,6 @@ bool suits(const Binary& binary, const Bundle::Target& target) {
          std::holds_alternative<GpuKernel>(binary) == target.is_simulated();
 }
 
-bool suits(const Bundle::Argument& argument, const Signature::Parameter& parameter) {
-  if (std::holds_alternative<std::monostate>(argument)) return parameter.is_optional;
-  using Kind = Operator::Kind;
-  return std::holds_alternative<Bundle::TensorArgument>(argument) ==
-             (parameter.kind == Kind::Tensor) &&
-         std::holds_alternative<std::string>(argument) == (parameter.kind == Kind::String);
-}
-
 Program verified(const std::string& text) try {
   Program program = parse_program(text);
   verify_host(program);
@@ -44,9 +36,6 @@ Program verified(const std::string& text) try {
 
 void check_example(const Signature& signature, const std::vector<Bundle::Argument>& example,
                    const Program& program) {
-  require(std::ranges::equal(example, signature.parameters,
-                             [](const auto& a, const auto& b) { return suits(a, b); }),
-          "an example does not suit its schema");
   // The rank of each tensor, or a number's dtype.
   using Form = std::variant<size_t, DType>;
   std::vector<Form> given;
@@ -75,7 +64,7 @@ void check_variant(const Bundle& bundle, const Signature& signature,
   check_index(variant.target, bundle.targets.size(), "target");
   const Bundle::Target& target = bundle.targets[variant.target];
   const Program program = verified(variant.program);
-  check_example(signature, variant.example, program);
+  check_example(signature.flattened(variant.example), variant.example, program);
   for (const int binary : variant.binaries) check_index(binary, bundle.binaries.size(), "binary");
   for (const auto& op : program.body->ops) {
     const Attributes& given = op->attributes;
@@ -95,7 +84,8 @@ void check_variant(const Bundle& bundle, const Signature& signature,
               "a launch does not suit its binary");
     }
   }
-  require(program.results().size() == signature.result_count, "a program has the wrong results");
+  require(suits(variant.outline, signature.results, program.results().size()),
+          "a program has the wrong results");
   for (Value* result : program.results()) {
     require(is_tensor(result) && !is_argument(Strided{result}.buffer()),
             "a program returns an argument or a number");

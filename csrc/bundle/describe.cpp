@@ -17,11 +17,14 @@ std::string spell(Scalar value, DType dtype) {
   return print(to_attribute(value, dtype));
 }
 
-std::string spell(const Bundle::Argument& argument, DType dtype) {
+std::string spell(const Bundle::Argument& argument, const Signature::Parameter& parameter) {
   if (const auto* tensor = std::get_if<Bundle::TensorArgument>(&argument)) {
     return cat(torch_dtype_name(tensor->dtype), "[", join(tensor->sizes, ", "), "]");
   }
-  if (const auto* number = std::get_if<Scalar>(&argument)) return spell(*number, dtype);
+  if (const auto* number = std::get_if<Scalar>(&argument)) {
+    if (parameter.type != Type::ScalarType) return spell(*number, parameter.number_dtype());
+    return cat("torch.", torch_dtype_name(static_cast<int32_t>(number->bits)));
+  }
   const auto* text = std::get_if<std::string>(&argument);
   return text ? print(Attribute(*text)) : "None";
 }
@@ -94,10 +97,11 @@ class GuardSpeller {
 
 std::string describe_call(const Signature& signature,
                           const std::vector<Bundle::Argument>& arguments) {
+  const Signature flat = signature.flattened(arguments);
   std::vector<std::string> parts;
   for (size_t i = 0; i < arguments.size(); ++i) {
-    const Signature::Parameter& parameter = signature.parameters[i];
-    parts.push_back(cat(parameter.name, "=", spell(arguments[i], parameter.number_dtype())));
+    const Signature::Parameter& parameter = flat.parameters[i];
+    parts.push_back(cat(parameter.name, "=", spell(arguments[i], parameter)));
   }
   return cat("(", join(parts, ", "), ")");
 }
@@ -105,11 +109,13 @@ std::string describe_call(const Signature& signature,
 std::optional<size_t> find_other_constant(const Signature& signature,
                                           const std::vector<Bundle::Argument>& example,
                                           const std::vector<Bundle::Argument>& arguments) {
+  const Signature flat = signature.flattened(example);
+  // The two line up as far as the first list whose lengths differ.
   for (size_t i = 0; i < example.size(); ++i) {
     if (example[i].index() != arguments[i].index()) return i;
     const auto* number = std::get_if<Scalar>(&example[i]);
     const auto* text = std::get_if<std::string>(&example[i]);
-    const bool is_constant = signature.parameters[i].kind == Operator::Kind::Constant;
+    const bool is_constant = flat.parameters[i].kind == Operator::Kind::Constant;
     if (number && is_constant && *number != std::get<Scalar>(arguments[i])) return i;
     if (text && *text != std::get<std::string>(arguments[i])) return i;
   }
@@ -119,14 +125,15 @@ std::optional<size_t> find_other_constant(const Signature& signature,
 std::string broken_condition(const Signature& signature, const Bundle::Variant& variant,
                              const Plan& plan, const std::vector<Bundle::Argument>& arguments,
                              std::span<const Scalar> inputs) {
+  const Signature flat = signature.flattened(variant.example);
   if (const auto other = find_other_constant(signature, variant.example, arguments)) {
-    const Signature::Parameter& parameter = signature.parameters[*other];
+    const Signature::Parameter& parameter = flat.parameters[*other];
     if (std::holds_alternative<std::monostate>(arguments[*other])) {
       return cat(parameter.name, " != None");
     }
-    return cat(parameter.name, " == ", spell(variant.example[*other], parameter.number_dtype()));
+    return cat(parameter.name, " == ", spell(variant.example[*other], parameter));
   }
-  const GuardSpeller speller(signature, variant, plan);
+  const GuardSpeller speller(flat, variant, plan);
   // In the order of the inputs, since a tensor of another rank moves all that follow it.
   std::vector<Plan::Guard> input_guards = plan.input_guards;
   std::ranges::sort(input_guards, {}, &Plan::Guard::index);

@@ -15,7 +15,7 @@ inline constexpr auto kFields<Bundle::TensorArgument> =
 template <>
 inline constexpr auto kFields<Bundle::Variant> =
     fields(&Bundle::Variant::target, &Bundle::Variant::example, &Bundle::Variant::program,
-           &Bundle::Variant::binaries);
+           &Bundle::Variant::binaries, &Bundle::Variant::outline);
 template <>
 inline constexpr auto kFields<Bundle::Operator> =
     fields(&Bundle::Operator::space, &Bundle::Operator::name, &Bundle::Operator::schema,

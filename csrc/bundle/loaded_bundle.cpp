@@ -19,11 +19,11 @@ namespace {
 
 constexpr size_t kMostExamplesShown = 16;
 
-Bundle::Argument summarize(const Signature::Parameter& parameter, const Operator::Argument& given) {
-  const auto& [is_none, value, text] = given;
+Bundle::Argument summarize(const FlatArgument& given) {
+  const auto& [type, is_none, value, text] = given;
   if (is_none) return {};
-  if (parameter.type == Signature::Type::String) return std::string(text);
-  if (parameter.type != Signature::Type::Tensor) return std::bit_cast<Scalar>(value);
+  if (type.kind == Operator::Kind::String) return std::string(text);
+  if (type.kind != Operator::Kind::Tensor) return std::bit_cast<Scalar>(value);
   auto* tensor = unbox<AtenTensorHandle>(value);
   int32_t dtype = 0;
   int64_t rank = 0;
@@ -37,16 +37,16 @@ Bundle::Argument summarize(const Signature::Parameter& parameter, const Operator
 }  // namespace
 
 struct LoadedBundle::Call {
-  Call(const Bundle::Operator& exported, std::span<const Operator::Argument> given,
+  Call(const Bundle::Operator& exported, std::span<const FlatArgument> given,
        std::span<const Scalar> inputs)
       : exported(exported), signature(exported), inputs(inputs) {
-    std::ranges::transform(signature.parameters, given, std::back_inserter(arguments), summarize);
+    std::ranges::transform(given, std::back_inserter(arguments), summarize);
     const auto first = std::ranges::find_if(arguments, [](const auto& argument) {
       return std::holds_alternative<Bundle::TensorArgument>(argument);
     });
     if (first == arguments.end()) return;
-    const auto facts =
-        inputs.subspan(first_inputs(signature, arguments)[first - arguments.begin()]);
+    const auto facts = inputs.subspan(
+        first_inputs(signature.flattened(arguments), arguments)[first - arguments.begin()]);
     device_type = static_cast<int32_t>(facts[kDeviceType].bits);
     ordinal = static_cast<int>(facts[kDeviceIndex].bits);
   }
@@ -89,14 +89,13 @@ Operator& LoadedBundle::implement(size_t index, const std::string& space) {
   const Bundle::Operator& exported = bundle_.operators.at(index);
   const Signature signature(exported);
   const auto planner = [self = shared_from_this(), &exported](
-                           std::span<const Operator::Argument> arguments, Invocation& invocation,
+                           std::span<const FlatArgument> arguments, Invocation& invocation,
                            PlanTable& table) {
     auto plan = self->serve(Call(exported, arguments, invocation.inputs()), table);
     if (!invocation.fits(*plan)) throw InternalError("a call fails the guards that it passed");
     return plan;
   };
-  return Operator::implement(space, exported.name, planner,
-                             {signature.parameters.begin(), signature.parameters.end()});
+  return Operator::implement(space, exported.name, planner, signature.schema());
 }
 
 std::shared_ptr<const Plan> LoadedBundle::serve(const Call& call, PlanTable& table) {
@@ -128,7 +127,9 @@ std::shared_ptr<const Plan> LoadedBundle::serve(const Call& call, PlanTable& tab
   std::vector<std::shared_ptr<const Plan>> plans;
   for (const auto& [variant, program] : candidates) {
     const auto load = [&](int binary) { return executable_of(binary, call.ordinal); };
-    plans.push_back(std::make_shared<Plan>(make_plan(program, mapped(variant->binaries, load))));
+    auto plan = std::make_shared<Plan>(make_plan(program, mapped(variant->binaries, load)));
+    plan->outline = variant->outline;
+    plans.push_back(std::move(plan));
   }
   for (const auto& plan : plans | std::views::reverse) table.add(plan);
   return plans[*fitting];

@@ -19,12 +19,13 @@ struct Spelling {
   Type type;
   Kind kind;
 };
-constexpr std::array<Spelling, 6> kSpellings = {{{"Tensor", Type::Tensor, Kind::Tensor},
+constexpr std::array<Spelling, 7> kSpellings = {{{"Tensor", Type::Tensor, Kind::Tensor},
                                                  {"SymInt", Type::Int, Kind::Number},
                                                  {"int", Type::Int, Kind::Constant},
                                                  {"float", Type::Float, Kind::Number},
                                                  {"bool", Type::Bool, Kind::Constant},
-                                                 {"str", Type::String, Kind::String}}};
+                                                 {"str", Type::String, Kind::String},
+                                                 {"ScalarType", Type::ScalarType, Kind::Constant}}};
 
 class Scanner {
  public:
@@ -50,6 +51,14 @@ class Scanner {
   }
 
   void skip_default() {
+    if (!take("[")) return skip_value();
+    while (!take("]")) {
+      skip_value();
+      take(", ");
+    }
+  }
+
+  void skip_value() {
     if (!take("\"")) {
       word("+-.");
       return;
@@ -67,6 +76,18 @@ class Scanner {
   std::string_view rest_;
 };
 
+void scan_suffixes(Scanner& scanner, SchemaType& type) {
+  type.has_optional_items = scanner.take("?[]");
+  type.is_list = type.has_optional_items || scanner.take("[]");
+  type.is_optional = scanner.take("?");
+}
+
+bool suits(const Bundle::Argument& argument, const SchemaType& type) {
+  if (std::holds_alternative<std::monostate>(argument)) return type.is_optional;
+  return std::holds_alternative<Bundle::TensorArgument>(argument) == (type.kind == Kind::Tensor) &&
+         std::holds_alternative<std::string>(argument) == (type.kind == Kind::String);
+}
+
 Signature::Parameter scan_parameter(Scanner& scanner) {
   const auto* spelling = std::ranges::find(kSpellings, scanner.word(), &Spelling::word);
   Scanner::check(spelling != kSpellings.end());
@@ -78,7 +99,7 @@ Signature::Parameter scan_parameter(Scanner& scanner) {
     scanner.word();
     scanner.expect("!)");
   }
-  parameter.is_optional = scanner.take("?");
+  scan_suffixes(scanner, parameter);
   scanner.expect(" ");
   parameter.name = scanner.word();
   if (scanner.take("=")) scanner.skip_default();
@@ -97,16 +118,43 @@ Signature::Signature(const Bundle::Operator& exported) {
   } while (scanner.take(", "));
   scanner.expect(") -> ");
   const bool is_tuple = scanner.take("(");
-  if (scanner.take("Tensor")) result_count = 1;
-  while (is_tuple && result_count > 0 && scanner.take(", Tensor")) ++result_count;
-  scanner.expect(is_tuple ? ")" : "");
+  if (!is_tuple || !scanner.take(")")) {
+    do {
+      scanner.expect("Tensor");
+      scan_suffixes(scanner, results.emplace_back());
+    } while (is_tuple && scanner.take(", "));
+    scanner.expect(is_tuple ? ")" : "");
+  }
   scanner.expect_end();
-  Scanner::check(is_tuple || result_count == 1);
 
   for (const int index : exported.constants) {
     check_index(index, parameters.size(), "parameter");
     if (parameters[index].kind == Kind::Number) parameters[index].kind = Kind::Constant;
   }
+}
+
+Signature Signature::flattened(const std::vector<Bundle::Argument>& arguments) const {
+  const auto check = [](bool holds) { require(holds, "an example does not suit its schema"); };
+  Signature flat = *this;
+  flat.parameters.clear();
+  const auto add = [&](const Parameter& parameter) -> const Bundle::Argument& {
+    const size_t place = flat.parameters.size();
+    check(place < arguments.size() && suits(arguments[place], parameter));
+    flat.parameters.push_back(parameter);
+    return arguments[place];
+  };
+  for (const Parameter& each : parameters) {
+    const Bundle::Argument& first =
+        add(each.is_list ? Parameter{each.length(), each.name, Type::Int} : each);
+    const auto* length = std::get_if<Scalar>(&first);
+    if (!each.is_list || !length) continue;
+    flat.parameters.back().name = cat("len(", each.name, ")");
+    for (int64_t i = 0; i < length->as_int(); ++i) {
+      add({each.item(), cat(each.name, "[", i, "]"), each.type});
+    }
+  }
+  check(flat.parameters.size() == arguments.size());
+  return flat;
 }
 
 std::vector<size_t> first_inputs(const Signature& signature,

@@ -254,11 +254,13 @@ Bundle migrate_version_1(std::string_view contents) {
   for (const auto& [space, name, schema, constants, autocast, variants] : old.operators) {
     Bundle::Operator exported{space, name, schema, constants, autocast, {}};
     const Signature signature(exported);
+    require(std::ranges::none_of(signature.parameters, &SchemaType::is_list),
+            "the schema of an operator cannot be read");
     for (const v1::Variant& variant : variants) {
       check_index(variant.target, bundle.targets.size(), "target");
       const Migration migrated(signature, variant, bundle.targets[variant.target].is_cuda());
       exported.variants.push_back(
-          {variant.target, variant.example, migrated.text(), variant.binaries});
+          {variant.target, variant.example, migrated.text(), variant.binaries, {}});
     }
     bundle.operators.push_back(std::move(exported));
   }

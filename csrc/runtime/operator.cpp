@@ -22,6 +22,7 @@ std::array<std::atomic<Operator*>, kMaxOperators> operators;
 std::atomic<size_t> operator_count = 0;
 std::atomic<void (*)(std::exception_ptr)> error_wrapper = std::rethrow_exception;
 thread_local std::exception_ptr deferred_error;
+thread_local std::string passed_outline;
 // Whether the next kernel is reached through the stable ABI, and so must defer its error.
 thread_local bool must_defer = false;
 
@@ -51,26 +52,23 @@ void wrapping_errors(const Work& work) {
 
 // An error leaves as an exception, or is deferred if the stable ABI would drop it.
 template <auto Serve>
-[[gnu::noinline]] void call_operator(size_t index, StableIValue* stack, uint64_t result_count) {
-  const auto serve = [&] { (operators[index].load()->*Serve)(stack, result_count); };
+[[gnu::noinline]] void call_operator(size_t index, StableIValue* stack) {
+  Operator* called = operators[index].load();
+  const auto serve = [&] { (called->*Serve)(stack); };
   if (!must_defer) return wrapping_errors(serve);
   const MustDefer nested(false);
   try {
     serve();
   } catch (const std::exception&) {
     defer_error(std::current_exception());
-    for (size_t i = 0; i < result_count; ++i) {
-      AtenTensorHandle undefined = nullptr;
-      aoti_torch_new_uninitialized_tensor(&undefined);
-      stack[i] = box(undefined);
-    }
+    box_nothing(called->schema().results, stack);
   }
 }
 
 // The stable ABI takes a bare function pointer, so each operator needs a function of its own.
 template <auto Call, size_t Index>
-void thunk(StableIValue* stack, uint64_t /*argument_count*/, uint64_t result_count) {
-  Call(Index, stack, result_count);
+void thunk(StableIValue* stack, uint64_t /*argument_count*/, uint64_t /*result_count*/) {
+  Call(Index, stack);
 }
 
 template <auto Call, size_t... Indices>
@@ -131,19 +129,10 @@ void add_to_key(std::pmr::string& key, std::string_view text) {
   key += text;
 }
 
-std::string_view text_of(StringHandle text) {
-  size_t length = 0;
-  const char* letters = nullptr;
-  torch_string_length(text, &length);
-  torch_string_c_str(text, &letters);
-  return {letters, length};
-}
-
 }  // namespace
 
 Operator& Operator::implement(const std::string& space, const std::string& name,
-                              std::string on_miss, std::vector<Parameter> parameters,
-                              std::shared_ptr<LastPlan> last) {
+                              std::string on_miss, Schema schema, std::shared_ptr<LastPlan> last) {
   static constexpr auto kThunks =
       make_thunks<call_operator<&Operator::call>>(std::make_index_sequence<kMaxOperators>());
   const std::string full_name = cat(space, "::", name);
@@ -165,7 +154,7 @@ Operator& Operator::implement(const std::string& space, const std::string& name,
     made->autograd_ = replaced->autograd_;
   }
   made->on_miss_ = std::move(on_miss);
-  made->parameters_ = std::move(parameters);
+  made->schema_ = std::move(schema);
   made->last_ = std::move(last);
   operators[index] = made;
   if (replaced) {
@@ -177,8 +166,8 @@ Operator& Operator::implement(const std::string& space, const std::string& name,
 }
 
 Operator& Operator::implement(const std::string& space, const std::string& name, Planner planner,
-                              std::vector<Parameter> parameters) {
-  Operator& made = implement(space, name, "", std::move(parameters), std::make_shared<LastPlan>());
+                              Schema schema) {
+  Operator& made = implement(space, name, "", std::move(schema), std::make_shared<LastPlan>());
   made.planner_ = std::move(planner);
   return made;
 }
@@ -206,107 +195,87 @@ void Operator::forget_plans() {
   forgotten.swap(tables_);
 }
 
-void Operator::call(StableIValue* stack, size_t result_count) {
+template <class Visit>
+void Operator::for_each_argument(const StableIValue* stack, const Visit& visit) const {
+  for (const SchemaType& type : schema_.parameters) for_each_flat(type, *stack++, visit);
+}
+
+void Operator::call(StableIValue* stack) {
   Invocation call;
   std::pmr::vector<OwnedTensor> results(call.memory());
   std::shared_ptr<PlanTable> table;
   std::shared_ptr<const Plan> plan;
   try {
     if (refuses_gradients_ && aoti_torch_grad_mode_is_enabled()) check_no_gradient(stack);
-    const std::pmr::vector<Argument> arguments = unbox_arguments(stack, call);
+    std::pmr::vector<FlatArgument> arguments(call.memory());
+    arguments.reserve(schema_.parameters.size());
+    for_each_argument(stack, [&](const FlatArgument& each) { arguments.push_back(each); });
     const bool is_current = guard_holds();
     table = table_for(arguments, call);
     if (is_current) plan = table->match(call);
     if (!plan && planner_) plan = planner_(arguments, call, *table);
     if (plan) results = call.replay(*plan);
   } catch (...) {
-    free_arguments(stack);
+    free_boxed(schema_.parameters, stack);
     throw;
   }
-  if (!plan) return call_python(on_miss_, table->number(), stack, result_count);
-  free_arguments(stack);
-  TILE_CHECK(results.size() == result_count, "a plan does not match its operator's schema");
-  for (size_t i = 0; i < result_count; ++i) stack[i] = box(results[i].release());
+  if (!plan) return call_python(on_miss_, table->number(), stack);
+  free_boxed(schema_.parameters, stack);
+  box_results(plan->outline, schema_.results, results, stack);
 }
 
-template <class Visit>
-void Operator::for_each_argument(const StableIValue* stack, const Visit& visit) const {
-  for (const Parameter& parameter : parameters_) {
-    const StableIValue value = *stack++;
-    if (!parameter.is_optional) {
-      visit(parameter, value);
-    } else if (value != 0) {
-      visit(parameter, *unbox<StableIValue*>(value));
-    }
-  }
-}
-
-void Operator::call_above_autograd(StableIValue* stack, size_t result_count) const {
-  if (needs_python(stack)) return call_python(in_python_, 0, stack, result_count);
+void Operator::call_above_autograd(StableIValue* stack) const {
+  if (needs_python(stack)) return call_python(in_python_, 0, stack);
   bool writes = false;
   try {
-    for_each_argument(stack, [&](const Parameter& parameter, StableIValue value) {
-      if (parameter.is_written) autograd_.bump_version(unbox<AtenTensorHandle>(value));
-      writes |= parameter.is_written;
+    for_each_argument(stack, [&](const FlatArgument& each) {
+      if (!each.type.is_written || each.is_none) return;
+      autograd_.bump_version(each.tensor());
+      writes = true;
     });
   } catch (...) {
-    free_arguments(stack);
+    free_boxed(schema_.parameters, stack);
     throw;
   }
   const Autograd::Below below(autograd_, writes);
   const MustDefer nested(true);
   const AOTITorchError status = torch_call_dispatcher(name_.c_str(), "", stack, TORCH_ABI_VERSION);
-  if (deferred_error && status == AOTI_TORCH_SUCCESS) {
-    for (size_t i = 0; i < result_count; ++i) TensorDeleter()(unbox<AtenTensorHandle>(stack[i]));
-  }
+  if (deferred_error && status == AOTI_TORCH_SUCCESS) free_boxed(schema_.results, stack);
   rethrow_deferred();
   if (status != AOTI_TORCH_SUCCESS) check_torch(status, cat("call ", name_));
 }
 
 void Operator::check_no_gradient(const StableIValue* stack) const {
-  for_each_argument(stack, [&](const Parameter& parameter, StableIValue value) {
-    if (parameter.kind == Kind::Tensor && is_recorded(unbox<AtenTensorHandle>(value))) {
+  for (size_t i = 0; i < schema_.parameters.size(); ++i) {
+    for_each_flat(schema_.parameters[i], stack[i], [&](const FlatArgument& each) {
+      if (!each.tensor() || !is_recorded(each.tensor())) return;
       throw UserError("UnsupportedOperation",
-                      cat(name_, " has no gradient, but argument ", &parameter - parameters_.data(),
+                      cat(name_, " has no gradient, but argument ", i,
                           " requires one. Call it under c10::InferenceMode or torch::NoGradGuard, "
                           "or detach its inputs."));
-    }
-  });
+    });
+  }
 }
 
 bool Operator::needs_python(const StableIValue* stack) const {
   const bool records = aoti_torch_grad_mode_is_enabled();
   bool is_needed = autograd_.has_mode();
-  for_each_argument(stack, [&](const Parameter& parameter, StableIValue value) {
-    if (parameter.kind != Kind::Tensor) return;
-    auto* tensor = unbox<AtenTensorHandle>(value);
+  for_each_argument(stack, [&](const FlatArgument& each) {
+    AtenTensorHandle tensor = each.tensor();
+    if (!tensor) return;
     is_needed |= autograd_.is_subclass(tensor) || autograd_.has_tangent(tensor) ||
                  (records && autograd_.requires_grad(tensor));
   });
   return is_needed;
 }
 
-std::pmr::vector<Operator::Argument> Operator::unbox_arguments(const StableIValue* stack,
-                                                               Invocation& call) const {
-  std::pmr::vector<Argument> arguments(parameters_.size(), {true, 0, {}}, call.memory());
-  for_each_argument(stack, [&](const Parameter& parameter, StableIValue value) {
-    const bool is_text = parameter.kind == Kind::String;
-    arguments[&parameter - parameters_.data()] = {
-        false, value, is_text ? text_of(unbox<StringHandle>(value)) : std::string_view()};
-  });
-  return arguments;
-}
-
-std::shared_ptr<PlanTable> Operator::table_for(std::span<const Argument> arguments,
+std::shared_ptr<PlanTable> Operator::table_for(std::span<const FlatArgument> arguments,
                                                Invocation& call) {
   std::pmr::string key(call.memory());
-  for (size_t i = 0; i < arguments.size(); ++i) {
-    if (parameters_[i].is_optional) key += arguments[i].is_none ? '0' : '1';
-  }
-  for (size_t i = 0; i < arguments.size(); ++i) {
-    const auto& [is_none, value, text] = arguments[i];
+  for (const auto& [type, is_none, value, text] : arguments) {
+    if (type.is_optional) key += is_none ? '0' : '1';
     if (is_none) continue;
-    switch (parameters_[i].kind) {
+    switch (type.kind) {
       case Kind::Tensor: call.add_tensor(unbox<AtenTensorHandle>(value)); break;
       case Kind::Number: call.add_number(std::bit_cast<Scalar>(value)); break;
       case Kind::Constant: add_to_key(key, value); break;
@@ -314,16 +283,6 @@ std::shared_ptr<PlanTable> Operator::table_for(std::span<const Argument> argumen
     }
   }
   return table_for(key);
-}
-
-void Operator::free_arguments(const StableIValue* stack) const {
-  for_each_argument(stack, [](const Parameter& parameter, StableIValue value) {
-    if (parameter.kind == Kind::Tensor) TensorDeleter()(unbox<AtenTensorHandle>(value));
-    if (parameter.kind == Kind::String) torch_delete_string(unbox<StringHandle>(value));
-  });
-  for (size_t i = 0; i < parameters_.size(); ++i) {
-    if (parameters_[i].is_optional) delete unbox<StableIValue*>(stack[i]);
-  }
 }
 
 std::shared_ptr<PlanTable> Operator::table_for(std::string_view key) {
@@ -338,20 +297,21 @@ std::shared_ptr<PlanTable> Operator::table_for(std::string_view key) {
   return tables_.try_emplace(std::string(key), made).first->second;
 }
 
-void Operator::call_python(const std::string& name, int64_t table, StableIValue* stack,
-                           size_t result_count) const {
+void Operator::call_python(const std::string& name, int64_t table, StableIValue* stack) const {
   const MustDefer nested(false);
   std::vector<StableIValue> passed = {static_cast<StableIValue>(table)};
-  passed.insert(passed.end(), stack, stack + parameters_.size());
+  passed.insert(passed.end(), stack, stack + schema_.parameters.size());
   check_torch(torch_call_dispatcher(name.c_str(), "", passed.data(), TORCH_ABI_VERSION),
               cat("call ", name));
-  const std::unique_ptr<StableListOpaque, decltype(&torch_delete_list)> results(
+  const std::unique_ptr<StableListOpaque, decltype(&torch_delete_list)> list(
       unbox<StableListHandle>(passed[0]), torch_delete_list);
+  const std::string outline = std::exchange(passed_outline, {});
   rethrow_deferred();
-  size_t size = 0;
-  torch_list_size(results.get(), &size);
-  TILE_CHECK(size == result_count, name, " does not match its operator's schema");
-  for (size_t i = 0; i < size; ++i) torch_list_get_item(results.get(), i, &stack[i]);
+  std::vector<OwnedTensor> tensors(size_of(list.get()));
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    tensors[i].reset(unbox<AtenTensorHandle>(item_of(list.get(), i)));
+  }
+  box_results(outline, schema_.results, tensors, stack);
 }
 
 void implement_replay(const std::string& space, const std::string& name) {
@@ -361,6 +321,8 @@ void implement_replay(const std::string& space, const std::string& name) {
 }
 
 void defer_error(std::exception_ptr error) { deferred_error = std::move(error); }
+
+void pass_outline(std::string outline) { passed_outline = std::move(outline); }
 
 void set_error_wrapper(void (*rethrow)(std::exception_ptr)) { error_wrapper = rethrow; }
 

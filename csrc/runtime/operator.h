@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "csrc/runtime/autograd.h"
+#include "csrc/runtime/boxing.h"
 #include "csrc/runtime/plan_table.h"
 
 namespace tile {
@@ -16,34 +17,25 @@ namespace tile {
 // An operator that a user registered.
 class Operator {
  public:
-  // Tensors and numbers are inputs of a plan. The others select a table.
-  enum class Kind : uint8_t { Tensor, Number, Constant, String };
-  struct Parameter {
-    Kind kind = Kind::Tensor;
-    bool is_optional = false;
-    bool is_written = false;
+  using Kind = SchemaType::Kind;
+  struct Schema {
+    std::vector<SchemaType> parameters;
+    std::vector<SchemaType> results;  // Of tensors.
   };
 
-  // A string is in `text`, and anything else is in `value`, boxed and borrowed.
-  struct Argument {
-    bool is_none = false;
-    StableIValue value = 0;
-    std::string_view text;
-  };
-
-  // Implements the operator `name` of the namespace `space`, whose results are tensors. A call that
-  // no plan fits goes to the operator `on_miss`, which takes the number of a table and then the
-  // same arguments, and returns a Tensor[]. It takes over the kernels of an earlier operator of
-  // that name, which is left with no plans. Both live as long as the process.
+  // Implements the operator `name` of the namespace `space`. A call that no plan fits goes to the
+  // operator `on_miss`, which takes the number of a table and then the same arguments, and returns
+  // a Tensor[]. It takes over the kernels of an earlier operator of that name,
+  // which is left with no plans. Both live as long as the process.
   static Operator& implement(const std::string& space, const std::string& name, std::string on_miss,
-                             std::vector<Parameter> parameters, std::shared_ptr<LastPlan> last);
+                             Schema schema, std::shared_ptr<LastPlan> last);
 
   // For an operator with no Python behind it. `planner` takes the place of `on_miss`: it adds plans
   // to the table and returns the one that the call last fitted, or throws.
-  using Planner = std::function<std::shared_ptr<const Plan>(std::span<const Argument>, Invocation&,
-                                                            PlanTable&)>;
+  using Planner = std::function<std::shared_ptr<const Plan>(std::span<const FlatArgument>,
+                                                            Invocation&, PlanTable&)>;
   static Operator& implement(const std::string& space, const std::string& name, Planner planner,
-                             std::vector<Parameter> parameters);
+                             Schema schema);
 
   // Puts C++ in front of the operator's autograd kernel, on CPUs and GPUs. A call that needs a
   // gradient, or that Python takes part in anyway, goes to `in_python`, which is like `on_miss`.
@@ -58,27 +50,24 @@ class Operator {
   // Ask before taking a table: plans are forgotten before the guard that they relied on.
   bool guard_holds() const { return !is_guarded_.load(std::memory_order_acquire) || guard_(); }
 
-  const std::vector<Parameter>& parameters() const { return parameters_; }
+  const Schema& schema() const { return schema_; }
   // Gives `call` the tensors and numbers, and finds the table for the other arguments.
-  std::shared_ptr<PlanTable> table_for(std::span<const Argument> arguments, Invocation& call);
+  std::shared_ptr<PlanTable> table_for(std::span<const FlatArgument> arguments, Invocation& call);
 
   void forget_plans();
-  void call(StableIValue* stack, size_t result_count);
-  void call_above_autograd(StableIValue* stack, size_t result_count) const;
+  void call(StableIValue* stack);
+  void call_above_autograd(StableIValue* stack) const;
 
  private:
   using Tables = std::map<std::string, std::shared_ptr<PlanTable>, std::less<>>;
 
-  // Visits each argument that is not None, with its parameter.
+  // Visits each FlatArgument.
   template <class Visit>
   void for_each_argument(const StableIValue* stack, const Visit& visit) const;
   void check_no_gradient(const StableIValue* stack) const;
   bool needs_python(const StableIValue* stack) const;
-  std::pmr::vector<Argument> unbox_arguments(const StableIValue* stack, Invocation& call) const;
-  void free_arguments(const StableIValue* stack) const;
   std::shared_ptr<PlanTable> table_for(std::string_view key);
-  void call_python(const std::string& name, int64_t table, StableIValue* stack,
-                   size_t result_count) const;
+  void call_python(const std::string& name, int64_t table, StableIValue* stack) const;
 
   size_t index_ = 0;
   bool has_autograd_kernels_ = false;
@@ -91,7 +80,7 @@ class Operator {
   std::atomic<bool> is_guarded_ = false;
   std::string in_python_;
   Autograd autograd_;
-  std::vector<Parameter> parameters_;
+  Schema schema_;
   std::shared_ptr<LastPlan> last_;
   Tables tables_;
 };
@@ -102,6 +91,10 @@ void implement_replay(const std::string& space, const std::string& name);
 
 // The stable ABI drops exceptions, so an `on_miss` that fails leaves its error here and returns.
 void defer_error(std::exception_ptr error);
+
+// The stable ABI of 2.11 mixes up results of different types, so `on_miss` leaves the outline of
+// its tensors here, if they have one.
+void pass_outline(std::string outline);
 
 // Each error that leaves a kernel passes through `rethrow`, which may change its type.
 void set_error_wrapper(void (*rethrow)(std::exception_ptr));

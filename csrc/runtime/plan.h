@@ -80,6 +80,7 @@ struct Plan {
   std::vector<Guard> guards;
   std::vector<std::variant<Allocate, Call, Launch>> steps;
   std::vector<Tensor> results;   // Of allocations only.
+  std::string outline;           // Where an operator returns them; see boxing.h.
   std::string nondeterministic;  // Names a launch whose result may vary, if there is one.
 };
 

@@ -18,7 +18,7 @@ from .._base.threads import holding
 from .._frontend.objects.structure import find_items
 
 _Named = Sequence[tuple[str, torch.Tensor]]
-_protected: ContextVar[tuple[str, _Named] | None] = ContextVar("protected", default=None)
+_protected: ContextVar[tuple[str, dict[int, str]] | None] = ContextVar("protected", default=None)
 # Told of tensors before they are written.
 write_observer: ContextVar[Callable[[Sequence[torch.Tensor]], None] | None] = ContextVar(
     "write_observer", default=None
@@ -29,12 +29,17 @@ def shares_memory(tensor: torch.Tensor, others: Iterable[torch.Tensor]) -> bool:
     return any(torch._C._is_alias_of(tensor, other) for other in others)  # type: ignore[attr-defined]
 
 
+def memory_of(tensor: torch.Tensor) -> int:
+    """Equal for tensors that share memory, so that long lists need no comparing in pairs."""
+    return torch._C._storage_address(tensor)  # type: ignore[attr-defined, no-any-return]
+
+
 def unshared(results: Iterable[torch.Tensor], inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     """An operator's results share no memory with its arguments or with each other."""
-    made: list[torch.Tensor] = []
+    made, taken = [], set(map(memory_of, inputs))
     for result in results:
-        is_shared = shares_memory(result, [*inputs, *made])
-        made.append(result.clone() if is_shared else result)
+        made.append(result.clone() if memory_of(result) in taken else result)
+        taken.add(memory_of(made[-1]))
     return made
 
 
@@ -42,16 +47,18 @@ def protecting(
     kernel_name: str, tensors: _Named, writable: list[torch.Tensor]
 ) -> contextlib.AbstractContextManager[None]:
     """Meanwhile, no kernel may write to `tensors`, unless they share memory with `writable`."""
-    protected = [(name, x) for name, x in tensors if not shares_memory(x, writable)]
-    return holding(_protected, (kernel_name, protected))
+    names = {memory_of(x): name for name, x in reversed(tensors)}
+    for x in writable:
+        names.pop(memory_of(x), None)
+    return holding(_protected, (kernel_name, names))
 
 
 def check_writes(written: Sequence[torch.Tensor]) -> None:
     if observer := write_observer.get():
         observer(written)
-    kernel_name, tensors = _protected.get() or ("", ())
-    for name, tensor in tensors:
-        if shares_memory(tensor, written):
+    if protected := _protected.get():
+        kernel_name, names = protected
+        for name in filter(None, map(names.get, map(memory_of, written))):
             raise hidden_write(kernel_name, name)
 
 

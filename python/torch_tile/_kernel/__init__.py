@@ -9,6 +9,7 @@ from typing import Any, overload
 import torch
 
 from .. import exc
+from .._base.sequences import flattened
 from .._config import Config, as_config
 from .._dispatch.no_gradient import is_making_a_graph, needs_only_backward
 from .._runtime.base_kernel import BaseKernel, ConfigLike
@@ -33,13 +34,16 @@ class Kernel(BaseKernel):
         result = self._runner.routes.follow(args, kwargs)
         if result is not NotImplemented:
             return result
-        if self._operators and needs_operator(*args, *kwargs.values()):
+        if self._operators and (
+            needs_operator(*args, *kwargs.values())
+            or needs_operator(*flattened([args, *kwargs.values()]))
+        ):
             return self._operators[0](*args, **kwargs)
         if is_making_a_graph():
             return self._call_while_compiling(args, kwargs)
         if kwargs or not len(args) == len(self._names) == self._positional_count:
             args = self.normalize_args(*args, **kwargs)
-        if self._former_gradient and needs_only_backward(args):
+        if self._former_gradient and needs_only_backward(flattened(args)):
             return self._former_gradient(args)
         with torch._C._profiler._RecordFunctionFast(self.name):
             return self._runner.call(args)

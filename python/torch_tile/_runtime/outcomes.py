@@ -52,7 +52,7 @@ def result_template(attempt: Attempt) -> tuple[Any, bool]:
 
     template = map_items(attempt.result, place)
     buffers = {id(x if x.base is None else x.base) for x in made}
-    return template, template is None or len(buffers) == len(places)
+    return template, len(buffers) == sum(x is not None for x in places)
 
 
 def _place_of(value: Any, indices: dict[int, int]) -> Any:

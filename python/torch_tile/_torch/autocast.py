@@ -10,6 +10,7 @@ import torch
 from torch._C import DispatchKey, DispatchKeySet
 
 from .. import exc
+from .._base.sequences import as_list, is_sequence
 from .schema import Schema
 
 Policy = Literal["lower", "widest"] | torch.dtype
@@ -21,6 +22,10 @@ _CAST_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 
 def autocast_off() -> AbstractContextManager[Any]:
     return torch._C._ExcludeDispatchKeyGuard(_KEY_SET)
+
+
+def is_autocasting(device_type: str) -> bool:
+    return device_type in _KEYS and torch.is_autocast_enabled(device_type)
 
 
 def check_policy(policy: object) -> None:
@@ -37,22 +42,31 @@ def register_autocast(
     """`torch.library.register_autocast` knows only one fixed dtype, and no keywords."""
 
     def kernel(device_type: str, /, *args: Any, **kwargs: Any) -> Any:
-        args = schema.complete(args, kwargs)
-        floats = {
-            i: x
-            for i in schema.tensors
-            if (x := args[i]) is not None
-            and x.dtype in _CAST_DTYPES
-            and x.device.type == device_type
-            and i not in schema.mutated  # Its copy would take the writes.
-        }
-        dtype = _dtype_for(policy, device_type, {x.dtype for x in floats.values()})
+        cast = cast_arguments(schema, policy, device_type, schema.complete(args, kwargs))
         with autocast_off():
-            cast = tuple(x.to(dtype) if i in floats else x for i, x in enumerate(args))
             return schema.call(operator, cast)
 
     for device_type, key in _KEYS.items():
         library.impl(operator, functools.partial(kernel, device_type), key.name)
+
+
+def cast_arguments(
+    schema: Schema, policy: Policy, device_type: str, args: tuple[Any, ...]
+) -> tuple[Any, ...]:
+    # The copy of a tensor that is written would take the writes.
+    places = [i for i in schema.tensors if i not in schema.mutated]
+    floats = {
+        id(x): x.dtype
+        for i in places
+        for x in as_list(args[i])
+        if x is not None and x.dtype in _CAST_DTYPES and x.device.type == device_type
+    }
+    dtype = _dtype_for(policy, device_type, set(floats.values()))
+
+    def cast(x: Any) -> Any:
+        return x.to(dtype) if id(x) in floats else list(map(cast, x)) if is_sequence(x) else x
+
+    return tuple(cast(x) if i in places else x for i, x in enumerate(args))
 
 
 def _dtype_for(policy: Policy, device_type: str, dtypes: set[torch.dtype]) -> torch.dtype:

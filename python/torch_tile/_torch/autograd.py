@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch.autograd import forward_ad
 
 from .. import exc
-from .._base.sequences import as_list
+from .._base.sequences import is_sequence
 from .._dispatch.named_values import NamedValues
 from .._dispatch.no_gradient import (
     Refusal,
@@ -29,7 +30,7 @@ from .captured_gradients import (
     recording_writes,
     with_histories,
 )
-from .schema import Schema
+from .schema import Lengths, Schema
 
 Callback = Callable[..., Any]
 _Arguments = tuple[Any, ...]  # All of them, by position.
@@ -100,8 +101,9 @@ class Differentiator:
 
     def kernel(self, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
         args = self.schema.complete(args, kwargs)
-        refuse_tangents(self.operator.name(), args)
-        if torch.is_grad_enabled() and torch._C._any_requires_grad(*args):
+        flat = self.schema.flatten(args)
+        refuse_tangents(self.operator.name(), flat)
+        if torch.is_grad_enabled() and torch._C._any_requires_grad(*flat):
             return self._record(keys, args)
         return self.below(keys, args)
 
@@ -136,7 +138,7 @@ class Differentiator:
             return lambda keys, args: self.schema.call(differentiable, args)
         if self.schema.mutated:
             return self._refuse_mutation
-        if self.schema.result_count == 0:
+        if not self.schema.results:
             return lambda keys, args: self.schema.call(self.operator, detached(args))
         kind = _ReferenceFormula if gradient.reference else _Formula
         return (_GivenFormula if gradient.backward else kind)(self).apply
@@ -160,17 +162,30 @@ class _PlainCall:
         return self._name
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._schema.pack(recording_captured(self._run, self._schema.complete(args, kwargs)))
+        args = self._schema.complete(args, kwargs)
+        return self._schema.pack(*recording_captured(self._run, args))
 
-    def _run(self, args: _Arguments) -> list[torch.Tensor]:
+    def _run(self, args: _Arguments) -> tuple[list[torch.Tensor], str]:
         result, _, guards = self._kernel._runner.call_for_operator(args)
         self.guards.clear()
         self.guards.include(guards, only_state=False)
-        return as_list(result)
+        return self._schema.unpack(result)
+
+
+@dataclass
+class _Nesting:
+    """Where the tensors of a call stand. Autograd sees none that is in a list."""
+
+    keys: Any
+    lengths: Lengths
+    outline: str = ""
+
+
+_FLAT = _Nesting(None, {})
 
 
 class _Formula:
-    """One level of autograd, as a built-in operator has. Its last input is the dispatch keys.
+    """One level of autograd, as a built-in operator has. Its last input has the dispatch keys.
 
     This one's backward pass raises. Those of its subclasses give a gradient.
     """
@@ -180,7 +195,9 @@ class _Formula:
         self.schema = owner.schema
         self.owner = owner
         name = owner.operator.name().replace("::", "_")  # It shows in `grad_fn` and the profiler.
-        methods = {"forward": staticmethod(self.forward), "backward": staticmethod(self.backward)}
+        self._is_nested = bool(self.schema.tensor_lists) or self.schema.has_outline
+        forward = self._forward_nested if self._is_nested else self.forward
+        methods = {"forward": staticmethod(forward), "backward": staticmethod(self.backward)}
         self._function: Any = type(name, (torch.autograd.function._SingleLevelFunction,), methods)
 
     @property
@@ -188,16 +205,32 @@ class _Formula:
         return self.owner.gradient
 
     def apply(self, keys: Any, args: _Arguments) -> Any:
+        if not self._is_nested:
+            return self._apply(keys, args, keys)
+        nesting = _Nesting(keys, self.schema.lengths(args))
+        tensors = self._apply(keys, self.schema.flatten(args), nesting)
+        return self.schema.pack(tensors, nesting.outline)
+
+    def _apply(self, keys: Any, args: Sequence[Any], last: Any) -> Any:
         if keys is not None and torch._C._are_functorch_transforms_active():
             with torch._functorch.utils.enable_single_level_autograd_function():
-                return self._function.apply(*args, keys)
+                return self._function.apply(*args, last)
         histories: list[torch.Tensor] = []
         token = captured_histories.set(histories)
         try:
-            result = self._function.apply(*args, keys)
+            result = self._function.apply(*args, last)
         finally:
             captured_histories.reset(token)
         return with_histories(result, histories) if histories else result
+
+    def _forward_nested(self, ctx: Any, *inputs: Any) -> tuple[torch.Tensor, ...]:
+        nesting = ctx._tile_nesting = inputs[-1]
+        result = self.forward(ctx, *self.schema.nest(inputs[:-1], nesting.lengths), nesting.keys)
+        tensors, nesting.outline = self.schema.unpack(result)
+        return tuple(tensors)
+
+    def nesting(self, ctx: Any) -> _Nesting:
+        return ctx._tile_nesting if self._is_nested else _FLAT  # type: ignore[no-any-return]
 
     def forward(self, ctx: Any, *inputs: Any) -> Any:
         args, keys = inputs[:-1], inputs[-1]
@@ -213,7 +246,7 @@ class _Formula:
         return result
 
     def save(self, ctx: Any, args: _Arguments, result: Any) -> None:
-        note_inputs(ctx, args)
+        note_inputs(ctx, self.schema.flatten(args))
         ctx.set_materialize_grads(False)
 
     def backward(self, ctx: Any, *gradients: torch.Tensor) -> tuple[Any, ...]:
@@ -233,27 +266,52 @@ class _GivenFormula(_Formula):
             setup_context(ctx=ctx, inputs=inputs, keyword_only_inputs=keywords, output=result)
 
     def backward(self, ctx: Any, *gradients: torch.Tensor) -> tuple[Any, ...]:
-        needed, count = ctx.needs_input_grad, self.schema.positional
-        ctx.needs_input_grad = needed[:count]
+        needed, count, nesting = ctx.needs_input_grad, self.schema.positional, self.nesting(ctx)
+        lengths = nesting.lengths
+        ctx.needs_input_grad = (self.schema.nest(needed, lengths) if lengths else needed)[:count]
         try:
-            returned = self.given.backward(ctx, *gradients)
+            returned = self.given.backward(ctx, *self.schema.arrange(gradients, nesting.outline))
         finally:
             ctx.needs_input_grad = needed
+        if lengths and self._is_of_one_list(returned, lengths):
+            returned = (returned,)
         found = tuple(returned) if isinstance(returned, tuple | list) else (returned,)
         if len(found) <= max(self.schema.tensors) or any(x is not None for x in found[count:]):
             raise exc.InvalidAPIUsage(
                 f"The `backward` of {self.operator.name()} returned {len(found)} value(s). It must "
                 f"return a gradient or None for each of {', '.join(self.schema.names[:count])}."
             )
+        if lengths:
+            found = self._flat_gradients(found, lengths)
         return (*found, *[None] * len(needed))[: len(needed)]
+
+    def _is_of_one_list(self, returned: Any, lengths: Lengths) -> bool:
+        """The gradients of a first and only list need no tuple around them."""
+        is_bare = isinstance(returned, list) and not any(map(is_sequence, returned))
+        return is_bare and self.schema.tensors == [0] and len(returned) == lengths[0]
+
+    def _flat_gradients(self, found: tuple[Any, ...], lengths: Lengths) -> tuple[Any, ...]:
+        flat: list[Any] = []
+        for i, each in enumerate(found):
+            if i not in lengths or each is None:
+                flat += [each] * lengths.get(i, 1)
+            elif is_sequence(each) and len(each) == lengths[i]:
+                flat += each
+            else:
+                raise exc.InvalidAPIUsage(
+                    f"For `{self.schema.names[i]}`, the `backward` of {self.operator.name()} must "
+                    f"return None, or a list of {lengths[i]} gradient(s)."
+                )
+        return tuple(flat)
 
 
 class _ReferenceFormula(_Formula):
     """Saves only the inputs, and runs the reference in the backward pass."""
 
     def save(self, ctx: Any, args: _Arguments, result: Any) -> None:
-        ctx.save_for_backward(*(x if torch.is_tensor(x) else None for x in args))
-        ctx.others = [None if torch.is_tensor(x) else x for x in args]
+        flat = self.schema.flatten(args)
+        ctx.save_for_backward(*(x if torch.is_tensor(x) else None for x in flat))
+        ctx.others = [None if torch.is_tensor(x) else x for x in flat]
         ctx.checks = [each.snapshot() for each in (self.owner.guards, self.owner.shared.guards())]
 
     def backward(self, ctx: Any, *gradients: torch.Tensor) -> tuple[Any, ...]:
@@ -268,8 +326,9 @@ class _ReferenceFormula(_Formula):
 
         def reference(*inputs: torch.Tensor) -> list[torch.Tensor]:
             given = dict(zip(wanted, inputs, strict=True))
-            passed = tuple(given.get(i, x) for i, x in enumerate(args))
-            results = as_list(self.schema.call(self.given.reference, passed))
+            flat = [given.get(i, x) for i, x in enumerate(args)]
+            passed = self.schema.nest(flat, self.nesting(ctx).lengths)
+            results = self.schema.unpack(self.schema.call(self.given.reference, passed))[0]
             self._check_shapes(results, gradients)
             return [results[i].to(gradients[i].dtype) for i in floats]
 

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from .. import exc
-from .._base.sequences import as_list
+from .._base.sequences import as_list, flattened
 from .._base.threads import holding
 from .._dispatch.no_gradient import AUTOGRAD, base_of, record_run
 from .._dispatch.protection import write_observer
@@ -25,18 +25,20 @@ from .._frontend.syntax.kernel_source import KernelSource
 captured_histories: ContextVar[list[Tensor] | None] = ContextVar("captured_histories", default=None)
 
 
-def recording_captured(run: Callable[[tuple[Any, ...]], list[Tensor]], args: Any) -> list[Tensor]:
-    """Gives `run(args)`, for an operator's kernel."""
+def recording_captured(
+    run: Callable[[tuple[Any, ...]], tuple[list[Tensor], str]], args: Any
+) -> tuple[list[Tensor], str]:
+    """Gives `run(args)`, for an operator's kernel: its tensors and their outline."""
     histories = captured_histories.get()
     if torch.is_inference_mode_enabled() or (histories is None and not torch.is_grad_enabled()):
         return run(args)
     with_autograd = torch._C._SetExcludeDispatchKeyGuard(AUTOGRAD, False)
     with holding(captured_histories, None), with_autograd, torch.enable_grad():
-        results = run(detached(args))
+        results, outline = run(detached(args))
     if histories is None or not any(map(_needs_gradient, results)):
-        return results
+        return results, outline
     histories[:] = results
-    return [x.detach() for x in results]
+    return [x.detach() for x in results], outline
 
 
 @contextlib.contextmanager
@@ -56,7 +58,7 @@ def recording_writes(source: KernelSource, args: Any, captured: Sequence[Tensor]
             f"{source.name} writes to a captured tensor, which torch.func cannot follow. Detach "
             "the tensor in the host code."
         ).at(source.file, source.tree.lineno)
-    record_run(source, list(filter(torch.is_tensor, args)), list(written.values()))
+    record_run(source, list(filter(torch.is_tensor, flattened(args))), list(written.values()))
 
 
 def with_histories(result: Any, histories: list[Tensor]) -> Any:
@@ -66,8 +68,10 @@ def with_histories(result: Any, histories: list[Tensor]) -> Any:
     return joined if isinstance(result, tuple) else joined[0]
 
 
-def detached(args: Any) -> tuple[Any, ...]:
-    return tuple(x.detach() if _needs_gradient(x) else x for x in args)
+def detached(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(map(detached, value))
+    return value.detach() if _needs_gradient(value) else value
 
 
 def _needs_gradient(value: Any) -> bool:

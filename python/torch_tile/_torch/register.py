@@ -12,20 +12,29 @@ import torch
 from torch._C import DispatchKey
 
 from .. import _C, exc
-from .._base.sequences import as_list
+from .._base.sequences import flattened
 from .._base.threads import Lock
+from .._dispatch.no_gradient import is_recording
 from .._dispatch.private import PRIVATE
 from .._dispatch.protection import protecting, unshared
-from .._frontend.objects.structure import is_from_package
+from .._frontend.objects.structure import find_items, is_from_package, map_items
 from .._frontend.symbolic.guards import PythonGuards
 from .._frontend.syntax.mentions import Effects, effects_of, follows_addresses
 from .._frontend.syntax.mutation import mutated_parameters
 from .._runtime.base_kernel import BaseKernel
 from .._runtime.missing import none_for_tensor, refuse_stray_meta
 from .._runtime.shortcut import native_autograd, python_tensors
-from .autocast import Policy, autocast_off, check_policy, register_autocast
+from .autocast import (
+    Policy,
+    autocast_off,
+    cast_arguments,
+    check_policy,
+    is_autocasting,
+    register_autocast,
+)
 from .autograd import Differentiator, Gradient
 from .captured_gradients import recording_captured
+from .compile.floats import fixed, functional_mode, is_traced_with_floats, settled
 from .compile.operators import (
     Definition,
     declare,
@@ -34,8 +43,9 @@ from .compile.operators import (
     run_on_fakes,
     tags_for,
 )
-from .compile.relay import register_relay
+from .compile.relay import register_relay, relayed
 from .schema import Schema, infer_schema, is_schema_name
+from .schema_types import DTYPE_CODES
 from .vmap import Batching, batched_positions
 
 # Where an operator has its kernel, and then where another would take precedence.
@@ -45,6 +55,7 @@ _Kernel = TypeVar("_Kernel", bound=BaseKernel)
 _operators: dict[str, Operator] = {}
 _registration = Lock()
 _serials = itertools.count()
+_Unpacked = tuple[list[torch.Tensor], str]  # The tensors that a call returns, and their outline.
 
 
 def register_op(
@@ -144,7 +155,7 @@ class Operator:
         self.library.define(name + schema.text, tags=tags_for(schema.is_random))
         self.overload = getattr(getattr(torch.ops, namespace), name).default
         for entry in (self.overload, self.overload.overloadpacket):
-            entry._op = self._refusing_none(entry._op)
+            entry._op = self._before_dispatch(entry._op)
 
     def implement(
         self,
@@ -159,44 +170,78 @@ class Operator:
         kernel: BaseKernel | None = None,
     ) -> None:
         library, overload, schema = self.library, self.overload, self.schema
-        self._native = native
+        self._native, self._results_on_fakes = native, functools.partial(self._fake, fake)
         differentiator = Differentiator(overload, schema, gradient, guards, kernel)
         self._recorder.target = differentiator
         _install_shortcut(overload, native, schema, self._recorder.record)
         differentiator.register(library)
         self._bypass_autograd(differentiator.kernel)
-        torch.library.register_fake(overload, functools.partial(self._fake, fake), lib=library)
+        torch.library.register_fake(overload, self._results_on_fakes, lib=library)
         Batching(overload, schema, batched, vmap).register(library)
         self.autocast = autocast
         if autocast is not None:
             register_autocast(library, overload, schema, autocast)
         # With no source to read, any call may be there for an assertion.
         effects = effects_of(kernel.fn) if kernel else Effects(schema.is_random, asserts=True)
-        declare(
-            Definition(overload, effects, kernel, (*gradient, autocast, batched, vmap)), library
-        )
+        rules = (*gradient, autocast, batched, vmap)
+        declare(Definition(overload, effects, kernel, rules, schema), library)
         register_relay(overload, library)
         _operators[overload.name()] = self
 
-    def _refusing_none(self, dispatch: Callable[..., Any]) -> Callable[..., Any]:
-        """The dispatcher lets None pass for any tensor, and what then fails knows no names."""
+    def _before_dispatch(self, dispatch: Callable[..., Any]) -> Callable[..., Any]:
+        """The dispatcher lets None pass for any tensor, and what then fails knows no names.
+
+        It would also make a constant of a symbolic float.
+        """
         schema, name = self.schema, self.overload.name()
+        has_lists = bool(schema.tensor_lists)
+        has_floats = any(each.base is float for each in schema.types)
 
         @functools.wraps(dispatch)
         def call(*args: Any, **kwargs: Any) -> Any:
-            for arg in (*args, *kwargs.values()) if kwargs else args:
-                if arg is None and (missing := schema.missing_tensors(args, kwargs)):
-                    raise none_for_tensor(name, missing)
+            given = (*args, *kwargs.values()) if kwargs else args
+            for arg in flattened(given) if has_lists else given:
+                if arg is None:
+                    if missing := schema.missing_tensors(args, kwargs):
+                        raise none_for_tensor(name, missing)
+                    break
+            if has_floats and torch._C._len_torch_dispatch_stack():
+                result = self._call_with_symbols(args, kwargs)
+                if result is not NotImplemented:
+                    return result
             return dispatch(*args, **kwargs)
 
         hide_from_dynamo(call)
         return call
 
+    def _call_with_symbols(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Does the dispatcher's work for a call with a float that changes under torch.compile."""
+        given, differentiator = flattened([args, *kwargs.values()]), self._recorder.target
+        if not (differentiator and is_traced_with_floats(given)):
+            return NotImplemented
+        schema = self.schema
+        args = map_items(schema.complete(args, kwargs), settled)
+        device_type = next(filter(torch.is_tensor, given)).device.type
+        if self.autocast is not None and is_autocasting(device_type):
+            args = cast_arguments(schema, self.autocast, device_type, args)
+        with autocast_off():
+            if not find_items(args, torch.SymFloat):
+                return schema.call(self.overload, args)
+            if is_recording() and torch._C._any_requires_grad(*schema.flatten(args)):
+                return differentiator.record(args)
+            torch.autograd.graph.increment_version(schema.written(args))
+            if mode := functional_mode():
+                result = relayed(mode, self.overload, *schema.split(args))
+                is_served = result is not NotImplemented
+                return result if is_served else schema.call(self.overload, map_items(args, fixed))
+            return schema.call(self._results_on_fakes, args)
+
     def _fake(self, fake: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """One meta tensor among real ones is enough to bring a call here."""
         args = self.schema.complete(args, kwargs)
         named = zip(self.schema.names, args, strict=True)
-        refuse_stray_meta(self.overload.name(), (x for x in named if torch.is_tensor(x[1])))
+        tensors = [(name, x) for name, arg in named for x in flattened(arg) if torch.is_tensor(x)]
+        refuse_stray_meta(self.overload.name(), tensors)
         return self.schema.call(fake, args)
 
     def _undefine(self) -> None:
@@ -210,11 +255,12 @@ class Operator:
     def _bypass_autograd(self, in_python: Callable[..., Any]) -> None:
         """Lets C++ skip the operator's Python autograd kernel where that has nothing to do."""
         autograd = native_autograd()
-        if autograd is None:
+        # The stable ABI of 2.11 mixes up the results of a call, unless all have one type.
+        if autograd is None or len({each.spell() for each in self.schema.results}) > 1:
             return
 
-        def differentiate(keys: Any, _table: int, *args: Any) -> list[torch.Tensor]:
-            return as_list(in_python(keys, *args))
+        def differentiate(keys: Any, _table: int, *args: Any) -> _Unpacked:
+            return self.schema.unpack(in_python(keys, *args))
 
         callback = self._define_callback("autograd", differentiate, "Autograd")
         self._native.bypass_autograd(autograd, callback)
@@ -227,13 +273,17 @@ class Operator:
 
         def callback(*args: Any) -> Any:
             try:
-                return serve(*args)
+                tensors, outline = serve(*args)
             except BaseException as error:
                 _C.defer_error(error)
                 return []
+            if outline:
+                _C.pass_outline(outline)
+            return tensors
 
         name = f"{purpose}_{next(_serials)}"
-        signature = f"({', '.join(['int table', *self.schema.plain])}) -> Tensor[]"
+        plain = [f"{each.spell()} a{i}" for i, each in enumerate(self.schema.types)]
+        signature = f"({', '.join(['int table', *plain])}) -> Tensor[]"
         self._callbacks.define(name + signature)
         if key != "Autograd":
             self._callbacks.impl(name, torch.library.fallthrough_kernel, "Autograd")
@@ -256,9 +306,10 @@ class KernelOperator(Operator):
         super().__init__(namespace, name, schema)
         self.kernel = kernel
         on_miss = self._define_callback("miss", self._serve, "CompositeExplicitAutograd")
+        parameters, results = ([x.native for x in each] for each in (schema.types, schema.results))
         try:
             native = _C.implement_operator(
-                namespace, name, on_miss, schema.parameters, kernel._runner.last_plan
+                namespace, name, on_miss, parameters, results, kernel._runner.last_plan
             )
         except exc.Base:
             self._undefine()
@@ -284,27 +335,28 @@ class KernelOperator(Operator):
         if "torch._dynamo" in sys.modules:
             torch.compiler.reset()  # Its graphs hold the old shapes and the old gradient.
 
-    def _serve(self, table: int, *args: Any) -> list[torch.Tensor]:
+    def _serve(self, table: int, *args: Any) -> _Unpacked:
         kernel, args = self.kernel, self.schema.with_defaults(args)
         declared = self.schema.written(args)
         with protecting(kernel.name, kernel._named_tensors(args), declared), autocast_off():
             return recording_captured(functools.partial(self._run, table), args)
 
-    def _run(self, table: int, args: tuple[Any, ...]) -> list[torch.Tensor]:
+    def _run(self, table: int, args: tuple[Any, ...]) -> _Unpacked:
         """Serves a call that no plan of `table` fits, and gives C++ its plan."""
         if not self._guards.hold():
             self._forget_plans()
         kernel = self.kernel
         result, plan, guards = kernel._runner.call_for_operator(args)
-        results = self._results(result, args)
+        results, outline = self._results(result, args)
         with self._lock:
             # The library's own globals are constants.
             self._guards.include(guards, only_state=is_from_package(kernel.fn, "torch_tile"))
             if plan is not None:
                 if self._guards.probes:
                     _C.guard_operator(self._native, self._guards)
+                plan.outline = outline
                 _C.add_plan(table, plan)
-        return results
+        return results, outline
 
     def _forget_plans(self) -> None:
         with self._lock:
@@ -317,17 +369,12 @@ class KernelOperator(Operator):
             self._forget_plans()
         with autocast_off():
             result = run_on_fakes(self.kernel, args)
-        return self.schema.pack(self._results(result, args))
+        return self.schema.pack(*self._results(result, args))
 
-    def _results(self, result: Any, args: tuple[Any, ...]) -> list[torch.Tensor]:
-        items = as_list(result)
-        if len(items) != self.schema.result_count or not all(map(torch.is_tensor, items)):
-            kinds = ", ".join(type(item).__name__ for item in items)
-            raise exc.InvalidAPIUsage(
-                f"{self.kernel.name} returned ({kinds}), but its annotation promises "
-                f"{self.schema.result_count} tensor(s)."
-            )
-        return unshared(items, list(filter(torch.is_tensor, args)))
+    def _results(self, result: Any, args: tuple[Any, ...]) -> _Unpacked:
+        self.schema.check_result(self.kernel.name, result)
+        tensors, outline = self.schema.unpack(result)
+        return unshared(tensors, list(filter(torch.is_tensor, flattened(args)))), outline
 
 
 def _install_shortcut(
@@ -344,7 +391,9 @@ def _install_shortcut(
     signature = schema.names, schema.positional, defaults
     own, *vacant = (int(getattr(DispatchKey, name)) for name in _KERNEL_KEYS)
     overrides = _C.Overrides(overload.name(), own, vacant)
-    shortcut = _C.OperatorShortcut(tensors, native, overrides, signature, schema.types, record)
+    codes: dict[type, Any] = {torch.dtype: DTYPE_CODES, torch.device: {}}
+    classes = [codes.get(each.base, each.base) for each in schema.types]
+    shortcut = _C.OperatorShortcut(tensors, native, overrides, signature, classes, record)
     overload._op = shortcut.entry(overload._opname, overload._op)
     # A packet's own `__call__` is Python, and costs a fifth of `torch.add`.
     packet = overload.overloadpacket

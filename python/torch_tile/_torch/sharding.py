@@ -35,6 +35,10 @@ def register_sharding(kernel: BaseKernel, rule: Rule, *, ignore_scalars: bool = 
     name, schema = operator.overload.name(), operator.schema
     if schema.mutated:
         raise exc.InvalidAPIUsage(f"{name} writes to an argument, which DTensor might first copy.")
+    if schema.tensor_lists or schema.has_outline:
+        raise exc.InvalidAPIUsage(
+            f"{name} has a list of tensors or an optional result, for which a rule has no term."
+        )
     if isinstance(rule, str):
         _parse(name, schema, rule)
     register = functools.partial(_register, operator.overload, schema, rule, ignore_scalars)
@@ -59,7 +63,7 @@ class _Input(NamedTuple):
 
 def _parse(name: str, schema: Schema, rule: str) -> tuple[list[_Term], list[_Term]]:
     sides = [[_TERM.fullmatch(x.strip()) for x in side.split(",")] for side in rule.split("->")]
-    counts = [len(schema.tensors), schema.result_count]
+    counts = [len(schema.tensors), len(schema.results)]
     if list(map(len, sides)) != counts or not all(map(all, sides)):
         raise exc.InvalidAPIUsage(
             f'The sharding rule of {name} needs {counts[0]} term(s) such as "...k_", then "->" '

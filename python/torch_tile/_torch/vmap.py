@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 
 from .. import exc
-from .._base.sequences import as_list
 from .schema import Schema
 
-_Dims = Sequence[int | None]  # For each argument, the dimension that is mapped.
+_Dims = Sequence[int | None]  # For each argument or tensor of a list, the dimension that is mapped.
 
 
 def batched_positions(name: str, schema: Schema, batched: Sequence[str]) -> frozenset[int]:
@@ -34,63 +33,85 @@ class Batching(NamedTuple):
         if max(self.schema.tensors, default=-1) < self.schema.positional:
             torch.library.register_vmap(self.operator, self._map, lib=library)
 
-    def _map(self, info: Any, in_dims: _Dims, /, *args: Any, **kwargs: Any) -> Any:
+    def _map(self, info: Any, in_dims: Sequence[Any], /, *args: Any, **kwargs: Any) -> Any:
         schema = self.schema
         args = schema.complete(args, kwargs)
-        dims = (*in_dims, *[None] * (len(args) - len(in_dims)))
-        self._check_writes(args, dims)
-        mapped = [i for i, dim in enumerate(dims) if dim is not None]
+        in_dims = (*in_dims, *[None] * (len(args) - len(in_dims)))
+        call = _Call(self.operator, schema, args, in_dims)
+        call.check_writes()
         # A lone dimension would be taken for the one that the operator works along.
-        if all(i in self.batched and args[i].ndim > 1 for i in mapped):
-            return self._in_one_call(info.batch_size, args, dims)
+        if all(
+            place in self.batched and x.ndim > 1
+            for place, x, dim in zip(call.places, call.args, call.dims, strict=True)
+            if dim is not None
+        ):
+            return call.at_once(info.batch_size, self.batched)
         if self.rule is not None:
-            answer = schema.call(self.rule, args, info, dims[: schema.positional])
+            answer = schema.call(self.rule, args, info, in_dims[: schema.positional])
             if answer is not NotImplemented:
                 return answer
-        if info.batch_size == 0:
-            return self._empty(args, dims)
-        each = [self._results(_sample(args, dims, i)) for i in range(info.batch_size)]
-        return self._answer([torch.stack(results) for results in zip(*each, strict=True)])
+        return call.in_a_loop(info.batch_size) if info.batch_size else call.empty()
 
-    def _in_one_call(self, size: int, args: tuple[Any, ...], dims: _Dims) -> Any:
+
+class _Call:
+    """A mapped call, with its lists of tensors flattened."""
+
+    def __init__(
+        self, operator: Any, schema: Schema, args: tuple[Any, ...], in_dims: Sequence[Any]
+    ) -> None:
+        self._operator, self._schema = operator, schema
+        self._lengths = schema.lengths(args)
+        self.args = schema.flatten(args)
+        self.places = [i for i in range(len(args)) for _ in range(self._lengths.get(i, 1))]
+        dims = [x if i in schema.tensors else None for i, x in enumerate(in_dims)]
+        self.dims: _Dims = schema.flatten(dims)
+
+    def check_writes(self) -> None:
+        for place, x, dim in zip(self.places, self.args, self.dims, strict=True):
+            if place in self._schema.mutated and x is not None and dim is None:
+                raise exc.InvalidAPIUsage(
+                    f"{self._operator.name()} writes to `{self._schema.names[place]}`, so vmap "
+                    "must map over it too."
+                )
+
+    def at_once(self, size: int, batched: frozenset[int]) -> Any:
         def with_batch(x: torch.Tensor, dim: int | None) -> torch.Tensor:
             return x.expand(size, *x.shape) if dim is None else x.movedim(dim, 0)
 
-        results = self._results(
-            with_batch(x, dims[i]) if i in self.batched and x is not None else x
-            for i, x in enumerate(args)
+        results, outline = self._run(
+            with_batch(x, dim) if place in batched and x is not None else x
+            for place, x, dim in zip(self.places, self.args, self.dims, strict=True)
         )
         if not all(result.ndim > 0 and result.size(0) == size for result in results):
             raise exc.InvalidAPIUsage(
-                f"{self.operator.name()} is registered with `batched`, but not every result "
+                f"{self._operator.name()} is registered with `batched`, but not every result "
                 f"begins with the batch of {size}: {[tuple(x.shape) for x in results]}."
             )
-        return self._answer(results)
+        return self._answer(results, outline)
 
-    def _empty(self, args: tuple[Any, ...], dims: _Dims) -> Any:
+    def in_a_loop(self, size: int) -> Any:
+        each = [self._run(_sample(self.args, self.dims, i)) for i in range(size)]
+        columns = zip(*(results for results, _ in each), strict=True)
+        return self._answer(list(map(torch.stack, columns)), each[0][1])
+
+    def empty(self) -> Any:
         def stand_in(x: torch.Tensor, dim: int | None) -> torch.Tensor:
             return x.new_empty([n for i, n in enumerate(x.shape) if i != dim], device="meta")
 
-        results = self._results(
-            stand_in(x, dim) if torch.is_tensor(x) else x for x, dim in zip(args, dims, strict=True)
+        results, outline = self._run(
+            stand_in(x, dim) if torch.is_tensor(x) else x
+            for x, dim in zip(self.args, self.dims, strict=True)
         )
-        device = next(filter(torch.is_tensor, args)).device
-        return self._answer([x.new_empty([0, *x.shape], device=device) for x in results])
+        device = next(filter(torch.is_tensor, self.args)).device
+        return self._answer([x.new_empty([0, *x.shape], device=device) for x in results], outline)
 
-    def _check_writes(self, args: tuple[Any, ...], dims: _Dims) -> None:
-        for i in self.schema.mutated:
-            if args[i] is not None and dims[i] is None:
-                raise exc.InvalidAPIUsage(
-                    f"{self.operator.name()} writes to `{self.schema.names[i]}`, so vmap must "
-                    "map over it too."
-                )
+    def _run(self, flat: Iterable[Any]) -> tuple[list[torch.Tensor], str]:
+        schema = self._schema
+        return schema.unpack(schema.call(self._operator, schema.nest(list(flat), self._lengths)))
 
-    def _results(self, args: Any) -> list[torch.Tensor]:
-        return as_list(self.schema.call(self.operator, tuple(args)))
-
-    def _answer(self, results: list[torch.Tensor]) -> tuple[Any, Any]:
-        return self.schema.pack(results), self.schema.pack([0] * len(results))
+    def _answer(self, results: list[torch.Tensor], outline: str) -> tuple[Any, Any]:
+        return self._schema.pack(results, outline), self._schema.pack([0] * len(results), outline)
 
 
-def _sample(args: tuple[Any, ...], dims: _Dims, index: int) -> list[Any]:
+def _sample(args: Sequence[Any], dims: _Dims, index: int) -> list[Any]:
     return [x if dim is None else x.select(dim, index) for x, dim in zip(args, dims, strict=True)]

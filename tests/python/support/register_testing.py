@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import sys
 
 import torch
 from torch import Tensor
@@ -17,6 +18,17 @@ def register(fn, *, static_shapes=False, **options):
     kernel = tt.kernel(fn, static_shapes=static_shapes)
     tt.register_op(kernel, name, namespace="test_tile", **options)
     return kernel, getattr(torch.ops.test_tile, name).default
+
+
+def python_files_of(call):
+    files = []
+    sys.setprofile(lambda frame, *_: files.append(frame.f_code.co_filename))
+    try:
+        call()
+    finally:
+        sys.setprofile(None)
+    own = __file__, call.__code__.co_filename
+    return {file for file in files if file not in own and not file.endswith("_ops.py")}
 
 
 def affine(

@@ -1,7 +1,6 @@
 """Kernels as PyTorch operators."""
 
 import re
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import torch_tile as tt
 import torch_tile.language as hl
 from kernel_testing import compilations, last_backend
-from register_testing import accumulate, affine, register, square
+from register_testing import accumulate, affine, python_files_of, register, square
 from torch_tile import exc
 
 
@@ -36,16 +35,6 @@ def test_each_kind_of_argument_reaches_the_kernel(device, backend):
         assert torch.equal(op(x, shift=shift, negate=True), -(x + shift))
         assert torch.equal(op(x, floor=shift, rounding="floor"), x.floor().clamp(min=shift))
     assert last_backend(kernel) == backend
-
-
-def python_files_of(call):
-    files = []
-    sys.setprofile(lambda frame, *_: files.append(frame.f_code.co_filename))
-    try:
-        call()
-    finally:
-        sys.setprofile(None)
-    return {file for file in files if file != __file__ and not file.endswith("_ops.py")}
 
 
 @pytest.mark.modes("cpu", "sim", "cuda")

@@ -17,6 +17,7 @@ from ..._config import Config
 from ..._dispatch.protection import hidden_write
 from ..._frontend.host.tracer import Attempt
 from ..._frontend.symbolic.guards import PythonGuards
+from ..._frontend.symbolic.values import HostTensor
 from ..._runtime.base_kernel import BaseKernel
 from ..._runtime.outcomes import result_template
 from ..._torch.autocast import autocast_off
@@ -135,8 +136,8 @@ class _Exporter:
     def _variant(
         self, operator: KernelOperator, call: Arguments, target: int, generality: Generality
     ) -> _C.BundleVariant:
-        kernel, backend = operator.kernel, self._backends[target]
-        args = operator.schema.with_defaults(on_device(call, backend.device))
+        kernel, schema, backend = operator.kernel, operator.schema, self._backends[target]
+        args = schema.with_defaults(on_device(call, backend.device))
         runner = kernel._runner
         config = runner.chooser.choose(args, backend).config
         _check_hooks(kernel, args, config)
@@ -149,7 +150,8 @@ class _Exporter:
             _refuse(kernel, str(reason))
         _check_trace(operator, args, tracer.attempt, is_whole)
         binaries = [self._number(_Compilation(kernel, *pair, backend)) for pair in loops.launches]
-        return _C.BundleVariant(target, summary(call), tracer.attempt.program, binaries)
+        example, outline = summary(schema.types, call), schema.unpack(tracer.attempt.result)[1]
+        return _C.BundleVariant(target, example, tracer.attempt.program, binaries, outline)
 
     def _number(self, job: _Compilation) -> int:
         key = job.backend.name, _C.binary_key(job.function, job.config, job.backend.target)
@@ -180,8 +182,7 @@ def _check_trace(
         _refuse(kernel, "it reads a tensor that is not an argument")
     if not is_whole:
         _refuse(kernel, "it returns an argument, a number, or tensors that share memory")
-    if len(attempt.returned) != operator.schema.result_count:
-        raise exc.InvalidAPIUsage(f"The results of {kernel.name} do not match its annotation.")
+    operator.schema.check_result(kernel.name, attempt.result, lambda x: isinstance(x, HostTensor))
     written = attempt.program.written_arguments()
     declared = [operator.schema.names[i] for i in operator.schema.mutated]
     for (name, _), place in zip(

@@ -26,7 +26,7 @@ def load_bundle(path: str | os.PathLike[str], *, namespace: str | None = None) -
         check_name(space, name, " Load the bundle with another `namespace`.")
     try:
         parsed = [
-            (read_schema(x.schema, x.parameters, x.is_random), _policy_of(x.autocast))
+            (read_schema(x.schema, x.constants, x.is_random), _policy_of(x.autocast))
             for x in operators
         ]
     except (RuntimeError, IndexError, ValueError) as error:

@@ -51,6 +51,13 @@ def _key_of(root: torch.fx.GraphModule, is_traced: bool) -> list[str]:
     if used and not is_traced:
         if any(x.is_the_users and _takes_a_subclass(node) for node, x in calls):
             raise codecache.BypassFxGraphCache("A tensor subclass has its own rule for a kernel.")
+        if any(
+            x.is_the_users and any(map(callable, x.rules)) and _takes_a_float(node)
+            for node, x in calls
+        ):
+            raise codecache.BypassFxGraphCache(
+                "The cache would lose a gradient's guards on floats."
+            )
         key.append(_digest_of(list(used.values())))
     return [*key, _package_digest()] if key else []
 
@@ -68,6 +75,10 @@ def _value_of(node: torch.fx.Node) -> Any:
 
 def _takes_a_subclass(node: torch.fx.Node) -> bool:
     return any(is_traceable_wrapper_subclass(_value_of(each)) for each in node.all_input_nodes)
+
+
+def _takes_a_float(node: torch.fx.Node) -> bool:
+    return any(isinstance(_value_of(each), torch.SymFloat) for each in node.all_input_nodes)
 
 
 def _is_foreign(node: torch.fx.Node) -> bool:

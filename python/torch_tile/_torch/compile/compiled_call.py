@@ -22,7 +22,7 @@ from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 
 from ... import exc
-from ..._base.sequences import as_list
+from ..._base.sequences import as_list, flattened
 from ..._dispatch.no_gradient import check_before_run, may_differentiate, record_run
 from ..._dispatch.private import PRIVATE, define_private
 from ..._dispatch.protection import protecting, unshared
@@ -72,7 +72,7 @@ def call(kernel: BaseKernel, given: tuple[Any, ...], keywords: dict[str, Any]) -
 
 def _is_plain_call(args: tuple[Any, ...]) -> bool:
     """Whether a registered kernel would pass its operator by, were it not being compiled."""
-    tensors = [x for x in args if isinstance(x, torch.Tensor)]
+    tensors = [x for x in flattened(args) if isinstance(x, torch.Tensor)]
     return not (
         not torch.compiler.is_dynamo_compiling()
         or (torch.is_grad_enabled() and any(x.requires_grad for x in tensors))
@@ -214,7 +214,7 @@ def _examine_aside(name: str, tensors: list[torch.Tensor], ints: Any, floats: An
         _examine_fakes(name, tensors, ints, floats)
 
 
-_signature = "(str site, Tensor[] tensors, SymInt[] ints, float[] floats) -> Tensor"
+_signature = "(str site, Tensor[] tensors, SymInt[] ints, Scalar[] floats) -> Tensor"
 _examine = define_private("examine", _signature, lambda *_: torch.empty(0), _examine_fakes)
 
 
@@ -289,5 +289,5 @@ def _call_named(text: str) -> _Call:
 
 
 def _merged(reads: Any, writes: Any, written: tuple[int, ...]) -> list[torch.Tensor]:
-    sources = iter(reads), iter(writes)
-    return [next(sources[i in written]) for i in range(len(reads) + len(writes))]
+    sources, places = (iter(reads), iter(writes)), set(written)
+    return [next(sources[i in places]) for i in range(len(reads) + len(writes))]

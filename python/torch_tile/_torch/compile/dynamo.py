@@ -19,6 +19,7 @@ from torch._dynamo.variables.base import VariableTracker
 
 from ..._dispatch.no_gradient import record_run
 from ..._dispatch.private import PRIVATE
+from ..._frontend.objects.structure import find_items
 from ..._frontend.objects.walk import Place
 from ..._runtime.base_kernel import BaseKernel
 from .dead_calls import keep_dead_calls
@@ -53,10 +54,12 @@ def _call_operator(
     tx: Any, definition: Definition, call: Callable[[], Any], args: Any, kwargs: Any
 ) -> Any:
     kernel = definition.kernel
-    assert kernel is not None
+    assert kernel is not None and definition.schema is not None
     try:
         named = {name: _example_of(each) for name, each in kwargs.items()}
-        values = kernel.normalize_args(*map(_example_of, args), **named)
+        values = definition.schema.complete(
+            kernel.normalize_args(*map(_example_of, args), **named), {}
+        )
     except (TypeError, NotImplementedError):  # The dispatcher has the better message.
         return call()
     example = Example(kernel, values)
@@ -71,17 +74,21 @@ def _call_operator(
     name = definition.overload.name()
     if captured:
         lent_places.append(captured)
-        first = sum(map(torch.is_tensor, values))
+        first = len(find_items(values, torch.Tensor))
         lent_written = [i - first for i in written if i >= first]
         _emit(tx, lend, name, len(lent_places) - 1, ListVariable(inputs), lent_written)
     result = call()
     guards_of(tx).add_call(example, dependencies, _example_of(result))
     guards_of(tx).add_rules(name)
-    if needs_gradient and definition.overload._schema.returns:
-        items = [result] if result.is_tensor() else result.items
-        items = [_emit(tx, _without_gradient, name, x, ListVariable(inputs)) for x in items]
-        return items[0] if result.is_tensor() else TupleVariable(items)
-    return result
+
+    def without_gradient(x: Any) -> Any:
+        if x.is_tensor():
+            return _emit(tx, _without_gradient, name, x, ListVariable(inputs))
+        if isinstance(x, ListVariable | TupleVariable):
+            return type(x)(list(map(without_gradient, x.items)), mutation_type=x.mutation_type)
+        return x
+
+    return without_gradient(result) if needs_gradient else result
 
 
 def _break_graph(kernel: BaseKernel, cause: str) -> NoReturn:
@@ -129,7 +136,11 @@ def inputs_at(tx: Any, places: Sequence[Place]) -> list[Any]:
 
 
 def _example_of(variable: Any) -> Any:
-    def value_of(proxy: Any) -> Any:
-        return proxy.node.meta["example_value"] if isinstance(proxy, torch.fx.Proxy) else proxy
+    def value_of(x: Any) -> Any:
+        if type(x) in (list, tuple):
+            return type(x)(map(value_of, x))
+        if isinstance(x, torch.Size):
+            return tuple(map(value_of, x))
+        return x.node.meta["example_value"] if isinstance(x, torch.fx.Proxy) else x
 
-    return torch.fx.node.map_aggregate(variable.as_proxy(), value_of)
+    return value_of(variable.as_proxy())

@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from ..._backends.compiling import choose_backend
 from ..._base.threads import holding
 from ..._config import Config
-from ..._dispatch.protection import Intercept, run_watched, shares_memory, write_observer
+from ..._dispatch.protection import Intercept, memory_of, run_watched, write_observer
 from ..._frontend.host.host_mode import HostMode
 from ..._frontend.objects.devices import device_of
 from ..._frontend.objects.structure import find_items, leaves_of, map_items, replace_leaves
@@ -83,18 +83,20 @@ class Example:
         tensors = [*self._tensors, *(self._fake_of(each.read()) for each in places)]
         stored = list(map(self._fake_of, stored))
         stored += self._written_at_other_sizes(stored)
-        used = [*map(self._fake_of, seen), *stored]
+        written = set(map(memory_of, stored))
+        used = written | {memory_of(self._fake_of(x)) for x in seen}
         return Accesses(
             places,
-            frozenset(i for i, x in enumerate(tensors) if shares_memory(x, used)),
-            tuple(i for i, x in enumerate(tensors) if shares_memory(x, stored)),
+            frozenset(i for i, x in enumerate(tensors) if memory_of(x) in used),
+            tuple(i for i, x in enumerate(tensors) if memory_of(x) in written),
         )
 
     def _written_at_other_sizes(self, stored: list[torch.Tensor]) -> list[torch.Tensor]:
         """The source shows every branch, but not which items of a parameter it writes to."""
         named = self.kernel._named_tensors(self.args)
         names = mutated_parameters(self.kernel._runner.source)
-        names -= {name for name, x in named if shares_memory(x, stored)}
+        written = set(map(memory_of, stored))
+        names -= {name for name, x in named if memory_of(x) in written}
         return [x for name, x in named if name in names]
 
     def _trace(self, used: list[torch.Tensor], written: list[torch.Tensor]) -> None:

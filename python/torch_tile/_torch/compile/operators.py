@@ -20,6 +20,7 @@ from ..._frontend.objects.effects import Reach
 from ..._frontend.objects.structure import is_from_package, map_items
 from ..._frontend.syntax.mentions import Effects
 from ..._runtime.base_kernel import BaseKernel
+from ..schema import Schema
 
 _MERGER = "torch._functorch.compile_utils"
 
@@ -31,6 +32,7 @@ class Definition(NamedTuple):
     effects: Effects
     kernel: BaseKernel | None = None  # None if it was loaded, or is private.
     rules: tuple[Any, ...] = ()  # Its gradient, and what autocast and vmap do with it.
+    schema: Schema | None = None  # None if it is private.
 
     @property
     def is_the_users(self) -> bool:
@@ -86,18 +88,21 @@ def define_graph_operator(
     result_count: int,
     effects: Effects,
     differentiate: Callable[..., Any] | None = None,
+    reads_the_cpu: bool = False,
 ) -> Any:
     """A private operator for calls whose text says the rest. `run` is first told if it is fake."""
     traits = [name.removeprefix("is_") for name, has in effects._asdict().items() if has]
-    name = "_".join([stem, *["writes"] * writes, str(result_count), *traits])
+    name = "_".join(
+        [stem, *["writes"] * writes, str(result_count), *traits, *["cpu"] * reads_the_cpu]
+    )
     if known := definitions.get(f"{PRIVATE.ns}::{name}"):
         return known.overload
     # PyTorch finds the generator to save by a tensor argument that is in no list: the sample.
     tensors = f"Tensor? sample, Tensor[] reads, Tensor{'(a!)' * writes}[] writes"
     results = ", ".join(["Tensor"] * result_count)
-    signature = f"(str text, {tensors}, SymInt[] ints, float[] floats) -> ({results})"
+    signature = f"(str text, {tensors}, SymInt[] ints, Scalar[] floats) -> ({results})"
     real, fake = (lambda *args: run(False, *args)), (lambda *args: run(True, *args))
-    tags = tags_for(effects.is_random)
+    tags = tags_for(effects.is_random) + [torch.Tag.cudagraph_unsafe] * reads_the_cpu
     operator = define_private(name, signature, real, fake, tags, differentiate)
     declare(Definition(operator, effects), PRIVATE)
     return operator

@@ -8,6 +8,9 @@ own writes to its inputs until the end. That goes wrong in two cases:
 
 Such a call becomes that of a private operator, the relay. It takes `x` once, as written, and the
 graph's value of each captured tensor. It makes the views again, and calls the operator.
+
+The relay also takes over a call with a float that changes (see `floats`), and one that both writes
+and returns a list or what may be None, which PyTorch cannot functionalize.
 """
 
 from __future__ import annotations
@@ -15,24 +18,29 @@ from __future__ import annotations
 import contextlib
 import functools
 import json
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch._C._dynamo.guards import compute_overlapping_tensors
 from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTensorMode
+from torch.utils._python_dispatch import _disable_current_modes
 
 from ... import exc
+from ..._base.sequences import as_list
 from ..._base.tensors import byte_range_of
 from ..._dispatch.private import PRIVATE, define_private
-from ..._dispatch.protection import shares_memory, written_by
-from ..._frontend.objects.structure import find_items
+from ..._dispatch.protection import memory_of, written_by
+from ..._frontend.objects.structure import find_items, map_items
 from ..._frontend.objects.walk import Place
 from ..._frontend.syntax.mentions import Effects
-from .operators import define_graph_operator, definitions
+from .floats import depends_on_floats, evaluate, fixed, formula_of, settled
+from .operators import Definition, define_graph_operator, definitions
 
 # Compiled graphs refer to these by number, so they stay.
 lent_places: list[Sequence[Place]] = []
+_begun: set[tuple[Any, ...]] = set()  # Defining an operator looks up its name.
 
 _LOAN = "(str operator, int places, Tensor[] tensors, int[] written) -> ()"
 # Dynamo puts this before the call of an operator that captures tensors.
@@ -47,49 +55,107 @@ torch.library.register_torch_dispatch(lend, FunctionalTensorMode, _note_loan, li
 
 
 def register_relay(overload: Any, library: torch.library.Library) -> None:
-    if overload._schema.is_mutable:
-        _relay_for(overload, True)  # A graph from AOTAutograd's cache may call it.
     torch.library.register_torch_dispatch(
         overload, FunctionalTensorMode, _functionalize, lib=library
     )
 
 
-def _relay_for(overload: Any, writes: bool) -> Any:
-    effects: Effects = definitions[overload.name()].effects
-    return define_graph_operator("relay", _run, writes, len(overload._schema.returns), effects)
+def _relay_for(writes: bool, result_count: int, effects: Effects, has_floats: bool) -> Any:
+    _begun.add((writes, result_count, effects, has_floats))
+    return define_graph_operator("relay", _run, writes, result_count, effects, None, has_floats)
+
+
+def _define_on_demand(name: str) -> NoReturn:
+    """A graph from a cache or a file may call a relay that this process has not yet needed."""
+    stem, *words = name.split("_")
+    effects = Effects(*(field.removeprefix("is_") in words for field in Effects._fields))
+    for count in filter(str.isdigit, words if stem == "relay" else ()):
+        if (traits := ("writes" in words, int(count), effects, "cpu" in words)) not in _begun:
+            _relay_for(*traits)
+    raise AttributeError(name)  # The namespace then looks it up as usual.
+
+
+vars(torch.ops._torch_tile)["__getattr__"] = _define_on_demand
 
 
 def _functionalize(mode: Any, overload: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    result = relayed(mode, overload, *map_items((args, kwargs), settled))
+    if result is NotImplemented:
+        return mode.__torch_dispatch__(overload, types, *map_items((args, kwargs), fixed))
+    return result
+
+
+def relayed(mode: Any, overload: Any, args: Any, kwargs: Any) -> Any:
+    """The result of the call, or NotImplemented if PyTorch can functionalize it as it is."""
+    definition = definitions[overload.name()]
     tensors = find_items([args, kwargs], torch.Tensor)
     written = find_items(written_by(overload, args, kwargs), torch.Tensor)
     places, lent, lent_written = vars(mode).get("_tile_loans", {}).get(overload.name(), (0, [], []))
     if not all(isinstance(x, FunctionalTensor) for x in tensors):
-        return mode.__torch_dispatch__(overload, types, args, kwargs)
+        return NotImplemented
     call = _Call([*tensors, *lent], [*written, *(lent[i] for i in lent_written)])
-    if not (call.has_overlap or lent):
-        return mode.__torch_dispatch__(overload, types, args, kwargs)
-    parts = [call.encode(x) for x in (args, list(kwargs.values()), lent)]
-    text = json.dumps([overload.name(), list(kwargs), places, lent_written, *parts])
-    sample = (
-        call.reads[0] if call.reads and definitions[overload.name()].effects.is_random else None
-    )
+    has_floats = bool(find_items([args, kwargs], torch.SymFloat))
+    has_outline = definition.schema is not None and definition.schema.has_outline
+    is_refused = has_outline and overload._schema.is_mutable
+    if not (call.has_overlap or lent or has_floats or is_refused):
+        return NotImplemented
+    made, outline = _unpack(definition, _on_stand_ins(overload, args, kwargs))
+    if has_floats and depends_on_floats(made):
+        return relayed(mode, overload, *map_items((args, kwargs), fixed))
     with mode:
-        relay = _relay_for(overload, bool(call.writes))
-        return relay(text, sample, call.reads, call.writes, call.ints, [])
+        parts = [call.encode(x) for x in (args, list(kwargs.values()), lent)]
+        text = json.dumps([overload.name(), list(kwargs), places, lent_written, *parts])
+        reads, writes, ints = (list(x) for x in (call.reads, call.writes, call.ints))
+        sample = reads[0] if reads and definition.effects.is_random else None
+        relay = _relay_for(bool(writes), len(made), definition.effects, has_floats)
+        result = relay(text, sample, reads, writes, ints, [])
+    return definition.schema.pack(as_list(result), outline) if definition.schema else result
+
+
+def _unpack(definition: Definition, result: Any) -> tuple[list[torch.Tensor], str]:
+    return definition.schema.unpack(result) if definition.schema else (as_list(result), "")
+
+
+def _on_stand_ins(overload: Any, args: Any, kwargs: Any) -> Any:
+    """The result on fake tensors that are in no graph. The host code adds its guards."""
+    fake_mode = torch._guards.active_fake_mode()
+
+    def stand_in(x: Any) -> Any:
+        if not torch.is_tensor(x):
+            return x
+        device = x.device if fake_mode else "meta"
+        return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=device)
+
+    with _disable_current_modes(), fake_mode or contextlib.nullcontext():
+        args, kwargs = map_items((args, kwargs), stand_in)
+        return overload(*args, **kwargs)
+
+
+class _Items(list[Any]):
+    """Holds each object once."""
+
+    def __init__(self) -> None:
+        self._places: dict[int, int] = {}
+
+    def place_of(self, item: Any) -> int:
+        if id(item) not in self._places:
+            self._places[id(item)] = len(self)
+            self.append(item)
+        return self._places[id(item)]
 
 
 class _Call:
     """Sorts the arguments into those of the relay, and a description of how to rebuild them."""
 
     def __init__(self, tensors: list[torch.Tensor], written: list[torch.Tensor]) -> None:
-        self.reads: list[torch.Tensor] = []
-        self.writes: list[torch.Tensor] = []
-        self.ints: list[Any] = []
+        self.reads, self.writes, self.ints = _Items(), _Items(), _Items()
         self.has_overlap = False
         self._holders: dict[int, torch.Tensor] = {id(x): x for x in written}
-        for target in written:
-            group = [x for x in tensors if shares_memory(x, [target])]
-            if len(group) > sum(shares_memory(x, [target]) for x in written) or _may_overlap(group):
+        groups = defaultdict(list)
+        for x in tensors:
+            groups[memory_of(x)].append(x)
+        for memory, count in Counter(map(memory_of, written)).items():
+            if len(group := groups[memory]) > count or _may_overlap(group):
                 self.has_overlap = True
                 holder = _holder_of(group)
                 self._holders |= {id(x): holder for x in (holder, *group)}
@@ -98,21 +164,19 @@ class _Call:
         if isinstance(value, list | tuple):
             return list(map(self.encode, value))
         if isinstance(value, torch.SymInt):
-            return {"ints": _place_in(self.ints, value)}
+            return {"ints": self.ints.place_of(value)}
+        if isinstance(value, torch.SymFloat):
+            return {"float": formula_of(value, self.encode)}
+        if isinstance(value, torch.dtype | torch.device):
+            return {type(value).__name__: str(value).removeprefix("torch.")}
         if not torch.is_tensor(value):
             return value
         if (holder := self._holders.get(id(value))) is None:
-            return {"reads": _place_in(self.reads, value)}
+            return {"reads": self.reads.place_of(value)}
         if holder is value:
-            return {"writes": _place_in(self.writes, value)}
+            return {"writes": self.writes.place_of(value)}
         geometry = value.shape, value.stride(), _start_of(value) - _start_of(holder)
-        return {"view": self.encode([holder, str(value.dtype).removeprefix("torch."), *geometry])}
-
-
-def _place_in(items: list[Any], item: Any) -> int:
-    if not any(item is each for each in items):
-        items.append(item)
-    return list(map(id, items)).index(id(item))
+        return {"view": self.encode([holder, value.dtype, *geometry])}
 
 
 def _may_overlap(group: list[torch.Tensor]) -> bool:
@@ -162,19 +226,26 @@ def _run(is_fake: bool, text: str, _: Any, reads: Any, writes: Any, ints: Any, f
         [(kind, content)] = value.items()
         if kind == "view":
             return _view_of(*decode(content))
+        if kind == "float":
+            return evaluate(content, decode, is_fake)
+        if kind in ("dtype", "device"):
+            return getattr(torch, content) if kind == "dtype" else torch.device(content)
         return {"reads": reads, "writes": writes, "ints": ints}[kind][content]
 
     name, keywords, places, lent_written, *parts = _parse(text)
     args, values, lent = decode(parts)
     with standing_in(lent_places[places] if lent and not is_fake else (), lent, lent_written):
-        return definitions[name].overload(*args, **dict(zip(keywords, values, strict=True)))
+        result = definitions[name].overload(*args, **dict(zip(keywords, values, strict=True)))
+    made = _unpack(definitions[name], result)[0]
+    return tuple(made) if len(made) > 1 else next(iter(made), None)
 
 
 _parse = functools.lru_cache(maxsize=1024)(json.loads)
 
 
-def _view_of(holder: torch.Tensor, dtype: str, sizes: Any, strides: Any, start: Any) -> Any:
-    wanted = getattr(torch, dtype)
+def _view_of(
+    holder: torch.Tensor, wanted: torch.dtype, sizes: Any, strides: Any, start: Any
+) -> Any:
     offset = (_start_of(holder) + start) // wanted.itemsize
     if wanted == holder.dtype:
         return holder.as_strided(sizes, strides, offset)

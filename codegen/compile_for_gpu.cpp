@@ -1,4 +1,5 @@
 #include "codegen/analysis/dependence.h"
+#include "codegen/gpu/lower/table.h"
 #include "codegen/gpu/passes.h"
 #include "codegen/gpu/schedule/dots/float_parts.h"
 #include "codegen/ir/notes.h"
@@ -106,6 +107,9 @@ GpuKernel compile_for_gpu(const Function& traced, const Config& config, const Ta
   run("lower_for_gpu", lower_for_gpu, target, kernel);
   run("simplify", simplify);
   run("unroll_short_loops", unroll_short_loops);
+  // Last, when it is known which params are read.
+  if (function.attributes.has("table_params"))
+    run("read_params_from_table", read_params_from_table, kernel);
   print_gpu_source(function, target, kernel);
   return kernel;
 }

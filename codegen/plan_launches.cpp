@@ -11,6 +11,7 @@
 #include "codegen/ir/verify.h"
 #include "codegen/passes/passes.h"
 #include "codegen/program/launch_editor.h"
+#include "codegen/program/passes.h"
 
 namespace tile {
 namespace {
@@ -21,6 +22,32 @@ bool has_whole_waves(const Function& function, const Config& config, const Targe
   Op* loop = accumulating_loop(function);
   return has_dots(loop->body()) && host_knows({loop}) && loop->parent->parent->is(OpKind::Grid) &&
          likely_programs(function, block_sizes_of(function, config)) > target.num_sms;
+}
+
+// The passes that give a launch workspaces change its kernel, which must therefore be its own.
+void unshare_kernels(Launches& launches, const Target& target) {
+  Program& program = launches.program;
+  std::vector<std::optional<bool>> is_changed(program.kernels.size());
+  std::vector<bool> is_taken(program.kernels.size());
+  for (Op* launch : find_all(*program.body, OpKind::Launch)) {
+    const int64_t number = launch->attributes.integer("kernel");
+    if (!is_taken[number]) {
+      is_taken[number] = true;
+      continue;
+    }
+    const Function& kernel = program.kernels[number];
+    const Config config = launches.configs[number];
+    if (!is_changed[number]) {
+      is_changed[number] = kernel.attributes.has("copied_operands") ||
+                           kernel.attributes.has("computed_operands") ||
+                           split_kernel(kernel, config, target);
+    }
+    if (is_changed[number] == false) continue;
+    // It keeps its name, so that the copies can share their binaries.
+    launch->attributes.set("kernel", std::ssize(program.kernels));
+    program.kernels.push_back(clone(kernel));
+    launches.configs.push_back(config);
+  }
 }
 
 void split_launches(LaunchEditor& editor, const Target& target) {
@@ -65,9 +92,11 @@ Launches plan_launches(const Program& traced, std::span<const Config> configs,
                        const Target& target) {
   Launches launches{clone_host(traced), {configs.begin(), configs.end()}};
   for (const Function& kernel : traced.kernels) launches.program.kernels.push_back(clone(kernel));
+  unshare_kernels(launches, target);
   LaunchEditor editor(launches.program, launches.configs);
   pack_operands(editor, target);
   split_launches(editor, target);
+  merge_launches(launches.program);
   verify_host(launches.program);
   return launches;
 }

@@ -13,6 +13,12 @@ struct MemoryRange {
   size_t bytes = 0;
 };
 
+// The arguments of one among `count` merged launches.
+inline std::span<const Scalar> row_of(std::span<const Scalar> arguments, size_t count, size_t row) {
+  const size_t params = arguments.size() / count;
+  return arguments.subspan(row * params, params);
+}
+
 // A compiled kernel. Several threads may launch it at once.
 class Executable {
  public:
@@ -26,6 +32,12 @@ class Executable {
   virtual void launch_within(std::span<const Scalar> arguments,
                              std::span<const MemoryRange> /*tensors*/) const {
     launch(arguments);
+  }
+
+  // `count` launches that may run in any order, or at once. Their arguments follow each other.
+  virtual void launch_merged(std::span<const Scalar> arguments, size_t count,
+                             std::span<const MemoryRange> tensors) const {
+    for (size_t i = 0; i < count; ++i) launch_within(row_of(arguments, count, i), tensors);
   }
 };
 

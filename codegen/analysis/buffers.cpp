@@ -5,14 +5,16 @@
 namespace tile {
 
 BufferUses::BufferUses(const Program& program) {
+  const auto writes = mapped(program.kernels, [](const Function& kernel) {
+    const Effects effects(*kernel.body);
+    return mapped(kernel.params(), [&](const Op* param) { return effects.writes(param); });
+  });
   walk(*program.body, [&](const Op* op) {
     if (op->is(OpKind::Operand) && !op->operands.empty()) {
       note(op->operand(0), op->attributes.flag("written"));
     } else if (op->is(OpKind::Launch)) {
-      const Function& kernel = program.kernel_of(op);
-      const Effects effects(*kernel.body);
-      const std::vector<Op*> params = kernel.params();
-      for (size_t i = 0; i < params.size(); ++i) note(op->operand(i), effects.writes(params[i]));
+      const std::vector<bool>& written = writes.at(op->attributes.integer("kernel"));
+      for (size_t i = 0; i < written.size(); ++i) note(op->operand(i), written[i]);
     }
   });
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,25 @@ struct TensorMapSpec {
   Ints box;
   int swizzle_bytes = 0;  // 0, 32, 64 or 128.
 };
+
+// The one argument of a kernel that serves several launches at once, each of which has a row. It
+// begins with an i32 for each row: the number of its first block, or INT32_MAX if it is empty.
+struct ArgumentTable {
+  // The values of one param, each as its C type. A param that the kernel never reads has none.
+  struct Column {
+    int param = 0;
+    int64_t offset = 0;      // In bytes.
+    bool is_shared = false;  // By all rows, so it has one entry.
+  };
+
+  int64_t rows = 0;
+  int64_t bytes = 0;
+  std::vector<Column> columns;
+};
+
+inline int64_t argument_bytes(const Type& param) {
+  return param.kind == TypeKind::Pointer ? 8 : bytes_of(param.dtype);
+}
 
 // All that is needed to compile and launch a kernel. Its arguments are `params`, each as the C type
 // of its dtype (a scalar is bool, an integer, f32 or f64), and then the tensor maps, by value.
@@ -43,6 +63,7 @@ struct GpuKernel {
   std::string arch;                // The name of its target.
   // With up to so many blocks, it waits for earlier kernels itself, and so may be started early.
   int64_t most_early_blocks = 0;
+  std::optional<ArgumentTable> table;  // It takes this in place of its params.
 };
 
 }  // namespace tile

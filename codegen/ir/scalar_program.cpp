@@ -8,10 +8,12 @@
 namespace tile {
 namespace {
 
-// Equal steps share a slot.
+// Equal steps share a slot, unless they lie far apart in a program over long lists.
 ScalarProgram::Slot intern(std::vector<ScalarProgram::Step>& steps,
                            const ScalarProgram::Step& step) {
-  const auto found = std::ranges::find(steps, step);
+  constexpr int64_t kMostSearched = 512;
+  const auto first = steps.end() - std::min<int64_t>(std::ssize(steps), kMostSearched);
+  const auto found = std::find(first, steps.end(), step);
   const auto slot = static_cast<ScalarProgram::Slot>(found - steps.begin());
   if (found == steps.end()) steps.push_back(step);
   return slot;

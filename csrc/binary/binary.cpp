@@ -33,7 +33,19 @@ void check_bounds(const TensorMapSpec& map, const GpuKernel& kernel) {
   check_range(map.swizzle_bytes, 0, 128, "swizzled bytes");
 }
 
+void check_bounds(const ArgumentTable& table, const GpuKernel& kernel) {
+  require(kernel.tensor_maps.empty() && !kernel.persistent, "such a kernel cannot have a table");
+  check_range(table.bytes, 4, 1 << 15, "bytes of arguments");
+  check_range(table.rows, 1, table.bytes / 4, "rows of arguments");
+  for (const auto& [param, offset, is_shared] : table.columns) {
+    check_index(param, kernel.params.size(), "param");
+    const int64_t bytes = argument_bytes(kernel.params[param]) * (is_shared ? 1 : table.rows);
+    check_range(offset, 0, table.bytes - bytes, "bytes before a column");
+  }
+}
+
 void check_bounds(const GpuKernel& kernel) {
+  if (kernel.table) check_bounds(*kernel.table, kernel);
   check_bounds(kernel.host, kernel.params.size());
   check_index(kernel.blocks, kernel.host.steps.size(), "slot");
   for (const TensorMapSpec& map : kernel.tensor_maps) check_bounds(map, kernel);

@@ -40,11 +40,19 @@ inline constexpr auto kFields<TensorMapSpec> =
     fields(&TensorMapSpec::pointer, &TensorMapSpec::dtype, &TensorMapSpec::sizes,
            &TensorMapSpec::strides, &TensorMapSpec::box, &TensorMapSpec::swizzle_bytes);
 template <>
+inline constexpr auto kFields<ArgumentTable::Column> =
+    fields(&ArgumentTable::Column::param, &ArgumentTable::Column::offset,
+           &ArgumentTable::Column::is_shared);
+template <>
+inline constexpr auto kFields<ArgumentTable> =
+    fields(&ArgumentTable::rows, &ArgumentTable::bytes, &ArgumentTable::columns);
+template <>
 inline constexpr auto kFields<GpuKernel> =
     fields(&GpuKernel::name, &GpuKernel::source, &GpuKernel::params, &GpuKernel::host,
            &GpuKernel::tensor_maps, &GpuKernel::blocks, &GpuKernel::persistent, &GpuKernel::cluster,
            &GpuKernel::threads, &GpuKernel::shared_bytes, &GpuKernel::registers,
-           &GpuKernel::follows_addresses, &GpuKernel::arch, &GpuKernel::most_early_blocks);
+           &GpuKernel::follows_addresses, &GpuKernel::arch, &GpuKernel::most_early_blocks,
+           &GpuKernel::table);
 template <>
 inline constexpr auto kFields<DeviceCode> =
     fields(&DeviceCode::image, &DeviceCode::log, &DeviceCode::registers, &DeviceCode::spill_bytes);

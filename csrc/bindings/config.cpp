@@ -96,7 +96,8 @@ void order_as_helion(const Function& function, const Target& target, Config& con
   }
 }
 
-// One for each top-level loop. `fixed` overrides entries of the block sizes.
+// One for each top-level loop, and then for each variant of one. `fixed` overrides entries of the
+// block sizes.
 std::vector<Config> complete_configs(const std::vector<const Function*>& functions,
                                      nb::handle fields, const std::map<size_t, int64_t>& fixed,
                                      const Target& target, const std::vector<Entries>& entries) {
@@ -114,29 +115,38 @@ std::vector<Config> complete_configs(const std::vector<const Function*>& functio
   size_t ops = 0;
   for (const Function* function : functions) ops += count_ops(*function);
   // The loops of a spec have their tiles in common, but each is split as suits it.
-  const size_t earlier = std::max(entries.size(), functions.size()) - functions.size();
+  const auto is_variant = [](const Function* each) { return each->attributes.has("variant_of"); };
+  const size_t loops = std::ranges::count_if(functions, std::not_fn(is_variant));
+  const size_t earlier = std::max(entries.size(), loops) - loops;
+  const auto loop_of = [&](size_t number) -> size_t {
+    return functions[number]->attributes.integer("variant_of", static_cast<int64_t>(number));
+  };
   Ints splits;
   with_stack_for(ops, [&] {
     for (const Function* function : functions) {
-      shared.loop_splits = splits_of(given_splits, earlier + splits.size());
+      shared.loop_splits = splits_of(given_splits, earlier + loop_of(splits.size()));
       shared = cached_first_pick(*function, shared, target, functions.size() == 1);
       splits.push_back(shared.loop_splits);
     }
   });
   std::vector<Config> configs;
   size_t next = 0;
+  std::vector<size_t> places;  // Of each loop, among those that take an order.
   for (const Function* function : functions) {
     const size_t number = configs.size();
+    const size_t loop = loop_of(number);
+    places.push_back(next);
     Config& own = configs.emplace_back(shared);
     own.loop_splits = splits[number];
     // Only a loop over several dimensions takes an order and a grouping.
     const size_t rank = function->body->last()->operands.size();
     if (rank <= 1) continue;
-    const auto [order, grouping] = is_helions ? entries.at(earlier + number) : Entries(next, next);
+    const auto [order, grouping] =
+        is_helions ? entries.at(earlier + loop) : Entries(places.at(loop), places.at(loop));
     if (order < orders.size() && orders[order].size() == rank) own.loop_order = orders[order];
     if (grouping < groupings.size()) own.l2_grouping = groupings[grouping];
     if (is_helions) order_as_helion(*function, target, own);
-    ++next;
+    if (loop == number) ++next;
   }
   return configs;
 }

@@ -114,6 +114,7 @@ void bind_symbols(nb::module_& module) {
                      return x.builder() ? std::bit_cast<int64_t>(x.value_in(*x.builder())) : 0;
                    }))
       .def("__bool__", method(+[](const Symbol& x) { return static_cast<bool>(x); }))
+      .def("is_from_number", method(+[](const Symbol& x) { return x.is_from_number(); }))
       .def("simplest", method(+[](const Symbol& x) { return x.simplest(); }))
       .def("specialize", method(+[](const Symbol& x) { return plain(x.specialize(), x); }))
       .def("formula", method(formula_of))
@@ -137,6 +138,9 @@ void bind_views(nb::module_& module) {
           [](const Tensor& x, std::string name) { x.value->name = std::move(name); })
       .def_prop_ro("dtype", [](const Tensor& x) { return x.dtype().name; })
       .def_prop_ro("rank", &Tensor::rank)
+      .def_prop_ro("alias",
+                   [](const Tensor& x) { return x.buffer()->op->attributes.integer("alias"); })
+      .def("address", &Tensor::address)
       .def("shape", &Tensor::shape)
       .def("stride", &Tensor::stride)
       .def("facts", pointer_facts)
@@ -169,6 +173,7 @@ void bind_host(nb::module_& module) {
   nb::class_<HostTracer>(module, "HostTracer")
       .def(nb::init<std::string, Generality, Aliases>())
       .def("add_number", &HostTracer::add_number)
+      .def("add_size", &HostTracer::add_size)
       .def("add_tensor", &HostTracer::add_tensor)
       .def("allocate", &HostTracer::allocate, nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
       .def("call", &HostTracer::call)
@@ -176,6 +181,8 @@ void bind_host(nb::module_& module) {
            [](HostTracer& self, Function& kernel, const std::vector<Operand>& arguments) {
              self.launch(std::exchange(kernel, {}), arguments);
            })
+      .def("add_kernel", &HostTracer::add_kernel)
+      .def("inline_call", &HostTracer::inline_call)
       .def("find_aliases", &HostTracer::find_aliases)
       .def("finish", &HostTracer::finish);
 }

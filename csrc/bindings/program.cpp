@@ -85,7 +85,9 @@ void bind_program(nb::module_& module) {
       .def(
           "check_accesses",
           [](Program& program, const std::vector<Config>& configs, bool bounds) {
-            with_stack_for(program, [&] { check_accesses(program, configs, bounds); });
+            std::vector<Config> made;
+            with_stack_for(program, [&] { made = check_accesses(program, configs, bounds); });
+            return made;
           },
           WithoutGil())
       .def(

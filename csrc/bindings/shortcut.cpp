@@ -252,37 +252,43 @@ void guard_operator(Operator& guarded, const nb::object& guards) {
 
 // ---- Plain calls ----
 
-// Each entry of a pattern is the class of a leaf, with `object` for a tensor, or else a constant.
-bool matches(nb::handle pattern, const Objects& bound, const PythonTensors& tensors) {
-  for (Py_ssize_t i = 0; i < std::ssize(bound); ++i) {
-    const nb::handle wanted = item(pattern, i);
-    const bool is_match = is_type(wanted, PyBaseObject_Type) ? !!tensors.plain_tensor(bound[i])
-                          : is_type(wanted, PyLong_Type)     ? int_in(bound[i]).has_value()
-                          : is_type(wanted, PyFloat_Type)    ? float_in(bound[i]).has_value()
-                                                             : is_same_constant(wanted, bound[i]);
-    if (!is_match) return false;
+// A pattern is the class of a leaf, with `object` for a tensor, or else a constant. That of a list
+// or a tuple is one too, and holds those of its items. This adds the leaves that it meets.
+bool matches(nb::handle pattern, nb::handle object, const PythonTensors& tensors, Objects& leaves) {
+  if (PyType_Check(pattern.ptr())) {
+    leaves.push_back(object);
+    if (is_type(pattern, PyBaseObject_Type)) return tensors.plain_tensor(object) != nullptr;
+    return (is_type(pattern, PyLong_Type) ? int_in(object) : float_in(object)).has_value();
+  }
+  const bool is_list = PyList_CheckExact(pattern.ptr());
+  if (!is_list && !PyTuple_CheckExact(pattern.ptr())) return is_same_constant(pattern, object);
+  const auto size_of = is_list ? PyList_Size : PyTuple_Size;
+  const auto item_of = is_list ? PyList_GetItem : PyTuple_GetItem;
+  const Py_ssize_t count = size_of(pattern.ptr());
+  if (!object.type().is(pattern.type()) || size_of(object.ptr()) != count) return false;
+  for (Py_ssize_t i = 0; i < count; ++i) {
+    if (!matches(item_of(pattern.ptr(), i), item_of(object.ptr(), i), tensors, leaves))
+      return false;
   }
   return true;
 }
 
-// A route is (pattern, table, guards, outcomes by tag).
-nb::object follow(nb::handle route, const Objects& bound, const PythonTensors& tensors,
-                  Invocation& call) {
+// A route is (a pattern for each argument, table, guards, outcomes by tag, whether it has lists).
+nb::object follow(nb::handle route, const Objects& bound, const Objects& leaves,
+                  const PythonTensors& tensors, Invocation& call) {
   static const nb::handle complete = PyUnicode_InternFromString("complete");
   static const nb::handle is_one_result = PyUnicode_InternFromString("is_one_result");
   const bool records = aoti_torch_grad_mode_is_enabled();
   const Autograd& autograd = tensors.autograd();
-  Objects leaves(call.memory());
-  leaves.reserve(bound.size());
-  for (Py_ssize_t i = 0; i < std::ssize(bound); ++i) {
-    if (!PyType_Check(item(item(route, 0), i).ptr())) continue;
-    leaves.push_back(bound[i]);
-    if (AtenTensorHandle tensor = tensors.plain_tensor(bound[i])) {
+  // Another thread may take them out of their lists.
+  const nb::object held = item(route, 4).is(Py_True) ? tuple_of(leaves) : nb::object();
+  for (const nb::handle leaf : leaves) {
+    if (AtenTensorHandle tensor = tensors.plain_tensor(leaf)) {
       if (records && autograd.requires_grad(tensor)) return declined();
       if (autograd.has_tangent(tensor)) return declined();
       call.add_tensor(tensor);
     } else {
-      call.add_number(int_in(bound[i]).value_or(float_in(bound[i]).value_or(Scalar())));
+      call.add_number(int_in(leaf).value_or(float_in(leaf).value_or(Scalar())));
     }
   }
   if (!guards_hold(item(route, 2))) return declined();
@@ -291,7 +297,8 @@ nb::object follow(nb::handle route, const Objects& bound, const PythonTensors& t
   const Results results = replay(call, *plan);
   const nb::object outcome = item(route, 3)[nb::int_(plan->tag)];
   if (outcome.attr(is_one_result).is(Py_True)) return tensors.wrap(results.at(0).get());
-  return outcome.attr(complete)(tuple_of(results, tensors), tuple_of(leaves), tuple_of(bound));
+  return outcome.attr(complete)(tuple_of(results, tensors),
+                                held.is_valid() ? held : tuple_of(leaves), tuple_of(bound));
 }
 
 nb::object call_kernel(const PythonTensors& tensors, const nb::tuple& signature,
@@ -300,10 +307,15 @@ nb::object call_kernel(const PythonTensors& tensors, const nb::tuple& signature,
   Invocation call;
   Objects bound(call.memory());
   if (!place_arguments(signature, args, kwargs, bound)) return declined();
+  Objects leaves(call.memory());
+  leaves.reserve(bound.size());
   for (const nb::handle route : routes) {
-    if (matches(item(route, 0), bound, tensors)) {
-      return follow(route, bound, tensors, call);
-    }
+    leaves.clear();
+    Py_ssize_t place = 0;
+    const auto fits = [&](nb::handle argument) {
+      return matches(item(item(route, 0), place++), argument, tensors, leaves);
+    };
+    if (std::ranges::all_of(bound, fits)) return follow(route, bound, leaves, tensors, call);
   }
   return declined();
 }

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <torch/csrc/stable/c/shim.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdlib>
 #include <optional>
@@ -80,16 +81,50 @@ class CpuExecutable final : public Executable {
   }
 
   void launch(std::span<const Scalar> arguments) const override {
-    const std::shared_ptr<void> scratch = thread_scratch(scratch_bytes_);
-    if (!scratch) {
-      throw OutOfMemory(
-          cat("A kernel could not allocate the ", scratch_bytes_,
-              " bytes that its tiles need. Free some memory, or lower its block sizes."));
+    const std::shared_ptr<void> scratch = own_scratch();
+    share_out(count_programs(arguments, scratch.get()), scratch.get(),
+              [&](void* memory, int64_t begin, int64_t end) {
+                return run(arguments, memory, begin, end);
+              });
+  }
+
+  // The programs of all go into one queue, so the threads wake once and small launches fill gaps.
+  void launch_merged(std::span<const Scalar> arguments, size_t count,
+                     std::span<const MemoryRange> /*tensors*/) const override {
+    const std::shared_ptr<void> scratch = own_scratch();
+    Ints firsts(count + 1);
+    for (size_t i = 0; i < count; ++i) {
+      firsts[i + 1] = firsts[i] + count_programs(row_of(arguments, count, i), scratch.get());
     }
-    const int64_t programs = checked(kernel_.run(arguments.data(), scratch.get(), 0, 0));
+    share_out(firsts.back(), scratch.get(), [&](void* memory, int64_t begin, int64_t end) {
+      int64_t outcome = 0;
+      size_t i = std::ranges::upper_bound(firsts, begin) - firsts.begin() - 1;
+      for (; firsts[i] < end && outcome >= 0; ++i) {
+        outcome = run(row_of(arguments, count, i), memory, std::max(begin, firsts[i]) - firsts[i],
+                      std::min(end, firsts[i + 1]) - firsts[i]);
+      }
+      return outcome;
+    });
+  }
+
+ private:
+  std::shared_ptr<void> own_scratch() const {
+    if (std::shared_ptr<void> scratch = thread_scratch(scratch_bytes_)) return scratch;
+    throw OutOfMemory(
+        cat("A kernel could not allocate the ", scratch_bytes_,
+            " bytes that its tiles need. Free some memory, or lower its block sizes."));
+  }
+
+  int64_t count_programs(std::span<const Scalar> arguments, void* scratch) const {
+    return checked(kernel_.run(arguments.data(), scratch, 0, 0));
+  }
+
+  // `run_range(scratch, begin, end)` runs some of the programs, and gives what `run` does.
+  template <class RunRange>
+  void share_out(int64_t programs, void* scratch, const RunRange& run_range) const {
     const int64_t workers = workers_for(programs);
     if (workers <= 1) {
-      checked(run(arguments, scratch.get(), 0, programs));
+      checked(run_range(scratch, 0, programs));
       return;
     }
     ProgramQueue queue(programs, workers);
@@ -98,7 +133,7 @@ class CpuExecutable final : public Executable {
       if (const std::shared_ptr<void> own = thread_scratch(scratch_bytes_)) {
         queue.drain(worker, [&](int64_t begin, int64_t end) {
           if (failure.load(std::memory_order_relaxed) < 0) return;
-          const int64_t outcome = run(arguments, own.get(), begin, end);
+          const int64_t outcome = run_range(own.get(), begin, end);
           if (outcome < 0) failure = outcome;
         });
       }
@@ -108,7 +143,6 @@ class CpuExecutable final : public Executable {
     checked(failure);
   }
 
- private:
   int64_t run(std::span<const Scalar> arguments, void* scratch, int64_t begin, int64_t end) const {
     std::optional<FlushToZero> flushing;
     if (flushes_denormals_) flushing.emplace();

@@ -1,12 +1,11 @@
 #include "csrc/gpu/gpu_executable.h"
 
-#include <bit>
 #include <map>
 #include <utility>
 
 #include "codegen/support/error.h"
 #include "codegen/support/fork_safe_mutex.h"
-#include "csrc/grid_limit.h"
+#include "csrc/gpu_arguments.h"
 #include "csrc/stack_memory.h"
 
 namespace tile {
@@ -25,15 +24,6 @@ struct Leftovers {
 Leftovers& leftovers() {
   static Leftovers& all = *new Leftovers;
   return all;
-}
-
-// The driver reads as many low bytes as the param has.
-uint64_t argument_bits(Scalar value, const Type& type) {
-  static_assert(std::endian::native == std::endian::little);
-  if (type.is_scalar() && type.dtype == DType::F32) {
-    return std::bit_cast<uint32_t>(static_cast<float>(value.as_float()));
-  }
-  return value.bits;
 }
 
 }  // namespace
@@ -62,6 +52,7 @@ std::vector<GpuModule> GpuExecutable::take_retired_modules() const {
 }
 
 void GpuExecutable::launch(std::span<const Scalar> arguments) const {
+  if (kernel_.table) return launch_merged(arguments, 1, {});
   TILE_CHECK(arguments.size() == kernel_.params.size(), "wrong number of arguments");
   StackMemory memory;
   std::pmr::vector<Scalar> slots(kernel_.host.steps.size(), &memory);
@@ -71,21 +62,39 @@ void GpuExecutable::launch(std::span<const Scalar> arguments) const {
   if (blocks == 0) return;
 
   std::pmr::vector<uint64_t> values(arguments.size(), &memory);
-  Launch launch{.blocks = static_cast<unsigned>(blocks),
-                .threads = static_cast<unsigned>(kernel_.threads),
-                .shared_bytes = static_cast<unsigned>(kernel_.shared_bytes),
-                .stream = current_stream(),
-                .arguments = arguments,
-                .slots = slots,
-                .pointers = std::pmr::vector<void*>(&memory)};
+  Launch launch = begin_launch(blocks, memory);
+  launch.arguments = arguments;
+  launch.slots = slots;
   launch.pointers.reserve(values.size() + kernel_.tensor_maps.size());
   for (size_t i = 0; i < values.size(); ++i) {
     values[i] = argument_bits(arguments[i], kernel_.params[i]);
     launch.pointers.push_back(&values[i]);
   }
+  submit(launch);
+}
+
+void GpuExecutable::launch_merged(std::span<const Scalar> arguments, size_t count,
+                                  std::span<const MemoryRange> tensors) const {
+  if (!kernel_.table) return Executable::launch_merged(arguments, count, tensors);
+  const auto launch_one = [&](int64_t blocks, void* table) {
+    StackMemory memory;
+    Launch launch = begin_launch(blocks, memory);
+    launch.pointers.push_back(table);
+    submit(launch);
+  };
+  launch_tables(kernel_, *kernel_.table, arguments, count, most_blocks_, launch_one);
+}
+
+GpuExecutable::Launch GpuExecutable::begin_launch(int64_t blocks,
+                                                  std::pmr::memory_resource& memory) const {
+  Launch launch{.blocks = static_cast<unsigned>(blocks),
+                .threads = static_cast<unsigned>(kernel_.threads),
+                .shared_bytes = static_cast<unsigned>(kernel_.shared_bytes),
+                .stream = current_stream(),
+                .pointers = std::pmr::vector<void*>(&memory)};
   launch.is_captured = is_capturing(launch.stream);
   if (launch.is_captured) was_captured_ = true;
-  submit(launch);
+  return launch;
 }
 
 void GpuExecutable::set_resident_blocks(int64_t blocks) {

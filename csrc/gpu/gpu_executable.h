@@ -31,6 +31,8 @@ class GpuExecutable : public Executable {
   ~GpuExecutable() override;
 
   void launch(std::span<const Scalar> arguments) const final;
+  void launch_merged(std::span<const Scalar> arguments, size_t count,
+                     std::span<const MemoryRange> tensors) const final;
 
  protected:
   struct Launch {
@@ -61,6 +63,7 @@ class GpuExecutable : public Executable {
   virtual void submit(Launch& launch) const = 0;
 
  private:
+  Launch begin_launch(int64_t blocks, std::pmr::memory_resource& memory) const;
   void* current_stream() const;
   bool is_capturing(void* stream) const;
 

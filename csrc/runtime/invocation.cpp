@@ -1,5 +1,6 @@
 #include "csrc/runtime/invocation.h"
 
+#include "codegen/support/address_ranges.h"
 #include "codegen/support/error.h"
 #include "csrc/out_of_memory.h"
 #include "csrc/runtime/determinism.h"
@@ -95,7 +96,18 @@ bool Invocation::fits(const Plan& plan) {
   if (plan.input_count != inputs_.size() || first_broken(plan.input_guards, inputs_)) return false;
   slots_.resize(plan.program.steps.size());
   plan.program.run(inputs_, slots_);
-  return !first_broken(plan.guards, slots_);
+  return !first_broken(plan.guards, slots_) && (plan.ranges.empty() || are_apart(plan.ranges));
+}
+
+bool Invocation::are_apart(std::span<const Plan::Range> ranges) const {
+  std::vector<AddressRange> found;
+  found.reserve(ranges.size());
+  for (const auto& [begin, end, alias, is_written] : ranges) {
+    found.push_back({slots_[begin].as_int(), slots_[end].as_int(), alias, is_written});
+  }
+  bool holds = true;
+  for_each_overlap(found, [&](int a, int b) { holds = holds && a == b; });
+  return holds;
 }
 
 std::pmr::vector<OwnedTensor> Invocation::replay(const Plan& plan) {
@@ -144,12 +156,18 @@ void Invocation::run(const Plan::Launch& step) {
   for (const auto [slot, buffer] : step.arguments) {
     arguments.push_back({slots_[slot].bits + (buffer < 0 ? 0 : buffers_[buffer].address)});
   }
-  if (!step.executable->checks_bounds()) return step.executable->launch(arguments);
-  std::pmr::vector<MemoryRange> tensors(&memory_);
-  tensors.reserve(buffers_.size());
-  for (const Buffer& buffer : buffers_) tensors.push_back(storage_of(buffer.tensor));
-  step.executable->launch_within(arguments, tensors);
+  const Executable& executable = *step.executable;
+  if (step.count == 1 && !executable.checks_bounds()) return executable.launch(arguments);
+  std::vector<MemoryRange> tensors;
+  if (executable.checks_bounds()) {
+    for (const Buffer& buffer : buffers_) {
+      if (buffer.tensor) tensors.push_back(storage_of(buffer.tensor));
+    }
+  }
+  executable.launch_merged(arguments, step.count, tensors);
 }
+
+void Invocation::run(const Plan::Free& step) { buffers_[step.buffer] = {}; }
 
 std::pmr::vector<int64_t> Invocation::values_of(const std::vector<Plan::Slot>& slots) {
   std::pmr::vector<int64_t> values(&memory_);

@@ -31,7 +31,7 @@ class Invocation {
 
  private:
   struct Buffer {
-    AtenTensorHandle tensor;
+    AtenTensorHandle tensor;  // Null once it is freed.
     int64_t address;
     OwnedTensor owner;  // Null for an argument.
   };
@@ -39,6 +39,9 @@ class Invocation {
   void run(const Plan::Allocate& step);
   void run(const Plan::Call& step);
   void run(const Plan::Launch& step);
+  void run(const Plan::Free& step);
+
+  bool are_apart(std::span<const Plan::Range> ranges) const;
 
   std::pmr::vector<int64_t> values_of(const std::vector<Plan::Slot>& slots);
   OwnedTensor make_tensor(const Plan::Tensor& tensor);

@@ -1,6 +1,7 @@
 #include "csrc/runtime/make_plan.h"
 
 #include <unordered_map>
+#include <utility>
 
 #include "csrc/runtime/shim.h"
 
@@ -10,6 +11,21 @@ namespace {
 int32_t code_of(std::string_view dtype) {
   if (const auto code = torch_dtype_code(dtype)) return *code;
   TILE_FAIL("PyTorch has no dtype ", dtype);
+}
+
+// From each step to the allocations that no later one uses.
+std::unordered_multimap<const Op*, Value*> find_last_uses(const Program& program) {
+  std::unordered_map<Value*, const Op*> users;
+  walk(*program.body, [&](Op* op) {
+    for (Value* operand : op->operands) {
+      if (is_tensor(operand)) users[Strided{operand}.buffer()] = program.body->ancestor_of(op);
+    }
+  });
+  std::unordered_multimap<const Op*, Value*> last_uses;
+  for (const auto& [buffer, user] : users) {
+    if (!is_argument(buffer)) last_uses.emplace(user, buffer);
+  }
+  return last_uses;
 }
 
 class Planner {
@@ -24,13 +40,23 @@ class Planner {
         plan.guards.push_back({slot(op->operand(0)), value});
       }
     }
+    for (const Op* op : find_all(*program.body, OpKind::GuardApart)) add_ranges(*op);
   }
 
   void add_steps(Executables executables) {
+    const auto last_uses = find_last_uses(program_);
+    Values dead;
     for (const auto& op : program_.body->ops) {
-      if (op->is(OpKind::Allocate)) add_allocation({op->result()});
+      if (op->is(OpKind::Allocate)) {
+        for (Value* each : std::exchange(dead, {})) {
+          plan.steps.emplace_back(Plan::Free{buffers_.at(each)});
+        }
+        add_allocation({op->result()});
+      }
       if (op->is(OpKind::Aten)) add_call(*op);
       if (op->is(OpKind::Launch)) add_launch(*op, executables);
+      const auto [first, last] = last_uses.equal_range(op.get());
+      for (auto each = first; each != last; ++each) dead.push_back(each->second);
     }
     for (Value* result : program_.results()) {
       TILE_CHECK(is_tensor(result), "a plan cannot return a number");
@@ -55,6 +81,15 @@ class Planner {
     }
     for (const Value* number : argument->op->result_values()) {
       if (!is_tensor(number)) inputs_[number] = next();
+    }
+  }
+
+  void add_ranges(const Op& op) {
+    const Ints& aliases = op.attributes.ints("aliases");
+    const Ints& writable = op.attributes.ints("writable");
+    for (size_t i = 0; i < aliases.size(); ++i) {
+      plan.ranges.push_back({slot(op.operand(i)), slot(op.operand(aliases.size() + i)),
+                             static_cast<int>(aliases[i]), writable[i] != 0});
     }
   }
 
@@ -87,11 +122,16 @@ class Planner {
   }
 
   void add_launch(const Op& op, Executables executables) {
-    Plan::Launch launch{executables[op.attributes.integer("kernel")], {}};
+    const auto& executable = executables[op.attributes.integer("kernel")];
+    const auto* last = plan.steps.empty() ? nullptr : std::get_if<Plan::Launch>(&plan.steps.back());
+    if (!(op.attributes.flag("merged") && last && last->executable == executable)) {
+      plan.steps.emplace_back(Plan::Launch{executable, {}, 0});
+    }
+    auto& launch = std::get<Plan::Launch>(plan.steps.back());
+    ++launch.count;
     for (Value* value : op.operands) {
       launch.arguments.push_back(is_tensor(value) ? pointer({value}) : Plan::Argument{slot(value)});
     }
-    plan.steps.emplace_back(std::move(launch));
     if (plan.nondeterministic.empty() && op.attributes.has("nondeterministic")) {
       plan.nondeterministic = op.attributes.text("nondeterministic");
     }

@@ -87,18 +87,36 @@ void register_kernel(const std::string& space, const std::string& name, BoxedKer
               cat("register ", name));
 }
 
-void replay_table(StableIValue* stack) {
+// The tensors and numbers of a replay, boxed, in the order of the call.
+std::pmr::vector<StableIValue> inputs_of_replay(const StableIValue* stack, size_t count,
+                                                const std::vector<bool>& is_tensor,
+                                                std::pmr::memory_resource* memory) {
+  if (count == is_tensor.size()) return {stack, stack + count, memory};
+  std::pmr::vector<StableIValue> inputs(is_tensor.size(), memory);
+  for (const bool of_tensors : {true, false}) {
+    const std::unique_ptr<StableListOpaque, decltype(&torch_delete_list)> list(
+        unbox<StableListHandle>(stack[of_tensors ? 0 : 1]), torch_delete_list);
+    for (size_t i = 0, taken = 0; i < inputs.size(); ++i) {
+      if (is_tensor[i] != of_tensors) continue;
+      check_torch(torch_list_get_item(list.get(), taken++, &inputs[i]), "read a list");
+    }
+  }
+  return inputs;
+}
+
+void replay_table(StableIValue* stack, size_t argument_count) {
   const std::shared_ptr<PlanTable> table = PlanTable::find(static_cast<int64_t>(stack[0]));
   if (!table) throw UserError("InvalidAPIUsage", "The kernel of this recorded call is gone.");
   const std::vector<bool>& is_tensor = table->is_tensor();
   Invocation call;
+  const auto inputs = inputs_of_replay(stack + 1, argument_count - 1, is_tensor, call.memory());
   std::pmr::vector<OwnedTensor> owned(is_tensor.size(), call.memory());
   for (size_t i = 0; i < is_tensor.size(); ++i) {
-    if (is_tensor[i]) owned[i].reset(unbox<AtenTensorHandle>(stack[1 + i]));
+    if (is_tensor[i]) owned[i].reset(unbox<AtenTensorHandle>(inputs[i]));
   }
   for (size_t i = 0; i < is_tensor.size(); ++i) {
     is_tensor[i] ? call.add_tensor(owned[i].get())
-                 : call.add_number(std::bit_cast<Scalar>(stack[1 + i]));
+                 : call.add_number(std::bit_cast<Scalar>(inputs[i]));
   }
   const std::shared_ptr<const Plan> plan = table->match(call);
   auto results = plan ? call.replay(*plan) : std::pmr::vector<OwnedTensor>();
@@ -315,8 +333,8 @@ void Operator::call_python(const std::string& name, int64_t table, StableIValue*
 }
 
 void implement_replay(const std::string& space, const std::string& name) {
-  register_kernel(space, name, [](StableIValue* stack, uint64_t, uint64_t) {
-    wrapping_errors([&] { replay_table(stack); });
+  register_kernel(space, name, [](StableIValue* stack, uint64_t argument_count, uint64_t) {
+    wrapping_errors([&] { replay_table(stack, argument_count); });
   });
 }
 

@@ -86,7 +86,8 @@ class Operator {
 };
 
 // Implements `name(int table, <tensors and numbers>) -> (int tag, Tensor[] results)`, which serves
-// plain calls. The tag is -1 if no plan fits.
+// plain calls. The tag is -1 if no plan fits. Where they are too many for a schema, they come as
+// `Tensor[] tensors, int[] numbers`, in which a float is its bits.
 void implement_replay(const std::string& space, const std::string& name);
 
 // The stable ABI drops exceptions, so an `on_miss` that fails leaves its error here and returns.

@@ -71,6 +71,20 @@ struct Plan {
   struct Launch {
     std::shared_ptr<const Executable> executable;
     std::vector<Argument> arguments;
+    size_t count = 1;  // Of the launches that are merged in it, whose arguments follow each other.
+  };
+
+  // Gives an allocation back before the call ends, so that a later one can take its memory.
+  struct Free {
+    int buffer = 0;
+  };
+
+  // A range of addresses. It must not overlap one with another alias number, if either is written.
+  struct Range {
+    Slot begin = 0;
+    Slot end = 0;
+    int alias = 0;
+    bool is_written = false;
   };
 
   int tag = 0;  // Tells the caller which plan ran.
@@ -78,7 +92,8 @@ struct Plan {
   std::vector<Guard> input_guards;  // These refuse most calls before the program runs.
   ScalarProgram program;
   std::vector<Guard> guards;
-  std::vector<std::variant<Allocate, Call, Launch>> steps;
+  std::vector<Range> ranges;
+  std::vector<std::variant<Allocate, Call, Launch, Free>> steps;
   std::vector<Tensor> results;   // Of allocations only.
   std::string outline;           // Where an operator returns them; see boxing.h.
   std::string nondeterministic;  // Names a launch whose result may vary, if there is one.

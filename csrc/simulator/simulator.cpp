@@ -1,14 +1,13 @@
 #include "csrc/simulator/simulator.h"
 
 #include <algorithm>
-#include <bit>
 #include <charconv>
 #include <numeric>
 
 #include "codegen/print/c_family/print.h"
 #include "codegen/support/fork_safe_mutex.h"
 #include "csrc/environment.h"
-#include "csrc/grid_limit.h"
+#include "csrc/gpu_arguments.h"
 #include "csrc/simulator/block.h"
 #include "csrc/simulator/fiber.h"
 #include "csrc/simulator/host_library.h"
@@ -29,8 +28,10 @@ std::string with_entries(const GpuKernel& kernel) {
   const auto add = [&](size_t bytes) {
     arguments.push_back(cat("simulator::Argument<", bytes, ">{at[", arguments.size(), "]}"));
   };
-  for (const Type& param : kernel.params) {
-    add(param.kind == TypeKind::Pointer ? sizeof(void*) : bytes_of(param.dtype));
+  if (kernel.table) {
+    add(kernel.table->bytes);
+  } else {
+    for (const Type& param : kernel.params) add(argument_bytes(param));
   }
   for (size_t i = 0; i < kernel.tensor_maps.size(); ++i) add(sizeof(sim::TensorMap));
   return cat(kernel.source, "\nstatic_assert(simulator_thread_bound >= ", kernel.threads,
@@ -74,12 +75,9 @@ class Parameters {
  public:
   Parameters(const GpuKernel& kernel, std::span<const Scalar> arguments,
              std::span<const Scalar> slots)
-      : scalars_(arguments.begin(), arguments.end()) {
-    static_assert(std::endian::native == std::endian::little, "narrow values are the low bytes");
+      : scalars_(arguments.size()) {
     for (size_t i = 0; i < scalars_.size(); ++i) {
-      if (kernel.params[i] == Type::scalar(DType::F32)) {
-        scalars_[i].bits = std::bit_cast<uint32_t>(static_cast<float>(scalars_[i].as_float()));
-      }
+      scalars_[i] = argument_bits(arguments[i], kernel.params[i]);
       addresses_.push_back(&scalars_[i]);
     }
     maps_.reserve(kernel.tensor_maps.size());
@@ -91,7 +89,7 @@ class Parameters {
   const void* const* addresses() const { return addresses_.data(); }
 
  private:
-  std::vector<Scalar> scalars_;
+  std::vector<uint64_t> scalars_;
   std::vector<sim::TensorMap> maps_;
   std::vector<const void*> addresses_;
 };
@@ -110,10 +108,23 @@ class SimulatedKernel final : public Executable {
 
   void launch_within(std::span<const Scalar> arguments,
                      std::span<const MemoryRange> tensors) const override {
-    TILE_CHECK(arguments.size() == kernel_.params.size(), "wrong number of arguments");
+    launch_merged(arguments, 1, tensors);
+  }
+
+  void launch_merged(std::span<const Scalar> arguments, size_t count,
+                     std::span<const MemoryRange> tensors) const override {
+    TILE_CHECK(arguments.size() == count * kernel_.params.size(), "wrong number of arguments");
     const uint64_t seed = seed_from_environment();
+    if (kernel_.follows_addresses) tensors = {};
     try {
-      run_grid(arguments, kernel_.follows_addresses ? tensors.first(0) : tensors, seed);
+      check_resources(kernel_, target_);
+      if (kernel_.table) {
+        const auto run = [&](int64_t blocks, void* table) {
+          run_blocks(blocks, &table, tensors, seed);
+        };
+        return launch_tables(kernel_, *kernel_.table, arguments, count, INT32_MAX, run);
+      }
+      for (size_t i = 0; i < count; ++i) run_grid(row_of(arguments, count, i), tensors, seed);
     } catch (const SimulatorFault& error) {
       const std::string where =
           cat("in the simulated kernel ", kernel_.name, " (TILE_SIM_SEED=", seed, "), ");
@@ -126,7 +137,6 @@ class SimulatedKernel final : public Executable {
  private:
   void run_grid(std::span<const Scalar> arguments, std::span<const MemoryRange> tensors,
                 uint64_t seed) const {
-    check_resources(kernel_, target_);
     std::vector<Scalar> slots(kernel_.host.steps.size());
     kernel_.host.run(arguments, slots);
     // With few blocks, each takes several tiles and its rings wrap from one to the next.
@@ -134,15 +144,18 @@ class SimulatedKernel final : public Executable {
     const int64_t blocks =
         blocks_to_launch(kernel_, slots.at(kernel_.blocks).as_int(), resident, INT32_MAX);
     if (blocks == 0) return;
-    if (blocks % kernel_.cluster != 0) sim::fault(blocks, " blocks are not whole clusters");
+    run_blocks(blocks, Parameters(kernel_, arguments, slots).addresses(), tensors, seed);
+  }
 
-    const Parameters parameters(kernel_, arguments, slots);
+  void run_blocks(int64_t blocks, const void* const* parameters,
+                  std::span<const MemoryRange> tensors, uint64_t seed) const {
+    if (blocks % kernel_.cluster != 0) sim::fault(blocks, " blocks are not whole clusters");
     sim::Launch launch{kernel_,
                        target_,
                        static_cast<int>(blocks),
                        sim::GlobalMemory(tensors),
                        std::mt19937_64(seed),
-                       [&] { run_(parameters.addresses()); }};
+                       [&] { run_(parameters); }};
     std::vector<int> order(blocks / kernel_.cluster);
     std::iota(order.begin(), order.end(), 0);
     std::ranges::shuffle(order, launch.random);

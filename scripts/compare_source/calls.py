@@ -153,6 +153,7 @@ OTHER_GRADIENTS = [
 ]
 
 EXAMPLES = [
+    static("adamw_step", "layer", *([f32(768), f32(768, 3072), f32(7)] for _ in range(4)), 3, 0.01),
     forward("alibi_attention", "large", *heads(128), f32(16)),
     forward("softcap_attention", "large", *heads(128), 50.0),
     forward("window_attention", "large", *heads(128), 1024),

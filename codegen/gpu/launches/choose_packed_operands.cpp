@@ -218,8 +218,12 @@ class Chooser {
 void choose_packed_operands(Program& program, const Target& target) {
   if (!target.has_async_copy || !target.language.empty()) return;
   host::HostBuilder host(program);
+  std::vector<bool> is_chosen(program.kernels.size());  // A kernel's first launch decides.
   for (const Op* launch : find_all(*program.body, OpKind::Launch)) {
-    Function& kernel = program.kernels.at(launch->attributes.integer("kernel"));
+    const int64_t number = launch->attributes.integer("kernel");
+    if (is_chosen.at(number)) continue;
+    is_chosen[number] = true;
+    Function& kernel = program.kernels[number];
     if (has_dots(*kernel.body)) Chooser(kernel, launch, host, target).choose(kernel.attributes);
   }
 }

@@ -45,6 +45,11 @@ void check_host_op(const Op& op) {
       return require(
           op.operand(1)->defined_by(OpKind::Constant) && op.operand(0)->type == op.operand(1)->type,
           "it needs a number and a constant of its type");
+    case OpKind::GuardApart:
+      return require(std::ranges::all_of(op.operands, is_size) &&
+                         op.operands.size() == 2 * op.attributes.ints("aliases").size() &&
+                         op.operands.size() == 2 * op.attributes.ints("writable").size(),
+                     "it needs two addresses, an alias number and a flag for each range");
     case OpKind::Allocate: return check_tensor(op, op.operands);
     case OpKind::View:
       require(op.operands.size() > 1 && is_size(op.operand(1)), "it has no offset");

@@ -24,7 +24,7 @@ constexpr std::string_view kKeywords =
     "short signed sizeof static static_assert static_cast struct switch template this "
     "thread_local throw true try typedef typeid typename typeof union unix unsigned using virtual "
     "void volatile wchar_t while xor xor_eq "
-    "Piece TensorMap i8 i16 i64 u8 u16 u32 u64 f16 bf16 f8e4m3 f8e5m2 f8e4m3fnuz f8e5m2fnuz "
+    "Piece Table TensorMap i8 i16 i64 u8 u16 u32 u64 f16 bf16 f8e4m3 f8e5m2 f8e4m3fnuz f8e5m2fnuz "
     "fabs fabsf fmod fmodf rint rintf";
 
 // Compilers and their built-in headers define macros and keywords of their own, too many to list.
@@ -69,10 +69,13 @@ class Printer {
   PrintedKernel run(std::string_view heading) {
     const std::string name = names_.fresh("tile_" + function_.name);
     const auto parameter = [&](const Op* op) {
-      const bool is_map = op->attributes.flag("tensor_map");
       const std::string& own = names_.of(op->result());
-      if (is_map) fixed_[op->result()] = {"&" + own, CExpression::kPrefix};
-      return cat("\n    ", is_map ? "BY_VALUE TensorMap" : c_type(op->result()->type), " ", own);
+      const int64_t table = op->attributes.integer("table", 0);
+      if (table == 0 && !op->attributes.flag("tensor_map")) {
+        return cat("\n    ", c_type(op->result()->type), " ", own);
+      }
+      fixed_[op->result()] = {"&" + own, CExpression::kPrefix};
+      return cat("\n    BY_VALUE ", table > 0 ? cat("Table<", table, ">") : "TensorMap", " ", own);
     };
     line(cat(heading, " ", name, "(", join(function_.params(), ",", parameter), ") {"));
     print_block(*function_.body, {});

@@ -79,6 +79,7 @@ bool HostPrinter::expect_all(const std::string& tuple, const Values& numbers) {
 std::vector<HostPrinter::Line> HostPrinter::print_steps(const std::vector<SourceKernel>& kernels,
                                                         const std::string& own_device,
                                                         const std::string& device) {
+  for (const Op* op : find_all(*program_.body, OpKind::GuardApart)) print_guard_apart(*op);
   for (const auto& op : program_.body->ops) {
     if (op->is(OpKind::Guard)) {
       print_guard(*op);
@@ -112,6 +113,17 @@ void HostPrinter::print_guard(const Op& guard) {
   } else {
     lines_.emplace_back(std::pair(number(value), literal(guard.operand(1))));
   }
+}
+
+void HostPrinter::print_guard_apart(const Op& guard) {
+  const Ints& aliases = guard.attributes.ints("aliases");
+  const Ints& writable = guard.attributes.ints("writable");
+  const auto range = [&](int64_t i) {
+    return cat("(", number(guard.operand(i)), ", ", number(guard.operand(aliases.size() + i)), ", ",
+               aliases[i], ", ", writable[i], ")");
+  };
+  const std::string ranges = join(numbers_below(std::ssize(aliases)), ", ", range);
+  lines_.emplace_back(cat("_require_apart([", ranges, "])"));
 }
 
 void HostPrinter::print_call(const Op& call) {

@@ -14,7 +14,8 @@ namespace tile {
 // An elementwise op of host code, with no parentheses around it. `operands` must have theirs.
 std::string spell_host_op(OpKind kind, DType result, std::span<const std::string> operands);
 
-// The lines call the file's `_require(condition)` and `_view(base, dtype, sizes, strides, offset)`.
+// The lines call the file's `_require(condition)`, `_require_apart(ranges)` and
+// `_view(base, dtype, sizes, strides, offset)`.
 class HostPrinter {
  public:
   // A statement, or an expression and the value that it must have.
@@ -37,6 +38,7 @@ class HostPrinter {
   // Checks the numbers as one tuple, if guards fix them all.
   bool expect_all(const std::string& tuple, const Values& numbers);
   void print_guard(const Op& guard);
+  void print_guard_apart(const Op& guard);
   void print_call(const Op& call);
   std::string operand(const Op& op);
   std::string variable(const std::string& wanted, const std::string& text);

@@ -44,6 +44,9 @@ class HostBuilder : public std::enable_shared_from_this<HostBuilder> {
   // Whether a number that the caller passes goes into it, and not only sizes and strides.
   bool is_from_number(const Value* value) const { return nodes_.at(value).is_from_number; }
 
+  // For a number argument that stands for a size, before anything is computed from it.
+  void take_as_size(const Value* argument) { nodes_.at(argument).is_from_number = false; }
+
   void guard(Value* value);
   // The simplest form of a value under the guards so far.
   Value* resolve(Value* value);

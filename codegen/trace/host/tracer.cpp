@@ -6,15 +6,24 @@
 #include "codegen/analysis/determinism.h"
 #include "codegen/ir/names.h"
 #include "codegen/ir/rewrite.h"
+#include "codegen/ir/variants.h"
 #include "codegen/ir/verify.h"
+#include "codegen/support/address_ranges.h"
 
 namespace tile::host {
 namespace {
 
+// Up to so many tensors, a guard on each pair is quicker than sorting their addresses.
+constexpr size_t kMostPaired = 16;
+
+Symbol end_of(const Tensor& x) {
+  const Symbol bytes = (x.last_offset() + 1) * x.dtype().bytes;
+  return x.address() + bytes;
+}
+
 bool overlap(const Tensor& a, const Tensor& b) {
   const auto begins_before_end = [](const Tensor& x, const Tensor& of) {
-    const Symbol bytes = (of.last_offset() + 1) * of.dtype().bytes;
-    const Symbol end = of.address() + bytes;
+    const Symbol end = end_of(of);
     return x.address() < end;
   };
   const Symbol first = begins_before_end(a, b);
@@ -38,6 +47,12 @@ Symbol HostTracer::add_number(const Symbol& example, bool may_vary) {
                                        {{"value", to_attribute(example.hint(), example.dtype())}});
   if (!may_vary) builder_.guard(op->result());
   return {builder_, op->result()};
+}
+
+Symbol HostTracer::add_size(int64_t example) {
+  const Symbol size = add_number(example, true);
+  builder_.take_as_size(size.value_in(builder_));
+  return size;
 }
 
 Tensor HostTracer::add_tensor(const std::string& dtype, const std::string& device, int64_t address,
@@ -109,16 +124,18 @@ Aliases HostTracer::find_aliases() {
   const Values arguments = program_.arguments();
   const BufferUses uses(program_);
   Ints first = numbers_below(std::ssize(arguments));
-  for (size_t i = 0; i < arguments.size(); ++i) {
-    for (size_t j = i + 1; j < arguments.size(); ++j) {
-      const Tensor a{{arguments[i]}, &builder_};
-      const Tensor b{{arguments[j]}, &builder_};
-      const bool matters = is_tensor(a.value) && is_tensor(b.value) && a.device() == b.device() &&
-                           (uses.is_written(a.value) || uses.is_written(b.value));
-      if (!matters || !overlap(a, b)) continue;
-      const auto [low, high] = std::minmax({first[i], first[j]});
-      std::ranges::replace(first, high, low);
-    }
+  const Ints places = filtered(first, [&](int64_t i) { return is_tensor(arguments[i]); });
+  const Ints written =
+      mapped(places, [&](int64_t i) -> int64_t { return uses.is_written(arguments[i]); });
+  const Join join = [&](int64_t i, int64_t j) {
+    const auto [low, high] = std::minmax({first[i], first[j]});
+    if (low != high) std::ranges::replace(first, high, low);
+  };
+  if (places.size() <= kMostPaired) {
+    guard_each_pair(places, written, join);
+  } else if (contains(written, 1)) {
+    Op* guard = guard_all_at_once(places, written, join);
+    guard->attributes.set("aliases", mapped(places, [&](int64_t i) { return first[i]; }));
   }
   Aliases found;
   for (int64_t i = 0; i < std::ssize(first); ++i) {
@@ -127,11 +144,43 @@ Aliases HostTracer::find_aliases() {
   return found;
 }
 
+void HostTracer::guard_each_pair(const Ints& places, const Ints& written, const Join& join) {
+  const Values arguments = program_.arguments();
+  for (size_t i = 0; i < places.size(); ++i) {
+    for (size_t j = i + 1; j < places.size(); ++j) {
+      const Tensor a{{arguments[places[i]]}, &builder_};
+      const Tensor b{{arguments[places[j]]}, &builder_};
+      const bool matters = a.device() == b.device() && written[i] + written[j] > 0;
+      if (matters && overlap(a, b)) join(places[i], places[j]);
+    }
+  }
+}
+
+// Code for tensors that may overlap is also right if they do not, so that is not guarded.
+Op* HostTracer::guard_all_at_once(const Ints& places, const Ints& written, const Join& join) {
+  const Values arguments = program_.arguments();
+  Values bounds(2 * places.size());
+  std::vector<AddressRange> ranges;
+  for (size_t i = 0; i < places.size(); ++i) {
+    const Tensor x{{arguments[places[i]]}, &builder_};
+    const Symbol begin = x.address();
+    const Symbol end = end_of(x);
+    bounds[i] = begin.value_in(builder_);
+    bounds[places.size() + i] = end.value_in(builder_);
+    ranges.push_back(
+        {begin.hint().as_int(), end.hint().as_int(), static_cast<int>(places[i]), written[i] != 0});
+  }
+  for_each_overlap(ranges, join);
+  return builder_.steps().create(OpKind::GuardApart, std::move(bounds), {},
+                                 {{"writable", written}});
+}
+
 Program HostTracer::finish(const std::vector<Operand>& results) {
   program_.body->last()->operands = values_of(results);
   builder_.resolve_steps();
   Program finished = clone_host(program_);
   finished.kernels = std::move(program_.kernels);
+  merge_variants(finished);
   remove_dead_code(*finished.body);
   verify_host(finished);
   return finished;

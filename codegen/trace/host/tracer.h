@@ -4,6 +4,7 @@
 
 #include <variant>
 
+#include "codegen/ir/rewrite.h"
 #include "codegen/trace/host/views.h"
 
 namespace tile::host {
@@ -20,6 +21,8 @@ class HostTracer {
 
   // Dtypes and devices go by PyTorch's names. What may not vary is guarded.
   Symbol add_number(const Symbol& example, bool may_vary);
+  // A number that is as far from the limits of 64 bits as a tensor's size is.
+  Symbol add_size(int64_t example);
   // `geometry` is the sizes, then the strides.
   Tensor add_tensor(const std::string& dtype, const std::string& device, int64_t address,
                     const Ints& geometry, const std::vector<bool>& may_vary);
@@ -33,6 +36,12 @@ class HostTracer {
             const std::vector<std::pair<std::optional<Operand>, Attributes>>& operands);
   void launch(Function kernel, const std::vector<Operand>& arguments);
 
+  // For a loop that runs many times, and is traced once as a program of its own. `add_kernel` takes
+  // a copy of its kernel, and gives that a number. `inline_call` adds its guards and steps for
+  // these arguments. If they break one of its guards, it adds none and gives false.
+  int64_t add_kernel(const Program& loop);
+  bool inline_call(const Program& loop, int64_t kernel, const std::vector<Operand>& arguments);
+
   // Guards which arguments overlap one that is written. If that is not what was assumed, the front
   // end must trace again.
   Aliases find_aliases();
@@ -41,6 +50,12 @@ class HostTracer {
   Program finish(const std::vector<Operand>& results);
 
  private:
+  // Each calls `join` with the places of the arguments that overlap.
+  using Join = std::function<void(int64_t, int64_t)>;
+  void guard_each_pair(const Ints& places, const Ints& written, const Join& join);
+  Op* guard_all_at_once(const Ints& places, const Ints& written, const Join& join);
+
+  void inline_step(const Op& step, int64_t kernel, ValueMap& map);
   Values values_of(const std::vector<Operand>& operands);
   Attributes buffer_attributes(const std::string& dtype, const std::string& device, int64_t owner);
 

@@ -31,6 +31,15 @@ def _require(condition):
     if not condition:
         raise ValueError("This code was made for arguments of other sizes, strides or addresses.")
 """
+_REQUIRE_APART = """\
+def _require_apart(ranges):
+    reaching = []
+    for begin, end, alias, is_written in sorted(each for each in ranges if each[0] < each[1]):
+        reaching = [each for each in reaching if each[0] > begin]
+        if any(other != alias and (is_written or written) for _, other, written in reaching):
+            raise ValueError("This code was made for arguments that do not overlap.")
+        reaching.append((end, alias, is_written))
+"""
 _VIEW = """\
 def _view(base, dtype, sizes, strides, offset):
     offset += base.storage_offset() * base.element_size() // dtype.itemsize
@@ -43,7 +52,13 @@ def _expect_same(what, found, wanted):
     if found is not None and (name, which) != wanted:
         raise ValueError(f"This code has {wanted[0]} compiled in as {what}. Pass that, or None.")
 """
-_HELPERS = {"_expect": _EXPECT, "_expect_same": _EXPECT_SAME, "_require": _REQUIRE, "_view": _VIEW}
+_HELPERS = {
+    "_expect": _EXPECT,
+    "_expect_same": _EXPECT_SAME,
+    "_require": _REQUIRE,
+    "_require_apart": _REQUIRE_APART,
+    "_view": _VIEW,
+}
 _NEEDED = (*_HELPERS, "torch", "math", "abs", "bool", "float", "int", "len", "max", "min")
 
 

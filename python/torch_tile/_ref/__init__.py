@@ -19,6 +19,7 @@ from torch.utils._pytree import tree_leaves
 from .. import exc, language
 from .._base import modes
 from .._base.tensors import last_offset
+from .._frontend.host.default_device import default_device, needs_default_device
 from .._frontend.objects.devices import device_of
 from .._frontend.syntax.kernel_source import KernelSource
 from .._settings import Settings
@@ -40,16 +41,21 @@ def run(
     config: Mapping[str, Any] | None,
 ) -> Any:
     """Calls the kernel. With no config, an axis is one piece unless its block size is given."""
+    return run_with(Slots(source, config), args, settings)
+
+
+def run_with(slots: Slots, args: Sequence[object], settings: Settings) -> Any:
+    source = slots.source
     if isinstance(outer := modes.active(), RefMode) and outer.on_device:
         raise exc.NestedKernelCallsNotSupported("A kernel cannot call another kernel.")
     args = [arg.value if isinstance(arg, language.constexpr) else arg for arg in args]
-    slots = Slots(source, config)
     mode = RefMode(slots, device_of(args), settings.index_dtype or _index_dtype(args))
     function = _with_range(source.fn, slots.code, mode.loops.python_range)
     positional = source.fn.__code__.co_argcount
     keywords = [arg.arg for arg in source.tree.args.kwonlyargs]
+    placing = default_device(args, needs_default_device(source.fn))
     try:
-        with torch._C._EnableTorchFunction(), modes.activate(mode), TorchOps(mode):
+        with torch._C._EnableTorchFunction(), placing, modes.activate(mode), TorchOps(mode):
             result = function(
                 *args[:positional], **dict(zip(keywords, args[positional:], strict=True))
             )

@@ -29,6 +29,11 @@ class Slots:
         self._first_slot_at_line = self._count_in_source() if self._block_sizes else {}
         self._taken: dict[tuple[int, int], int] = {}
 
+    @property
+    def count(self) -> int:
+        """Of the entries that the run has taken or passed."""
+        return max(self._taken.values(), default=-1) + 1
+
     def block_size(self, position: int) -> int | None:
         """For the running call's tunable axis number `position`. None if it is not configured."""
         if not self._block_sizes:
@@ -54,6 +59,8 @@ class Slots:
         return frame
 
     def _count_in_source(self) -> dict[int, int]:
+        if any(map(self.source.is_nested, self.source.loops)):
+            return {}  # A top-level loop that the host skips takes no slot.
         nodes = list(ast.walk(self.source.tree))
         targets = {node.iter: node.target for node in nodes if isinstance(node, ast.For)}
         calls = [node for node in nodes if isinstance(node, ast.Call)]

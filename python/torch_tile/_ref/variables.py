@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from .. import exc
-from .._frontend.syntax.kernel_source import KernelSource, assigned_names, parameters_of
+from .._frontend.syntax.kernel_source import KernelSource, assigned_names
 from ..language import tile
 from .values import Value, plain_torch
 
@@ -93,8 +93,7 @@ def _watched(source: KernelSource, line: int) -> tuple[bool, dict[str, int]]:
     if (loop := _loop_at(source, line)) is None:
         return False, {}
     is_top_level = loop in source.loops
-    on_host = {*parameters_of(source.tree), *assigned_names(source.before)} - {"_"}
-    names = on_host if is_top_level else _carried_names(loop)
+    names = source.host_names(loop) - {"_"} if is_top_level else _carried_names(loop)
     stores = [node for node in _names_in(loop, ast.Store) if node.id in names]
     return is_top_level, {node.id: node.lineno for node in reversed(stores)}
 

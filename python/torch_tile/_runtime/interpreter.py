@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NoReturn
 
 import torch
 
 from .. import _C, exc
-from .._backends.compiling import Binaries
+from .._backends.compiling import Binaries, choose_backend
 from .._base import modes
 from .._base.threads import Lock
+from .._config import Config
 from .._dispatch.journal import undoing_effects
+from .._frontend.host.default_device import default_device
 from .._frontend.host.host_function import HostFunction, LoopHook
 from .._frontend.host.host_mode import HostMode
 from .._frontend.host.tracer import Attempt, Job, Loops, Tracer, check_block_count
@@ -22,22 +26,23 @@ from .._frontend.objects.structure import key_of, replace_leaves, unwrapped
 from .._frontend.symbolic.context import Slots
 from .._frontend.symbolic.guards import PythonGuards
 from .._frontend.symbolic.recorder import VaryingRule
-from .eager_tail import run_tail
+from .eager_loop import run_eagerly
 from .outcomes import replay_outcome
 from .plan_cache import Outcome, PlanCache, PlanCaches
 
 
 class _Finished(BaseException):
-    """Leaves the host code, with the result of the call if there is one."""
+    """Leaves the host code."""
 
 
 def run_host(host: HostFunction, mode: HostMode, args: tuple[Any, ...], on_loop: LoopHook) -> Any:
-    with modes.activate(mode):
+    mode.host = host
+    with modes.activate(mode), default_device(args, host.needs_default_device):
         return host.run(host.function, replace_leaves(args, lambda leaf: leaf), on_loop)
 
 
 def variables_of(job: Job, index: int, variables: dict[str, Any]) -> dict[str, Any]:
-    return {name: variables[name] for name in sorted(job.host.loop_names[index] & variables.keys())}
+    return job.host.variables_of(index, variables)
 
 
 def _never(number: int, value: Any, is_argument: bool) -> bool:
@@ -57,28 +62,52 @@ def trace_alone(job: Job, index: int, variables: Any, mode: HostMode) -> tuple[L
 
 
 def collect_loops(job: Job, args: tuple[Any, ...]) -> Loops:
-    """Runs the host code before the loops, on copies of the tensors, and launches nothing."""
-    mode = HostMode(job.config, job.settings.static_shapes)
+    """Runs the host code up to its last loop, on copies of the tensors.
+
+    It launches a loop only if host code follows, which may read the results.
+    """
+    mode, source = HostMode(job.config, job.settings.static_shapes), job.host.source
+    runner = _loop_runner(job)
     collected = Loops(job.backend, [], [], mode.slots.tunables, [], is_host_traced=False)
 
     def on_loop(index: int, variables: dict[str, Any]) -> None:
-        loops = trace_alone(job, index, variables_of(job, index, variables), mode)[0]
+        variables, slots = variables_of(job, index, variables), copy.copy(mode.slots)
+        loops = trace_alone(job, index, variables, mode)[0]
         collected.programs.extend(loops.programs)
         collected.configs.extend(loops.configs)
-        collected.launches.extend(loops.launches)
-        if index == len(job.host.source.loops) - 1:
+        if index not in slots.loops:
+            collected.launches.extend(loops.launches)
+        if index == len(source.loops) - 1 and not job.host.is_repeated[index]:
             raise _Finished
+        if runner and not _has_lasting_effect(loops):
+            runner.launch(index, variables, slots)
 
     if is_capturing(job.backend.device):
         raise exc.InvalidAPIUsage("This would run host code, and a CUDA graph is being captured.")
     copies = replace_leaves(args, _copy)
     reach = Reach(job.host.function, copies)
-    try:
-        with torch.no_grad(), undoing_effects(job.backend.device), reach.undoing():
-            run_host(job.host, mode, copies, on_loop)
-    except _Finished:
-        check_block_count(job, mode.slots, len(collected.functions))
+    with suppress(_Finished), torch.no_grad(), undoing_effects(job.backend.device), reach.undoing():
+        run_host(job.host, mode, copies, on_loop)
+    check_block_count(job, mode.slots)
     return collected
+
+
+def _loop_runner(job: Job) -> Interpreter | None:
+    """On the tensors' own backend, since the job's may be one that cannot run here."""
+    if not job.host.source.has_host_code_between or job.backend.is_absent:
+        return None
+    if (device := job.backend.device).type not in ("cpu", "cuda"):
+        return None
+    config = Config(
+        {k: job.config[k] for k in ("block_sizes", *job.config.kwargs) if k in job.config}
+    )
+    return Interpreter(
+        job._replace(backend=choose_backend(None, device), config=config), Binaries()
+    )
+
+
+def _has_lasting_effect(loops: Loops) -> bool:
+    return any(_C.follows_addresses(each) or _C.prints(each) for each in loops.functions)
 
 
 def _copy(leaf: Any) -> Any:
@@ -106,22 +135,32 @@ class Interpreter:
         job = self._job
         mode = HostMode(job.config, job.settings.static_shapes)
 
+        failed: set[int] = set()
+
         def on_loop(index: int, variables: dict[str, Any]) -> None:
-            if error := self._launch(index, variables_of(job, index, variables), mode.slots):
+            if index not in failed:
+                if not (
+                    error := self.launch(index, variables_of(job, index, variables), mode.slots)
+                ):
+                    return
                 fall_back(error)
-                raise _Finished(run_tail(job, index, variables, mode.slots))
+                failed.add(index)
+            run_eagerly(job, index, variables, mode.slots)
 
-        try:
-            return run_host(job.host, mode, args, on_loop)
-        except _Finished as finished:
-            return finished.args[0]
+        return run_host(job.host, mode, args, on_loop)
 
-    def _launch(
+    def launch(
         self, index: int, variables: dict[str, Any], slots: Slots
     ) -> exc.BackendUnsupported | None:
         """Gives the reason, if nothing was launched."""
         leaves: list[Any] = []
-        taken = (slots.blocks, slots.reductions, *slots.registered.items())
+        taken = (
+            slots.blocks,
+            slots.reductions,
+            slots.loops,
+            *slots.registered.items(),
+            *slots.shared,
+        )
         key = (index, taken, key_of(variables, leaves))
         new_cache = functools.partial(PlanCache, leaves, self._last_plan, self._job.host.source)
         cache, captured = self._caches.valid(key, variables, new_cache)
@@ -153,21 +192,23 @@ class Interpreter:
             return tracer, tracer.trace_one_loop(index, unwrapped(variables), slots)
 
         try:
-            tracer, loops = trace(self._once_changed(cache, leaves))
+            tracer, loops = trace(self._once_changed(cache, index, leaves))
         except exc.Base:
             tracer, loops = trace(_never)  # The loop may need one of those numbers as a constant.
         after = tracer.attempt.slots
-        check_block_count(self._job, after, index + 1)
+        check_block_count(self._job, after)
 
         def take_slots(results: Any, leaves: Any, current: Slots) -> None:
             current.blocks, current.reductions = after.blocks, after.reductions
+            current.loops, current.shared = after.loops, after.shared
+            current.enter(None)
 
         outcome = replay_outcome(tracer.attempt, loops, self._binaries)
         return outcome._replace(finish=take_slots), tracer.attempt.captured
 
-    def _once_changed(self, cache: PlanCache, leaves: list[Any]) -> Callable[..., bool]:
+    def _once_changed(self, cache: PlanCache, index: int, leaves: list[Any]) -> Callable[..., bool]:
         """Python cannot say where a number came from, so it is a constant until it changes."""
-        is_static = self._job.settings.static_shapes
+        is_static = self._job.settings.static_shapes and not self._job.host.is_repeated[index]
         shapes = tuple(x.shape for x in leaves if torch.is_tensor(x)) if is_static else None
 
         def may_vary(number: int, value: Any, is_argument: bool) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import struct
 from collections.abc import Callable, Container, Hashable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -17,7 +18,8 @@ from .._dispatch.protection import check_writes
 from .._frontend.symbolic.guards import PythonGuards
 from .._frontend.syntax.kernel_source import KernelSource
 
-_replay_operators: dict[str, Any] = {}
+_MOST_IN_SCHEMA = 63  # The dispatcher takes 64 arguments, and one is the table of plans.
+_replay_operators: dict[str, Callable[..., Any]] = {}
 _definitions = Lock()
 new_tag = itertools.count().__next__
 
@@ -40,11 +42,28 @@ def _replay_operator(leaves: Sequence[Any]) -> Callable[..., Any]:
     """The stable ABI gets tensors only from the dispatcher, which is fastest without lists."""
     kinds = ["Tensor" if torch.is_tensor(leaf) else type(leaf).__name__ for leaf in leaves]
     if len(kinds) > MOST_INPUTS:
-        raise exc.InvalidAPIUsage(
+        raise exc.LimitExceeded(
             f"A kernel takes at most {MOST_INPUTS} tensors and numbers, but this call has "
-            f"{len(kinds)}. Stack some tensors, or pass some numbers as hl.constexpr."
+            f"{len(kinds)}. Call it on a part of each list at a time."
         )
-    name = "replay_" + "".join(kind[0] for kind in kinds)
+    if len(kinds) <= _MOST_IN_SCHEMA:
+        return _defined("replay_" + "".join(kind[0] for kind in kinds), kinds)
+    operator = _defined("replay_lists", ["Tensor[]", "int[]"])
+    is_tensor = [kind == "Tensor" for kind in kinds]
+    numbers = [i for i, kind in enumerate(kinds) if kind != "Tensor"]
+
+    def replay(table: int, *given: Any) -> Any:
+        tensors = list(itertools.compress(given, is_tensor))
+        return operator(table, tensors, [_bits_of(given[i]) for i in numbers])
+
+    return replay
+
+
+def _bits_of(number: float) -> int:
+    return number if isinstance(number, int) else struct.unpack("q", struct.pack("d", number))[0]
+
+
+def _defined(name: str, kinds: list[str]) -> Callable[..., Any]:
     with _definitions:
         if name not in _replay_operators:
             parameters = ["int table", *(f"{kind} a{i}" for i, kind in enumerate(kinds))]

@@ -201,8 +201,9 @@ class Runner:
             elif kind in _OWN_KEYS:
                 key.append(arg)
             else:
+                known = len(leaves)
                 key.append(key_of(arg, leaves))
-                _check_leaves(leaves, kernel.name)
+                _check_leaves(leaves[known:], kernel.name)
         return tuple(key), leaves
 
     def _call_slowly(

@@ -20,6 +20,8 @@ from .plan_cache import PlanCache
 
 _PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 _SIMPLE = frozenset({*_PLAIN_TENSORS, bool, str, type(None), torch.dtype, int, float})
+_SEQUENCES = (list, tuple)
+_MOST_DEPTH = 4
 _MOST_ROUTES = 64
 _PLAIN_KEYS = ("CPU", "CUDA", "ADInplaceOrView", "AutogradCPU", "AutocastCPU", "AutocastCUDA")
 
@@ -93,17 +95,26 @@ class Routes:
         known = self._by_key.get(key)
         if known[1] is cache.table if known else len(self._by_key) >= _MOST_ROUTES:
             return
-        is_simple = all(type(arg) in _SIMPLE for arg in args) and not cache.captures
+        is_simple = all(map(_is_simple, args)) and not cache.captures
         if is_simple and (tensors := python_tensors()):
             pattern = tuple(_pattern_of(arg, i in kernel._constants) for i, arg in enumerate(args))
-            self._by_key[key] = pattern, cache.table, cache.guards, cache.outcomes
+            has_lists = any(type(arg) in _SEQUENCES for arg in args)
+            self._by_key[key] = pattern, cache.table, cache.guards, cache.outcomes, has_lists
             signature = kernel._names, kernel._positional_count, kernel._defaults
             self.follow = functools.partial(
                 tensors.call_kernel, signature, (*self._by_key.values(),)
             )
 
 
+def _is_simple(arg: Any, depth: int = 0) -> bool:
+    if type(arg) in _SEQUENCES and depth < _MOST_DEPTH:
+        return all(_is_simple(item, depth + 1) for item in arg)
+    return type(arg) in _SIMPLE
+
+
 def _pattern_of(arg: Any, is_constant: bool) -> Any:
+    if type(arg) in _SEQUENCES:
+        return type(arg)(_pattern_of(item, is_constant) for item in arg)
     if type(arg) in _PLAIN_TENSORS:
         return object
     return type(arg) if type(arg) in (int, float) and not is_constant else arg

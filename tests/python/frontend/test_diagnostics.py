@@ -3,6 +3,7 @@
 import bdb
 import dataclasses
 import functools
+import gc
 import inspect
 import os
 import subprocess
@@ -170,6 +171,7 @@ def test_a_breakpoint_stops_in_the_users_frame(monkeypatch):
 
     stops, line = [], line_of(debugged, "breakpoint()")
     monkeypatch.setattr(sys, "breakpointhook", lambda: Debugger().set_trace(sys._getframe(1)))
+    gc.collect()  # The debugger would stop in a finalizer.
     debugged_eagerly(torch.arange(4.0), "break")
     # Before Python 3.13, a debugger stops on the next line.
     assert [(file, at - line in (0, 1), total) for file, at, total in stops] == [

@@ -251,16 +251,16 @@ def test_bad_arguments_are_named():
         copy(torch.ones(4), torch.ones(4, dtype=torch.complex64).conj().imag)
 
 
-def test_a_second_loop_needs_a_barrier():
-    @tt.kernel(backend="cpu")
+def test_a_second_loop_sees_what_the_first_wrote(device):
+    @tt.kernel
     def twice(x):
         for i in hl.tile(4):
             x[i] = 1.0
         for j in hl.tile(4):
             x[j] = x[j] + 1.0
+        return x
 
-    with pytest.raises(exc.LoopDependencyError, match="`x`"):
-        twice(torch.ones(4))
+    assert twice(torch.zeros(4, device=device)).tolist() == [2.0] * 4
 
 
 @compiled
@@ -280,16 +280,6 @@ def test_ir_text_runs_on_tensors(device):
     x = torch.arange(96.0, device=device)
     run_ir(text, [x, 0.5], tt.Config(block_sizes=[32]))
     assert torch.equal(x, torch.arange(96.0, device=device) / 2)
-
-
-def test_too_many_arguments_are_named():
-    @tt.kernel
-    def first(tensors):
-        for tile in hl.tile(tensors[0].size(0)):
-            tensors[0][tile] = tensors[-1][tile]
-
-    with pytest.raises(tt.exc.InvalidAPIUsage, match="at most 63"):
-        first([torch.zeros(2) for _ in range(64)])
 
 
 @pytest.mark.parametrize("option", [{"settings": {"fast_math": True}}, {"key": ["x"]}])

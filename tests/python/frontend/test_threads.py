@@ -88,7 +88,8 @@ def releases_the_gil(work):
 @pytest.mark.parametrize("name", ["cpu", "cuda"])
 def test_compiling_releases_the_gil(name, no_disk_cache):
     bound = tt.kernel(updating(["v = v * v + 1"] * 200)).bind([torch.ones(100), 0])
-    backend, (function,), (config,), *_ = bound._trace(None, name, None)
+    loops = bound._trace(None, name, None)
+    backend, ((function, config),) = loops.backend, loops.launches
     compiler = backend.compiler()
     assert releases_the_gil(lambda: _C.complete_configs([function], {}, {}, backend.target))
     assert releases_the_gil(

@@ -18,13 +18,6 @@ def raises(kind, words):
     return register
 
 
-@raises(exc.NestedGridLoop, "directly")
-def loop_under_if(x):
-    if x.ndim == 2:
-        for t in hl.tile(4):  # here
-            x[t, :] = 0
-
-
 @raises(exc.NoDeviceLoopsInKernel, "hl.tile")
 def no_loop(x):  # here
     return x
@@ -34,15 +27,6 @@ def no_loop(x):  # here
 def dtype_by_name(x):
     for t in hl.tile(4):
         x[t, :] = x[t, :].type("torch.HalfTensor")  # here
-
-
-@raises(exc.TopLevelStatementBetweenLoops, "barrier")
-def statement_between_loops(x):
-    for t in hl.tile(4):
-        x[t, :] = 0
-    n = 4  # here
-    for t in hl.tile(n):
-        x[t, :] = 1
 
 
 @raises(exc.LoopFunctionNotInFor, "iterable")

@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from examples import decoder_layer
+from examples import adamw, decoder_layer
 from examples.alibi_attention import alibi_attention, alibi_bias, alibi_slopes
 from examples.matmul_epilogue import matmul_with_epilogue, squared_relu_plus
 from examples.softcap_attention import softcap_attention, softcap_attention_reference
@@ -44,6 +44,11 @@ def test_softcap_attention(device):
     q, k, v = (noise((1, 2, 150, 64), device, torch.bfloat16, seed=seed) for seed in range(3))
     for cap in (0.5, 50.0):
         check(softcap_attention, softcap_attention_reference, q, k, v, cap, rounds_terms=True)
+
+
+def test_adamw(device):
+    got, want = (adamw.trained(kind, device) for kind in (adamw.AdamW, torch.optim.AdamW))
+    torch.testing.assert_close(got, want)
 
 
 @pytest.mark.parametrize("dtype,limit", [(torch.float32, 1e-4), (torch.bfloat16, 3e-2)])

@@ -27,7 +27,7 @@ def trace_loop(
     source: KernelSource, loop: ast.For, variables: Mapping[str, Any], context: Context
 ) -> TracedLoop:
     """`variables` are the host's, as they stand when the loop begins."""
-    number = source.loops.index(loop)
+    number = [each.lineno for each in source.loops].index(loop.lineno)  # It may be a copy.
 
     def trace(choices: Choices) -> TracedLoop:
         emitter = Emitter(f"{source.name}_{number}" if number else source.name, context)

@@ -22,7 +22,7 @@ FACTORIES = ("empty", "zeros", "ones", "full")
 
 def _resolve_device(recorder: Recorder, device: Any) -> torch.device:
     state = recorder.python_guards.read_state
-    device = state(torch.get_default_device) if device is None else torch.device(device)
+    device = recorder.device if device is None else torch.device(device)
     if device.type == "cuda" and device.index is None:
         return torch.device("cuda", state(torch.cuda.current_device))
     return torch.device("cpu") if device.type == "cpu" else device

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 import operator
+import traceback
+from collections.abc import Hashable
 from typing import Any, NoReturn
 
 from ... import exc
@@ -14,6 +17,7 @@ from ..._config import Config
 from ..objects.structure import map_items
 from ..symbolic.context import Slots
 from ..symbolic.scalar import BlockAxis, HostScalar
+from .host_function import HostFunction
 
 # The value of a registered block size until the loops are known and the compiler has chosen.
 _PROVISIONAL_BLOCK_SIZE = 32
@@ -32,6 +36,8 @@ class BlockSize(int):
 
 class HostMode(Mode):
     can_run_again = False
+    host: HostFunction | None = None  # What it runs.
+    static_range = range
 
     def __init__(
         self, config: Config, static_shapes: bool, chosen: dict[int, int] | None = None
@@ -64,13 +70,23 @@ class HostMode(Mode):
             raise exc.InvalidAPIUsage(
                 f"A block size is at most {MOST_BLOCK_SIZE}, so its minimum cannot be {low}."
             )
-        slot = self.slots.next_block()
+        if (place := self._repeated_line()) != self.slots.place:
+            self.slots.enter(place)
+        slot = self.slots.next_block(low)
         size = BlockSize(max(low, self._block_sizes.get(slot, _PROVISIONAL_BLOCK_SIZE)))
         # The maximum bounds only what the compiler picks.
         is_final = slot in self._block_sizes or not self.can_run_again
         size.axis = BlockAxis(slot, low, max(self._bound(high), int(size) if is_final else low))
         self.slots.registered[slot] = int(size)
         return size
+
+    def _repeated_line(self) -> Hashable:
+        """Where the kernel's own code stands, if that is repeated with a top-level loop."""
+        if self.host is None or not any(self.host.is_repeated):
+            return None
+        code, stack = self.host.function.__code__, traceback.walk_stack(inspect.currentframe())
+        line = next(line for frame, line in stack if frame.f_code is code)
+        return ("line", line) if self.host.source.repeats_line(line) else None
 
     def _bound(self, size: Any) -> int:
         is_known = self._static_shapes and not isinstance(size, HostScalar)

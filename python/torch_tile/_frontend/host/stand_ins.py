@@ -119,6 +119,8 @@ def stand_in_for(real: Any, recorder: Recorder) -> Any:
         return real
     if any(real is reader for reader in _STATE_READERS):
         return StandIn(real, lambda: recorder.python_guards.read_state(real))
+    if real is torch.no_grad:
+        return StandIn(real, recorder.no_grad)
     name = getattr(real, "__name__", None)
     if is_from_package(real, "torch") and isinstance(name, str) and vars(torch).get(name) is real:
         first = [recorder] if name in FACTORIES else []

@@ -29,9 +29,10 @@ from ..symbolic.values import HostTensor
 from .allocations import empty
 from .host_function import HostFunction
 from .host_mode import BlockSize, HostMode
+from .repeats import Repeats, Varying
 from .sandbox import Sandbox, reveal
 
-_MAX_ATTEMPTS = 5
+_MAX_ATTEMPTS = 8
 _SIZES = ("block_sizes", "reduction_loops")
 
 
@@ -54,7 +55,11 @@ class Loops(NamedTuple):
 
     @property
     def functions(self) -> list[_C.Function]:
-        return [kernel for program in self.programs for kernel in program.kernels]
+        """If the host code runs in Python, a loop that it repeats counts once."""
+        first: dict[str, _C.Program] = {}
+        for program in self.programs:
+            first.setdefault(program.kernels[0].name if program.kernels else "", program)
+        return [kernel for program in first.values() for kernel in program.kernels]
 
 
 @dataclass
@@ -67,7 +72,6 @@ class Attempt:
     captured: list[torch.Tensor]
     result: Any = None
     index_dtype: torch.dtype = torch.int32
-    is_in_loop: bool = False
     _lifted: dict[int, HostTensor] = field(default_factory=dict)
 
     @property
@@ -97,6 +101,10 @@ class Attempt:
         """Reading it ends the trace. Once its launches are planned, it is the one that runs."""
         return self.recorder.tracer.finish(traced_values(self.returned))
 
+    def nested(self, aliases: dict[int, int], may_vary: VaryingRule) -> Attempt:
+        """For a part of the code that becomes a program of its own."""
+        return _new_attempt(self.job, self.guards, may_vary, aliases, self.slots, [])
+
     def lift(self, tensor: torch.Tensor) -> HostTensor:
         if id(tensor) not in self._lifted:
             self._lifted[id(tensor)] = self.recorder.add_tensor(tensor)
@@ -123,26 +131,25 @@ class Attempt:
         is_block_size = isinstance(value, BlockSize)
         return HostScalar(_C.Symbol(int(value)), value.axis) if is_block_size else value
 
-    def trace_loop(self, index: int, variables: dict[str, Any]) -> list[tuple[HostTensor, bool]]:
-        """Records a top-level loop's launch. Gives each tensor it uses, and if it writes that."""
-        source = self.job.host.source
-        loop = source.loops[index]
-        tensors: list[HostTensor] = []
-        for name in sorted(self.job.host.loop_names[index] & variables.keys()):
-            if isinstance(variables[name], HostTensor):
-                variables[name].traced.name = name
-            tensors += find_items(variables[name], HostTensor)
+    def trace_loop(self, index: int, variables: dict[str, Any]) -> None:
+        """Records the launch of a top-level loop, given its `variables_of`."""
+        host, source = self.job.host, self.job.host.source
+        loop = host.loop_for(index, variables)
+        for name, value in variables.items():
+            if isinstance(value, HostTensor):
+                value.traced.name = name
+        tensors = find_items(variables, HostTensor)
         is_wide = any(tensor.traced.is_wide() for tensor in tensors)
         self.index_dtype = torch.int64 if is_wide else self.settings.index_dtype or torch.int32
-        self.is_in_loop = True
+        self.slots.enter(index if host.is_repeated[index] else None)
         with _naming_accidents(source.file, loop.lineno):
             traced = trace_loop(source, loop, variables, self)
-        self.is_in_loop = False
+        self.slots.loops |= {index}
         uses = zip(traced.arguments, _C.pointer_uses(traced.function), strict=True)
-        used = [(x, use[1]) for x, use in uses if use and isinstance(x, HostTensor)]
-        self._check_devices([x for x, _ in used], loop)
-        self.recorder.tracer.launch(traced.function, traced_values(traced.arguments))
-        return used
+        self._check_devices([x for x, use in uses if use and isinstance(x, HostTensor)], loop)
+        self.recorder.tracer.launch(
+            traced.function, list(map(self.recorder.operand, traced.arguments))
+        )
 
     def _check_devices(self, tensors: list[HostTensor], loop: ast.stmt) -> None:
         for tensor in tensors:
@@ -150,6 +157,19 @@ class Attempt:
                 subject = f"`{tensor.name}`" if tensor.name else "a tensor"
                 error = device_mismatch(subject, tensor.device, self.device)
                 raise error.at(self.job.host.source.file, loop.lineno)
+
+
+def _new_attempt(
+    job: Job,
+    guards: PythonGuards,
+    may_vary: VaryingRule,
+    aliases: dict[int, int],
+    slots: Slots,
+    captured: Sequence[torch.Tensor],
+) -> Attempt:
+    tracer = _C.HostTracer(job.host.source.name, job.generality, aliases)
+    recorder = Recorder(tracer, guards, may_vary, job.backend.device)
+    return Attempt(job, recorder, slots, list(captured))
 
 
 @contextmanager
@@ -171,15 +191,14 @@ def _naming_accidents(file: str, line: int) -> Iterator[None]:
 class _TracingMode(HostMode):
     can_run_again = True
 
-    def __init__(self, attempt: Attempt, chosen: dict[int, int]) -> None:
+    def __init__(self, attempt: Attempt, chosen: dict[int, int], varying: Varying) -> None:
         super().__init__(attempt.job.config, attempt.settings.static_shapes, chosen)
         self.slots = attempt.slots
         self.backend = attempt.job.backend  # For `get_num_sm`.
+        self.host = attempt.job.host
+        self.is_in_loop = False
+        self.repeats = Repeats(attempt, varying)
         self._attempt = attempt
-        self._unordered: list[HostTensor] = []  # Written since the last barrier.
-
-    def barrier(self) -> None:
-        self._unordered.clear()
 
     def register_block_size(self, low: Any, high: Any) -> Any:
         return self._attempt.with_axis(super().register_block_size(low, high))
@@ -190,18 +209,16 @@ class _TracingMode(HostMode):
         return value
 
     def on_loop(self, index: int, variables: dict[str, Any]) -> None:
-        source = self._attempt.job.host.source
-        used = self._attempt.trace_loop(index, reveal(variables))
-        for tensor, _ in used:
-            if any(tensor is earlier for earlier in self._unordered):
-                raise exc.LoopDependencyError(
-                    f"An earlier loop writes `{tensor.name}`. Put hl.barrier() between the two."
-                ).at(source.file, source.loops[index].lineno)
-        self._unordered += [tensor for tensor, is_written in used if is_written]
+        host = self._attempt.job.host
+        variables = reveal(host.variables_of(index, variables))
+        launch = self.repeats.launch if host.is_repeated[index] else self._attempt.trace_loop
+        self.is_in_loop = True
+        launch(index, variables)
+        self.is_in_loop = False
 
 
 class Tracer:
-    """Traces again until the aliasing and the registered block sizes that it assumed are right."""
+    """Traces again until the aliasing, block sizes and constants that it assumed are right."""
 
     def __init__(
         self,
@@ -215,6 +232,7 @@ class Tracer:
         self._captured = captured
         self._may_vary = may_vary
         self._aliases: dict[int, int] = {}
+        self._varying: Varying = {}
         self.attempt = self._new_attempt(Slots())  # The latest, also when tracing has failed.
 
     def trace_kernel(self, args: tuple[Any, ...], *, keep_result_shapes: bool) -> Loops:
@@ -223,7 +241,8 @@ class Tracer:
         picked: dict[str, Any] = {}  # The keys that were picked together with those sizes.
         first_shapes = None
         for _ in range(_MAX_ATTEMPTS):
-            self._run_host(args, chosen)
+            if self._run_host(args, chosen).repeats.is_stale:
+                continue
             seen = self.attempt.slots.registered
             shapes = _result_shapes(self.attempt) if keep_result_shapes and seen else None
             if first_shapes is None:
@@ -238,7 +257,7 @@ class Tracer:
             sizes = dict(enumerate(loops.configs[0].block_sizes)) if loops.configs else {}
             chosen = {slot: sizes.get(slot) or size for slot, size in seen.items()}
             if aliases_hold and chosen == seen:
-                check_block_count(self._job, self.attempt.slots, len(loops.configs))
+                check_block_count(self._job, self.attempt.slots)
                 return self._checked(loops)
         raise exc.InternalError("Tracing does not settle.")
 
@@ -257,13 +276,13 @@ class Tracer:
                 return self._checked(self._complete(slots.registered, {}))
 
     def _new_attempt(self, slots: Slots) -> Attempt:
-        tracer = _C.HostTracer(self._job.host.source.name, self._job.generality, self._aliases)
-        recorder = Recorder(tracer, self._guards, self._may_vary)
-        return Attempt(self._job, recorder, slots, list(self._captured))
+        return _new_attempt(
+            self._job, self._guards, self._may_vary, self._aliases, slots, self._captured
+        )
 
-    def _run_host(self, args: tuple[Any, ...], chosen: dict[int, int]) -> None:
+    def _run_host(self, args: tuple[Any, ...], chosen: dict[int, int]) -> _TracingMode:
         self.attempt = attempt = self._new_attempt(Slots())
-        host, mode = self._job.host, _TracingMode(attempt, chosen)
+        host, mode = self._job.host, _TracingMode(attempt, chosen, self._varying)
         sandbox = Sandbox(attempt.recorder, attempt.lift)
         inputs = attempt.take_inputs(args)
         try:
@@ -271,12 +290,13 @@ class Tracer:
             with modes.activate(mode):
                 result = host.run(sandbox.enclose(host.function), arguments, mode.on_loop)
         except Exception as error:
-            if isinstance(error, exc.Base) or attempt.is_in_loop:
+            if isinstance(error, exc.Base) or mode.is_in_loop:
                 raise
             # Python will raise it again, unless a traced value was the cause.
             raise Untraceable(f"it raised {error!r}") from error
         sandbox.check_unchanged()
         attempt.result = reveal(result)
+        return mode
 
     def _aliases_hold(self) -> bool:
         assumed, self._aliases = self._aliases, self.attempt.recorder.tracer.find_aliases()
@@ -284,10 +304,12 @@ class Tracer:
 
     def _checked(self, loops: Loops) -> Loops:
         traced = self.attempt.program
-        traced.check_accesses(loops.configs, self._job.settings.check_bounds)
-        program, configs = traced.plan_launches(loops.configs, loops.backend.target)
+        checked = traced.check_accesses(loops.configs, self._job.settings.check_bounds)
+        program, configs = traced.plan_launches(checked, loops.backend.target)
         self.attempt.program = program
-        return loops._replace(launches=list(zip(program.kernels, configs, strict=True)))
+        return loops._replace(
+            configs=checked, launches=list(zip(program.kernels, configs, strict=True))
+        )
 
     def _complete(self, fixed: dict[int, int], picked: Mapping[str, Any]) -> Loops:
         job, program = self._job, self.attempt.program
@@ -301,16 +323,17 @@ class Tracer:
         return Loops(job.backend, [program], configs, self.attempt.slots.tunables, [])
 
 
-def check_block_count(job: Job, slots: Slots, loops_run: int) -> None:
+def check_block_count(job: Job, slots: Slots) -> None:
     source, given = job.host.source, len(job.config.block_sizes)
-    if loops_run != len(source.loops):
+    is_nested = any(map(source.is_nested, source.loops))  # Other calls may run other loops.
+    if len(slots.loops) < (1 if is_nested else len(source.loops)):
         return
     if job.config.kwargs.keys() - slots.tunables.keys():
         # A tunable may be registered on a path that this call does not take.
         texts = {node.value for node in ast.walk(source.tree) if isinstance(node, ast.Constant)}
         names = {text for text in texts if isinstance(text, str)} | slots.tunables.keys()
         check_keys(job.config, names, source.name)
-    if given > slots.blocks:
+    if given > slots.blocks and not is_nested:
         raise exc.InvalidConfig(
             f"The config has {given} block sizes, but {source.name} has {slots.blocks} to choose."
         ).at(source.file, source.tree.lineno)

@@ -146,6 +146,8 @@ def split(x: HostTensor, sizes: Sequence[Int], dim: int = 0) -> tuple[HostTensor
 RULES.update(
     unsqueeze=lambda x, dim: x.viewed(x.traced.unsqueeze(dim)),
     detach=lambda x: x.viewed(x.traced.detach()),
+    data=lambda x: x.detach(),
+    ravel=lambda x: reshape(RULES["contiguous"](x), -1),
     mT=lambda x: transpose(x, -2, -1),
     view_as=lambda x, other: view(x, other.shape),
     reshape_as=lambda x, other: reshape(x, other.shape),

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -39,8 +40,14 @@ def stand_in_address(tensor: torch.Tensor, storages: dict[int, int]) -> int:
 
 class Recorder:
     def __init__(
-        self, tracer: _C.HostTracer, python_guards: PythonGuards, may_vary: VaryingRule
+        self,
+        tracer: _C.HostTracer,
+        python_guards: PythonGuards,
+        may_vary: VaryingRule,
+        device: torch.device,
     ) -> None:
+        self.device = device  # The kernel's.
+        self.is_detaching = False  # Under `torch.no_grad()`.
         self.tracer = tracer
         self.python_guards = python_guards
         self.has_computation = False
@@ -50,24 +57,43 @@ class Recorder:
         self._inputs = itertools.count()
         self._storages: dict[int, int] = {}
 
-    def add_number(self, value: Number) -> Any:
+    @contextlib.contextmanager
+    def no_grad(self) -> Iterator[None]:
+        before, self.is_detaching = self.is_detaching, True
+        try:
+            yield
+        finally:
+            self.is_detaching = before
+
+    def operand(self, value: Any) -> Any:
+        """A traced value as a step of the program takes it."""
+        if not isinstance(value, HostTensor):
+            return value
+        return value.traced.detach() if self.is_detaching else value.traced
+
+    def add_number(self, value: Number, *, is_size: bool = False) -> Any:
         next(self._leaves)
         if type(value) is int and not -(2**63) <= value < 2**63:
             raise _C.Untraceable("an integer passes 64 bits")
         may_vary = self._may_vary(next(self._inputs), value, True)
+        if may_vary and is_size:
+            return wrapped(self.tracer.add_size(int(value)))
         return wrapped(self.tracer.add_number(value, may_vary))
 
     def add_tensor(self, x: torch.Tensor) -> HostTensor:
         if x._is_zerotensor():  # It has no memory, and the dispatcher passes this instead.
             x = torch.zeros([], dtype=x.dtype, device=x.device).expand(x.shape)
         address = stand_in_address(x, self._storages) if x.device.type == "meta" else x.data_ptr()
-        geometry = [*x.shape, *x.stride()]
+        return self.add_layout(x.dtype, x.device, address, [*x.shape, *x.stride()])
+
+    def add_layout(
+        self, dtype: torch.dtype, device: torch.device, address: int, geometry: list[int]
+    ) -> HostTensor:
+        """A tensor argument, whose `geometry` is its sizes and then its strides."""
         varying = [self._may_vary(next(self._inputs), each, False) for each in geometry]
-        made = self.tracer.add_tensor(
-            dtype_name(x.dtype), str(x.device), address, geometry, varying
-        )
+        made = self.tracer.add_tensor(dtype_name(dtype), str(device), address, geometry, varying)
         self.tensor_leaves.append(next(self._leaves))
-        return HostTensor(self, made, x.device, self.tensor_leaves[-1])
+        return HostTensor(self, made, device, self.tensor_leaves[-1])
 
     def allocate(
         self, sizes: Sequence[Int], dtype: torch.dtype, device: torch.device, like: _C.View | None
@@ -100,4 +126,4 @@ def _operand(parameter: Any, value: Any) -> tuple[Any, dict[str, Any]]:
         attributes["dtype"] = dtype_name(value)
     elif type(value) in _ATTRIBUTES:
         attributes[_ATTRIBUTES[type(value)]] = int(value) if type(value) is bool else value
-    return value.traced if isinstance(value, HostTensor) else None, attributes
+    return value.recorder.operand(value) if isinstance(value, HostTensor) else None, attributes

@@ -95,6 +95,7 @@ class HostTensor:
         return self.dtype.is_floating_point
 
     def viewed(self, traced: _C.View) -> HostTensor:
+        traced = traced.detach() if self.recorder.is_detaching else traced
         view = HostTensor(self.recorder, traced, self.device, self.leaf)
         view.base = self if self.base is None else self.base
         return view

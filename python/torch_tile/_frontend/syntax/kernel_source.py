@@ -26,13 +26,14 @@ _FORBIDDEN: dict[type[ast.AST], str] = {
     ast.Global: "global",
     ast.Nonlocal: "nonlocal",
 }
+_HOST_LOOPS = (ast.For, ast.While)
 _SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 
 class KernelSource:
     """A kernel's AST, which has the line numbers of its file. Do not change it in place.
 
-    The body is `before`, then `loops` with barriers and early returns between, then `after`.
+    Its `loops` are the outermost device loops, in order. All the rest is host code.
     """
 
     def __init__(self, fn: Callable[..., Any]) -> None:
@@ -43,13 +44,37 @@ class KernelSource:
         if not isinstance(tree, ast.FunctionDef):
             raise self._error(exc.NoDeviceLoopsInKernel, tree, "A lambda cannot be a kernel.")
         self.tree = tree
-        self.loops = [s for s in tree.body if isinstance(s, ast.For) and self.is_device_loop(s)]
+        self.loops: list[ast.For] = []
+        self._around: dict[ast.For, tuple[ast.AST, ...]] = {}  # The statements that hold each.
+        self._host_names: dict[ast.For, set[str]] = {}
         self._check_syntax()
-        self._check_loops()
-        first, last = tree.body.index(self.loops[0]), tree.body.index(self.loops[-1])
-        self.before, self.after = tree.body[:first], tree.body[last + 1 :]
-        self._check_between(tree.body[first:last])
-        self._check_reads()
+        self._read_host_code()
+
+    def host_names(self, loop: ast.For) -> set[str]:
+        """The variables that host code may have set before a top-level loop."""
+        return self._host_names[loop]
+
+    def is_nested(self, loop: ast.For) -> bool:
+        """Whether a top-level loop stands inside a statement of the host."""
+        return bool(self._around[loop])
+
+    def is_repeated(self, loop: ast.For) -> bool:
+        return any(isinstance(each, _HOST_LOOPS) for each in self._around[loop])
+
+    def repeats_line(self, line: int) -> bool:
+        """Whether a loop of the host runs this line together with a top-level loop."""
+        around = (each for loop in self.loops for each in self._around[loop])
+        loops = [each for each in around if isinstance(each, _HOST_LOOPS)]
+        return any(each.lineno <= line <= (each.end_lineno or 0) for each in loops)
+
+    @functools.cached_property
+    def has_host_code_between(self) -> bool:
+        """Whether a top-level loop may come after host code that has read another's results."""
+        if any(map(self.is_nested, self.loops)):
+            return True
+        body = self.tree.body
+        between = body[body.index(self.loops[0]) : body.index(self.loops[-1])]
+        return not all(each in self.loops or self._is_barrier(each) for each in between)
 
     def resolve(self, node: ast.expr) -> object:
         """What a dotted name such as `hl.tile` means outside the function; None if unknown."""
@@ -58,7 +83,7 @@ class KernelSource:
     def is_device_loop(self, node: ast.AST) -> bool:
         return isinstance(node, ast.For) and self._calls(node.iter, language.tile, language.grid)
 
-    def is_barrier(self, node: ast.AST) -> bool:
+    def _is_barrier(self, node: ast.AST) -> bool:
         return isinstance(node, ast.Expr) and self._calls(node.value, language.barrier)
 
     def _calls(self, node: ast.expr, *functions: object) -> bool:
@@ -82,36 +107,36 @@ class KernelSource:
                 message = "hl.tile and hl.grid can only be the iterable of a `for` statement."
                 raise self._error(exc.LoopFunctionNotInFor, node, message)
 
-    def _check_loops(self) -> None:
-        for node in _walk(s for s in self.tree.body if s not in self.loops):
-            if self.is_device_loop(node):
-                message = "The outermost device loop must stand directly in the kernel's body."
-                raise self._error(exc.NestedGridLoop, node, message)
+    def _read_host_code(self) -> None:
+        on_host = set(parameters_of(self.tree))
+        reads: list[ast.Name] = []  # After the first top-level loop.
+
+        def visit(nodes: Iterable[ast.AST], around: tuple[ast.AST, ...]) -> None:
+            for node in nodes:
+                if isinstance(node, ast.For) and self.is_device_loop(node):
+                    self._add_loop(node, around, set(on_host))
+                elif isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+                    on_host.add(node.id)
+                elif isinstance(node, ast.Name) and self.loops:
+                    reads.append(node)
+                elif not isinstance(node, _SCOPES):
+                    visit(ast.iter_child_nodes(node), (*around, node))
+
+        visit(self.tree.body, ())
         if not self.loops:
             message = f"{self.name} has no `for ... in hl.tile(...)` or `hl.grid(...)` loop."
             raise self._error(exc.NoDeviceLoopsInKernel, self.tree, message)
+        on_device = set(assigned_names(self.loops)) - on_host
+        if node := next((each for each in reads if each.id in on_device), None):
+            message = f"`{node.id}` exists only in the device loop; store it in a tensor."
+            raise self._error(exc.CannotReadDeviceVariableOnHost, node, message)
 
-    def _check_between(self, statements: list[ast.stmt]) -> None:
-        for node in statements:
-            if not (node in self.loops or self.is_barrier(node) or _is_early_return(node)):
-                message = (
-                    "Only hl.barrier() and `if ...: return` may stand between top-level loops; "
-                    "move this up."
-                )
-                raise self._error(exc.TopLevelStatementBetweenLoops, node, message)
-
-    def _check_reads(self) -> None:
-        on_host = assigned_names(self.before + self.after) + parameters_of(self.tree)
-        on_device = set(assigned_names(self.loops)) - set(on_host)
-        returns = [node for node in self.tree.body if _is_early_return(node)]
-        for node in _walk_scope(returns + self.after):
-            if isinstance(node, ast.Name) and node.id in on_device:
-                message = f"`{node.id}` exists only in the device loop; store it in a tensor."
-                raise self._error(exc.CannotReadDeviceVariableOnHost, node, message)
-
-
-def _is_early_return(node: ast.stmt) -> bool:
-    return isinstance(node, ast.If) and [*map(type, node.body + node.orelse)] == [ast.Return]
+    def _add_loop(self, loop: ast.For, around: tuple[ast.AST, ...], names: set[str]) -> None:
+        if any(hasattr(each, "handlers") for each in around):
+            message = "A device loop cannot stand in a `try`. Put that around the kernel's call."
+            raise self._error(exc.NestedGridLoop, loop, message)
+        self.loops.append(loop)
+        self._around[loop], self._host_names[loop] = around, names
 
 
 def resolve_name(fn: Callable[..., Any], node: ast.expr, local_names: Container[str] = ()) -> Any:

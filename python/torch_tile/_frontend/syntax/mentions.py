@@ -6,7 +6,7 @@ import ast
 import contextlib
 import functools
 import types
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any, NamedTuple
 
 from ... import exc, language
@@ -49,14 +49,25 @@ def follows_addresses(function: Any) -> bool:
     return any(named is language.stacktensor_like for _, named in _mentions(function))
 
 
+def omits_device(function: Any, factories: Container[int]) -> bool:
+    """Whether it or a function that it names may call one with no device. They go by their ids."""
+    uses = [node for node, named in _mentions(function) if id(named) in factories]
+    calls = [node for node in uses if isinstance(node, ast.Call)]
+    placed = [call for call in calls if any(each.arg == "device" for each in call.keywords)]
+    return len(placed) < len(uses) - len(calls)
+
+
 def _mentions(function: Any) -> Iterator[tuple[ast.expr, Any]]:
-    """Each name and attribute in it and in the user's functions that it names, with its value."""
+    """Each name, attribute and call in it and in the user's functions that it names.
+
+    It comes with its value, or with the function that is called.
+    """
     seen, pending = {function}, [function]
     while pending:
         caller = pending.pop()
         with contextlib.suppress(exc.SourceUnavailable):
-            for node in _names_and_attributes(caller.__code__):
-                named = resolve_name(caller, node)
+            for node in _references(caller.__code__):
+                named = resolve_name(caller, node.func if isinstance(node, ast.Call) else node)
                 yield node, named
                 if isinstance(named, types.FunctionType) and named not in seen:
                     seen.add(named)
@@ -65,5 +76,6 @@ def _mentions(function: Any) -> Iterator[tuple[ast.expr, Any]]:
 
 
 @functools.lru_cache(maxsize=256)
-def _names_and_attributes(code: types.CodeType) -> list[ast.expr]:
-    return [x for x in ast.walk(parse_function(code)) if isinstance(x, (ast.Name, ast.Attribute))]
+def _references(code: types.CodeType) -> list[ast.expr]:
+    nodes = ast.walk(parse_function(code))
+    return [x for x in nodes if isinstance(x, ast.Name | ast.Attribute | ast.Call)]

@@ -11,7 +11,14 @@ from typing import Any, NamedTuple
 
 from ... import exc, language
 from ..objects.structure import is_from_package
-from .kernel_source import FunctionNode, KernelSource, parameters_of, parse_function, resolve_name
+from .kernel_source import (
+    FunctionNode,
+    KernelSource,
+    assigned_names,
+    parameters_of,
+    parse_function,
+    resolve_name,
+)
 
 # What gives a tensor that may share memory with its first operand.
 _VIEW_NAMES = """T mT H mH data real imag view view_as reshape reshape_as flatten unflatten ravel
@@ -20,6 +27,7 @@ _VIEW_NAMES = """T mT H mH data real imag view view_as reshape reshape_as flatte
     contiguous to type type_as float double half bfloat16 int long bool cpu cuda atleast_1d
     atleast_2d atleast_3d as_tensor view_as_real values items get copy pop"""
 _VIEWS = frozenset(_VIEW_NAMES.split())
+_LOOP_FUNCTIONS = (language.tile, language.grid, language.jagged_tile)
 _MAX_DEPTH = 8
 _parse_once = functools.lru_cache(maxsize=256)(parse_function)
 
@@ -81,6 +89,7 @@ class _Walk:
     loops: list[ast.stmt]
     on_device: bool = False  # There, a subscript is a load and not a view.
     returned: list[_Value] = field(default_factory=list)
+    tiles: set[str] = field(default_factory=set)  # What device loops yield. No list takes one.
 
     def run(self, tree: FunctionNode) -> _Value:
         if isinstance(tree, ast.Lambda):
@@ -106,6 +115,20 @@ class _Walk:
             self._loop(node)
         else:
             self._children(node)
+        if self.on_device and isinstance(node, ast.Expr) and (updated := self._updated(node.value)):
+            self._store(self._value(updated.value))
+
+    def _updated(self, node: ast.expr | None) -> ast.Subscript | None:
+        """The subscript that a statement changes in place, as `x[t].mul_(2).add_(y)` does."""
+        if not isinstance(node, ast.Call):
+            return None
+        keywords = {each.arg: each.value for each in node.keywords}
+        target = keywords.get("out")
+        name = getattr(node.func, "attr", getattr(node.func, "id", ""))
+        if name.endswith("_") or getattr(keywords.get("inplace"), "value", "inplace" in keywords):
+            is_method = resolve_name(self.function, node.func, self.scope) is None
+            target = getattr(node.func, "value", None) if is_method else next(iter(node.args), None)
+        return target if isinstance(target, ast.Subscript) else self._updated(target)
 
     def _children(self, node: ast.AST) -> None:
         for child in ast.iter_child_nodes(node):
@@ -119,6 +142,10 @@ class _Walk:
         self.on_device = outside or node in self.loops
         if isinstance(node, ast.For):
             self._assign(node.target, self._element(node.iter), False)
+            callee = resolve_name(self.function, getattr(node.iter, "func", node.iter), self.scope)
+            names = set(assigned_names([node.target]))
+            is_tiled = any(callee is each for each in _LOOP_FUNCTIONS)
+            self.tiles = self.tiles | names if is_tiled else self.tiles - names
         before = self._views()
         self._children(node)
         if self._views() != before:  # A later statement made a view that an earlier one may write.
@@ -184,6 +211,8 @@ class _Walk:
     def _subscript(self, node: ast.Subscript) -> _Value:
         owner = self._value(node.value)
         self._value(node.slice)
+        if self.on_device and self._is_load(node.slice):
+            return _Value()
         if owner.items is None:
             return (
                 _Value(if_stored_to=owner.roots | owner.if_stored_to) if self.on_device else owner
@@ -191,6 +220,12 @@ class _Walk:
         index = node.slice.value if isinstance(node.slice, ast.Constant) else None
         is_known = isinstance(index, int) and index < len(owner.items)
         return owner.items[index] if is_known else _Value(owner.roots)  # type: ignore[index]
+
+    def _is_load(self, index: ast.expr) -> bool:
+        """Whether only a tensor could take this index."""
+        names = (node.id for node in ast.walk(index) if isinstance(node, ast.Name))
+        has_slice = isinstance(index, ast.Tuple) and ast.Slice in map(type, index.elts)
+        return has_slice or not self.tiles.isdisjoint(names)
 
     def _comprehension(self, node: ast.ListComp | ast.GeneratorExp) -> _Value:
         outside = dict(self.scope)
@@ -231,6 +266,9 @@ class _Walk:
             return operands if name == "broadcast_tensors" else self._tensor_op(name, first)
         if callee in (tuple, list):
             return first
+        if callee is enumerate and operands.items:
+            each = _Value(first.roots) if first.items is None else _merge(first.items)
+            return _sequence([_sequence([_Value(), each])])
         if callee is zip and operands.items:
             return _sequence([_sequence(_Value(each.roots) for each in operands.items)])
         is_relevant = any(any(each) for each in (*(operands.items or ()), *keywords.values()))

@@ -81,6 +81,9 @@ void bind_state(nb::class_<Tracer>& tracer) {
       .def("tensor", &Tracer::tensor)
       .def("add_axis", &Tracer::add_axis)
       .def("add_whole_axis", &Tracer::add_whole_axis)
+      .def("fix_length", &Tracer::fix_length)
+      .def("note_sliced", &Tracer::note_sliced)
+      .def("describe", nb::overload_cast<const Shape&>(&Tracer::describe, nb::const_))
       .def("set_hint",
            [](Tracer& self, Dim dim, int64_t hint) { self.axis(dim).attributes.set("hint", hint); })
       .def("block_size",
@@ -103,6 +106,15 @@ void bind_operations(nb::class_<Tracer>& tracer) {
       .def("window", &window)
       .def("concatenate", &concatenate)
       .def("gather", &trace::gather)
+      .def("axis_of_length", &axis_of_length)
+      .def("positions_along", &positions_along)
+      .def("count_along", &count_along)
+      .def("take", &take)
+      .def("cut_short",
+           [](Tracer& self, Operand x, int64_t dim, Operand count) {
+             return Operand{cut_short(self, x.value, dim, count.value)};
+           })
+      .def("fit_to", &fit_to)
       .def("broadcast_together", &broadcast_together)
       .def("scan", &scan)
       .def("cumulate", &cumulate)

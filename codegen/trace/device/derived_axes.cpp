@@ -24,9 +24,10 @@ Dim Tracer::derive_axis(const Derivation& origin) {
   for (const int64_t factor : of) {
     const Axis& base = function_.axes.at(factor);
     if (!base.attributes.has("slot")) {
-      throw UserError("ShapeSpecializingAllocation",
-                      cat("The size of `", base.name, "` is known only at run time, so it cannot ",
-                          "be merged or split. Pass it through hl.specialize before the loop."));
+      throw UserError(
+          "ShapeSpecializingAllocation",
+          cat("`", sizes_[factor].spelling, "` is known only at run time, so its axis ",
+              "cannot be merged or split. Pass it through hl.specialize before the loop."));
     }
     name += base.name + "_";
   }

@@ -68,8 +68,8 @@ Value* jagged_mask(Tracer& tracer, const Shape& shape, int64_t dim, Value* lengt
     const auto found = std::ranges::find(shape, parent);
     if (found == shape.end()) {
       throw UserError("InvalidJaggedTileUsage",
-                      cat("A value with the jagged axis `", tracer.axis(shape[dim]).name,
-                          "` must also have the axis `", tracer.axis(parent).name,
+                      cat("A value with the jagged axis `", tracer.describe(shape[dim]),
+                          "` must also have the axis `", tracer.describe(parent),
                           "` of its lengths, but the shape is ", tracer.describe(shape), "."));
     }
     dims[found - shape.begin()] = i;
@@ -149,7 +149,8 @@ void require_where_defined(Operand condition, std::string message) {
 void require_unpadded(Tracer& tracer, Dim dim, std::string_view op) {
   if (!tracer.is_padded(dim)) return;
   const std::string message =
-      cat(op, " cannot work along `", tracer.axis(dim).name, "`, which has padding.");
+      cat(op, " cannot work along `", tracer.describe(dim),
+          "`, which has padding. Subscript the host tensor instead, or make the tiles whole.");
   if (tracer.has_gaps(dim)) throw UserError("UnsupportedOperation", message);
   Value* is_full = tracer.builder().apply(OpKind::Eq, {tracer.count(dim), tracer.block_size(dim)});
   require_at_run_time(tracer, is_full, message);

@@ -165,7 +165,7 @@ class Access {
       throw UserError("TypeInferenceError",
                       cat("extra_mask must be bool, not ", name_of(mask->dtype()), "."));
     }
-    return mask->rank() == 0 ? mask->value : broadcast_to(tracer_, *mask, shape_).value;
+    return mask->rank() == 0 ? mask->value : fit_to(tracer_, *mask, shape_).value;
   }
 
   Value* with_cuts(Value* loaded) {
@@ -178,15 +178,7 @@ class Access {
   }
 
   Value* fit_value(Operand value) const {
-    while (value.rank() > std::ssize(shape_) && !value.shape()[0].is_axis()) {
-      value = squeeze(tracer_, value, {0});
-    }
-    if (value.rank() != 0 && value.rank() != std::ssize(shape_)) {
-      throw UserError("RankMismatch",
-                      cat("Cannot store a value of shape ", tracer_.describe(value.shape()),
-                          " to a subscript of shape ", tracer_.describe(shape_), "."));
-    }
-    return broadcast_to(tracer_, cast(tracer_, value, tensor_->dtype()), shape_).value;
+    return fit_to(tracer_, cast(tracer_, value, tensor_->dtype()), shape_).value;
   }
 
  private:
@@ -251,6 +243,8 @@ class Access {
       if (value) check_index(*value);
       if (value && kind == Index::Kind::Plain && value->rank() > 0) {
         run.push_back(*value);
+      } else if (value && kind == Index::Kind::Plain && !run.empty()) {
+        run.push_back(*value);  // A number adds no dimension, and so parts no neighbours.
       } else {
         end_run();
         groups.push_back(value ? Operands{*value} : Operands{});

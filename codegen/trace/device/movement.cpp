@@ -1,4 +1,5 @@
 // Ops that cut values apart and put them together.
+#include "codegen/trace/device/cuts.h"
 #include "codegen/trace/device/lanes.h"
 #include "codegen/trace/device/ops.h"
 
@@ -16,8 +17,8 @@ int64_t length_along(Tracer& tracer, Operand x, int64_t dim, std::string_view op
   const auto length = constant_int(tracer.block_size(axis));
   if (!length) {
     throw UserError("UnsupportedOperation",
-                    cat(op, " needs an axis of constant length, which `", tracer.axis(axis).name,
-                        "` is not. Fix its block size, or pass its size through hl.specialize."));
+                    cat(op, " needs an axis of constant length, which `", tracer.describe(axis),
+                        "` is not. Give its loop a block_size, or subscript with `:`."));
   }
   require_unpadded(tracer, axis, op);
   return *length;
@@ -82,6 +83,41 @@ Operand gather(Tracer& tracer, Operand x, int64_t dim, Operand index, bool check
   }
   Value* positions = cast(tracer, index, tracer.options().index_dtype).value;
   return {pick_along(tracer, x.value, dim, positions, index.shape())};
+}
+
+Operand positions_along(Tracer& tracer, Operand x, int64_t dim) {
+  const Operand positions = iota(tracer, x.shape().at(dim));
+  Value* count = live_count(tracer, x.value, dim);
+  if (!tracer.has_cuts() || count == tracer.count(x.shape()[dim])) return positions;
+  return {cut_short(tracer, positions.value, 0, count)};
+}
+
+Operand count_along(Tracer& tracer, Operand x, int64_t dim, std::string_view op) {
+  if (tracer.has_gaps(x.shape().at(dim))) require_unpadded(tracer, x.shape()[dim], op);
+  require_known_cut(tracer, x.value, dim);
+  return {live_count(tracer, x.value, dim), true};
+}
+
+Operand take(Tracer& tracer, Operand x, int64_t dim, const Operands& positions) {
+  const Shape inner = common_shape(tracer, positions);
+  Shape shape = x.shape();
+  const auto first = shape.begin() + dim;
+  shape.insert(shape.erase(first, first + std::ssize(positions)), inner.begin(), inner.end());
+  Ints places(shape.size(), -1);
+  std::iota(places.begin() + dim, places.begin() + dim + std::ssize(inner), 0);
+  Values indices;
+  for (int64_t i = 0; i < dim; ++i) indices.push_back(coordinate(tracer, shape, i));
+  for (const Operand& given : positions) {
+    const Operand index = cast(tracer, given, tracer.options().index_dtype);
+    indices.push_back(
+        index.rank() == 0
+            ? index.value
+            : tracer.builder().arrange(broadcast_to(tracer, index, inner).value, places, shape));
+  }
+  for (int64_t i = dim + std::ssize(inner); i < std::ssize(shape); ++i) {
+    indices.push_back(coordinate(tracer, shape, i));
+  }
+  return {pick(tracer, x.value, indices, shape)};
 }
 
 Operands broadcast_together(Tracer& tracer, const Operands& operands) {

@@ -17,7 +17,8 @@ namespace tile::trace {
 int64_t wrap_dim(int64_t dim, int64_t rank);
 // The same axis, or two whose sizes are known to be equal.
 bool lines_up(const Tracer& tracer, Dim a, Dim b);
-// Where a tile axis meets a `:` axis of its size, the result has the tile's, and so its mask.
+// Where a tile axis meets a `:` axis of its size, the result has the tile's, and so its mask. Where
+// a slice meets a new value that is as long as the next power of two, it has the slice's.
 Shape broadcast_shapes(const Tracer& tracer, const Shape& a, const Shape& b);
 Shape common_shape(const Tracer& tracer, const Operands& operands);
 Operand broadcast_to(Tracer& tracer, Operand x, const Shape& shape);
@@ -30,6 +31,13 @@ Operand full(Tracer& tracer, const Shape& shape, Operand fill, DType dtype);
 Operand iota(Tracer& tracer, Dim dim);
 // `x` with `fill` in the padding lanes of `dim`.
 Value* fill_padding(Tracer& tracer, Value* x, int64_t dim, Scalar fill);
+
+// ---- line_up.cpp ----
+
+// An operand of a lower rank gets the dimensions that put it at its own tile axes.
+Operands line_up(Tracer& tracer, Operands operands);
+// `x` in the shape of a subscript that it is assigned to.
+Operand fit_to(Tracer& tracer, Operand x, const Shape& shape);
 
 // ---- reshape.cpp ----
 
@@ -47,6 +55,12 @@ Operand window(Tracer& tracer, Operand x, int64_t dim, int64_t start, int64_t le
 // As torch.cat, but the other dimensions broadcast.
 Operand concatenate(Tracer& tracer, const Operands& parts, int64_t dim);
 Operand gather(Tracer& tracer, Operand x, int64_t dim, Operand index, bool checks_bounds);
+// 0, 1, 2... with the axis and the padding that `x` has along `dim`, counted from the front.
+Operand positions_along(Tracer& tracer, Operand x, int64_t dim);
+// How many of those are live. `op` needs them to be the first ones.
+Operand count_along(Tracer& tracer, Operand x, int64_t dim, std::string_view op);
+// As `x[:, :, i, j]` in PyTorch, where `dim` is 2, with nothing checked.
+Operand take(Tracer& tracer, Operand x, int64_t dim, const Operands& positions);
 Operands broadcast_together(Tracer& tracer, const Operands& operands);
 
 // ---- scans.cpp ----
@@ -82,7 +96,7 @@ Operands inline_asm(Tracer& tracer, std::string text, std::string constraints, c
 // ---- pointwise.cpp ----
 
 // The op of this name in the tables of ir/pointwise.cpp. Weak operands alone give a weak result.
-Operand pointwise(Tracer& tracer, std::string_view name, const Operands& operands);
+Operand pointwise(Tracer& tracer, std::string_view name, const Operands& given);
 Operand where(Tracer& tracer, Operand condition, Operand a, Operand b);
 Operand cast(Tracer& tracer, Operand x, DType dtype);
 Operand bitcast(Tracer& tracer, Operand x, DType dtype);

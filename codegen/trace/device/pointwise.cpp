@@ -45,7 +45,8 @@ Value* spread(Tracer& tracer, Operand x, const Shape& shape) {
 
 }  // namespace
 
-Operand pointwise(Tracer& tracer, std::string_view name, const Operands& operands) {
+Operand pointwise(Tracer& tracer, std::string_view name, const Operands& given) {
+  const Operands operands = line_up(tracer, given);
   const Pointwise& row = find_pointwise(name, operands.size());
   const DType meeting = meeting_dtype(tracer, row, operands);
   const DType computing = computing_dtype(row, operands, meeting);
@@ -69,10 +70,11 @@ Operand where(Tracer& tracer, Operand condition, Operand a, Operand b) {
   }
   const DType promoted = result_dtype({a, b});
   const DType dtype = all_weak({a, b}) ? default_dtype(promoted) : promoted;
-  const Shape shape = common_shape(tracer, {condition, a, b});
-  const Values operands{spread(tracer, condition, shape),
-                        spread(tracer, cast(tracer, a, dtype), shape),
-                        spread(tracer, cast(tracer, b, dtype), shape)};
+  const Operands lined = line_up(tracer, {condition, a, b});
+  const Shape shape = common_shape(tracer, lined);
+  const Values operands{spread(tracer, lined[0], shape),
+                        spread(tracer, cast(tracer, lined[1], dtype), shape),
+                        spread(tracer, cast(tracer, lined[2], dtype), shape)};
   return {tracer.builder().apply(OpKind::Select, operands)};
 }
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 
 #include "codegen/trace/device/cuts.h"
 #include "codegen/trace/device/lanes.h"
@@ -11,6 +12,14 @@ namespace {
 Operand rearranged(Tracer& tracer, Operand x, const Ints& dims) {
   Shape shape = mapped(dims, [&](int64_t dim) { return dim < 0 ? Dim(1) : x.shape()[dim]; });
   return {tracer.builder().arrange(x.value, dims, std::move(shape))};
+}
+
+// Helion pads each `:` to a power of two, so its kernels make their accumulators that long.
+bool is_rounded_up(const Tracer& tracer, Dim wide, Dim slice) {
+  if (!tracer.is_sliced(slice) || !tracer.is_whole(slice)) return false;
+  if (!tracer.is_whole(wide) || tracer.is_sliced(wide)) return false;
+  const auto capacity = static_cast<uint64_t>(tracer.axis(slice).attributes.integer("size"));
+  return constant_int(tracer.block_size(wide)) == std::bit_ceil(capacity);
 }
 
 }  // namespace
@@ -35,6 +44,8 @@ Shape broadcast_shapes(const Tracer& tracer, const Shape& a, const Shape& b) {
     Dim& current = *merged++;
     if (!dim.is_axis()) continue;
     if (current.is_axis() && !lines_up(tracer, current, dim)) {
+      if (is_rounded_up(tracer, current, dim)) current = dim;
+      if (current == dim || is_rounded_up(tracer, dim, current)) continue;
       throw UserError("ShapeMismatch", cat("The shapes ", tracer.describe(a), " and ",
                                            tracer.describe(b), " do not broadcast together."));
     }
@@ -60,6 +71,9 @@ Operand broadcast_to(Tracer& tracer, Operand x, const Shape& shape) {
   for (int i = 0; i < x.rank(); ++i) {
     const Dim from = x.shape()[i];
     if (lines_up(tracer, from, shape[added + i])) {
+      dims[added + i] = i;
+    } else if (is_rounded_up(tracer, from, shape[added + i])) {
+      x = take(tracer, x, i, {iota(tracer, shape[added + i])});
       dims[added + i] = i;
     } else if (from.is_axis()) {
       throw refuse();

@@ -80,14 +80,16 @@ Dim Tracer::add_axis(const std::string& name, Attributes attributes) {
     size->name = unique + "_block";
   }
   function_.axes.push_back({unique, std::move(attributes)});
-  sizes_.push_back({size, nullptr, std::nullopt});
+  sizes_.push_back({size, nullptr, std::nullopt, name});
   return dim;
 }
 
-Dim Tracer::add_whole_axis(const std::string& name, Operand length, int64_t capacity) {
+Dim Tracer::add_whole_axis(const std::string& name, std::string spelling, Operand length,
+                           int64_t capacity) {
   const int64_t size = std::max<int64_t>(capacity, 1);
   const Dim dim = add_axis(name, {{"hint", size}, {"size", size}, {"whole", int64_t{1}}});
   sizes_.back().length = prologue().cast(length.value, options_.index_dtype);
+  sizes_.back().spelling = std::move(spelling);
   return dim;
 }
 
@@ -125,13 +127,19 @@ void Tracer::note_reduced(Dim dim) {
   if (is_whole(dim) && !contains(reduced_, dim)) reduced_.push_back(dim);
 }
 
+std::string Tracer::describe(Dim dim) const {
+  if (!dim.is_axis()) return "1";
+  const AxisSizes& sizes = sizes_.at(dim.axis);
+  const auto size = constant_int(block_size(dim));
+  if (size && (is_whole(dim) || sizes.origin)) return cat(*size);
+  if (!sizes.origin) return sizes.spelling;
+  const auto& [of, times, over] = sizes.origin->extent;
+  return cat(join(of, " * ", [&](int64_t factor) { return sizes_[factor].spelling; }),
+             times == 1 ? "" : cat(" * ", times), over == 1 ? "" : cat(" // ", over));
+}
+
 std::string Tracer::describe(const Shape& shape) const {
-  const auto name = [&](Dim dim) {
-    const auto size = constant_int(block_size(dim));
-    return size && (!dim.is_axis() || is_whole(dim) || sizes_[dim.axis].origin) ? cat(*size)
-                                                                                : axis(dim).name;
-  };
-  return cat("[", join(shape, ", ", name), "]");
+  return cat("[", join(shape, ", ", [&](Dim dim) { return describe(dim); }), "]");
 }
 
 void Tracer::enter(Block& block) {

@@ -60,11 +60,22 @@ class Tracer {
 
   // `attributes` are as ir.h lists them.
   Dim add_axis(const std::string& name, Attributes attributes);
-  // A `:` axis. Its length is visible before the grid, and is at most `capacity`.
-  Dim add_whole_axis(const std::string& name, Operand length, int64_t capacity);
+  // A `:` axis. Its length is visible before the grid, and is at most `capacity`. Errors call it
+  // `spelling`, which is how the user would write that length.
+  Dim add_whole_axis(const std::string& name, std::string spelling, Operand length,
+                     int64_t capacity);
+  // For a `:` axis whose length the host has come to guard.
+  void fix_length(Dim dim, int64_t length) { sizes_.at(dim.axis).length = integer(length).value; }
+  // Whether the axis is that of a slice of a host tensor, and not only a size of a new value.
+  bool is_sliced(Dim dim) const { return contains(sliced_, dim); }
+  void note_sliced(Dim dim) { sliced_.push_back(dim); }
   Axis& axis(Dim dim) { return function_.axes.at(dim.axis); }
   const Axis& axis(Dim dim) const { return function_.axes.at(dim.axis); }
   bool is_whole(Dim dim) const { return dim.is_axis() && axis(dim).attributes.flag("whole"); }
+  // Whether it is the axis of a loop, and not a `:` or derived.
+  bool is_tile(Dim dim) const {
+    return dim.is_axis() && !is_whole(dim) && !sizes_[dim.axis].origin;
+  }
   Value* block_size(Dim dim) const;
   // The lanes from this one on are padding here.
   Value* count(Dim dim) const;
@@ -78,7 +89,8 @@ class Tracer {
   // Whether any value has a cut, as cuts.h calls it.
   bool has_cuts() const { return has_cuts_; }
   void note_cut() { has_cuts_ = true; }
-  // "[rows, 64]", for errors.
+  // "rows // 2" and "[rows, 64]", for errors.
+  std::string describe(Dim dim) const;
   std::string describe(const Shape& shape) const;
 
   // ---- Derived axes ----
@@ -119,6 +131,7 @@ class Tracer {
     Value* block_size;
     Value* length;  // Of a `:` axis, else null.
     std::optional<Derivation> origin;
+    std::string spelling;
   };
 
   Value* loop_count(Dim dim) const;
@@ -132,6 +145,7 @@ class Tracer {
   std::vector<Scope> scopes_;
   std::vector<AxisSizes> sizes_;
   std::vector<Dim> reduced_;
+  std::vector<Dim> sliced_;
   bool has_cuts_ = false;
   Names axis_names_{"axis"};
 };

@@ -9,9 +9,11 @@ from typing import Any, overload
 import torch
 
 from .. import exc
+from .._base import modes
 from .._base.sequences import flattened
 from .._config import Config, as_config
 from .._dispatch.no_gradient import is_making_a_graph, needs_only_backward
+from .._frontend.syntax.helpers import as_helper
 from .._runtime.base_kernel import BaseKernel, ConfigLike
 from .._runtime.hooks import Hooks
 from .._runtime.runner import Runner
@@ -34,6 +36,8 @@ class Kernel(BaseKernel):
         result = self._runner.routes.follow(args, kwargs)
         if result is not NotImplemented:
             return result
+        if getattr(modes.active(), "on_device", False):  # Ref-eager is running device code.
+            return as_helper(self)(*args, **kwargs)
         if self._operators and (
             needs_operator(*args, *kwargs.values())
             or needs_operator(*flattened([args, *kwargs.values()]))

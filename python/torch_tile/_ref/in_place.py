@@ -1,44 +1,81 @@
-"""`+=` and its kin. Names that Helion and PyTorch would give different values become unreadable."""
+"""`+=`, `add_`, `x[i] = v` and their kin.
+
+Names that Helion and PyTorch would give different values become unreadable.
+"""
 
 from __future__ import annotations
 
-import inspect
 import operator
+import weakref
 from collections.abc import Callable
 from typing import Any
 
-import torch
-
 from .._base import modes
+from .._frontend.semantics.definitions.views import Step, can_put, get_through, put_through
 from .._frontend.semantics.rules import check_result
-from .values import Buffer, Value, make_value
+from .callers import users_frame
+from .values import Buffer, Value, make_value, plain_torch
 
 _OPERATORS = "add sub mul truediv floordiv mod pow and or xor lshift rshift"
+_IDENTITY = ("root", "steps", "views", "load")  # What a value keeps when its lanes change.
+
+
+@plain_torch
+def _copy(value: Value) -> Value:
+    new = make_value(value.detach())
+    vars(new).update({k: x for k, x in vars(value).items() if k not in (*_IDENTITY, "buffer")})
+    return new
+
+
+def as_view(lanes: Value, base: Value, step: Step) -> Value:
+    view, root = _copy(lanes), base if base.root is None else base.root
+    view.buffer, view.root, view.steps = base.buffer, root, (*base.steps, step)
+    root.views = (*(each for each in root.views if each() is not None), weakref.ref(view))
+    return view
+
+
+@plain_torch
+def result_like(left: Value, result: Value) -> Value:
+    check_result(left.dtype, result.dtype, keeps_shape=result.shape == left.shape)
+    new = _copy(result)
+    new.data = new.data if left.is_index else new.data.to(left.dtype)
+    new.is_index = left.is_index and result.is_index
+    return new
+
+
+@plain_torch
+def _replace(old: Value, new: Value, buffer: Buffer) -> None:
+    kept = {key: x for key, x in vars(old).items() if key in _IDENTITY}
+    lanes, described = new.data.clone(), vars(_copy(new))
+    old.data = lanes
+    vars(old).clear()
+    vars(old).update(described, **kept, buffer=buffer)
+
+
+def update(old: Value, new: Value, *, renews: bool = True) -> Value:
+    """Puts `new` where `old` lies. Unless it `renews`, other names of that become unreadable."""
+    root, whole = old, new
+    if old.root is not None and can_put(old.steps):
+        root, whole, renews = old.root, put_through(old.steps, old.root, new), True
+    views = [x for each in root.views if (x := each()) is not None and x.buffer is root.buffer]
+    taken = [new if x is old else get_through(x.steps, whole) for x in views] if renews else []
+    old.buffer.overwrite(users_frame().f_lineno)
+    if not renews:
+        return new
+    buffer = Buffer()
+    for value, lanes in zip([root, *views], [whole, *taken], strict=True):
+        _replace(value, lanes, buffer)
+    root.root, root.steps = None, ()  # If it was a view, its base has become unreadable.
+    return old
 
 
 def _in_place(function: Callable[[Any, Any], Value]) -> Callable[[Value, Any], Value]:
     def method(left: Value, right: Any) -> Value:
-        result = function(left, right)
-        caller: Any = inspect.currentframe().f_back  # type: ignore[union-attr]
         mode: Any = modes.active()
-        with torch._C.DisableTorchFunction():
-            new = _like(left, result)
-            left.buffer.overwrite(caller.f_lineno)
-            if caller is mode.slots.kernel_frame():
-                return new
-            left.data = new.data
-        vars(left).clear()
-        vars(left).update(vars(new))
-        return left
+        is_in_body = users_frame() is mode.slots.kernel_frame()
+        return update(left, result_like(left, function(left, right)), renews=not is_in_body)
 
     return method
-
-
-def _like(left: Value, result: Value) -> Value:
-    check_result(left.dtype, result.dtype, keeps_shape=result.shape == left.shape)
-    new = make_value(result if left.is_index else result.to(left.dtype))
-    vars(new).update(vars(result), buffer=Buffer(), is_index=left.is_index and result.is_index)
-    return new
 
 
 def install() -> None:

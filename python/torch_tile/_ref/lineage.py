@@ -20,7 +20,7 @@ _READ_ONLY_TYPES = (
     "is_floating_point",
 )
 _PIECES = ("split", "chunk", "unbind")
-_KEEP_INDICES = (*shapes.RULES, "__getitem__", "subscript", "clone", "contiguous", "detach")
+_KEEP_INDICES = (*shapes.RULES, "__getitem__", "take", "clone", "contiguous", "detach")
 _EXTREMES = ("amax", "amin", "max", "min")
 
 

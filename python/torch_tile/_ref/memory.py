@@ -12,9 +12,10 @@ from .. import exc
 from .._base import modes
 from .._frontend.symbolic.overlap import check_no_overlap
 from ..language._memory import StackTensor, Target
+from .line_up import fit_to
 from .store_log import StoreLog
 from .subscripts import StackSubscript, Subscript, name_of
-from .values import Origin, Value, as_tensor, axes_of, check_lined_up, cut_short, make_value
+from .values import Origin, Value, as_tensor, axes_of, cut_short, is_host_tensor, make_value
 
 _MEMORY_ORDERS = ("relaxed", "acquire", "release", "acq_rel")
 _INT_OF_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -38,8 +39,10 @@ def store(
 ) -> None:
     if isinstance(tensor, Value):
         raise exc.DeviceTensorSubscriptAssignmentNotAllowed(
-            "A device value is immutable; make a new one with torch.where."
+            "hl.store writes to a host tensor. To change a device value, assign to its subscript."
         )
+    if is_host_tensor(value):
+        value = load(value, ...)  # type: ignore[arg-type]
     subscript = _subscript(tensor, index, extra_mask, writes=True)
     target = subscript.tensor
     if isinstance(tensor, Tensor) and not tensor.is_contiguous():
@@ -113,19 +116,10 @@ def _rounds_without_repeats(offsets: Tensor) -> Iterator[Tensor]:
 
 
 def _operand(subscript: Subscript, value: Tensor | float) -> Tensor:
-    if isinstance(value, Tensor) and 0 < len(axes_of(value)) < len(subscript.shape):
-        raise exc.RankMismatch(
-            f"The subscript has {len(subscript.shape)} dimensions, but the value has "
-            f"{value.ndim}. Add the others with None."
-        )
-    lanes = subscript.broadcast(as_tensor(value, subscript.tensor), "the value")
-    if isinstance(value, Value):
-        for size, *axes in zip(
-            value.shape[::-1], value.axes[::-1], subscript.axes[::-1], strict=False
-        ):
-            if size > 1:
-                check_lined_up(*axes)
-    return lanes
+    lanes = as_tensor(value, subscript.tensor)
+    if isinstance(value, Tensor):
+        lanes = make_value(lanes, axes_of(value))
+    return fit_to(lanes, subscript.shape, subscript.axes, "the value")
 
 
 def _write(tensor: Tensor, indices: tuple[Tensor, ...], values: Tensor) -> None:

@@ -13,9 +13,10 @@ from torch import Tensor
 from .. import exc
 from .._base.integers import next_power_of_2
 from .._base.modes import Mode
-from .._frontend.semantics import inlined
+from .._frontend.semantics.definitions import formats
 from . import memory, philox, products, reductions
 from .indices import make_index
+from .lanes import Lanes
 from .lineage import check_readable, inherit
 from .loops import Loops
 from .slots import Slots
@@ -81,7 +82,7 @@ def _flat(storage: Tensor) -> Tensor:
     return storage.view(-1)
 
 
-class RefMode(Mode):
+class RefMode(Lanes, Mode):
     def __init__(self, slots: Slots, device: torch.device, index_dtype: torch.dtype) -> None:
         self.slots = slots
         self.loops = Loops(slots, device, index_dtype)
@@ -215,14 +216,14 @@ class RefMode(Mode):
 
     # ---- Narrow formats ----
 
-    float4_e2m1fn_x2_to_float32 = staticmethod(inlined.unpack_float4)
-    dot_scaled = staticmethod(inlined.dot_scaled)
+    float4_e2m1fn_x2_to_float32 = staticmethod(formats.unpack_float4)
+    dot_scaled = staticmethod(formats.dot_scaled)
 
     def load_float4_e2m1fn_x16_to_float16(self, storage: Tensor, *rest: Any) -> Any:
-        return inlined.load_float4_groups(_flat(storage), *rest)
+        return formats.load_float4_groups(_flat(storage), *rest)
 
     def load_bfloat16_x16_to_float16(self, storage: Tensor, *rest: Any) -> Any:
-        return inlined.load_bfloat16_groups(_flat(storage), *rest)
+        return formats.load_bfloat16_groups(_flat(storage), *rest)
 
     # ---- Debugging and assembly ----
 

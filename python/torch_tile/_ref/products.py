@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .. import exc
 from .indices import is_index, make_index
+from .line_up import fit_to, line_up
 from .values import axes_of, broadcast_axes, check_lined_up, fill_padding, make_value, widen
 
 
@@ -19,11 +20,9 @@ def dot(mat1: Tensor, mat2: Tensor, acc: Tensor | None, out_dtype: torch.dtype |
     result = product.to(out_dtype or product.dtype)
     if acc is None:
         return make_value(result, axes_of(product))
-    if acc.shape != product.shape:
-        raise exc.ShapeMismatch(
-            f"The product has shape {list(product.shape)}, but acc has {list(acc.shape)}."
-        )
-    return make_value((acc + result).to(acc.dtype), broadcast_axes(acc.shape, [product, acc]))
+    start = fit_to(acc, product.shape, axes_of(product), "acc")
+    axes = broadcast_axes(product.shape, [product, *[acc] * (acc.shape == product.shape)])
+    return make_value((start + result).to(acc.dtype), axes)
 
 
 def matmul(input: Tensor, other: Tensor, out_dtype: torch.dtype | None = None) -> Tensor:
@@ -33,7 +32,7 @@ def matmul(input: Tensor, other: Tensor, out_dtype: torch.dtype | None = None) -
 
 
 def addmm(acc: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
-    product = _product(mat1, mat2)
+    acc, product = line_up([acc, _product(mat1, mat2)])
     # As in PyTorch, a beta of 0 hides even NaN.
     result = product * alpha if beta == 0 else product * alpha + widen(acc) * beta
     return make_value(result.to(acc.dtype), broadcast_axes(result.shape, [product, acc]))

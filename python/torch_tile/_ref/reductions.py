@@ -13,6 +13,7 @@ from torch import Tensor
 from .. import exc
 from .._base.sequences import as_tuple
 from .calls import Call, with_axes
+from .line_up import line_up
 from .values import (
     Axes,
     as_tensor,
@@ -28,7 +29,7 @@ _LOWEST, _HIGHEST = -math.inf, math.inf
 
 # What padding is replaced with, for the functions that drop their dimensions and those that do not.
 _FOLDS = {
-    **dict.fromkeys(["sum", "nansum", "any", "count_nonzero"], 0.0),
+    **dict.fromkeys(["sum", "any"], 0.0),
     **dict.fromkeys(["prod", "all"], 1.0),
     **dict.fromkeys(["amax", "max", "argmax", "logsumexp"], _LOWEST),
     **dict.fromkeys(["amin", "min", "argmin"], _HIGHEST),
@@ -36,8 +37,7 @@ _FOLDS = {
 _SWEEPS = {
     "cumsum": 0.0,
     "cumprod": 1.0,
-    "cummin": _HIGHEST,
-    **dict.fromkeys(["cummax", "logcumsumexp", "softmax", "log_softmax"], _LOWEST),
+    **dict.fromkeys(["softmax", "log_softmax"], _LOWEST),
 }
 
 
@@ -68,8 +68,9 @@ def _without(axes: Axes, dims: list[int], result: Tensor) -> Axes:
 
 def _fold(call: Call) -> Any:
     if len(call.tensors()) > 1:  # `max` and `min` of two tensors are elementwise.
-        result = call.run()
-        return make_value(result, broadcast_axes(result.shape, call.tensors()))
+        operands = line_up(call.tensors())
+        result = getattr(torch, call.name)(*operands)
+        return make_value(result, broadcast_axes(result.shape, operands))
     value, dims = call.input, _dims(call)
     identity = _identity(_FOLDS[call.name], value.dtype)
     lanes = fill_padding(value, identity, dims)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from .. import exc
 from .._base.sequences import as_tuple
-from .._frontend.semantics.rules import unplaced, without_ellipsis
+from .._frontend.semantics.rules import spread_subscript, unplaced
 from .calls import Call, tensors_in, with_axes
 from .tiles import BlockSize, read_shape
 from .values import (
@@ -29,23 +29,10 @@ from .values import (
 _UNSIZED = ("flatten", "unflatten", "ravel")  # Reshapes that are not given the whole shape.
 
 
-def subscript(value: Tensor, index: Any) -> Tensor:
-    entries = without_ellipsis(list(as_tuple(index)), value.ndim)
-    kept = sum(entry is not None for entry in entries)
-    if kept > value.ndim:
-        raise exc.RankMismatch(f"The value has {value.ndim} dimensions, but {kept} are indexed.")
-    old = iter(axes_of(value))
-    axes: list[Axis | None] = []
-    for entry in entries:
-        if entry is None:
-            axes.append(None)
-        elif isinstance(entry, slice) and entry == slice(None):
-            axes.append(next(old))
-        else:
-            raise exc.InvalidIndexingType(
-                "The subscript of a device value holds only None and `:`."
-            )
-    return make_value(value[tuple(entries)], [*axes, *old])
+def with_new_dims(value: Tensor, index: Any) -> Tensor:
+    """For a subscript that moves no lanes."""
+    entries, old = spread_subscript(as_tuple(index), value.ndim), iter(axes_of(value))
+    return make_value(value[tuple(entries)], [None if x is None else next(old) for x in entries])
 
 
 def _size(call: Call) -> Any:
@@ -145,10 +132,15 @@ def _factor(live: Tensor, old_shape: list[int], new_shape: list[int]) -> list[Te
     raise exc.UnsupportedOperation("This reshape would mix a tile's padding with its live lanes.")
 
 
-def _with_constant_length(value: Tensor, dim: int, name: str) -> Axes:
+def with_constant_length(value: Tensor, dim: int, name: str) -> Axes:
     if live_lanes(tuple(map(uncut, axes_of(value))), [dim]) is not None:
         raise exc.UnsupportedOperation(f"{name} cannot work along an axis that has padding.")
     axes = list(axes_of(value))
+    if getattr(axes[dim], "is_tuned", False):
+        raise exc.UnsupportedOperation(
+            f"{name} needs an axis of constant length, which a tuned tile's is not. Give its loop "
+            "a block_size, or subscript with `:`."
+        )
     axes[dim] = None
     return tuple(axes)
 
@@ -161,13 +153,13 @@ def _stack(call: Call) -> Tensor:
 
 def _cat(call: Call) -> Tensor:
     result, dim = call.run(), call.argument(1, "dim", 0)
-    parts = [make_value(t, _with_constant_length(t, dim, "cat")) for t in call.tensors()]
+    parts = [make_value(t, with_constant_length(t, dim, "cat")) for t in call.tensors()]
     return make_value(result, broadcast_axes(result.shape, parts))
 
 
 def _pieces(call: Call) -> Any:
-    value, dim = call.input, call.argument(1 if call.name == "narrow" else 2, "dim", 0)
-    axes = _with_constant_length(value, dim, call.name)
+    value, dim = call.input, call.argument(2, "dim", 0)
+    axes = with_constant_length(value, dim, call.name)
     result = with_axes(call.run(), lambda _: axes)
     if (live := live_lanes(axes_of(value), [dim])) is not None:
         masks = tensors_in(call.run_on(live))
@@ -178,17 +170,9 @@ def _pieces(call: Call) -> Any:
 
 def _unbind(call: Call) -> Any:
     dim = call.argument(1, "dim", 0)
-    axes = list(_with_constant_length(call.input, dim, call.name))
+    axes = list(with_constant_length(call.input, dim, call.name))
     del axes[dim]
     return with_axes(call.run(), lambda _: tuple(axes))
-
-
-def _pad(call: Call) -> Tensor:
-    value, amounts = call.input, call.argument(1, "pad")
-    for i, amount in enumerate(amounts):
-        if amount != 0:
-            value = make_value(value, _with_constant_length(value, -1 - i // 2, call.name))
-    return make_value(call.run(), axes_of(value))
 
 
 def _gather(call: Call) -> Tensor:
@@ -220,18 +204,17 @@ def _triangle(call: Call) -> Tensor:
 
 RULES: dict[str, Callable[[Call], Any]] = {
     **dict.fromkeys(["size", "shape"], _size),
-    **dict.fromkeys(["T", "mT", "t", "transpose", "swapaxes", "swapdims"], _permute),
+    **dict.fromkeys(["T", "mT", "H", "mH", "t", "transpose", "swapaxes", "swapdims"], _permute),
     **dict.fromkeys(["permute", "movedim", "moveaxis"], _permute),
     **dict.fromkeys(["expand", "expand_as", "broadcast_to"], _expand),
     **dict.fromkeys(["reshape", "view", "reshape_as", "view_as"], _reshape),
     **dict.fromkeys(_UNSIZED, _reshape),
-    **dict.fromkeys(["split", "chunk", "narrow"], _pieces),
+    **dict.fromkeys(["split", "chunk"], _pieces),
     **dict.fromkeys(["tril", "triu"], _triangle),
     "unsqueeze": _unsqueeze,
     "squeeze": _squeeze,
     "stack": _stack,
     **dict.fromkeys(["cat", "concat", "concatenate"], _cat),
-    "pad": _pad,
     "unbind": _unbind,
     "gather": _gather,
 }

@@ -17,8 +17,9 @@ from .._base import modes
 from .._base.sequences import as_tuple
 from .._base.tensors import byte_range_of
 from .._frontend.objects.devices import device_mismatch
-from .._frontend.semantics.rules import without_ellipsis
+from .._frontend.semantics.rules import spread_subscript
 from ..language import StackTensor
+from .line_up import fit_to
 from .tiles import BlockSize, RefTile, RunTimeInt, axis_of_range, needs_the_device
 from .values import WHOLE, Axes, Origin, Value, axes_of, broadcast_axes, live_lanes, storage_of
 
@@ -71,7 +72,7 @@ class Subscript:
         if (padding_mask := live_lanes(self.axes)) is not None:
             live &= padding_mask
         if extra_mask is not None:
-            live &= self.broadcast(extra_mask, "extra_mask")
+            live &= fit_to(extra_mask, self.shape, self.axes, "extra_mask")
         lanes = list(self._index_tensors())
         clipped = [part.is_clipped for part in self._parts for _ in part.indices]
         for index, size, is_clipped in zip(lanes, self.tensor.shape, clipped, strict=True):
@@ -91,16 +92,6 @@ class Subscript:
                     cuts[dim] = len(range(index.start, size, index.step))
             dim += len(part.shape)
         return cuts
-
-    def broadcast(self, value: Tensor, role: str) -> Tensor:
-        while value.ndim > len(self.shape) and value.size(0) == 1:
-            value = value.squeeze(0)
-        try:
-            return value.expand(self.shape)
-        except RuntimeError:
-            raise exc.ShapeMismatch(
-                f"The subscript has shape {self.shape}, but {role} has {list(value.shape)}."
-            ) from None
 
     def _index_tensors(self) -> Iterator[Tensor]:
         dims_after = sum(len(part.shape) for part in self._parts)
@@ -170,29 +161,19 @@ def _origin_of(index: int | range | Tensor, part: Part) -> Origin:
 
 def _read_entries(tensor: Tensor, index: Any) -> list[Any]:
     spread = [each for entry in as_tuple(index) for each in as_tuple(entry)]
-    entries = without_ellipsis(spread, tensor.ndim)
-    if (given := sum(entry is not None for entry in entries)) != tensor.ndim:
-        raise exc.RankMismatch(
-            f"{name_of(tensor)} has {tensor.ndim} dimensions, but {given} are indexed."
-        )
-    return entries
+    return spread_subscript(spread, tensor.ndim, lambda: name_of(tensor))
 
 
 def _read_parts(tensor: Tensor, entries: list[Any], is_masked: bool) -> Iterator[Part]:
     sizes = iter(tensor.shape)
-    for are_tensors, run in itertools.groupby(entries, _has_lanes):
-        group = list(run)
-        if are_tensors and any(entry.ndim > 1 for entry in group):
-            for _ in group:
-                next(sizes)
-            yield _tensor_part(group)
-        else:
-            for entry in group:
-                yield _part(entry, 1 if entry is None else next(sizes), is_masked)
-
-
-def _has_lanes(entry: object) -> bool:
-    return isinstance(entry, Tensor) and entry.ndim > 0
+    for are_neighbours, run in itertools.groupby(entries, lambda x: isinstance(x, Tensor | int)):
+        group = [(entry, 1 if entry is None else next(sizes)) for entry in run]
+        parts = [_part(entry, size, is_masked) for entry, size in group]
+        if are_neighbours and any(len(part.shape) > 1 for part in parts):
+            joined = _tensor_part([entry for entry, _ in group if isinstance(entry, Tensor)])
+            joined.indices = [part.indices[0] for part in parts]
+            parts = [joined]
+        yield from parts
 
 
 def _part(entry: object, size: int, is_masked: bool) -> Part:
@@ -203,7 +184,7 @@ def _part(entry: object, size: int, is_masked: bool) -> Part:
     if isinstance(entry, Tensor):
         return _tensor_part([entry])
     if isinstance(entry, slice):
-        return _slice_part(entry, size, is_masked)
+        return slice_part(entry, size, is_masked)
     if isinstance(entry, int) and not isinstance(entry, bool):
         return Part((), (), [entry if isinstance(entry, RunTimeInt) else _position(entry, size)])
     raise exc.InvalidIndexingType(f"A {type(entry).__name__} cannot stand in a subscript.")
@@ -224,7 +205,7 @@ def _tensor_part(indices: list[Tensor]) -> Part:
     return Part(tuple(shape), broadcast_axes(shape, indices), list(indices))
 
 
-def _slice_part(entry: slice, size: int, is_masked: bool) -> Part:
+def slice_part(entry: slice, size: int, is_masked: bool) -> Part:
     interval = _read_slice(entry, size)
     if entry.start is entry.stop is entry.step is None:
         return Part((size,), (WHOLE if size > 1 else None,), [interval])

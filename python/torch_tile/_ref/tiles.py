@@ -26,6 +26,10 @@ class BlockSize(int):
         return self
 
     @property
+    def is_run_time(self) -> bool:
+        return self.axis.is_tuned
+
+    @property
     @plain_torch
     def count(self) -> int:
         """The lanes from this one on are padding in every row."""
@@ -36,6 +40,7 @@ class BlockSize(int):
 class RunTimeInt(int):
     """An int that follows a loop's index. As a subscript it never counts from the end."""
 
+    is_run_time = True
     # Set if a tile's end or its block size is part of the sum, so that a range may end here.
     width: BlockSize | None = None
     follows: frozenset[Axis] = frozenset()  # The tiles whose place has gone into it.

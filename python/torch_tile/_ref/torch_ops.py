@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -11,10 +10,22 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from .. import exc
-from .._frontend.semantics.aten import plain_name
+from .._base.sequences import as_tuple, is_sequence
+from .._frontend.semantics import aten
+from .._frontend.semantics.definitions import definition_of, selections, subscripts
+from .._frontend.semantics.rules import (
+    changes_host_tensor,
+    lost_update,
+    moves_no_lanes,
+    reshapes_view,
+    unsupported,
+)
 from . import in_place, indices, memory, products, reductions, shapes
+from .callers import Load, drops_result
 from .calls import Call, tensors_in, with_axes
+from .line_up import line_up
 from .lineage import check_readable, inherit
+from .tiles import RefTile
 from .values import (
     Value,
     axes_of,
@@ -43,16 +54,6 @@ _ERRORS = {
     "is out of bounds for dimension": exc.IndexOutOfBounds,
 }
 
-# Functions that work lane by lane although ATen does not tag them as pointwise.
-_ALSO_POINTWISE = """
-    to type type_as float double half bfloat16 int long short char byte bool contiguous detach
-    where masked_fill broadcast_tensors zeros_like ones_like full_like empty_like rand_like
-    randn_like randint_like isreal gelu relu6 elu selu celu leaky_relu softplus
-    softsign hardswish hardsigmoid hardtanh mish logsigmoid multiply divide subtract negative
-    absolute isclose isfinite expit tanhshrink threshold arcsin arccos arctan arctan2 arcsinh
-    arccosh arctanh heaviside hardshrink softshrink fix not_equal less less_equal greater
-    greater_equal gammaln psi ndtr conj real _to_copy as_tensor new_tensor"""
-
 
 in_place.install()
 
@@ -71,33 +72,82 @@ class TorchOps(TorchFunctionMode):
     ) -> Any:
         if not self._mode.on_device:
             return func(*args, **(kwargs or {}))
-        name = plain_name(func)
+        name = aten.plain_name(func)
         if name == "__get__":  # A property, such as `.T`.
             name = func.__self__.__name__  # type: ignore[attr-defined]
-        call = Call(name, func, args, kwargs or {})
-        arguments = [args, *call.kwargs.values()]
-        check_readable(name, arguments)
         try:
-            return inherit(name, arguments, self._on_device(call))
+            return self._call(Call(name, func, args, kwargs or {}))
         except (exc.Base, torch.OutOfMemoryError):
             raise
         except (RuntimeError, IndexError) as error:
             kinds = (kind for words, kind in _ERRORS.items() if words in str(error))
             raise next(kinds, exc.TypeInferenceError)(str(error)) from None
 
-    def _on_device(self, call: Call) -> Any:
+    def _call(self, call: Call) -> Any:
+        if call.name in ("__getitem__", "__setitem__"):
+            return self._subscript(call)
+        args, kwargs, target = aten.read_arguments(call.function, call.args, call.kwargs)
+        name, function = call.name, call.function
+        if aten.is_in_place(name):
+            target = args[0]
+            function = function if definition_of(function) else aten.out_of_place(function)
+            if function is None:
+                raise unsupported(name)
+            name = name[:-1]
+        call = Call(name, function, tuple(args), kwargs)
+        if target is None:
+            return self._compute(call)
+        if not isinstance(target, Value):
+            raise changes_host_tensor()
+        result = self._compute(call)
+        if f"{name}_" not in aten.RESHAPES_IN_PLACE:
+            result = in_place.result_like(target, result)
+        elif target.root is not None:
+            raise reshapes_view(name)
+        is_lost = _is_unnamed_load(target) and drops_result()
+        if is_lost and target.root is not None:
+            raise lost_update()
+        with self:
+            in_place.update(target, result)
+            if is_lost:
+                target.load.tensor[target.load.subscript] = target
+        return target
+
+    def _subscript(self, call: Call) -> Any:
+        owner, index, *stored = call.args
+        arguments = [call.args]
+        check_readable(call.name, arguments)
+        self._mode.loops.accesses.note(call.args)
+        if not isinstance(owner, Value):
+            if stored:
+                return memory.store(*call.args)
+            loaded = inherit(call.name, arguments, memory.load(owner, index))
+            loaded.load = Load.here(owner, index)
+            return loaded
+        if moves_no_lanes(index) and not stored:
+            lanes = inherit(call.name, arguments, shapes.with_new_dims(owner, index))
+            return in_place.as_view(lanes, owner, subscripts.step_of(index))
+        if stored and _is_unnamed_load(owner):
+            raise lost_update()
+        entries = tuple(y for x in as_tuple(index) for y in (x if _are_tiles(x) else [x]))
+        with self:
+            if stored:
+                return in_place.update(owner, subscripts.with_items(owner, entries, *stored))
+            return subscripts.subscript(owner, entries)
+
+    def _compute(self, call: Call) -> Any:
+        arguments = [call.args, *call.kwargs.values()]
+        if any(isinstance(x, selections.Selection) for x in [*call.args, *call.kwargs.values()]):
+            with self:
+                return selections.apply(call.name, call.function, *call.args, **call.kwargs)
+        if definition := definition_of(call.function):
+            with self:
+                return definition(*call.args, **call.kwargs)
+        check_readable(call.name, arguments)
+        return inherit(call.name, arguments, self._by_rule(call))
+
+    def _by_rule(self, call: Call) -> Any:
         name = call.name
-        if name in ("__getitem__", "__setitem__"):
-            self._mode.loops.accesses.note(call.args)
-        if name == "__getitem__":
-            is_value = isinstance(call.input, Value)
-            return (shapes.subscript if is_value else memory.load)(*call.args)
-        if name == "__setitem__":
-            return memory.store(*call.args)
-        if (name.endswith("_") and not name.endswith("__")) or _writes_an_argument(call):
-            raise exc.UnsupportedOperation(
-                f"{name} works in place, but device values are immutable."
-            )
         if name.removeprefix("new_") in _FILLS:
             return self._fill(call)
         if name in _READS_ONE_NUMBER and _has_lanes(call.input):
@@ -117,7 +167,7 @@ class TorchOps(TorchFunctionMode):
             return products.RULES[name](*call.args, **call.kwargs)
         if name in _RULES:
             return _RULES[name](call)
-        return _pointwise(call) if _is_pointwise(name) else _without_a_rule(call)
+        return _pointwise(call) if aten.is_pointwise(name) else _without_a_rule(call)
 
     def _fill(self, call: Call) -> Tensor:
         is_method = call.name.startswith("new_")
@@ -129,6 +179,15 @@ class TorchOps(TorchFunctionMode):
             default = torch.as_tensor(fill).dtype
         dtype = call.kwargs.get("dtype") or default or torch.float32
         return self._mode.full(call.sequence(is_method, "size"), fill, dtype, None)
+
+
+def _is_unnamed_load(value: Value) -> bool:
+    load = (value if value.root is None else value.root).load
+    return load is not None and load.is_unnamed()
+
+
+def _are_tiles(entry: Any) -> bool:
+    return is_sequence(entry) and all(isinstance(each, RefTile) for each in entry)
 
 
 def _arange_arguments(call: Call) -> tuple[list[Any], torch.dtype | None]:
@@ -145,24 +204,11 @@ def _has_lanes(value: Tensor) -> bool:
     return is_tuned or value.numel() != 1
 
 
-def _writes_an_argument(call: Call) -> bool:
-    return call.kwargs.get("out") is not None or bool(call.kwargs.get("inplace"))
-
-
-@functools.cache
-def _is_pointwise(name: str) -> bool:
-    if name in _ALSO_POINTWISE.split() or name in _DIVISIONS or name.startswith("__"):
-        return True
-    packets = (getattr(torch.ops.aten, prefix + name, None) for prefix in ("", "special_"))
-    return any(
-        torch.Tag.pointwise in getattr(packet, overload).tags
-        for packet in packets
-        if isinstance(packet, torch._ops.OpOverloadPacket)
-        for overload in packet.overloads()
-    )
-
-
 def _pointwise(call: Call) -> Any:
+    if call.name not in ("to", "type_as", "new_tensor", "broadcast_tensors"):
+        lined = line_up([*call.args, *call.kwargs.values()])
+        kwargs = dict(zip(call.kwargs, lined[len(call.args) :], strict=True))
+        call = Call(call.name, call.function, tuple(lined[: len(call.args)]), kwargs)
     operands = call.tensors()[call.name == "new_tensor" :]
     if call.name in ("to", "type_as"):
         operands = operands[:1]

@@ -75,6 +75,11 @@ class Value(Tensor):
     is_uniform = False  # Whether it was made by filling.
     is_index = False  # See indices.py,
     trail: Any = None  # and carried.py.
+    # Of a view, how it was taken, and of its root, weak references to the views. See in_place.py.
+    root: Value | None = None
+    steps: tuple[Any, ...] = ()
+    views: tuple[Any, ...] = ()
+    load: Any = None  # Set if it is a subscript of a host tensor.
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
@@ -139,7 +144,8 @@ def axes_of(tensor: Tensor) -> Axes:
 
 def host_tensor_error() -> exc.Base:
     return exc.HostTensorDirectUsage(
-        "Device code reaches a host tensor only through a subscript, such as x[tile]."
+        "Device code reaches a host tensor only through a subscript, such as x[tile], or x[...] "
+        "for all of it."
     )
 
 

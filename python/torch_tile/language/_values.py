@@ -26,13 +26,17 @@ def full(
     return forward("full", shape, value, dtype, device)
 
 
-def arange(*args: Any, dtype: torch.dtype | None = None, device: Device = None) -> Tensor:
-    """`torch.arange`, in the index dtype. Its length is a constant or a block size."""
+def arange(
+    *args: Any, step: Any = None, dtype: torch.dtype | None = None, device: Device = None
+) -> Tensor:
+    """`torch.arange`, in the index dtype. The host knows its length, or that is a block size."""
+    if step is not None:
+        args = (0, *args, step) if len(args) == 1 else (*args, step)
     return forward("arange", args, dtype, device)
 
 
 def subscript(tensor: Tensor, index: Sequence[object]) -> Tensor:
-    """`tensor[index]` for a device value, where the index holds only `None` and `:`."""
+    """`tensor[index]` for a device value."""
     return tensor[tuple(index)]  # type: ignore[index]
 
 

@@ -21,7 +21,7 @@ class Trace : public testing::Test {
   Range range(int64_t end, std::optional<Dim> dim) {
     return {t_.integer(0), t_.integer(end), t_.integer(1), dim};
   }
-  Dim whole(int64_t length) { return t_.add_whole_axis("whole", t_.integer(length), length); }
+  Dim whole(int64_t length) { return t_.add_whole_axis("whole", "n", t_.integer(length), length); }
   Operand matrix(DType dtype) {
     return t_.tensor("x", dtype, {t_.integer(100), t_.integer(20)}, {t_.integer(20), t_.integer(1)},
                      {}, false);

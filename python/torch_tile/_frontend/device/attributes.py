@@ -6,27 +6,24 @@ import ast
 import functools
 from collections.abc import Callable
 from types import BuiltinMethodType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
 from ... import exc
 from ...language import StackTensor
 from ..objects.structure import STEADY_PACKAGES
+from ..semantics.aten import is_in_place
+from ..semantics.definitions import definition_of
+from ..semantics.definitions.selections import Selection
+from ..semantics.rules import unsupported
 from ..symbolic.values import HostScalar, HostTensor
 from . import lineage, torch_ops
 from .emitter import Emitter, direct_usage
 from .python_ops import apply
-from .values import DeviceValue, Packed, Tile
+from .values import DeviceValue, Method, Packed, Tile
 
 _IMMUTABLE = (tuple, str, int, float, slice, torch.dtype, torch.device, torch.finfo, torch.iinfo)
-
-
-class Method(NamedTuple):
-    """A method of a tensor or of a built-in type, which has not been called yet."""
-
-    owner: Any
-    name: str
 
 
 def _tile_count(emit: Emitter, tile: Tile) -> Any:
@@ -47,6 +44,8 @@ _OF_TENSOR: dict[str, Callable[[Emitter, Any], Any]] = {
     "ndim": lambda emit, value: value.ndim,
     "itemsize": lambda emit, value: value.dtype.itemsize,
     "device": lambda emit, value: emit.context.device,
+    "is_cuda": lambda emit, value: emit.context.device.type == "cuda",
+    "is_cpu": lambda emit, value: emit.context.device.type == "cpu",
     "shape": torch_ops.shape_of,
     "T": torch_ops.RULES["t"],
     "mT": functools.partial(torch_ops.RULES["transpose"], dim0=-2, dim1=-1),
@@ -63,6 +62,8 @@ def attribute(emit: Emitter, owner: Any, name: str) -> Any:
             return owner.dtype
         is_neutral = name in ("view", "shape", "size", "ndim", "dim", "device")
         return _of_tensor(emit, owner.bytes if is_neutral else emit.value(owner), name)
+    if isinstance(owner, Selection):
+        return owner.dtype if name == "dtype" else Method(owner, name)
     if isinstance(owner, StackTensor):
         if name == "shape":
             return torch_ops.shape_of(emit, owner.dev_ptrs) + owner.tensor_like.shape
@@ -86,6 +87,9 @@ def attribute(emit: Emitter, owner: Any, name: str) -> Any:
 
 
 def _of_tensor(emit: Emitter, owner: DeviceValue | HostTensor, name: str) -> Any:
+    name = {"H": "T", "mH": "mT"}.get(name, name)
+    if name in ("data", "real"):
+        return lineage.inherit("detach", [owner], emit.value(owner))
     if name in ("T", "mT"):
         return lineage.inherit("permute", [owner], _OF_TENSOR[name](emit, owner))
     if name in _OF_TENSOR:
@@ -94,8 +98,8 @@ def _of_tensor(emit: Emitter, owner: DeviceValue | HostTensor, name: str) -> Any
         raise exc.TypeInferenceError(f"A tensor has no `.{name}`.")
     if name in torch_ops.RULES or (name == "stride" and isinstance(owner, HostTensor)):
         return Method(owner, name)
+    if definition_of(getattr(torch.Tensor, name)) or is_in_place(name):
+        return Method(owner, name)
     if isinstance(owner, HostTensor):
         raise direct_usage(owner)
-    if name.endswith("_") and not name.startswith("_"):
-        raise exc.UnsupportedOperation(f"A device value cannot be changed in place by .{name}.")
-    raise exc.UnsupportedOperation(f"Tensor.{name} is not supported in device code.")
+    raise unsupported(name)

@@ -7,7 +7,7 @@ import functools
 import inspect
 import math
 import operator
-from collections.abc import Callable, Hashable, ItemsView, KeysView, ValuesView
+from collections.abc import Hashable, ItemsView, KeysView, ValuesView
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, cast
 
@@ -17,19 +17,19 @@ from ... import exc, language
 from ..._base.growth import check_growth, check_size
 from ..._base.limits import MOST_CALL_DEPTH
 from ..objects.user_classes import is_record_class, only_stores_fields
+from ..semantics import aten
+from ..semantics.aten import bind
+from ..semantics.definitions import definition_of, is_defined_here, selections
+from ..semantics.rules import reshapes_view, unsupported
 from ..symbolic.values import HostTensor
-from . import lineage, python_ops, torch_ops
-from .attributes import Method
+from ..syntax.helpers import as_helper
+from . import in_place, lineage, python_ops, stand_ins, torch_ops
 from .scopes import Closure, Scope
-from .torch_ops.table import bind
-from .values import DeviceValue, describe
+from .values import DeviceValue, Method, describe
 
 if TYPE_CHECKING:
     from .expressions import Evaluator
 
-_SYNONYMS = {"axis": "dim", "keepdims": "keepdim", "batch1": "mat1", "batch2": "mat2"}
-# A device value has no memory and no gradient, so these options of PyTorch's mean nothing.
-_IDLE_OPTIONS = ("memory_format", "non_blocking", "copy", "layout", "pin_memory", "requires_grad")
 _MUTATORS = ("append", "extend", "insert", "pop", "clear", "reverse", "update", "setdefault")
 _READERS = ("get", "copy")
 # A dict's own views would be taken for ones from outside, and guarded.
@@ -58,16 +58,61 @@ def call(walker: Evaluator, function: Any, args: list[Any], kwargs: dict[str, An
         return call(walker, function.__func__, [function.__self__, *args], kwargs)
     if not callable(function):
         raise exc.TypeInferenceError(f"Cannot call {describe(function)}.")
-    if name := torch_ops.name_of(function):
-        if function is getattr(torch.Tensor, name, None) and args:
-            return _call_method(walker, Method(args[0], name), args[1:], kwargs)
-        return _call_rule(walker, name, torch_ops.RULES[name], args, kwargs)
+    if _is_pytorchs(function):
+        return _call_pytorch(walker, function, args, kwargs)
+    if is_defined_here(function):
+        return stand_ins.run(walker, function, *args, **kwargs)
     if isinstance(function, Hashable) and function in python_ops.FUNCTIONS:
         name, rule = getattr(function, "__name__", ""), python_ops.FUNCTIONS[function]
         if function not in _TAKE_ANY_OBJECT:
             python_ops.check_operands(*args)
-        return walker.control.own(_call_rule(walker, name, rule, args, kwargs))
+        bind(name, rule, [walker.emit, *args], kwargs)
+        return walker.control.own(rule(walker.emit, *args, **kwargs))
     return _call_other(walker, function, args, kwargs)
+
+
+def _is_pytorchs(function: Any) -> bool:
+    """Whether it is one of PyTorch's functions that the language has, or the in-place form of one."""
+    if torch_ops.name_of(function) or definition_of(function):
+        return True
+    name = getattr(function, "__name__", "")
+    spaces = (torch, torch.Tensor, torch.nn.functional)
+    is_in_place = aten.is_in_place(name) and any(function is getattr(x, name, 0) for x in spaces)
+    return is_in_place and _is_pytorchs(aten.out_of_place(function))
+
+
+def _call_pytorch(walker: Evaluator, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    name = aten.plain_name(function)
+    args, kwargs, target = aten.read_arguments(function, args, kwargs)
+    if aten.is_in_place(name) and args:
+        target = args[0]
+        function = function if definition_of(function) else aten.out_of_place(function)
+    if target is None:
+        return _compute(walker, function, args, kwargs)
+    target = in_place.target_of(target)
+    result = _compute(walker, function, args, kwargs)
+    if name not in aten.RESHAPES_IN_PLACE:
+        result = in_place.result_like(walker.emit, target, result)
+    elif target.storage.view:
+        raise reshapes_view(name[:-1])
+    return in_place.update(walker, target, result)
+
+
+def _compute(walker: Evaluator, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    name = aten.plain_name(function)
+    is_method = function is getattr(torch.Tensor, name, None) and bool(args)
+    if any(isinstance(x, selections.Selection) for x in [*args, *kwargs.values()]):
+        return stand_ins.run(walker, selections.apply, name, function, *args, **kwargs)
+    if definition := definition_of(function):
+        return stand_ins.run(walker, definition, *args, **kwargs)
+    name = torch_ops.name_of(function) or name
+    if name == "where" and is_method:  # Its tensor is not the function's first argument.
+        named = bind(name, lambda input, condition, other: None, args, kwargs)
+        args, kwargs = [], named
+    bind(name, torch_ops.RULES[name], [walker.emit, *args], kwargs)
+    result = torch_ops.RULES[name](walker.emit, *args, **kwargs)
+    arguments = args or [kwargs.get(key) for key in ("input", "tensor", "tensors") if key in kwargs]
+    return lineage.inherit(name, arguments, result)
 
 
 def _call_other(walker: Evaluator, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
@@ -100,10 +145,26 @@ def _call_other(walker: Evaluator, function: Any, args: list[Any], kwargs: dict[
     if isinstance(function, torch.fx.GraphModule):
         return _run_graph(walker, function, args)
     if type(function).__module__.startswith("torch_tile.") and hasattr(function, "bind"):
-        raise exc.NestedKernelCallsNotSupported("A kernel cannot call another kernel.")
+        return call(walker, as_helper(function), args, kwargs)
     if isinstance(function, FunctionType) and _is_inlined(module):
         return _inline(walker, _closure_of(walker, function), args, kwargs)
-    raise exc.UnsupportedOperation(f"`{name}` is not supported in device code.")
+    if isinstance(function, torch.nn.Module):
+        return _call_module(walker, function, args, kwargs)
+    read = functools.partial(inspect.getattr_static, type(function), "__call__", None)
+    if not isinstance(function, type) and isinstance(read(), FunctionType):
+        if _is_inlined(read().__module__):
+            return call(walker, walker.emit.context.guards.read(read), [function, *args], kwargs)
+    raise unsupported(name)
+
+
+def _call_module(walker: Evaluator, module: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    hooks = module._forward_pre_hooks, module._forward_hooks
+    if any(walker.emit.context.guards.read(functools.partial(len, each)) for each in hooks):
+        raise exc.UnsupportedOperation(
+            f"Device code does not run the hooks of this {type(module).__name__}. Call its "
+            "`forward` to do without them."
+        )
+    return call(walker, walker.attribute(module, "forward"), args, kwargs)
 
 
 def _run_graph(walker: Evaluator, module: torch.fx.GraphModule, args: list[Any]) -> Any:
@@ -126,36 +187,25 @@ def _run_graph(walker: Evaluator, module: torch.fx.GraphModule, args: list[Any])
         elif node.op == "call_function":
             values[node] = call(walker, node.target, operands, options)
         elif node.op == "call_module":
-            raise exc.UnsupportedOperation("A graph in device code cannot call a module.")
+            read = functools.partial(module.get_submodule, node.target)
+            values[node] = call(walker, walker.emit.context.guards.read(read), operands, options)
     return None
 
 
 def _is_inlined(module: str) -> bool:
-    """PyTorch's own functions have rules, but for the score and mask functions of attention."""
-    return module.partition(".")[0] != "torch" or module.startswith("torch.nn.attention")
-
-
-def _call_rule(
-    walker: Evaluator, name: str, rule: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]
-) -> Any:
-    if name in torch_ops.RULES:
-        if kwargs.get("inplace"):
-            raise exc.UnsupportedOperation("A device value cannot be changed in place.")
-        idle = ("inplace", *_IDLE_OPTIONS)
-        kwargs = {_SYNONYMS.get(key, key): x for key, x in kwargs.items() if key not in idle}
-    bind(name, rule, [walker.emit, *args], kwargs)
-    result = rule(walker.emit, *args, **kwargs)
-    arguments = args or [kwargs.get(key) for key in ("input", "tensor", "tensors") if key in kwargs]
-    return lineage.inherit(name, arguments, result) if name in torch_ops.RULES else result
+    """PyTorch's own functions have rules, but for its modules and attention's score functions."""
+    exceptions = ("torch.nn.attention", "torch.nn.modules")
+    return module.partition(".")[0] != "torch" or module.startswith(exceptions)
 
 
 def _call_method(walker: Evaluator, method: Method, args: list[Any], kwargs: dict[str, Any]) -> Any:
     owner, name = method
-    if isinstance(owner, DeviceValue | HostTensor) and name in torch_ops.RULES:
-        if name == "where":  # The one method whose tensor is not the function's first argument.
-            condition, other = bind(name, lambda condition, other: None, args, kwargs).values()
-            return torch_ops.where(walker.emit, condition, owner, other)
-        return _call_rule(walker, name, torch_ops.RULES[name], [owner, *args], kwargs)
+    if isinstance(owner, selections.Selection):
+        return stand_ins.run(walker, selections.call_method, name, owner, *args, **kwargs)
+    if isinstance(owner, DeviceValue | HostTensor) and name != "stride":
+        if not _is_pytorchs(function := getattr(torch.Tensor, name)):
+            raise unsupported(name)
+        return _call_pytorch(walker, function, [owner, *args], kwargs)
     if isinstance(owner, list | dict):
         if name in _VIEWS:
             return _VIEWS[name](owner, *args, **kwargs)

@@ -13,9 +13,8 @@ from ..._base.sequences import as_tuple
 from ..objects.structure import map_items
 from ..symbolic.values import HostScalar, HostTensor
 from . import integers, torch_ops
-from .attributes import Method
 from .emitter import Emitter
-from .values import UNIT, DeviceValue, FixedSize, Tile
+from .values import UNIT, DeviceValue, FixedSize, Method, Tile
 
 _LENGTH = 2  # Of every axis, so that any two line up.
 _MOST_LONG_AXES = 12  # With more, each has the length 1, or the example would be huge.

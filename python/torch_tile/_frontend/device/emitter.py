@@ -54,6 +54,7 @@ class Emitter:
         self._params: dict[Hashable, _C.Operand] = {}
         self._scalars: dict[int, HostScalar] = {}  # By the id of the param.
         self._names: dict[Hashable, str] = {}
+        self._spellings: dict[Hashable, str] = {}
         self._axes: dict[Hashable, _C.Dim] = {}
         self._sizes: dict[_C.Dim, Any] = {UNIT: 1}
         self._registered: dict[_C.Dim, int] = {}  # The block sizes that host code has seen.
@@ -140,6 +141,11 @@ class Emitter:
             value.operand.suggest_name(name)
         elif isinstance(value, HostScalar | HostTensor):
             self._names.setdefault(_key_of(value), name)
+
+    def spell(self, size: int | HostScalar, text: str) -> None:
+        """How errors write a size that the user has not named."""
+        if isinstance(size, HostScalar):
+            self._spellings.setdefault(_key_of(size), self._names.get(_key_of(size), text))
 
     def name_of(self, tensor: HostTensor) -> str:
         return self._names.get(_key_of(tensor), tensor.name or "tensor")
@@ -260,7 +266,7 @@ class Emitter:
             self._registered[self._axes[slot]] = int(size)
         return self._axes[slot]
 
-    def whole_axis(self, length: int | HostScalar, *, may_add: bool = True) -> _C.Dim:
+    def whole_axis(self, length: int | HostScalar) -> _C.Dim:
         """The axis of every `:` of this length."""
         if same_value(length, 1):
             return UNIT
@@ -270,17 +276,28 @@ class Emitter:
         if length < 0:
             raise exc.InvalidAPIUsage(f"A size cannot be negative, but is {length}.")
         if isinstance(length, HostScalar):
-            if not may_add:
-                raise _dynamic_size()
             name, capacity = self._names.get(_key_of(length), "whole"), length.symbol.capacity()
+            self.spell(length, str(length.hint))
+            spelling = self._spellings[_key_of(length)]
         else:
-            name, capacity = f"whole{length}", length
+            name, spelling, capacity = f"whole{length}", str(length), length
         # The commonest widths fill their capacity, and then need no masks.
         count = capacity if same_value(length, capacity) else length
-        dim = self.tracer.add_whole_axis(name, self.operand(count), capacity)
+        dim = self.tracer.add_whole_axis(name, spelling, self.operand(count), capacity)
         self._whole.append(dim)
         self._sizes[dim] = length
         return dim
+
+    def fix_length(self, dim: _C.Dim) -> None:
+        """For an op that needs it constant, each length of a `:` axis gets code of its own."""
+        if isinstance(length := self.size_of(dim), HostScalar):
+            self._sizes[dim] = length.specialize()
+            self.tracer.fix_length(dim, self._sizes[dim])
+
+    def length_along(self, value: DeviceValue, dim: int, op: str) -> int:
+        if -value.ndim <= dim < value.ndim:
+            self.fix_length(value.dims[dim])
+        return self.tracer.length_along(value.operand, dim, op)
 
     def suggest_extent(
         self, dim: _C.Dim, extent: int | HostScalar, *, is_guess: bool = False
@@ -368,7 +385,7 @@ class Emitter:
         if isinstance(size, DeviceValue):
             dim = self.axis_between(0, size)
         else:
-            dim = self._axis_named_by(size) or self.whole_axis(size, may_add=False)
+            dim = self._axis_named_by(size) or self.whole_axis(size)
         if dim is None:
             raise _dynamic_size()
         return dim
@@ -398,14 +415,15 @@ def _dot_precision(context: Context) -> str:
 def direct_usage(tensor: HostTensor) -> exc.Base:
     return exc.HostTensorDirectUsage(
         "Device code reaches a host tensor's elements only through a subscript, such as "
-        f"{tensor.name or 'x'}[tile]. Take views of it before the loop."
+        f"{tensor.name or 'x'}[tile], or {tensor.name or 'x'}[...] for all of them. Take views of it "
+        "before the loop."
     )
 
 
 def _dynamic_size() -> exc.Base:
     return exc.ShapeSpecializingAllocation(
-        "This size is known only at run time. Pass it through hl.specialize before the loop, or "
-        "use a tile or a block size."
+        "This size is known only on the device. Use a tile, a block size or a size that the host "
+        "knows, and mask the lanes that are too many."
     )
 
 

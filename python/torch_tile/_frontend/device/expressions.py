@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import inspect
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -17,19 +18,25 @@ from ... import exc
 from ..._base.growth import check_size
 from ..._base.limits import MOST_DIMENSIONS, MOST_STEPS
 from ...language import StackTensor
+from ..objects.structure import find_items
 from ..objects.user_classes import is_opaque_container, own_members
-from ..semantics import inlined
+from ..semantics.definitions import selections
+from ..semantics.definitions import subscripts as value_subscripts
+from ..semantics.definitions.selections import Selection
+from ..semantics.rules import moves_no_lanes
 from ..symbolic.scalar import simplest
-from ..symbolic.values import HostTensor
+from ..symbolic.values import HostScalar, HostTensor
 from ..syntax.kernel_source import FunctionNode, parse_function
-from . import attributes, calls, dtype_asserts, lineage, python_ops, subscripts
+from . import attributes, calls, dtype_asserts, python_ops, stand_ins, subscripts
 from .control import Control
 from .emitter import Emitter
 from .scopes import Closure, Scope
-from .values import DeviceValue, Tile, Unreadable, describe
+from .values import DeviceValue, Load, Storage, Tile, Unreadable, describe
 
 # What Python raises for a mistake among constants, such as a key that a dict lacks.
 _PYTHON_ERRORS = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError)
+_CONVERSIONS: dict[int, Callable[[Any], Any]] = {ord("r"): repr, ord("s"): str, ord("a"): ascii}
+_TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 
 
 def _contents(container: Any) -> list[Any]:
@@ -37,6 +44,9 @@ def _contents(container: Any) -> list[Any]:
 
 
 class Evaluator(ABC):
+    mode: Any  # What the functions of the language mean.
+    unseen_update: DeviceValue | None = None  # The latest result in place, if only a load has it.
+
     def __init__(self, emit: Emitter, scope: Scope) -> None:
         self.emit = emit
         self.control = Control(emit)
@@ -53,11 +63,18 @@ class Evaluator(ABC):
     @abstractmethod
     def run_function(self, node: FunctionNode, scope: Scope) -> Any: ...
 
+    call = calls.call
+
+    @property
+    def line(self) -> int:
+        return self._place[1]
+
     @contextmanager
     def at(self, node: ast.expr | ast.stmt) -> Iterator[None]:
         """Ops and errors get the line of `node`."""
         outer = self._place
-        place = outer if self.scope.file == inlined.__file__ else (self.scope.file, node.lineno)
+        is_users = not self.scope.file.startswith(_TORCH_FOLDER)
+        place = (self.scope.file, node.lineno) if is_users else outer
         self._place = place
         self.emit.locate(*place)
         self._steps += 1
@@ -155,9 +172,17 @@ class Evaluator(ABC):
 
     def subscript(self, owner: Any, index: Any) -> Any:
         if isinstance(owner, HostTensor | StackTensor):
-            return subscripts.load(self.emit, owner, index)
+            loaded = subscripts.load(self.emit, owner, index)
+            if isinstance(loaded, DeviceValue):
+                loaded.storage = Storage.new(Load(owner, index))
+            return loaded
+        if isinstance(owner, DeviceValue) and moves_no_lanes(index):
+            return subscripts.with_new_dims(self.emit, owner, index)
         if isinstance(owner, DeviceValue):
-            return lineage.inherit("view", [owner], subscripts.view(self.emit, owner, index))
+            entries = tuple(subscripts.entries_of(index))
+            return stand_ins.run(self, value_subscripts.subscript, owner, entries)
+        if isinstance(owner, Selection):
+            owner.refuse()
         if isinstance(owner, Tile):
             raise exc.IncorrectTileUsage("A tile has no subscript. Subscript its .index.")
         if not isinstance(owner, list | tuple | dict | str | range):
@@ -179,6 +204,21 @@ class Evaluator(ABC):
 
     def _evaluate_Constant(self, node: ast.Constant) -> Any:
         return node.value
+
+    def _evaluate_JoinedStr(self, node: ast.JoinedStr) -> str:
+        return "".join(map(self.evaluate, node.values))
+
+    def _evaluate_FormattedValue(self, node: ast.FormattedValue) -> str:
+        value = self.evaluate(node.value)
+        if isinstance(value, HostScalar):
+            value = value.specialize()
+        if find_items(value, DeviceValue | HostScalar | HostTensor | Tile):
+            raise exc.TypeInferenceError(
+                "A string cannot hold what only the device knows. Write print('x', x)."
+            )
+        python_ops.check_operands(value, depth=1)
+        spec = "" if node.format_spec is None else self.evaluate(node.format_spec)
+        return format(_CONVERSIONS.get(node.conversion, lambda x: x)(value), spec)
 
     def _evaluate_Name(self, node: ast.Name) -> Any:
         value = self.admit(self.scope.read(node.id))
@@ -221,8 +261,15 @@ class Evaluator(ABC):
         value = self.evaluate(node.operand)
         return value if isinstance(node.op, ast.UAdd) else self._apply(node.op, value)
 
+    def apply(self, op: type[ast.AST], *values: Any) -> Any:
+        if any(isinstance(value, Selection) for value in values):
+            function = python_ops.OPERATORS[op][0]
+            name = f"__{function.__name__}__"
+            return stand_ins.run(self, functools.partial(selections.apply, name, function), *values)
+        return python_ops.apply(self.emit, op, *values)
+
     def _apply(self, op: ast.AST, *values: Any) -> Any:
-        result = python_ops.apply(self.emit, type(op), *values)
+        result = self.apply(type(op), *values)
         dtype_asserts.check_operator(self.emit, python_ops.OPERATORS[type(op)][0], values, result)
         return result
 
@@ -271,11 +318,13 @@ class Evaluator(ABC):
         return self._apply(op, left, right)
 
     def _evaluate_Call(self, node: ast.Call) -> Any:
-        function, args = self.evaluate(node.func), self._evaluate_all(node.args)
         kwargs: dict[str, Any] = {}
-        for keyword in node.keywords:
-            value = self.evaluate(keyword.value)
-            kwargs |= {keyword.arg: value} if keyword.arg else value
+        with self.control.holding(parts := [self.evaluate(node.func), [], kwargs]):
+            parts[1] = self._evaluate_all(node.args)
+            for keyword in node.keywords:
+                value = self.evaluate(keyword.value)
+                kwargs |= {keyword.arg: value} if keyword.arg else value
+        function, args = self.admit(parts[0]), parts[1]
         result = calls.call(self, function, args, kwargs)
         dtype_asserts.check_call(self.emit, function, args, kwargs, result)
         return result

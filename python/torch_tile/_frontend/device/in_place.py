@@ -1,48 +1,104 @@
-"""`+=` and its kin, which change a tensor for all who hold it.
+"""`+=`, `add_`, `x[i] = v` and their kin, which change a tensor for all who hold it.
 
-In a function that a kernel calls they mean that in Helion too. In the kernel's own body Helion only
-binds the name anew, so there the two disagree on what other names hold, and those become
-unreadable. So does every view that overlaps the tensor.
+In a function that a kernel calls, `+=` means that in Helion too. In the kernel's own body Helion
+only binds the name anew, so there the two disagree on what other names hold, and those become
+unreadable. So does every view that overlaps the tensor and cannot be taken again.
 """
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ... import exc
 from ..objects.structure import container_parts, same_items
-from ..semantics.rules import check_result, overwritten_message
-from . import integers
+from ..semantics.definitions import views
+from ..semantics.rules import changes_host_tensor, check_result, lost_update, overwritten_message
+from . import integers, stand_ins
 from .emitter import Emitter
 from .scopes import Closure
-from .values import UNIT, DeviceValue, Overwritten, Unreadable
+from .values import UNIT, DeviceValue, Load, Overwritten, Unreadable
+
+if TYPE_CHECKING:
+    from .expressions import Evaluator
+
+_Change = Callable[[DeviceValue], DeviceValue]
 
 
 def result_like(emit: Emitter, left: DeviceValue, result: DeviceValue) -> DeviceValue:
     """The result of an operator, in the dtype of its left side."""
     keeps_shape = [dim == UNIT for dim in result.dims] == [dim == UNIT for dim in left.dims]
     check_result(left.dtype, result.dtype, keeps_shape=keeps_shape)
-    kept = (
-        result if integers.is_index(left) and result.kind is int else emit.cast(result, left.dtype)
-    )
-    return kept.stored_in(left.storage)
+    is_index = integers.is_index(left) and result.kind is int
+    return result if is_index else emit.cast(result, left.dtype)
 
 
-def tell_holders(holders: list[Any], new: DeviceValue, line: int, *, is_in_helper: bool) -> None:
-    """`new` has replaced what its storage held, so each value that overlaps that changes."""
-    message = overwritten_message(line)
+def target_of(value: Any) -> DeviceValue:
+    if not isinstance(value, DeviceValue):
+        raise changes_host_tensor()
+    return value
+
+
+def update(
+    walker: Evaluator, old: DeviceValue, result: DeviceValue, *, renews: bool = True
+) -> DeviceValue:
+    """Puts `result` where `old` lies. Unless it `renews`, other names of that become unreadable."""
+    storage, message = old.storage, overwritten_message(walker.line)
+    holders = walker.control.note_update(storage)
+    held = _values_in(holders, message)
+    new = whole = result.stored_in(storage)
+    if storage.view and views.can_put(storage.view.steps):
+        root = next((x for x in held if x.storage.tensor is storage.view.root), None)
+        if root is not None:
+            put = functools.partial(views.put_through, storage.view.steps)
+            whole, renews = stand_ins.run(walker, put, root, new).stored_in(root.storage), True
+    renewed = {new.storage.tensor: new, whole.storage.tensor: whole} if renews else {}
+
+    def change(value: DeviceValue) -> DeviceValue:
+        tensor, view = value.storage.tensor, value.storage.view
+        if not value.storage.overlaps(storage):
+            return value
+        if tensor not in renewed and renews and view and view.root is whole.storage.tensor:
+            get = functools.partial(views.get_through, view.steps)
+            renewed[tensor] = stand_ins.run(walker, get, whole).stored_in(value.storage)
+        return renewed[tensor] if tensor in renewed else Overwritten(value, message)
+
+    _change_all(holders, change, message)
+    is_seen = any(x.storage.overlaps(storage) for x in held)
+    is_loaded = any(isinstance(buffer, Load) for buffer in storage.buffers)
+    walker.unseen_update = new if is_loaded and not is_seen else None
+    return new
+
+
+def load_to_store(walker: Evaluator, dropped: Any) -> Load | None:
+    """Where the value of a statement such as `x[tile].mul_(2)` must go."""
+    if dropped is None or dropped is not walker.unseen_update:
+        return None
+    if not isinstance(dropped.storage.tensor, Load):
+        raise lost_update()
+    return dropped.storage.tensor
+
+
+def _values_in(holders: list[Any], message: str) -> list[DeviceValue]:
+    found: list[DeviceValue] = []
+
+    def note(value: DeviceValue) -> DeviceValue:
+        found.append(value)
+        return value
+
+    _change_all(holders, note, message)
+    return found
+
+
+def _change_all(holders: list[Any], change: _Change, message: str) -> None:
     done: dict[int, tuple[Any, Any]] = {}  # The first keeps the id taken.
 
     def visit(value: Any) -> Any:
         if isinstance(value, int | float | str | Unreadable | Overwritten):
             return value
         if isinstance(value, DeviceValue):
-            if not value.storage.overlaps(new.storage):
-                return value
-            is_renewed = is_in_helper and value.storage.tensor is new.storage.tensor
-            return new if is_renewed else Overwritten(value, message)
+            return change(value)
         if id(value) not in done:
             done[id(value)] = value, value
             done[id(value)] = value, _with_parts_changed(value, visit, message)

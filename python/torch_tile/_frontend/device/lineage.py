@@ -11,7 +11,7 @@ from .values import DeviceValue, Storage
 _CONVERSIONS = "to type type_as as_tensor bool byte char short int long half bfloat16 float double"
 _IDENTITIES = "contiguous detach positive conj conj_physical real"
 _VIEWS = """permute transpose swapaxes swapdims t unsqueeze squeeze expand broadcast_to expand_as
-    reshape view reshape_as view_as flatten ravel unflatten movedim moveaxis narrow"""
+    reshape view reshape_as view_as flatten ravel unflatten movedim moveaxis"""
 _PIECES = "split chunk unbind"
 _COPIES = "clone cat concat concatenate stack gather"
 _KINDS = {
@@ -29,7 +29,7 @@ def inherit(name: str, arguments: list[Any], result: Any) -> Any:
     kind = _KINDS.get(name)
     if kind is _PIECES:
         cut = object()
-        parts = (inherit("narrow", arguments, part) for part in result)
+        parts = (inherit("view", arguments, part) for part in result)
         return tuple(x.stored_in(x.storage._replace(piece=(cut, i))) for i, x in enumerate(parts))
     if not isinstance(result, DeviceValue) or result.weak:
         return result
@@ -43,5 +43,5 @@ def inherit(name: str, arguments: list[Any], result: Any) -> Any:
         if kind in (_CONVERSIONS, _IDENTITIES) and result.dtype is source.dtype:
             result.storage = source.storage
         elif kind is _VIEWS:
-            result.storage = source.storage._replace(tensor=object())
+            result.storage = source.storage.through()
     return result

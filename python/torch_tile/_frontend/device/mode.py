@@ -13,10 +13,11 @@ from ... import _C, exc
 from ..._base.modes import Mode
 from ..._base.sequences import as_tuple, is_sequence
 from ..._C import NARROW_LIMIT
-from ..semantics import inlined
+from ..semantics.definitions import formats
 from ..symbolic.values import HostTensor
 from . import calls, integers, python_ops, random, subscripts, torch_ops
 from .expressions import Evaluator
+from .lanes import Lanes
 from .values import DeviceValue, Loop, Tile, describe, ir_dtype
 
 
@@ -29,10 +30,10 @@ def _loop(is_tiled: bool, begins: Any, ends: Any, steps: Any, yields_tuple: bool
     return Loop(begins, ends, steps, is_tiled, yields_tuple)
 
 
-class DeviceMode(Mode):
+class DeviceMode(Lanes, Mode):
     def __init__(self, walker: Evaluator) -> None:
-        self._walker = walker
-        self._emit = walker.emit
+        super().__init__(walker)
+        walker.mode = self
         self._flat_views: dict[int, HostTensor] = {}
         for combine in ("add", "and", "or", "xor", "min", "max", "xchg", "cas"):
             setattr(self, f"atomic_{combine}", functools.partial(self._atomic, combine))
@@ -149,16 +150,16 @@ class DeviceMode(Mode):
     # ---- Narrow formats ----
 
     def float4_e2m1fn_x2_to_float32(self, value: Any) -> Any:
-        return self._inline(inlined.unpack_float4, value)
+        return self._inline(formats.unpack_float4, value)
 
     def load_float4_e2m1fn_x16_to_float16(self, storage: Any, *rest: Any) -> Any:
-        return self._inline(inlined.load_float4_groups, self._flat(storage), *rest)
+        return self._inline(formats.load_float4_groups, self._flat(storage), *rest)
 
     def load_bfloat16_x16_to_float16(self, storage: Any, *rest: Any) -> Any:
-        return self._inline(inlined.load_bfloat16_groups, self._flat(storage), *rest)
+        return self._inline(formats.load_bfloat16_groups, self._flat(storage), *rest)
 
     def dot_scaled(self, *args: Any) -> Any:
-        return self._inline(inlined.dot_scaled, *args)
+        return self._inline(formats.dot_scaled, *args)
 
     def _flat(self, storage: Any) -> HostTensor:
         if not isinstance(storage, HostTensor):

@@ -9,8 +9,10 @@ import torch
 
 from ... import exc
 from ...language import StackTensor
+from ..semantics.definitions.subscripts import with_items
+from ..semantics.rules import lost_update
 from ..symbolic.values import HostTensor
-from . import in_place, python_ops, subscripts
+from . import in_place, python_ops, stand_ins, subscripts
 from .expressions import Evaluator
 from .values import DeviceValue, describe, python_type
 
@@ -31,6 +33,8 @@ class Statements(Evaluator):
             )
 
     def _unpack(self, targets: list[ast.expr], value: Any) -> None:
+        if isinstance(value, DeviceValue) and value.ndim:
+            value = python_ops.items(self.emit, value)
         if not isinstance(value, list | tuple | range):
             raise exc.FailedToUnpackTupleAssign(f"Cannot unpack {describe(value)}.")
         values = list(value)
@@ -42,12 +46,20 @@ class Statements(Evaluator):
             raise exc.FailedToUnpackTupleAssign(
                 f"Cannot unpack {len(values)} values into {len(targets)} targets."
             )
-        for target, item in zip(targets, values, strict=True):
-            self.assign(target.value if isinstance(target, ast.Starred) else target, item)
+        with self.control.holding(values):
+            for target, item in zip(targets, values, strict=True):
+                self.assign(target.value if isinstance(target, ast.Starred) else target, item)
 
     def _set_item(self, owner: Any, index: Any, value: Any) -> None:
-        if isinstance(owner, HostTensor | StackTensor | DeviceValue):
+        if isinstance(owner, HostTensor | StackTensor):
             subscripts.store(self.emit, owner, index, value)
+        elif isinstance(owner, DeviceValue) and not owner.weak:
+            entries = tuple(subscripts.entries_of(index))
+            new = in_place.update(
+                self, owner, stand_ins.run(self, with_items, owner, entries, value)
+            )
+            if new is self.unseen_update:
+                raise lost_update()
         elif isinstance(owner, list | dict):
             self.control.check_owned(owner)
             owner[index] = value
@@ -58,7 +70,9 @@ class Statements(Evaluator):
         pass
 
     def _run_Expr(self, node: ast.Expr) -> None:
-        self.evaluate(node.value)
+        value = self.evaluate(node.value)
+        if load := in_place.load_to_store(self, value):
+            subscripts.store(self.emit, load.tensor, load.index, value)
 
     def _run_Assign(self, node: ast.Assign) -> None:
         value = self.evaluate(node.value)
@@ -72,28 +86,33 @@ class Statements(Evaluator):
     def _run_AugAssign(self, node: ast.AugAssign) -> None:
         if isinstance(node.target, ast.Subscript):
             owner, index = self.evaluate(node.target.value), self.evaluate(node.target.slice)
-            self._set_item(owner, index, self._updated(node, self.subscript(owner, index)))
+            if isinstance(owner, DeviceValue):
+                self._update_items(node, owner, index)
+            else:
+                self._set_item(owner, index, self._updated(node, self.subscript(owner, index)))
         else:
             self.assign(node.target, self._updated(node, self.evaluate(node.target)))
+
+    def _update_items(self, node: ast.AugAssign, owner: DeviceValue, index: Any) -> None:
+        with self.control.holding(held := [owner]):
+            operand = self.evaluate(node.value)
+        old = self.subscript(held[0], index)
+        new = self.apply(type(node.op), old, operand)
+        if isinstance(old, DeviceValue):
+            new = in_place.result_like(self.emit, old, new)
+        self._set_item(held[0], index, new)
 
     def _updated(self, node: ast.AugAssign, old: Any) -> Any:
         with self.control.holding(operands := [self.admit(old)]):
             operands.append(self.evaluate(node.value))
-        old, new = operands[0], python_ops.apply(self.emit, type(node.op), *operands)
+        old, new = operands[0], self.apply(type(node.op), *operands)
         if isinstance(old, list):
             self._set_item(old, slice(None), new)
             return old
         if python_type(old) is not torch.Tensor or isinstance(node.op, ast.MatMult):
             return self.control.own(new)
-        if isinstance(old, HostTensor):
-            raise exc.CannotModifyHostVariableOnDevice(
-                "An in-place operator would change a tensor of the host. Store to it through a "
-                "subscript, or write `a = a + b`."
-            )
-        new = in_place.result_like(self.emit, old, new)
-        holders = self.control.note_update(new.storage)
-        in_place.tell_holders(holders, new, node.lineno, is_in_helper=self.scope.is_helper)
-        return new
+        new = in_place.result_like(self.emit, in_place.target_of(old), new)
+        return in_place.update(self, old, new, renews=self.scope.is_helper)
 
     def _run_FunctionDef(self, node: ast.FunctionDef) -> None:
         if node.decorator_list:

@@ -7,9 +7,11 @@ from typing import Any
 
 from ... import _C, exc
 from ...language import StackTensor
-from ..semantics.rules import without_ellipsis
+from ..semantics.definitions.subscripts import step_of
+from ..semantics.rules import is_whole, spread_subscript
 from ..symbolic.overlap import check_no_overlap
 from ..symbolic.values import HostScalar, HostTensor, same_value
+from . import lineage
 from .emitter import Emitter
 from .values import (
     PACKED_DTYPES,
@@ -41,8 +43,10 @@ def load(emit: Emitter, tensor: Any, index: Any, mask: Any = None) -> DeviceValu
 def store(emit: Emitter, tensor: Any, index: Any, value: Any, mask: Any = None) -> None:
     if isinstance(tensor, DeviceValue):
         raise exc.DeviceTensorSubscriptAssignmentNotAllowed(
-            "A device value cannot be changed in place. Build a new one with torch.where."
+            "hl.store writes to a host tensor. To change a device value, assign to its subscript."
         )
+    if isinstance(value, HostTensor) and value.ndim:
+        value = load(emit, value, ...)
     target, subscript = _access(emit, tensor, index, is_masked=mask is not None, writes=True)
     if isinstance(tensor, HostTensor) and not _is_allocation(tensor):
         check_no_overlap(tensor.shape, tensor.stride(), f"`{emit.name_of(tensor)}`")
@@ -65,20 +69,27 @@ def atomic(
     return DeviceValue(emit.tracer.atomic(target, subscript, value, combine, sem, expected))
 
 
-def view(emit: Emitter, value: DeviceValue, index: Any) -> DeviceValue:
-    entries = _entries(index, value.ndim)
-    if sum(entry is not None for entry in entries) > value.ndim:
-        raise exc.RankMismatch(f"Too many indices for a value with {value.ndim} dimensions.")
+def with_new_dims(emit: Emitter, value: DeviceValue, index: Any) -> DeviceValue:
+    """For a subscript that moves no lanes."""
     operand = value.operand
-    for position, entry in enumerate(entries):
+    for position, entry in enumerate(spread_subscript(entries_of(index), value.ndim)):
         if entry is None:
             operand = emit.tracer.unsqueeze(operand, position)
-        elif not _is_whole(entry):
-            raise exc.InvalidIndexingType(
-                "The subscript of a device value may hold only `None`, `:` and `...`. "
-                "Subscript the host tensor instead."
-            )
-    return DeviceValue(operand)
+    result = DeviceValue(operand)
+    result.bound, result.storage = value.bound, value.storage.through(step_of(index))
+    return result
+
+
+def slice_of_value(emit: Emitter, entry: slice, dim: _C.Dim) -> tuple[DeviceValue, bool] | None:
+    """As `_slice`, along an axis of a device value. None if it takes all of that."""
+    if is_whole(entry):
+        return None
+    positions, is_inside = _slice(emit, entry, emit.size_of(dim), False)
+    length = emit.size_of(positions.dims[0])
+    if type(length) is int:  # Unlike a `:` axis, this one is not offered to the config to roll.
+        own = emit.tracer.broadcast_to(positions.operand, [emit.tracer.axis_of_length(length)])
+        positions = lineage.inherit("expand", [positions], DeviceValue(own))
+    return positions, is_inside
 
 
 def _is_allocation(tensor: HostTensor) -> bool:
@@ -89,17 +100,13 @@ def _mask(emit: Emitter, mask: Any) -> _C.Operand | None:
     return None if mask is None else emit.operand(mask)
 
 
-def _is_whole(entry: object) -> bool:
-    return isinstance(entry, slice) and entry.start is entry.stop is entry.step is None
-
-
-def _entries(index: Any, rank: int) -> list[Any]:
-    """Spreads tuples of tiles, and fills in `...`."""
+def entries_of(index: Any) -> list[Any]:
+    """Spreads tuples of tiles."""
     entries: list[Any] = []
     for entry in index if isinstance(index, tuple) else [index]:
         are_tiles = isinstance(entry, tuple | list) and all(isinstance(t, Tile) for t in entry)
         entries += entry if are_tiles else [entry]
-    return without_ellipsis(entries, rank)
+    return entries
 
 
 def _access(
@@ -119,13 +126,10 @@ def _access(
 def _resolve(
     emit: Emitter, tensor: HostTensor, index: Any, is_masked: bool, writes: bool
 ) -> list[_C.Index]:
-    entries = _entries(index, tensor.ndim)
-    given = sum(entry is not None for entry in entries)
-    if given != tensor.ndim:
-        raise exc.RankMismatch(
-            f"`{emit.name_of(tensor)}` has {tensor.ndim} dimensions, but the subscript indexes "
-            f"{given}. Index each one, or write `...` for the rest."
-        )
+    name = emit.name_of(tensor)
+    entries = spread_subscript(entries_of(index), tensor.ndim, lambda: f"`{name}`")
+    for dim, size in enumerate(tensor.shape):
+        emit.spell(size, f"{name}.size({dim})")
     sizes = iter(tensor.shape)
     return [
         _C.Index(None, _C.IndexKind.plain, False)
@@ -142,9 +146,10 @@ def _index(emit: Emitter, entry: Any, size: Any, is_masked: bool, writes: bool) 
         value, is_inside = emit.lanes(entry.dim, entry.begin), _is_inside(entry.interval, size)
     elif isinstance(entry, slice):
         value, is_inside = _slice(emit, entry, size, is_masked)
+        emit.tracer.note_sliced(value.dims[0])
         kind = kind if is_inside else _C.IndexKind.slice
     elif is_number(entry) or isinstance(entry, HostTensor):
-        value = _from_front(entry, size)
+        value = _from_front(emit, entry, size)
         if isinstance(value, int | HostScalar) and value is not entry and value < 0:
             value = entry  # For the error to name it as it was written.
         is_inside = isinstance(entry, Counter) and _is_inside(entry.interval, size)
@@ -164,21 +169,23 @@ def _is_inside(interval: Interval, size: Any) -> bool:
     return isinstance(interval.end, int) and isinstance(size, int) and interval.end <= size
 
 
-def _from_front(index: Any, size: Any) -> Any:
+def _from_front(emit: Emitter, index: Any, size: Any) -> Any:
     is_host_int = isinstance(index, int) or (isinstance(index, HostScalar) and index.kind is int)
-    return index + size if is_host_int and index < 0 else index
+    if not is_host_int or index >= 0:
+        return index
+    return emit.pointwise("add", size, index) if isinstance(size, DeviceValue) else index + size
 
 
 def _slice(emit: Emitter, entry: slice, size: Any, is_masked: bool) -> tuple[DeviceValue, bool]:
     """Its indices, and whether they are known to lie inside the dimension."""
-    if _is_whole(entry):
+    if is_whole(entry):
         return emit.lanes(emit.whole_axis(size), 0), True
-    begin = 0 if entry.start is None else _from_front(entry.start, size)
-    end = size if entry.stop is None else _from_front(entry.stop, size)
+    begin = 0 if entry.start is None else _from_front(emit, entry.start, size)
+    end = size if entry.stop is None else _from_front(emit, entry.stop, size)
     for bound in (begin, end):
         if not is_number(bound) or isinstance(bound, float):
             raise exc.InvalidIndexingType(f"A slice cannot end at {describe(bound)}.")
-    is_host = not isinstance(begin, DeviceValue) and not isinstance(end, DeviceValue)
+    is_host = not any(isinstance(x, DeviceValue) for x in (begin, end, size))
     is_clipped = is_host and not is_masked  # A mask has the shape of the slice as it is written.
     if is_clipped:
         begin, end = (0 if begin < 0 else begin), (size if end > size else end)

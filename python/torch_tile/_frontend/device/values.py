@@ -10,6 +10,7 @@ import torch
 
 from ... import _C, exc
 from ..._base.tensors import NUMBER_DTYPES, TORCH_DTYPES
+from ..semantics.definitions.views import Step
 from ..symbolic.values import HostScalar, HostTensor
 
 _IR_DTYPES = {dtype: _C.DType[name] for name, dtype in TORCH_DTYPES.items()}
@@ -31,16 +32,38 @@ def ir_dtype(dtype: Any) -> _C.DType:
     return _IR_DTYPES[dtype]
 
 
+@dataclass(eq=False)
+class Load:
+    """The tensor that a subscript of a host tensor gives."""
+
+    tensor: Any
+    index: Any
+
+
+@dataclass(eq=False)
+class View:
+    """How a value was taken from another, which is no such view itself."""
+
+    root: object  # The `tensor` of its storage.
+    steps: tuple[Step, ...]
+
+
 class Storage(NamedTuple):
     """Stands for the memory that a value would have in PyTorch, for `+=` and its kin."""
 
     tensor: object  # One for all the names of a tensor.
     buffers: frozenset[object]  # It lies in one of these, as its views do.
     piece: tuple[object, int] | None = None  # The pieces of one cut lie apart.
+    view: View | None = None
 
     @staticmethod
-    def new() -> Storage:
-        return Storage(tensor := object(), frozenset([tensor]))
+    def new(load: Load | None = None) -> Storage:
+        return Storage(tensor := load or object(), frozenset([tensor]))
+
+    def through(self, step: Step | None = None) -> Storage:
+        """That of a view. With no step, it cannot be taken again."""
+        root, steps = (self.view.root, self.view.steps) if self.view else (self.tensor, ())
+        return self._replace(tensor=object(), view=step and View(root, (*steps, step)))
 
     def overlaps(self, other: Storage) -> bool:
         if self.piece and other.piece and self.piece[0] is other.piece[0]:
@@ -50,7 +73,8 @@ class Storage(NamedTuple):
     def either(self, other: Storage) -> Storage:
         tensor = self.tensor if self.tensor is other.tensor else object()
         piece = self.piece if self.piece == other.piece else None
-        return Storage(tensor, self.buffers | other.buffers, piece)
+        view = self.view if self.view is other.view else None
+        return Storage(tensor, self.buffers | other.buffers, piece, view)
 
 
 class DeviceValue:
@@ -151,6 +175,13 @@ class Loop:
     is_tiled: bool
     yields_tuple: bool
     lengths: DeviceValue | None = None  # Of each row, if it is jagged.
+
+
+class Method(NamedTuple):
+    """A method of a tensor or of a built-in type, which has not been called yet."""
+
+    owner: Any
+    name: str
 
 
 class Unreadable(NamedTuple):

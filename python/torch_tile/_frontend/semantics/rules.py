@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
 from ... import exc
+
+_NEED_DATA = "nonzero argwhere masked_select unique unique_consecutive bincount"
 
 
 def check_result(left: torch.dtype, result: torch.dtype, *, keeps_shape: bool) -> None:
@@ -25,8 +28,26 @@ def check_result(left: torch.dtype, result: torch.dtype, *, keeps_shape: bool) -
 def overwritten_message(line: int) -> str:
     return (
         f"The in-place operator on line {line} changed this tensor through another name or view. "
-        "Write `a = a + b` there to keep the old value, or read the name on that line's left side "
-        "for the new one."
+        "Write `a = a + b` there, or clone this one, to keep the old value. For the new one, read "
+        "the name that the line changes."
+    )
+
+
+def changes_host_tensor() -> exc.Base:
+    return exc.CannotModifyHostVariableOnDevice(
+        "An in-place operation would change a tensor of the host. Store to it through a "
+        "subscript, or write `a = a + b`."
+    )
+
+
+def reshapes_view(name: str) -> exc.Base:
+    return exc.UnsupportedOperation(f"This is a view, so write `x = x.{name}(...)`.")
+
+
+def lost_update() -> exc.Base:
+    return exc.DeviceTensorSubscriptAssignmentNotAllowed(
+        "A load is a copy, so this would change nothing. Store through one subscript, as in "
+        "`x[i, j] = value`."
     )
 
 
@@ -37,12 +58,43 @@ def unplaced(name: str, what: str) -> exc.Base:
     )
 
 
-def without_ellipsis(entries: list[Any], rank: int) -> list[Any]:
-    """A subscript with a `:` for each dimension that its `...` stands for."""
+def spread_subscript(
+    entries: Sequence[Any],
+    rank: int,
+    subject: Callable[[], str] = lambda: "The value",
+    width: Callable[[Any], int] = lambda entry: entry is not None,
+) -> list[Any]:
+    """With a `:` for each dimension that its `...` stands for, or that it leaves out at the end."""
     gaps = [i for i, entry in enumerate(entries) if entry is ...]
     if len(gaps) > 1:
         raise exc.InvalidIndexingType("A subscript may hold only one `...`.")
-    if not gaps:
-        return entries
-    given = sum(entry is not None for entry in entries) - 1
-    return [*entries[: gaps[0]], *[slice(None)] * (rank - given), *entries[gaps[0] + 1 :]]
+    given = sum(width(entry) for entry in entries if entry is not ...)
+    if given > rank:
+        raise exc.RankMismatch(
+            f"{subject()} has {rank} dimensions, but the subscript indexes {given}."
+        )
+    gap = gaps[0] if gaps else len(entries)
+    return [*entries[:gap], *[slice(None)] * (rank - given), *entries[gap + 1 :]]
+
+
+def is_whole(entry: object) -> bool:
+    return isinstance(entry, slice) and entry.start is entry.stop is entry.step is None
+
+
+def moves_no_lanes(index: Any) -> bool:
+    """Whether a subscript holds only `None`, `:` and `...`."""
+    entries = index if isinstance(index, tuple) else [index]
+    return all(entry is None or entry is ... or is_whole(entry) for entry in entries)
+
+
+def unsupported(name: str) -> exc.Base:
+    """For a function that the language lacks."""
+    if name in _NEED_DATA.split():
+        return exc.UnsupportedOperation(
+            f"`{name}` is not supported in device code, since the shape of its result depends on "
+            "data. Keep every lane, and use a mask with torch.where or extra_mask."
+        )
+    return exc.UnsupportedOperation(
+        f"`{name}` is not supported in device code. Call it before or after the loop, or write it "
+        "with the functions that the language has."
+    )

@@ -10,9 +10,11 @@ from typing import Any
 import torch
 
 from .... import _C, exc
+from ...._base.sequences import flattened
+from ...semantics.aten import bind
 from ..emitter import Emitter
 from ..values import DeviceValue, Overwritten, equals, ir_dtype, python_type
-from .table import RULES, bind, converted, family, rule
+from .table import RULES, converted, family, rule
 
 _FILLS = {"zeros": 0, "empty": 0, "ones": 1}
 
@@ -61,6 +63,9 @@ for _name, _fill in _FILLS.items():
 def _tensor(emit: Emitter, data: Any, *, dtype: Any = None, device: Any = None) -> DeviceValue:
     if python_type(data) is torch.Tensor:
         return converted(emit, data, dtype)
+    if isinstance(data, list | tuple):
+        dtype = dtype or _default_dtype(*flattened(data))
+        return RULES["stack"](emit, [_tensor(emit, item, dtype=dtype) for item in data])
     return _full(emit, (), data, dtype=dtype)
 
 

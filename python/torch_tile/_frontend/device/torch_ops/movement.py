@@ -14,7 +14,6 @@ from ...symbolic.values import same_value
 from .. import lineage
 from ..emitter import Emitter
 from ..values import UNIT, DeviceValue, Interval, equals
-from .factories import filled
 from .pointwise import where
 from .shapes import shape_of, unsqueeze
 from .table import RULES, as_ints, converted, family, rule
@@ -26,7 +25,7 @@ class _Cutter:
     def __init__(self, emit: Emitter, name: str, input: Any, dim: Any) -> None:
         self._emit = emit
         self._value = emit.value(input)
-        self.length: int = emit.tracer.length_along(self._value.operand, operator.index(dim), name)
+        self.length: int = emit.length_along(self._value, operator.index(dim), name)
         self.dim: int = operator.index(dim) % self._value.ndim
 
     def take(self, start: int, length: int) -> DeviceValue:
@@ -41,12 +40,6 @@ class _Cutter:
             raise exc.InvalidAPIUsage(f"Cannot cut pieces of size {width}.")
         starts = range(0, self.length, width)
         return tuple(self.take(start, min(width, self.length - start)) for start in starts)
-
-
-@rule("narrow")
-def _narrow(emit: Emitter, input: Any, dim: Any, start: Any, length: Any) -> DeviceValue:
-    cutter, first = _Cutter(emit, "narrow", input, dim), operator.index(start)
-    return cutter.take(first + cutter.length * (first < 0), operator.index(length))
 
 
 @rule("split")
@@ -74,7 +67,11 @@ def unbind(emit: Emitter, input: Any, dim: Any = 0) -> Any:
 
 @rule("cat", "concat", "concatenate")
 def _cat(emit: Emitter, tensors: Any, dim: Any = 0) -> DeviceValue:
-    parts = [emit.operand(tensor) for tensor in tensors]
+    values = [emit.value(tensor) for tensor in tensors]
+    for value in values:
+        if -value.ndim <= dim < value.ndim:
+            emit.fix_length(value.dims[dim])
+    parts = [emit.operand(value) for value in values]
     return DeviceValue(emit.tracer.concatenate(parts, operator.index(dim)))
 
 
@@ -86,29 +83,6 @@ def stack(emit: Emitter, tensors: Any, dim: Any = 0) -> DeviceValue:
 @rule("broadcast_tensors")
 def broadcast_tensors(emit: Emitter, *tensors: Any) -> tuple[DeviceValue, ...]:
     return tuple(map(DeviceValue, emit.tracer.broadcast_together([*map(emit.operand, tensors)])))
-
-
-@rule("pad")
-def _pad(emit: Emitter, input: Any, pad: Any, mode: str = "constant", value: Any = None) -> Any:
-    result, amounts = emit.value(input), as_ints((pad,))
-    if mode != "constant":
-        raise exc.UnsupportedOperation("Device code pads only with a constant.")
-    if len(amounts) % 2 or len(amounts) > 2 * result.ndim:
-        raise exc.InvalidAPIUsage("pad takes two amounts for each of the last dimensions.")
-    for i, (before, after) in enumerate(zip(amounts[::2], amounts[1::2], strict=True)):
-        if before == after == 0:
-            continue
-        cutter = _Cutter(emit, "pad", result, -1 - i)
-        if before < 0 or after < 0:
-            result = cutter.take(max(-before, 0), cutter.length + min(before, 0) + min(after, 0))
-        parts = [result]
-        for place, amount in ((1, after), (0, before)):
-            if amount > 0:
-                dims = list(result.dims)
-                dims[cutter.dim] = emit.whole_axis(amount)
-                parts.insert(place, filled(emit, dims, 0 if value is None else value, result.dtype))
-        result = _cat(emit, parts, cutter.dim)
-    return result
 
 
 @rule("gather")

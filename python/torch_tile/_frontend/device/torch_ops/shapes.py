@@ -13,7 +13,7 @@ from .... import _C, exc
 from ...._base.sequences import flattened
 from ...symbolic.values import HostTensor
 from ..emitter import Emitter
-from ..values import DeviceValue, equals, ir_dtype
+from ..values import UNIT, DeviceValue, equals, ir_dtype
 from .table import RULES, as_ints, rule
 
 _UNSIGNED = {1: torch.uint8, 2: torch.uint16, 4: torch.uint32, 8: torch.uint64}
@@ -30,7 +30,7 @@ def _size(emit: Emitter, input: Any, dim: Any = None) -> Any:
     return shape_of(emit, input) if dim is None else shape_of(emit, input)[dim]
 
 
-@rule("numel")
+@rule("numel", "nelement")
 def _numel(emit: Emitter, input: Any) -> Any:
     sizes = shape_of(emit, input)
     if any(isinstance(size, DeviceValue) for size in sizes):
@@ -40,6 +40,8 @@ def _numel(emit: Emitter, input: Any) -> Any:
 
 rule("dim", "ndimension")(lambda emit, input: input.ndim)
 rule("element_size")(lambda emit, input: input.dtype.itemsize)
+rule("is_complex")(lambda emit, input: False)
+rule("is_signed")(lambda emit, input: input.dtype.is_signed)
 rule("is_floating_point")(lambda emit, input: input.dtype.is_floating_point)
 
 
@@ -97,6 +99,11 @@ def _reshape(
     dims = [dim for dim in wanted if dim is not None]
     if len(wanted) > len(dims) + 1:
         raise exc.InvalidAPIUsage("Only one size of a shape can be -1.")
+    lost, made = (set(a) - set(b) - {UNIT} for a, b in ((value.dims, dims), (dims, value.dims)))
+    if made or len(lost) > 1:
+        for dim in [*value.dims, *dims]:
+            if dim in lost | made:
+                emit.fix_length(dim)
     if len(wanted) > len(dims):
         gap = next(i for i, dim in enumerate(wanted) if dim is None)
         dims.insert(gap, emit.tracer.remaining_axis(value.dims, dims))

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import operator
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
 
-from .... import exc
 from ...semantics.aten import plain_name
 from ..emitter import Emitter
 from ..values import DeviceValue
@@ -47,15 +45,6 @@ def name_of(function: object) -> str | None:
         name = plain_name(function)
         return name if name in RULES else None
     return _names_by_function().get(id(function))
-
-
-def bind(
-    name: str, function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]
-) -> dict[str, Any]:
-    try:
-        return inspect.signature(function).bind(*args, **kwargs).arguments
-    except TypeError as error:
-        raise exc.InvalidAPIUsage(f"Device code cannot call {name} in this way: {error}.") from None
 
 
 def as_ints(values: tuple[Any, ...]) -> list[int]:

@@ -1,7 +1,4 @@
-"""Functions of the language that are written in it: the tracer inlines them, ref-eager calls them.
-
-Their errors and their generated code carry the line of the user's call.
-"""
+"""The functions of `hl` that unpack and scale narrow formats."""
 
 from __future__ import annotations
 
@@ -10,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ... import exc
-from ... import language as hl
+from .... import exc
+from .... import language as hl
 
 _FORMATS = {
     "e4m3": torch.float8_e4m3fn,

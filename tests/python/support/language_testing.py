@@ -57,3 +57,32 @@ def assert_same_bits(got, want):
     got, want = got.cpu().float(), want.float()
     assert torch.equal(got.isnan(), want.isnan())
     assert torch.equal(*(x.masked_fill(x.isnan(), 0).view(torch.int32) for x in (got, want)))
+
+
+def _store_all(outs, values, index):
+    for out, value in zip(outs, values, strict=True):
+        assert value.dtype == out.dtype
+        assert value.ndim == out.ndim
+        out[index] = value
+
+
+@kernel(4)
+def _each_by_rows(function, inputs, outs):
+    for rows in hl.tile(inputs[0].size(0)):
+        _store_all(outs, function(*[x[rows] for x in inputs]), rows)
+
+
+@kernel()
+def _each_at_once(function, inputs, outs):
+    for _ in hl.grid(1):
+        values = function(*[x[...] for x in inputs])
+        assert [list(x.shape) for x in values] == [list(out.shape) for out in outs]
+        _store_all(outs, values, ...)
+
+
+def check_each(function, *inputs, is_tiled=False, **tolerances):
+    """`function` gives a list of values: of whole tensors, or else of tiles of their rows."""
+    wanted = [x.detach() for x in function(*[x.clone() for x in inputs])]
+    outs = [torch.zeros_like(x, memory_format=torch.contiguous_format) for x in wanted]
+    (_each_by_rows if is_tiled else _each_at_once)(function, list(inputs), outs)
+    torch.testing.assert_close(outs, wanted, equal_nan=True, **tolerances)

@@ -47,7 +47,7 @@ __all__ += language.__all__
 
 # The names under which stored pickles look for the classes of these modules.
 for _former, _module in {
-    "_cost": "_kernel.cost",
+    "_cost": "_runtime.cost",
     "_kernel_bound": "_kernel.bound",
     "_roofline": "_tools.roofline",
     "_roofline.ceilings": "_tools.roofline.ceilings",

@@ -35,6 +35,8 @@ class RefMode(enum.Enum):
     EAGER = "eager"
 
 
+# PyTorch's words for the precision of a product, as Helion reads them.
+DOT_PRECISIONS = {"default": "tf32", "high": "tf32x3", "highest": "ieee"}
 BACKENDS = ("cpu", "cuda", "hip", "triton", "pallas", "tileir", "cute")
 
 
@@ -163,7 +165,7 @@ class Settings:
     index_dtype: torch.dtype | None = _choice(
         None, torch.int32, torch.int64, parse=lambda text: getattr(torch, text, text)
     )
-    dot_precision: str | None = _choice(None, "tf32", "tf32x3", "ieee")
+    dot_precision: str | None = _choice(None, *DOT_PRECISIONS.values(), *DOT_PRECISIONS)
     fast_math: bool = _flag(False)
     check_bounds: bool = _flag(True)
     dtype_asserts: bool = _flag(False)
@@ -224,6 +226,7 @@ class Settings:
 
 _SETTINGS = {name: each for name, each in vars(Settings).items() if isinstance(each, _Setting)}
 _VARIABLES = {name: f"TILE_{name.upper()}" for name in _SETTINGS} | {"ref_mode": "TILE_INTERPRET"}
+_OTHER_VARIABLES = {"dot_precision": "TRITON_F32_DEFAULT"}
 
 
 def result_paths(settings: Settings) -> list[Any]:
@@ -234,10 +237,10 @@ def result_paths(settings: Settings) -> list[Any]:
 
 
 def _default(name: str) -> Any:
-    text = os.environ.get(_VARIABLES[name], "").strip()
-    if not text:
-        return _SETTINGS[name].default
-    return _check(name, _SETTINGS[name].parse(text), f"The variable {_VARIABLES[name]}")
+    for variable in filter(None, (_VARIABLES[name], _OTHER_VARIABLES.get(name))):
+        if text := os.environ.get(variable, "").strip():
+            return _check(name, _SETTINGS[name].parse(text), f"The variable {variable}")
+    return _SETTINGS[name].default
 
 
 def _check(name: str, value: Any, subject: str) -> Any:

@@ -33,8 +33,11 @@ class Base(RuntimeError):
         message = super().__str__()
         if self.file is None or self.line is None:
             return message
-        text = _line_of(self.file, self.line).strip()
-        return f'{message}\n  File "{self.file}", line {self.line}\n    {text}'.rstrip()
+        place = f'File "{self.file}", line {self.line}'
+        return f"{message}\n  {place}\n    {self._source_line()}".rstrip()
+
+    def _source_line(self) -> str:
+        return _line_of(self.file, self.line).strip() if self.file and self.line else ""
 
 
 class InternalError(Base):
@@ -93,15 +96,7 @@ class NoDeviceLoopsInKernel(Base):
 
 
 class NestedGridLoop(Base):
-    """A top-level loop stands under `if`, `for` or `with`."""
-
-
-class TopLevelStatementBetweenLoops(Base):
-    """Something other than `barrier()` stands between two top-level loops."""
-
-
-class LoopDependencyError(Base):
-    """A top-level loop uses what an earlier one wrote, with no `barrier()` between them."""
+    """A top-level loop stands under `try`."""
 
 
 class LoopFunctionNotInFor(Base):
@@ -189,7 +184,7 @@ class DataDependentOutputShapeNotSupported(Base):
 
 
 class DeviceTensorSubscriptAssignmentNotAllowed(Base):
-    """Device code assigns into a device value, which is immutable."""
+    """Device code assigns into a value that it has just loaded, so that the update would be lost."""
 
 
 class ShapeSpecializingAllocation(Base):
@@ -268,6 +263,10 @@ class NotExported(Base):
     """A loaded operator was called with arguments that its bundle has no code for."""
 
 
+class _NeverRaised(Base):
+    """Stands for Helion's errors that do not apply, which an `except` may still name."""
+
+
 class BaseWarning(UserWarning):
     """Any warning of torch-tile. The `ignore_warnings` setting silences them by class."""
 
@@ -290,18 +289,35 @@ class CacheUnwritable(BaseWarning):
 
 # Helion tells these apart. Each name stands for the class that the same mistake raises here.
 BaseError = Base
+AutotuningDisallowedInEnvironment = NoConfigFound = AutotuneError
+BackendImplementationMissing = CuteBackendUnavailable = MissingEnableTile = BackendUnsupported
 BarrierOnlyAllowedAtTopLevel = SpecializeOnDevice = NotAllowedOnDevice
 BreakpointInDeviceLoopRequiresInterpret = GraphModuleUnsupportedOps = UnsupportedOperation
+AutodiffNotSupported = InductorLoweringError = UnsupportedSplitOperation = UnsupportedOperation
 CantCombineTypesInControlFlow = ControlFlowTensorMismatch
 ClosureMutation = GlobalMutation = CannotModifyHostVariableOnDevice
 DotBatchDimensionMismatch = ShapeMismatch
+DuplicateStoreIndicesError = ConflictingStores
+ErrorCompilingKernel = TritonUnrecoverableRuntimeError = InternalError
 FailedToUnpackTile = FailedToUnpackTupleAssign
 InvalidAssignment = StatementNotSupported
 InvalidSequenceSubscription = NonTensorSubscriptAssign = TypeInferenceError
-RequiresTensorInAssignment = TorchOpTracingError = TypeInferenceError
+RequiresTensorInAssignment = TorchOpTracingError = ShapeSpecializingCall = TypeInferenceError
+CantReadOnDevice = TracedArgNotSupported = UnsupportedPythonType = TypeInferenceError
 OverpackedTile = InvalidIndexingType
-ReductionDimInvalidForShape = RankMismatch
-RegisterTunableArgTypes = SpecializeArgType = InvalidAPIUsage
+InvalidReductionDim = ReductionDimInvalidForShape = RankMismatch
+RegisterTunableArgTypes = SpecializeArgType = TunableTypeNotSupported = InvalidAPIUsage
 StackTensorcOnHost = DeviceAPIOnHost
+TritonError = InvalidConfig
 TensorOperationsInHostCall = TensorOperationInWrapper
-BlockSizeIgnoredInInterpretMode = TiledKMatmulAccumulationWarning = WrongDevice = _NeverGiven
+
+AssignmentMultipleTargets = AutodiffKernelNotCalled = BarrierRequiresPersistent = _NeverRaised
+CacheAssertionError = ClosuresNotSupported = ConfigSpecFragmentWithSymInt = _NeverRaised
+DecoratorAfterHelionKernelDecorator = EmptyDeviceLoopAfterDCE = _NeverRaised
+IncompatibleInterpretModes = InconsistantConfigsAcrossRanks = LoopDependencyError = _NeverRaised
+IndexOffsetOutOfRangeForInt32 = InputTensorNumelExceedsIndexType = _NeverRaised
+MultipleReductionDims = NamingConflict = NotEnoughConfigs = ReductionOnNonTile = _NeverRaised
+RefEagerModeCodePrintError = StarredArgsNotSupportedOnDevice = _NeverRaised
+TopLevelStatementBetweenLoops = TunableNameConflict = _NeverRaised
+BlockSizeIgnoredInInterpretMode = NoAOTHeuristicWarning = ProcessGroupNameNotFound = _NeverGiven
+TiledKMatmulAccumulationWarning = WrongDevice = _NeverGiven

@@ -187,7 +187,9 @@ Form common_form(const Tracer& tracer, Operand a, Operand b, std::optional<DType
   };
   if (absorbs(a, b)) return {a.value->type.with(first)};
   if (absorbs(b, a)) return {b.value->type.with(second)};
-  const auto same = [&](Dim x, Dim y) { return lines_up(tracer, x, y); };
+  const auto same = [&](Dim x, Dim y) {
+    return lines_up(tracer, x, y) || is_rounded_up(tracer, x, y) || is_rounded_up(tracer, y, x);
+  };
   if (first == second && std::ranges::equal(a.shape(), b.shape(), same)) {
     return {Type::tile(first, broadcast_shapes(tracer, a.shape(), b.shape()))};
   }

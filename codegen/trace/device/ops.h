@@ -17,6 +17,8 @@ namespace tile::trace {
 int64_t wrap_dim(int64_t dim, int64_t rank);
 // The same axis, or two whose sizes are known to be equal.
 bool lines_up(const Tracer& tracer, Dim a, Dim b);
+// Helion pads each `:` to a power of two, so its kernels make their accumulators that long.
+bool is_rounded_up(const Tracer& tracer, Dim wide, Dim slice);
 // Where a tile axis meets a `:` axis of its size, the result has the tile's, and so its mask. Where
 // a slice meets a new value that is as long as the next power of two, it has the slice's.
 Shape broadcast_shapes(const Tracer& tracer, const Shape& a, const Shape& b);

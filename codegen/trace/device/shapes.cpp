@@ -14,15 +14,14 @@ Operand rearranged(Tracer& tracer, Operand x, const Ints& dims) {
   return {tracer.builder().arrange(x.value, dims, std::move(shape))};
 }
 
-// Helion pads each `:` to a power of two, so its kernels make their accumulators that long.
+}  // namespace
+
 bool is_rounded_up(const Tracer& tracer, Dim wide, Dim slice) {
   if (!tracer.is_sliced(slice) || !tracer.is_whole(slice)) return false;
   if (!tracer.is_whole(wide) || tracer.is_sliced(wide)) return false;
   const auto capacity = static_cast<uint64_t>(tracer.axis(slice).attributes.integer("size"));
   return constant_int(tracer.block_size(wide)) == std::bit_ceil(capacity);
 }
-
-}  // namespace
 
 int64_t wrap_dim(int64_t dim, int64_t rank) {
   if (dim < -rank || dim >= rank) {

@@ -12,9 +12,9 @@ from .._C import Generality
 from .._config import Config, as_config, overridden
 from .._frontend.host.tracer import Job, Loops
 from .._frontend.objects.devices import device_of
+from .._runtime.cost import Cost, count_cost
 from .._runtime.hooks import Hooks
 from .._settings import RefMode, is_backend
-from .cost import Cost, count_cost
 from .standalone import standalone_file
 
 if TYPE_CHECKING:
@@ -30,7 +30,9 @@ class ConfigSpec:
     def default_config(self) -> Config:
         """What the compiler picks when it is given no config."""
         values = self._bound.kernel._first_constants()
-        return overridden(public_config(self._bound._trace(values).configs), values)
+        loops = self._bound._trace(values)
+        tunables = {name: each.default() for name, each in loops.tunables.items()}
+        return overridden(Config({**public_config(loops.configs), **tunables}), values)
 
 
 class BoundKernel:

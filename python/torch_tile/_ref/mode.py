@@ -13,7 +13,7 @@ from torch import Tensor
 from .. import exc
 from .._base.integers import next_power_of_2
 from .._base.modes import Mode
-from .._frontend.semantics.definitions import formats
+from .._frontend.semantics.definitions import definition_of, formats
 from . import memory, philox, products, reductions
 from .indices import make_index
 from .lanes import Lanes
@@ -93,6 +93,9 @@ class RefMode(Lanes, Mode):
     @property
     def on_device(self) -> bool:
         return self.loops.depth > 0
+
+    def meaning_of(self, function: _Method) -> _Method:
+        return (definition_of(function) if self.on_device else None) or function
 
     # ---- Host ----
 

@@ -13,9 +13,10 @@ from typing import Any
 import torch
 
 from .. import exc
+from .._base.integers import next_power_of_2
 from .._frontend.syntax.kernel_source import KernelSource, assigned_names
 from ..language import tile
-from .values import Value, plain_torch
+from .values import WHOLE, Value, plain_torch
 
 
 class Known(enum.Enum):
@@ -153,7 +154,11 @@ def _have_one_form(a: object, b: object) -> bool:
         return True
     is_widened = (a.is_index or b.is_index) and {a.dtype, b.dtype} == {torch.int32, torch.int64}
     are_floats = a.is_floating_point() and b.is_floating_point()
-    return a.shape == b.shape and (a.dtype is b.dtype or is_widened or are_floats)
+    keeps_shape = a.ndim == b.ndim and all(
+        old in (new, next_power_of_2(new) if axis is WHOLE else new)
+        for old, new, axis in zip(a.shape, b.shape, b.axes)
+    )
+    return keeps_shape and (a.dtype is b.dtype or is_widened or are_floats)
 
 
 def _form(value: Any) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 import sys
 import traceback
 import warnings
@@ -40,6 +41,7 @@ from .shortcut import Routes
 
 _LEAF_KINDS = {torch.Tensor: torch.Tensor, torch.nn.Parameter: torch.Tensor, int: int, float: float}
 _OWN_KEYS = frozenset({bool, str, type(None), torch.dtype})
+_DEBUGGING = re.compile(r"\b(print|breakpoint|set_trace)\(")  # Ref-eager is there for these.
 
 
 class Choice(NamedTuple):
@@ -100,7 +102,7 @@ class Runner:
         return plain.get(self.last_plan.tag) or self._backends.get(self.last_plan.tag)
 
     def call(self, args: tuple[Any, ...], *, eagerly: bool = False) -> Any:
-        run = self.run_eagerly if eagerly else self._call
+        run = self._run_as_reference if eagerly else self._call
         if torch.is_grad_enabled() and self._has_stacks:
             return run_with_stacks(self.source, run, args)
         return run(args)
@@ -136,12 +138,16 @@ class Runner:
 
     def prepare(self, args: tuple[Any, ...]) -> None:
         """Compiles for these arguments, and runs nothing."""
-        backend = self._backend(args)
-        job = self.job_for(args, self.chooser.choose(args, backend).config, backend)
-        loops = self.trace_job(job, args)[0]
+        job, loops = self.trace_call(args)
         with self.locating_errors():
             for function, config in loops.launches:
                 self.binaries.get(function, config, job.backend, job.settings)
+
+    def trace_call(self, args: tuple[Any, ...]) -> tuple[Job, Loops]:
+        """With the config that the call would get if it did not search."""
+        backend = self._backend(args)
+        job = self.job_for(args, self.chooser.choose(args, backend).config, backend)
+        return job, self.trace_job(job, args)[0]
 
     def job_for(self, args: tuple[Any, ...], config: Config, backend: Backend) -> Job:
         kernel = self._kernel
@@ -168,6 +174,26 @@ class Runner:
         plain = replace_leaves(kernel._inputs(args, kernel._supply(args, config)[1]), lambda x: x)
         with watching_pytorch():
             return _ref.run(self.source, plain, kernel.settings, config)
+
+    def _run_as_reference(self, args: tuple[Any, ...]) -> Any:
+        """Refuses what the compiler does, but only after the run, which the user may step through."""
+        refusal = self._refusal(args)
+        result = self.run_eagerly(args)
+        if refusal is not None:
+            raise refusal
+        return result
+
+    def _refusal(self, args: tuple[Any, ...]) -> exc.Base | None:
+        """The error that compiling would raise for every backend and config."""
+        try:
+            backend = choose_backend(self._kernel.settings.backend, device_of(args))
+            config = self.chooser.without_device(args) or Config()
+            self.trace_whole(self.job_for(args, config, backend), args)
+        except (exc.BackendUnsupported, exc.InvalidConfig, exc.InternalError):
+            return None
+        except exc.Base as error:
+            return None if _DEBUGGING.search(error._source_line()) else error
+        return None
 
     def run_for_shapes(self, args: tuple[Any, ...]) -> Any:
         """Runs only the host code, which gives fake and meta tensors all that they hold."""
@@ -214,7 +240,7 @@ class Runner:
             return self.run_for_shapes(args), None, None
         if self._kernel.settings.ref_mode is RefMode.EAGER:
             with naming_none(self._kernel, args):
-                return self.run_eagerly(args), None, None
+                return self._run_as_reference(args), None, None
         with self.locating_errors(), naming_none(self._kernel, args):
             new_cache = functools.partial(PlanCache, leaves, self.last_plan, self.source)
             cache, captured = self._caches.valid(key, args, new_cache)

@@ -44,6 +44,7 @@ from .compile.operators import (
     tags_for,
 )
 from .compile.relay import register_relay, relayed
+from .flops import register_flops
 from .schema import Schema, infer_schema, is_schema_name
 from .schema_types import DTYPE_CODES
 from .vmap import Batching, batched_positions
@@ -319,6 +320,7 @@ class KernelOperator(Operator):
         self.implement(
             native, self._shapes, gradient, guards=self._guards, kernel=kernel, **options
         )
+        register_flops(self.overload.overloadpacket)
         kernel._reset_hooks.append(self._forget_plans)
         kernel._operators.append(self.overload)
         kernel._keep_result_shapes()

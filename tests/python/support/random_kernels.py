@@ -33,7 +33,11 @@ REORDERINGS = [
     "{}.sort(dim={dim})[0]",
     "{}.argsort(dim={dim}, descending=True, stable=True)",
     "{}.gather({dim}, ({x} > 1).long().cumsum({dim}) % {size})",
+    *("{}.flip({dim})", "{}.roll(shift, {dim})", "{}.roll(-2, {dim})", "{}.cummax({dim})[0]"),
 ]
+LANES = ["0", "-1", "2", "count % {size}"]
+SLICES = ["1:", ":-1", ":3", "1::2", "-2:"]
+UPDATES = ["{} += {}", "{}.mul_({})", "{}.sub_({}).abs_()", "{}.copy_({})"]
 ROW_FUNCTIONS = ["softmax", "log_softmax"]
 LONG_ROWS = [250, 257, 511, 768, 1001, 2040, 2049, 3500]
 SCALARS = {"count": [0, 1, 2, 3], "shift": [-2, 0, 1, 5], "scale": [-1.5, 0.0, 0.5, 2.0]}
@@ -191,6 +195,8 @@ class RandomKernel:
             for items, item in ((shape, 4), (indices, index), (slices, index)):
                 items.insert(dim, item)
         name = self.tensor("x", shape, dtype or rng.choice(DTYPES))
+        while indices[1:] and indices[-1] == ":" and rng.random() < 0.3:
+            indices.pop()
         return self.program.define(
             axes, f"{name}[{', '.join(indices)}]", f"{name}[{', '.join(slices)}]"
         )
@@ -273,6 +279,37 @@ class RandomKernel:
         rest = {"dim": value.axes.index(axis), "size": axis, "x": value.name}
         reference = form.format(f"summable({value.name})", **rest)
         self.program.define(value.axes, form.format(value.name, **rest), reference)
+
+    def part(self, value, axis, entries):
+        """A subscript that takes one of these entries along the axis."""
+        entry = self.rng.choice(entries).format(size=axis)
+        return f"[{', '.join([':'] * value.axes.index(axis) + [entry])}]"
+
+    def pick(self):
+        value, axis = self.some_row()
+        require(self.sizes[axis])
+        if self.rng.random() < 0.5:
+            text = f"{{}}{self.part(value, axis, LANES)}.clone()"
+        else:
+            text = f"{{}}{self.part(value, axis, SLICES)}.sum({value.axes.index(axis)})"
+        reference = text.format(f"summable({value.name})")
+        self.program.define(value.axes.replace(axis, ""), text.format(value.name), reference)
+
+    def change(self):
+        """Of a copy: in part, under a mask, or in place."""
+        rng, (old, axis) = self.rng, self.some_row()
+        require(self.sizes[axis])
+        dtype, new = self.program.dtype(old), self.program.define(old.axes, f"{old.name}.clone()")
+        other = self.aligned(self.value_within(old.axes), old.axes)
+        part = self.part(new, axis, LANES + SLICES)
+        line = rng.choice(
+            [
+                f"{new.name}{part} = {rng.choice(['1', '0', f'{old.name}{part} * 2'])}",
+                f"{new.name}[{old.name} > 1] = {rng.choice(['0', f'-{old.name}[{old.name} > 1]'])}",
+                rng.choice(UPDATES).format(new.name, f"{other}.to({dtype})"),
+            ]
+        )
+        self.program.add([line], [f"holds({dtype}, {other})", line, f"tame({new.name})"])
 
     def assertion(self):
         """It holds, though not for a padding lane of 0."""
@@ -387,11 +424,11 @@ class RandomKernel:
         steps = [self.load, self.masked_load, self.gather, self.index, self.index_mask]
         steps += [self.cast, self.unary] * 2 + [self.binary] * 6 + [self.reduce] * 3
         steps += [self.where, self.transpose, self.store, self.atomic_sum]
-        steps += [self.reorder, self.reorder, self.assertion]
+        steps += [self.reorder, self.pick, self.change] * 2 + [self.assertion]
         steps += [self.dot] * (8 if self.has_matrices else 2)
         if self.depth < 2:
             steps += [self.tile_loop] * (8 if self.has_matrices else 3)
-            steps += [self.counted_loop, self.counted_loop, self.branch]
+            steps += [self.counted_loop, self.counted_loop, self.widening_loop, self.branch]
         for _ in range(count):
             self.first_of(lambda: self.rng.choice(steps)())
 
@@ -446,15 +483,33 @@ class RandomKernel:
             self.indices.append(index)
             self.nested_statements()
             for variable in carried:
+                self.leave_early(["break"] if step else ["break", "continue"])
                 self.first_of(lambda: self.update(variable))
             self.indices.pop()
             self.program.add(step, step)
 
-    def branch(self):
-        merged, tested = self.copies(), self.rng.choice([*self.scalars, *self.indices])
+    def some_test(self):
+        tested = self.rng.choice([*self.scalars, *self.indices])
         if self.rng.random() < 0.4:
             tested = self.load("").name
-        test = f"{tested} > {self.rng.choice('01')}"
+        return f"{tested} > {self.rng.choice('01')}"
+
+    def leave_early(self, words):
+        if self.rng.random() < 0.3:
+            lines = [f"if {self.some_test()}:", *indented([self.rng.choice(words)])]
+            self.program.kernel += lines  # They cannot run outside their loop.
+            self.program.reference += lines
+
+    def widening_loop(self):
+        """It has a trip, so that PyTorch widens too."""
+        narrow = self.load(dtype=self.rng.choice([torch.float16, torch.bfloat16]))
+        total = self.program.define(narrow.axes, narrow.name, prefix="acc")
+        with self.program.block(f"for _ in range({self.rng.choice(['2', 'count + 1'])}):"):
+            wide = self.load(narrow.axes, torch.float32)
+            self.program.define(total.axes, f"{total.name} + {wide.name}", name=total.name)
+
+    def branch(self):
+        merged, test = self.copies(), self.some_test()
         for header in [f"if {test}:", f"if not {test}:"][: self.rng.randint(1, 2)]:
             with self.program.block(header):
                 self.nested_statements()

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import torch
 
-MOST_TENSORS = 56  # A kernel takes 63 arguments.
+MOST_TENSORS = 56
 
 
 class Rejected(Exception):

@@ -72,7 +72,7 @@ def call(walker: Evaluator, function: Any, args: list[Any], kwargs: dict[str, An
 
 
 def _is_pytorchs(function: Any) -> bool:
-    """Whether it is one of PyTorch's functions that the language has, or the in-place form of one."""
+    """Whether the language has this function of PyTorch's, or the one that it does in place."""
     if torch_ops.name_of(function) or definition_of(function):
         return True
     name = getattr(function, "__name__", "")
@@ -151,9 +151,9 @@ def _call_other(walker: Evaluator, function: Any, args: list[Any], kwargs: dict[
     if isinstance(function, torch.nn.Module):
         return _call_module(walker, function, args, kwargs)
     read = functools.partial(inspect.getattr_static, type(function), "__call__", None)
-    if not isinstance(function, type) and isinstance(read(), FunctionType):
-        if _is_inlined(read().__module__):
-            return call(walker, walker.emit.context.guards.read(read), [function, *args], kwargs)
+    is_object = not isinstance(function, type) and isinstance(read(), FunctionType)
+    if is_object and _is_inlined(read().__module__):
+        return call(walker, walker.emit.context.guards.read(read), [function, *args], kwargs)
     raise unsupported(name)
 
 

@@ -421,13 +421,23 @@ def _revise_storage(initial: State, start: State, end: State, updates: list[Stor
         for (place, i, first, last), (_, _, other_first, other_last) in (one, other), (other, one):
             if place not in initial or first == last:
                 continue
-            if last.overlaps(other_last) and not first.overlaps(other_first):
-                storage = Storage(first.tensor, first.buffers | other_first.buffers)
-            elif first.tensor is other_first.tensor and last.tensor is not other_last.tensor:
-                storage = first._replace(tensor=object())
-            else:
-                continue
-            parts = list(leaves(initial[place]))
-            parts[i] = parts[i].stored_in(storage)
-            return {place: map_leaves(initial[place], lambda _, parts=parts: parts.pop(0))}  # type: ignore[misc]
+            if storage := _true_of_every_trip(first, last, other_first, other_last):
+                parts = list(leaves(initial[place]))
+                parts[i] = parts[i].stored_in(storage)
+                return {place: map_leaves(initial[place], lambda _, parts=parts: parts.pop(0))}  # type: ignore[misc]
     return {}
+
+
+def _true_of_every_trip(
+    first: Storage, last: Storage, other_first: Storage, other_last: Storage
+) -> Storage | None:
+    """For a variable whose storage a trip changes, beside another. None if `first` will do."""
+    if last.overlaps(other_last) and not first.overlaps(other_first):
+        return Storage(first.tensor, first.buffers | other_first.buffers)
+    if first.view and first.view is not last.view:
+        return first._replace(view=None)
+    parts = first.tensor is other_first.tensor and last.tensor is not other_last.tensor
+    is_root = other_first.view is not None and other_first.view.root is first.tensor
+    if parts or (is_root and last.tensor is not first.tensor):
+        return first._replace(tensor=object())
+    return None

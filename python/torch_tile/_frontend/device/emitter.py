@@ -14,6 +14,7 @@ from ... import _C, exc
 from ..._base.limits import MOST_BLOCK_SIZE
 from ..._base.sequences import flattened
 from ..._C import fine_size_class, size_class
+from ..._settings import DOT_PRECISIONS
 from ..symbolic.context import Context
 from ..symbolic.values import HostScalar, HostTensor, same_value
 from . import integers
@@ -407,16 +408,16 @@ def _allows_tf32() -> bool:
 
 
 def _dot_precision(context: Context) -> str:
-    if context.settings.dot_precision is not None:
-        return context.settings.dot_precision
+    if (given := context.settings.dot_precision) is not None:
+        return DOT_PRECISIONS.get(given, given)
     return "tf32" if context.guards.read_state(_allows_tf32) else "ieee"
 
 
 def direct_usage(tensor: HostTensor) -> exc.Base:
     return exc.HostTensorDirectUsage(
         "Device code reaches a host tensor's elements only through a subscript, such as "
-        f"{tensor.name or 'x'}[tile], or {tensor.name or 'x'}[...] for all of them. Take views of it "
-        "before the loop."
+        f"{tensor.name or 'x'}[tile], or {tensor.name or 'x'}[...] for all of them. Take views of "
+        "it before the loop."
     )
 
 

@@ -11,6 +11,7 @@ from types import BuiltinFunctionType, CodeType
 from typing import Any
 
 from ... import exc
+from ..._base import modes
 from ..._base.growth import check_growth, check_size
 from ..._base.limits import MOST_SYNTAX_DEPTH
 from . import source_files
@@ -42,6 +43,12 @@ class _Checks:
         if isinstance(function, BuiltinFunctionType) and 0 < len(args) <= 2:
             check_growth(function, *args)
         return function(*args)
+
+    @staticmethod
+    def _tile_function(function: Any) -> Any:
+        """For a function of PyTorch's that no torch-function mode gets to see."""
+        meaning_of = getattr(modes.active(), "meaning_of", None)
+        return meaning_of(function) if meaning_of else function
 
     @staticmethod
     def _tile_value(value: Any) -> Any:
@@ -82,6 +89,10 @@ def _with_own_check(node: ast.AST) -> ast.AST:
             return _checked("_tile_call", node, node.func, *args)
         case ast.Call(ast.Name(name) | ast.Attribute(attr=name)) if name in _JOINING:
             return _checked("_tile_value", node, node)
+        case ast.Call(ast.Name("associative_scan") | ast.Attribute(attr="associative_scan")):
+            node.func = _checked("_tile_function", node.func, node.func)
+        case ast.Expr(ast.Call(ast.Attribute(ast.Constant(text), "_tile_value"), [call])):
+            node.value = call if text == _PLACEHOLDER else node.value  # Nothing keeps its result.
         case ast.JoinedStr() | ast.BinOp(ast.Constant(str()), ast.Mod()):
             return _checked("_tile_value", node, node)
     return node

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ..._base.text import table, with_unit
-from ..._kernel.cost import Cost
+from ..._runtime.cost import Cost
 from .ceilings import Ceilings
 from .plot import draw
 

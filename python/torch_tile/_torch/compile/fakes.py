@@ -25,7 +25,7 @@ from ..._runtime.interpreter import run_host, trace_alone, variables_of
 from ...language import constexpr
 from ..examples import on_device
 from .dependencies import Dependencies
-from .operators import pretending, run_on_fakes
+from .operators import hint_of, pretending, run_on_fakes
 
 
 def describe(value: Any, number: Any = str) -> str:
@@ -38,13 +38,6 @@ def describe(value: Any, number: Any = str) -> str:
         return number(item) if isinstance(item, torch.SymInt | torch.SymFloat) else item
 
     return repr(map_items(value, each))
-
-
-def hint_of(number: Any) -> Any:
-    """The value that it has in the call that is being compiled, if that is known."""
-    if not isinstance(number, torch.SymInt | torch.SymFloat):
-        return number
-    return number.node.pytype(2 if number.node.hint is None else number.node.hint)
 
 
 class Accesses(NamedTuple):

@@ -17,8 +17,8 @@ from torch._dynamo.source import GlobalStateSource
 
 from ..._frontend.symbolic.guards import PythonGuards
 from .dependencies import Dependencies
-from .fakes import Example, describe, hint_of
-from .operators import definitions
+from .fakes import Example, describe
+from .operators import definitions, hint_of
 
 
 @dataclass

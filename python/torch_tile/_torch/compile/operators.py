@@ -21,6 +21,7 @@ from ..._frontend.objects.structure import is_from_package, map_items
 from ..._frontend.syntax.mentions import Effects
 from ..._runtime.base_kernel import BaseKernel
 from ..schema import Schema
+from .unbacked import on_every_path
 
 _MERGER = "torch._functorch.compile_utils"
 
@@ -115,10 +116,22 @@ def hide_from_dynamo(function: Any) -> None:
     frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
 
 
+def hint_of(number: Any) -> Any:
+    """The value that it has in the call that is being compiled, if that is known."""
+    if not isinstance(number, torch.SymInt | torch.SymFloat):
+        return number
+    return number.node.pytype(2 if number.node.hint is None else number.node.hint)
+
+
 def run_on_fakes(kernel: BaseKernel, args: tuple[Any, ...]) -> Any:
-    is_meta = torch._guards.active_fake_mode() is None  # Then the user has made this call.
-    with contextlib.nullcontext() if is_meta else pretending(kernel):
+    if torch._guards.active_fake_mode() is None:  # The user has made this call, on meta tensors.
         return kernel._runner.run_for_shapes(args)
+
+    def run() -> Any:
+        with pretending(kernel):
+            return kernel._runner.run_for_shapes(args)
+
+    return on_every_path(run, args)
 
 
 @contextlib.contextmanager

@@ -45,6 +45,13 @@ def logcumsumexp(input: Tensor, dim: int) -> Tensor:
     return wide.to(input.dtype)
 
 
+@defines(torch._higher_order_ops.associative_scan)
+def associative_scan(
+    combine_fn: Any, xs: Any, dim: int, reverse: bool = False, combine_mode: str = "pointwise"
+) -> Any:
+    return hl.associative_scan(lambda left, right: combine_fn(left, right), xs, dim, reverse)
+
+
 # ---- Reductions ----
 
 

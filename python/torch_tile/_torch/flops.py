@@ -1,0 +1,44 @@
+"""Tells `FlopCounterMode` what an operator costs. Like PyTorch, it counts only products."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import torch
+from torch._subclasses import FakeTensor
+from torch.utils._python_dispatch import _disable_current_modes
+
+from .._base.imports import after_import
+from .._frontend.objects.structure import map_items
+from .._runtime.base_kernel import BaseKernel
+from .._runtime.cost import count_cost
+from .compile.operators import definition_of, hint_of
+
+_COUNTER = "torch.utils.flop_counter"
+
+
+def register_flops(packet: Any) -> None:
+    """The formula serves whichever operator has that name when it is asked."""
+
+    def count(*args: Any, out_val: Any = None, **kwargs: Any) -> int:
+        found = definition_of(packet)
+        if found is None or found.kernel is None or found.schema is None:
+            return 0
+        return _dot_flops(found.kernel, found.schema.complete(args, kwargs))
+
+    after_import(_COUNTER, lambda: sys.modules[_COUNTER].flop_registry.setdefault(packet, count))
+
+
+def _dot_flops(kernel: BaseKernel, args: tuple[Any, ...]) -> int:
+    with _disable_current_modes():
+        args = map_items(args, _concrete)
+        loops = kernel._runner.trace_call(args)[1]
+        return sum(count_cost(loops, args).dot_flops.values())
+
+
+def _concrete(value: Any) -> Any:
+    if not isinstance(value, FakeTensor):
+        return hint_of(value)
+    sizes, strides = ([*map(hint_of, each)] for each in (value.shape, value.stride()))
+    return torch.empty_strided(sizes, strides, dtype=value.dtype, device="meta")

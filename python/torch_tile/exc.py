@@ -184,7 +184,7 @@ class DataDependentOutputShapeNotSupported(Base):
 
 
 class DeviceTensorSubscriptAssignmentNotAllowed(Base):
-    """Device code assigns into a value that it has just loaded, so that the update would be lost."""
+    """Device code assigns into a value that it has just loaded, which would lose the update."""
 
 
 class ShapeSpecializingAllocation(Base):

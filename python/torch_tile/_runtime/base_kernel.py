@@ -77,6 +77,11 @@ class BaseKernel:
         raise NotImplementedError
 
     @property
+    def __globals__(self) -> dict[str, Any]:
+        """Where `torch.library.custom_op` looks up the annotations."""
+        return self.fn.__globals__
+
+    @property
     def configs(self) -> list[Config]:
         return list(self._configs)
 

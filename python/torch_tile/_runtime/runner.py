@@ -138,14 +138,13 @@ class Runner:
 
     def prepare(self, args: tuple[Any, ...]) -> None:
         """Compiles for these arguments, and runs nothing."""
-        job, loops = self.trace_call(args)
+        job, loops = self.trace_call(args, self._backend(args))
         with self.locating_errors():
             for function, config in loops.launches:
                 self.binaries.get(function, config, job.backend, job.settings)
 
-    def trace_call(self, args: tuple[Any, ...]) -> tuple[Job, Loops]:
+    def trace_call(self, args: tuple[Any, ...], backend: Backend) -> tuple[Job, Loops]:
         """With the config that the call would get if it did not search."""
-        backend = self._backend(args)
         job = self.job_for(args, self.chooser.choose(args, backend).config, backend)
         return job, self.trace_job(job, args)[0]
 
@@ -176,9 +175,13 @@ class Runner:
             return _ref.run(self.source, plain, kernel.settings, config)
 
     def _run_as_reference(self, args: tuple[Any, ...]) -> Any:
-        """Refuses what the compiler does, but only after the run, which the user may step through."""
+        """Refuses what the compiler does, but after the run, which the user may step through."""
         refusal = self._refusal(args)
-        result = self.run_eagerly(args)
+        try:
+            result = self.run_eagerly(args)
+        except Exception as error:
+            if refusal is None or type(error) is type(refusal):  # The run knows the values.
+                raise
         if refusal is not None:
             raise refusal
         return result

@@ -9,7 +9,9 @@ import torch
 from torch._subclasses import FakeTensor
 from torch.utils._python_dispatch import _disable_current_modes
 
+from .._backends.compiling import choose_backend
 from .._base.imports import after_import
+from .._frontend.objects.devices import device_of
 from .._frontend.objects.structure import map_items
 from .._runtime.base_kernel import BaseKernel
 from .._runtime.cost import count_cost
@@ -33,7 +35,8 @@ def register_flops(packet: Any) -> None:
 def _dot_flops(kernel: BaseKernel, args: tuple[Any, ...]) -> int:
     with _disable_current_modes():
         args = map_items(args, _concrete)
-        loops = kernel._runner.trace_call(args)[1]
+        backend = choose_backend(kernel.settings.backend, device_of(args))
+        loops = kernel._runner.trace_call(args, backend)[1]
         return sum(count_cost(loops, args).dot_flops.values())
 
 

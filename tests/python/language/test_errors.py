@@ -64,15 +64,15 @@ def host_tensor_as_value(x):
 
 
 @raises(exc.RankMismatch, "2 dimensions")
-def too_few_indices(x):
+def too_many_indices(x):
     for t in hl.tile(4):
-        x[t] = 0  # here
+        x[t, 0, 0] = 0  # here
 
 
 @raises(exc.RankMismatch, r"shape \[t\]")
-def store_of_lower_rank(x):
+def store_of_higher_rank(x):
     for t in hl.tile(4):
-        x[t, :] = x[t, 0]  # here
+        x[t, 0] = x[t, :]  # here
 
 
 @raises(exc.ShapeMismatch, r"\[i\] and \[j\]")
@@ -124,17 +124,10 @@ def float_index(x):
         x[x[t, 0], :] = 0  # here
 
 
-@raises(exc.InvalidIndexingType, "device value")
-def element_of_a_device_value(x):
+@raises(exc.DeviceTensorSubscriptAssignmentNotAllowed, "one subscript")
+def store_to_a_load(x):
     for t in hl.tile(4):
-        x[t, 0] = x[t, :][:, 1]  # here
-
-
-@raises(exc.DeviceTensorSubscriptAssignmentNotAllowed, "in place")
-def store_to_a_device_value(x):
-    for t in hl.tile(4):
-        v = x[t, :]
-        v[:, :] = 0  # here
+        x[t, :][:, 0] = 0  # here
 
 
 @raises(exc.AtomicOnDeviceTensor, "host tensor")
@@ -143,7 +136,7 @@ def atomic_on_a_device_value(x):
         hl.atomic_add(x[t, 0], [t], 1.0)  # here
 
 
-@raises(exc.ShapeSpecializingAllocation, "specialize")
+@raises(exc.ShapeSpecializingAllocation, "only on the device")
 def shape_known_too_late(x):
     for t in hl.tile(4):
         hl.zeros([t, t.begin])  # here
@@ -247,12 +240,6 @@ def two_names_for_one_tile(x):
         x[i, j] = 0
 
 
-@raises(exc.UnsupportedOperation, "in place")
-def activation_in_place(x):
-    for t in hl.tile(4):
-        torch.nn.functional.relu(x[t, :], inplace=True)  # here
-
-
 @raises(exc.StatementNotSupported, "`break`")
 def break_on_device(x):
     for t in hl.tile(4):
@@ -265,10 +252,10 @@ def unknown_function(x):
         torch.nonzero(x[t, :])  # here
 
 
-@raises(exc.InvalidAPIUsage, "out")
+@raises(exc.InvalidAPIUsage, "base")
 def unknown_keyword(x):
     for t in hl.tile(4):
-        torch.exp(x[t, :], out=x)  # here
+        torch.exp(x[t, :], base=2)  # here
 
 
 @raises(exc.ShapeMismatch, "reshape")
@@ -352,38 +339,11 @@ def clear(x):
         x[t, :] = 0
 
 
-@pytest.mark.modes("cpu")
+@pytest.mark.modes("cpu", "ref")
 @pytest.mark.parametrize(("function", "kind", "words"), MISTAKES)
-def test_mistake(device, function, kind, words):
-    with pytest.raises(kind, match=words) as caught:
+def test_mistake(device, mode, function, kind, words):
+    with pytest.raises(kind, match=words if mode == "cpu" else None) as caught:
         tt.kernel(function, autotune_effort="none")(torch.ones(4, 6, device=device))
-    assert str(caught.value).endswith("# here")
-
-
-# To ref-eager these are ordinary Python or PyTorch, which a debugging session may want.
-ONLY_WHEN_COMPILING = (
-    host_list_on_device,
-    list_grows_in_a_loop,
-    name_from_one_branch,
-    name_from_a_loop,
-    list_at_a_run_time_index,
-    reversed_range,
-    unknown_function,
-    unknown_keyword,
-    sort_with_padding_among_its_lanes,
-    combining_function_that_reduces,
-    endless_recursion,
-    dtype_by_name,
-)
-
-
-@pytest.mark.modes("ref")
-@pytest.mark.parametrize(
-    ("function", "kind", "words"), [m for m in MISTAKES if m.values[0] not in ONLY_WHEN_COMPILING]
-)
-def test_mistake_in_ref_eager(device, function, kind, words):
-    with pytest.raises(kind) as caught:
-        tt.kernel(function)(torch.ones(4, 6, device=device))
     assert str(caught.value).endswith("# here")
 
 

@@ -16,7 +16,7 @@ from torch_tile import exc
 aten = torch.ops.aten
 
 # What device code refuses: the rarer special functions, and what is not a function of lanes.
-LEFT_OUT = "airy|bessel_[jyk]|polynomial|zeta|^igamma|mvlgamma|gcd|lcm|equal|rrelu|logit_b|dropout"
+LEFT_OUT = "airy|bessel_[jyk]|polynomial|zeta|^igamma|gcd|lcm|logit_b|dropout"
 
 
 def apply(function, x, out):

@@ -34,7 +34,7 @@ from ..._runtime.base_kernel import BaseKernel, kernels_by_label
 from .dynamo import inputs_at
 from .fakes import Example
 from .guards import guards_of
-from .operators import define_graph_operator, pretending, run_on_fakes
+from .operators import define_graph_operator, run_on_fakes
 from .outlines import Leaves, Outline, put_together, take_apart
 from .relay import register_relay, standing_in
 from .results import Result, Views, skeleton_of
@@ -171,8 +171,7 @@ def _findings_for(name: str, leaves: Leaves) -> _Findings:
     args = put_together(outline, leaves)
     example = Example(kernel, args)
     dependencies, before = example.dependencies(), fingerprint(args)
-    with pretending(kernel), Views() as views:
-        value = kernel._runner.run_for_shapes(args)
+    value = run_on_fakes(kernel, args, views := Views())
     if fingerprint(args) != before:
         return _Findings("a list or a dict that it changes")
     is_compiling = get_current_node() is not None and not torch.compiler.is_exporting()

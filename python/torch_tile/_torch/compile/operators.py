@@ -123,12 +123,14 @@ def hint_of(number: Any) -> Any:
     return number.node.pytype(2 if number.node.hint is None else number.node.hint)
 
 
-def run_on_fakes(kernel: BaseKernel, args: tuple[Any, ...]) -> Any:
+def run_on_fakes(
+    kernel: BaseKernel, args: tuple[Any, ...], watcher: Intercept | None = None
+) -> Any:
     if torch._guards.active_fake_mode() is None:  # The user has made this call, on meta tensors.
         return kernel._runner.run_for_shapes(args)
 
     def run() -> Any:
-        with pretending(kernel):
+        with pretending(kernel), watcher or contextlib.nullcontext():
             return kernel._runner.run_for_shapes(args)
 
     return on_every_path(run, args)

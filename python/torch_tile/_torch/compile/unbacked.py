@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..._frontend.objects.structure import find_items
+from ..._dispatch.protection import memory_of
+from ..._frontend.objects.structure import find_items, map_items
 
 _MOST_PATHS = 64
 # The first path is that of sizes that are all equal, large and round.
@@ -47,15 +48,19 @@ class _Path:
             del shapes.evaluate_sym_node, shapes.guard_or_defer_runtime_assert
             fake_mode.cache_enabled = was_caching
 
-    def layouts(self, result: Any) -> list[Any]:
+    def layouts(self, result: Any, args: Any) -> Any:
         """On this path, where a dimension of size 1 has no stride, nor has an empty tensor."""
+        memories = list(map(memory_of, find_items([args, result], torch.Tensor)))
 
-        def layout(x: torch.Tensor) -> Any:
+        def layout(x: Any) -> Any:
+            if not torch.is_tensor(x):
+                return self._known(x)
             sizes, strides = ([*map(self._known, each)] for each in (x.shape, x.stride()))
             moves = [stride for size, stride in zip(sizes, strides) if size != 1]
-            return x.dtype, sizes, 0 in sizes or moves
+            place = memories.index(memory_of(x)), self._known(x.storage_offset())
+            return x.dtype, sizes, 0 in sizes or (moves, place)
 
-        return list(map(layout, find_items(result, torch.Tensor)))
+        return map_items(result, layout)
 
     def _known(self, number: Any) -> Any:
         return number.node.expr.subs(self._equal) if isinstance(number, torch.SymInt) else number
@@ -107,7 +112,7 @@ def on_every_path(run: Callable[[], Any], args: Any) -> Any:
             errors.append(error)
         else:
             first = first or (path, result)
-            if path.layouts(result) != path.layouts(first[1]):
+            if path.layouts(result, args) != path.layouts(first[1], args):
                 needed.add(_fork(first[0], _outcomes(path)))
         outcomes = _outcomes(path)
         pending += ([*outcomes[:i], not outcomes[i]] for i in range(len(given), len(outcomes)))

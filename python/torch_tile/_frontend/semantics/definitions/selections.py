@@ -74,7 +74,7 @@ def apply(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any)
     """Calls a function of PyTorch, among whose arguments is a selection."""
     given = [*args, *kwargs.values()]
     first = next(x for x in given if isinstance(x, Selection))
-    if len(given) == 1 and not is_pointwise(name):
+    if len(given) == 1 and (name in _EXTREMES or not is_pointwise(name)):
         return _reduced(name, first)
     if not is_pointwise(name) or any(lanes.is_tensor(x) and x.ndim > 0 for x in given):
         first.refuse()

@@ -189,7 +189,7 @@ TEST(Bundle, EachKindOfIndexIsChecked) {
   EXPECT_REFUSED(EDIT("return", "return //"), "wrong results");
   EXPECT_REFUSED(std::get<DeviceKernel>(b.binaries.back()).kernel.tensor_maps[0].pointer = 3,
                  "param");
-  EXPECT_REFUSED(b.operators[0].schema = "(Tensor[] x) -> Tensor", "schema");
+  EXPECT_REFUSED(b.operators[0].schema = "(Tensor[][] x) -> Tensor", "schema");
   EXPECT_REFUSED(b.operators[0].name = "a(b", "a name");
 #undef EXPECT_REFUSED
 #undef EDIT

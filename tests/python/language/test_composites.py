@@ -149,6 +149,10 @@ def with_gaps(x):
         F.adaptive_avg_pool1d(x, 3),
         F.adaptive_max_pool1d(x, 4),
     ],
+    integers=lambda x, y: [
+        (x * 30).int().gcd((y * 30).int()),
+        (x * 9).to(torch.int16).lcm((y * 9).to(torch.int16)),
+    ],
     resampling=lambda x, y: [
         F.interpolate(x[:, None], size=17, mode=mode)
         for mode in ("nearest", "nearest-exact", "linear", "area")
@@ -254,6 +258,15 @@ def test_along_the_rows_of_a_tile(device, function):
         F.conv1d(x[:4], y[:4].reshape(6, 2, 2), padding="same", dilation=2, groups=2),
         F.conv2d(x[None, None], y[:4].reshape(4, 1, 2, 3), stride=(1, 2)),
     ],
+    transposed_convolutions=lambda x, y: [
+        F.conv_transpose1d(x, y.reshape(5, 2, 3), y[0, :2], 2, 1, 1),
+        F.conv_transpose2d(x[:4].reshape(2, 3, 4), y[:4].reshape(2, 2, 2, 3), groups=2, dilation=2),
+    ],
+    bags=lambda x, y: [
+        F.embedding_bag(x.abs().long().clamp(max=4), y, mode=mode, padding_idx=0)
+        for mode in ("sum", "mean", "max")
+    ],
+    selections=lambda x, y: [x.masked_select(y[0] > 0).sum(), F.pdist(x)],
     reduced_losses=lambda x, y: [
         F.mse_loss(x, y),
         F.l1_loss(x, y, reduction="sum"),
@@ -263,6 +276,29 @@ def test_along_the_rows_of_a_tile(device, function):
 )
 def test_of_whole_values(device, function):
     check_each(function, randn(device, 5, 6), randn(device, 5, 6), **LOOSE)
+
+
+@table(
+    determinants=lambda a, b: [a.det(), *linalg.slogdet(a), a.logdet(), (a * 0).det()],
+    solutions=lambda a, b: [linalg.inv(a), linalg.solve(a, b[..., :2]), linalg.solve(a, b[..., 0])],
+    triangles=lambda a, b: [
+        linalg.solve_triangular(a, b, upper=True, unitriangular=True),
+        linalg.solve_triangular(a.flip(-1), b, upper=False, left=False),
+    ],
+    cholesky=lambda a, b: [
+        linalg.cholesky(a @ a.mT, upper=True),
+        b.cholesky_solve(linalg.cholesky(a @ a.mT)),
+        linalg.cholesky(a @ a.mT).cholesky_inverse(),
+    ],
+)
+def test_a_tile_of_small_matrices(device, function):
+    a = randn(device, 6, 3, 3) + 6 * torch.eye(3, device=device).flip(0)  # Rows must be swapped.
+    check_each(function, a, randn(device, 6, 3, 3), is_tiled=True, **LOOSE)
+
+
+def test_a_divisor_that_takes_the_most_steps(device):
+    fibonacci = torch.tensor([[4660046610375530309, 7540113804746346429]], device=device)
+    check_each(lambda x: [x.gcd(x.flip(1))], fibonacci)
 
 
 @pytest.mark.matrix
@@ -327,10 +363,11 @@ def test_modules_are_inlined(device):
         (lambda x: x.geometric_(0.5), 2, 2**0.5),
         (lambda x: (x / 4).bernoulli(), 0.25, 3**0.5 / 4),
         (lambda x: F.dropout(x, 0.75), 1, 3**0.5),
+        (lambda x: F.alpha_dropout(x.normal_(), 0.3, True), 0, 1),
         (lambda x: F.gumbel_softmax(x, hard=True), 0.25, 3**0.5 / 4),
         (lambda x: x * x.cumsum(1).multinomial(1), 2, 1),
     ],
-    ids=["uniform", "normal", "exponential", "geometric", "coin", "dropout", "gumbel", "choice"],
+    ids="uniform normal exponential geometric coin dropout alpha gumbel choice".split(),
 )
 def test_distributions(device, draw, mean, deviation):
     @kernel(64)
@@ -356,7 +393,8 @@ def test_distributions(device, draw, mean, deviation):
         (lambda x: F.layer_norm(x, [3]), exc.ShapeMismatch, "normalized_shape"),
         (lambda x: torch.einsum("ijk->i", x), exc.RankMismatch, "ijk"),
         (lambda x: x.nonzero(), exc.UnsupportedOperation, "depends on data"),
-        (lambda x: linalg.inv(x[:, :, None] * x[:, None]), exc.UnsupportedOperation, "inv"),
+        (lambda x: linalg.pinv(x[:, :, None] * x[:, None]), exc.UnsupportedOperation, "pinv"),
+        (lambda x: linalg.inv(x[:, :, None] * x[:, None])[:, 0], exc.Base, "singular"),
         (lambda x: torch.fft.fft(x).real, exc.UnsupportedOperation, "fft"),
     ],
 )

@@ -16,7 +16,7 @@ from torch_tile import exc
 aten = torch.ops.aten
 
 # What device code refuses: the rarer special functions, and what is not a function of lanes.
-LEFT_OUT = "airy|bessel_[jyk]|polynomial|zeta|^igamma|gcd|lcm|logit_b|dropout"
+LEFT_OUT = "airy|bessel_[jyk]|polynomial|zeta|^igamma|logit_b|dropout"
 
 
 def apply(function, x, out):
@@ -146,6 +146,7 @@ def test_each_pointwise_op_is_pytorchs_or_is_refused_by_name(dtype):
                     compiled(function, x, out)
                 break
             compiled(function, x, out)
+            want = torch.as_tensor(want).expand_as(out)  # `equal` gives a bool.
             torch.testing.assert_close(out, want, equal_nan=True, msg=f"{op}: {out}, not {want}")
 
 

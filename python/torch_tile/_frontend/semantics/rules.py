@@ -9,7 +9,7 @@ import torch
 
 from ... import exc
 
-_NEED_DATA = "nonzero argwhere masked_select unique unique_consecutive bincount"
+_NEED_DATA = "nonzero argwhere unique unique_consecutive bincount"
 
 
 def check_result(left: torch.dtype, result: torch.dtype, *, keeps_shape: bool) -> None:

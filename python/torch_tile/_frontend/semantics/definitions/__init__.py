@@ -6,5 +6,17 @@ the primitives of lanes.py. None changes an argument in place, or branches on a 
 """
 
 # ruff: noqa: F401
-from . import einsum, losses, moves, norms, products, sampling, scatters, statistics, windows
+from . import (
+    divisors,
+    einsum,
+    losses,
+    matrices,
+    moves,
+    norms,
+    products,
+    sampling,
+    scatters,
+    statistics,
+    windows,
+)
 from .table import definition_of, is_defined_here

@@ -166,6 +166,34 @@ def embedding(
     return weight[input]
 
 
+@defines(F.embedding_bag)
+def embedding_bag(
+    input: Tensor,
+    weight: Tensor,
+    offsets: None = None,
+    *,
+    mode: str = "mean",
+    per_sample_weights: Tensor | None = None,
+    padding_idx: int | None = None,
+    **others: Any,
+) -> Tensor:
+    """Each row of `input` is a bag."""
+    lanes.choice("offsets", offsets, None)
+    lanes.choice("max_norm", others.get("max_norm"), None)
+    lanes.choice("mode", mode, "sum", "mean", "max")
+    rows = lanes.widen(weight[input])
+    skipped = -1 if padding_idx is None else padding_idx % weight.size(0)
+    is_kept = (input != skipped)[..., None]
+    if mode == "max":
+        largest = torch.where(is_kept, rows, -torch.inf).amax(-2)
+        return torch.where(is_kept.any(-2), largest, 0).to(weight.dtype)
+    if per_sample_weights is not None:
+        rows = rows * per_sample_weights[..., None]
+    total = torch.where(is_kept, rows, 0).sum(-2)
+    return (total if mode == "sum" else total / is_kept.sum(-2).clamp(min=1)).to(weight.dtype)
+
+
+defines("masked_select", gives_view=True)(lambda input, mask: input[mask.expand_as(input)])
 defines("take")(lambda input, index: input.flatten()[index])
 
 

@@ -212,6 +212,14 @@ def cdist(x1: Tensor, x2: Tensor, p: Any = 2.0, compute_mode: Any = None) -> Ten
     return vector_norm(x1.unsqueeze(-2) - x2.unsqueeze(-3), p, -1)
 
 
+@defines(F.pdist)
+def pdist(input: Tensor, p: float = 2) -> Tensor:
+    count = lanes.length(input, 0, "pdist")
+    return torch.cat(
+        [torch.cdist(input[i : i + 1], input[i + 1 :], p)[0] for i in range(count - 1)]
+    )
+
+
 @defines(F.cosine_similarity)
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     a, b = (normalize(widen(x), 2, dim, eps) for x in torch.broadcast_tensors(x1, x2))

@@ -106,6 +106,27 @@ for _rank in (1, 2, 3):
     defines(getattr(F, f"dropout{_rank}d"), gives_view=True)(_channel_dropout(_rank))
 
 
+def _alpha_dropped(x: Tensor, draws: Tensor, p: float, training: bool) -> Tensor:
+    """A dropped lane takes SELU's least value. Then the mean and variance are put back."""
+    if not training or p == 0:
+        return x
+    least = -1.7580993408473766
+    gain = 0 if p == 1 else ((1 + least * least * p) * (1 - p)) ** -0.5
+    kept = torch.where(_uniform(draws) >= p, floats(x, "alpha_dropout"), least)
+    return (gain * (kept - least * p)).to(x.dtype)
+
+
+@defines(F.alpha_dropout, gives_view=True)
+def alpha_dropout(input: Tensor, p: float = 0.5, training: bool = False) -> Tensor:
+    return _alpha_dropped(input, input, p, training)
+
+
+@defines(F.feature_alpha_dropout, gives_view=True)
+def feature_alpha_dropout(input: Tensor, p: float = 0.5, training: bool = False) -> Tensor:
+    draws = input.sum(list(range(2, input.ndim)), keepdim=True) if input.ndim > 2 else input
+    return _alpha_dropped(input, draws, p, training)
+
+
 @defines(F.rrelu)
 def rrelu(
     input: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False

@@ -93,6 +93,31 @@ def _conv(
     return result.to(input.dtype)
 
 
+def _conv_transpose(
+    rank: int,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    output_padding: Any = 0,
+    groups: int = 1,
+    dilation: Any = 1,
+) -> Tensor:
+    """A convolution with mirrored filters, of the input with zeros between its lanes."""
+    x, filters = input, parameter(weight)
+    settings = zip(*(_each(y, rank) for y in (stride, padding, output_padding, dilation)))
+    for dim, (step, cut, extra, gap) in enumerate(settings, -rank):
+        count, size = (lanes.length(y, y.ndim + dim, "A convolution") for y in (x, filters))
+        margin = gap * (size - 1) - cut
+        own = lanes.steps((count - 1) * step + 1 + 2 * margin + extra) - margin
+        is_given = (own % step == 0) & (own >= 0) & (own < count * step)
+        spread = take(x, x.ndim + dim, own // step)
+        x = torch.where(placed(is_given, x.ndim + dim, x.ndim), spread, 0)
+    filters = filters.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1)
+    return _conv(rank, x, filters.flip(list(range(2, 2 + rank))), bias, 1, 0, dilation, groups)
+
+
 @defines(F.unfold)
 def unfold(
     input: Tensor, kernel_size: Any, dilation: Any = 1, padding: Any = 0, stride: Any = 1
@@ -186,6 +211,7 @@ def _adaptive_pool(
 for _rank in (1, 2, 3):
     for _name, _definition in {
         "conv": _conv,
+        "conv_transpose": _conv_transpose,
         "max_pool": _max_pool,
         "avg_pool": _avg_pool,
         "lp_pool": _lp_pool,

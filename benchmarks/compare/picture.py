@@ -4,8 +4,8 @@ import collections
 from pathlib import Path
 
 import torch
-from torch_tile._kernel.cost import Cost
 
+from torch_tile._runtime.cost import Cost
 from torch_tile._tools.roofline.ceilings import Ceilings
 from torch_tile._tools.roofline.report import Point, Roofline
 

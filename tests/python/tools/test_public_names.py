@@ -7,12 +7,12 @@ import pkgutil
 from pathlib import Path
 
 import torch
-from torch_tile._kernel.cost import Cost
 
 import torch_tile as tt
 import torch_tile.ops
 from torch_tile import _settings
 from torch_tile._kernel.bound import ConfigSpec
+from torch_tile._runtime.cost import Cost
 from torch_tile._tools import cli
 from torch_tile._tools.roofline import ceilings, report
 

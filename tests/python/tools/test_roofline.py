@@ -5,12 +5,12 @@ import xml.etree.ElementTree as ET
 
 import pytest
 import torch
-from torch_tile._kernel.cost import Cost
 
 import torch_tile as tt
 import torch_tile.language as hl
 from op_testing import meta
 from torch_tile import exc
+from torch_tile._runtime.cost import Cost
 from torch_tile._tools.roofline.ceilings import Ceilings
 from torch_tile._tools.roofline.report import Point, Roofline
 

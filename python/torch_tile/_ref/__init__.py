@@ -56,9 +56,14 @@ def run_with(slots: Slots, args: Sequence[object], settings: Settings) -> Any:
     placing = default_device(args, needs_default_device(source.fn))
     try:
         with torch._C._EnableTorchFunction(), placing, modes.activate(mode), TorchOps(mode):
-            result = function(
-                *args[:positional], **dict(zip(keywords, args[positional:], strict=True))
-            )
+            try:
+                result = function(
+                    *args[:positional], **dict(zip(keywords, args[positional:], strict=True))
+                )
+            except UnboundLocalError as error:
+                raise exc.UndefinedVariable(str(error)).with_traceback(
+                    error.__traceback__
+                ) from None
         if mode.loops.left_early:
             raise mode.loops.left_early
     except exc.Base as error:

@@ -180,7 +180,8 @@ class Runner:
         try:
             result = self.run_eagerly(args)
         except Exception as error:
-            if refusal is None or type(error) is type(refusal):  # The run knows the values.
+            # The same error from the run has the values, and a traceback to the user's line.
+            if refusal is None or type(error) in (type(refusal), type(refusal.__context__)):
                 raise
         if refusal is not None:
             raise refusal
@@ -194,18 +195,24 @@ class Runner:
             self.trace_whole(self.job_for(args, config, backend), args)
         except (exc.BackendUnsupported, exc.InvalidConfig, exc.InternalError):
             return None
+        except exc.CannotModifyHostVariableOnDevice:  # It may record values in a list.
+            return None
         except exc.Base as error:
             return None if _DEBUGGING.search(error._source_line()) else error
         return None
 
-    def run_for_shapes(self, args: tuple[Any, ...]) -> Any:
+    def run_for_shapes(
+        self, args: tuple[Any, ...], meaning_of: Callable[[Any], Any] | None = None
+    ) -> Any:
         """Runs only the host code, which gives fake and meta tensors all that they hold."""
         kernel = self._kernel
         refuse_stray_meta(kernel.name, kernel._named_tensors(args))
         config, supplied = kernel._supply(args, next(iter(kernel.configs), None))
         inputs = kernel._inputs(args, supplied)
+        mode = ShapeMode(config, True)
+        mode.meaning_of = meaning_of
         with torch.no_grad(), naming_none(kernel, args):
-            return run_host(self.host, ShapeMode(config, True), inputs, lambda *_: None)
+            return run_host(self.host, mode, inputs, lambda *_: None)
 
     def _run_hooks(self, args: tuple[Any, ...], key: Hashable) -> tuple[Hashable, Config]:
         """For a kernel whose every call needs its config: also gives the key of its plans."""

@@ -113,5 +113,5 @@ def test_a_reloaded_module_is_new_and_its_old_kernels_are_not(load):
 def test_an_error_shows_the_line_that_was_imported(load):
     module, path = load(KERNELS)
     CHANGES["shifted"](path)
-    with pytest.raises(exc.RankMismatch, match=r"out\[t\] = later"):
-        module.scaled(torch.ones(2, 2))
+    with pytest.raises(exc.BackendUnsupported, match=r"out\[t\] = later"):
+        module.scaled(torch.ones(2, dtype=torch.complex64))

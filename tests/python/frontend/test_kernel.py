@@ -227,12 +227,12 @@ def test_the_driver_can_find_a_kernel_by_its_name():
 
 def test_a_mistake_never_falls_back():
     @tt.kernel(backend="cpu", fallback="warn")
-    def too_few_indices(x):
+    def too_many_indices(x):
         for i in hl.tile(x.size(0)):
-            x[i] = 1.0
+            x[i, 0, 0] = 1.0
 
     with pytest.raises(exc.RankMismatch):
-        too_few_indices(torch.ones(2, 2))
+        too_many_indices(torch.ones(2, 2))
 
 
 def test_bad_arguments_are_named():

@@ -125,7 +125,7 @@ def on_one_tensor(op):
 def apply_exactly(function, x, out):
     for t in hl.tile(x.size(0)):
         value = function(x[t])
-        assert value.dtype == out.dtype
+        assert isinstance(value, bool) or value.dtype == out.dtype
         out[t] = value
 
 
@@ -135,7 +135,7 @@ def test_each_pointwise_op_is_pytorchs_or_is_refused_by_name(dtype):
     for op in pointwise_overloads():
         function, name = on_one_tensor(op), op.overloadpacket.__name__
         try:
-            want = torch.as_tensor(function(x))
+            want = torch.as_tensor(function(x)).expand_as(x)  # `equal` gives a bool.
         except RuntimeError:
             continue
         for ref_mode in tt.RefMode.OFF, tt.RefMode.EAGER:
@@ -146,7 +146,6 @@ def test_each_pointwise_op_is_pytorchs_or_is_refused_by_name(dtype):
                     compiled(function, x, out)
                 break
             compiled(function, x, out)
-            want = torch.as_tensor(want).expand_as(out)  # `equal` gives a bool.
             torch.testing.assert_close(out, want, equal_nan=True, msg=f"{op}: {out}, not {want}")
 
 

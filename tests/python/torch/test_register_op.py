@@ -105,7 +105,7 @@ def test_errors_keep_their_class(device):
     with pytest.raises(ValueError, match="unknown rounding up"):
         op(torch.ones(2, device=device), rounding="up")
     with pytest.raises(exc.RankMismatch):
-        op(torch.ones(2, 2, device=device))
+        op(torch.ones(2, device=device), torch.ones([], device=device))
     assert op(torch.ones(2, device=device)).tolist() == [1, 1]
 
 

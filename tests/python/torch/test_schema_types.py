@@ -32,7 +32,7 @@ def mix(
     *,
     dtype: torch.dtype = torch.float32,
 ) -> Tensor:
-    assert type(shifts) is tuple
+    assert isinstance(shifts, tuple)
     out = torch.empty_like(parts[0], dtype=dtype)
     given = [each for each in biases or () if each is not None]
     for tile in hl.tile(out.size()):
@@ -98,7 +98,7 @@ def test_the_schemas():
         "Tensor[] parts, float[] weights, Tensor?[]? biases=None, SymInt[] shifts=[0, 0], *, "
         "ScalarType dtype=6) -> Tensor",
         "Tensor x, SymInt count, bool negated) -> (Tensor?, Tensor[])",
-        "Tensor(a0!)?[] totals, Tensor x, bool keep) -> Tensor[]?",
+        "Tensor?(a0!)[] totals, Tensor x, bool keep) -> Tensor[]?",
     ]
 
 
@@ -169,7 +169,9 @@ def test_mistakes_are_named(device):
             out[tile] = x[tile]
         return out, [None]
 
-    def nested(x: Tensor, grid: list[list[int]]) -> None: ...
+    def nested(x: Tensor, grid: list[list[int]]) -> None:
+        for tile in hl.tile(x.size()):
+            x[tile] = grid[0][0]
 
     x = whole(device, 4, 6)
     with pytest.raises(exc.InvalidAPIUsage, match=r"None for `parts\[1\]`"):
@@ -325,9 +327,10 @@ def test_torch_export(device, strict):
     rows = {0: torch.export.Dim("rows", min=2, max=100)}
     example = tuple(three(device)[:2])
     program = torch.export.export(model, example, dynamic_shapes=(rows, rows), strict=strict)
-    for each in (program, program.run_decompositions({})):
-        torch.export.save(each, file := io.BytesIO())
-        assert_as_pytorch(torch.export.load(io.BytesIO(file.getvalue())).module(), device, 7)
+    assert_as_pytorch(program.module(), device, 7)
+    # PyTorch cannot save a call whose result is an optional list. The relay's is none.
+    torch.export.save(program.run_decompositions({}), file := io.BytesIO())
+    assert_as_pytorch(torch.export.load(io.BytesIO(file.getvalue())).module(), device, 7)
 
 
 @pytest.mark.modes("cpu")

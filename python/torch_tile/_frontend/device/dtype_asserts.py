@@ -10,7 +10,8 @@ import torch
 
 from ... import exc
 from ..._base.sequences import as_tuple
-from ..objects.structure import map_items
+from ..objects.structure import find_items, map_items
+from ..semantics.definitions.selections import Selection
 from ..symbolic.values import HostScalar, HostTensor
 from . import integers, torch_ops
 from .emitter import Emitter
@@ -43,6 +44,8 @@ def check_operator(
 
 
 def _compare(function: Any, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> None:
+    if find_items([args, kwargs], Selection):  # It has no example.
+        return
     args, kwargs = map_items((list(args), kwargs), _example)
     if "device" in kwargs:
         kwargs["device"] = "cpu"

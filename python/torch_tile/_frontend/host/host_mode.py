@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import operator
 import traceback
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, NoReturn
 
 from ... import exc
@@ -95,6 +95,8 @@ class HostMode(Mode):
 
 class ShapeMode(HostMode):
     """For host code that runs without its loops. Its sizes may be symbolic, and gain no guards."""
+
+    meaning_of: Callable[[Any], Any] | None = None  # What runs in place of `math.exp` and its kin.
 
     def register_block_size(self, low: Any, high: Any) -> int:
         # PyTorch's symbolic ints do no arithmetic with a subclass of int.

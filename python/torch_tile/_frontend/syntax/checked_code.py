@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import copy
 import functools
+import math
 import operator
 from collections.abc import Callable, Iterable
 from types import BuiltinFunctionType, CodeType
@@ -46,7 +47,7 @@ class _Checks:
 
     @staticmethod
     def _tile_function(function: Any) -> Any:
-        """For a function of PyTorch's that no torch-function mode gets to see."""
+        """For a function that no argument can intercept."""
         meaning_of = getattr(modes.active(), "meaning_of", None)
         return meaning_of(function) if meaning_of else function
 
@@ -89,13 +90,23 @@ def _with_own_check(node: ast.AST) -> ast.AST:
             return _checked("_tile_call", node, node.func, *args)
         case ast.Call(ast.Name(name) | ast.Attribute(attr=name)) if name in _JOINING:
             return _checked("_tile_value", node, node)
-        case ast.Call(ast.Name("associative_scan") | ast.Attribute(attr="associative_scan")):
+        case ast.Call(ast.Name(name) | ast.Attribute(attr=name) as callee) if _may_differ(
+            callee, name
+        ):
             node.func = _checked("_tile_function", node.func, node.func)
         case ast.Expr(ast.Call(ast.Attribute(ast.Constant(text), "_tile_value"), [call])):
             node.value = call if text == _PLACEHOLDER else node.value  # Nothing keeps its result.
         case ast.JoinedStr() | ast.BinOp(ast.Constant(str()), ast.Mod()):
             return _checked("_tile_value", node, node)
     return node
+
+
+def _may_differ(callee: ast.expr, name: str) -> bool:
+    """Whether a mode may give this function its own meaning."""
+    if name == "associative_scan":
+        return True
+    is_method = isinstance(callee, ast.Attribute) and ast.unparse(callee.value) != "math"
+    return not is_method and (name == "float" or hasattr(math, name))
 
 
 def compile_checked(function: ast.FunctionDef, original: CodeType, name: str) -> CodeType:

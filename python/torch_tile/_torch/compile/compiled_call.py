@@ -65,7 +65,7 @@ def call(kernel: BaseKernel, given: tuple[Any, ...], keywords: dict[str, Any]) -
     writes = [tensors[i] for i in written]
     sample = reads[0] if reads and "_random" in name else None
     operator = getattr(torch.ops._torch_tile, name)
-    made = operator(text, sample, reads, writes, leaves.ints, leaves.floats)
+    made = operator(text, sample, reads, writes, leaves.ints, leaves.floats or None)
     made = () if made is None else made if isinstance(made, tuple) else (made,)
     return put_together(result, leaves._replace(tensors=[*tensors, *made]))
 
@@ -242,7 +242,7 @@ def _differentiate(operator: Any, keys: Any, text: str, *args: Any) -> Any:
 
 def _run(is_fake: bool, text: str, _: Any, reads: Any, writes: Any, ints: Any, floats: Any) -> Any:
     found = _call_named(text)
-    leaves = Leaves(_merged(reads, writes, found.written), ints, floats)
+    leaves = Leaves(_merged(reads, writes, found.written), ints, floats or [])
     results = find_items((_run_fake if is_fake else _run_real)(found, leaves), torch.Tensor)
     made = unshared([results[i] for i in found.made], leaves.tensors)
     return tuple(made) if len(made) > 1 else next(iter(made), None)

@@ -8,6 +8,7 @@ on them in Python. The value is then exactly that of eager mode, and no device w
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
@@ -19,6 +20,10 @@ from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.fx import Node
 from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
 
+from ..._frontend.objects.structure import find_items
+
+_REAL_NAMES = "sqrt exp expm1 log log2 log10 log1p pow sin cos tan tanh atan erf fabs hypot"
+_REAL_FUNCTIONS = [getattr(math, name) for name in _REAL_NAMES.split()]
 _SYMBOLIC = torch.SymInt | torch.SymFloat | torch.SymBool
 # All that a graph computes on numbers, by name.
 _FUNCTIONS: dict[str, Any] = {
@@ -67,8 +72,10 @@ def _may_change(shapes: Any, symbol: Any) -> bool:
     if torch._dynamo.config.assume_static_by_default:
         return True
     source, value = shapes.var_to_sources[symbol][0], shapes.size_hint(symbol)
-    if _first_values.setdefault(source.name, value) != value:
+    if _first_values.setdefault(source.name, value) not in (value, None):
         _first_values[source.name] = None
+        # Dynamo would go on fixing a symbol that an earlier graph has fixed.
+        torch._dynamo.symbolic_convert.TensorifyState.force_specializations.discard(symbol.name)
     is_argument = isinstance(source, torch._dynamo.source.LocalSource)
     return is_argument or _first_values[source.name] is None
 
@@ -130,6 +137,38 @@ def evaluate(steps: list[Any], decode: Callable[[Any], Any], is_fake: bool) -> A
         else:
             values.append(_stand_in(operands[1]) if is_fake else decode(operands[0]).item())
     return values[-1]
+
+
+def without_fixing_floats(run: Callable[[Callable[[Any], Any] | None], Any]) -> Any:
+    """Runs host code on fakes, where `float` or `math.exp` would guard a symbol's value.
+
+    Mostly only device code uses their results. So these are unknown at first, and the code is run
+    again as it stands if it turns out to need one.
+    """
+    unknown: list[Any] = []
+
+    def lenient(function: Any, *args: Any, **kwargs: Any) -> Any:
+        if not any(isinstance(x, torch.SymInt | torch.SymFloat) for x in args):
+            return function(*args, **kwargs)
+        if function is float:
+            return torch.sym_float(*args)
+        unknown.append(_stand_in(None))
+        return unknown[-1]
+
+    def meaning_of(function: Any) -> Any:
+        is_real = function is float or any(function is each for each in _REAL_FUNCTIONS)
+        return functools.partial(lenient, function) if is_real else function
+
+    try:
+        result = run(meaning_of)
+    except Exception:
+        if not unknown:
+            raise
+    else:
+        tensors, numbers = (find_items(result, kind) for kind in (torch.Tensor, _SYMBOLIC))
+        if not unknown or not (numbers or depends_on_floats(tensors)):
+            return result
+    return run(None)
 
 
 def _stand_in(hint: float | None) -> Any:

@@ -21,6 +21,7 @@ from ..._frontend.objects.structure import is_from_package, map_items
 from ..._frontend.syntax.mentions import Effects
 from ..._runtime.base_kernel import BaseKernel
 from ..schema import Schema
+from .floats import without_fixing_floats
 from .unbacked import on_every_path
 
 _MERGER = "torch._functorch.compile_utils"
@@ -101,7 +102,8 @@ def define_graph_operator(
     # PyTorch finds the generator to save by a tensor argument that is in no list: the sample.
     tensors = f"Tensor? sample, Tensor[] reads, Tensor{'(a!)' * writes}[] writes"
     results = ", ".join(["Tensor"] * result_count)
-    signature = f"(str text, {tensors}, SymInt[] ints, Scalar[] floats) -> ({results})"
+    # torch.export cannot save an empty list of scalars, so None stands for it.
+    signature = f"(str text, {tensors}, SymInt[] ints, Scalar[]? floats) -> ({results})"
     real, fake = (lambda *args: run(False, *args)), (lambda *args: run(True, *args))
     tags = tags_for(effects.is_random) + [torch.Tag.cudagraph_unsafe] * reads_the_cpu
     operator = define_private(name, signature, real, fake, tags, differentiate)
@@ -129,11 +131,11 @@ def run_on_fakes(
     if torch._guards.active_fake_mode() is None:  # The user has made this call, on meta tensors.
         return kernel._runner.run_for_shapes(args)
 
-    def run() -> Any:
+    def run(meaning_of: Callable[[Any], Any] | None) -> Any:
         with pretending(kernel), watcher or contextlib.nullcontext():
-            return kernel._runner.run_for_shapes(args)
+            return kernel._runner.run_for_shapes(args, meaning_of)
 
-    return on_every_path(run, args)
+    return on_every_path(functools.partial(without_fixing_floats, run), args)
 
 
 @contextlib.contextmanager

@@ -108,7 +108,7 @@ def relayed(mode: Any, overload: Any, args: Any, kwargs: Any) -> Any:
         reads, writes, ints = (list(x) for x in (call.reads, call.writes, call.ints))
         sample = reads[0] if reads and definition.effects.is_random else None
         relay = _relay_for(bool(writes), len(made), definition.effects, has_floats)
-        result = relay(text, sample, reads, writes, ints, [])
+        result = relay(text, sample, reads, writes, ints, None)
     return definition.schema.pack(as_list(result), outline) if definition.schema else result
 
 

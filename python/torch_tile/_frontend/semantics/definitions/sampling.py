@@ -127,7 +127,7 @@ def feature_alpha_dropout(input: Tensor, p: float = 0.5, training: bool = False)
     return _alpha_dropped(input, draws, p, training)
 
 
-@defines(F.rrelu)
+@defines(F.rrelu, "rrelu")
 def rrelu(
     input: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False
 ) -> Tensor:

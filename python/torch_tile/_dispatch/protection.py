@@ -31,7 +31,7 @@ def shares_memory(tensor: torch.Tensor, others: Iterable[torch.Tensor]) -> bool:
 
 def memory_of(tensor: torch.Tensor) -> int:
     """Equal for tensors that share memory, so that long lists need no comparing in pairs."""
-    return torch._C._storage_address(tensor)  # type: ignore[attr-defined, no-any-return]
+    return torch._C._storage_address(tensor)  # type: ignore[attr-defined]
 
 
 def unshared(results: Iterable[torch.Tensor], inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:

@@ -61,9 +61,8 @@ def run_with(slots: Slots, args: Sequence[object], settings: Settings) -> Any:
                     *args[:positional], **dict(zip(keywords, args[positional:], strict=True))
                 )
             except UnboundLocalError as error:
-                raise exc.UndefinedVariable(str(error)).with_traceback(
-                    error.__traceback__
-                ) from None
+                undefined = exc.UndefinedVariable(str(error))
+                raise undefined.with_traceback(error.__traceback__) from None
         if mode.loops.left_early:
             raise mode.loops.left_early
     except exc.Base as error:

@@ -27,7 +27,7 @@ def _copy(value: Value) -> Value:
     return new
 
 
-def as_view(lanes: Value, base: Value, step: Step) -> Value:
+def as_view(lanes: Any, base: Value, step: Step) -> Value:
     view, root = _copy(lanes), base if base.root is None else base.root
     view.buffer, view.root, view.steps = base.buffer, root, (*base.steps, step)
     root.views = (*(each for each in root.views if each() is not None), weakref.ref(view))
@@ -52,7 +52,7 @@ def _replace(old: Value, new: Value, buffer: Buffer) -> None:
     vars(old).update(described, **kept, buffer=buffer)
 
 
-def update(old: Value, new: Value, *, renews: bool = True) -> Value:
+def update(old: Value, new: Any, *, renews: bool = True) -> Value:
     """Puts `new` where `old` lies. Unless it `renews`, other names of that become unreadable."""
     root, whole = old, new
     if old.root is not None and can_put(old.steps):

@@ -230,7 +230,7 @@ class _Formula:
         return tuple(tensors)
 
     def nesting(self, ctx: Any) -> _Nesting:
-        return ctx._tile_nesting if self._is_nested else _FLAT  # type: ignore[no-any-return]
+        return ctx._tile_nesting if self._is_nested else _FLAT
 
     def forward(self, ctx: Any, *inputs: Any) -> Any:
         args, keys = inputs[:-1], inputs[-1]

@@ -96,7 +96,7 @@ def type_of_value(value: Any) -> Type | None:
 def type_of_argument(argument: Any) -> Type:
     """Of one in a schema that PyTorch has parsed."""
 
-    def inside(kind: Any, wrapper: type) -> tuple[Any, bool]:
+    def inside(kind: Any, wrapper: Any) -> tuple[Any, bool]:
         return (kind.getElementType(), True) if isinstance(kind, wrapper) else (kind, False)
 
     kind, is_optional = inside(argument.real_type, torch.OptionalType)

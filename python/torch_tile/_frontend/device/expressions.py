@@ -319,7 +319,8 @@ class Evaluator(ABC):
 
     def _evaluate_Call(self, node: ast.Call) -> Any:
         kwargs: dict[str, Any] = {}
-        with self.control.holding(parts := [self.evaluate(node.func), [], kwargs]):
+        parts: list[Any] = [self.evaluate(node.func), [], kwargs]
+        with self.control.holding(parts):
             parts[1] = self._evaluate_all(node.args)
             for keyword in node.keywords:
                 value = self.evaluate(keyword.value)

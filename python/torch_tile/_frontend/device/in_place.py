@@ -75,9 +75,9 @@ def load_to_store(walker: Evaluator, dropped: Any) -> Load | None:
     """Where the value of a statement such as `x[tile].mul_(2)` must go."""
     if dropped is None or dropped is not walker.unseen_update:
         return None
-    if not isinstance(dropped.storage.tensor, Load):
+    if not isinstance(load := target_of(dropped).storage.tensor, Load):
         raise lost_update()
-    return dropped.storage.tensor
+    return load
 
 
 def _values_in(holders: list[Any], message: str) -> list[DeviceValue]:

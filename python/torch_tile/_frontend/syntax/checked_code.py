@@ -90,10 +90,8 @@ def _with_own_check(node: ast.AST) -> ast.AST:
             return _checked("_tile_call", node, node.func, *args)
         case ast.Call(ast.Name(name) | ast.Attribute(attr=name)) if name in _JOINING:
             return _checked("_tile_value", node, node)
-        case ast.Call(ast.Name(name) | ast.Attribute(attr=name) as callee) if _may_differ(
-            callee, name
-        ):
-            node.func = _checked("_tile_function", node.func, node.func)
+        case ast.Call(callee) if _may_differ(callee):
+            node.func = _checked("_tile_function", callee, callee)
         case ast.Expr(ast.Call(ast.Attribute(ast.Constant(text), "_tile_value"), [call])):
             node.value = call if text == _PLACEHOLDER else node.value  # Nothing keeps its result.
         case ast.JoinedStr() | ast.BinOp(ast.Constant(str()), ast.Mod()):
@@ -101,12 +99,14 @@ def _with_own_check(node: ast.AST) -> ast.AST:
     return node
 
 
-def _may_differ(callee: ast.expr, name: str) -> bool:
+def _may_differ(callee: ast.expr) -> bool:
     """Whether a mode may give this function its own meaning."""
-    if name == "associative_scan":
-        return True
-    is_method = isinstance(callee, ast.Attribute) and ast.unparse(callee.value) != "math"
-    return not is_method and (name == "float" or hasattr(math, name))
+    match callee:
+        case ast.Name("associative_scan" | "float") | ast.Attribute(attr="associative_scan"):
+            return True
+        case ast.Name(name) | ast.Attribute(ast.Name("math"), name):
+            return hasattr(math, name)
+    return False
 
 
 def compile_checked(function: ast.FunctionDef, original: CodeType, name: str) -> CodeType:

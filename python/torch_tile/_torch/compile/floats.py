@@ -96,8 +96,8 @@ def formula_of(number: torch.SymFloat, encode: Callable[[Any], Any]) -> list[Any
 
     def leaf(value: Any) -> list[Any]:
         if isinstance(value, torch.SymFloat):
-            tensor = torch.ones((), dtype=torch.float64, device="cpu") * value
-            return [None, encode(tensor), value.node.hint]
+            one: Any = torch.ones((), dtype=torch.float64, device="cpu")
+            return [None, encode(one * value), value.node.hint]
         return [None, encode(value)]
 
     def operand(node: Any) -> Any:
@@ -174,6 +174,6 @@ def without_fixing_floats(run: Callable[[Callable[[Any], Any] | None], Any]) -> 
 def _stand_in(hint: float | None) -> Any:
     if hint is not None:
         return hint
-    shapes = torch._guards.active_fake_mode().shape_env  # type: ignore[union-attr]
+    shapes: Any = torch._guards.active_fake_mode().shape_env  # type: ignore[union-attr]
     with shapes.ignore_fresh_unbacked_symbols():
         return shapes.create_unbacked_symfloat()

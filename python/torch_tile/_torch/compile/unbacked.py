@@ -94,7 +94,7 @@ class _Path:
 
 def on_every_path(run: Callable[[], Any], args: Any) -> Any:
     """What `run()` gives for fake arguments, on the first path that does not raise."""
-    fake_mode = torch._guards.active_fake_mode()
+    fake_mode: Any = torch._guards.active_fake_mode()
     if not any(_unbacked_sizes(size.node.expr) for size in _symbolic_sizes(args)):
         return run()
     pending: list[list[bool]] = [[]]

@@ -69,7 +69,7 @@ def _slogdet(kind: Any, input: Tensor) -> Any:
 
 
 defines("slogdet")(lambda input: _slogdet(torch.return_types.slogdet, input))
-defines(linalg.slogdet)(lambda A: _slogdet(torch.return_types.linalg_slogdet, A))
+defines(linalg.slogdet)(lambda A: _slogdet(torch.return_types.linalg_slogdet, A))  # type: ignore[attr-defined]
 
 
 @defines("logdet")

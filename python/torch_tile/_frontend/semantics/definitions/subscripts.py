@@ -157,7 +157,7 @@ def _range(x: Tensor, dim: int, entry: Any) -> _Range | None:
             lanes.length(x, dim, "This slice")
         at = at - _first(at) + lanes.larger(count + start, 0)
     lanes.check_index(at, 0, 2**31 - 1, dim, "the value")
-    limit = count + stop if _is_negative(stop) else count
+    limit = count + stop if stop is not None and _is_negative(stop) else count
     return _Range(lanes.cut(at, (limit - _first(at) + step - 1) // step), step, limit)
 
 

@@ -208,17 +208,18 @@ def _adaptive_pool(
     return x.to(input.dtype)
 
 
+_OF_EACH_RANK: dict[str, Any] = {
+    "conv": _conv,
+    "conv_transpose": _conv_transpose,
+    "max_pool": _max_pool,
+    "avg_pool": _avg_pool,
+    "lp_pool": _lp_pool,
+    "adaptive_avg_pool": functools.partial(_adaptive_pool, "mean"),
+    "adaptive_max_pool": functools.partial(_adaptive_pool, "amax"),
+}
 for _rank in (1, 2, 3):
-    for _name, _definition in {
-        "conv": _conv,
-        "conv_transpose": _conv_transpose,
-        "max_pool": _max_pool,
-        "avg_pool": _avg_pool,
-        "lp_pool": _lp_pool,
-        "adaptive_avg_pool": functools.partial(_adaptive_pool, "mean"),
-        "adaptive_max_pool": functools.partial(_adaptive_pool, "amax"),
-    }.items():
-        defines(getattr(F, f"{_name}{_rank}d"))(functools.partial(_definition, _rank))  # type: ignore[arg-type]
+    for _name, _definition in _OF_EACH_RANK.items():
+        defines(getattr(F, f"{_name}{_rank}d"))(functools.partial(_definition, _rank))
 
 
 # ---- Resampling ----

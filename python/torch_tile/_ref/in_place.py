@@ -44,7 +44,7 @@ def result_like(left: Value, result: Value) -> Value:
 
 
 @plain_torch
-def _replace(old: Value, new: Value, buffer: Buffer) -> None:
+def _replace(old: Value, new: Any, buffer: Buffer) -> None:
     kept = {key: x for key, x in vars(old).items() if key in _IDENTITY}
     lanes, described = new.data.clone(), vars(_copy(new))
     old.data = lanes

@@ -274,6 +274,20 @@ def test_a_dynamic_row_sizes_a_value(device):
         torch.testing.assert_close(centre(x), want)
 
 
+def test_a_dynamic_row_takes_a_value_of_constant_length(device):
+    @tt.kernel(static_shapes=False, config={"block_sizes": [4]})
+    def rotate(x):
+        out = torch.empty_like(x)
+        for rows in hl.tile(x.size(0)):
+            low, high = x[rows].chunk(2, 1)
+            out[rows] = torch.cat([-high, low], 1) + x[rows]
+        return out
+
+    for width in (12, 10, 12):
+        x = numbers(device, 6, width)
+        assert torch.equal(rotate(x), torch.cat([-x[:, width // 2 :], x[:, : width // 2]], 1) + x)
+
+
 def _assign_to_a_load(x, rows):
     x[rows][:, 0] = 1
 

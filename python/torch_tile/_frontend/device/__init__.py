@@ -31,6 +31,7 @@ def trace_loop(
 
     def trace(choices: Choices) -> TracedLoop:
         emitter = Emitter(f"{source.name}_{number}" if number else source.name, context)
+        emitter.fixes_lengths = choices.fixes_lengths
         walker = Walker(emitter, Scope(source.fn, context, variables), choices)
         with modes.activate(DeviceMode(walker)), walker.at(loop):
             walker.run_grid(loop)

@@ -50,6 +50,7 @@ class Emitter:
         self.arguments: list[HostTensor | HostScalar] = []
         self.trips: list[DeviceValue] = []  # The index of each open loop.
         self.tiles: list[Tile] = []  # Those of the open loops.
+        self.fixes_lengths = False
         self._seed: HostTensor | None = None
         self._draws = 0
         self._params: dict[Hashable, _C.Operand] = {}
@@ -269,6 +270,8 @@ class Emitter:
 
     def whole_axis(self, length: int | HostScalar) -> _C.Dim:
         """The axis of every `:` of this length."""
+        if self.fixes_lengths and isinstance(length, HostScalar):
+            length = length.specialize()
         if same_value(length, 1):
             return UNIT
         for dim in self._whole:

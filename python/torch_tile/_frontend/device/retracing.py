@@ -7,6 +7,7 @@ that ends in an error, one of these may still give the code the meaning that it 
     keep the variable    `j` is read after `for j in range(n)`; `acc` starts as None
     guard the test       `w = a if flag else b`, of two host tensors
     unroll the loop      `parts[i]`, for `i in range(len(parts))`
+    fix the lengths      `out[t, :] = torch.cat([a, b], 1)`, if the length of `:` varies by call
 
 Each is exact, so a needless one costs only time. The error stands if none of them removes it.
 """
@@ -14,6 +15,7 @@ Each is exact, so a needless one costs only time. The error stands if none of th
 from __future__ import annotations
 
 import ast
+import contextlib
 import itertools
 import math
 from collections.abc import Callable, Hashable, Iterator
@@ -47,6 +49,7 @@ class Unrollable(NamedTuple):
 
 @dataclass
 class Choices:
+    fixes_lengths: bool = False  # Whether each length of a `:` axis gets code of its own.
     kept: set[Hashable] = field(default_factory=lambda: {RETURNED})  # Names, and keys of items.
     decided: set[Hashable] = field(default_factory=set)  # The keys of the tests that are guarded.
     unrolled: frozenset[ast.stmt] = frozenset()
@@ -73,11 +76,24 @@ class Choices:
 
 def settle(trace: Callable[[Choices], _Result], slots: Slots) -> _Result:
     """Calls `trace` until it succeeds. Only that last call takes slots."""
-    choices, taken = Choices(), dict(vars(slots))
+    taken = dict(vars(slots))
+
+    def from_the_start(choices: Choices) -> _Result:
+        vars(slots).update(taken)
+        return trace(choices)
+
+    try:
+        return _settle(from_the_start, Choices())
+    except exc.ShapeMismatch:
+        with contextlib.suppress(exc.ShapeMismatch):
+            return _settle(from_the_start, Choices(fixes_lengths=True))
+        raise
+
+
+def _settle(trace: Callable[[Choices], _Result], choices: Choices) -> _Result:
     standing: exc.Base | None = None  # The error that unrolling is to remove,
     options: Iterator[frozenset[ast.stmt]] = iter(())  # and the ways that are left.
     while True:
-        vars(slots).update(taken)
         choices.unrollable = []
         try:
             return trace(choices)

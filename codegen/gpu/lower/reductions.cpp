@@ -23,7 +23,12 @@ class Reduction {
   void run() {
     tiles_.prepare(op_->operand(0));
     across_live_registers();
-    if (!op_->attributes.flag("in_threads")) within_warps();
+    if (!op_->attributes.flag("in_threads")) {
+      within_warps();
+    } else if (lowering_.target.dialect == Dialect::Hip) {
+      // With no shuffle to hold it, AMD's scheduler sinks the fold to its use, and the lanes spill.
+      emit_.call({"pin", {count_}}, {totals_});
+    }
     if (goes_in_parts(op_, lowering_.target)) {
       across_warps_one_by_one();
     } else if (op_->attributes.has("offset")) {

@@ -2,6 +2,7 @@
 // stands, so `x[rows, columns] + shift[rows]` shifts each row. Where only one of the two rules
 // gives an answer, it holds. Where they give different ones, the user must choose.
 #include <algorithm>
+#include <set>
 
 #include "codegen/trace/device/ops.h"
 
@@ -25,8 +26,35 @@ Ints find_axes(const Tracer& tracer, Shape axes, const Shape& shape, bool from_b
   return places.size() == axes.size() ? places : Ints{};
 }
 
-// `x` with the rank of `shape`, if its own axes say how. With `may_grow`, a 1 of `shape` gives way.
-Operand at_own_axes(Tracer& tracer, Operand x, const Shape& shape, bool may_grow) {
+// Whether this 1 is a length that another call may change, as that of a `:` is and a None's is not.
+bool is_a_length(const Value* tile, int64_t dim) {
+  std::vector<std::pair<const Value*, int64_t>> pending{{tile, dim}};
+  std::set<std::pair<const Value*, int64_t>> seen;
+  while (!pending.empty()) {
+    const auto [x, at] = pending.back();
+    pending.pop_back();
+    const Op* op = x->op;
+    if (at < 0 || !op || !seen.emplace(x, at).second) continue;
+    if (op->is(OpKind::Iota, OpKind::Constant, OpKind::Dot)) return true;
+    if (op->is(OpKind::Load, OpKind::Arrange)) {
+      const int64_t source = op->attributes.ints("dims")[at];
+      if (op->is(OpKind::Arrange)) {
+        pending.emplace_back(op->operand(0), source);
+      } else if (source >= 0) {
+        return true;
+      }
+      continue;
+    }
+    for (const Value* operand : op->operands) {
+      if (operand->type.shape == x->type.shape) pending.emplace_back(operand, at);
+    }
+  }
+  return false;
+}
+
+// `x` with the rank of `shape`, if its own axes say how. A 1 of `shape` gives way if that is
+// the shape of `peers`, and not of a subscript.
+Operand at_own_axes(Tracer& tracer, Operand x, const Shape& shape, const Operands& peers) {
   const int64_t added = std::ssize(shape) - x.rank();
   const auto is_tile = [&](Dim dim) { return tracer.is_tile(dim); };
   if (added <= 0 || std::ranges::none_of(x.shape(), is_tile)) return x;
@@ -40,15 +68,17 @@ Operand at_own_axes(Tracer& tracer, Operand x, const Shape& shape, bool may_grow
   bool meets_another = false;
   for (size_t i = 0; i < dims.size(); ++i) {
     const Dim partner = shape[added + dims[i]];
-    fits_at_right &= partner.is_axis() ? lines_up(tracer, axes[i], partner) : may_grow;
-    meets_another |= partner.is_axis() && is_tile(axes[i]) && partner != axes[i];
+    fits_at_right &= partner.is_axis() ? lines_up(tracer, axes[i], partner) : !peers.empty();
+    const auto has_length = [&](Operand peer) { return is_a_length(peer.value, added + dims[i]); };
+    meets_another |= is_tile(axes[i]) && partner != axes[i] &&
+                     (partner.is_axis() || std::ranges::any_of(peers, has_length));
   }
   if (fits_at_right && !meets_another) return x;
   if (fits_at_right) {
     throw UserError("ShapeMismatch",
                     cat("A value of shape ", tracer.describe(x.shape()), " lines up with ",
                         tracer.describe(shape), " in two ways: at its own axis, and at the right, ",
-                        "where the sizes are equal. Choose one with None, as in v[:, None]."));
+                        "where the sizes fit too. Choose one with None, as in v[:, None]."));
   }
   Ints sources(shape.size(), -1);
   Shape placed(shape.size(), Dim(1));
@@ -63,9 +93,9 @@ Operand at_own_axes(Tracer& tracer, Operand x, const Shape& shape, bool may_grow
 
 Operands line_up(Tracer& tracer, Operands operands) {
   const int rank = std::ranges::max(mapped(operands, &Operand::rank));
-  const Shape shape =
-      common_shape(tracer, filtered(operands, [&](Operand x) { return x.rank() == rank; }));
-  for (Operand& x : operands) x = at_own_axes(tracer, x, shape, true);
+  const Operands widest = filtered(operands, [&](Operand x) { return x.rank() == rank; });
+  const Shape shape = common_shape(tracer, widest);
+  for (Operand& x : operands) x = at_own_axes(tracer, x, shape, widest);
   return operands;
 }
 
@@ -76,7 +106,7 @@ Operand fit_to(Tracer& tracer, Operand x, const Shape& shape) {
                     cat("A value of shape ", tracer.describe(x.shape()),
                         " does not fit a subscript of shape ", tracer.describe(shape), "."));
   }
-  return broadcast_to(tracer, at_own_axes(tracer, x, shape, false), shape);
+  return broadcast_to(tracer, at_own_axes(tracer, x, shape, {}), shape);
 }
 
 }  // namespace tile::trace

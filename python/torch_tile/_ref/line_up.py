@@ -62,7 +62,7 @@ def _at_own_axes(x: Value, target: list[_Dim], may_grow: bool) -> Value:
         if any(_is_tile(a) and not _is_unit(b) and a[1] is not b[1] for a, b in pairs):
             raise exc.ShapeMismatch(
                 "This value lines up in two ways: at its own axis, and at the right, where the "
-                "sizes are equal. Choose one with None, as in v[:, None]."
+                "sizes fit too. Choose one with None, as in v[:, None]."
             )
         return x
     sources = [kept[places.index(i)] if i in places else None for i in range(len(target))]

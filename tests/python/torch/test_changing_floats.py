@@ -91,6 +91,19 @@ def test_host_code_may_branch_on_it(device, make):
     assert graphs_for(lambda share: kernel(x, share).flip(0), [(x,) for x in RATES * 2]) == 4
 
 
+def test_host_code_may_ask_its_type_and_return_a_test_of_it(device):
+    @tt.kernel
+    def checked(x, gain):
+        assert isinstance(gain, float)
+        out = torch.empty_like(x)
+        for tile in hl.tile(x.size(0)):
+            out[tile] = x[tile] * gain
+        return out, gain > 0.35
+
+    x = whole(device, 20)
+    assert graphs_for(lambda gain: checked(x, gain), [(rate,) for rate in RATES]) == 3
+
+
 @pytest.mark.parametrize("backend_name", ["aot_eager", "inductor"])
 def test_a_gradient_sees_it(device, backend_name):
     def keep(ctx, inputs, output):

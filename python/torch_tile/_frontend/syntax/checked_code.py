@@ -102,7 +102,10 @@ def _with_own_check(node: ast.AST) -> ast.AST:
 def _may_differ(callee: ast.expr) -> bool:
     """Whether a mode may give this function its own meaning."""
     match callee:
-        case ast.Name("associative_scan" | "float") | ast.Attribute(attr="associative_scan"):
+        case (
+            ast.Name("associative_scan" | "float" | "isinstance")
+            | ast.Attribute(attr="associative_scan")
+        ):
             return True
         case ast.Name(name) | ast.Attribute(ast.Name("math"), name):
             return hasattr(math, name)

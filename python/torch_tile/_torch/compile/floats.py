@@ -139,7 +139,7 @@ def evaluate(steps: list[Any], decode: Callable[[Any], Any], is_fake: bool) -> A
     return values[-1]
 
 
-def without_fixing_floats(run: Callable[[Callable[[Any], Any] | None], Any]) -> Any:
+def without_fixing_floats(run: Callable[[Callable[[Any], Any]], Any]) -> Any:
     """Runs host code on fakes, where `float` or `math.exp` would guard a symbol's value.
 
     Mostly only device code uses their results. So these are unknown at first, and the code is run
@@ -157,7 +157,7 @@ def without_fixing_floats(run: Callable[[Callable[[Any], Any] | None], Any]) -> 
 
     def meaning_of(function: Any) -> Any:
         is_real = function is float or any(function is each for each in _REAL_FUNCTIONS)
-        return functools.partial(lenient, function) if is_real else function
+        return functools.partial(lenient, function) if is_real else _exact(function)
 
     try:
         result = run(meaning_of)
@@ -168,7 +168,14 @@ def without_fixing_floats(run: Callable[[Callable[[Any], Any] | None], Any]) -> 
         tensors, numbers = (find_items(result, kind) for kind in (torch.Tensor, _SYMBOLIC))
         if not unknown or not (numbers or depends_on_floats(tensors)):
             return result
-    return run(None)
+    return run(_exact)
+
+
+def _exact(function: Any) -> Any:
+    """What `function` must be for host code to take a symbol for the number that it stands for."""
+    if function is not isinstance:
+        return function
+    return lambda x, kinds: isinstance(x.node.pytype() if isinstance(x, _SYMBOLIC) else x, kinds)
 
 
 def _stand_in(hint: float | None) -> Any:

@@ -131,7 +131,7 @@ def run_on_fakes(
     if torch._guards.active_fake_mode() is None:  # The user has made this call, on meta tensors.
         return kernel._runner.run_for_shapes(args)
 
-    def run(meaning_of: Callable[[Any], Any] | None) -> Any:
+    def run(meaning_of: Callable[[Any], Any]) -> Any:
         with pretending(kernel), watcher or contextlib.nullcontext():
             return kernel._runner.run_for_shapes(args, meaning_of)
 

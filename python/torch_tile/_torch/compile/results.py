@@ -125,7 +125,7 @@ def outline_of(
 ) -> Outline:
     if torch.is_tensor(item):
         return of_tensor(item)
-    if isinstance(item, torch.SymInt | torch.SymFloat):
+    if isinstance(item, torch.SymInt | torch.SymFloat | torch.SymBool):
         return of_symbol(item)
     if is_plain(item):
         return "constant", int(item) if hasattr(item, "axis") else item

@@ -17,7 +17,7 @@ from .._base import modes
 from .._base.sequences import as_tuple
 from .._base.tensors import byte_range_of
 from .._frontend.objects.devices import device_mismatch
-from .._frontend.semantics.rules import spread_subscript
+from .._frontend.semantics.rules import spread_subscript, unknown_length_error
 from ..language import StackTensor
 from .line_up import fit_to
 from .tiles import BlockSize, RefTile, RunTimeInt, axis_of_range, needs_the_device
@@ -215,10 +215,7 @@ def slice_part(entry: slice, size: int, is_masked: bool) -> Part:
     if width is None or interval.stop - interval.start not in (width, width.count):
         bounds = (entry.start, entry.stop)
         if any(b is None for b in bounds) and any(map(needs_the_device, bounds)):
-            raise exc.DataDependentOutputShapeNotSupported(
-                "The length of a slice must be a constant, a size or a block size. "
-                "Loop over the range with hl.tile(begin, end)."
-            )
+            raise unknown_length_error()
         return Part((len(interval),), (None,), [interval], is_clipped=True)
     broadcasts = size == 1 and width.axis.is_running
     lanes = range(interval.start, interval.start + width.count)

@@ -86,7 +86,7 @@ class TorchOps(TorchFunctionMode):
     def _call(self, call: Call) -> Any:
         if call.name in ("__getitem__", "__setitem__"):
             return self._subscript(call)
-        args, kwargs, target = aten.read_arguments(call.function, call.args, call.kwargs)
+        args, kwargs, target, copies = aten.read_arguments(call.function, call.args, call.kwargs)
         name, function = call.name, call.function
         if aten.is_in_place(name):
             target = args[0]
@@ -96,7 +96,8 @@ class TorchOps(TorchFunctionMode):
             name = name[:-1]
         call = Call(name, function, tuple(args), kwargs)
         if target is None:
-            return self._compute(call)
+            result = self._compute(call)
+            return self._compute(Call("clone", torch.clone, (result,), {})) if copies else result
         if not isinstance(target, Value):
             raise changes_host_tensor()
         result = self._compute(call)

@@ -181,7 +181,8 @@ class Runner:
             result = self.run_eagerly(args)
         except Exception as error:
             # The same error from the run has the values, and a traceback to the user's line.
-            if refusal is None or type(error) in (type(refusal), type(refusal.__context__)):
+            cause = None if isinstance(refusal, exc.InvalidAPIUsage | None) else refusal.__context__
+            if refusal is None or type(error) in (type(refusal), type(cause)):
                 raise
         if refusal is not None:
             raise refusal

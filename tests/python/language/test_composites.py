@@ -267,6 +267,19 @@ def test_along_the_rows_of_a_tile(device, function):
         for mode in ("sum", "mean", "max")
     ],
     selections=lambda x, y: [x.masked_select(y[0] > 0).sum(), F.pdist(x)],
+    corners=lambda x, y: [
+        x * torch.equal(x[:, :1] * 0, x * 0)
+        + y * torch.equal(x, x + 0)
+        + x * torch.equal(x[0] * 0, x * 0),
+        F.pad(x, (-1, 2), "circular"),
+        F.pad(x, (3, -2), "circular"),
+        F.interpolate(x[None], scale_factor=1.1, mode="linear"),
+        F.lp_pool1d(x, 3, 2).nan_to_num(-1),
+    ],
+    mixed_losses=lambda x, y: [
+        F.mse_loss((x * 300).half(), y, reduction="none"),
+        F.l1_loss(x.bfloat16(), y),
+    ],
     reduced_losses=lambda x, y: [
         F.mse_loss(x, y),
         F.l1_loss(x, y, reduction="sum"),

@@ -342,6 +342,8 @@ def clear(x):
 @pytest.mark.modes("cpu", "ref")
 @pytest.mark.parametrize(("function", "kind", "words"), MISTAKES)
 def test_mistake(device, mode, function, kind, words):
+    if mode == "ref" and function is host_list_on_device:
+        pytest.skip("ref-eager lets a user record values in a list")
     with pytest.raises(kind, match=words if mode == "cpu" else None) as caught:
         tt.kernel(function, autotune_effort="none")(torch.ones(4, 6, device=device))
     assert str(caught.value).endswith("# here")

@@ -68,6 +68,7 @@ def copies_do_not(x, y):
     flipped.zero_()
     chosen.zero_()
     whole.zero_()
+    x.to(x.dtype, copy=True).add_(1)
     return [x]
 
 
@@ -102,6 +103,24 @@ def run_time_indices(x, y):
     return [x, *picked]
 
 
+def run_time_bounds(x, y):
+    i, j = y[0].argmax(), y[1].argmin().item()
+    x[:, i + 1 :] = 0
+    x[1:, : j - 3] = 7
+    y[-i:, j:i] = x[0, 0]
+    y[[0, 2], j - 2 : j + 2] = -1
+    return [x, y]
+
+
+def selections_are_copies(x, y):
+    mask = y > 0
+    chosen, first = x[mask], x[0, 0].cummax(0).values
+    x.mul_(2)
+    mask.logical_not_()
+    first.add_(1)
+    return [chosen.sum(), x]
+
+
 def several_index_tensors(x, y):
     rows, columns = y[0].long() % 5, y[1].long() % 6
     picked = [x[rows, columns], x[rows[:, None], columns], x[rows], x[None][0, rows - 5, 1:3]]
@@ -114,7 +133,16 @@ def reduced_selections(x, y):
     return [chosen.sum(), chosen.mean(), chosen.max(), (chosen * 2).abs().amin(), chosen.any()]
 
 
-@pytest.mark.parametrize("function", [run_time_indices, several_index_tensors, reduced_selections])
+@pytest.mark.parametrize(
+    "function",
+    [
+        run_time_indices,
+        run_time_bounds,
+        several_index_tensors,
+        reduced_selections,
+        selections_are_copies,
+    ],
+)
 def test_whole_values(device, function):
     check_each(function, numbers(device, 5, 6), numbers(device, 5, 6))
 
@@ -242,6 +270,41 @@ def test_a_value_lines_up_with_its_own_axis(device):
     torch.testing.assert_close(shift(x, by), want)
 
 
+@pytest.mark.modes("cpu", "ref")
+@pytest.mark.parametrize(
+    "row",
+    [
+        lambda x, order, rows: x[rows, :].exp(),
+        lambda x, order, rows: x[order[rows], :],
+        lambda x, order, rows: order[rows, None] * x[0, :],
+        lambda x, order, rows: hl.zeros([rows, x.size(1)]),
+        lambda x, order, rows: x[rows, :] @ x[:1, :],
+    ],
+)
+def test_a_row_of_one_lane_is_not_taken_for_none(device, row):
+    @kernel(4)
+    def shift(x, order):
+        for rows in hl.tile(x.size(0)):
+            order[rows] = (row(x, order, rows) + order[rows]).sum(1)
+
+    with pytest.raises(exc.ShapeMismatch, match="in two ways"):
+        shift(torch.ones(6, 1, device=device), torch.arange(6, device=device))
+
+
+def test_none_makes_pairs_of_a_tiles_lanes(device):
+    @kernel(4)
+    def ranks(x, order):
+        out = torch.empty_like(order)
+        for rows in hl.tile(x.size(0)):
+            key, column = x[rows, 0], x[rows, :].sum(1, keepdim=True)
+            is_less = (x[rows, 0, None] * 2 > key * 2) & (column > key) & (key.view(-1, 1) > key)
+            out[rows] = (is_less & (x[order[rows], 0, None] > key)).sum(1)
+        return out
+
+    x = torch.tensor([[3.0], [1], [4], [2], [9], [5]], device=device)
+    assert ranks(x, torch.arange(6, device=device)).tolist() == [2, 0, 3, 1, 1, 0]
+
+
 def test_an_accumulator_may_be_rounded_up_to_a_power_of_two(device):
     @kernel(4)
     def tripled(x):
@@ -292,6 +355,16 @@ def _assign_to_a_load(x, rows):
     x[rows][:, 0] = 1
 
 
+def _update_several_loads(x, rows):
+    [x[rows, column].mul_(2) for column in (0, 1)]
+
+
+def _update_a_selection(x, rows):
+    chosen = x[rows][x[rows] > 0]
+    chosen += 1
+    return chosen.sum()
+
+
 def _assign_lanes_under_a_mask(x, rows):
     v = x[rows]
     v[v > 0] = v[:, 0]
@@ -307,6 +380,11 @@ def _assign_lanes_under_a_mask(x, rows):
         (lambda x, rows: x[rows][:, x[0, 0].long() + 2], exc.Base, "out of bounds"),
         (lambda x, rows: x[rows][x[rows] > 0].cumsum(0), exc.Base, "torch.where"),
         (_assign_to_a_load, exc.DeviceTensorSubscriptAssignmentNotAllowed, "one subscript"),
+        (_update_several_loads, exc.DeviceTensorSubscriptAssignmentNotAllowed, "one subscript"),
+        (_update_a_selection, exc.UnsupportedOperation, "in place"),
+        (lambda x, rows: x[rows][x[rows] > 0].mul_(2).sum(), exc.UnsupportedOperation, "in place"),
+        (lambda x, rows: x[rows][:, x[0].byte()], exc.InvalidIndexingType, "uint8"),
+        (lambda x, rows: x[rows][:, : x[0, 0].long()].sum(1), exc.Base, "torch.where"),
         (_assign_lanes_under_a_mask, exc.Base, "torch.where"),
     ],
 )

@@ -83,12 +83,13 @@ def _is_pytorchs(function: Any) -> bool:
 
 def _call_pytorch(walker: Evaluator, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
     name = aten.plain_name(function)
-    args, kwargs, target = aten.read_arguments(function, args, kwargs)
+    args, kwargs, target, copies = aten.read_arguments(function, args, kwargs)
     if aten.is_in_place(name) and args:
         target = args[0]
         function = function if definition_of(function) else aten.out_of_place(function)
     if target is None:
-        return _compute(walker, function, args, kwargs)
+        result = _compute(walker, function, args, kwargs)
+        return _compute(walker, torch.clone, [result], {}) if copies else result
     target = in_place.target_of(target)
     result = _compute(walker, function, args, kwargs)
     if name not in aten.RESHAPES_IN_PLACE:

@@ -45,13 +45,13 @@ def _contents(container: Any) -> list[Any]:
 
 class Evaluator(ABC):
     mode: Any  # What the functions of the language mean.
-    unseen_update: DeviceValue | None = None  # The latest result in place, if only a load has it.
 
     def __init__(self, emit: Emitter, scope: Scope) -> None:
         self.emit = emit
         self.control = Control(emit)
         self.scope = scope
         self.call_depth = 0
+        self.unseen_updates: dict[int, DeviceValue] = {}  # By id: results that only a load has.
         self._parsed: dict[tuple[str, CodeType], FunctionNode] = {}
         self._steps = 0
         self._place = (scope.file, 0)

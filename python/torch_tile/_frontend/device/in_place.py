@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from ... import exc
-from ..objects.structure import container_parts, same_items
+from ..objects.structure import container_parts, find_items, same_items
 from ..semantics.definitions import views
 from ..semantics.rules import changes_host_tensor, check_result, lost_update, overwritten_message
 from . import integers, stand_ins
@@ -67,15 +67,20 @@ def update(
     _change_all(holders, change, message)
     is_seen = any(x.storage.overlaps(storage) for x in held)
     is_loaded = any(isinstance(buffer, Load) for buffer in storage.buffers)
-    walker.unseen_update = new if is_loaded and not is_seen else None
+    if is_loaded and not is_seen:
+        walker.unseen_updates[id(new)] = new
     return new
+
+
+def is_unseen(walker: Evaluator, value: Any) -> bool:
+    return id(value) in walker.unseen_updates
 
 
 def load_to_store(walker: Evaluator, dropped: Any) -> Load | None:
     """Where the value of a statement such as `x[tile].mul_(2)` must go."""
-    if dropped is None or dropped is not walker.unseen_update:
+    if not any(is_unseen(walker, x) for x in find_items(dropped, DeviceValue)):
         return None
-    if not isinstance(load := target_of(dropped).storage.tensor, Load):
+    if not isinstance(dropped, DeviceValue) or not isinstance(load := dropped.storage.tensor, Load):
         raise lost_update()
     return load
 

@@ -9,6 +9,7 @@ import torch
 
 from ... import exc
 from ...language import StackTensor
+from ..semantics.definitions.selections import Selection
 from ..semantics.definitions.subscripts import with_items
 from ..semantics.rules import lost_update
 from ..symbolic.values import HostTensor
@@ -58,7 +59,7 @@ class Statements(Evaluator):
             new = in_place.update(
                 self, owner, stand_ins.run(self, with_items, owner, entries, value)
             )
-            if new is self.unseen_update:
+            if in_place.is_unseen(self, new):
                 raise lost_update()
         elif isinstance(owner, list | dict):
             self.control.check_owned(owner)
@@ -70,9 +71,11 @@ class Statements(Evaluator):
         pass
 
     def _run_Expr(self, node: ast.Expr) -> None:
+        outer, self.unseen_updates = self.unseen_updates, {}  # Earlier ones may have names by now.
         value = self.evaluate(node.value)
         if load := in_place.load_to_store(self, value):
             subscripts.store(self.emit, load.tensor, load.index, value)
+        self.unseen_updates = outer
 
     def _run_Assign(self, node: ast.Assign) -> None:
         value = self.evaluate(node.value)
@@ -106,6 +109,8 @@ class Statements(Evaluator):
         with self.control.holding(operands := [self.admit(old)]):
             operands.append(self.evaluate(node.value))
         old, new = operands[0], self.apply(type(node.op), *operands)
+        if isinstance(old, Selection):
+            old.refuse_update()
         if isinstance(old, list):
             self._set_item(old, slice(None), new)
             return old

@@ -8,7 +8,7 @@ from typing import Any
 from ... import _C, exc
 from ...language import StackTensor
 from ..semantics.definitions.subscripts import step_of
-from ..semantics.rules import is_whole, spread_subscript
+from ..semantics.rules import is_whole, spread_subscript, unknown_length_error
 from ..symbolic.overlap import check_no_overlap
 from ..symbolic.values import HostScalar, HostTensor, same_value
 from . import lineage
@@ -197,10 +197,7 @@ def _slice(emit: Emitter, entry: slice, size: Any, is_masked: bool) -> tuple[Dev
     is_dense = bool(step == 1)
     dim = emit.axis_between(begin, end) if is_dense else emit.axis_of_steps(begin, end, step)
     if dim is None:
-        raise exc.DataDependentOutputShapeNotSupported(
-            "The length of a slice must be a constant, a size or a block size. "
-            "Loop over the range with hl.tile(begin, end)."
-        )
+        raise unknown_length_error()
     if is_dense:
         return emit.lanes(dim, begin), is_clipped
     return emit.pointwise("add", emit.pointwise("mul", emit.lanes(dim, 0), step), begin), is_clipped

@@ -14,7 +14,7 @@ from ... import exc
 _SPELLINGS = {"log_sigmoid": "logsigmoid", "_threshold": "threshold"}
 _SYNONYMS = {"axis": "dim", "keepdims": "keepdim", "batch1": "mat1", "batch2": "mat2"}
 # A device value has no memory and no gradient, so these options of PyTorch's mean nothing.
-_IDLE_OPTIONS = "memory_format non_blocking copy layout pin_memory requires_grad _stacklevel"
+_IDLE_OPTIONS = "memory_format non_blocking layout pin_memory requires_grad _stacklevel"
 RESHAPES_IN_PLACE = ("unsqueeze_", "squeeze_", "t_", "transpose_", "swapaxes_", "swapdims_")
 
 # Functions that work lane by lane although ATen does not tag them as pointwise.
@@ -70,15 +70,17 @@ class Arguments(NamedTuple):
     args: list[Any]
     kwargs: dict[str, Any]
     target: Any  # What `out=` or `inplace=True` changes, or None.
+    copies: bool  # Whether `copy=True` keeps the result apart from the input.
 
 
 def read_arguments(function: Any, args: Any, kwargs: dict[str, Any]) -> Arguments:
     if isinstance(function, FunctionType) and "inplace" in function.__code__.co_varnames:
         first, *others = bind(function.__name__, function, args, kwargs).items()
         args, kwargs = [first[1]], dict(others)
-    dropped = ("out", "inplace", *_IDLE_OPTIONS.split())
+    dropped = ("out", "inplace", "copy", *_IDLE_OPTIONS.split())
     plain = {_SYNONYMS.get(key, key): x for key, x in kwargs.items() if key not in dropped}
-    return Arguments(list(args), plain, args[0] if kwargs.get("inplace") else kwargs.get("out"))
+    target = args[0] if kwargs.get("inplace") else kwargs.get("out")
+    return Arguments(list(args), plain, target, bool(kwargs.get("copy")))
 
 
 def bind(name: str, function: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:

@@ -51,6 +51,13 @@ def lost_update() -> exc.Base:
     )
 
 
+def unknown_length_error() -> exc.Base:
+    return exc.DataDependentOutputShapeNotSupported(
+        "The length of a slice must be a constant, a size or a block size. Loop over the range "
+        "with hl.tile(begin, end), or take the whole dimension and choose lanes with torch.where."
+    )
+
+
 def unplaced(name: str, what: str) -> exc.Base:
     return exc.UnsupportedOperation(
         f"{name} cannot tell where the diagonal lies in {what}. Compare indices instead, as in "

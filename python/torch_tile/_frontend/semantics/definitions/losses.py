@@ -33,7 +33,7 @@ def _loss(function: Callable[..., Any]) -> Callable[..., Any]:
         first = next(iter(needed))
         for name in ("size_average", "reduce"):
             lanes.choice(name, given.get(name), None)
-        reduction, dtype = given["reduction"], given[first].dtype
+        reduction, dtype = given["reduction"], _promoted(given[first], list(given.values()))
         lanes.choice("reduction", reduction, "none", "mean", "sum", "batchmean")
         given[first] = floats(given[first], function.__name__)
         result = function(*(given.get(name) for name in needed))
@@ -46,6 +46,12 @@ def _loss(function: Callable[..., Any]) -> Callable[..., Any]:
 
     defines(original)(reduced)
     return function
+
+
+def _promoted(input: Tensor, arguments: list[Any]) -> torch.dtype:
+    tensors = [x for x in arguments if lanes.is_tensor(x) and (x.ndim or not input.ndim)]
+    dtypes = [x.dtype for x in tensors if x.is_floating_point()]
+    return functools.reduce(torch.promote_types, dtypes, input.dtype)
 
 
 def _weighted(losses: Tensor, weight: Any) -> Tensor:

@@ -289,10 +289,14 @@ def tensor_split(input: Tensor, indices_or_sections: Any, dim: int = 0) -> tuple
     return tuple(input[at(dim, input.ndim, slice(*pair))] for pair in bounds)
 
 
-defines("hsplit")(lambda input, sections: tensor_split(input, sections, min(input.ndim - 1, 1)))
-defines("vsplit")(lambda input, sections: tensor_split(input, sections, 0))
-defines("dsplit")(lambda input, sections: tensor_split(input, sections, 2))
-defines("split_with_sizes")(lambda input, split_sizes, dim=0: input.split(split_sizes, dim))
+defines("hsplit", gives_view=True)(
+    lambda input, sections: tensor_split(input, sections, min(input.ndim - 1, 1))
+)
+defines("vsplit", gives_view=True)(lambda input, sections: tensor_split(input, sections, 0))
+defines("dsplit", gives_view=True)(lambda input, sections: tensor_split(input, sections, 2))
+defines("split_with_sizes", gives_view=True)(
+    lambda input, split_sizes, dim=0: input.split(split_sizes, dim)
+)
 
 
 def _at_least(rank: int, x: Tensor) -> Tensor:
@@ -322,7 +326,7 @@ def column_stack(tensors: Sequence[Tensor]) -> Tensor:
     return torch.cat([x if x.ndim > 1 else _at_least(1, x)[:, None] for x in tensors], 1)
 
 
-@defines(torch.meshgrid)
+@defines(torch.meshgrid, gives_view=True)
 def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
     lanes.choice("indexing", indexing, "ij", "xy", None)
     vectors = _all_at_least(1, listed(*tensors))
@@ -367,7 +371,10 @@ def _padded(x: Tensor, dim: int, before: int, after: int, mode: str, fill: Any) 
         return torch.where(is_inside, take(x, dim, own), filling)
     if mode == "reflect":
         return take(x, dim, last - (last - own.abs()).abs())
-    return take(x, dim, own % count if mode == "circular" else own.clamp(0, last))
+    if mode == "circular":  # It wraps around what a negative pad leaves.
+        first = max(-before, 0)
+        return take(x, dim, first + (own - first) % (count - first + min(after, 0)))
+    return take(x, dim, own.clamp(0, last))
 
 
 @defines(F.pixel_shuffle)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from .... import exc
 from .... import language as hl
-from ..aten import is_pointwise, plain_name
+from ..aten import is_in_place, is_pointwise, plain_name
 from ..rules import check_result
 from . import lanes
 
@@ -34,6 +34,12 @@ class Selection:
         raise exc.DataDependentOutputShapeNotSupported(
             "The length of a subscript by a bool tensor depends on data. Its lanes can be computed "
             "with, assigned under the same mask, or reduced to one number. Use torch.where."
+        )
+
+    def refuse_update(self) -> NoReturn:
+        raise exc.UnsupportedOperation(
+            "A subscript by a bool tensor is a copy, which cannot be updated in place. Write "
+            "`s = s + 1`, or `v[mask] += 1` to change `v`."
         )
 
     __bool__ = __len__ = __iter__ = __getitem__ = refuse
@@ -74,6 +80,8 @@ def apply(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any)
     """Calls a function of PyTorch, among whose arguments is a selection."""
     given = [*args, *kwargs.values()]
     first = next(x for x in given if isinstance(x, Selection))
+    if is_in_place(name):
+        first.refuse_update()
     if len(given) == 1 and (name in _EXTREMES or not is_pointwise(name)):
         return _reduced(name, first)
     if not is_pointwise(name) or any(lanes.is_tensor(x) and x.ndim > 0 for x in given):

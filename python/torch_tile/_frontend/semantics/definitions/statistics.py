@@ -82,7 +82,17 @@ def allclose(input: Tensor, other: Tensor, *args: Any, **options: Any) -> Any:
     return input.isclose(other, *args, **options).all().item()
 
 
-defines("equal")(lambda input, other: (input == other).all().item())
+@defines("equal")
+def equal(input: Tensor, other: Tensor) -> Any:
+    def differ(a: Any, b: Any) -> bool:
+        is_constant = not lanes.is_run_time(a) and not lanes.is_run_time(b)
+        return bool(a != b) if is_constant else lanes.is_unit(a) != lanes.is_unit(b)
+
+    if input.ndim != other.ndim or any(map(differ, input.shape, other.shape)):
+        return False
+    return (input == other).all().item()
+
+
 defines("is_nonzero")(lambda input: (input != 0).item())
 
 

@@ -45,7 +45,7 @@ def step_of(index: Any) -> Step:
 def items(x: Tensor, index: Any) -> Any:
     entries = _entries(x, index)
     if masked := _without_mask(x, entries):
-        return Selection(items(x, masked.entries), masked.mask)
+        return Selection(items(x, masked.entries).clone(), masked.mask.clone())
     for dim, entry in _from_last(entries):
         if entry is None:
             x = x.unsqueeze(dim)
@@ -61,6 +61,13 @@ def items(x: Tensor, index: Any) -> Any:
 def with_items(x: Tensor, index: Any, value: Any, *, accumulate: bool = False) -> Tensor:
     """What `x` holds after `x[index] = value`. Where indices repeat, the last one counts."""
     entries = _entries(x, index)
+    if any(map(_has_run_time_bound, entries)) and _is_number(value):
+        whole = tuple(_WHOLE if _has_run_time_bound(entry) else entry for entry in entries)
+        new = with_items(x, whole, value, accumulate=accumulate)
+        for dim, entry in _from_last(entries):
+            if _has_run_time_bound(entry):
+                new = torch.where(placed(_is_between(x, dim, entry), dim, x.ndim), new, x)
+        return new
     if masked := _without_mask(x, entries):
         old = items(x, masked.entries)
         new = masked_update(old, masked.mask, masked.dims, value, accumulate)
@@ -96,6 +103,11 @@ def _is_mask(entry: Any) -> bool:
     return is_tensor(entry) and entry.dtype is torch.bool
 
 
+def _has_run_time_bound(entry: Any) -> bool:
+    is_dense = isinstance(entry, slice) and entry.step is None
+    return is_dense and (is_run_time(entry.start) or is_run_time(entry.stop))
+
+
 def _width(entry: Any) -> int:
     """How many dimensions it indexes."""
     return 0 if entry is None else entry.ndim if _is_mask(entry) else 1
@@ -103,6 +115,10 @@ def _width(entry: Any) -> int:
 
 def _entries(x: Tensor, index: Any) -> tuple[Any, ...]:
     def read(entry: Any) -> Any:
+        if is_tensor(entry) and entry.dtype is torch.uint8:
+            raise exc.InvalidIndexingType(
+                "PyTorch takes a subscript of uint8 for a mask. Convert it with .long() or .bool()."
+            )
         if is_tensor(entry):
             return lanes.parameter(entry)
         if kind_of(entry) is list and entry and all(map(_is_number, entry)):
@@ -159,6 +175,20 @@ def _range(x: Tensor, dim: int, entry: Any) -> _Range | None:
     lanes.check_index(at, 0, 2**31 - 1, dim, "the value")
     limit = count + stop if stop is not None and _is_negative(stop) else count
     return _Range(lanes.cut(at, (limit - _first(at) + step - 1) // step), step, limit)
+
+
+def _is_between(x: Tensor, dim: int, entry: slice) -> Tensor:
+    """Which positions a slice takes. This needs no length."""
+    at, count = positions(x, dim), lanes.live_count(x, dim, "A slice")
+
+    def position(bound: Any) -> Any:
+        is_real = bound.is_floating_point() if is_tensor(bound) else kind_of(bound) is float
+        if is_real or not _is_number(bound):
+            raise exc.InvalidIndexingType("The bounds of a slice must be integers.")
+        return bound + count * (bound < 0)
+
+    start = 0 if entry.start is None else position(entry.start)
+    return (at >= start) & (at < (count if entry.stop is None else position(entry.stop)))
 
 
 def _first(at: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import torch
 
+from ...objects.structure import map_items
 from ..aten import bind, plain_name
 from .lanes import is_tensor
 
@@ -38,7 +39,7 @@ def _call(name: str, definition: Any, gives_view: bool, /, *args: Any, **kwargs:
     bind(name, definition, args, kwargs)
     result = definition(*args, **kwargs)
     # A definition may well return its input, which an update of the result must not reach.
-    return result.clone() if is_tensor(result) and not gives_view else result
+    return result if gives_view else map_items(result, lambda x: x.clone() if is_tensor(x) else x)
 
 
 def definition_of(function: Any) -> Callable[..., Any] | None:

@@ -182,7 +182,7 @@ def _lp_pool(
     mean = _avg_pool(
         rank, floats(input, "lp_pool").pow(norm_type), kernel_size, stride, 0, ceil_mode
     )
-    total = mean.relu() * math.prod(_each(kernel_size, rank))
+    total = mean * math.prod(_each(kernel_size, rank))
     return total.pow(1 / norm_type).to(input.dtype)
 
 
@@ -250,7 +250,7 @@ def interpolate(
         elif mode.startswith("nearest"):
             source = (own + 0.5 * mode.endswith("exact")) * ratio
             x = take(x, dim, source.int().clamp(max=count - 1))
-        else:
+        elif new != count:
             source = ((own + 0.5) * ratio - 0.5).clamp(min=0)
             if align_corners:
                 source = own * ((count - 1) / max(new - 1, 1))

@@ -16,14 +16,19 @@ int32_t code_of(std::string_view dtype) {
 // From each step to the allocations that no later one uses.
 std::unordered_multimap<const Op*, Value*> find_last_uses(const Program& program) {
   std::unordered_map<Value*, const Op*> users;
+  Values buffers;
   walk(*program.body, [&](Op* op) {
     for (Value* operand : op->operands) {
-      if (is_tensor(operand)) users[Strided{operand}.buffer()] = program.body->ancestor_of(op);
+      if (!is_tensor(operand)) continue;
+      Value* buffer = Strided{operand}.buffer();
+      if (users.insert_or_assign(buffer, program.body->ancestor_of(op)).second) {
+        buffers.push_back(buffer);
+      }
     }
   });
   std::unordered_multimap<const Op*, Value*> last_uses;
-  for (const auto& [buffer, user] : users) {
-    if (!is_argument(buffer)) last_uses.emplace(user, buffer);
+  for (Value* buffer : buffers) {
+    if (!is_argument(buffer)) last_uses.emplace(users.at(buffer), buffer);
   }
   return last_uses;
 }

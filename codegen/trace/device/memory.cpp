@@ -241,10 +241,9 @@ class Access {
     };
     for (const auto& [value, kind, may_broadcast] : subscript) {
       if (value) check_index(*value);
-      if (value && kind == Index::Kind::Plain && value->rank() > 0) {
+      // A number adds no dimension, and so parts no neighbours.
+      if (value && kind == Index::Kind::Plain && (value->rank() > 0 || !run.empty())) {
         run.push_back(*value);
-      } else if (value && kind == Index::Kind::Plain && !run.empty()) {
-        run.push_back(*value);  // A number adds no dimension, and so parts no neighbours.
       } else {
         end_run();
         groups.push_back(value ? Operands{*value} : Operands{});

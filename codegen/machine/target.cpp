@@ -67,7 +67,8 @@ Target amd_target(std::string_view arch) {
                 .warp_size = arch.starts_with("gfx9") ? 64 : 32,
                 .max_threads = 1024,
                 .shared_bytes = int64_t{64} * 1024,
-                .dialect = Dialect::Hip};
+                .dialect = Dialect::Hip,
+                .sinks_arithmetic = true};
   const auto* instinct = std::ranges::find(kInstincts, arch, &Instinct::name);
   if (instinct == kInstincts.end()) return target;
   target.num_sms = instinct->num_sms;

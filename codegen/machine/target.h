@@ -38,6 +38,7 @@ struct Target {
   bool has_pair_max = false;            // Of two pairs of 16-bit floats, in one instruction.
   bool has_branching_division = false;  // Each f32 division tests for a slow side of its own.
   bool has_dependent_launch = false;    // A kernel can start before the one before it has ended.
+  bool sinks_arithmetic = false;        // Its compiler delays a sum until its first use.
   int64_t chiplets = 1;                 // Each has its own L2, and they are dealt blocks in turn.
 
   // Set if another compiler makes the code, from source. See codegen/source_language.h.

@@ -17,13 +17,13 @@ inline constexpr auto kFields<Config> =
            &Config::lag, &Config::ping_pong, &Config::multicast, &Config::loop_splits,
            &Config::indexing, &Config::waves_per_eu, &Config::matrix_instr_nonkdim);
 template <>
-inline constexpr auto kFields<Target> =
-    fields(&Target::name, &Target::is_gpu, &Target::num_sms, &Target::cpu_threads,
-           &Target::vector_bytes, &Target::registers, &Target::cache_bytes, &Target::warp_size,
-           &Target::max_threads, &Target::shared_bytes, &Target::has_tma, &Target::has_wgmma,
-           &Target::max_cluster, &Target::dialect, &Target::matrix_unit, &Target::matrix_inputs,
-           &Target::has_async_copy, &Target::has_pair_max, &Target::has_branching_division,
-           &Target::has_dependent_launch, &Target::chiplets, &Target::language);
+inline constexpr auto kFields<Target> = fields(
+    &Target::name, &Target::is_gpu, &Target::num_sms, &Target::cpu_threads, &Target::vector_bytes,
+    &Target::registers, &Target::cache_bytes, &Target::warp_size, &Target::max_threads,
+    &Target::shared_bytes, &Target::has_tma, &Target::has_wgmma, &Target::max_cluster,
+    &Target::dialect, &Target::matrix_unit, &Target::matrix_inputs, &Target::has_async_copy,
+    &Target::has_pair_max, &Target::has_branching_division, &Target::has_dependent_launch,
+    &Target::sinks_arithmetic, &Target::chiplets, &Target::language);
 
 template <>
 inline constexpr auto kFields<Scalar> = fields(&Scalar::bits);

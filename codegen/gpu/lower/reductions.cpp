@@ -25,8 +25,8 @@ class Reduction {
     across_live_registers();
     if (!op_->attributes.flag("in_threads")) {
       within_warps();
-    } else if (lowering_.target.dialect == Dialect::Hip) {
-      // With no shuffle to hold it, AMD's scheduler sinks the fold to its use, and the lanes spill.
+    } else if (lowering_.target.sinks_arithmetic) {
+      // With no shuffle to hold the fold here, its lanes would stay live until its use, and spill.
       emit_.call({"pin", {count_}}, {totals_});
     }
     if (goes_in_parts(op_, lowering_.target)) {

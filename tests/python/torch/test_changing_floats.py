@@ -13,6 +13,7 @@ import torch_tile.language as hl
 from op_testing import whole
 from register_testing import register
 from torch_tile import ops
+from torch_tile._torch.compile import floats
 
 pytestmark = pytest.mark.modes("cpu", "cuda")
 each_kind = pytest.mark.parametrize(
@@ -22,8 +23,9 @@ RATES = [0.1 * i + 2**-40 for i in range(1, 6)]
 
 
 @pytest.fixture(autouse=True)
-def fresh_dynamo():
+def fresh_dynamo(monkeypatch):
     torch.compiler.reset()
+    monkeypatch.setattr(floats, "_first_values", {})
 
 
 def graphs_for(function, calls, backend="aot_eager", tolerance=0, **options):

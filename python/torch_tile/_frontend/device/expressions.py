@@ -30,7 +30,7 @@ from ..syntax.kernel_source import FunctionNode, parse_function
 from . import attributes, calls, dtype_asserts, python_ops, stand_ins, subscripts
 from .control import Control
 from .emitter import Emitter
-from .scopes import Closure, Scope
+from .scopes import Closure, Generator, Scope
 from .values import DeviceValue, Load, Storage, Tile, Unreadable, describe
 
 # What Python raises for a mistake among constants, such as a key that a dict lacks.
@@ -222,6 +222,10 @@ class Evaluator(ABC):
 
     def _evaluate_Name(self, node: ast.Name) -> Any:
         value = self.admit(self.scope.read(node.id))
+        if isinstance(value, Generator):
+            message = f"The generator `{node.id}` is used up. Write a list comprehension."
+            self.scope.holding(node.id)[node.id] = Unreadable(exc.UnsupportedOperation, message)
+            return self.call(value, [], {})
         self.emit.name(value, node.id)
         return value
 
@@ -341,6 +345,16 @@ class Evaluator(ABC):
 
     def _evaluate_GeneratorExp(self, node: ast.GeneratorExp) -> tuple[Any, ...]:
         return tuple(self._comprehend(node.generators, node.elt))
+
+    def defer(self, node: ast.GeneratorExp) -> Generator:
+        """As in Python, only the first iterable is evaluated now."""
+        function: Any = ast.parse("lambda _tile_items=None: _tile_items", mode="eval").body
+        for part in ast.walk(function):
+            ast.copy_location(part, node)
+        first, *others = node.generators
+        head = ast.comprehension(first.target, function.body, first.ifs, first.is_async)
+        function.body = ast.copy_location(ast.GeneratorExp(node.elt, [head, *others]), node)
+        return Generator(function, self.scope, [self.evaluate(first.iter)], {})
 
     def _evaluate_DictComp(self, node: ast.DictComp) -> Any:
         pair = ast.copy_location(ast.Tuple([node.key, node.value], ast.Load()), node)

@@ -78,7 +78,11 @@ class Statements(Evaluator):
         self.unseen_updates = outer
 
     def _run_Assign(self, node: ast.Assign) -> None:
-        value = self.evaluate(node.value)
+        match node:
+            case ast.Assign([ast.Name()], ast.GeneratorExp() as generator):
+                value: Any = self.defer(generator)
+            case _:
+                value = self.evaluate(node.value)
         for target in node.targets:
             self.assign(target, value)
 

@@ -71,7 +71,7 @@ def _may_change(shapes: Any, symbol: Any) -> bool:
     """`dynamic=True` makes a symbol of every number, even of a module's `eps`."""
     if torch._dynamo.config.assume_static_by_default:
         return True
-    source, value = shapes.var_to_sources[symbol][0], shapes.size_hint(symbol)
+    source, value = shapes.var_to_sources[symbol][0], shapes.backed_var_to_val[symbol]
     if _first_values.setdefault(source.name, value) not in (value, None):
         _first_values[source.name] = None
         # Dynamo would go on fixing a symbol that an earlier graph has fixed.

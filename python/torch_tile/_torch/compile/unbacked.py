@@ -8,6 +8,7 @@ its tests can go. Only a test that does change a layout becomes an assertion of 
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -68,13 +69,14 @@ class _Path:
     def _assume(self, test: Any, *_: Any, **__: Any) -> bool:
         return bool(test.subs(self._equal) != False)  # noqa: E712
 
-    def _answer(self, node: Any, size_oblivious: bool = False, fallback_value: Any = None) -> Any:
-        sizes = _unbacked_sizes(node.expr)
-        if fallback_value is not None or not sizes or not node.is_bool():
-            return self._evaluate(node, size_oblivious, fallback_value)
-        if holds := self._evaluate(node, size_oblivious, False):
+    def _answer(self, node: Any, *args: Any, fallback_value: Any = None, **kwargs: Any) -> Any:
+        # The other parameters differ between PyTorch's releases.
+        evaluate = functools.partial(self._evaluate, node, *args, **kwargs)
+        if fallback_value is not None or not _unbacked_sizes(node.expr) or not node.is_bool():
+            return evaluate(fallback_value=fallback_value)
+        if holds := evaluate(fallback_value=False):
             return holds
-        if not self._evaluate(node, size_oblivious, True):
+        if not evaluate(fallback_value=True):
             return False
         if not (test := node.expr.subs(self._equal)).free_symbols:
             return bool(test)

@@ -43,12 +43,13 @@ def saved_and_loaded(program):
 
 @pytest.mark.parametrize("strict", [False, True])
 @pytest.mark.parametrize("make", [tt.kernel, lambda fn: register(fn)[0]], ids=["plain", "operator"])
-def test_an_exported_program_follows_shapes_and_writes(device, make, strict):
+def test_an_exported_program_follows_shapes_and_writes(device, make, strict, recwarn):
     model, x = Model(make), whole(device, 9, 8)
     program = exported(model, device, strict=strict)
     assert compilations(model.square) == 0
     for each in (program, saved_and_loaded(program.run_decompositions({}))):
         assert_exact(each.module()(x), -((x + x * x).view(-1) + 9))
+    assert [each for each in recwarn if each.filename.startswith(tt.__path__[0])] == []
 
 
 def test_a_plain_call_from_another_process_says_what_to_do(device, monkeypatch):

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
+from torch._dispatch.python import no_python_dispatcher
 from torch._subclasses import FakeTensor, FakeTensorMode
 from torch.utils._python_dispatch import _disable_current_modes
 
@@ -100,7 +101,8 @@ class Example:
 
         def on_loop(index: int, variables: dict[str, Any]) -> None:
             variables = variables_of(job, index, variables)
-            with _disable_current_modes():
+            # While export decomposes a program, that dispatcher refuses even `promote_types`.
+            with _disable_current_modes(), no_python_dispatcher():
                 attempt = trace_alone(job, index, replace_leaves(variables, _stand_in), mode)[1]
             leaves = leaves_of(variables) + attempt.captured
             used.extend(filter(torch.is_tensor, leaves))

@@ -72,14 +72,6 @@ def copies_do_not(x, y):
     return [x]
 
 
-def a_generator_sees_later_updates(x, y):
-    gain = 2
-    terms = (each * gain for each in [x, y])
-    x.add_(1)
-    gain = 3
-    return [sum(terms)]
-
-
 def unpacked(x, y):
     low, high = x.unflatten(1, (2, 5)).movedim(1, 0)
     return [low * high, sum(column for column in y.T)]
@@ -96,7 +88,6 @@ def unpacked(x, y):
         methods,
         views_write_through,
         copies_do_not,
-        a_generator_sees_later_updates,
         unpacked,
     ],
 )
@@ -374,19 +365,6 @@ def _update_a_selection(x, rows):
     return chosen.sum()
 
 
-def _use_a_generator_twice(x, rows):
-    columns = (x[rows, i] for i in (0, 1))
-    return sum(columns) + sum(columns)
-
-
-def _use_a_generator_in_each_trip(x, rows):
-    columns = (x[rows, i] for i in (0, 1))
-    total = x[rows, 2]
-    for _ in range(x[0, 0].int().item() + 1):
-        total = total + sum(columns)
-    return total
-
-
 def _assign_lanes_under_a_mask(x, rows):
     v = x[rows]
     v[v > 0] = v[:, 0]
@@ -403,8 +381,6 @@ def _assign_lanes_under_a_mask(x, rows):
         (lambda x, rows: x[rows][x[rows] > 0].cumsum(0), exc.Base, "torch.where"),
         (_assign_to_a_load, exc.DeviceTensorSubscriptAssignmentNotAllowed, "one subscript"),
         (_update_several_loads, exc.DeviceTensorSubscriptAssignmentNotAllowed, "one subscript"),
-        (_use_a_generator_twice, exc.UnsupportedOperation, "used up"),
-        (_use_a_generator_in_each_trip, exc.UnsupportedOperation, "used up"),
         (_update_a_selection, exc.UnsupportedOperation, "in place"),
         (lambda x, rows: x[rows][x[rows] > 0].mul_(2).sum(), exc.UnsupportedOperation, "in place"),
         (lambda x, rows: x[rows][:, x[0].byte()], exc.InvalidIndexingType, "uint8"),

@@ -24,6 +24,7 @@ from ..semantics.rules import reshapes_view, unsupported
 from ..symbolic.values import HostTensor
 from ..syntax.helpers import as_helper
 from . import in_place, lineage, python_ops, stand_ins, torch_ops
+from .iterators import Iteration
 from .scopes import Closure, Scope
 from .values import DeviceValue, Method, describe
 
@@ -83,6 +84,8 @@ def _is_pytorchs(function: Any) -> bool:
 
 def _call_pytorch(walker: Evaluator, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
     name = aten.plain_name(function)
+    if any(isinstance(each, Iteration) for each in [*args, *kwargs.values()]):
+        raise exc.TypeInferenceError(f"`{name}` takes no generator. Make a list of it first.")
     args, kwargs, target, copies = aten.read_arguments(function, args, kwargs)
     if aten.is_in_place(name) and args:
         target = args[0]
@@ -121,6 +124,10 @@ def _call_other(walker: Evaluator, function: Any, args: list[Any], kwargs: dict[
     module = getattr(function, "__module__", None) or ""
     if function is getattr:
         return walker.attribute(*args, **kwargs)
+    if function is map:
+        return _map(walker, *args, **kwargs)
+    if function is functools.reduce:
+        return _reduce(walker, *args, **kwargs)
     if function is language.subscript:
         tensor, index = bind(name, function, args, kwargs).values()
         return walker.subscript(tensor, tuple(index))
@@ -156,6 +163,23 @@ def _call_other(walker: Evaluator, function: Any, args: list[Any], kwargs: dict[
     if is_object and _is_inlined(read().__module__):
         return call(walker, walker.emit.context.guards.read(read), [function, *args], kwargs)
     raise unsupported(name)
+
+
+def _map(walker: Evaluator, function: Any, /, *iterables: Any) -> Any:
+    def make(position: int, *items: Any) -> Any:
+        return call(walker, function, list(map(walker.admit, items)), {})
+
+    return walker.control.own(python_ops.zipped(walker.emit, make, *iterables, runs_code=True))
+
+
+def _reduce(walker: Evaluator, function: Any, iterable: Any, /, *initial: Any) -> Any:
+    total = list(initial)
+    with walker.control.holding(total), walker.control.holding([rest := walker.iterate(iterable)]):
+        for item in map(walker.admit, rest):
+            total[:] = [call(walker, function, [total[0], item], {}) if total else item]
+    if not total:
+        raise TypeError("reduce() of an empty iterable with no initial value")
+    return total[0]
 
 
 def _call_module(walker: Evaluator, module: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:

@@ -21,6 +21,7 @@ from ..._base.limits import MOST_OPEN_REGIONS
 from ..symbolic.values import HostScalar
 from . import integers, merging
 from .emitter import Emitter
+from .iterators import Iteration
 from .merging import Pair, is_tensor, keys_of, leaves, map_leaves, pairs_in
 from .retracing import RETURNED, Choices, flag_of
 from .values import DeviceValue, Overwritten, Storage, Unreadable, ir_dtype, is_number
@@ -105,9 +106,13 @@ class Control:
         return self._count - 1
 
     def own(self, value: Any) -> Any:
-        """Notes a container that device code has just made, and so may change."""
+        """Notes a container or an iterator that device code has just made, and so may change."""
         if type(value) in (list, dict):
             self._add(value)
+        elif isinstance(value, Iteration) and not value.is_owned:
+            value.is_owned = True
+            for each in value.lists():
+                self._add(each)
         return value
 
     def check_owned(self, container: Holder) -> None:

@@ -30,7 +30,8 @@ from ..syntax.kernel_source import FunctionNode, parse_function
 from . import attributes, calls, dtype_asserts, python_ops, stand_ins, subscripts
 from .control import Control
 from .emitter import Emitter
-from .scopes import Closure, Generator, Scope
+from .iterators import Generator, Iteration
+from .scopes import Closure, Scope
 from .values import DeviceValue, Load, Storage, Tile, Unreadable, describe
 
 # What Python raises for a mistake among constants, such as a key that a dict lacks.
@@ -222,10 +223,6 @@ class Evaluator(ABC):
 
     def _evaluate_Name(self, node: ast.Name) -> Any:
         value = self.admit(self.scope.read(node.id))
-        if isinstance(value, Generator):
-            message = f"The generator `{node.id}` is used up. Write a list comprehension."
-            self.scope.holding(node.id)[node.id] = Unreadable(exc.UnsupportedOperation, message)
-            return self.call(value, [], {})
         self.emit.name(value, node.id)
         return value
 
@@ -341,35 +338,16 @@ class Evaluator(ABC):
         return Closure(node, self.scope, self._evaluate_all(args.defaults), named)
 
     def _evaluate_ListComp(self, node: ast.ListComp) -> Any:
-        return self.control.own(self._comprehend(node.generators, node.elt))
+        return self.control.own(self._evaluate_GeneratorExp(node).rest())
 
-    def _evaluate_GeneratorExp(self, node: ast.GeneratorExp) -> tuple[Any, ...]:
-        return tuple(self._comprehend(node.generators, node.elt))
-
-    def defer(self, node: ast.GeneratorExp) -> Generator:
-        """As in Python, only the first iterable is evaluated now."""
-        function: Any = ast.parse("lambda _tile_items=None: _tile_items", mode="eval").body
-        for part in ast.walk(function):
-            ast.copy_location(part, node)
-        first, *others = node.generators
-        head = ast.comprehension(first.target, function.body, first.ifs, first.is_async)
-        function.body = ast.copy_location(ast.GeneratorExp(node.elt, [head, *others]), node)
-        return Generator(function, self.scope, [self.evaluate(first.iter)], {})
+    def _evaluate_GeneratorExp(self, node: ast.GeneratorExp | ast.ListComp) -> Any:
+        return self.control.own(Generator(self, node.generators, node.elt))
 
     def _evaluate_DictComp(self, node: ast.DictComp) -> Any:
         pair = ast.copy_location(ast.Tuple([node.key, node.value], ast.Load()), node)
-        return self.control.own(dict(self._comprehend(node.generators, pair)))
+        pairs = self.control.own(Generator(self, node.generators, pair))
+        return self.control.own(dict(pairs.rest()))
 
-    def _comprehend(self, generators: list[ast.comprehension], element: ast.expr) -> list[Any]:
-        def unroll(level: int) -> Iterator[Any]:
-            if level == len(generators):
-                yield self.evaluate(element)
-                return
-            generator = generators[level]
-            for item in python_ops.items(self.emit, self.evaluate(generator.iter)):
-                self.assign(generator.target, item)
-                if all(self.test(condition) for condition in generator.ifs):
-                    yield from unroll(level + 1)
-
-        with self.inside(self.scope.nested()):
-            return list(unroll(0))
+    def iterate(self, iterable: Any) -> Iteration:
+        iterator: Iteration = self.control.own(python_ops.iterate(self.emit, iterable))
+        return iterator

@@ -24,9 +24,10 @@ from ..._base.limits import MOST_UNROLLED
 from ..._base.sequences import as_list
 from ..symbolic.values import HostScalar
 from ..syntax.kernel_source import FunctionNode, assigned_names
-from . import loops, python_ops
+from . import loops
 from .control import Trips
 from .emitter import Emitter
+from .iterators import Iteration
 from .loops import LoopNest
 from .retracing import RETURNED, Choices, Unrollable, flag_of
 from .scopes import Scope
@@ -207,12 +208,23 @@ class Walker(Statements):
                 with self._may_unroll(unrollable):
                     self._run_nest(node, iterable, flag)
                 return
-            for item in python_ops.items(self.emit, iterable):
-                self._if_set(flag, functools.partial(self._run_unrolled, node, item))
-                if self.scope.variables[flag] is False:
-                    break
+            with self.control.holding([iterator := self.iterate(iterable)]):
+                self._run_unrolled(node, iterator, flag)
 
-    def _run_unrolled(self, node: ast.For, item: Any) -> None:
+    def _run_unrolled(self, node: ast.For, iterator: Iteration, flag: str) -> None:
+        may_have_left = False
+        for item in iterator:
+            self._if_set(flag, functools.partial(self._run_item, node, item))
+            if (goes_on := self.scope.variables[flag]) is False:
+                break
+            if goes_on is not True and iterator.runs_code:
+                self._if_set(flag, functools.partial(self._run_unrolled, node, iterator, flag))
+                return
+            may_have_left |= goes_on is not True
+        if may_have_left:
+            iterator.lose_place()
+
+    def _run_item(self, node: ast.For, item: Any) -> None:
         self.assign(node.target, item)
         self._run_all(node.body)
         self._set([_RUNNING], True)

@@ -17,6 +17,7 @@ from ..semantics.definitions import views
 from ..semantics.rules import changes_host_tensor, check_result, lost_update, overwritten_message
 from . import integers, stand_ins
 from .emitter import Emitter
+from .iterators import Generator, Iteration
 from .scopes import Closure
 from .values import UNIT, DeviceValue, Load, Overwritten, Unreadable
 
@@ -121,6 +122,9 @@ def _with_parts_changed(value: Any, visit: Callable[[Any], Any], message: str) -
     if isinstance(value, Closure):
         visit([value.defaults, value.keyword_defaults, *_enclosing(value)])
         return value
+    if isinstance(value, Iteration):
+        visit([value.state, *(_enclosing(value) if isinstance(value, Generator) else ())])
+        return value
     if isinstance(value, functools.partial):
         held = [*value.args, *value.keywords.values()]
         is_same = same_items(held, list(map(visit, held)))
@@ -131,7 +135,7 @@ def _with_parts_changed(value: Any, visit: Callable[[Any], Any], message: str) -
     return value if same_items(changed, parts.items) else parts.rebuild(changed)
 
 
-def _enclosing(closure: Closure) -> Iterator[dict[str, Any]]:
+def _enclosing(closure: Closure | Generator) -> Iterator[dict[str, Any]]:
     scope: Any = closure.scope
     while scope is not None:
         yield scope.variables

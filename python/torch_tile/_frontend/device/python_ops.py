@@ -8,7 +8,7 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, MappingView
 from typing import Any, cast
 
 import torch
@@ -22,6 +22,7 @@ from ..symbolic import scalar as host
 from ..symbolic.values import HostScalar, HostTensor
 from . import lineage, torch_ops
 from .emitter import Emitter
+from .iterators import Cursor, Items, Iteration, too_many_items
 from .values import DeviceValue, FixedSize, Loop, Packed, Tile, describe, python_type
 
 # Python's function, and the tracer's op.
@@ -136,8 +137,10 @@ def contains(emit: Emitter, container: Any, value: Any) -> Any:
     )
 
 
-def items(emit: Emitter, iterable: Any) -> list[Any]:
-    """For an iteration that is unrolled."""
+def _source(emit: Emitter, iterable: Any) -> Any:
+    """What a Cursor takes its items from. That is the object itself, if a trip can change it."""
+    if isinstance(iterable, Iteration):
+        return iterable
     if isinstance(iterable, Loop) and not iterable.is_tiled:
         ranges = list(map(range, iterable.begins, iterable.ends, iterable.steps))
         starts = (each[: MOST_UNROLLED + 1] for each in ranges)
@@ -148,18 +151,55 @@ def items(emit: Emitter, iterable: Any) -> list[Any]:
         raise exc.InvalidDeviceForLoop(f"Cannot iterate over {describe(iterable)} here.")
     else:
         check_operands(iterable)
-    found = list(itertools.islice(iterable, MOST_UNROLLED + 1))
+    found = Items(itertools.islice(iterable, MOST_UNROLLED + 1))
     if len(found) > MOST_UNROLLED:
-        raise exc.LimitExceeded(
-            f"Device code unrolls a loop over at most {MOST_UNROLLED} items, and this has more. "
-            "Use a `for` statement over range, which stays a loop."
-        )
-    return found
+        raise too_many_items()
+    return (
+        iterable if type(iterable) in (list, dict) or isinstance(iterable, MappingView) else found
+    )
+
+
+def iterate(emit: Emitter, iterable: Any) -> Iteration:
+    """For an iteration that is unrolled."""
+    return iterable if isinstance(iterable, Iteration) else Cursor([_source(emit, iterable)])
+
+
+def items(emit: Emitter, iterable: Any) -> list[Any]:
+    source = _source(emit, iterable)
+    return source.rest() if isinstance(source, Iteration) else list(source)
+
+
+def zipped(emit: Emitter, make: Callable[..., Any], *iterables: Any, **options: bool) -> Cursor:
+    return Cursor([_source(emit, each) for each in iterables], make, **options)
+
+
+def _enumerate(emit: Emitter, iterable: Any, start: Any = 0) -> Cursor:
+    first = operator.index(start)
+    return zipped(emit, lambda position, item: (first + position, item), iterable)
+
+
+def _reversed(emit: Emitter, sequence: Any) -> Cursor:
+    if isinstance(sequence, Iteration):
+        raise TypeError("an iterator is not reversible")
+    return Cursor([_source(emit, sequence)], backwards=True)
+
+
+def _next(emit: Emitter, iterator: Any, *default: Any) -> Any:
+    if not isinstance(iterator, Iteration):
+        raise TypeError(f"{describe(iterator)} is no iterator of device code")
+    try:
+        return next(iterator, *default)
+    except StopIteration:
+        raise exc.InvalidAPIUsage("This iterator has no item left for `next`.") from None
 
 
 def _fold_truths(op: type[ast.AST], emit: Emitter, values: Any) -> Any:
-    tests = (truth(emit, value) for value in items(emit, values))
-    return functools.reduce(functools.partial(apply, emit, op), tests, op is ast.BitAnd)
+    result = neutral = op is ast.BitAnd
+    for value in iterate(emit, values):
+        if (test := truth(emit, value)) is (not neutral):
+            return test
+        result = apply(emit, op, result, test)
+    return result
 
 
 def _extreme(name: str, emit: Emitter, *values: Any) -> Any:
@@ -210,7 +250,7 @@ def _range(emit: Emitter, first: Any, second: Any = None, step: Any = 1, /) -> L
 
 
 def _sum(emit: Emitter, values: Any, start: Any = 0) -> Any:
-    return functools.reduce(functools.partial(apply, emit, ast.Add), items(emit, values), start)
+    return functools.reduce(functools.partial(apply, emit, ast.Add), iterate(emit, values), start)
 
 
 def _sorted(emit: Emitter, values: Any, reverse: bool = False) -> list[Any]:
@@ -235,7 +275,7 @@ def _breakpoint(emit: Emitter) -> None:
     raise exc.UnsupportedOperation("breakpoint() works in ref-eager mode: set TILE_INTERPRET=1.")
 
 
-# Each takes the emitter first. Iterators become tuples, which no loop can use up by being traced.
+# Each takes the emitter first.
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
     abs: lambda emit, x: emit.pointwise("abs", x) if _is_device(x) else abs(x),
     all: functools.partial(_fold_truths, ast.BitAnd),
@@ -245,25 +285,27 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     callable: lambda emit, x: callable(x),
     dict: lambda emit, *pairs, **named: dict(*pairs, **named),
     divmod: lambda emit, a, b: (apply(emit, ast.FloorDiv, a, b), apply(emit, ast.Mod, a, b)),
-    enumerate: lambda emit, x, start=0: tuple(enumerate(items(emit, x), start)),
+    enumerate: _enumerate,
     float: functools.partial(_convert, float),
     int: functools.partial(_convert, int),
     isinstance: _isinstance,
+    iter: iterate,
     len: _len,
     list: lambda emit, x=(): items(emit, x),
     max: functools.partial(_extreme, "maximum"),
     min: functools.partial(_extreme, "minimum"),
+    next: _next,
     pow: lambda emit, a, b: apply(emit, ast.Pow, a, b),
     print: print_lanes,
     range: _range,
-    reversed: lambda emit, x: tuple(reversed(items(emit, x))),
+    reversed: _reversed,
     round: functools.partial(_numeric, round, "round", int),
     slice: lambda emit, *bounds: slice(*bounds),
     sorted: _sorted,
     sum: _sum,
     tuple: lambda emit, x=(): tuple(items(emit, x)),
     type: lambda emit, x: python_type(x),
-    zip: lambda emit, *xs, strict=False: tuple(zip(*(items(emit, x) for x in xs), strict=strict)),
+    zip: lambda emit, *xs, strict=False: zipped(emit, lambda _, *row: row, *xs, strict=strict),
     cast: lambda emit, kind, x: x,
     torch.Size: lambda emit, x: tuple(items(emit, x)),
     torch.is_tensor: lambda emit, x: python_type(x) is torch.Tensor,

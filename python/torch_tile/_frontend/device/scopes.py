@@ -88,10 +88,6 @@ class Closure:
         return "a lambda" if isinstance(self.node, ast.Lambda) else self.node.name
 
 
-class Generator(Closure):
-    """A generator expression that has a name. It runs when that is read."""
-
-
 def is_same(a: Any, b: Any) -> bool:
     """Whether two values are surely equal. It adds no guard."""
     if isinstance(a, HostScalar) and isinstance(b, HostScalar):

@@ -15,6 +15,7 @@ from ..semantics.rules import lost_update
 from ..symbolic.values import HostTensor
 from . import in_place, python_ops, stand_ins, subscripts
 from .expressions import Evaluator
+from .iterators import Iteration
 from .values import DeviceValue, describe, python_type
 
 
@@ -34,7 +35,7 @@ class Statements(Evaluator):
             )
 
     def _unpack(self, targets: list[ast.expr], value: Any) -> None:
-        if isinstance(value, DeviceValue) and value.ndim:
+        if isinstance(value, Iteration) or (isinstance(value, DeviceValue) and value.ndim):
             value = python_ops.items(self.emit, value)
         if not isinstance(value, list | tuple | range):
             raise exc.FailedToUnpackTupleAssign(f"Cannot unpack {describe(value)}.")
@@ -78,11 +79,7 @@ class Statements(Evaluator):
         self.unseen_updates = outer
 
     def _run_Assign(self, node: ast.Assign) -> None:
-        match node:
-            case ast.Assign([ast.Name()], ast.GeneratorExp() as generator):
-                value: Any = self.defer(generator)
-            case _:
-                value = self.evaluate(node.value)
+        value = self.evaluate(node.value)
         for target in node.targets:
             self.assign(target, value)
 
@@ -112,6 +109,8 @@ class Statements(Evaluator):
     def _updated(self, node: ast.AugAssign, old: Any) -> Any:
         with self.control.holding(operands := [self.admit(old)]):
             operands.append(self.evaluate(node.value))
+        if isinstance(operands[0], list) and isinstance(node.op, ast.Add):
+            operands[1] = python_ops.items(self.emit, operands[1])
         old, new = operands[0], self.apply(type(node.op), *operands)
         if isinstance(old, Selection):
             old.refuse_update()

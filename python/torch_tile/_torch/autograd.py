@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch.autograd import forward_ad
+from torch.autograd.graph import get_gradient_edge
 
 from .. import exc
 from .._base.sequences import is_sequence
@@ -313,6 +314,8 @@ class _ReferenceFormula(_Formula):
         ctx.save_for_backward(*(x if torch.is_tensor(x) else None for x in flat))
         ctx.others = [None if torch.is_tensor(x) else x for x in flat]
         ctx.checks = [each.snapshot() for each in (self.owner.guards, self.owner.shared.guards())]
+        ctx.shapes = [tuple(x.shape) for x in self.schema.unpack(result)[0]]
+        ctx.set_materialize_grads(False)  # Zeros times an infinite derivative would be NaN.
 
     def backward(self, ctx: Any, *gradients: torch.Tensor) -> tuple[Any, ...]:
         if not all(holds() for holds in ctx.checks):
@@ -322,14 +325,19 @@ class _ReferenceFormula(_Formula):
             ).error()
         args = [other if x is None else x for x, other in zip(ctx.saved_tensors, ctx.others)]
         wanted = [i for i, is_needed in enumerate(ctx.needs_input_grad) if is_needed]
-        floats = [i for i, each in enumerate(gradients) if each.is_floating_point()]
+        floats = [i for i, x in enumerate(gradients) if x is not None and x.is_floating_point()]
+        if not floats:
+            return (None,) * len(ctx.needs_input_grad)
+        unused: set[int] = set()
 
         def reference(*inputs: torch.Tensor) -> list[torch.Tensor]:
             given = dict(zip(wanted, inputs, strict=True))
             flat = [given.get(i, x) for i, x in enumerate(args)]
             passed = self.schema.nest(flat, self.nesting(ctx).lengths)
             results = self.schema.unpack(self.schema.call(self.given.reference, passed))[0]
-            self._check_shapes(results, gradients)
+            self._check_shapes(results, ctx.shapes)
+            history = _history_of([results[i] for i in floats])
+            unused.update(i for i, x in given.items() if get_gradient_edge(x).node not in history)
             return [results[i].to(gradients[i].dtype) for i in floats]
 
         with autocast_off():
@@ -343,16 +351,26 @@ class _ReferenceFormula(_Formula):
                 )
                 return missing_gradients(self._refusal(cause), ctx, gradients)
             found = dict(zip(wanted, pull_back([gradients[i] for i in floats]), strict=True))
-        return tuple(found.get(i) for i in range(len(ctx.needs_input_grad)))
+        return tuple(None if i in unused else found.get(i) for i in range(len(args) + 1))
 
     def _refusal(self, cause: str) -> Refusal:
         place = line_of(self.given.reference)
         return Refusal(f"{self.operator.name()} has no gradient. Its reference {cause}", *place)
 
-    def _check_shapes(self, results: list[Any], gradients: tuple[torch.Tensor, ...]) -> None:
-        found, wanted = ([tuple(x.shape) for x in each] for each in (results, gradients))
-        if found != wanted:
+    def _check_shapes(self, results: list[Any], wanted: list[tuple[int, ...]]) -> None:
+        if (found := [tuple(x.shape) for x in results]) != wanted:
             raise exc.InvalidAPIUsage(
                 f"The reference of {self.operator.name()} returned the shapes {found}, but the "
                 f"kernel returned {wanted}."
             )
+
+
+def _history_of(tensors: list[torch.Tensor]) -> set[Any]:
+    """The nodes that their gradients would reach."""
+    reached: set[Any] = set()
+    pending: list[Any] = [get_gradient_edge(x).node for x in tensors if x.requires_grad]
+    while pending:
+        if (node := pending.pop()) is not None and node not in reached:
+            reached.add(node)
+            pending += (earlier for earlier, _ in node.next_functions)
+    return reached

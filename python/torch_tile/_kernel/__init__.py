@@ -41,6 +41,7 @@ class Kernel(BaseKernel):
         if self._operators and (
             needs_operator(*args, *kwargs.values())
             or needs_operator(*flattened([args, *kwargs.values()]))
+            or any(isinstance(x, torch.nn.ParameterList) for x in (*args, *kwargs.values()))
         ):
             return self._operators[0](*args, **kwargs)
         if is_making_a_graph():

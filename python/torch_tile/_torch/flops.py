@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 import torch
-from torch._subclasses import FakeTensor
+from torch._subclasses import FakeTensor, FakeTensorMode
 from torch.utils._python_dispatch import _disable_current_modes
 
 from .._backends.compiling import choose_backend
@@ -15,7 +15,7 @@ from .._frontend.objects.devices import device_of
 from .._frontend.objects.structure import map_items
 from .._runtime.base_kernel import BaseKernel
 from .._runtime.cost import count_cost
-from .compile.operators import definition_of, hint_of
+from .compile.operators import definition_of, hint_of, run_on_fakes
 
 _COUNTER = "torch.utils.flop_counter"
 
@@ -37,7 +37,15 @@ def _dot_flops(kernel: BaseKernel, args: tuple[Any, ...]) -> int:
         args = map_items(args, _concrete)
         backend = choose_backend(kernel.settings.backend, device_of(args))
         loops = kernel._runner.trace_call(args, backend)[1]
-        return sum(count_cost(loops, args).dot_flops.values())
+        return sum(count_cost(loops, args).dot_flops.values()) + _host_flops(kernel, args)
+
+
+def _host_flops(kernel: BaseKernel, args: tuple[Any, ...]) -> int:
+    with FakeTensorMode(allow_non_fake_inputs=True) as mode:
+        args = map_items(args, lambda x: mode.from_tensor(x) if torch.is_tensor(x) else x)
+        with sys.modules[_COUNTER].FlopCounterMode(display=False) as counter:
+            run_on_fakes(kernel, args)
+    return int(counter.get_total_flops())
 
 
 def _concrete(value: Any) -> Any:

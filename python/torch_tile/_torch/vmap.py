@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
+from torch._functorch.autograd_function import custom_function_call_vmap_helper
+from torch._functorch.pyfunctorch import retrieve_current_functorch_interpreter
 
 from .. import exc
 from .schema import Schema
@@ -29,14 +31,20 @@ class Batching(NamedTuple):
     rule: Callable[..., Any] | None
 
     def register(self, library: torch.library.Library) -> None:
-        # PyTorch refuses a rule for keyword-only tensors, and loops over such an operator itself.
-        if max(self.schema.tensors, default=-1) < self.schema.positional:
-            torch.library.register_vmap(self.operator, self._map, lib=library)
+        # `register_vmap` refuses keyword-only tensors.
+        library.impl(self.operator, self._kernel, "FuncTorchBatched")
 
-    def _map(self, info: Any, in_dims: Sequence[Any], /, *args: Any, **kwargs: Any) -> Any:
+    def _kernel(self, /, *args: Any, **kwargs: Any) -> Any:
+        interpreter: Any = retrieve_current_functorch_interpreter()
+        return custom_function_call_vmap_helper(
+            interpreter,
+            self._map,
+            lambda *all_args: self.schema.call(self.operator, all_args),
+            *self.schema.complete(args, kwargs),
+        )
+
+    def _map(self, info: Any, in_dims: Sequence[Any], /, *args: Any) -> Any:
         schema = self.schema
-        args = schema.complete(args, kwargs)
-        in_dims = (*in_dims, *[None] * (len(args) - len(in_dims)))
         call = _Call(self.operator, schema, args, in_dims)
         call.check_writes()
         # A lone dimension would be taken for the one that the operator works along.
@@ -46,7 +54,8 @@ class Batching(NamedTuple):
             if dim is not None
         ):
             return call.at_once(info.batch_size, self.batched)
-        if self.rule is not None:
+        # A rule is told nothing of keyword-only tensors.
+        if self.rule is not None and max(schema.tensors) < schema.positional:
             answer = schema.call(self.rule, args, info, in_dims[: schema.positional])
             if answer is not NotImplemented:
                 return answer

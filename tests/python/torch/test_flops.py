@@ -50,3 +50,13 @@ def test_a_users_operator_counts_on_real_meta_and_fake_tensors(device):
         assert flops_of(operator, torch.ones(10, 7, device=where)) == 2 * 10 * 10 * 7
     with FakeTensorMode():
         assert flops_of(operator, torch.ones(10, 7, device=device)) == 2 * 10 * 10 * 7
+
+
+def test_a_product_in_host_code_counts(device):
+    def rectified(x: Tensor) -> Tensor:
+        out = x @ x.T
+        for tile in hl.tile(out.shape):
+            out[tile] = out[tile].relu()
+        return out
+
+    assert flops_of(register(rectified)[1], torch.ones(10, 7, device=device)) == 2 * 10 * 10 * 7

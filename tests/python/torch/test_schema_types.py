@@ -250,6 +250,43 @@ def test_a_gradient_in_a_list_is_never_lost(device):
 
 
 @on_one_backend
+def roots(xs: list[Tensor]) -> list[Tensor]:
+    outs = [torch.empty_like(x) for x in xs]
+    for x, out in zip(xs, outs):
+        for tile in hl.tile(x.size()):
+            out[tile] = x[tile].sqrt()
+    return outs
+
+
+def test_a_result_that_is_not_used_adds_nothing_to_a_gradient(device):
+    kernel = register(roots, reference=lambda xs: [x.sqrt() for x in xs])[0]
+    x, idle = (torch.zeros(2, device=device, requires_grad=True) for _ in range(2))
+    kernel([x + 1, x, idle])[0].sum().backward()
+    assert x.grad.tolist() == [0.5, 0.5]
+    assert idle.grad is None
+
+
+def test_a_list_may_be_empty_or_a_parameter_list(device):
+    kernel, operator = register(roots, reference=lambda xs: [x.sqrt() for x in xs])
+    assert kernel([]) == operator([]) == []
+    parameters = torch.nn.ParameterList([torch.full([2], 4.0, device=device)])
+    kernel(parameters)[0].sum().backward()
+    assert parameters[0].grad.tolist() == [0.25, 0.25]
+    with torch.no_grad():
+        assert kernel(parameters)[0].tolist() == [2, 2]
+
+
+def test_vmap_over_a_keyword_only_list(device):
+    def add(x: Tensor, *, ys: list[Tensor]) -> list[Tensor]:
+        out = torch.empty_like(x)
+        for tile in hl.tile(x.size()):
+            out[tile] = x[tile] + ys[0][tile]
+        return [out]
+
+    kernel, x, y = register(add)[0], whole(device, 3), whole(device, 2, 3)
+    assert_close(torch.vmap(lambda row: kernel(x, ys=[row]))(y), [x + y])
+
+
 def test_autocast(device):
     def firsts(parts: list[Tensor | None]) -> list[Tensor | None]:
         outs = [None if x is None else torch.empty_like(x) for x in parts]

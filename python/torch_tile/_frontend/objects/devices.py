@@ -13,8 +13,13 @@ from .structure import find_items
 
 def device_of(args: Sequence[Any]) -> torch.device:
     found = find_items(args, torch.Tensor | torch.device)
+    if not found and any(isinstance(x, list) and not x for x in args):
+        return torch.device("cpu")  # As for an optimiser's empty group.
     if not found:
-        raise exc.NoTensorArgs("A kernel needs a tensor or a device among its arguments.")
+        raise exc.NoTensorArgs(
+            "A kernel needs a tensor or a device among its arguments, or in a list, tuple, dict or "
+            "dataclass among them."
+        )
     if isinstance(found[0], torch.Tensor):
         return found[0].device
     device: torch.device = found[0]

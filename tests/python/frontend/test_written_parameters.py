@@ -29,11 +29,37 @@ def test_only_a_store_writes(statements, written):
     assert mutated_parameters(KernelSource(function)) == set(written)
 
 
-def test_lists_are_told_apart_in_a_host_loop():
-    function = define("""def f(xs, ys):
-    for i, (x, y) in enumerate(zip(xs, ys)):
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "for i, (x, y) in enumerate(zip(xs, ys))",
+        "for x, y in reversed(list(zip(xs, ys)))",
+        "for x, y in sorted(zip(xs, ys), key=len)[1:]",
+        "for x, y in [(a, b) for a, b in zip(xs, ys) if a.numel()]",
+        "for x, y in zip(xs[:1] + [] + xs[1:], ys)",
+        "for x, y in {i: pair for i, pair in enumerate(zip(xs, ys))}.values()",
+        "work = []; work += zip(xs, ys)\n    for x, y in work",
+        "work = []; work.extend([(xs[0], ys[0]), (xs[1], ys[1])])\n    for x, y in work",
+        """groups = {}
+    for a, b in zip(xs, ys):
+        groups.setdefault(a.dtype, []).append((a, b))
+    for x, y in [pair for _, group in groups.items() for pair in group]""",
+    ],
+)
+def test_lists_are_told_apart_in_a_host_loop(loop):
+    function = define(f"""def f(xs: list[torch.Tensor], ys: list[torch.Tensor]):
+    {loop}:
         x, y = x.view(-1), y.view(-1)
         for t in hl.tile(4):
             x[t] = y[t]
+""")
+    assert mutated_parameters(KernelSource(function)) == {"xs"}
+
+
+def test_foreach_functions_write_to_their_first_list():
+    function = define("""def f(xs, ys):
+    torch._foreach_add_(xs, ys)
+    for t in hl.tile(4):
+        pass
 """)
     assert mutated_parameters(KernelSource(function)) == {"xs"}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import re
 import types
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ from .kernel_source import (
     parse_function,
     resolve_name,
 )
+from .updates import updated_by
 
 # What gives a tensor that may share memory with its first operand.
 _VIEW_NAMES = """T mT H mH data real imag view view_as reshape reshape_as flatten unflatten ravel
@@ -28,6 +30,7 @@ _VIEW_NAMES = """T mT H mH data real imag view view_as reshape reshape_as flatte
     atleast_2d atleast_3d as_tensor view_as_real values items get copy pop"""
 _VIEWS = frozenset(_VIEW_NAMES.split())
 _LOOP_FUNCTIONS = (language.tile, language.grid, language.jagged_tile)
+_LIST_TYPE = re.compile(r"(\w+\.)*(list|List|Sequence)\[.*\]( \| None)?")
 _MAX_DEPTH = 8
 _parse_once = functools.lru_cache(maxsize=256)(parse_function)
 
@@ -62,6 +65,15 @@ def _sequence(items: Iterable[_Value]) -> _Value:
     return _Value(_NONE.union(*(item.roots for item in items)), items)
 
 
+def _any_number_of(item: _Value) -> _Value:
+    """A list of unknown length, or a dict, has one item that stands for them all."""
+    return _sequence([item])
+
+
+def _element(value: _Value) -> _Value:
+    return _Value(value.roots) if value.items is None else _merge(value.items)
+
+
 def mutated_parameters(source: KernelSource) -> set[str]:
     written: set[str] = set()
     _scan(source, written)
@@ -75,6 +87,9 @@ def returned_parameters(source: KernelSource) -> Roots:
 
 def _scan(source: KernelSource, written: set[str]) -> _Value:
     scope = {name: _Value(frozenset([name])) for name in parameters_of(source.tree)}
+    for each in ast.walk(source.tree.args):
+        if isinstance(each, ast.arg) and each.arg in scope and _is_list(each.annotation):
+            scope[each.arg] = _any_number_of(scope[each.arg])
     return _Walk(source.fn, scope, written, 0, list(source.loops)).run(source.tree)
 
 
@@ -104,31 +119,24 @@ class _Walk:
             for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
                 self._assign(target, value, is_certain)
         elif isinstance(node, ast.AugAssign):
-            self._value(node.value)
+            value, old = self._value(node.value), self._value(node.target)
+            if value.items is not None and (old.items is not None or not any(old)):
+                self._add_to(node.target, _element(value))
             if isinstance(node.target, ast.Subscript):
-                self._store(self._value(node.target.value))
-            elif not self.on_device:
-                self._write(self._value(node.target))
+                if old.items is None:
+                    self._store(self._value(node.target.value))
+            elif not self.on_device and old.items is None:
+                self._write(old)
         elif isinstance(node, ast.Return) and node.value is not None:
             self.returned.append(self._value(node.value))
         elif isinstance(node, ast.For | ast.While):
             self._loop(node)
         else:
             self._children(node)
-        if self.on_device and isinstance(node, ast.Expr) and (updated := self._updated(node.value)):
-            self._store(self._value(updated.value))
-
-    def _updated(self, node: ast.expr | None) -> ast.Subscript | None:
-        """The subscript that a statement changes in place, as `x[t].mul_(2).add_(y)` does."""
-        if not isinstance(node, ast.Call):
-            return None
-        keywords = {each.arg: each.value for each in node.keywords}
-        target = keywords.get("out")
-        name = getattr(node.func, "attr", getattr(node.func, "id", ""))
-        if name.endswith("_") or getattr(keywords.get("inplace"), "value", "inplace" in keywords):
-            is_method = resolve_name(self.function, node.func, self.scope) is None
-            target = getattr(node.func, "value", None) if is_method else next(iter(node.args), None)
-        return target if isinstance(target, ast.Subscript) else self._updated(target)
+        if self.on_device and isinstance(node, ast.Expr):
+            updated = updated_by(node.value, self.function, self.scope)
+            if isinstance(updated, ast.Subscript):
+                self._store(self._value(updated.value))
 
     def _children(self, node: ast.AST) -> None:
         for child in ast.iter_child_nodes(node):
@@ -141,7 +149,7 @@ class _Walk:
         outside = self.on_device
         self.on_device = outside or node in self.loops
         if isinstance(node, ast.For):
-            self._assign(node.target, self._element(node.iter), False)
+            self._assign(node.target, _element(self._value(node.iter)), False)
             callee = resolve_name(self.function, getattr(node.iter, "func", node.iter), self.scope)
             names = set(assigned_names([node.target]))
             is_tiled = any(callee is each for each in _LOOP_FUNCTIONS)
@@ -155,18 +163,15 @@ class _Walk:
     def _views(self) -> dict[str, _Value]:
         return {name: value for name, value in self.scope.items() if any(value)}
 
-    def _element(self, iterable: ast.expr) -> _Value:
-        value = self._value(iterable)
-        return _Value(value.roots) if value.items is None else _merge(value.items)
-
     def _assign(self, target: ast.expr, value: _Value, is_certain: bool) -> None:
         if isinstance(target, ast.Name):
             before = [] if is_certain else [self.scope.get(target.id, _Value())]
             self.scope[target.id] = _merge([*before, value])
         elif isinstance(target, ast.Subscript):
-            self._store(self._value(target.value))
+            if (owner := self._value(target.value)).items is None:
+                self._store(owner)
             if value.roots and not self.on_device:  # The target may be a list.
-                self._assign(target.value, _Value(value.roots), False)
+                self._add_to(target.value, value)
         elif isinstance(target, ast.Starred):
             self._assign(target.value, _Value(value.roots), is_certain)
         elif isinstance(target, ast.Tuple | ast.List):
@@ -174,6 +179,13 @@ class _Walk:
             for i, each in enumerate(target.elts):
                 item = value.items[i] if value.items and is_matched else _Value(value.roots)
                 self._assign(each, item, is_certain)
+
+    def _add_to(self, container: ast.expr, item: _Value) -> None:
+        match container:
+            case ast.Subscript(outer) | ast.Call(ast.Attribute(outer, "setdefault" | "get")):
+                self._add_to(outer, _any_number_of(item))
+            case ast.Name():
+                self._assign(container, _any_number_of(item), False)
 
     def _write(self, value: _Value) -> None:
         self.written |= value.roots
@@ -193,7 +205,7 @@ class _Walk:
             return _Value(owner.roots) if node.attr in _VIEWS else _Value()
         if isinstance(node, ast.Subscript):
             return self._subscript(node)
-        if isinstance(node, ast.ListComp | ast.GeneratorExp):
+        if isinstance(node, ast.ListComp | ast.GeneratorExp | ast.DictComp):
             return self._comprehension(node)
         if isinstance(node, ast.IfExp):
             self._value(node.test)
@@ -201,8 +213,10 @@ class _Walk:
         if isinstance(node, ast.NamedExpr):
             self._assign(node.target, self._value(node.value), False)
         parts = [self._value(n) for n in ast.iter_child_nodes(node) if isinstance(n, ast.expr)]
+        if isinstance(node, ast.BinOp) and (lists := [part for part in parts if part.items]):
+            return _any_number_of(_merge(map(_element, lists)))
         is_fresh = isinstance(node, ast.BinOp | ast.UnaryOp | ast.Compare)
-        return _Value(_merge(part for part in parts if part.items or not is_fresh).roots)
+        return _Value() if is_fresh else _Value(_merge(parts).roots)
 
     def _items(self, nodes: list[ast.expr]) -> _Value:
         value = _sequence(map(self._value, nodes))
@@ -217,9 +231,11 @@ class _Walk:
             return (
                 _Value(if_stored_to=owner.roots | owner.if_stored_to) if self.on_device else owner
             )
+        if isinstance(node.slice, ast.Slice):
+            return _any_number_of(_element(owner))
         index = node.slice.value if isinstance(node.slice, ast.Constant) else None
         is_known = isinstance(index, int) and index < len(owner.items)
-        return owner.items[index] if is_known else _Value(owner.roots)  # type: ignore[index]
+        return owner.items[index] if is_known else _element(owner)  # type: ignore[index]
 
     def _is_load(self, index: ast.expr) -> bool:
         """Whether only a tensor could take this index."""
@@ -227,20 +243,21 @@ class _Walk:
         has_slice = isinstance(index, ast.Tuple) and ast.Slice in map(type, index.elts)
         return has_slice or not self.tiles.isdisjoint(names)
 
-    def _comprehension(self, node: ast.ListComp | ast.GeneratorExp) -> _Value:
+    def _comprehension(self, node: ast.ListComp | ast.GeneratorExp | ast.DictComp) -> _Value:
         outside = dict(self.scope)
+        result = node.value if isinstance(node, ast.DictComp) else node.elt
         first = node.generators[0]
-        items = self._value(first.iter).items
-        if items is not None and len(node.generators) == 1 and not first.ifs:
+        items, is_in_order = self._value(first.iter).items, not isinstance(node, ast.DictComp)
+        if items is not None and len(node.generators) == 1 and not first.ifs and is_in_order:
             results = []
             for item in items:
                 self._assign(first.target, item, True)
-                results.append(self._value(node.elt))
+                results.append(self._value(result))
             value = _sequence(results)
         else:
             for generator in node.generators:
-                self._assign(generator.target, self._element(generator.iter), True)
-            value = _Value(self._value(node.elt).roots)
+                self._assign(generator.target, _element(self._value(generator.iter)), True)
+            value = _any_number_of(self._value(result))
         self.scope = outside
         return value
 
@@ -255,7 +272,7 @@ class _Walk:
         name = getattr(callee, "__name__", getattr(node.func, "attr", ""))
         first = operands.items[0] if operands.items else everything
         if callee is None and isinstance(node.func, ast.Attribute):
-            return self._method(name, node.func.value, everything)
+            return self._method(name, node.func.value, operands)
         if callee is language.store or (_is_language(callee) and name.startswith("atomic_")):
             self._store(keywords.get("tensor", keywords.get("target", first)))
         if callee is language.stacktensor_like:
@@ -266,11 +283,12 @@ class _Walk:
             return operands if name == "broadcast_tensors" else self._tensor_op(name, first)
         if callee in (tuple, list):
             return first
+        if callee in (reversed, sorted, iter, filter) and operands.items:
+            return _any_number_of(_element(operands.items[-1]))
         if callee is enumerate and operands.items:
-            each = _Value(first.roots) if first.items is None else _merge(first.items)
-            return _sequence([_sequence([_Value(), each])])
+            return _any_number_of(_sequence([_Value(), _element(first)]))
         if callee is zip and operands.items:
-            return _sequence([_sequence(_Value(each.roots) for each in operands.items)])
+            return _any_number_of(_sequence(map(_element, operands.items)))
         is_relevant = any(any(each) for each in (*(operands.items or ()), *keywords.values()))
         followed = (
             self._follow(callee, operands, keywords) if everything.roots or is_relevant else None
@@ -278,12 +296,19 @@ class _Walk:
         return everything if followed is None else followed
 
     def _method(self, name: str, owner: ast.expr, operands: _Value) -> _Value:
-        if name in ("append", "extend", "insert"):
-            self._assign(owner, operands, False)
-        return self._tensor_op(name, self._value(owner))
+        last = operands.items[-1] if operands.items else _Value(operands.roots)
+        if name in ("append", "extend", "insert", "setdefault"):
+            self._add_to(owner, _element(last) if name == "extend" else last)
+        if (value := self._value(owner)).items is None:
+            return self._tensor_op(name, value)
+        if name == "items":
+            return _any_number_of(_sequence([_Value(), _element(value)]))
+        if name in ("get", "pop", "setdefault"):
+            return _element(value)
+        return value if name in ("values", "copy") else self._tensor_op(name, value)
 
     def _tensor_op(self, name: str, first: _Value) -> _Value:
-        is_in_place = name.endswith("_") and not name.startswith("_")
+        is_in_place = name.endswith("_") and not name.removeprefix("_foreach_").startswith("_")
         if is_in_place:
             self._write(first)
         return _Value(first.roots) if is_in_place or name in _VIEWS else _Value()
@@ -307,6 +332,10 @@ class _Walk:
         if tree.args.kwarg:
             scope[tree.args.kwarg.arg] = _Value(_merge(keywords.values()).roots)
         return _Walk(callee, scope, self.written, self.depth + 1, [], self.on_device).run(tree)
+
+
+def _is_list(annotation: ast.expr | None) -> bool:
+    return annotation is not None and bool(_LIST_TYPE.fullmatch(ast.unparse(annotation)))
 
 
 def _is_language(callee: object) -> bool:

@@ -14,6 +14,12 @@ Operand rearranged(Tracer& tracer, Operand x, const Ints& dims) {
   return {tracer.builder().arrange(x.value, dims, std::move(shape))};
 }
 
+// For shapes that do not broadcast.
+const char* advice(const Shape& a, const Shape& b) {
+  if (std::ranges::is_permutation(a, b)) return " Transpose one, with .T or permute.";
+  return " Subscript both with the same tile, or add a dimension with None.";
+}
+
 }  // namespace
 
 bool is_rounded_up(const Tracer& tracer, Dim wide, Dim slice) {
@@ -45,8 +51,9 @@ Shape broadcast_shapes(const Tracer& tracer, const Shape& a, const Shape& b) {
     if (current.is_axis() && !lines_up(tracer, current, dim)) {
       if (is_rounded_up(tracer, current, dim)) current = dim;
       if (current == dim || is_rounded_up(tracer, dim, current)) continue;
-      throw UserError("ShapeMismatch", cat("The shapes ", tracer.describe(a), " and ",
-                                           tracer.describe(b), " do not broadcast together."));
+      throw UserError("ShapeMismatch",
+                      cat("The shapes ", tracer.describe(a), " and ", tracer.describe(b),
+                          " do not broadcast together.", advice(a, b)));
     }
     if (!current.is_axis() || (tracer.is_padded(dim) && !tracer.is_padded(current))) current = dim;
   }
@@ -61,8 +68,9 @@ Shape common_shape(const Tracer& tracer, const Operands& operands) {
 
 Operand broadcast_to(Tracer& tracer, Operand x, const Shape& shape) {
   const auto refuse = [&] {
-    return UserError("ShapeMismatch", cat("A value of shape ", tracer.describe(x.shape()),
-                                          " does not broadcast to ", tracer.describe(shape), "."));
+    return UserError("ShapeMismatch",
+                     cat("A value of shape ", tracer.describe(x.shape()), " does not broadcast to ",
+                         tracer.describe(shape), ".", advice(x.shape(), shape)));
   };
   const int64_t added = std::ssize(shape) - x.rank();
   if (added < 0) throw refuse();

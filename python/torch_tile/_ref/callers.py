@@ -29,19 +29,19 @@ class Load(NamedTuple):
 
     tensor: Any
     subscript: Any
-    frame: int  # Its id.
+    frame: tuple[int, CodeType]  # Its id, which a later frame may get too, and its code.
     offset: int
 
     @staticmethod
     def here(tensor: Any, subscript: Any) -> Load:
         frame = users_frame()
-        return Load(tensor, subscript, id(frame), frame.f_lasti)
+        return Load(tensor, subscript, (id(frame), frame.f_code), frame.f_lasti)
 
     def is_unnamed(self) -> bool:
         """Whether the statement that made it is still running."""
         frame = users_frame()
         since = (op for at, op in _instructions(frame.f_code) if self.offset < at < frame.f_lasti)
-        is_later = id(frame) == self.frame and self.offset < frame.f_lasti
+        is_later = (id(frame), frame.f_code) == self.frame and self.offset < frame.f_lasti
         return is_later and not any(op.startswith(("STORE_", "POP_TOP")) for op in since)
 
 

@@ -58,12 +58,10 @@ def _at_own_axes(x: Value, target: list[_Dim], may_grow: bool) -> Value:
     if (places := _find(own, target, 1)) is None or places != _find(own, target, -1):
         return x
     pairs = list(zip(own, partners, strict=True))
-    if all(may_grow if _is_unit(b) else _lines_up(a, b) for a, b in pairs):
-        if any(_is_tile(a) and not _is_unit(b) and a[1] is not b[1] for a, b in pairs):
-            raise exc.ShapeMismatch(
-                "This value lines up in two ways: at its own axis, and at the right, where the "
-                "sizes fit too. Choose one with None, as in v[:, None]."
-            )
+    fits_at_right = all(may_grow if _is_unit(b) else _lines_up(a, b) for a, b in pairs)
+    # If both fit, the tracer has refused the kernel, unless they do so only in this call.
+    meets_another = any(_is_tile(a) and not _is_unit(b) and a[1] is not b[1] for a, b in pairs)
+    if fits_at_right and not meets_another:
         return x
     sources = [kept[places.index(i)] if i in places else None for i in range(len(target))]
     shape = [1 if i is None else x.size(i) for i in sources]

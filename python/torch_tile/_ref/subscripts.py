@@ -211,7 +211,8 @@ def slice_part(entry: slice, size: int, is_masked: bool) -> Part:
         return Part((size,), (WHOLE if size > 1 else None,), [interval])
     if not is_masked and not _is_run_time(entry.start) and not _is_run_time(entry.stop):
         interval = range(max(interval.start, 0), min(interval.stop, size), interval.step)
-    width = axis_of_range(interval.start, entry.stop) if interval.step == 1 else None
+    begin = entry.start if isinstance(entry.start, RunTimeInt) else interval.start
+    width = axis_of_range(begin, entry.stop) if interval.step == 1 else None
     if width is None or interval.stop - interval.start not in (width, width.count):
         bounds = (entry.start, entry.stop)
         if any(b is None for b in bounds) and any(map(needs_the_device, bounds)):

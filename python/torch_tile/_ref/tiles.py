@@ -61,7 +61,7 @@ def _staying_run_time(method: Callable[..., Any]) -> Callable[..., Any]:
             return result
         number = (RunTimeInt if any(map(needs_the_device, args)) else UnrollableInt)(result)
         number.follows = frozenset().union(*(getattr(a, "follows", ()) for a in args))
-        if method.__name__ in ("__add__", "__radd__", "__sub__"):
+        if method.__name__ in ("__add__", "__radd__", "__sub__", "__rsub__"):
             widths = (a if isinstance(a, BlockSize) else getattr(a, "width", None) for a in args)
             number.width = next(filter(None, widths), None)
         return number
@@ -136,6 +136,7 @@ class RefTile:
 def axis_of_range(begin: Any, end: Any) -> BlockSize | None:
     """The width of the tile whose lanes the range names, as `tile.begin : tile.end` does."""
     width = end if isinstance(end, BlockSize) else getattr(end, "width", None)
+    width = width or getattr(begin, "width", None)  # As in `n - tile.end : n - tile.begin`.
     if width is None or not isinstance(begin, int):
         return None
     return width if end - begin in (width, width.count) else None

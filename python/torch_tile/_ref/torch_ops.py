@@ -133,7 +133,8 @@ class TorchOps(TorchFunctionMode):
         entries = tuple(y for x in as_tuple(index) for y in (x if _are_tiles(x) else [x]))
         with self:
             if stored:
-                return in_place.update(owner, subscripts.with_items(owner, entries, *stored))
+                new = subscripts.with_items(owner, entries, *stored)
+                return in_place.update(owner, new, sets_items=True)
             return subscripts.subscript(owner, entries)
 
     def _compute(self, call: Call) -> Any:
@@ -145,7 +146,7 @@ class TorchOps(TorchFunctionMode):
             with self:
                 return definition(*call.args, **call.kwargs)
         check_readable(call.name, arguments)
-        return inherit(call.name, arguments, self._by_rule(call))
+        return in_place.with_steps(call, inherit(call.name, arguments, self._by_rule(call)))
 
     def _by_rule(self, call: Call) -> Any:
         name = call.name

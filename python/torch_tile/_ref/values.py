@@ -55,6 +55,9 @@ class Buffer:
         self._all_at: int | None = None
         self._part_at: int | None = None
 
+    def lies_in(self, whole: Buffer) -> bool:
+        return self is whole or whole in self._enclosing
+
     def overwrite(self, line: int) -> None:
         self._all_at = line
         for whole in self._enclosing:

@@ -1,5 +1,6 @@
 """Spellings that Helion takes, in a kernel and around it."""
 
+import collections
 from typing import NamedTuple
 
 import pytest
@@ -25,6 +26,9 @@ class Shift(NamedTuple):
         return value + self.by
 
 
+Affine = collections.namedtuple("Affine", "gain shift")
+
+
 def test_pytorchs_associative_scan(device):
     @kernel(4)
     def running(x):
@@ -40,6 +44,23 @@ def test_pytorchs_associative_scan(device):
     x = numbers(device, 6, 9)
     want = x.cumsum(1), x.flip(1).cumsum(1).flip(1), x.flip(1).cummax(1).values.flip(1)
     torch.testing.assert_close(running(x), want)
+
+
+def test_pytorchs_associative_scan_takes_any_structure(device):
+    def combine(a, b):
+        return {"affine": Affine(a["affine"].gain * b["affine"].gain, _applied(b, a))}
+
+    def _applied(step, earlier):
+        return step["affine"].gain * earlier["affine"].shift + step["affine"].shift
+
+    @kernel(4)
+    def doubling(x):
+        for rows in hl.tile(x.size(0)):
+            steps = {"affine": Affine(torch.full_like(x[rows], 2), x[rows])}
+            x[rows] = torch._higher_order_ops.associative_scan(combine, steps, 1)["affine"].shift
+        return x
+
+    assert doubling(torch.ones(6, 4, device=device)).tolist() == [[1, 3, 7, 15]] * 6
 
 
 def test_kernels_and_objects_are_functions(device):

@@ -131,7 +131,7 @@ def test_the_left_side_keeps_its_dtype(device):
         (lambda x, y: bump(x.sum(-1, keepdim=True), y), tt.exc.ShapeMismatch),
         (lambda x, y: bump(x.sum(), y), tt.exc.ShapeMismatch),
         (lambda x, y: bump(x.T).T + x, tt.exc.UnsupportedOperation),
-        (lambda x, y: bump(x.chunk(2, -1)[0]).sum() + x, tt.exc.UnsupportedOperation),
+        (lambda x, y: bump(x.unsqueeze(0)).sum() + x, tt.exc.UnsupportedOperation),
     ],
 )
 def test_what_the_left_side_cannot_take_is_refused(device, function, error):

@@ -1,5 +1,6 @@
 """A device value is indexed, assigned to and updated in place as a tensor is."""
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -63,6 +64,27 @@ def views_write_through(x, y):
     return [x, y, left, column]
 
 
+def pieces_write_through(x, y):
+    left, right = x.chunk(2, -1)
+    left.mul_(2)
+    right[:, 0] = left[:, 1]
+    y.split([3, 7], dim=1)[1].add_(1)
+    pairs = y.split([4, 6], 1)[0].unflatten(1, (2, 2))
+    for column in y.unbind(1)[:2]:
+        column.sub_(x[:, 0])
+    x.add_(1)
+    return [x, y, left, right, pairs.sum(2)]
+
+
+def reshaped_views_write_through(x, y):
+    pairs = x.unflatten(1, (5, 2))
+    pairs[:, :, 0] = 0
+    y.view(y.size(0), -1, 2)[..., 1].neg_()
+    y[:, None][:, 0, 2] = 9
+    x.add_(y)
+    return [x, y, pairs.sum(2)]
+
+
 def copies_do_not(x, y):
     flipped, chosen, whole = x.flip(1), x[:, [0, 1]], x.roll(0, 1)
     flipped.zero_()
@@ -87,6 +109,8 @@ def unpacked(x, y):
         masks,
         methods,
         views_write_through,
+        pieces_write_through,
+        reshaped_views_write_through,
         copies_do_not,
         unpacked,
     ],
@@ -232,7 +256,8 @@ def test_an_update_of_a_subscript_that_is_a_statement_stores(device):
     @kernel(4)
     def update(x, y, out):
         for rows in hl.tile(x.size(0)):
-            copy = y[rows].mul_(5)
+            copy = y[rows]
+            copy.mul_(5)
             x[rows].mul_(2).add_(copy)
             torch.add(x[rows], 1, out=out[rows])
 
@@ -289,6 +314,30 @@ def test_a_row_of_one_lane_is_not_taken_for_none(device, row):
 
     with pytest.raises(exc.ShapeMismatch, match="in two ways"):
         shift(torch.ones(6, 1, device=device), torch.arange(6, device=device))
+
+
+def test_sizes_that_agree_in_one_call_alone_are_not_ambiguous(device):
+    @tt.kernel(static_shapes=False)
+    def scale(x, gain):
+        for rows in hl.tile(x.size(0), block_size=8):
+            x[rows] = x[rows] * gain[rows]
+        return x
+
+    for width in (7, 8):
+        x, gain = numbers(device, 16, width), numbers(device, 16)
+        assert torch.equal(scale(x.clone(), gain), x * gain[:, None])
+
+
+def test_a_ragged_tile_is_stored_in_reverse(device):
+    @kernel(16)
+    def reverse(x):
+        out, n = torch.empty_like(x), x.size(0)
+        for t in hl.tile(n):
+            out[n - t.end : n - t.begin] = x[t].flip(0)
+        return out
+
+    x = numbers(device, 42)
+    assert torch.equal(reverse(x), x.flip(0))
 
 
 def test_none_makes_pairs_of_a_tiles_lanes(device):
@@ -359,6 +408,24 @@ def _update_several_loads(x, rows):
     [x[rows, column].mul_(2) for column in (0, 1)]
 
 
+def _halve(part):
+    part.mul_(0.5)
+    part -= part * 0.1
+
+
+def _update_a_load_in_a_helper(x, rows):
+    _halve(x[rows])
+
+
+def _update_a_load_that_nothing_reads(x, rows):
+    row = x[rows]
+    row[:, 0] = 0
+
+
+def _update_an_alias_of_a_load(x, rows):
+    x[rows].data.mul_(2)
+
+
 def _update_a_selection(x, rows):
     chosen = x[rows][x[rows] > 0]
     chosen += 1
@@ -368,6 +435,7 @@ def _update_a_selection(x, rows):
 def _assign_lanes_under_a_mask(x, rows):
     v = x[rows]
     v[v > 0] = v[:, 0]
+    return v[:, 0]
 
 
 @pytest.mark.modes("cpu", "ref")
@@ -381,6 +449,18 @@ def _assign_lanes_under_a_mask(x, rows):
         (lambda x, rows: x[rows][x[rows] > 0].cumsum(0), exc.Base, "torch.where"),
         (_assign_to_a_load, exc.DeviceTensorSubscriptAssignmentNotAllowed, "one subscript"),
         (_update_several_loads, exc.DeviceTensorSubscriptAssignmentNotAllowed, "one subscript"),
+        (_update_a_load_in_a_helper, exc.DeviceTensorSubscriptAssignmentNotAllowed, "reads `part`"),
+        (_update_a_load_that_nothing_reads, exc.DeviceTensorSubscriptAssignmentNotAllowed, "`row`"),
+        (
+            _update_an_alias_of_a_load,
+            exc.DeviceTensorSubscriptAssignmentNotAllowed,
+            "one subscript",
+        ),
+        (lambda x, rows: x[rows, 1].mul_(2), exc.Base, "store this in `x`"),
+        (lambda x, rows: x[rows.index[x[rows, 0] > 0], 0], exc.Base, "torch.where"),
+        (lambda x, rows: (x[rows] + x[rows].T).sum(1), exc.ShapeMismatch, "Transpose|line up"),
+        (lambda x, rows: x[rows, 0] * np.sqrt(4), exc.UnsupportedOperation, "NumPy's `sqrt`"),
+        (torch.no_grad()(lambda x, rows: x[rows, 0]), exc.StatementNotSupported, "decorator"),
         (_update_a_selection, exc.UnsupportedOperation, "in place"),
         (lambda x, rows: x[rows][x[rows] > 0].mul_(2).sum(), exc.UnsupportedOperation, "in place"),
         (lambda x, rows: x[rows][:, x[0].byte()], exc.InvalidIndexingType, "uint8"),

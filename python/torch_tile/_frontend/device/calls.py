@@ -16,6 +16,7 @@ import torch
 from ... import exc, language
 from ..._base.growth import check_growth, check_size
 from ..._base.limits import MOST_CALL_DEPTH
+from ..objects.structure import is_from_package
 from ..objects.user_classes import is_record_class, only_stores_fields
 from ..semantics import aten
 from ..semantics.aten import bind
@@ -116,7 +117,7 @@ def _compute(walker: Evaluator, function: Any, args: list[Any], kwargs: dict[str
     bind(name, torch_ops.RULES[name], [walker.emit, *args], kwargs)
     result = torch_ops.RULES[name](walker.emit, *args, **kwargs)
     arguments = args or [kwargs.get(key) for key in ("input", "tensor", "tensors") if key in kwargs]
-    return lineage.inherit(name, arguments, result)
+    return lineage.with_steps(name, args, kwargs, lineage.inherit(name, arguments, result))
 
 
 def _call_other(walker: Evaluator, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
@@ -162,6 +163,11 @@ def _call_other(walker: Evaluator, function: Any, args: list[Any], kwargs: dict[
     is_object = not isinstance(function, type) and isinstance(read(), FunctionType)
     if is_object and _is_inlined(read().__module__):
         return call(walker, walker.emit.context.guards.read(read), [function, *args], kwargs)
+    if is_from_package(function, "numpy") or is_from_package(type(function), "numpy"):
+        raise exc.UnsupportedOperation(
+            f"Device code cannot call NumPy's `{name}`. Use `math` or `torch`, or call it before "
+            "the loop."
+        )
     raise unsupported(name)
 
 

@@ -95,9 +95,10 @@ class Control:
         finally:
             self.end_scope(number)
 
-    def note_update(self, storage: Storage) -> list[Holder]:
-        """Gives what may hold a value that lies there."""
+    def note_update(self, storage: Storage) -> None:
         self._updates.append(storage)
+
+    def roots(self) -> list[Holder]:
         return list(self._roots.values())
 
     def _add(self, holder: Holder) -> int:

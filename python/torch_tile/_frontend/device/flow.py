@@ -48,13 +48,14 @@ class Walker(Statements):
         self._flags = [_NOT_RETURNED]
 
     def run_grid(self, node: ast.For) -> None:
+        self.body = node
         nest = LoopNest(self.emit, node, self.evaluate(node.iter))
         self.emit.context.slots.add_grid(len(nest.ranges))
         self._run_iteration(node, nest, self.emit.tracer.begin_grid(nest.ranges))
 
     def run_function(self, node: FunctionNode, scope: Scope) -> Any:
-        outer = self._entry_depth, self._flags
-        self._entry_depth, self._flags = self.control.depth, [_NOT_RETURNED]
+        outer = self.body, self._entry_depth, self._flags
+        self.body, self._entry_depth, self._flags = node, self.control.depth, [_NOT_RETURNED]
         self.call_depth += 1
         try:
             with self.inside(scope):
@@ -68,7 +69,7 @@ class Walker(Statements):
                 return self.admit(scope.variables[RETURNED])
         finally:
             self.call_depth -= 1
-            self._entry_depth, self._flags = outer
+            self.body, self._entry_depth, self._flags = outer
 
     # ---- Variables that may have no value ----
 
@@ -101,7 +102,13 @@ class Walker(Statements):
                     if self._run_if(node, statements[i + 1 :]):
                         return
                 elif method := getattr(self, f"_run_{type(node).__name__}", None):
+                    self.check_update_is_used(node)
                     method(node)
+                elif isinstance(node, ast.With):
+                    raise exc.StatementNotSupported(
+                        "Device code cannot use `with`, or a function under a decorator that "
+                        "does, such as `torch.no_grad()`."
+                    )
                 else:
                     word = ast.unparse(node).split()[0].rstrip(":")
                     raise exc.StatementNotSupported(f"Device code cannot use `{word}`.")

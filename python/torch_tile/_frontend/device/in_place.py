@@ -42,14 +42,20 @@ def target_of(value: Any) -> DeviceValue:
 
 
 def update(
-    walker: Evaluator, old: DeviceValue, result: DeviceValue, *, renews: bool = True
+    walker: Evaluator,
+    old: DeviceValue,
+    result: DeviceValue,
+    *,
+    renews: bool = True,
+    sets_items: bool = False,
 ) -> DeviceValue:
     """Puts `result` where `old` lies. Unless it `renews`, other names of that become unreadable."""
     storage, message = old.storage, overwritten_message(walker.line)
-    holders = walker.control.note_update(storage)
+    walker.control.note_update(storage)
+    holders = walker.control.roots()
     held = _values_in(holders, message)
     new = whole = result.stored_in(storage)
-    if storage.view and views.can_put(storage.view.steps):
+    if storage.view and views.can_put(storage.view.steps, sets_items=sets_items):
         root = next((x for x in held if x.storage.tensor is storage.view.root), None)
         if root is not None:
             put = functools.partial(views.put_through, storage.view.steps)
@@ -67,14 +73,25 @@ def update(
 
     _change_all(holders, change, message)
     is_seen = any(x.storage.overlaps(storage) for x in held)
-    is_loaded = any(isinstance(buffer, Load) for buffer in storage.buffers)
-    if is_loaded and not is_seen:
+    if _is_loaded(old) and not is_seen:
         walker.unseen_updates[id(new)] = new
     return new
 
 
 def is_unseen(walker: Evaluator, value: Any) -> bool:
     return id(value) in walker.unseen_updates
+
+
+def is_only_copy(walker: Evaluator, value: Any) -> bool:
+    """Whether it is a load that just one variable holds."""
+    if not isinstance(value, DeviceValue) or not _is_loaded(value):
+        return False
+    held = _values_in(walker.control.roots(), "")
+    return sum(x.storage.overlaps(value.storage) for x in held) == 1
+
+
+def _is_loaded(value: DeviceValue) -> bool:
+    return any(isinstance(buffer, Load) for buffer in value.storage.buffers)
 
 
 def load_to_store(walker: Evaluator, dropped: Any) -> Load | None:

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..._base.sequences import as_tuple
+from ..semantics.definitions.view_steps import steps_of
 from . import integers
+from .merging import is_tensor
 from .values import DeviceValue, Storage
 
 # PyTorch gives the input itself, unless the dtype changes.
@@ -19,6 +22,16 @@ _KINDS = {
     for names in (_CONVERSIONS, _IDENTITIES, _VIEWS, _PIECES, _COPIES)
     for name in names.split()
 }
+
+
+def with_steps(name: str, args: list[Any], kwargs: dict[str, Any], result: Any) -> Any:
+    """Lets an update of `result`, which has inherited its storage, reach the input."""
+    parts = as_tuple(result)
+    if not args or not all(map(is_tensor, (args[0], *parts))):
+        return result
+    for part, step in zip(parts, steps_of(name, args, kwargs, parts) or (), strict=False):
+        part.storage = args[0].storage.through(step)._replace(piece=part.storage.piece)
+    return result
 
 
 def inherit(name: str, arguments: list[Any], result: Any) -> Any:

@@ -146,7 +146,8 @@ def _source(emit: Emitter, iterable: Any) -> Any:
         starts = (each[: MOST_UNROLLED + 1] for each in ranges)
         iterable = itertools.product(*starts) if iterable.yields_tuple else ranges[0]
     elif isinstance(iterable, DeviceValue) and iterable.ndim > 0:
-        iterable = lineage.inherit("unbind", [iterable], torch_ops.unbind(emit, iterable, 0))
+        rows = lineage.inherit("unbind", [iterable], torch_ops.unbind(emit, iterable, 0))
+        iterable = lineage.with_steps("unbind", [iterable], {}, rows)
     elif isinstance(iterable, Loop) or _is_device(iterable) or not hasattr(iterable, "__iter__"):
         raise exc.InvalidDeviceForLoop(f"Cannot iterate over {describe(iterable)} here.")
     else:

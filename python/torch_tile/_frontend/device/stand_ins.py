@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from ..._base import modes
+from ..objects.structure import is_from_package
 from ..semantics.definitions.lanes import StandIn
 from ..semantics.definitions.table import is_defined_here
 from ..symbolic.values import HostScalar, HostTensor
+from .merging import rebuild
 from .python_ops import OPERATORS
 from .scopes import Closure
 from .values import DeviceValue, Method, Packed, python_type
@@ -102,8 +104,8 @@ def _mapped(value: Any, change: Callable[[Any], Any]) -> Any:
         return slice(*map(change, (value.start, value.stop, value.step)))
     if type(value) is dict:
         return {key: _mapped(item, change) for key, item in value.items()}
-    if isinstance(value, list | tuple) and not hasattr(value, "_make"):
-        return type(value)([_mapped(item, change) for item in value])
+    if isinstance(value, list | tuple) and not is_from_package(type(value), "torch_tile"):
+        return rebuild(value, [_mapped(item, change) for item in value])
     return change(value)
 
 

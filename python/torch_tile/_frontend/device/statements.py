@@ -13,6 +13,7 @@ from ..semantics.definitions.selections import Selection
 from ..semantics.definitions.subscripts import with_items
 from ..semantics.rules import lost_update
 from ..symbolic.values import HostTensor
+from ..syntax.updates import is_read, updated_by, updated_name
 from . import in_place, python_ops, stand_ins, subscripts
 from .expressions import Evaluator
 from .iterators import Iteration
@@ -20,6 +21,9 @@ from .values import DeviceValue, describe, python_type
 
 
 class Statements(Evaluator):
+    body: ast.AST  # The function that is running, or the kernel's top-level loop.
+    _stored_to: ast.Subscript | None = None  # By the running statement, as in `x[t].mul_(2)`.
+
     def assign(self, target: ast.expr, value: Any) -> None:
         value = self.admit(value)
         if isinstance(target, ast.Name):
@@ -57,9 +61,8 @@ class Statements(Evaluator):
             subscripts.store(self.emit, owner, index, value)
         elif isinstance(owner, DeviceValue) and not owner.weak:
             entries = tuple(subscripts.entries_of(index))
-            new = in_place.update(
-                self, owner, stand_ins.run(self, with_items, owner, entries, value)
-            )
+            new = stand_ins.run(self, with_items, owner, entries, value)
+            new = in_place.update(self, owner, new, sets_items=True)
             if in_place.is_unseen(self, new):
                 raise lost_update()
         elif isinstance(owner, list | dict):
@@ -72,11 +75,40 @@ class Statements(Evaluator):
         pass
 
     def _run_Expr(self, node: ast.Expr) -> None:
-        outer, self.unseen_updates = self.unseen_updates, {}  # Earlier ones may have names by now.
+        outer = self.unseen_updates, self._stored_to
+        self.unseen_updates = {}  # Earlier ones may have names by now.
+        self._stored_to = self._updated_subscript(node.value)
         value = self.evaluate(node.value)
         if load := in_place.load_to_store(self, value):
+            if self._stored_to is None:
+                raise lost_update()
             subscripts.store(self.emit, load.tensor, load.index, value)
-        self.unseen_updates = outer
+        self.unseen_updates, self._stored_to = outer
+
+    def _evaluate_Call(self, node: ast.Call) -> Any:
+        value = super()._evaluate_Call(node)
+        if in_place.is_unseen(self, value):
+            target = self._updated_subscript(node)
+            if target is not None and target is not self._stored_to:
+                raise exc.DeviceTensorSubscriptAssignmentNotAllowed(
+                    f"PyTorch would store this in `{ast.unparse(target.value)}`, and Helion would "
+                    "not. To store, make it a statement of its own, through one subscript. "
+                    "Otherwise use the function that is not in place."
+                )
+        return value
+
+    def _updated_subscript(self, node: ast.expr) -> ast.Subscript | None:
+        target = updated_by(node, self.scope.function, self.scope.variables)
+        return target if isinstance(target, ast.Subscript) else None
+
+    def check_update_is_used(self, node: ast.stmt) -> None:
+        """`p = params[tile]; p.add_(step)`, with no other use of `p`, is meant to store."""
+        function, variables = self.scope.function, self.scope.variables
+        name = updated_name(node, function, variables)
+        if name is None or not in_place.is_only_copy(self, variables.get(name)):
+            return
+        if not is_read(name, self.body, function, variables):
+            raise lost_update(name)
 
     def _run_Assign(self, node: ast.Assign) -> None:
         value = self.evaluate(node.value)

@@ -7,6 +7,7 @@ from typing import Any
 
 from ... import _C, exc
 from ...language import StackTensor
+from ..semantics.definitions.selections import Selection
 from ..semantics.definitions.subscripts import step_of
 from ..semantics.rules import is_whole, spread_subscript, unknown_length_error
 from ..symbolic.overlap import check_no_overlap
@@ -153,6 +154,8 @@ def _index(emit: Emitter, entry: Any, size: Any, is_masked: bool, writes: bool) 
         if isinstance(value, int | HostScalar) and value is not entry and value < 0:
             value = entry  # For the error to name it as it was written.
         is_inside = isinstance(entry, Counter) and _is_inside(entry.interval, size)
+    elif isinstance(entry, Selection):
+        entry.refuse()
     else:
         raise exc.InvalidIndexingType(f"An index cannot be {describe(entry)}.")
     # Asking whether a size is 1 costs a guard, so it is asked only where the answer matters.

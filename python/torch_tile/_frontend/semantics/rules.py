@@ -44,17 +44,19 @@ def reshapes_view(name: str) -> exc.Base:
     return exc.UnsupportedOperation(f"This is a view, so write `x = x.{name}(...)`.")
 
 
-def lost_update() -> exc.Base:
+def lost_update(name: str | None = None) -> exc.Base:
+    cause = "" if name is None else f", and nothing reads `{name}`"
     return exc.DeviceTensorSubscriptAssignmentNotAllowed(
-        "A load is a copy, so this would change nothing. Store through one subscript, as in "
-        "`x[i, j] = value`."
+        f"A load is a copy{cause}, so this would change nothing. Store through one subscript, as "
+        f"in `x[i, j] = {name or 'value'}`."
     )
 
 
 def unknown_length_error() -> exc.Base:
     return exc.DataDependentOutputShapeNotSupported(
-        "The length of a slice must be a constant, a size or a block size. Loop over the range "
-        "with hl.tile(begin, end), or take the whole dimension and choose lanes with torch.where."
+        "The length of a slice must be a constant, a size or a multiple of a block size, as in "
+        "`2 * t.begin : 2 * (t.begin + t.block_size)`. Loop over the range with "
+        "hl.tile(begin, end), or take the whole dimension and choose lanes with torch.where."
     )
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from .... import language as hl
 from . import lanes
@@ -49,7 +50,13 @@ def logcumsumexp(input: Tensor, dim: int) -> Tensor:
 def associative_scan(
     combine_fn: Any, xs: Any, dim: int, reverse: bool = False, combine_mode: str = "pointwise"
 ) -> Any:
-    return hl.associative_scan(lambda left, right: combine_fn(left, right), xs, dim, reverse)
+    leaves, structure = tree_flatten(xs)
+
+    def combine(left: Any, right: Any) -> Any:
+        sides = (tree_unflatten(each, structure) for each in (left, right))
+        return tuple(structure.flatten_up_to(combine_fn(*sides)))
+
+    return tree_unflatten(hl.associative_scan(combine, tuple(leaves), dim, reverse), structure)
 
 
 # ---- Reductions ----

@@ -36,10 +36,8 @@ def subscript(x: Tensor, index: Any) -> Any:
 
 
 def step_of(index: Any) -> Step:
-    # Helion has such subscripts too, and there an update of one does not reach its base.
     adds_dims = moves_no_lanes(index) and any(entry is None for entry in as_tuple(index))
-    put = None if adds_dims else lambda x, value: with_items(x, index, value)
-    return Step(lambda x: items(x, index), put)
+    return Step(lambda x: items(x, index), lambda x, value: with_items(x, index, value), adds_dims)
 
 
 def items(x: Tensor, index: Any) -> Any:

@@ -19,6 +19,7 @@ class Step(NamedTuple):
     get: Callable[[Tensor], Tensor]
     # The base with other lanes in the view. Without it, such a change leaves the base unreadable.
     put: Callable[[Tensor, Tensor], Tensor] | None = None
+    in_helion: bool = False  # Helion has such views, and there an update does not reach the base.
 
 
 def view(base: Tensor, step: Step) -> Tensor:
@@ -29,8 +30,9 @@ def get_through(steps: Sequence[Step], root: Tensor) -> Tensor:
     return functools.reduce(lambda base, step: step.get(base), steps, root)
 
 
-def can_put(steps: Sequence[Step]) -> bool:
-    return all(step.put for step in steps)
+def can_put(steps: Sequence[Step], *, sets_items: bool) -> bool:
+    """Not for an update that Helion would run too, with another result."""
+    return all(step.put for step in steps) and (sets_items or not all(x.in_helion for x in steps))
 
 
 def put_through(steps: Sequence[Step], root: Tensor, lanes: Tensor) -> Tensor:

@@ -81,7 +81,8 @@ def builtins_take_iterators(x, y):
     named = dict(zip("ab", parts, strict=False))
     largest = functools.reduce(torch.maximum, parts)
     is_known = any(each is None or each.ndim for each in (None, 3))
-    return [named["b"], largest, x * math.prod(k for k in (2, 3)), x + is_known]
+    last, first = reversed(named.values())
+    return [last - first, named["b"], largest, x * math.prod(k for k in (2, 3)), x + is_known]
 
 
 @pytest.mark.parametrize(

@@ -153,9 +153,11 @@ def too_many_items() -> exc.Base:
 def _item(source: Any, position: int) -> Any:
     if isinstance(source, Iteration):
         return next(source, _END)
+    if not 0 <= position < len(source):
+        return _END
     if isinstance(source, list):
-        return source[position] if 0 <= position < len(source) else _END
-    return next(itertools.islice(source, position, None), _END)
+        return source[position]
+    return next(itertools.islice(source, position, None))
 
 
 def _used_at_run_time() -> exc.Base:

@@ -29,6 +29,16 @@ def test_only_a_store_writes(statements, written):
     assert mutated_parameters(KernelSource(function)) == set(written)
 
 
+def test_lists_are_told_apart_in_a_host_loop():
+    function = define("""def f(xs, ys):
+    for i, (x, y) in enumerate(zip(xs, ys)):
+        x, y = x.view(-1), y.view(-1)
+        for t in hl.tile(4):
+            x[t] = y[t]
+""")
+    assert mutated_parameters(KernelSource(function)) == {"xs"}
+
+
 @pytest.mark.parametrize(
     "loop",
     [
@@ -46,7 +56,7 @@ def test_only_a_store_writes(statements, written):
     for x, y in [pair for _, group in groups.items() for pair in group]""",
     ],
 )
-def test_lists_are_told_apart_in_a_host_loop(loop):
+def test_annotated_lists_are_told_apart_however_they_are_arranged(loop):
     function = define(f"""def f(xs: list[torch.Tensor], ys: list[torch.Tensor]):
     {loop}:
         x, y = x.view(-1), y.view(-1)

@@ -7,8 +7,7 @@ import operator
 import pytest
 import torch
 
-import torch_tile.language as hl
-from language_testing import check_each, kernel, numbers
+from language_testing import check_each, numbers, refusal_of
 from torch_tile import exc
 
 
@@ -163,18 +162,18 @@ def _take_items_after_a_break(x, rows):
         (_take_items_in_a_branch, exc.UnsupportedOperation, "Make a list"),
         (_take_items_after_a_break, exc.UnsupportedOperation, "Make a list"),
         (lambda x, rows: next(iter(())), exc.InvalidAPIUsage, "no item left"),
-        (lambda x, rows: len([*zip("a", "bc", strict=True)]), ValueError, "zip"),
-        (lambda x, rows: torch.stack(x[rows, i] for i in (0, 1)).sum(0), TypeError, "generator"),
+        (
+            lambda x, rows: torch.stack(x[rows, i] for i in (0, 1)),
+            exc.TypeInferenceError,
+            "generator",
+        ),
     ],
 )
 def test_mistakes(device, function, error, words):
-    @kernel(4)
-    def apply(x):
-        for rows in hl.tile(x.size(0)):
-            value = function(x, rows)
-            x[rows, 0] = value
+    assert "test_iterators.py" in str(refusal_of(function, device, error, words))
 
-    # Ref-eager lets Python's own errors pass.
-    with pytest.raises((error, exc.TypeInferenceError), match=words) as caught:
-        apply(torch.ones(6, 3, device=device))
-    assert not isinstance(caught.value, exc.Base) or "test_iterators.py" in str(caught.value)
+
+def test_a_strict_zip_refuses_different_lengths(device, mode):
+    error = ValueError if mode == "ref" else exc.TypeInferenceError
+    found = refusal_of(lambda x, rows: len([*zip("a", "bc", strict=True)]), device, error, "zip")
+    assert mode == "ref" or "test_iterators.py" in str(found)

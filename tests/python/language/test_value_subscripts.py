@@ -7,7 +7,7 @@ import torch.nn.functional as F
 
 import torch_tile as tt
 import torch_tile.language as hl
-from language_testing import check_each, kernel, numbers
+from language_testing import check_each, kernel, numbers, refusal_of
 from torch_tile import exc
 
 
@@ -408,6 +408,11 @@ def _update_several_loads(x, rows):
     [x[rows, column].mul_(2) for column in (0, 1)]
 
 
+@torch.no_grad()
+def _without_gradient(value):
+    return value
+
+
 def _halve(part):
     part.mul_(0.5)
     part -= part * 0.1
@@ -460,7 +465,7 @@ def _assign_lanes_under_a_mask(x, rows):
         (lambda x, rows: x[rows.index[x[rows, 0] > 0], 0], exc.Base, "torch.where"),
         (lambda x, rows: (x[rows] + x[rows].T).sum(1), exc.ShapeMismatch, "Transpose|line up"),
         (lambda x, rows: x[rows, 0] * np.sqrt(4), exc.UnsupportedOperation, "NumPy's `sqrt`"),
-        (torch.no_grad()(lambda x, rows: x[rows, 0]), exc.StatementNotSupported, "decorator"),
+        (lambda x, rows: _without_gradient(x[rows, 0]), exc.StatementNotSupported, "decorator"),
         (_update_a_selection, exc.UnsupportedOperation, "in place"),
         (lambda x, rows: x[rows][x[rows] > 0].mul_(2).sum(), exc.UnsupportedOperation, "in place"),
         (lambda x, rows: x[rows][:, x[0].byte()], exc.InvalidIndexingType, "uint8"),
@@ -469,12 +474,4 @@ def _assign_lanes_under_a_mask(x, rows):
     ],
 )
 def test_mistakes(device, function, error, words):
-    @kernel(4)
-    def apply(x):
-        for rows in hl.tile(x.size(0)):
-            value = function(x, rows)
-            x[rows, 0] = value
-
-    with pytest.raises(error, match=words) as caught:
-        apply(torch.ones(6, 3, device=device))
-    assert "test_value_subscripts.py" in str(caught.value)
+    assert "test_value_subscripts.py" in str(refusal_of(function, device, error, words))

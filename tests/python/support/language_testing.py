@@ -80,6 +80,20 @@ def _each_at_once(function, inputs, outs):
         _store_all(outs, values, ...)
 
 
+def refusal_of(function, device, error, words):
+    """The error of a kernel that stores `function(x, rows)` in a column of `x`."""
+
+    @kernel(4)
+    def apply(x):
+        for rows in hl.tile(x.size(0)):
+            value = function(x, rows)
+            x[rows, 0] = value
+
+    with pytest.raises(error, match=words) as caught:
+        apply(torch.ones(6, 3, device=device))
+    return caught.value
+
+
 def check_each(function, *inputs, is_tiled=False, **tolerances):
     """`function` gives a list of values: of whole tensors, or else of tiles of their rows."""
     wanted = [x.detach() for x in function(*[x.clone() for x in inputs])]

@@ -249,7 +249,6 @@ def test_a_gradient_in_a_list_is_never_lost(device):
         op([c, b], [1.0, 1.0]).sum().backward()
 
 
-@on_one_backend
 def roots(xs: list[Tensor]) -> list[Tensor]:
     outs = [torch.empty_like(x) for x in xs]
     for x, out in zip(xs, outs):
@@ -258,6 +257,7 @@ def roots(xs: list[Tensor]) -> list[Tensor]:
     return outs
 
 
+@on_one_backend
 def test_a_result_that_is_not_used_adds_nothing_to_a_gradient(device):
     kernel = register(roots, reference=lambda xs: [x.sqrt() for x in xs])[0]
     x, idle = (torch.zeros(2, device=device, requires_grad=True) for _ in range(2))
@@ -266,6 +266,7 @@ def test_a_result_that_is_not_used_adds_nothing_to_a_gradient(device):
     assert idle.grad is None
 
 
+@on_one_backend
 def test_a_list_may_be_empty_or_a_parameter_list(device):
     kernel, operator = register(roots, reference=lambda xs: [x.sqrt() for x in xs])
     assert kernel([]) == operator([]) == []
@@ -276,6 +277,7 @@ def test_a_list_may_be_empty_or_a_parameter_list(device):
         assert kernel(parameters)[0].tolist() == [2, 2]
 
 
+@on_one_backend
 def test_vmap_over_a_keyword_only_list(device):
     def add(x: Tensor, *, ys: list[Tensor]) -> list[Tensor]:
         out = torch.empty_like(x)
@@ -287,6 +289,7 @@ def test_vmap_over_a_keyword_only_list(device):
     assert_close(torch.vmap(lambda row: kernel(x, ys=[row]))(y), [x + y])
 
 
+@on_one_backend
 def test_autocast(device):
     def firsts(parts: list[Tensor | None]) -> list[Tensor | None]:
         outs = [None if x is None else torch.empty_like(x) for x in parts]

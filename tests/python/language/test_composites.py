@@ -69,7 +69,7 @@ def with_gaps(x):
         *x.median(1),
         with_gaps(x).median(1).values,
         with_gaps(x).nanmedian(1, keepdim=True).values,
-        y.round().mode().values,
+        torch.cat([y, y[:, 3:4]], 1).mode().values,  # PyTorch's devices break ties differently.
     ],
     quantiles=lambda x, y: [
         x.quantile(0.3, 1),

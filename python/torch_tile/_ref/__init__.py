@@ -23,6 +23,7 @@ from .._frontend.host.default_device import default_device, needs_default_device
 from .._frontend.objects.devices import device_of
 from .._frontend.syntax.kernel_source import KernelSource
 from .._settings import Settings
+from .gradients import connect_if_empty
 from .mode import RefMode
 from .slots import Slots
 from .torch_ops import TorchOps
@@ -41,7 +42,9 @@ def run(
     config: Mapping[str, Any] | None,
 ) -> Any:
     """Calls the kernel. With no config, an axis is one piece unless its block size is given."""
-    return run_with(Slots(source, config), args, settings)
+    result = run_with(Slots(source, config), args, settings)
+    connect_if_empty(args, result)
+    return result
 
 
 def run_with(slots: Slots, args: Sequence[object], settings: Settings) -> Any:

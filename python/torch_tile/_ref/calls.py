@@ -38,6 +38,11 @@ class Call:
     def tensors(self) -> list[Tensor]:
         return tensors_in([*self.args, *self.kwargs.values()])
 
+    def with_each(self, change: Callable[[Any], Any]) -> Call:
+        """The same call, with `change` applied to each argument."""
+        kwargs = {key: change(value) for key, value in self.kwargs.items()}
+        return Call(self.name, self.function, tuple(map(change, self.args)), kwargs)
+
     def run(self) -> Any:
         return self.function(*self.args, **self.kwargs)
 

@@ -13,7 +13,17 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .values import Axis, Value, as_tensor, live_lanes, plain_torch, uncut
+from .values import (
+    Axis,
+    Value,
+    as_tensor,
+    lanes_of,
+    live_lanes,
+    plain_torch,
+    set_lanes,
+    storage_of,
+    uncut,
+)
 
 _CASTS = ("to", "type_as", "float", "double", "half", "bfloat16")
 _SUMS = ("add", "sub", "dot", "addmm", "baddbmm")
@@ -65,19 +75,19 @@ class CarriedTiles:
         if not self._before:
             return
         after = self._snapshot()
-        older = {id(x.untyped_storage()) for _, x in self._before.values() if torch.is_tensor(x)}
+        older = {id(storage_of(x)) for _, x in self._before.values() if torch.is_tensor(x)}
         changed = {
             place: held.value
             for place, held in after.items()
             if place in self._before
             and self._padded_dims(held.value)
-            and id(held.lanes.untyped_storage()) not in older
+            and id(storage_of(held.lanes)) not in older
         }
         carried = {self._tiles[place] for place in changed if place in self._tiles}
         for place, value in changed.items():
             live = live_lanes(tuple(map(uncut, value.axes)), self._padded_dims(value))
             idle = as_tensor(self._idle(place, value.trail, carried), value)
-            value.data = torch.where(live, value, idle)  # type: ignore[arg-type]
+            set_lanes(value, torch.where(live, value, idle))  # type: ignore[arg-type]
         for value, _ in after.values():
             if isinstance(value, Value) and value.trail:
                 outer = frozenset(x for x in value.trail.sources if x.axes is not self._axes)
@@ -98,7 +108,7 @@ class CarriedTiles:
     @plain_torch
     def _snapshot(self) -> dict[Hashable, _Held]:
         return {
-            place: _Held(value, value.detach() if isinstance(value, Value) else value)
+            place: _Held(value, lanes_of(value) if isinstance(value, Value) else value)
             for place, value in _items((), self._read())
         }
 
@@ -127,7 +137,7 @@ def inherit(name: str, arguments: list[Any], result: Value) -> None:
         for total, factor in [(0, 1), (1, 0)][: 2 if name == "mul" else 1]:
             tile = trails[total] and trails[total].multiple_of
             if tile and _is_factor(arguments[factor], tile):
-                result.trail = Trail(result.trail.sources, tile, (tile, result.detach()))
+                result.trail = Trail(result.trail.sources, tile, (tile, lanes_of(result)))
 
 
 def _is_factor(value: Any, tile: _Tile) -> bool:

@@ -17,7 +17,7 @@ from .._frontend.semantics.definitions.views import Step, can_put, get_through, 
 from .._frontend.semantics.rules import check_result
 from .callers import users_frame
 from .calls import Call
-from .values import Buffer, Value, make_value, plain_torch
+from .values import Buffer, Value, make_value, plain_torch, set_lanes
 
 _OPERATORS = "add sub mul truediv floordiv mod pow and or xor lshift rshift"
 _IDENTITY = ("root", "steps", "views", "load")  # What a value keeps when its lanes change.
@@ -25,7 +25,7 @@ _IDENTITY = ("root", "steps", "views", "load")  # What a value keeps when its la
 
 @plain_torch
 def _copy(value: Value) -> Value:
-    new = make_value(value.detach())
+    new = make_value(value)
     vars(new).update({k: x for k, x in vars(value).items() if k not in (*_IDENTITY, "buffer")})
     return new
 
@@ -55,7 +55,8 @@ def with_steps(call: Call, result: Any) -> Any:
 def result_like(left: Value, result: Value) -> Value:
     check_result(left.dtype, result.dtype, keeps_shape=result.shape == left.shape)
     new = _copy(result)
-    new.data = new.data if left.is_index else new.data.to(left.dtype)
+    if not left.is_index:
+        set_lanes(new, new.to(left.dtype))
     new.is_index = left.is_index and result.is_index
     return new
 
@@ -63,8 +64,8 @@ def result_like(left: Value, result: Value) -> Value:
 @plain_torch
 def _replace(old: Value, new: Any, buffer: Buffer) -> None:
     kept = {key: x for key, x in vars(old).items() if key in _IDENTITY}
-    lanes, described = new.data.clone(), vars(_copy(new))
-    old.data = lanes
+    lanes, described = new.clone(), vars(_copy(new))
+    set_lanes(old, lanes)
     vars(old).clear()
     vars(old).update(described, **kept, buffer=buffer)
 

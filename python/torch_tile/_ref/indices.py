@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -44,8 +43,4 @@ def dtype_of(call: Call) -> torch.dtype | None:
 
 
 def widened(call: Call) -> Call:
-    def widen(value: Any) -> Any:
-        return value.long() if is_index(value) else value
-
-    kwargs = {key: widen(value) for key, value in call.kwargs.items()}
-    return replace(call, args=tuple(map(widen, call.args)), kwargs=kwargs)
+    return call.with_each(lambda value: value.long() if is_index(value) else value)

@@ -15,6 +15,7 @@ from . import in_place
 from .indices import make_index
 from .line_up import fit_to
 from .lineage import check_readable, inherit
+from .memory import elements
 from .shapes import with_constant_length
 from .subscripts import slice_part
 from .tiles import RefTile, RunTimeInt
@@ -96,10 +97,7 @@ class Lanes:
             result = x.new_zeros([*x.shape[:dim], *spread[0].shape, *x.shape[after:]])
         else:
             at = [i.long().clamp(0, x.size(dim + k) - 1) for k, i in enumerate(spread)]
-            bits = x.view(
-                getattr(torch, f"int{8 * x.itemsize}")
-            )  # PyTorch indexes not every dtype.
-            result = bits[(*[slice(None)] * dim, *at)].clone().view(x.dtype)
+            result = elements(x, (*[slice(None)] * dim, *at))
         return inherit("take", [x], make_value(result, (*axes[:dim], *inner, *axes[after:])))
 
     @plain_torch

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import math
 import operator
@@ -90,19 +89,18 @@ class Loops:
         carried = CarriedTiles(axes if self.depth else (), variables.older)
         if self.depth == 0:
             self.stores = StoreLog()
-        scope = contextlib.nullcontext() if self.depth else self.accesses.top_level_loop()
+            self.accesses.begin_loop()
         self.depth += 1
         try:
-            with scope:
-                for point in points:
-                    if self.depth == 1:
-                        self.stores.program += 1
-                    carried.begin_iteration()
-                    yield point if whole else point[0]
-                    if self.left_early:
-                        raise self.left_early
-                    variables.check()
-                    carried.end_iteration()
+            for point in points:
+                if self.depth == 1:
+                    self.stores.program += 1
+                carried.begin_iteration()
+                yield point if whole else point[0]
+                if self.left_early:
+                    raise self.left_early
+                variables.check()
+                carried.end_iteration()
         except GeneratorExit:  # Python closes the loop as soon as a `break` leaves it.
             try:
                 if self.depth == 1:

@@ -69,9 +69,11 @@ def _forward_to(function: _Method) -> _Method:
     return _device_only(method)
 
 
-def _atomic(update: Callable[..., Tensor]) -> _Method:
+def _atomic(name: str, update: Callable[..., Tensor]) -> _Method:
     return _forward_to(
-        lambda target, index, *rest: memory.atomic(update, target, index, [*rest[:-1]], rest[-1])
+        lambda target, index, *rest: memory.atomic(
+            name, update, target, index, [*rest[:-1]], rest[-1]
+        )
     )
 
 
@@ -132,14 +134,14 @@ class RefMode(Lanes, Mode):
     stacktensor_like = _forward_to(
         lambda like, addresses: (is_host_tensor(like), isinstance(addresses, Value))
     )
-    atomic_add = _atomic(torch.add)
-    atomic_and = _atomic(torch.bitwise_and)
-    atomic_or = _atomic(torch.bitwise_or)
-    atomic_xor = _atomic(torch.bitwise_xor)
-    atomic_min = _atomic(torch.minimum)
-    atomic_max = _atomic(torch.maximum)
-    atomic_xchg = _atomic(lambda _old, value: value)
-    atomic_cas = _atomic(memory.swap_if_same)
+    atomic_add = _atomic("atomic_add", torch.add)
+    atomic_and = _atomic("atomic_and", torch.bitwise_and)
+    atomic_or = _atomic("atomic_or", torch.bitwise_or)
+    atomic_xor = _atomic("atomic_xor", torch.bitwise_xor)
+    atomic_min = _atomic("atomic_min", torch.minimum)
+    atomic_max = _atomic("atomic_max", torch.maximum)
+    atomic_xchg = _atomic("atomic_xchg", lambda _old, value: value)
+    atomic_cas = _atomic("atomic_cas", memory.swap_if_same)
 
     # ---- Values ----
 

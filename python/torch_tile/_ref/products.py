@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .. import exc
+from .gradients import is_tracked, shielded_padding
 from .indices import is_index, make_index
 from .line_up import fit_to, line_up
 from .values import axes_of, broadcast_axes, check_lined_up, fill_padding, make_value, widen
@@ -42,6 +43,9 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
     axes = axes_of(input) + axes_of(vec2)
     if is_index(input) and is_index(vec2):
         return make_index(torch.outer(input.long(), vec2.long()), axes, input.dtype)
+    if is_tracked(input) or is_tracked(vec2):
+        left, right = torch.broadcast_tensors(input[:, None], vec2)
+        return make_value(shielded_padding(left, axes) * shielded_padding(right, axes), axes)
     return make_value(torch.outer(input, vec2), axes)
 
 

@@ -13,6 +13,7 @@ from torch import Tensor
 from .. import exc
 from .._base.sequences import as_tuple
 from .calls import Call, with_axes
+from .gradients import shielded, shielded_padding
 from .line_up import line_up
 from .values import (
     Axes,
@@ -66,6 +67,10 @@ def _without(axes: Axes, dims: list[int], result: Tensor) -> Axes:
     return tuple(axis for dim, axis in enumerate(axes) if dim not in dims)
 
 
+def _filled(value: Tensor, fill: float, dims: list[int]) -> Tensor:
+    return shielded_padding(fill_padding(value, fill, dims), axes_of(value))
+
+
 def _fold(call: Call) -> Any:
     if len(call.tensors()) > 1:  # `max` and `min` of two tensors are elementwise.
         operands = line_up(call.tensors())
@@ -73,7 +78,7 @@ def _fold(call: Call) -> Any:
         return make_value(result, broadcast_axes(result.shape, operands))
     value, dims = call.input, _dims(call)
     identity = _identity(_FOLDS[call.name], value.dtype)
-    lanes = fill_padding(value, identity, dims)
+    lanes = _filled(value, identity, dims)
     if any(value.size(dim) == 0 for dim in dims):
         shape = [1 if dim in dims else size for dim, size in enumerate(value.shape)]
         lanes = as_tensor(identity, value).expand(shape)
@@ -86,26 +91,29 @@ def _fold(call: Call) -> Any:
 
 def _sweep(call: Call) -> Any:
     value = call.input
-    lanes = fill_padding(value, _identity(_SWEEPS[call.name], value.dtype), _dims(call))
+    lanes = _filled(value, _identity(_SWEEPS[call.name], value.dtype), _dims(call))
     return with_axes(call.run_on(lanes), lambda _: axes_of(value))
 
 
 def _moments(call: Call) -> Any:
     """`mean`, `var`, `std`, `var_mean` and `std_mean`, which divide by the live count."""
     value, dims = call.input, _dims(call)
-    unmasked = call.run()
+    lanes = shielded_padding(value, axes_of(value))
+    unmasked = call.run_on(lanes)
     live = live_lanes(axes_of(value), dims)
     if live is None:
         return with_axes(unmasked, lambda result: _without(axes_of(value), dims, result))
     count = live.expand(value.shape).sum(dims, keepdim=True)
-    mean = torch.where(live, widen(value), 0).sum(dims, keepdim=True) / count
-    squares = torch.where(live, (widen(value) - mean) ** 2, 0).sum(dims, keepdim=True)
+    mean = torch.where(live, widen(lanes), 0).sum(dims, keepdim=True) / count
+    squares = (torch.where(live, widen(lanes) - mean, 0) ** 2).sum(dims, keepdim=True)
     flags = [arg for arg in call.args[1:3] if isinstance(arg, bool)]
     correction = call.kwargs.get(
         "correction", call.kwargs.get("unbiased", flags[0] if flags else 1)
     )
     variance = squares / (count - float(1 if correction is None else correction)).clamp(min=0)
-    moments = {"mean": mean, "var": variance, "std": variance.sqrt()}
+    # As in PyTorch, a deviation of 0 has a gradient of 0.
+    deviation = variance.masked_fill(variance == 0, 0).sqrt()
+    moments = {"mean": mean, "var": variance, "std": deviation}
     like = unmasked[0] if isinstance(unmasked, tuple) else unmasked
     results = tuple(
         moments[name].reshape(like.shape).to(like.dtype) for name in call.name.split("_")
@@ -149,7 +157,7 @@ RULES: dict[str, Callable[[Call], Any]] = {
 
 
 def cumulate(name: str, value: Tensor, dim: int, reverse: bool) -> Tensor:
-    lanes = fill_padding(value, _SWEEPS[name], [dim])
+    lanes = _filled(value, _SWEEPS[name], [dim])
     function = getattr(torch, name)
     result = function(lanes.flip(dim), dim).flip(dim) if reverse else function(lanes, dim)
     return make_value(result, axes_of(value))
@@ -159,6 +167,7 @@ def scan(combine: Callable[..., Any], inputs: Any, dim: int, reverse: bool) -> A
     values = as_tuple(inputs)
     axes = broadcast_axes(values[0].shape, values)
     live = live_lanes(axes, [dim])
+    values = tuple(shielded_padding(value, axes_of(value)) for value in values)
     live = torch.ones_like(values[0], dtype=torch.bool) if live is None else live
     flipped = [dim] if reverse else []
     live, *lanes = (
@@ -177,7 +186,7 @@ def fold(
     others = other if isinstance(other, list | tuple) else [other] * len(values)
     lanes = []
     for value, fill in zip(values, others, strict=True):
-        filled = fill_padding(value, fill, dims)
+        filled = _filled(value, fill, dims)
         filled = filled.reshape(-1) if dim is None else filled.movedim(dim, 0)
         lanes.append(filled if len(filled) else as_tensor(fill, value).expand(1, *filled.shape[1:]))
     live = torch.ones_like(lanes[0], dtype=torch.bool)
@@ -196,10 +205,11 @@ def _scan_first_dim(combine: _Combine, lanes: list[Tensor], live: Tensor) -> lis
     reach = 1
     while reach < len(live):
         left, right = [t[:-reach] for t in lanes], [t[reach:] for t in lanes]
-        combined = combine(
-            [t.clone() for t in left], [t.clone() for t in right]
-        )  # It may use `+=`.
         has_left, has_right = live[:-reach], live[reach:]
+        # Copies, since it may use `+=`.
+        combined = combine(
+            *([shielded(t, has_left & has_right).clone() for t in side] for side in (left, right))
+        )
         merged = [
             torch.where(has_right, torch.where(has_left, both.to(b.dtype), b), a)
             for a, b, both in zip(left, right, combined, strict=True)

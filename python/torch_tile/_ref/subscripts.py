@@ -43,7 +43,7 @@ class Subscript:
         _check_storage(tensor)
         self._writes = writes
         self.tensor = tensor
-        self.memory = tensor  # What `as_lanes` gives indices into.
+        self.memory = tensor  # What `as_box` is a view of, and `as_lanes` gives indices into.
         self._parts = list(_read_parts(tensor, _read_entries(tensor, index), is_masked))
         self.shape = [size for part in self._parts for size in part.shape]
         self.axes: Axes = tuple(axis for part in self._parts for axis in part.axes)
@@ -64,7 +64,7 @@ class Subscript:
                     key.append(slice(interval.start, interval.stop, interval.step))
                 case _:
                     return None
-        return self.tensor[tuple(key)]
+        return self.memory[tuple(key)]
 
     def as_lanes(self, extra_mask: Tensor | None) -> tuple[Tensor, tuple[Tensor, ...]]:
         """Which lanes are live, and for each dimension of the tensor the indices of those lanes."""

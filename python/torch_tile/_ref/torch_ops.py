@@ -20,9 +20,10 @@ from .._frontend.semantics.rules import (
     reshapes_view,
     unsupported,
 )
-from . import in_place, indices, memory, products, reductions, shapes
+from . import in_place, indices, memory, pointwise_gradients, products, reductions, shapes
 from .callers import Load, drops_result
 from .calls import Call, tensors_in, with_axes
+from .gradients import is_tracked
 from .line_up import line_up
 from .lineage import check_readable, inherit
 from .tiles import RefTile
@@ -32,6 +33,7 @@ from .values import (
     broadcast_axes,
     fill_padding,
     host_tensor_error,
+    is_host_tensor,
     live_lanes,
     make_value,
 )
@@ -164,7 +166,9 @@ class TorchOps(TorchFunctionMode):
             return self._mode.arange(*_arange_arguments(call), None)
         if not all(isinstance(t, Value) or t.ndim == 0 for t in call.tensors()):
             return _with_host_tensor(call)
-        self._mode.loops.accesses.note(call.tensors())
+        self._mode.loops.accesses.note(tensors := call.tensors())
+        if any(map(is_tracked, tensors)):
+            call = _for_autograd(call)
         if name in products.RULES:
             return products.RULES[name](*call.args, **call.kwargs)
         if name in _RULES:
@@ -181,6 +185,13 @@ class TorchOps(TorchFunctionMode):
             default = torch.as_tensor(fill).dtype
         dtype = call.kwargs.get("dtype") or default or torch.float32
         return self._mode.full(call.sequence(is_method, "size"), fill, dtype, None)
+
+
+def _for_autograd(call: Call) -> Call:
+    if call.name in _READS_ONE_NUMBER:  # As in PyTorch, a Python number has no gradient.
+        return call.with_each(lambda x: make_value(x.detach(), axes_of(x)))
+    # It would save a 0-d tensor of the host, which a store may yet change.
+    return call.with_each(lambda x: x.clone() if is_host_tensor(x) else x)
 
 
 def _is_unnamed_load(value: Value) -> bool:
@@ -233,6 +244,9 @@ def _pointwise(call: Call) -> Any:
         return indices.make_index(result, broadcast_axes(result.shape, operands), index_dtype)
     if result is call.input and isinstance(result, Value) and not result.is_index:
         return result
+    if is_tracked(result):
+        axes = broadcast_axes(result.shape, operands)
+        return make_value(pointwise_gradients.differentiable(call, result, axes), axes)
     return with_axes(result, lambda tensor: broadcast_axes(tensor.shape, operands))
 
 

@@ -109,6 +109,16 @@ def make_value(tensor: Tensor, axes: Iterable[Axis | None] | None = None) -> Val
     return value
 
 
+def lanes_of(value: Tensor) -> Tensor:
+    """What it holds now, with that history, whatever `set_lanes` gives it later."""
+    return value.as_subclass(Tensor)
+
+
+def set_lanes(value: Value, lanes: Tensor) -> None:
+    """For every name of the value. What autograd has saved of it stays as it was."""
+    torch._C._swap_tensor_impl(value, lanes.as_subclass(Value))
+
+
 def cut_short(value: Value, counts: dict[int, int]) -> Value:
     """Along each of these dimensions, the lanes from its count on become padding."""
     axes = list(value.axes)

@@ -102,8 +102,7 @@ def test_the_fallback_goes_on_from_the_loop_that_cannot_compile(capsys):
     assert capsys.readouterr().out == "once\n"
     torch.manual_seed(0)
     assert log == [torch.rand(1)]
-    with pytest.raises(exc.UnsupportedOperation, match="doubled has no gradient"):
-        out.abs().sum().backward()
+    assert torch.autograd.grad(out.abs().sum(), z)[0].tolist() == [2j] * 6
     doubled.settings.fallback = "error"
     with pytest.raises(exc.BackendUnsupported, match="complex"):
         doubled(z, state=state)

@@ -36,7 +36,9 @@ def load(tensor: Target, index: Any, extra_mask: Tensor | None = None) -> Tensor
     else:
         live, indices = subscript.as_lanes(extra_mask)
         if is_tracked(memory):
-            result = widen(result).index_put((live,), widen(memory)[indices]).to(memory.dtype)
+            wide = widen(result)
+            wide[live] = widen(memory)[indices]
+            result = wide.to(memory.dtype)
         else:
             _bits(result)[live] = _bits(memory)[indices]
     return cut_short(_from_memory(result, subscript), subscript.cuts())

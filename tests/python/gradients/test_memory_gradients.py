@@ -65,6 +65,18 @@ def test_loads_that_overlap(device):
     check_gradients(stencil, reference, reals(device, 13), reals(device, 2))
 
 
+def test_loads_and_stores_of_one_number_at_a_loaded_index(device):
+    @kernel()
+    def picked(x, ids):
+        out = x.new_empty(ids.size(0))
+        for i in hl.grid(ids.size(0)):
+            out[ids[i]] = x[ids[i] // 2].exp()
+        return out
+
+    ids = torch.randperm(5, device=device)
+    check_gradients(picked, lambda x, ids: x[ids.sort()[0] // 2].exp(), reals(device, 3), ids)
+
+
 def test_loads_that_are_transposed_strided_or_broadcast(device):
     @kernel(4, 4)
     def mixed(x, one):

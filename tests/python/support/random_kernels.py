@@ -44,6 +44,8 @@ SCALARS = {"count": [0, 1, 2, 3], "shift": [-2, 0, 1, 5], "scale": [-1.5, 0.0, 0
 
 
 class RandomKernel:
+    floats, dtypes, dot_dtypes, functions = FLOATS, DTYPES, DOT_DTYPES, INEXACT
+
     def __init__(self, seed):
         self.rng = rng = random.Random(seed)
         # Tensor cores and TMA copies take only large, aligned matrices.
@@ -194,7 +196,7 @@ class RandomKernel:
             dim, index = rng.randint(0, len(axes)), rng.choice(["1", "count", *self.indices])
             for items, item in ((shape, 4), (indices, index), (slices, index)):
                 items.insert(dim, item)
-        name = self.tensor("x", shape, dtype or rng.choice(DTYPES))
+        name = self.tensor("x", shape, dtype or rng.choice(self.dtypes))
         while indices[1:] and indices[-1] == ":" and rng.random() < 0.3:
             indices.pop()
         return self.program.define(
@@ -204,7 +206,7 @@ class RandomKernel:
     def masked_load(self):
         axes = self.random_axes()
         mask = self.mask_over(axes)
-        name = self.tensor("x", self.shape(axes), self.rng.choice(DTYPES))
+        name = self.tensor("x", self.shape(axes), self.rng.choice(self.dtypes))
         kernel = f"hl.load({name}, [{self.index_list(axes)}], extra_mask={mask})"
         self.program.define(axes, kernel, f"{name}.masked_fill(~{mask}, 0)")
 
@@ -216,7 +218,7 @@ class RandomKernel:
         rows = self.rng.choice([2, 5, 9])
         others = [axis for axis in self.tiles + WHOLE if axis not in value.axes]
         more = "".join(self.rng.sample(others, min(len(others), len(value.axes) == 1)))
-        name = self.tensor("x", [rows, *self.shape(more)], self.rng.choice(DTYPES))
+        name = self.tensor("x", [rows, *self.shape(more)], self.rng.choice(self.dtypes))
         index = f"{value.name}.to({self.rng.choice(INTEGERS[:3])}) % {rows}"
         kernel = f"{name}[{', '.join([index, *self.subscript(more)])}]"
         self.program.define(value.axes + more, kernel, f"{name}[{index}]")
@@ -239,7 +241,7 @@ class RandomKernel:
         self.program.define(value.axes, self.rng.choice(UNARY).format(value.name))
 
     def cast(self):
-        value, dtype = self.some_value(), self.rng.choice(DTYPES)
+        value, dtype = self.some_value(), self.rng.choice(self.dtypes)
         if dtype.is_floating_point and self.rng.random() < 0.2:
             byte_float = self.rng.choice(BYTE_FLOATS)
             self.program.define(
@@ -338,7 +340,7 @@ class RandomKernel:
 
     def dot_operands(self, inner, outer):
         """Each is loaded, or computed: perhaps by another dot."""
-        dtype, outer = self.rng.choice(DOT_DTYPES), self.shuffled(outer.replace(inner, ""))
+        dtype, outer = self.rng.choice(self.dot_dtypes), self.shuffled(outer.replace(inner, ""))
         if self.rng.random() < 0.7:
             outer = "".join(sorted(outer))
         require(len(outer) >= 2)
@@ -386,9 +388,9 @@ class RandomKernel:
             precise = f"torch.{function}({text}.float().double(), {dim})"
             text = f"torch.{function}({text}.float(), {dim})"
         elif is_inexact:
-            text = f"torch.{rng.choice(INEXACT)}({text})"
+            text = f"torch.{rng.choice(self.functions)}({text})"
         elif rng.random() < 0.3:
-            dtype = rng.choice(FLOATS)
+            dtype = rng.choice(self.floats)
         name = self.tensor("out", self.shape(axes), dtype)
         place = f"{name}[{', '.join(self.subscript(axes))}]"
         rereads = not is_inexact and not is_shared and rng.random() < 0.2
@@ -543,6 +545,7 @@ class RandomKernel:
             axes, dim = value.axes.replace(axis, ""), value.axes.index(axis)
             dtype = rng.choice([torch.float32, torch.float32, torch.float64, torch.int64])
             form, fold = rng.choice([("{} + {}", "sum"), *zip(EXTREMES, ["amax", "amin"])])
+            value = value if fold == "sum" else self.contender(value, axis, fold)
             folded = f".to({dtype}).{fold}({dim})"
             kernel = form.format(name, value.name + folded)
             reference = form.format(name, f"summable(holds({dtype}, {value.name})){folded}")
@@ -551,6 +554,10 @@ class RandomKernel:
         self.program.define(axes, kernel, reference, name=name)
         before.append(first)
         return Value(name, axes)
+
+    def contender(self, value, axis, fold):
+        """What a loop takes the maximum or minimum of."""
+        return value
 
     def initial(self, name, axes, dtype):
         indices = ", ".join(self.subscript(axes))

@@ -3,13 +3,11 @@
 `--kernels=5000 --first-seed=0 -n 16` is the long run; `--kernels=1 --first-seed=N` repeats one.
 """
 
-import runpy
-
 import pytest
 import torch
 
 import torch_tile as tt
-import torch_tile.language as hl
+from random_calls import run
 from random_kernels import RandomKernel
 from random_mistakes import MistakenKernel
 
@@ -47,25 +45,6 @@ def test_random_kernel_with_a_mistake(device, mode, kernel_seed, tmp_path, recor
 def memories_of(case, seed, device):
     print(f"--first-seed={seed} --kernels=1\n\n{case}")
     return {name: view.memory.to(device, copy=True) for name, view in case.program.views.items()}
-
-
-def run(case, memories, mode, folder):
-    path = folder / "kernel.py"
-    path.write_text(case.source())
-    kernel = tt.kernel(
-        runpy.run_path(str(path), {"torch": torch, "hl": hl})["kernel"],
-        config=case.config and tt.Config(**case.config),
-        static_shapes=case.static_shapes,
-    )
-    tensors = [view.over(memories[name]) for name, view in case.program.views.items()]
-    sizes = torch.empty([], device=tensors[0].device).expand(*case.sizes.values())
-    try:
-        kernel(sizes, *tensors, *case.scalars.values())
-    except tt.exc.InvalidConfig as error:
-        is_too_large = "shared memory" in str(error) or "too large for" in str(error)
-        if not (case.config and mode in ("sim", "cuda") and is_too_large):
-            raise
-        pytest.skip("the config's tiles do not fit the GPU")
 
 
 def check(case, memories):

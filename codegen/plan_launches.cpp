@@ -90,8 +90,7 @@ std::optional<SplitKernel> split_kernel(const Function& function, const Config& 
 
 Launches plan_launches(const Program& traced, std::span<const Config> configs,
                        const Target& target) {
-  Launches launches{clone_host(traced), {configs.begin(), configs.end()}};
-  for (const Function& kernel : traced.kernels) launches.program.kernels.push_back(clone(kernel));
+  Launches launches{clone(traced), {configs.begin(), configs.end()}};
   unshare_kernels(launches, target);
   LaunchEditor editor(launches.program, launches.configs);
   pack_operands(editor, target);

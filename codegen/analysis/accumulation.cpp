@@ -432,10 +432,15 @@ bool note_rolled_pair(ForOp loop, size_t i, std::vector<Accumulator>& found) {
 
 }  // namespace
 
-std::optional<OpKind> plain_accumulation(ForOp loop, size_t i, const Uses& uses) {
+std::optional<OpKind> accumulation_of(ForOp loop, size_t i, const Uses& uses) {
   std::optional<OpKind> combine;
   if (!only_accumulates(loop.carried(i), loop.yielded(i), loop.op->body(), uses, combine))
     return std::nullopt;
+  return combine;
+}
+
+std::optional<OpKind> plain_accumulation(ForOp loop, size_t i, const Uses& uses) {
+  const std::optional<OpKind> combine = accumulation_of(loop, i, uses);
   const bool is_rounded =
       is_narrow_float(loop.carried(i)->dtype()) && combine != Min && combine != Max;
   return is_rounded ? std::nullopt : combine;

@@ -54,6 +54,8 @@ struct Accumulator {
 };
 
 // The op with which each trip joins something to a carried value that nothing else looks at.
+std::optional<OpKind> accumulation_of(ForOp loop, size_t i, const Uses& uses);
+// The same, unless each trip rounds it, so that it cannot be done in parts.
 std::optional<OpKind> plain_accumulation(ForOp loop, size_t i, const Uses& uses);
 
 // Fills in the entries, one for each carried value, of those that take part in a contest.

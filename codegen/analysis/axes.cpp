@@ -48,6 +48,8 @@ int64_t block_size_of(const Axis& axis, const Config& config, const Ints& earlie
   require(size <= most, cat("at most ", most));
   require(!rules.flag("power_of_two") || std::has_single_bit(static_cast<uint64_t>(size)),
           "a power of two");
+  require(rules.integer("divides", 0) % size == 0,
+          cat("a divisor of ", rules.integer("divides", 0)));
   return size;
 }
 

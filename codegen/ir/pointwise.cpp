@@ -248,6 +248,7 @@ constexpr auto kPlain = std::to_array<Pointwise>({
 
 // On floats, each of these is traced as one `composite` op.
 constexpr auto kComposites = std::to_array<Pointwise>({
+    {"detach", 1, Common, Never, TILE_FORMULA(x[0])},
     {"floor_divide", 2, Numeric, Always, floor_divide},
     {"remainder", 2, Numeric, Always, remainder},
     {"sign", 1, Common, Never, sign},

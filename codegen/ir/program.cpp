@@ -25,6 +25,12 @@ Values Program::arguments() const {
   return found;
 }
 
+Program clone(const Program& program) {
+  Program copy = clone_host(program);
+  for (const Function& kernel : program.kernels) copy.kernels.push_back(clone(kernel));
+  return copy;
+}
+
 Program clone_host(const Program& program) {
   return {program.name, program.attributes, clone_body(*program.body)};
 }

@@ -42,6 +42,7 @@ struct Program {
 
 // A copy without the kernels.
 Program clone_host(const Program& program);
+Program clone(const Program& program);
 
 // Names the parts of what a `tensor_argument`, an `allocate` or a `view` gives.
 struct Strided {

@@ -144,6 +144,9 @@ void expand_block(const Function& function, const Block& block, ValueMap& expand
   for (Op* op : block.snapshot()) {
     op->operands = expanded(op->operands);
     for (const auto& inner : op->blocks) expand_block(function, *inner, expanded);
+    // These only concern gradients, and would keep equal ops apart.
+    op->attributes.erase("ties");
+    op->attributes.erase("frozen");
     if (!has_trait(op->kind, kWhole)) continue;
     const Values results = expand(function, op);
     for (size_t i = 0; i < op->results.size(); ++i) stand_in(expanded, op->result(i), results[i]);

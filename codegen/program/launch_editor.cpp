@@ -9,34 +9,40 @@
 
 namespace tile {
 
-host::Symbol LaunchEditor::on_host(const Op* launch, const Value* integer) {
-  const Function& kernel = kernel_of(launch);
-  const Ints sizes = block_sizes_of(kernel, config_of(launch));
+host::Symbol on_host(host::HostBuilder& host, const Value* integer, const Ints& block_sizes,
+                     const std::function<Value*(const Op* param)>& argument) {
   const auto widened = [](const Value* value) {
     return value->dtype() == DType::Bool ? DType::Bool : DType::I64;
   };
   const auto as_type_of = [&](const Value* value, Value* number) {
     const DType dtype = widened(value);
-    return number->dtype() == dtype ? number : host_.apply(OpKind::Cast, dtype, {number});
+    return number->dtype() == dtype ? number : host.apply(OpKind::Cast, dtype, {number});
   };
-  const std::vector<Op*> params = kernel.params();
   ValueMap map;
   const auto translate = [&](const Value* value) {
     const Op* op = value->op;
     switch (op->kind) {
-      case OpKind::Param:
-        return as_type_of(value, launch->operand(std::ranges::find(params, op) - params.begin()));
-      case OpKind::Constant: return host_.constant(value_of(op), widened(value));
+      case OpKind::Param: return as_type_of(value, argument(op));
+      case OpKind::Constant: return host.constant(value_of(op), widened(value));
       case OpKind::BlockSize:
-        return host_.constant({sizes.at(op->attributes.integer("axis"))}, DType::I64);
+        return host.constant({block_sizes.at(op->attributes.integer("axis"))}, DType::I64);
       case OpKind::Cast: return as_type_of(value, map(op->operand(0)));
-      default: return host_.apply(op->kind, widened(value), map(op->operands));
+      default: return host.apply(op->kind, widened(value), map(op->operands));
     }
   };
   in_post_order(
       integer, [&](const Value* value) { return map.has(value); },
       [&](const Value* value) { map.set(value, translate(value)); });
-  return {host_, map(integer->op->result())};
+  return {host, map(integer->op->result())};
+}
+
+host::Symbol LaunchEditor::on_host(const Op* launch, const Value* integer) {
+  const Function& kernel = kernel_of(launch);
+  const std::vector<Op*> params = kernel.params();
+  return tile::on_host(host_, integer, block_sizes_of(kernel, config_of(launch)),
+                       [&](const Op* param) {
+                         return launch->operand(std::ranges::find(params, param) - params.begin());
+                       });
 }
 
 Value* LaunchEditor::allocate(Op* launch, DType dtype, const host::Symbols& sizes,

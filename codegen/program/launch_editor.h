@@ -6,6 +6,10 @@
 
 namespace tile {
 
+// What an integer that a kernel computes before its grid will be. `argument` gives that of a param.
+host::Symbol on_host(host::HostBuilder& host, const Value* integer, const Ints& block_sizes,
+                     const std::function<Value*(const Op* param)>& argument);
+
 // `configs` has one for each kernel of the program, and is kept so.
 class LaunchEditor {
  public:

@@ -24,6 +24,7 @@ void bind_compiler(nanobind::module_& module);
 void bind_source(nanobind::module_& module);
 void bind_host(nanobind::module_& module);
 void bind_program(nanobind::module_& module);
+void bind_gradients(nanobind::module_& module);
 void bind_runtime(nanobind::module_& module);
 void bind_shortcuts(nanobind::module_& module);
 void bind_tune(nanobind::module_& module);

@@ -151,6 +151,14 @@ std::vector<Config> complete_configs(const std::vector<const Function*>& functio
   return configs;
 }
 
+// For kernels that share no axis, and for which no block size is given.
+std::vector<Config> complete_apart(const std::vector<const Function*>& functions, nb::handle fields,
+                                   const Target& target) {
+  return mapped(functions, [&](const Function* function) {
+    return complete_configs({function}, fields, {}, target, {}).at(0);
+  });
+}
+
 // Under host code that runs in Python, each loop's config holds only its own slots.
 Ints largest_entries(const std::vector<Config>& configs, Ints Config::* member) {
   Ints largest;
@@ -207,6 +215,7 @@ void bind_config(nb::module_& module) {
   nb::class_<Config>(module, "Config").def_ro("block_sizes", &Config::block_sizes);
   module.def("complete_configs", complete_configs, nb::arg("functions"), nb::arg("fields"),
              nb::arg("fixed"), nb::arg("target"), nb::arg("entries") = std::vector<Entries>());
+  module.def("complete_apart", complete_apart);
   module.def("config_fields", config_fields);
 }
 

@@ -41,4 +41,10 @@ void with_stack_for(size_t ops, const std::function<void()>& work) {
   outcome.get();
 }
 
+void with_stack_for(const Program& program, const std::function<void()>& work) {
+  size_t ops = 0;
+  for (const Function& kernel : program.kernels) ops += count_ops(kernel);
+  with_stack_for(ops, work);
+}
+
 }  // namespace tile

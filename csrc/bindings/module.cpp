@@ -12,6 +12,7 @@ NB_MODULE(_C, module) {
   tile::bind_host(module);
   tile::bind_runtime(module);
   tile::bind_program(module);
+  tile::bind_gradients(module);
   tile::bind_shortcuts(module);
   tile::bind_tune(module);
   tile::bind_cache(module);

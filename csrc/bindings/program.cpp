@@ -25,12 +25,6 @@ namespace nb = nanobind;
 namespace tile {
 namespace {
 
-void with_stack_for(const Program& program, const std::function<void()>& work) {
-  size_t ops = 0;
-  for (const Function& kernel : program.kernels) ops += count_ops(kernel);
-  tile::with_stack_for(ops, work);
-}
-
 // Their places among the tensors and numbers of the call.
 template <bool (BufferUses::*Test)(const Value*) const>
 Ints arguments_where(const Program& program) {
@@ -73,6 +67,7 @@ void bind_program(nb::module_& module) {
   nb::class_<Program>(module, "Program")
       .def_ro("kernels", &Program::kernels)
       .def("__str__", [](const Program& program) { return to_text(print(program)); })
+      .def("copy", [](const Program& program) { return clone(program); })
       .def("written_arguments", arguments_where<&BufferUses::is_written>)
       .def("differentiated_arguments", arguments_where<&BufferUses::is_differentiated>)
       .def("expand_whole_ops", expand_whole_ops, WithoutGil())

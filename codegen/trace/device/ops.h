@@ -108,6 +108,7 @@ Operand item(Tracer& tracer, Operand x);
 // ---- reductions.cpp ----
 
 // sum, prod, mean, amax, amin, any, all, logsumexp, argmax or argmin. No `dims` means all.
+// max and min are amax and amin, but the first of equal lanes gets all the gradient.
 Operand reduce(Tracer& tracer, std::string_view name, Operand x, const Ints& dims, bool keepdim);
 // The variance, or with `root` the standard deviation.
 Operand variance(Tracer& tracer, Operand x, const Ints& dims, bool keepdim, double correction,

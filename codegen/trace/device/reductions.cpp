@@ -7,6 +7,10 @@
 namespace tile::trace {
 namespace {
 
+void share_ties(Operand extreme, const std::string& how) {
+  if (Op* op = extreme.value->defined_by(OpKind::Reduce)) op->attributes.set("ties", how);
+}
+
 // Reduces values of one shape along some of its dimensions.
 class Reducer {
  public:
@@ -23,7 +27,11 @@ class Reducer {
   // The dimensions are gone from the result.
   Operand fold(Operand x, OpKind combine) const {
     x = with_cuts_of(tracer_, x, {input_});
-    for (auto dim = dims_.rbegin(); dim != dims_.rend(); ++dim) x = fold_one(x, *dim, combine);
+    for (auto dim = dims_.rbegin(); dim != dims_.rend(); ++dim) {
+      const bool is_joint = x.value->defined_by(OpKind::Reduce) && dim != dims_.rbegin();
+      x = fold_one(x, *dim, combine);
+      if (is_joint && combine != OpKind::Add) share_ties(x, "joint");
+    }
     return {x.value};
   }
 
@@ -137,6 +145,11 @@ Operand reduce_dropping(Tracer& tracer, const Reducer& reducer, std::string_view
   }
   const OpKind extreme = name.ends_with("max") ? OpKind::Max : OpKind::Min;
   if (name == "amax" || name == "amin") return cast(tracer, reducer.fold(wide, extreme), dtype);
+  if (name == "max" || name == "min") {
+    const Operand found = reducer.fold(wide, extreme);
+    share_ties(found, "first");
+    return cast(tracer, found, dtype);
+  }
   TILE_CHECK(name == "argmax" || name == "argmin", "no such reduction: ", name);
   return cast(tracer, reducer.position_of(wide, extreme), DType::I64);
 }

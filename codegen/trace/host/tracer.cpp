@@ -78,13 +78,17 @@ Tensor HostTracer::add_tensor(const std::string& dtype, const std::string& devic
 Tensor HostTracer::allocate(const Symbols& sizes, const std::string& dtype,
                             const std::string& device, const std::optional<Tensor>& like) {
   Symbols strides = like && !is_contiguous(*like) ? dense_strides(*like) : Symbols();
-  std::vector<Operand> geometry;
   for (const Symbol& size : sizes) {
     if (size.dtype() != DType::I64) throw Untraceable("a size is not an int");
     require(size >= 0);
-    geometry.emplace_back(size);
   }
   if (strides.empty()) strides = contiguous_strides(sizes);
+  return allocate_strided(sizes, strides, dtype, device);
+}
+
+Tensor HostTracer::allocate_strided(const Symbols& sizes, const Symbols& strides,
+                                    const std::string& dtype, const std::string& device) {
+  std::vector<Operand> geometry(sizes.begin(), sizes.end());
   geometry.insert(geometry.end(), strides.begin(), strides.end());
   const Attributes attributes = buffer_attributes(dtype, device, -1 - std::ssize(alias_numbers_));
   return {{builder_.steps().value(OpKind::Allocate, values_of(geometry),

@@ -31,6 +31,9 @@ class HostTracer {
   Tensor allocate(const Symbols& sizes, const std::string& dtype, const std::string& device,
                   const std::optional<Tensor>& like);
 
+  Tensor allocate_strided(const Symbols& sizes, const Symbols& strides, const std::string& dtype,
+                          const std::string& device);
+
   // Each operand has the attributes of its `operand` op.
   void call(const std::string& name, const std::string& overload,
             const std::vector<std::pair<std::optional<Operand>, Attributes>>& operands);
@@ -45,6 +48,8 @@ class HostTracer {
   // Guards which arguments overlap one that is written. If that is not what was assumed, the front
   // end must trace again.
   Aliases find_aliases();
+
+  HostBuilder& builder() const { return builder_; }
 
   // The program takes the kernels. Symbols and tensors stay valid, but are not part of it.
   Program finish(const std::vector<Operand>& results);

@@ -222,6 +222,10 @@ const TorchDType& dtype_named(std::string_view name) {
   throw Unsupported(cat("Tensors of torch.", name, " are not supported."));
 }
 
+Tensor restride(const Tensor& x, const Symbols& sizes, const Symbols& strides) {
+  return viewed(x, zip(sizes, strides));
+}
+
 Tensor reinterpret(const Tensor& x, const std::string& dtype_name) {
   const TorchDType& dtype = dtype_named(dtype_name);
   require_that(dtype.bytes == x.dtype().bytes);

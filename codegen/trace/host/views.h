@@ -42,6 +42,8 @@ Symbols broadcast_shapes(const std::vector<Symbols>& shapes);
 std::optional<Tensor> view(const Tensor& x, Symbols sizes);
 // For a tensor that is known to be contiguous, which spares guards.
 Tensor view_contiguous(const Tensor& x, Symbols sizes);
+// The same memory, from the same start.
+Tensor restride(const Tensor& x, const Symbols& sizes, const Symbols& strides);
 Tensor reinterpret(const Tensor& x, const std::string& dtype_name);
 Tensor detach(const Tensor& x);
 Tensor permute(const Tensor& x, const Symbols& dims);

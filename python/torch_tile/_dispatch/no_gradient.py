@@ -30,6 +30,10 @@ class Refusal(NamedTuple):
         return error.at(self.file, self.line) if self.file else error
 
 
+class HostNeedsAutograd(Exception):
+    """Only PyTorch can differentiate the host code, which must therefore run in Python."""
+
+
 def is_recording() -> bool:
     """Even with gradients on, the dispatcher records nothing once autograd's key is excluded."""
     return torch.is_grad_enabled() and not torch._C._dispatch_tls_is_dispatch_key_excluded(AUTOGRAD)
@@ -92,12 +96,14 @@ def check_before_run(source: KernelSource, used: Sequence[Any], written: Sequenc
         raise error.at(source.file, source.tree.lineno) from None
 
 
-def record_run(source: KernelSource, used: Sequence[Tensor], changed: Sequence[Tensor]) -> None:
+def record_run(
+    source: KernelSource, used: Sequence[Tensor], changed: Sequence[Tensor], cause: str = ""
+) -> None:
     """Gives each tensor that a kernel has made or written a history that raises.
 
     It changes them in place, so that it reaches them wherever they are held, and their views.
     """
-    if not (is_recording() and any(map(_may_need_gradient, used))):
+    if not (is_recording() and any(map(may_need_gradient, used))):
         return
     bases = {id(base): base for base in map(base_of, filter(_is_differentiable, changed))}
     for x in used:
@@ -106,9 +112,9 @@ def record_run(source: KernelSource, used: Sequence[Tensor], changed: Sequence[T
         if x._is_view() and id(x._base) in bases and x.output_nr == 0:
             _set_creation_meta(x, CreationMeta.DEFAULT)
     refusal = Refusal(
-        f"{source.name} has no gradient. Register it with register_op and a `backward` or a "
-        "`reference`, and pass it as arguments the tensors that need one. If none should flow "
-        "through it, detach them.",
+        f"{source.name} has no gradient. {cause}{' ' * bool(cause)}Register it with register_op and "
+        "a `backward` or a `reference`, and pass it as arguments the tensors that need one. If none "
+        "should flow through it, detach them.",
         source.file,
         source.tree.lineno,
     )
@@ -119,7 +125,7 @@ def record_run(source: KernelSource, used: Sequence[Tensor], changed: Sequence[T
         apply(lambda: refusal, len(bases), *bases.values(), *others)
 
 
-def _may_need_gradient(x: Tensor) -> bool:
+def may_need_gradient(x: Tensor) -> bool:
     # A wrapper of torch.func does not show what the levels further out require.
     return x.requires_grad or torch._C._functorch.is_gradtrackingtensor(x)
 

@@ -27,6 +27,7 @@ from .._frontend.symbolic.context import Slots
 from .._frontend.symbolic.guards import PythonGuards
 from .._frontend.symbolic.recorder import VaryingRule
 from .eager_loop import run_eagerly
+from .gradients.derivatives import Derive
 from .outcomes import replay_outcome
 from .plan_cache import Outcome, PlanCache, PlanCaches
 
@@ -118,7 +119,8 @@ def _copy(leaf: Any) -> Any:
 
 
 class Interpreter:
-    def __init__(self, job: Job, binaries: Binaries) -> None:
+    def __init__(self, job: Job, binaries: Binaries, derive: Derive | None = None) -> None:
+        self._derive = derive
         self._job = job
         self._binaries = binaries
         self._caches = PlanCaches()
@@ -203,7 +205,7 @@ class Interpreter:
             current.loops, current.shared = after.loops, after.shared
             current.enter(None)
 
-        outcome = replay_outcome(tracer.attempt, loops, self._binaries)
+        outcome = replay_outcome(tracer.attempt, loops, self._binaries, self._derive)
         return outcome._replace(finish=take_slots), tracer.attempt.captured
 
     def _once_changed(self, cache: PlanCache, index: int, leaves: list[Any]) -> Callable[..., bool]:

@@ -13,6 +13,7 @@ from .._frontend.host.tracer import Attempt, Loops
 from .._frontend.objects.structure import is_plain, map_items
 from .._frontend.symbolic.scalar import HostScalar
 from .._frontend.symbolic.values import HostTensor
+from .gradients.derivatives import Derivatives, Derive
 from .plan_cache import Outcome, new_tag
 
 
@@ -24,14 +25,24 @@ class _Place:
         self.is_leaf = is_leaf
 
 
-def replay_outcome(attempt: Attempt, loops: Loops, binaries: Binaries) -> Outcome:
+def replay_outcome(
+    attempt: Attempt,
+    loops: Loops,
+    binaries: Binaries,
+    derive: Derive | None = None,
+    run_in_python: Callable[[Any], Any] | None = None,
+) -> Outcome:
+    """With no `derive`, a gradient is refused."""
     template, is_whole = result_template(attempt)
     program = attempt.program
     executables = [binaries.get(*pair, loops.backend, attempt.settings) for pair in loops.launches]
     plan, written = program.plan(new_tag(), executables), program.written_arguments()
     is_one_result = isinstance(template, _Place) and not template.is_leaf and not written
     used = program.differentiated_arguments()
-    return Outcome(plan, _builder(template), written, is_whole, is_one_result, used)
+    outcome = Outcome(plan, _builder(template), written, is_whole, is_one_result, used)
+    whole, configs = attempt.whole, attempt.whole_configs
+    derivatives = derive and whole and Derivatives(whole, configs, derive, run_in_python)
+    return outcome._replace(derivatives=derivatives, guards=program.plan_of_guards(plan.tag))
 
 
 def delegating_outcome(attempt: Attempt, run: Callable[[Any], Any]) -> Outcome:

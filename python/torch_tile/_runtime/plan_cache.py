@@ -12,11 +12,20 @@ import torch
 from .. import _C, exc
 from .._base.limits import MOST_INPUTS, MOST_KINDS_OF_CALL, MOST_PLANS
 from .._base.threads import Lock
-from .._dispatch.no_gradient import check_before_run, may_differentiate, record_run, refuse_vmap
+from .._dispatch.no_gradient import (
+    HostNeedsAutograd,
+    check_before_run,
+    is_recording,
+    may_differentiate,
+    may_need_gradient,
+    record_run,
+    refuse_vmap,
+)
 from .._dispatch.private import PRIVATE, define_private
 from .._dispatch.protection import check_writes
 from .._frontend.symbolic.guards import PythonGuards
 from .._frontend.syntax.kernel_source import KernelSource
+from .gradients.derivatives import Derivatives
 
 _MOST_IN_SCHEMA = 63  # The dispatcher takes 64 arguments, and one is the table of plans.
 _replay_operators: dict[str, Callable[..., Any]] = {}
@@ -36,6 +45,14 @@ def _refuse_long_ints(leaves: Sequence[Any]) -> None:
                 f"The argument {leaf} does not fit in 64 bits with a sign. Pass it as a float, or "
                 "as an hl.constexpr."
             ) from None
+
+
+def _replay(replay: Callable[..., Any], table: int, leaves: Sequence[Any]) -> Any:
+    try:
+        return replay(table, *leaves)
+    except RuntimeError:
+        _refuse_long_ints(leaves)
+        raise
 
 
 def _replay_operator(leaves: Sequence[Any]) -> Callable[..., Any]:
@@ -75,6 +92,17 @@ def _defined(name: str, kinds: list[str]) -> Callable[..., Any]:
         return _replay_operators[name]
 
 
+def _firsts_of(leaves: Sequence[Any]) -> tuple[int, ...]:
+    seen: dict[int, int] = {}
+    return tuple(
+        seen.setdefault(id(x), i) if torch.is_tensor(x) else i for i, x in enumerate(leaves)
+    )
+
+
+class _NoDerivative(Exception):
+    pass
+
+
 class Outcome(NamedTuple):
     """What a call still has to do once the plan `plan` has run."""
 
@@ -86,11 +114,29 @@ class Outcome(NamedTuple):
     is_one_result: bool = False  # Whether `complete` would only give the plan's first result.
     used: Sequence[int] = ()  # The leaves whose elements it reads or writes, and has not detached.
     delegates: bool = False  # Whether `finish` serves the call, in Python.
+    derivatives: Derivatives | None = None
+    guards: _C.Plan | None = None  # With the tag of `plan`, and no step.
 
     def complete(self, results: Sequence[torch.Tensor], leaves: Sequence[Any], args: Any) -> Any:
         if self.written:
             torch.autograd.graph.increment_version([leaves[i] for i in self.written])
         return self.finish(results, leaves, args)
+
+    def record(self, leaves: Sequence[Any], args: Any) -> Any:
+        """Serves the call with its derived backward pass. NotImplemented if it needs none."""
+        wanted = tuple(i for i in self.used if may_need_gradient(leaves[i]))
+        if not wanted or self.derivatives is None:
+            return NotImplemented
+        try:
+            try:
+                passes = self.derivatives.passes(wanted, _firsts_of(leaves) if self.written else ())
+            except exc.UnsupportedOperation as error:
+                raise _NoDerivative(error.args[0]) from None
+            return self.finish(passes.record(leaves), leaves, args)
+        except HostNeedsAutograd as reason:
+            if self.derivatives.run_in_python is None:
+                raise _NoDerivative(f"Here {reason}.") from None
+        return self.derivatives.run_in_python(args)
 
 
 class _Table(NamedTuple):
@@ -98,6 +144,7 @@ class _Table(NamedTuple):
     number: int
     captured: list[Any]  # Hidden inputs, which follow the leaves. One that is borrowed is its id.
     owner: _C.PlanTable
+    guards: _C.PlanTable  # Finds a call's plan without running it.
 
 
 class PlanCache:
@@ -146,7 +193,7 @@ class PlanCache:
         self, leaves: list[Any], arguments: Any, captured: list[torch.Tensor] | None = None
     ) -> tuple[Outcome | None, Any]:
         """Has no effect, and gives no outcome, if no plan fits."""
-        replay, number, known, _owner = self._table
+        replay, number, known, _owner, guards = self._table
         if known:
             captured = known if captured is None else captured
             if len(captured) < len(known):  # Another thread has just added to them.
@@ -159,18 +206,23 @@ class PlanCache:
         if source:
             used, written = self._used, self._used & self._written
             check_before_run(source, [leaves[i] for i in used], [leaves[i] for i in written])
-        try:
-            tag, results = replay(number, *leaves)
-        except RuntimeError:
-            _refuse_long_ints(leaves)
-            raise
+        cause = ""
+        if source and is_recording() and any(may_need_gradient(leaves[i]) for i in self._used):
+            if (tag := _replay(replay, guards.number, leaves)[0]) < 0:
+                return None, None
+            try:
+                if (result := self.outcomes[tag].record(leaves, arguments)) is not NotImplemented:
+                    return self.outcomes[tag], result
+            except _NoDerivative as error:
+                cause = str(error)
+        tag, results = _replay(replay, number, leaves)
         if tag < 0:
             return None, None
         outcome = self.outcomes[tag]
         result = outcome.complete(results, leaves, arguments)
         if source:
             changed = [*results, *(leaves[i] for i in outcome.written if i in outcome.used)]
-            record_run(source, [leaves[i] for i in outcome.used], changed)
+            record_run(source, [leaves[i] for i in outcome.used], changed, cause)
         return outcome, result
 
     def add(
@@ -189,6 +241,7 @@ class PlanCache:
         self._written |= frozenset(outcome.written)
         self._used |= frozenset(outcome.used)
         _C.add_plan(self._table.number, outcome.plan)
+        _C.add_plan(self._table.guards.number, outcome.guards or outcome.plan)
 
     def run_added(self, leaves: list[Any], arguments: Any, captured: list[torch.Tensor]) -> Any:
         """For the call whose plan was added last. No other thread may add one meanwhile."""
@@ -198,8 +251,9 @@ class PlanCache:
         return result
 
     def _new_table(self, inputs: Sequence[Any], captured: list[Any]) -> _Table:
-        table = _C.create_table(list(map(torch.is_tensor, inputs)), self._last_plan)
-        return _Table(_replay_operator(inputs), table.number, captured, table)
+        is_tensor = list(map(torch.is_tensor, inputs))
+        table, guards = (_C.create_table(is_tensor, self._last_plan) for _ in range(2))
+        return _Table(_replay_operator(inputs), table.number, captured, table, guards)
 
 
 class PlanCaches(dict[Hashable, PlanCache]):

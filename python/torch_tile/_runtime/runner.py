@@ -32,6 +32,7 @@ from .._frontend.syntax.kernel_source import KernelSource
 from .._frontend.syntax.mentions import follows_addresses
 from .._settings import RefMode, log
 from .base_kernel import BaseKernel
+from .gradients.recording import Passes
 from .interpreter import Interpreter, collect_loops, run_host
 from .missing import naming_none, refuse_stray_meta
 from .outcomes import delegating_outcome, replay_outcome
@@ -305,17 +306,15 @@ class Runner:
     ) -> tuple[Outcome, Callable[[Any], Any] | None, Objects]:
         """Also gives what serves the call, if that is not the plan, and what the trace borrowed."""
         delegate: Callable[[Any], Any] | None = None
-        backend = job.backend.name
+        backend, interpret = job.backend.name, functools.partial(self._interpret, job)
         try:
             # Tracing adds to shared guards. Threads compile side by side.
             with self._lock, guards.borrowing(args) as borrowed:
                 loops = self._trace(tracer, self._kernel._inputs(args, job.supplied))
-            outcome = replay_outcome(tracer.attempt, loops, self.binaries)
+            outcome = replay_outcome(tracer.attempt, loops, self.binaries, self._derive, interpret)
         except Untraceable as reason:
             log.debug("the host code of %s runs in Python: %s", self._kernel.name, reason)
-            key = (job.config, job.backend.name, job.backend.device)
-            interpreter = self._interpreters.setdefault(key, Interpreter(job, self.binaries))
-            delegate = functools.partial(self._interpret, job, interpreter)
+            delegate = interpret
         except exc.BackendUnsupported as error:
             delegate, backend = self._fallback(error), "ref"
         if delegate is not None:
@@ -338,7 +337,17 @@ class Runner:
     def _trace(self, tracer: Tracer, args: tuple[Any, ...]) -> Loops:
         return tracer.trace_kernel(unwrapped(args), keep_result_shapes=self._kernel._has_fakes)
 
-    def _interpret(self, job: Job, interpreter: Interpreter, args: tuple[Any, ...]) -> Any:
+    def _derive(self, *call: Any) -> Passes:
+        from .gradients.kernels import derive  # Its kernels have runners of their own.
+
+        with self.locating_errors():
+            return derive(self._kernel, *call)
+
+    def _interpret(self, job: Job, args: tuple[Any, ...]) -> Any:
+        key = (job.config, job.backend.name, job.backend.device)
+        if (interpreter := self._interpreters.get(key)) is None:
+            made = Interpreter(job, self.binaries, self._derive)
+            interpreter = self._interpreters.setdefault(key, made)
         inputs = self._kernel._inputs(args, job.supplied)
         with self.locating_errors(), watching_pytorch():
             return interpreter.serve(inputs, self._fallback)

@@ -136,12 +136,17 @@ def test_a_scatter(device):
     check_gradients(scatter, lambda base, x, ids: base.index_copy(0, ids, x * 2), *inputs)
 
 
-def test_of_lanes_that_store_to_one_place_only_one_has_a_gradient(device):
+def test_a_value_that_several_lanes_store_counts_once(device):
+    @kernel(4)
+    def doubled_rows(x, ids):
+        out = torch.zeros_like(x)
+        for t in hl.tile(ids.size(0)):
+            out[ids[t], :] = x[ids[t], :] * 2
+        return out
+
     ids = torch.tensor([2, 2, 0, 2, 0, 2], device=device)
-    x = torch.ones(6, 1, device=device, requires_grad=True)
-    scatter(torch.zeros(3, 1, device=device), x, ids).sum().backward()
-    assert sorted(x.grad[ids == 2, 0].tolist()) == [0, 0, 0, 2]
-    assert sorted(x.grad[ids == 0, 0].tolist()) == [0, 2]
+    is_chosen = torch.tensor([[1.0], [0.0], [1.0]], device=device)
+    check_gradients(doubled_rows, lambda x, _: x * 2 * is_chosen, reals(device, 3, 5), ids)
 
 
 def test_atomic_adds(device):

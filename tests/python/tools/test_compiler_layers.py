@@ -17,6 +17,7 @@ LAYERS = [
     "trace",
     "program",
     "passes",
+    "gradient",
     "gpu",
     "cpu",
     "legalize",

@@ -89,7 +89,9 @@ def attribute(emit: Emitter, owner: Any, name: str) -> Any:
 def _of_tensor(emit: Emitter, owner: DeviceValue | HostTensor, name: str) -> Any:
     name = {"H": "T", "mH": "mT"}.get(name, name)
     if name in ("data", "real"):
-        return lineage.inherit("detach", [owner], emit.value(owner))
+        return lineage.inherit(
+            "detach", [owner], (emit.detach if name == "data" else emit.value)(owner)
+        )
     if name in ("T", "mT"):
         return lineage.inherit("permute", [owner], _OF_TENSOR[name](emit, owner))
     if name in _OF_TENSOR:

@@ -119,8 +119,14 @@ class Emitter:
     def cast(self, value: Any, dtype: Any) -> DeviceValue:
         return DeviceValue(self.tracer.cast(self.operand(value), ir_dtype(dtype)))
 
+    def detach(self, value: Any) -> DeviceValue:
+        own = self.value(value)
+        if own.kind is not float or own.weak:
+            return own
+        return DeviceValue(self.tracer.pointwise("detach", [own.operand]))
+
     def item(self, value: Any) -> DeviceValue:
-        number = DeviceValue(self.tracer.item(self.operand(value)))
+        number = DeviceValue(self.tracer.item(self.detach(value).operand))
         number.bound = integers.bound_of(value) if number.kind is int else None
         return number
 

@@ -72,6 +72,9 @@ class Attempt:
     captured: list[torch.Tensor]
     result: Any = None
     index_dtype: torch.dtype = torch.int32
+    # The program before any pass, and a config for each of its kernels: what is differentiated.
+    whole: _C.Program | None = None
+    whole_configs: list[_C.Config] = field(default_factory=list)
     _lifted: dict[int, HostTensor] = field(default_factory=dict)
 
     @property
@@ -315,12 +318,18 @@ class Tracer:
         job, program = self._job, self.attempt.program
         if job.settings.print_ir:
             print_ir("trace", str(program))
+        self.attempt.whole = program.copy()
         program.expand_whole_ops()
         program.choose_packed_operands(job.backend.target)
-        functions, target = program.kernels, job.backend.target
-        fields, grids = {**picked, **job.config}, self.attempt.slots.grids
-        configs = _C.complete_configs(functions, fields, fixed, target, grids)
+        configs = self._configs_for(program.kernels, fixed, picked)
+        self.attempt.whole_configs = configs
         return Loops(job.backend, [program], configs, self.attempt.slots.tunables, [])
+
+    def _configs_for(
+        self, functions: list[_C.Function], fixed: dict[int, int], picked: Mapping[str, Any]
+    ) -> list[_C.Config]:
+        fields, grids = {**picked, **self._job.config}, self.attempt.slots.grids
+        return _C.complete_configs(functions, fields, fixed, self._job.backend.target, grids)
 
 
 def check_block_count(job: Job, slots: Slots) -> None:

@@ -83,7 +83,11 @@ class Recorder:
     def add_tensor(self, x: torch.Tensor) -> HostTensor:
         if x._is_zerotensor():  # It has no memory, and the dispatcher passes this instead.
             x = torch.zeros([], dtype=x.dtype, device=x.device).expand(x.shape)
-        address = stand_in_address(x, self._storages) if x.device.type == "meta" else x.data_ptr()
+        held = x
+        while torch._C._functorch.is_functorch_wrapped_tensor(held):
+            held = torch._C._functorch.get_unwrapped(held)
+        is_meta = x.device.type == "meta"
+        address = stand_in_address(held, self._storages) if is_meta else held.data_ptr()
         return self.add_layout(x.dtype, x.device, address, [*x.shape, *x.stride()])
 
     def add_layout(

@@ -247,9 +247,10 @@ def _threshold_backward(emit: Emitter, grad: Any, input: Any, threshold: Any) ->
 # ---- Conversions ----
 
 family(lambda name, emit, input: emit.cast(input, CONVERSIONS[name]), " ".join(CONVERSIONS))
-rule(
-    "contiguous", "clone", "detach", "positive", "conj", "conj_physical", "_conj_physical", "real"
-)(lambda emit, input: emit.value(input))
+rule("contiguous", "clone", "positive", "conj", "conj_physical", "_conj_physical", "real")(
+    lambda emit, input: emit.value(input)
+)
+rule("detach")(lambda emit, input: emit.detach(input))
 rule("item")(lambda emit, input: emit.item(input))
 
 

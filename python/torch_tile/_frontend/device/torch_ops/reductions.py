@@ -26,7 +26,7 @@ def _reduce(
 ) -> DeviceValue:
     value = converted(emit, input, dtype)
     result = DeviceValue(emit.tracer.reduce(name, value.operand, as_ints((dim,)), bool(keepdim)))
-    result.bound = value.bound if name in ("amax", "amin") else None
+    result.bound = value.bound if name in ("amax", "amin", "max", "min") else None
     return converted(emit, result, dtype)
 
 
@@ -41,9 +41,9 @@ def _extreme(
 ) -> Any:
     if other is not None or python_type(dim) is torch.Tensor:
         return emit.pointwise(f"{name}imum", input, dim if other is None else other)
-    values = _reduce(f"a{name}", emit, input, dim, keepdim)
     if dim is None:
-        return values
+        return _reduce(f"a{name}", emit, input, dim, keepdim)
+    values = _reduce(name, emit, input, dim, keepdim)
     indices = _reduce(f"arg{name}", emit, input, dim, keepdim)
     return getattr(torch.return_types, name)((values, indices))
 

@@ -1,0 +1,316 @@
+#include "codegen/gradient/sums/plan_sums.h"
+
+#include <map>
+
+#include "codegen/analysis/overlap.h"
+#include "codegen/analysis/trip_counts.h"
+#include "codegen/gradient/nest/indexed.h"
+#include "codegen/gradient/nest/ownership.h"
+#include "codegen/gradient/nest/tidy.h"
+#include "codegen/gradient/reverse/activity.h"
+#include "codegen/gradient/reverse/reverse.h"
+#include "codegen/gradient/sums/carry.h"
+#include "codegen/gradient/sums/whole_tensors.h"
+#include "codegen/ir/formula.h"
+#include "codegen/ir/rewrite.h"
+
+namespace tile::gradient {
+namespace {
+
+using enum OpKind;
+
+// Of all the copies of a gradient together.
+constexpr int64_t kMostCopiedElements = 1 << 24;
+// A guess at a block size, before there is a config.
+constexpr int64_t kUsualBlock = 128;
+constexpr int64_t kLeastPart = 4;
+
+struct Buffer {
+  Writes writes;
+  bool is_read = false;  // Or cleared: the sums must keep their places among those accesses.
+  Ops ignored;           // If it gets copies: the loops of the grid that tell them apart.
+};
+
+class Planner {
+ public:
+  Planner(Kernel& kernel, const Policy& policy)
+      : kernel_(kernel), policy_(policy), grid_(grid_loops(kernel.function)) {}
+
+  PlannedSums run() {
+    find_buffers();
+    for (Buffer& buffer : buffers_) choose(buffer);
+    cut_grid();
+    PlannedSums planned;
+    std::vector<Total> totals;
+    for (Buffer& buffer : buffers_) {
+      Writes& writes = buffer.writes;
+      const WholeRange range = [&](ForOp loop) {
+        return whole_ranges_.contains(loop.op) ? whole_ranges_.at(loop.op)
+                                               : std::pair(loop.begin(), loop.end());
+      };
+      const bool spans = spans_tensor(writes.sums[0], range);
+      for (Op* sum : buffer.is_read ? Ops{} : writes.sums)
+        carry_in_registers(sum, spans_tensor(sum, range));
+      Value* gradient = writes.sums[0]->operand(0);
+      const bool has_copies = copy_by_part(buffer);
+      describe(buffer, spans);
+      if (has_copies) totals.push_back({writes.sums[0]->operand(0), gradient});
+      planned.writes.push_back(writes);
+    }
+    planned.later = add_up_copies(kernel_, totals, policy_);
+    return planned;
+  }
+
+ private:
+  const Value* buffer_of(const Op* op) const {
+    return kernel_.accesses(op, Binding::Gradient)
+               ? tracked_buffer(kernel_.binding_of(op->operand(0)).host)
+               : nullptr;
+  }
+
+  void find_buffers() {
+    for (Op* sum : find_all(*kernel_.function.body, is_sum)) {
+      const auto is_its = [&](const Buffer& each) { return each.writes.buffer == buffer_of(sum); };
+      if (std::ranges::none_of(buffers_, is_its)) {
+        const auto reads = [&](const Op* op) {
+          return !is_sum(op) && buffer_of(op) == buffer_of(sum);
+        };
+        buffers_.push_back({{buffer_of(sum)}, has_op(*kernel_.function.body, reads)});
+      }
+      Writes& writes = std::ranges::find_if(buffers_, is_its)->writes;
+      writes.sums.push_back(sum);
+      writes.overlaps |= policy_.overlaps(kernel_, sum);
+    }
+  }
+
+  static bool are_all_apart(const Ops& sums) {
+    return std::ranges::all_of(sums, [&](Op* a) {
+      return std::ranges::all_of(sums, [&](Op* b) {
+        return a == b || (a->is(Store) && b->is(Store) && are_apart({a}, {b}));
+      });
+    });
+  }
+
+  // The loops of the grid whose trips keep apart.
+  Ops owned_loops(const Ops& sums) const {
+    if (!are_all_apart(sums)) return filtered(ownership_of(sums, {}).loops, is_grid_loop);
+    return filtered(grid_, [&](Op* loop) {
+      return std::ranges::all_of(
+          sums, [&](Op* sum) { return contains(ownership_of({sum}, {}).loops, loop); });
+    });
+  }
+
+  int64_t trips(Op* op, int64_t block) const {
+    const ForOp loop{op};
+    const int64_t extent =
+        policy_.estimate(kernel_, loop.end()) - policy_.estimate(kernel_, loop.begin());
+    return std::max<int64_t>(
+        ceil_div(extent, constant_int(loop.step()).value_or(axis_of(op) < 0 ? 1 : block)), 1);
+  }
+
+  // How many programs the loops that are cut should give together.
+  int64_t wanted_parts(const Ops& cut) const {
+    int64_t parts =
+        2 * (policy_.target.is_gpu ? policy_.target.num_sms : policy_.target.cpu_threads);
+    for (Op* loop : grid_) {
+      if (!contains(cut, loop)) parts = ceil_div(parts, trips(loop, kUsualBlock));
+    }
+    return parts;
+  }
+
+  void choose(Buffer& buffer) {
+    const Ops& sums = buffer.writes.sums;
+    const Ops owned = buffer.writes.overlaps ? Ops{} : owned_loops(sums);
+    const Ops others = filtered(grid_, [&](Op* loop) { return !contains(owned, loop); });
+    const bool collides = buffer.writes.overlaps || std::ranges::any_of(sums, [](Op* sum) {
+                            return !colliding_dims(sum).empty();
+                          });
+    if (others.empty() && (!collides || policy_.is_deterministic)) return;
+    const auto is_plain = [&](Op* sum) {
+      return sum->operand(0) == sums[0]->operand(0) && !sum->attributes.flag("shared") &&
+             std::ranges::none_of(others, [&](Op* loop) { return follows(sum, loop); });
+    };
+    const int64_t room =
+        kMostCopiedElements / std::max<int64_t>(policy_.elements(kernel_, sums[0]->operand(0)), 1);
+    const bool fits = wanted_parts(others) <= std::max<int64_t>(room, 1);
+    if (!buffer.is_read && !collides && std::ranges::all_of(sums, is_plain) &&
+        (fits || policy_.is_deterministic)) {
+      buffer.ignored = others;
+      most_parts_ = std::min(most_parts_, std::max<int64_t>(room, 1));
+      for (Op* loop : others) parts_.try_emplace(loop, 0);
+    } else if (policy_.is_deterministic) {
+      for (Op* loop : others) parts_[loop] = 1;
+    } else {
+      buffer.writes.is_atomic = true;
+    }
+  }
+
+  // Each loop that is cut leaves one over its parts in the grid, and goes on inside it.
+  void cut_grid() {
+    const Ops cut = filtered(grid_, [&](Op* loop) { return parts_.contains(loop); });
+    if (cut.empty()) return;
+    int64_t left = std::min(wanted_parts(cut), most_parts_);
+    for (Op* loop : cut) {
+      if (parts_[loop] == 0) parts_[loop] = std::min(left, trips(loop, kLeastPart));
+      left = std::max<int64_t>(left / parts_[loop], 1);
+    }
+    Builder top = kernel_.top();
+    Builder b = Builder::after(grid_[0]);
+    const auto nest = [&](Value* begin, Value* end, Value* step, const Attributes& attributes) {
+      Op* loop = open_loop(b, begin, end, step, attributes);
+      b = inside(loop);
+      return loop;
+    };
+    std::vector<std::pair<Op*, Op*>> replaced;
+    for (Op* op : grid_) {
+      const ForOp old{op};
+      if (!contains(cut, op)) {
+        replaced.emplace_back(op, nest(old.begin(), old.end(), old.step(), op->attributes));
+      } else {
+        part_loops_[op] =
+            nest(top.integer(0), top.integer(parts_[op]), top.integer(1), {{"dealt", 1}});
+      }
+    }
+    for (Op* op : cut) {
+      const ForOp old{op};
+      const int64_t parts = parts_[op];
+      const Expr span =
+          (Expr{&top, trip_count(top, old)} + (parts - 1)) / parts * Expr{&top, old.step()};
+      const Expr begin =
+          Expr{&b, old.begin()} + Expr{&b, ForOp{part_loops_[op]}.index()} * Expr{&b, span.value};
+      Value* end = min(begin + Expr{&b, span.value}, {&b, old.end()}).value;
+      Op* loop = parts == 1 ? nest(old.begin(), old.end(), old.step(), op->attributes)
+                            : nest(begin.value, end, old.step(), op->attributes);
+      loop->attributes.erase("dealt");
+      whole_ranges_[loop] = {old.begin(), old.end()};
+      replaced.emplace_back(op, loop);
+      if (axis_of(op) < 0) continue;
+      Attributes& facts = kernel_.function.axes[axis_of(op)].attributes;
+      facts.set("hint", ceil_div(facts.integer("hint", 1), parts));
+    }
+    for (const auto& [old, loop] : replaced) {
+      ForOp{loop}.index()->name = ForOp{old}.index()->name;
+      loop->location = old->location;
+      replace_uses(ForOp{old}.index(), ForOp{loop}.index());
+    }
+    for (Op* op : grid_.back()->body().snapshot()) {
+      if (!op->is(Yield)) op->move_before(b.block().last());
+    }
+    grid_[0]->erase();
+    hoist_scalars(kernel_.function);
+  }
+
+  // Sends the sums to the copy of their program, unless there would be only one.
+  bool copy_by_part(const Buffer& buffer) {
+    int64_t copies = 1;
+    for (Op* loop : buffer.ignored) copies *= parts_.at(loop);
+    if (copies == 1) return false;
+    const TensorOp gradient(buffer.writes.sums[0]->operand(0));
+    Values sizes =
+        mapped(ascending(gradient.rank()), [&](int64_t dim) { return gradient.size(dim); });
+    sizes.insert(sizes.begin(), kernel_.top().integer(copies));
+    const Binding binding{Binding::Scratch, nullptr, kernel_.unused_number(Binding::Scratch)};
+    Value* tensor = kernel_.add_buffer(wide(gradient.dtype()), sizes, binding,
+                                       cat(gradient.op->result()->name, "_parts"));
+    for (Op* sum : buffer.writes.sums) {
+      Builder b = Builder::before(sum);
+      Expr copy{&b, b.integer(0)};
+      for (Op* loop : buffer.ignored)
+        copy = copy * parts_.at(loop) + Expr{&b, ForOp{part_loops_.at(loop)}.index()};
+      sum->operands[0] = tensor;
+      sum->operands.insert(sum->operands.begin() + (sum->is(Store) ? 2 : 3), copy.value);
+      if (sum->is(Store))
+        sum->attributes.set("dims", mapped(sum->attributes.ints("dims"),
+                                           [](int64_t dim) { return dim < 0 ? dim : dim + 1; }));
+    }
+    return true;
+  }
+
+  void describe(Buffer& buffer, bool spans) const {
+    Writes& writes = buffer.writes;
+    const auto is_once = [&](Op* sum) {
+      return !writes.overlaps && colliding_dims(sum).empty() && never_repeats(sum);
+    };
+    writes.is_repeated = writes.is_atomic || !std::ranges::all_of(writes.sums, is_once);
+    writes.are_apart = !writes.is_repeated && !buffer.is_read && are_all_apart(writes.sums);
+    Op* first = writes.sums[0];
+    const Ops loops = loops_around(first);
+    const auto is_always = [&](const Op* op) {
+      for (; op->parent->parent; op = op->parent->parent) {
+        if (op->parent->parent->is(If)) return false;
+      }
+      return true;
+    };
+    // A later sum of the same trip must be at the same place.
+    const auto comes_later = [&](Op* other) {
+      const Ops shared = filtered(loops, [&](const Op* loop) { return other->is_within(loop); });
+      return other == first ||
+             ownership_of({first, other}, filtered(shared, is_grid_loop)).has_all(shared);
+    };
+    writes.first_spans = spans && !writes.is_atomic && !buffer.is_read && is_once(first) &&
+                         is_always(first) && std::ranges::all_of(writes.sums, comes_later);
+  }
+
+  Kernel& kernel_;
+  const Policy& policy_;
+  Ops grid_;
+  std::vector<Buffer> buffers_;
+  // These are keyed by the loops of the grid as it was.
+  std::map<Op*, int64_t> parts_;  // 0 until it is chosen.
+  std::map<Op*, Op*> part_loops_;
+  std::map<Op*, std::pair<Value*, Value*>> whole_ranges_;
+  int64_t most_parts_ = INT64_MAX;
+};
+
+void add_in_place(Builder& b, const Op* sum, const Values& address) {
+  Value* tensor = sum->operand(0);
+  Value* term = sum->operand(1);
+  Value* old = b.cast(read_like(b, sum, tensor, address), term->dtype());
+  write_like(b, sum, tensor, address, b.cast(b.add(old, term), tensor->dtype()));
+}
+
+// Lanes that may meet take turns.
+void add_lane_by_lane(Builder& b, const Op* sum, Values address, Ints dims) {
+  if (dims.empty()) return add_in_place(b, sum, address);
+  const Shape& shape = sum->operand(1)->type.shape;
+  const int64_t dim = dims.back();
+  dims.pop_back();
+  Value* lanes =
+      b.value(BlockSize, {}, Type::scalar(DType::I32), {{"axis", int64_t{shape[dim].axis}}});
+  Op* loop = open_loop(b, b.integer(0), lanes, b.integer(1));
+  Builder inner = inside(loop);
+  address[0] = inner.both(address[0], inner.apply(Eq, {lane_indices(inner, shape, dim, DType::I32),
+                                                       ForOp{loop}.index()}));
+  add_lane_by_lane(inner, sum, address, dims);
+}
+
+}  // namespace
+
+PlannedSums plan_sums(Kernel& kernel, const Policy& policy) {
+  return Planner(kernel, policy).run();
+}
+
+void write_sums(const Writes& writes, bool is_new) {
+  for (size_t i = 0; i < writes.sums.size(); ++i) {
+    Op* sum = writes.sums[i];
+    const Shape shape = sum->operand(1)->type.shape;
+    const auto is_axis = [&](int64_t dim) { return shape[dim].is_axis(); };
+    const Ints colliding =
+        writes.overlaps ? filtered(ascending(std::ssize(shape)), is_axis) : colliding_dims(sum);
+    if (writes.is_atomic || !colliding.empty()) sum = indexed(sum);
+    Builder b = Builder::before(sum);
+    Value* tensor = sum->operand(0);
+    if (writes.is_atomic) {
+      make_atomic(
+          write_like(b, sum, tensor, address_of(sum), b.cast(sum->operand(1), tensor->dtype())),
+          "add");
+    } else if (is_new && (writes.are_apart || (i == 0 && writes.first_spans))) {
+      write_like(b, sum, tensor, address_of(sum), b.cast(sum->operand(1), tensor->dtype()));
+    } else {
+      add_lane_by_lane(b, sum, address_of(sum), colliding);
+    }
+    sum->erase();
+  }
+}
+
+}  // namespace tile::gradient

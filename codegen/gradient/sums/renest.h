@@ -1,0 +1,11 @@
+#pragma once
+
+#include "codegen/gradient/nest/nest.h"
+
+namespace tile::gradient {
+
+// Builds the kernel's one chain of loops, which carry nothing, in another order. The first
+// `in_grid` become the grid. Each op between them goes where its operands allow, and no deeper.
+void renest(Function& function, const Ops& order, size_t in_grid);
+
+}  // namespace tile::gradient

@@ -1,0 +1,1 @@
+"""Backward passes that the compiler derives from a traced call."""

@@ -112,9 +112,9 @@ def record_run(
         if x._is_view() and id(x._base) in bases and x.output_nr == 0:
             _set_creation_meta(x, CreationMeta.DEFAULT)
     refusal = Refusal(
-        f"{source.name} has no gradient. {cause}{' ' * bool(cause)}Register it with register_op and "
-        "a `backward` or a `reference`, and pass it as arguments the tensors that need one. If none "
-        "should flow through it, detach them.",
+        f"{source.name} has no gradient. {cause}{' ' * bool(cause)}Register it with register_op "
+        "and a `backward` or a `reference`, and pass it as arguments the tensors that need one. If "
+        "none should flow through it, detach them.",
         source.file,
         source.tree.lineno,
     )

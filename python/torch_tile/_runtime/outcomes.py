@@ -41,7 +41,7 @@ def replay_outcome(
     used = program.differentiated_arguments()
     outcome = Outcome(plan, _builder(template), written, is_whole, is_one_result, used)
     whole, configs = attempt.whole, attempt.whole_configs
-    derivatives = derive and whole and Derivatives(whole, configs, derive, run_in_python)
+    derivatives = Derivatives(whole, configs, derive, run_in_python) if derive and whole else None
     return outcome._replace(derivatives=derivatives, guards=program.plan_of_guards(plan.tag))
 
 

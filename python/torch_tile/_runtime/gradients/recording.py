@@ -59,7 +59,7 @@ class Passes(NamedTuple):
         for i, place in enumerate(self.written):
             if self.is_varying[count + i]:
                 _apply(_Written, leaves[place], outputs[count + i])
-        return outputs[:count]  # type: ignore[no-any-return]
+        return outputs[:count]
 
 
 def _updatable(x: Tensor) -> Tensor:
@@ -73,7 +73,7 @@ def _apply(function: Any, *inputs: Any) -> Any:
     """`Function.apply` binds a signature in Python, which only the transforms need."""
     if torch._C._are_functorch_transforms_active():
         return function.apply(*inputs)
-    return super(torch.autograd.Function, function).apply(*inputs)  # type: ignore[misc]
+    return super(torch.autograd.Function, function).apply(*inputs)
 
 
 class _Forward(torch.autograd.Function):

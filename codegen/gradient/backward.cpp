@@ -50,15 +50,18 @@ class Derivative::Backward {
         if (fixed && is_constant(fixed)) launcher_.set(input, launcher_.number(fixed));
       }
     }
-    policy_ = {call.target, call.is_deterministic,
-               [&](const Kernel& kernel, const Value* x) {
-                 return launcher_.on_host(kernel, x).hint().as_int();
-               },
-               [&](const Kernel& kernel, const Op* op) {
-                 Value* tensor = kernel.binding_of(op->operand(0)).host;
-                 return Strided{tensor}.is_view() &&
-                        overlaps_itself(sizes_of(tensor), strides_of(tensor));
-               }};
+    policy_ = {
+        call.target, call.is_deterministic,
+        [&](const Kernel& kernel, const Value* x) {
+          return launcher_.on_host(kernel, x).hint().as_int();
+        },
+        [&](const Kernel& kernel, const Value* x, const Value* y) {
+          return static_cast<bool>(launcher_.on_host(kernel, x) == launcher_.on_host(kernel, y));
+        },
+        [&](const Kernel& kernel, const Op* op) {
+          Value* tensor = kernel.binding_of(op->operand(0)).host;
+          return Strided{tensor}.is_view() && overlaps_itself(sizes_of(tensor), strides_of(tensor));
+        }};
   }
 
   std::vector<std::optional<host::Tensor>> run() {
@@ -196,8 +199,8 @@ class Derivative::Backward {
             ? call_.gradients[binding.number].value()
             : launcher_.view_of(binding.host, gradients_.at(Strided{binding.host}.buffer()).tensor);
     retype(kernel, tensor, made.value->dtype());
-    if (binding.role == Binding::Given || is_argument(binding.host))
-      launcher_.restride(kernel, tensor, made.stride());
+    // The kernel of a reduction sees its result with more dimensions, but that has no gaps.
+    if (made.rank() == TensorOp(tensor).rank()) launcher_.restride(kernel, tensor, made.stride());
     return made;
   }
 

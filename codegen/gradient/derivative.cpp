@@ -66,7 +66,9 @@ Derivative::Derivative(const Program& traced, std::span<const Config> configs, I
       return other != argument && is_tensor(other) && uses.is_differentiated(other) &&
              other->op->attributes.integer("alias") == argument->op->attributes.integer("alias");
     };
-    if (contains(written_, place) && std::ranges::any_of(arguments, shares_it))
+    // Only empty tensors lie at address 0.
+    const bool has_memory = host_.hint(Strided{argument}.buffer_address()).as_int() != 0;
+    if (contains(written_, place) && has_memory && std::ranges::any_of(arguments, shares_it))
       throw UserError(
           "UnsupportedOperation",
           "It writes to an argument that shares memory with another. Pass a copy of one.");

@@ -237,32 +237,43 @@ bool never_repeats(Op* access) {
   return ownership_of({access}, filtered(loops, is_grid_loop)).has_all(loops);
 }
 
-bool follows(Op* access, Op* loop) {
+bool follow(const Values& values, Op* loop) {
   const auto sources = [](const Value* x) {
-    if (is_loop_index(x)) return Values{ForOp{definer_of(x)}.begin()};
-    return x->op ? all_operands(x->op) : direct_sources(x);
+    Op* op = definer_of(x);
+    if (is_loop_index(x)) return Values{ForOp{op}.begin()};
+    Values all = direct_sources(x);
+    if (op->is(For) && x->op) {
+      all.insert(all.end(), {ForOp{op}.begin(), ForOp{op}.end()});
+      if (ForOp{op}.is_while()) all.push_back(op->result());
+    }
+    return all;
   };
-  const Values indices = indices_of(access);
-  return walk_back({indices.begin(), indices.end()}, sources).contains(ForOp{loop}.index());
+  return walk_back({values.begin(), values.end()}, sources).contains(ForOp{loop}.index());
 }
 
-bool spans_tensor(Op* access, const WholeRange& range) {
+bool spans_tensor(Op* access, const WholeRange& range,
+                  const std::function<bool(Value*, Value*)>& are_same) {
   if (!is_box_access(access) || BoxAccess{access}.mask()) return false;
   const BoxAccess box{access};
+  Block scratch;
+  Builder b(scratch);
+  const auto same = [&](Value* x, Value* y) {
+    return are_equal(x, y) || (is_uniform(x) && is_uniform(y) && are_same(x, y));
+  };
   Values seen;
   const auto spans = [&](int64_t tensor_dim) {
     Value* origin = box.origin(tensor_dim);
-    const Affine size = Affine::of(box.tensor().size(tensor_dim));
+    Value* size = box.tensor().size(tensor_dim);
     const int64_t dim = box.dim_along(tensor_dim);
-    Value* count = dim < box.rank() ? box.count(dim) : nullptr;
-    if (constant_int(origin) == 0) return are_equal(count ? Affine::of(count) : Affine(1), size);
+    Value* count = dim < box.rank() ? box.count(dim) : b.integer(1);
+    if (constant_int(origin) == 0) return same(count, size);
     if (!is_loop_index(origin) || contains(seen, origin)) return false;
     seen.push_back(origin);
     const ForOp loop{definer_of(origin)};
     const auto [begin, end] = range(loop);
-    const bool is_unit = constant_int(loop.step()) == 1 && (!count || constant_int(count) == 1);
-    return constant_int(begin) == 0 && are_equal(Affine::of(end), size) &&
-           (is_unit || (count && is_live_lanes(count, {loop.op}, end)));
+    const bool is_unit = constant_int(loop.step()) == 1 && constant_int(count) == 1;
+    return (is_unit || is_live_lanes(count, loop, end)) && same(begin, b.integer(0)) &&
+           same(end, size);
   };
   return std::ranges::all_of(ascending(box.tensor().rank()), spans) &&
          std::ranges::all_of(ascending(box.rank()), [&](int64_t dim) {

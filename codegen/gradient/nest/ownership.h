@@ -26,12 +26,15 @@ Ints colliding_dims(Op* access);
 // Whether one program touches no element twice by it.
 bool never_repeats(Op* access);
 
-// Whether its indices, or the bounds of the loops that make them, follow from the loop's index.
-bool follows(Op* access, Op* loop);
+// Whether any of the values, or a bound of the loops that make them, follows from the loop's index.
+bool follow(const Values& values, Op* loop);
+inline bool follows(Op* access, Op* loop) { return follow(indices_of(access), loop); }
 
 // The range that a loop had before it was cut into parts.
 using WholeRange = std::function<std::pair<Value*, Value*>(ForOp)>;
 // Whether, in the trips of the loops that it follows, it reaches every element and no other place.
-bool spans_tensor(Op* access, const WholeRange& range);
+// `are_same` compares two uniform integers.
+bool spans_tensor(Op* access, const WholeRange& range,
+                  const std::function<bool(Value*, Value*)>& are_same);
 
 }  // namespace tile::gradient

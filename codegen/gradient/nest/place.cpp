@@ -64,6 +64,7 @@ class Limits {
 };
 
 Value* most_extent(Kernel& kernel, ForOp loop) {
+  if (constant_int(loop.end()) >= INT32_MAX) return nullptr;  // It is a `while`.
   Value* most = Limits(kernel).most(Affine::of(loop.end()) - Affine::of(loop.begin()));
   if (!most || provably_at_most(0, Affine::of(most))) return most;
   return kernel.top().apply(Max, most, 0);

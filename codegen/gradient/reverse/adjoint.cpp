@@ -195,4 +195,18 @@ Adjoint arranged(Builder& b, const Adjoint& adjoint, const Ints& dims, const Sha
   return {b.arrange(adjoint.value, dims, shape), adjoint.factor, moved(adjoint.live, dims)};
 }
 
+Adjoint summed_over_spread(Builder& b, const Op* arrange, Adjoint d) {
+  const Value* from = arrange->operand(0);
+  Ints dims = arrange->attributes.ints("dims");
+  for (int64_t dim = std::ssize(dims); dim-- > 0;) {
+    if (dims[dim] >= 0) continue;
+    d = summed_along(b, d, dim, wide(from->dtype()));
+    dims.erase(dims.begin() + dim);
+  }
+  const Ints back = mapped(ascending(from->type.rank()), [&](int64_t dim) -> int64_t {
+    return contains(dims, dim) ? std::ranges::find(dims, dim) - dims.begin() : -1;
+  });
+  return arranged(b, d, back, from->type.shape);
+}
+
 }  // namespace tile::gradient

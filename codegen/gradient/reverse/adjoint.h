@@ -59,4 +59,7 @@ Adjoint summed_to(Builder& b, Adjoint adjoint, const Type& type);
 // As an `arrange` with these dims.
 Adjoint arranged(Builder& b, const Adjoint& adjoint, const Ints& dims, const Shape& shape);
 
+// That of an `arrange`'s operand.
+Adjoint summed_over_spread(Builder& b, const Op* arrange, Adjoint d);
+
 }  // namespace tile::gradient

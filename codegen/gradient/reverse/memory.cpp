@@ -21,17 +21,28 @@ Ops accesses_of(const Kernel& kernel, const Block& block, const Value* buffer) {
   return find_all(block, [&](const Op* op) { return tracked_buffer(kernel, op) == buffer; });
 }
 
-// Whether all that the store depends on is the same in every trip of the loop.
+// Whether every trip of the loop stores to the same places. They then store the same values.
 bool ignores(Op* store, Op* loop) {
-  Values sources = deciding_values(store);
-  sources.insert(sources.end(), store->operands.begin(), store->operands.end());
-  return std::ranges::none_of(sources,
-                              [&](const Value* x) { return depends_on(x, ForOp{loop}.index()); });
+  return !follow(address_of(store), loop) && !follow(deciding_values(store), loop);
+}
+
+// Whether it stands under a test such as `tile.begin == 0`.
+bool is_for_one_trip(const Op* store, Op* loop) {
+  const Op* outer = store->parent->parent;
+  if (outer == loop) return false;
+  const Op* test = outer->is(If) && store->parent == &outer->body(0)
+                       ? outer->operand(0)->defined_by(Eq)
+                       : nullptr;
+  const auto singles_out = [&](size_t side) {
+    return test->operand(side) == ForOp{loop}.index() && is_uniform(test->operand(1 - side));
+  };
+  return (test && (singles_out(0) || singles_out(1))) || is_for_one_trip(outer, loop);
 }
 
 // Whether neighbouring programs may be sent to one place, as by `i // 2`. Programs whose places are
 // sums, products or data are taken to keep apart, since they would else race.
 bool may_merge_programs(Op* store, Op* loop) {
+  if (!follows(store, loop)) return !ignores(store, loop) && !is_for_one_trip(store, loop);
   const Value* index = ForOp{loop}.index();
   const auto sources = [](const Value* x) {
     if (is_loop_index(x)) return Values{ForOp{definer_of(x)}.begin()};
@@ -44,8 +55,7 @@ bool may_merge_programs(Op* store, Op* loop) {
   const auto splits_evenly = [](const Value* x) {
     return x->op && x->op->attributes.flag("natural");
   };
-  return follows(store, loop) && !reached.contains(index) &&
-         std::ranges::none_of(reached, splits_evenly) &&
+  return !reached.contains(index) && std::ranges::none_of(reached, splits_evenly) &&
          !contains(ownership_of({store}, {}).loops, loop);
 }
 

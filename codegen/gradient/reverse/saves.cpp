@@ -55,6 +55,32 @@ class Offers {
   Effects effects_;
 };
 
+// A product of bf16 that goes into an activation is kept as PyTorch would keep it: in bf16, and
+// after any bias, so that its sign stays and nothing cancels. Null for any other value.
+Value* activated(Value* value, const Uses& uses) {
+  const Op* loop = value->defined_by(For);
+  const auto is_of_bf16 = [](const Op* op) {
+    return is_dot(op) && op->operand(0)->dtype() == DType::BF16;
+  };
+  if (!loop || loop->attributes.flag("frozen") || value->dtype() != DType::F32 ||
+      !has_op(loop->body(), is_of_bf16))
+    return nullptr;
+  const auto is_linear = [](const Op* op) {
+    return op->is(Add, Sub) || (op->is(Mul) && is_uniform(op->operand(1)));
+  };
+  while (uses.only(value) && is_linear(uses.only(value)) &&
+         uses.only(value)->parent == loop->parent)
+    value = uses.only(value)->result();
+  const std::function<bool(const Op*)> ends_in_bf16 = [&](const Op* op) {
+    if (op->is(Cast) && op->result()->dtype() == DType::BF16) return true;
+    return op->is(Composite, Tanh, Mul, Add) &&
+           std::ranges::all_of(uses.of(op->result()), ends_in_bf16);
+  };
+  const auto activates = [&](const Op* op) { return !op->is(Add, Cast) && ends_in_bf16(op); };
+  return !uses.of(value).empty() && std::ranges::all_of(uses.of(value), activates) ? value
+                                                                                   : nullptr;
+}
+
 }  // namespace
 
 void prepare(Kernel& kernel, bool may_save) {
@@ -71,6 +97,8 @@ void prepare(Kernel& kernel, bool may_save) {
   const Uses uses(*kernel.function.body);
   for (Value* value : saved) {
     if (uses.of(value).empty() && !value->defined_by(For)) continue;
+    if (Value* later = activated(value, uses))
+      value = Builder::after(later).cast(later, DType::BF16);
     if (const auto place = Place::make(kernel, value, loops_around(value->op), Binding::Saved)) {
       Builder b = Builder::after(value);
       place->store(b, value);

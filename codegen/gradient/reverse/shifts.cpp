@@ -94,6 +94,11 @@ class Shift {
       const bool passes = op->is(Arrange, Not, Or) && std::ranges::any_of(op->operands, guards);
       return set(op->result(), {passes ? Effect::Guard : Effect::Same});
     }
+    // `isinf`
+    const Op* size = op->is(Eq, Lt) ? op->operand(0)->defined_by(Abs) : nullptr;
+    if (size && of(size->operand(0)).kind == Effect::Added &&
+        constant_number(op->operand(1)) == kInfinity)
+      return set(op->result(), {Effect::Guard});
     std::vector<Effect> in = mapped(op->operands, [&](const Value* x) { return of(x); });
     // A scalar meets tiles with no `arrange`.
     if (is_elementwise(op->kind)) {

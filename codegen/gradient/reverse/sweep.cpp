@@ -86,8 +86,12 @@ Values Sweep::replay(Builder& b, const Block& block) {
 }
 
 void Sweep::replay(Builder& b, Op* op) {
-  if (kernel_.accesses(op, Binding::Saved))
-    return primal_.set(op->operand(1), read_like(b, op, op->operand(0), primal_(address_of(op))));
+  if (kernel_.accesses(op, Binding::Saved)) {
+    Value* saved = op->operand(1);
+    if (saved->defined_by(Cast)) saved = saved->op->operand(0);  // It was rounded to be kept.
+    return primal_.set(
+        saved, b.cast(read_like(b, op, op->operand(0), primal_(address_of(op))), saved->dtype()));
+  }
   if (is_unrepeatable(op, effects_)) {
     for (const Value* result : op->result_values()) primal_.set(result, missing(b, result->type));
     return;
@@ -136,7 +140,7 @@ void Sweep::go_back(Builder& b, Op* op, Adjoints& adjoints) {
     switch (op->kind) {
       case Load:
       case Gather: through_read(b, op, *d); break;
-      case Arrange: through_arrange(b, op, *d, adjoints); break;
+      case Arrange: give(b, adjoints, op->operand(0), summed_over_spread(b, op, *d)); break;
       case Reduce: through_reduce(b, op, *d, adjoints); break;
       case Dot: through_dot(b, op, *d, adjoints); break;
       case Sort: through_sort(b, op, *d, adjoints); break;

@@ -62,7 +62,7 @@ class Sweep {
   // ---- tile_rules.cpp ----
   void through_pointwise(Builder& b, const Op* op, const Adjoint& d, Adjoints& adjoints);
   bool through_linear(Builder& b, const Op* op, const Adjoint& d, Adjoints& adjoints);
-  void through_arrange(Builder& b, const Op* op, Adjoint d, Adjoints& adjoints);
+
   void through_reduce(Builder& b, const Op* op, const Adjoint& d, Adjoints& adjoints);
   void through_dot(Builder& b, const Op* op, const Adjoint& d, Adjoints& adjoints);
   void through_sort(Builder& b, const Op* op, const Adjoint& d, Adjoints& adjoints);

@@ -98,6 +98,18 @@ void Sweep::through_pointwise(Builder& b, const Op* op, const Adjoint& d, Adjoin
   const DType dtype = wide(op->result()->dtype());
   const auto widened = [&](Value* x) { return Expr{&b, b.cast(x, dtype)}; };
   Value* stored = stored_result(b, op);
+  if (const Op* row = op->is(Div) ? op->operand(1)->defined_by(Arrange) : nullptr; row && !stored) {
+    // A row's reciprocal spares each lane two divisions.
+    const Expr inverse = 1 / widened(primal_(row->operand(0)));
+    const Expr scaled =
+        widened(d.value) *
+        Expr{&b, b.arrange(inverse.value, row->attributes.ints("dims"), row->result()->type.shape)};
+    give(b, adjoints, op->operand(0), d.with(scaled.value));
+    if (!is_active(op->operand(1))) return;
+    const Adjoint sum =
+        summed_over_spread(b, row, d.with((scaled * widened(primal_(op->operand(0)))).value));
+    return give(b, adjoints, row->operand(0), sum.with((-widened(sum.value) * inverse).value));
+  }
   Point at{widened(d.value), mapped(primal_(op->operands), widened),
            widened(stored ? stored : primal_(op->result())), 0};
   for (; at.by < op->operands.size(); ++at.by) {
@@ -112,29 +124,13 @@ void Sweep::through_pointwise(Builder& b, const Op* op, const Adjoint& d, Adjoin
     if (scales && other.value->type.is_scalar()) {
       give(b, adjoints, operand, d.times(b, (op->is(Mul) ? other : 1 / other).value));
     } else if (divides && spread) {
-      Adjoints row;
-      through_arrange(b, spread, d.with((at.g * at.y).value), row);
-      const Adjoint sum = row.take(spread->operand(0)).value();
+      const Adjoint sum = summed_over_spread(b, spread, d.with((at.g * at.y).value));
       const Expr quotient = widened(sum.value) / widened(primal_(spread->operand(0)));
       give(b, adjoints, spread->operand(0), sum.with((op->is(Div) ? -quotient : quotient).value));
     } else {
       give(b, adjoints, operand, d.with(pull_back(*op, at).value));
     }
   }
-}
-
-void Sweep::through_arrange(Builder& b, const Op* op, Adjoint d, Adjoints& adjoints) {
-  Value* from = op->operand(0);
-  Ints dims = op->attributes.ints("dims");
-  for (int64_t dim = std::ssize(dims); dim-- > 0;) {
-    if (dims[dim] >= 0) continue;
-    d = summed_along(b, d, dim, wide(from->dtype()));
-    dims.erase(dims.begin() + dim);
-  }
-  const Ints back = mapped(ascending(from->type.rank()), [&](int64_t dim) -> int64_t {
-    return contains(dims, dim) ? std::ranges::find(dims, dim) - dims.begin() : -1;
-  });
-  give(b, adjoints, from, arranged(b, d, back, from->type.shape));
 }
 
 void Sweep::through_reduce(Builder& b, const Op* op, const Adjoint& d, Adjoints& adjoints) {

@@ -8,8 +8,10 @@
 #include "codegen/gradient/nest/tidy.h"
 #include "codegen/gradient/reverse/reverse.h"
 #include "codegen/gradient/reverse/sweep.h"
+#include "codegen/gradient/sums/merge_sums.h"
 #include "codegen/gradient/sums/ranges.h"
 #include "codegen/gradient/sums/renest.h"
+#include "codegen/gradient/sums/tile_rows.h"
 #include "codegen/gradient/sums/transposes.h"
 #include "codegen/ir/rewrite.h"
 
@@ -260,6 +262,7 @@ class Groups {
     take([](size_t) { return true; });
     renest(kernel.function, order, in_grid);
     tidy(kernel.function);
+    start_dots_early(kernel.function);
     return kernel;
   }
 
@@ -275,10 +278,13 @@ class Groups {
 
 std::vector<Kernel> exchange_loops(Kernel kernel, const Policy& policy) {
   untranspose_sums(kernel.function);
+  merge_sums(kernel);
   tidy(kernel.function);
   std::vector<Kernel> kernels = Groups(kernel, policy).run();
   tidy(kernel.function);
-  if (!grid_loops(kernel.function).empty()) kernels.insert(kernels.begin(), std::move(kernel));
+  if (grid_loops(kernel.function).empty()) return kernels;
+  tile_rows(kernel);
+  kernels.insert(kernels.begin(), std::move(kernel));
   return kernels;
 }
 

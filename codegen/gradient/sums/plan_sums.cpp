@@ -10,6 +10,7 @@
 #include "codegen/gradient/reverse/activity.h"
 #include "codegen/gradient/reverse/reverse.h"
 #include "codegen/gradient/sums/carry.h"
+#include "codegen/gradient/sums/transposes.h"
 #include "codegen/gradient/sums/whole_tensors.h"
 #include "codegen/ir/formula.h"
 #include "codegen/ir/rewrite.h"
@@ -24,6 +25,8 @@ constexpr int64_t kMostCopiedElements = 1 << 24;
 // A guess at a block size, before there is a config.
 constexpr int64_t kUsualBlock = 128;
 constexpr int64_t kLeastPart = 4;
+// A wider row would spill from a GPU's registers.
+constexpr int64_t kWidestCarried = 8192;
 
 struct Buffer {
   Writes writes;
@@ -48,9 +51,11 @@ class Planner {
         return whole_ranges_.contains(loop.op) ? whole_ranges_.at(loop.op)
                                                : std::pair(loop.begin(), loop.end());
       };
-      const bool spans = spans_tensor(writes.sums[0], range);
-      for (Op* sum : buffer.is_read ? Ops{} : writes.sums)
-        carry_in_registers(sum, spans_tensor(sum, range));
+      const auto are_same = [&](Value* x, Value* y) { return policy_.are_same(kernel_, x, y); };
+      const bool spans = spans_tensor(writes.sums[0], range, are_same);
+      for (Op* sum : buffer.is_read ? Ops{} : writes.sums) {
+        if (fits_in_registers(sum)) carry_in_registers(sum, spans_tensor(sum, range, are_same));
+      }
       Value* gradient = writes.sums[0]->operand(0);
       const bool has_copies = copy_by_part(buffer);
       describe(buffer, spans);
@@ -98,6 +103,14 @@ class Planner {
       return std::ranges::all_of(
           sums, [&](Op* sum) { return contains(ownership_of({sum}, {}).loops, loop); });
     });
+  }
+
+  bool fits_in_registers(const Op* sum) const {
+    int64_t lanes = 1;
+    for (const Dim dim : sum->operand(1)->type.shape) {
+      if (dim.is_axis()) lanes *= kernel_.function.axes[dim.axis].attributes.integer("size", 1);
+    }
+    return lanes <= kWidestCarried || !dots_of_term(sum->operand(1)).empty();
   }
 
   int64_t trips(Op* op, int64_t block) const {

@@ -11,6 +11,8 @@ struct Policy {
   bool is_deterministic = false;
   // About what a uniform integer of the kernel will be. It guides choices, never results.
   std::function<int64_t(const Kernel&, const Value*)> estimate;
+  // Whether two such integers are equal. It guards that.
+  std::function<bool(const Kernel&, const Value*, const Value*)> are_same;
   // Whether two elements of the Gradient tensor that an op accesses may be one.
   std::function<bool(const Kernel&, const Op*)> overlaps;
 

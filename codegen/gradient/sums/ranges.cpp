@@ -104,29 +104,48 @@ Value* only_inside(Builder& b, Value* tile, int64_t dim, const std::vector<Edge>
   return tile;
 }
 
+// Whether a value is 0 in each lane where `factor` is.
+bool has_factor(const Value* x, const Value* factor) {
+  const Op* op = x->op;
+  if (x == factor || !op) return x == factor;
+  if (op->is(Mul)) return has_factor(op->operand(0), factor) || has_factor(op->operand(1), factor);
+  if (op->is(Select))
+    return constant_number(op->operand(2)) == 0.0 && has_factor(op->operand(1), factor);
+  return (op->is(Cast, Neg, Mask) || is_transpose(op)) && has_factor(op->operand(0), factor);
+}
+
 void mask_terms(ForOp inner, const std::vector<Edge>& edges) {
   const int64_t axis = axis_of(inner.op);
-  Values masked;
-  for (const Op* sum : find_all(inner.op->body(), is_sum)) {
+  const auto has_axis = [&](const Value* x) { return dim_with(x->type, axis) >= 0; };
+  const Ops sums = find_all(inner.op->body(), is_sum);
+  // An exponential is masked once for all the terms that it is a factor of.
+  const Ops exponentials = filtered(inner.op->body().snapshot(), [&](const Op* op) {
+    return op->is(Exp, Exp2) && has_axis(op->result());
+  });
+  Ops shared;
+  for (const Op* sum : sums) {
     for (Op* dot : dots_of_term(sum->operand(1))) {
-      const auto suits = [&](size_t i) { return dim_with(dot->operand(i)->type, axis) >= 0; };
-      const size_t side = suits(0) && (!suits(1) || comes_from_dot(dot->operand(0)) ||
-                                       !comes_from_dot(dot->operand(1)))
-                              ? 0
-                              : 1;
-      // What several dots share is masked once, unless others read it too.
-      Value* tile = dot->operand(side);
-      if (comes_from_dot(tile)) {
-        while (is_transpose(tile->op) || tile->defined_by(Mask)) tile = tile->op->operand(0);
+      const auto is_factor = [&](const Op* op) {
+        return has_factor(dot->operand(0), op->result()) ||
+               has_factor(dot->operand(1), op->result());
+      };
+      if (const auto found = std::ranges::find_if(exponentials, is_factor);
+          found != exponentials.end()) {
+        if (!contains(shared, *found)) shared.push_back(*found);
+        continue;
       }
-      if (contains(masked, tile)) continue;
-      const bool is_own = tile->defined_by(Cast) && comes_from_dot(tile);
-      Op* user = is_own ? tile->op : dot;
-      Value*& operand = user->operands[is_own ? 0 : side];
-      Builder b = Builder::before(user);
+      const bool is_left = has_axis(dot->operand(0)) &&
+                           (comes_from_dot(dot->operand(0)) || !has_axis(dot->operand(1)));
+      Value*& operand = dot->operands[is_left ? 0 : 1];
+      Builder b = Builder::before(dot);
       operand = only_inside(b, operand, dim_with(operand->type, axis), edges);
-      if (is_own) masked.push_back(tile);
     }
+  }
+  for (Op* old : shared) {
+    Builder b = Builder::before(old);
+    ValueMap map;
+    replace_op(old, {only_inside(b, clone(b, old, map)->result(),
+                                 dim_with(old->result()->type, axis), edges)});
   }
 }
 

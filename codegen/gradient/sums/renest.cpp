@@ -81,4 +81,27 @@ void renest(Function& function, const Ops& order, size_t in_grid) {
   root->erase();
 }
 
+void start_dots_early(Function& function) {
+  const auto needs_no_dot = [](const Op* op) {
+    return op->is(Dot) && std::ranges::none_of(op->operands, comes_from_dot);
+  };
+  Op* previous = nullptr;
+  for (Op* dot : find_all(*function.body, needs_no_dot)) {
+    if (previous && previous->parent == dot->parent) {
+      const ValueSet inputs = inputs_of(dot->result());
+      const auto is_needed = [&](const Op* op) {
+        return std::ranges::any_of(op->result_values(),
+                                   [&](const Value* x) { return inputs.contains(x); });
+      };
+      const Ops block = dot->parent->snapshot();
+      const Ops later(std::ranges::find(block, previous) + 1, std::ranges::find(block, dot) + 1);
+      const auto first_other = std::ranges::find_if_not(later, is_needed);
+      for (auto op = first_other; op != later.end(); ++op) {
+        if (is_needed(*op)) (*op)->move_before(*first_other);
+      }
+    }
+    previous = dot;
+  }
+}
+
 }  // namespace tile::gradient

@@ -8,4 +8,8 @@ namespace tile::gradient {
 // `in_grid` become the grid. Each op between them goes where its operands allow, and no deeper.
 void renest(Function& function, const Ops& order, size_t in_grid);
 
+// Has each dot of loaded tiles follow the one before it at once, so that it runs beside the
+// arithmetic on that one's result.
+void start_dots_early(Function& function);
+
 }  // namespace tile::gradient

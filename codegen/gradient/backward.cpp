@@ -60,7 +60,8 @@ class Derivative::Backward {
         },
         [&](const Kernel& kernel, const Op* op) {
           Value* tensor = kernel.binding_of(op->operand(0)).host;
-          return Strided{tensor}.is_view() && overlaps_itself(sizes_of(tensor), strides_of(tensor));
+          return Strided{tensor}.is_view() &&
+                 overlaps_itself(sizes_in(op->operand(0), tensor), strides_of(tensor));
         }};
   }
 
@@ -95,6 +96,15 @@ class Derivative::Backward {
   Symbols sizes_of(Value* tensor) { return launcher_.numbers(Strided{tensor}.sizes()); }
   Symbols strides_of(Value* tensor) { return launcher_.numbers(Strided{tensor}.strides()); }
 
+  // With 1 for the dimensions that a kernel's tensor has collapsed.
+  Symbols sizes_in(const Value* own, Value* tensor) {
+    Symbols sizes = sizes_of(tensor);
+    for (int dim = 0; std::ssize(sizes) == TensorOp(own).rank() && dim < std::ssize(sizes); ++dim) {
+      if (constant_int(TensorOp(own).size(dim)) == 1) sizes[dim] = 1;
+    }
+    return sizes;
+  }
+
   // Those of the buffer, which its views count in. An argument with none has no need of its gaps.
   Symbols gradient_strides(Value* buffer) {
     const Symbols sizes = sizes_of(buffer);
@@ -126,19 +136,18 @@ class Derivative::Backward {
     return made;
   }
 
-  bool spans_buffer(Value* tensor) {
+  bool spans_buffer(Value* tensor, const Symbols& sizes) {
     const Strided view{tensor};
     if (!view.is_view()) return true;
-    return is_dense(sizes_of(tensor), strides_of(tensor)) &&
+    return is_dense(sizes, strides_of(tensor)) &&
            is_dense(sizes_of(view.buffer()), strides_of(view.buffer())) &&
-           static_cast<bool>(host::product(sizes_of(tensor)) ==
-                             host::product(sizes_of(view.buffer())));
+           static_cast<bool>(host::product(sizes) == host::product(sizes_of(view.buffer())));
   }
 
   void seed(Value* output, int64_t number) {
     Value* buffer = Strided{output}.buffer();
     const host::Tensor& given = call_.gradients[number].value();
-    if (gradients_.contains(buffer) || !spans_buffer(output))
+    if (gradients_.contains(buffer) || !spans_buffer(output, sizes_of(output)))
       return launch(seed_kernel(d_.host_, output, number));
     const host::Tensor laid_out = launcher_.with_strides(
         given, output == buffer ? gradient_strides(buffer) : strides_of(output));
@@ -166,7 +175,8 @@ class Derivative::Backward {
         writes.is_repeated ||
         (!is_new && gradients_.at(buffer).tensor.value->dtype() != buffer->dtype());
     const DType dtype = is_wide ? wide(buffer->dtype()) : buffer->dtype();
-    if (is_new && writes.first_spans && spans_buffer(binding.host)) {
+    if (is_new && writes.first_spans &&
+        spans_buffer(binding.host, sizes_in(tensor, binding.host))) {
       gradients_.emplace(buffer, Gradient{new_gradient(buffer, dtype), true});
     } else {
       own_gradient(buffer, dtype);

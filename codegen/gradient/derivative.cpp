@@ -5,6 +5,7 @@
 #include "codegen/analysis/axes.h"
 #include "codegen/analysis/buffers.h"
 #include "codegen/analysis/effects.h"
+#include "codegen/analysis/guesses.h"
 #include "codegen/gradient/host/aten_kernels.h"
 #include "codegen/gradient/host/launcher.h"
 #include "codegen/gradient/reverse/activity.h"
@@ -36,6 +37,12 @@ Kernel kernel_of(const Program& program, const Op* launch, const Config& config)
       mapped(launch->operands, [](Value* host) { return Binding{Binding::Forward, host}; });
   kernel.block_sizes = block_sizes_of(kernel.function, config);
   kernel.function.attributes.erase("variant_of");
+  // What data says of a loop's length is easier to guess before the loops are rearranged.
+  if (std::ranges::any_of(lengths_by_data(kernel.function), std::identity())) {
+    const std::vector<Axis> axes = kernel.function.axes;
+    guess_unknowns(kernel.function);
+    kernel.function.axes = axes;
+  }
   open_grid(kernel.function);
   return kernel;
 }

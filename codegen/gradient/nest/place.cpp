@@ -80,6 +80,10 @@ bool lies_along(const Value* value, Op* loop) {
          std::ranges::none_of(loop->result_values(), has_axis);
 }
 
+Value* upper_limit(const Kernel& kernel, Value* scalar) {
+  return Limits(kernel).most(Affine::of(scalar));
+}
+
 Value* most_trips(Kernel& kernel, ForOp loop) {
   Value* extent = most_extent(kernel, loop);
   if (!extent) return nullptr;

@@ -35,6 +35,9 @@ class Place {
 // Whether the value's tiles in the trips of a loop can lie side by side.
 bool lies_along(const Value* value, Op* loop);
 
+// A uniform i64 that an integer scalar never exceeds; null if there is none.
+Value* upper_limit(const Kernel& kernel, Value* scalar);
+
 // A uniform number that the loop's trips never exceed; null if there is none. Its axis is pinned.
 Value* most_trips(Kernel& kernel, ForOp loop);
 

@@ -28,6 +28,17 @@ void add_terms(Conditions& found, Value* test, const Ints& dims, bool is_choice)
   const int64_t dim =
       op && op->is(Lt) && op->operand(1)->type.is_scalar() ? counted_dim(op->operand(0)) : -1;
   if (dim >= 0 && dims[dim] >= 0) return found.push_back({op->operand(1), {dims[dim]}});
+  // `tile.index < n` is a count too.
+  const Op* sum = op && op->is(Lt) && op->operand(1)->type.is_scalar()
+                      ? op->operand(0)->defined_by(Add)
+                      : nullptr;
+  const int64_t along =
+      sum && !is_choice && sum->operand(1)->type.is_scalar() ? counted_dim(sum->operand(0)) : -1;
+  if (along >= 0 && dims[along] >= 0) {
+    Builder b = Builder::after(test);
+    Value* limit = b.max(op->operand(1), sum->operand(1));
+    return found.push_back({b.sub(limit, sum->operand(1)), {dims[along]}});
+  }
   Ints own = dims;
   for (size_t i = 0; i < own.size(); ++i) {
     if (!test->type.shape[i].is_axis()) own[i] = -1;

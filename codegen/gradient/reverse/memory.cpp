@@ -121,6 +121,28 @@ bool is_ordered(const Kernel& kernel, const Surroundings& around, Op* loop) {
   return has_op(loop->body(), orders);
 }
 
+void collapse_expanded(Kernel& kernel) {
+  const Effects effects(*kernel.function.body);
+  for (Op* op : find_all(*kernel.function.body, Tensor)) {
+    const TensorOp tensor(op->result());
+    Value* host = kernel.binding_of(op->result()).host;
+    if (!tracked_buffer(host) || !Strided{host}.is_view() || effects.may_write(tensor)) continue;
+    for (int64_t dim = 0; dim < tensor.rank(); ++dim) {
+      if (constant_int(tensor.stride(dim)) != 0) continue;
+      op->operands[1 + dim] = Builder::before(op).integer(1);
+      for (Op* read : filtered(effects.accesses(),
+                               [&](const Op* each) { return each->operand(0)->op == op; })) {
+        (read->is(Load) ? BoxAccess{read}.origin(dim) : IndexedAccess{read}.index(dim)) =
+            Builder::before(read).integer(0);
+        if (read->is(Load))
+          read->attributes.set("dims", mapped(BoxAccess{read}.dims(), [&](int64_t each) {
+                                 return each == dim ? -1 : each;
+                               }));
+      }
+    }
+  }
+}
+
 Value* Sweep::gradient_of(Value* tensor) {
   Value*& gradient = gradients_[tensor];
   if (gradient) return gradient;

@@ -167,6 +167,7 @@ void Sweep::go_back(Builder& b, Op* op, Adjoints& adjoints) {
 
 Kernel reversed(const Kernel& prepared, const Surroundings& around) {
   Kernel kernel = clone(prepared);
+  collapse_expanded(kernel);
   retile(kernel, [&](Op* loop) { return is_ordered(kernel, around, loop); });
   tidy(kernel.function);
   Sweep(kernel, around).run();

@@ -40,6 +40,9 @@ enum class Overwrite : uint8_t {
   Claims,  // Programs may store the same value to one place, and only one may have its gradient.
 };
 Overwrite overwrite_of(const Kernel& kernel, const Surroundings& around, Op* write);
+// Has each read of a view that host code expanded stay in place along the new dimensions, so that
+// its sum is that of a broadcast.
+void collapse_expanded(Kernel& kernel);
 // Whether the trips of a loop see each other through memory, and so go backwards.
 bool is_ordered(const Kernel& kernel, const Surroundings& around, Op* loop);
 

@@ -55,9 +55,8 @@ Kernel slice(const Kernel& kernel, const Ints& kept) {
 // For a kernel that has only this sum. Nothing if its loops are to stay as they are.
 std::optional<std::vector<bool>> order_for(const Kernel& kernel, Op* sum) {
   const Ops loops = loops_around(sum);
-  for (const Op* op = sum; op->parent->parent; op = op->parent->parent) {
-    if (!op->parent->parent->is(For) || !op->parent->parent->results.empty()) return std::nullopt;
-  }
+  const auto carries = [](const Op* loop) { return !loop->results.empty(); };
+  if (std::ranges::any_of(loops, carries) || !end_loops_at_guards(sum)) return std::nullopt;
   const Values indices = indices_of(sum);
   std::vector<bool> is_summed;
   for (Op* loop : loops)
@@ -242,6 +241,10 @@ class Groups {
     const Ops loops = loops_around(sums_of(kernel)[0]);
     lift_transposes(kernel.function);
     tidy(kernel.function);
+    // A sum that only joins the others may follow that loop, so one of theirs is asked.
+    end_loops_at_guards(filtered(sums_of(kernel), [](const Op* sum) {
+                          return !sum->attributes.flag("shared");
+                        }).at(0));
     for (size_t inner = 0; inner < loops.size(); ++inner) {
       for (size_t outer = 0; outer < inner && !group.is_summed[inner]; ++outer) {
         if (group.is_summed[outer] && range_follows({loops[inner]}, {loops[outer]}))
@@ -263,6 +266,8 @@ class Groups {
     renest(kernel.function, order, in_grid);
     tidy(kernel.function);
     start_dots_early(kernel.function);
+    if (in_grid < static_cast<size_t>(std::ranges::count(group.is_summed, false)))
+      widen_grid(kernel);
     return kernel;
   }
 

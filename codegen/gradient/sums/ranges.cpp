@@ -19,7 +19,8 @@ using enum OpKind;
 // Undoes one end of a range, as a function of an index.
 class Inverse {
  public:
-  Inverse(Builder& b, Value* index, bool is_end) : b_(b), index_(index), is_end_(is_end) {}
+  Inverse(Builder& b, Value* index, std::optional<bool> is_end)
+      : b_(b), index_(index), is_end_(is_end) {}
 
   // The least index at which `sum` is at least `wanted`; null if that cannot be said.
   Value* first_reaching(const Affine& sum, Value* wanted) {
@@ -72,7 +73,7 @@ class Inverse {
 
   Builder& b_;
   Value* index_;
-  bool is_end_;
+  std::optional<bool> is_end_;  // Nothing if it is no end of a range.
 };
 
 // What a scalar would be for another value of an index.
@@ -172,6 +173,41 @@ void mask_reads(ForOp outer, ForOp inner, const std::vector<Edge>& edges) {
 bool range_follows(ForOp inner, ForOp outer) {
   return std::ranges::any_of(inner.op->operands,
                              [&](const Value* x) { return depends_on(x, outer.index()); });
+}
+
+bool end_loops_at_guards(Op* sum) {
+  for (Op* inner = sum; inner->parent->parent;) {
+    Op* branch = inner->parent->parent;
+    if (!branch->is(If)) {
+      inner = branch;
+      continue;
+    }
+    const Op* test = branch->operand(0)->defined_by(Lt);
+    if (!test || !branch->results.empty() || branch->body(1).ops.size() > 1 ||
+        !is_index_dtype(test->operand(0)->dtype()))
+      return false;
+    const auto is_tested = [&](Op* loop) {
+      return depends_on(test->result(), ForOp{loop}.index());
+    };
+    const Ops tested = filtered(loops_around(branch), is_tested);
+    if (tested.empty() || follows(sum, tested.back())) return false;
+    const ForOp loop{tested.back()};
+    Builder b = Builder::before(branch);
+    Inverse inverse(b, loop.index(), std::nullopt);
+    Value* end = inverse.moves(test->operand(1))
+                     ? nullptr
+                     : inverse.first_reaching(Affine::of(test->operand(0)),
+                                              b.cast(test->operand(1), DType::I64));
+    if (!end) return false;
+    const Expr whole{&b, loop.end()};
+    loop.op->operands[1] =
+        max(min(Expr{&b, end}, whole), {&b, loop.begin()}).to(whole.dtype()).value;
+    for (Op* op : branch->body().snapshot()) {
+      if (!op->is(Yield)) op->move_before(branch);
+    }
+    branch->erase();
+  }
+  return true;
 }
 
 bool can_exchange_ranges(const Function& function, ForOp outer, ForOp inner) {

@@ -7,6 +7,11 @@ namespace tile::gradient {
 
 bool range_follows(ForOp inner, ForOp outer);
 
+// Where a sum stands under a test such as `tile.begin < length`, the tile's loop ends there
+// instead, and the branch goes. That loop's end then stands inside it, until `renest`. Gives
+// whether no branch is left around the sum.
+bool end_loops_at_guards(Op* sum);
+
 // Whether both ends of that range only rise, by arithmetic that can be undone.
 bool can_exchange_ranges(const Function& function, ForOp outer, ForOp inner);
 

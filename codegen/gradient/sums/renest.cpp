@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "codegen/analysis/dependence.h"
+#include "codegen/gradient/nest/place.h"
 #include "codegen/ir/rewrite.h"
 
 namespace tile::gradient {
@@ -79,6 +80,27 @@ void renest(Function& function, const Ops& order, size_t in_grid) {
     b = inside(loop);
   }
   root->erase();
+}
+
+void widen_grid(Kernel& kernel) {
+  const Block& body = grid_loops(kernel.function).back()->body();
+  const ForOp loop{std::prev(body.ops.end(), 2)->get()};
+  Value* most =
+      loop.op->is(For) && is_uniform(loop.begin()) ? upper_limit(kernel, loop.end()) : nullptr;
+  if (!most) return;
+  Builder b = inside(loop.op);
+  const auto nothing = [](Builder&) { return Values{}; };
+  const Ops work = loop.op->body().snapshot();
+  Value* is_inside = b.less(loop.index(), loop.end());
+  const Op* guard = b.branch(is_inside, nothing, nothing);
+  for (Op* op : work) {
+    if (!op->is(Yield)) op->move_before(guard->body().last());
+  }
+  for (Op* op : body.snapshot()) {
+    if (op != loop.op && !op->is(Yield)) op->move_before(is_inside->op);
+  }
+  loop.op->operands[1] = kernel.top().cast(most, loop.end()->dtype());
+  loop.op->attributes.set("dealt", 1);
 }
 
 void start_dots_early(Function& function) {

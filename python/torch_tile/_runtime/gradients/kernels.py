@@ -40,7 +40,8 @@ class DerivedKernel(BaseKernel):
         settings = copy.copy(parent.settings)
         settings.ref_mode, settings.fallback = RefMode.OFF, "error"
         settings.autotune_config_overrides = settings.autotune_config_filter = None
-        settings.autotune_baseline_fn = None
+        settings.autotune_baseline_fn = settings.autotune_baseline_accuracy_check_fn = None
+        settings.autotune_seed_configs = None
         if config_for or parent.configs:  # Whoever gives a config expects no search.
             settings.autotune_effort, settings.force_autotune = "none", False
         super().__init__(_of_inputs, settings=settings)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -15,6 +15,7 @@ from .._config import Config
 from .._frontend.objects.devices import device_of, is_capturing
 from .._frontend.objects.structure import weak_fingerprint
 from .._runtime.base_kernel import BaseKernel
+from .._runtime.gradients.kernels import DerivedKernel
 from .._runtime.runner import Choice
 from .._settings import RefMode, log, result_paths
 from . import _results, _session
@@ -34,6 +35,11 @@ class Chooser:
         self.may_be_forced = True
         self._kernel = kernel
         self._by_problem: Recent[str, Config] = Recent()
+        # Derived passes are made anew with each plan of their kernel, which so keeps their results.
+        self._of_derived: Recent[str, Config] = Recent()
+        if isinstance(kernel, DerivedKernel):
+            shared = cast(Chooser, kernel.parent._runner.chooser)._of_derived
+            self._by_problem = self._of_derived = shared
         self._by_call: Recent[Hashable, Config] = Recent()
         self._has_collected = False
 
@@ -41,19 +47,24 @@ class Chooser:
         self._by_call = Recent()
 
     def forget_results(self) -> None:
-        self._by_problem = Recent()
+        self._by_problem, self._of_derived = Recent(), Recent()
 
     def adopt(self, args: tuple[Any, ...], backend: Backend, config: Config) -> None:
         """For the winner of a search that the user has asked for."""
         kernel = self._kernel
-        if kernel.configs or not self._keeps_results():
+        if not isinstance(kernel, DerivedKernel) and (kernel.configs or not self._keeps_results()):
             return kernel._install(args, config)
         # Its other sizes keep their own results.
         self._by_problem[Problem(kernel, args, backend, [], kernel.settings).key] = config
+        while isinstance(kernel, DerivedKernel):
+            kernel = kernel.parent
         kernel._forget_plans()
 
     def _keeps_results(self) -> bool:
-        return bool(self._kernel._hooks.collection or result_paths(self._kernel.settings))
+        kernel = self._kernel
+        if isinstance(kernel, DerivedKernel) and (kernel.config_for or self._by_problem):
+            return not kernel.config_for
+        return bool(kernel._hooks.collection or result_paths(kernel.settings))
 
     def without_device(self, args: tuple[Any, ...]) -> Config | None:
         """Where nothing is compiled."""

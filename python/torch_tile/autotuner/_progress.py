@@ -28,8 +28,8 @@ def _is_quiet(settings: Settings) -> bool:
 
 
 class Progress:
-    def __init__(self, call: Result, subject: str, settings: Settings) -> None:
-        self._name = call.kernel
+    def __init__(self, call: Result, subject: str, settings: Settings, is_derived: bool) -> None:
+        self._name, self._is_derived = call.kernel, is_derived
         self._say = functools.partial(say, settings)
         self._is_quiet = _is_quiet(settings)
         self._has_bar = (
@@ -64,6 +64,8 @@ class Progress:
         count = sum(trial.seconds is not None for trial in report.trials)
         gain = report.first_seconds and f", {report.first_seconds / report.seconds:.2f}x the first"
         self._say(f"  timed {count} configs in {report.elapsed:.1f} s; best {best}{gain or ''}")
+        if self._is_derived:  # Its config would not suit the user's kernel.
+            return self._say(f"  the winner is {report.config!r}")
         self._say(f"  to skip the search: @tt.kernel(config=tt.{report.config!r})")
 
     def point_out(self, find_remarks: Callable[[], list[_C.Remark]]) -> None:
@@ -72,7 +74,8 @@ class Progress:
         if slow:
             place = f"{place_of(slow[0])}: " if slow[0].line else ""
             more = f"this and {len(slow) - 1} more" if len(slow) > 1 else "it"
-            self._say(f"  slow: {place}{slow[0].text}; .bind(args).explain() has advice on {more}")
+            bound = ".bind(args)" + ".backward()" * self._is_derived
+            self._say(f"  slow: {place}{slow[0].text}; {bound}.explain() has advice on {more}")
 
     def _write(self, text: str) -> None:
         print(text, end="", file=sys.stderr, flush=True)

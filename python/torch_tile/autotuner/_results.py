@@ -228,10 +228,16 @@ def check_file(path: PathLike, kernel: str) -> None:
         read_files([file])
 
 
-def add_to_file(path: PathLike, results: Sequence[Result], namesakes: Collection[str] = ()) -> None:
+def add_to_file(
+    path: PathLike,
+    results: Sequence[Result],
+    namesakes: Collection[str] = (),
+    is_derived: bool = False,
+) -> None:
     """Replaces the kernel's own for the same calls, and keeps all else.
 
     `namesakes` has the `source` of other kernels, which could pass for this one before an edit.
+    Derived passes with like inputs may give other gradients, so only their keys tell them apart.
     """
     path = _file_for(path, results[0].kernel)
     files.make_folder_for(path)
@@ -240,7 +246,7 @@ def add_to_file(path: PathLike, results: Sequence[Result], namesakes: Collection
         old = _contents_of(file.path, data) if data else _Contents(data, {}, [])
         rows = list(old.rows) if old.is_sorted else sorted(old.rows, key=_order_of)
         for result in results:
-            _add_row(rows, _entry_of(result), namesakes)
+            _add_row(rows, _entry_of(result), namesakes, is_derived)
         data = _write_document([row.text for row in rows], **old.others)
         json_files.write(file, data)
         _contents[file.path] = _Contents(data, old.others, rows, is_sorted=True)
@@ -252,14 +258,17 @@ def _file_for(path: PathLike, kernel: str) -> Path:
     return Path(path, f"{name}.json") if Path(path).is_dir() else Path(path)
 
 
-def _add_row(rows: list[_Row], entry: dict[str, Any], namesakes: Collection[str]) -> None:
+def _add_row(
+    rows: list[_Row], entry: dict[str, Any], namesakes: Collection[str], is_derived: bool
+) -> None:
     new = _read_entry(json_files.parse(_spell_entry(entry).decode()))  # As a reader will.
     order = _Row(new, entry).order
     start, end = (find(rows, order, key=_order_of) for find in (bisect.bisect_left, bisect.bisect))
     kept = []
     for row in rows[start:end]:
         is_own = row.result.function in ("", new.function) and row.result.source not in namesakes
-        if is_own and row.result.is_for(new):
+        is_sibling = is_derived and row.result.source == new.source and row.result.key != new.key
+        if is_own and row.result.is_for(new) and not is_sibling:
             entry |= {name: value for name, value in row.entry.items() if name not in _TYPES}
             entry["config"] = notes_in(row.result.config) | entry["config"]
         else:

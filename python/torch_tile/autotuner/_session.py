@@ -14,6 +14,7 @@ from .._base.sequences import as_list
 from .._config import Config, as_config
 from .._frontend.objects.devices import device_of, is_capturing
 from .._runtime.base_kernel import BaseKernel
+from .._runtime.gradients.kernels import DerivedKernel
 from .._runtime.hooks import Collection
 from .._settings import RefMode, Settings, log, result_paths
 from . import _results
@@ -192,7 +193,8 @@ def search(problems: Sequence[Problem], save_to: PathLike | None, objective: Obj
         _results.write_cached(result)
         results.append(result)
     if save_to is not None:
-        _results.add_to_file(save_to, results, namesakes_of(first.kernel))
+        is_derived = isinstance(first.kernel, DerivedKernel)
+        _results.add_to_file(save_to, results, namesakes_of(first.kernel), is_derived)
     return report
 
 

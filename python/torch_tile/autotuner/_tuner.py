@@ -18,6 +18,7 @@ from .._base.threads import Lock, holding
 from .._base.timing import Function, timer_for
 from .._config import Config
 from .._dispatch.protection import write_observer
+from .._runtime.gradients.kernels import DerivedKernel
 from ._accuracy import WrongResultError
 from ._candidates import Candidate, Candidates
 from ._disagreement import DisagreementError, check_agreement
@@ -91,7 +92,8 @@ class Tuner:
 
     def run(self) -> Report:
         """Raises if configs disagree, or if none works and one would have harmed the process."""
-        self._progress = Progress(self._problem.call, self._subject, self._settings)
+        is_derived = isinstance(self._problem.kernel, DerivedKernel)
+        self._progress = Progress(self._problem.call, self._subject, self._settings, is_derived)
         stopped = None
         try:
             with _one_at_a_time, contextlib.ExitStack() as stack:

@@ -12,6 +12,7 @@ import torch_tile as tt
 import torch_tile.ops
 from torch_tile import _settings
 from torch_tile._kernel.bound import ConfigSpec
+from torch_tile._kernel.bound_backward import BoundBackward
 from torch_tile._runtime.cost import Cost
 from torch_tile._tools import cli
 from torch_tile._tools.roofline import ceilings, report
@@ -19,7 +20,7 @@ from torch_tile._tools.roofline import ceilings, report
 MODULES = (tt, tt.language, tt.autotuner, tt.autotuner.config_fragment, tt.runtime, tt.testing)
 
 # Users meet these only as results.
-RESULTS = (ConfigSpec, Cost, report.Roofline, report.Point, ceilings.Ceilings)
+RESULTS = (BoundBackward, ConfigSpec, Cost, report.Roofline, report.Point, ceilings.Ceilings)
 
 
 def public(names):

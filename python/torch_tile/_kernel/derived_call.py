@@ -67,12 +67,21 @@ class DerivedCall:
         asked = [i for i, x in enumerate(leaves) if torch.is_tensor(x) and x.requires_grad]
         return cls(kernel, tracer.attempt, leaves, asked)
 
-    def trace(self, kernel: DerivedKernel, inputs: list[Any]) -> tuple[Loops, Attempt]:
+    def config_of_backward(self, inputs: list[Any]) -> Config:
+        return self.backward._runner.chooser.choose((inputs,), self.job.backend).config
+
+    def trace(
+        self,
+        kernel: DerivedKernel,
+        inputs: list[Any],
+        config: Config | None = None,
+        generality: _C.Generality | None = None,
+    ) -> tuple[Loops, Attempt]:
         """One of the passes, for the machine that the call was traced for."""
         runner, args, backend = kernel._runner, (inputs,), self.job.backend
         with _explaining_refusals(self.kernel):
-            config = Config() if kernel.config_for else runner.chooser.choose(args, backend).config
-            job = runner.job_for(args, config, backend)._replace(generality=self.job.generality)
+            job = runner.job_for(args, config or Config(), backend)
+            job = job._replace(generality=self.job.generality if generality is None else generality)
             tracer = runner._tracer(job, PythonGuards(), [])
             return runner._trace(tracer, args), tracer.attempt
 

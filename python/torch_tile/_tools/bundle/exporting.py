@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
 import torch
@@ -15,7 +16,7 @@ from ..._base import files
 from ..._C import Generality, Untraceable
 from ..._config import Config
 from ..._dispatch.protection import hidden_write
-from ..._frontend.host.tracer import Attempt
+from ..._frontend.host.tracer import Attempt, Loops
 from ..._frontend.symbolic.guards import PythonGuards
 from ..._frontend.symbolic.values import HostTensor
 from ..._runtime.base_kernel import BaseKernel
@@ -23,6 +24,7 @@ from ..._runtime.outcomes import result_template
 from ..._torch.autocast import autocast_off
 from ..._torch.examples import Arguments, calls_of, on_device, summary
 from ..._torch.register import KernelOperator, registered_operators
+from .deriving import Deriver, Example, check_derivable
 
 
 def export(
@@ -30,6 +32,7 @@ def export(
     examples: Mapping[Any, Sequence[Sequence[Any] | Mapping[str, Any]]],
     *,
     targets: Sequence[str],
+    gradients: bool | Sequence[Any] = False,
 ) -> None:
     """Compiles operators ahead of time, and writes them to one file for `load`. Nothing is run.
 
@@ -39,6 +42,9 @@ def export(
             tuple of arguments or a dict of them. Tensors may be on any device, or on `meta`.
         targets: Any of "cpu" (this processor), "x86-64-v3", "x86-64-v4", a GPU
             architecture such as "sm_90a" or "gfx942", and "sim:sm_90a". No GPU is needed.
+        gradients: Whether to include the operators' derived backward passes, or a list of those
+            that get theirs. It is for the parameters that require a gradient in some example, or
+            else for every float tensor.
     """
     if isinstance(targets, str) or not targets:
         raise exc.InvalidAPIUsage('`targets` must be a list such as ["x86-64-v3", "sm_90a"].')
@@ -50,10 +56,15 @@ def export(
         if not isinstance(given, list | tuple) or not given:
             raise exc.InvalidAPIUsage(f"Give {operator.kernel.name} a list of example calls.")
         calls.setdefault(operator, []).extend(x for y in given for x in calls_of(operator, y))
+    trained = _with_gradients(gradients, calls)
 
     exporter = _Exporter({name: _backend_for(name) for name in targets})
     with autocast_off():
-        exporter.bundle.operators = [exporter.trace(*each) for each in calls.items()]
+        exporter.bundle.operators = [
+            exported
+            for operator, own in calls.items()
+            for exported in exporter.trace(operator, own, operator in trained)
+        ]
     exporter.compile()
     files.save(path, exporter.bundle.to_bytes())
 
@@ -65,6 +76,17 @@ def _find_operator(key: Any) -> KernelOperator:
         if operator.kernel is key or operator.overload is overload:
             return operator
     raise exc.InvalidAPIUsage(f"To export {key!r}, first make it an operator with register_op.")
+
+
+def _with_gradients(gradients: Any, exported: Collection[KernelOperator]) -> list[KernelOperator]:
+    if not isinstance(gradients, bool | list | tuple):
+        raise exc.InvalidAPIUsage("`gradients` must be True, False or a list of operators.")
+    chosen = list(exported) if gradients is True else list(map(_find_operator, gradients or ()))
+    for operator in chosen:
+        if operator not in exported:
+            raise exc.InvalidAPIUsage(f"`gradients` has {operator.kernel.name}, but no example.")
+        check_derivable(operator)
+    return chosen
 
 
 def _backend_for(target: str) -> Backend:
@@ -109,11 +131,13 @@ class _Exporter:
         self._compilations: list[_Compilation] = []
         self._numbers: dict[tuple[str, str], int] = {}
 
-    def trace(self, operator: KernelOperator, calls: list[Arguments]) -> _C.BundleOperator:
+    def trace(
+        self, operator: KernelOperator, calls: list[Arguments], with_gradient: bool
+    ) -> list[_C.BundleOperator]:
         kernel = operator.kernel
         generalities = [Generality.EXACT] if kernel.settings.static_shapes else list(Generality)
         with kernel._runner.locating_errors():
-            variants = [
+            traced = [
                 self._variant(operator, args, target, generality)
                 for target in range(len(self._backends))
                 for generality in generalities
@@ -121,9 +145,12 @@ class _Exporter:
             ]
         space, name = operator.overload.name().split("::")
         policy = str(operator.autocast or "").removeprefix("torch.")
-        return _C.BundleOperator(
-            space, name, operator.schema.text, kernel._constants, policy, variants
-        )
+        variants, examples = zip(*traced, strict=True)
+        text = operator.schema.text
+        exported = [_C.BundleOperator(space, name, text, kernel._constants, policy, variants)]
+        if with_gradient:
+            exported += Deriver(operator, examples, partial(self._binaries, kernel)).operators()
+        return exported
 
     def compile(self) -> None:
         pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
@@ -135,7 +162,7 @@ class _Exporter:
 
     def _variant(
         self, operator: KernelOperator, call: Arguments, target: int, generality: Generality
-    ) -> _C.BundleVariant:
+    ) -> tuple[_C.BundleVariant, Example]:
         kernel, schema, backend = operator.kernel, operator.schema, self._backends[target]
         args = schema.with_defaults(on_device(call, backend.device))
         runner = kernel._runner
@@ -149,9 +176,13 @@ class _Exporter:
         except Untraceable as reason:
             _refuse(kernel, str(reason))
         _check_trace(operator, args, tracer.attempt, is_whole)
-        binaries = [self._number(_Compilation(kernel, *pair, backend)) for pair in loops.launches]
+        binaries = self._binaries(kernel, loops)
         example, outline = summary(schema.types, call), schema.unpack(tracer.attempt.result)[1]
-        return _C.BundleVariant(target, example, tracer.attempt.program, binaries, outline)
+        variant = _C.BundleVariant(target, example, tracer.attempt.program, binaries, outline)
+        return variant, Example(call, args, target, tracer, outline)
+
+    def _binaries(self, kernel: BaseKernel, loops: Loops) -> list[int]:
+        return [self._number(_Compilation(kernel, *pair, loops.backend)) for pair in loops.launches]
 
     def _number(self, job: _Compilation) -> int:
         key = job.backend.name, _C.binary_key(job.function, job.config, job.backend.target)

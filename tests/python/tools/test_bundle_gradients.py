@@ -157,6 +157,9 @@ def test_an_example_that_only_the_backward_pass_tells_apart(shipped):
             out[rows, columns] = x[rows, columns].sin() * weight[None, columns]
         return out
 
+    out = shipped(scaled, [(x, weight)])(gaps.detach().requires_grad_(), weight)
+    with pytest.raises(exc.NotExported, match="The backward pass of this call of scaled"):
+        out.sum().backward()
     loaded = shipped(scaled, [(x, weight), (gaps, weight)])
     for each in (x, gaps):
         check_gradients(loaded, lambda x, weight: x.sin() * weight, each, weight)

@@ -158,3 +158,14 @@ def test_results_files_keep_each_set_of_gradients(searches, prefer, tmp_path):
 def test_autotune_needs_real_times():
     with pytest.raises(exc.AutotuneError, match="no real times"):
         searching(softmax).bind((torch.empty(8, 8, device="meta"),)).backward().autotune()
+
+
+def test_a_bundle_gets_the_tuned_backward_pass(prefer, tmp_path, caplog):
+    kernel, x = searching(softmax, config=tt.Config(block_sizes=[8])), torch.randn(512, 256)
+    tt.register_op(kernel, namespace="tuned_backward")
+    first = kernel.bind((x,)).backward().explain().splitlines()[0]
+    prefer(lambda config, _: 1 + (repr(config) in first))
+    best = kernel.bind((x,)).backward().autotune()
+    with caplog.at_level("DEBUG", "torch_tile"):
+        tt.export(tmp_path / "one.bundle", {kernel: [(x,)]}, targets=["cpu"], gradients=True)
+    assert repr(best) not in first and f"softmax_backward for cpu with {best!r}" in caplog.text

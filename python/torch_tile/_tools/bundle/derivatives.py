@@ -25,6 +25,8 @@ BACKWARD_PARAMETERS = (
     f"Tensor?[] gradients, str {TABLE}"
 )
 
+Numbers = tuple[list[Any], list[Any]]  # The ints and the floats.
+
 
 class Stored(NamedTuple):
     """One derivative. A place counts the call's tensors and numbers, and then what it makes."""
@@ -38,12 +40,7 @@ class Stored(NamedTuple):
     ints: Sequence[Sequence[int]]
     floats: Sequence[int]
 
-    def arguments_of_backward(
-        self, number: int, is_deterministic: bool, numbers: Any, kept: Any, gradients: Any
-    ) -> tuple[Any, ...]:
-        return number, is_deterministic, *numbers, list(kept), list(gradients), ""
-
-    def numbers_of(self, leaves: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+    def numbers_of(self, leaves: Sequence[Any]) -> Numbers:
         ints = [
             leaves[place] if entry < 0 else (*leaves[place].shape, *leaves[place].stride())[entry]
             for place, entry in self.ints
@@ -62,6 +59,12 @@ def backward_schema(table: Sequence[Stored]) -> Schema:
     text = json.dumps([each._asdict() for each in table], separators=(",", ":"))
     default = spell_default(text, Type(str))
     return read_schema(f"({BACKWARD_PARAMETERS}={default}) -> Tensor?[]", (), False)
+
+
+def backward_arguments(
+    number: int, is_deterministic: bool, numbers: Numbers, kept: Sequence[Any], given: Sequence[Any]
+) -> tuple[Any, ...]:
+    return number, is_deterministic, *numbers, list(kept), list(given), ""
 
 
 def table_in(schema: Schema) -> list[Stored] | None:

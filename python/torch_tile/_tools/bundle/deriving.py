@@ -17,7 +17,15 @@ from ..._kernel.derived_call import DerivedCall
 from ..._runtime.gradients.kernels import DerivedKernel
 from ..._torch.examples import Arguments, on_device, summary
 from ..._torch.register import KernelOperator
-from .derivatives import ANY, BACKWARD, FORWARD, Stored, backward_schema, forward_schema
+from .derivatives import (
+    ANY,
+    BACKWARD,
+    FORWARD,
+    Stored,
+    backward_arguments,
+    backward_schema,
+    forward_schema,
+)
 from .guards import guards_of
 from .shapes import split_arguments
 
@@ -137,7 +145,7 @@ class Deriver:
         def add(is_deterministic: bool) -> None:
             config = call.config_of_backward([is_deterministic, *inputs[1:]])
             number = len(self._table) - 1
-            args = stored.arguments_of_backward(number, is_deterministic, numbers, kept, gradients)
+            args = backward_arguments(number, is_deterministic, numbers, kept, gradients)
             for generality in dict.fromkeys([own, loosest]):
                 given = [is_deterministic, *sorted_inputs]
                 loops, attempt = call.trace(kernel, given, config, generality)

@@ -14,7 +14,7 @@ from ..._dispatch.no_gradient import is_making_a_graph
 from ..._torch.examples import Arguments
 from ..._torch.register import Operator
 from ..._torch.schema import Schema
-from .derivatives import ANY, Stored
+from .derivatives import ANY, Stored, backward_arguments
 from .shapes import fitting_variant, split_arguments, variants_for
 
 _ALIGNMENT = 16  # Bytes.
@@ -102,10 +102,17 @@ class _Function(torch.autograd.Function):
             torch.are_deterministic_algorithms_enabled(),
         )
         given = [_as_exported(x) if y else None for x, y in zip(gradients, stored.is_varying)]
-        args = stored.arguments_of_backward(
+        args = backward_arguments(
             ctx.number, is_deterministic, ctx.numbers, ctx.saved_tensors, given
         )
-        found = dict(zip(stored.wanted, passes.backward(*args), strict=True))
+        try:
+            found = dict(zip(stored.wanted, passes.backward(*args), strict=True))
+        except exc.NotExported as error:
+            raise exc.NotExported(
+                f"The backward pass of this call of {passes.name} was not exported. It may ask "
+                "more than the forward pass, such as no gaps between rows. Export it again with "
+                "this call among the examples."
+            ) from error
         return tuple(found.get(place - 1) for place in range(len(ctx.needs_input_grad)))
 
 

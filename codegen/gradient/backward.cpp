@@ -8,6 +8,7 @@
 #include "codegen/gradient/reverse/activity.h"
 #include "codegen/gradient/sums/exchange.h"
 #include "codegen/gradient/sums/plan_sums.h"
+#include "codegen/trace/host/facts.h"
 
 namespace tile::gradient {
 namespace {
@@ -53,7 +54,8 @@ class Derivative::Backward {
     policy_ = {
         call.target, call.is_deterministic,
         [&](const Kernel& kernel, const Value* x) {
-          return launcher_.on_host(kernel, x).hint().as_int();
+          const Symbol number = launcher_.on_host(kernel, x);
+          return number.builder() ? host::size_class(number) : number.hint().as_int();
         },
         [&](const Kernel& kernel, const Value* x, const Value* y) {
           return static_cast<bool>(launcher_.on_host(kernel, x) == launcher_.on_host(kernel, y));

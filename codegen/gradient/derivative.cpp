@@ -242,6 +242,7 @@ std::vector<host::Tensor> Derivative::forward(host::HostTracer& tracer,
   };
   int64_t number = 0;
   for (Op* op : program_.body->snapshot()) {
+    if (op->is(Guard)) launcher.number(op->operand(0)).specialize();
     if (op->is(Allocate)) launcher.set(op->result(), launcher.allocate_like(op->result()));
     if (!op->is(Aten, Launch)) continue;
     for (const Kept& each : kept_) {

@@ -27,8 +27,8 @@ class Derivative {
 
   const Program& program() const { return program_; }
 
-  // Adds the call to a trace, for arguments that pass its guards. Gives the tensors that it
-  // returns, other than arguments, and then further ones for the backward pass.
+  // Adds the call and its guards to a trace, for arguments that pass them. Gives the tensors that
+  // it returns, other than arguments, and then further ones for the backward pass.
   std::vector<host::Tensor> forward(host::HostTracer& tracer,
                                     const std::vector<host::Operand>& arguments) const;
   // For one of the kernels that `forward` launches.

@@ -48,7 +48,8 @@ Tiling tiling_of(Kernel& kernel, host::HostBuilder& host, Value* like, const Val
   const Values sizes = mapped(ascending(TensorOp(tensor).rank()),
                               [&](int64_t dim) { return TensorOp(tensor).size(dim); });
   return {kernel, sizes, mapped(Strided{like}.sizes(), [&](const Value* size) {
-            return host.hint(size).as_int();
+            const int64_t hint = host.hint(size).as_int();
+            return is_constant(size) ? hint : host::size_class(hint);
           })};
 }
 

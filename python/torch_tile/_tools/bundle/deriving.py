@@ -26,7 +26,6 @@ from .derivatives import (
     backward_schema,
     forward_schema,
 )
-from .guards import guards_of
 from .shapes import split_arguments
 
 _BACKWARD_TYPES = backward_schema([]).types
@@ -106,7 +105,7 @@ class Deriver:
         call = DerivedCall(kernel, attempt, leaves_of(inputs), wanted)
         self._table.append(_stored(call, attempt, example.outline))
 
-        loops, forward = call.trace(_guarded(call, guards_of(example.tracer, inputs)), call.leaves)
+        loops, forward = call.trace(_with_own_memory(call), call.leaves)
         outline, binaries = f"[{'T' * len(forward.result)}{'-' * number}]", self._binaries_of(loops)
         for chosen in (ANY, number):
             shown = [chosen, *summary(schema.types, example.call)]
@@ -174,11 +173,9 @@ def _stored(call: DerivedCall, attempt: Attempt, outline: str) -> Stored:
     )
 
 
-def _guarded(call: DerivedCall, guards: _C.Program) -> DerivedKernel:
+def _with_own_memory(call: DerivedCall) -> DerivedKernel:
     def emit(attempt: Attempt, leaves: list[Any]) -> list[Any]:
         recorder, count = attempt.recorder, call.passes.result_count
-        if not recorder.tracer.inline_call(guards, 0, list(map(recorder.operand, leaves))):
-            raise exc.InternalError("A call fails its own guards.")
         made: list[Any] = list(call.forward.emit(attempt, leaves))
         # The results of an operator may share no memory, as a view and its kept buffer would.
         taken = {x.alias for x in made[:count]}

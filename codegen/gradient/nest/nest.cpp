@@ -4,6 +4,7 @@
 
 #include "codegen/analysis/dependence.h"
 #include "codegen/analysis/integers.h"
+#include "codegen/analysis/trip_counts.h"
 #include "codegen/ir/rewrite.h"
 
 namespace tile::gradient {
@@ -62,6 +63,16 @@ void move_ops(const Block& from, Op* before) {
   }
 }
 
+void mirror_index(ForOp loop) {
+  const Ops users = Uses(loop.op->body()).of(loop.index());
+  Builder before = Builder::before(loop.op);
+  Value* last =
+      before.add(loop.begin(), before.mul(before.add(trip_count(before, loop), -1), loop.step()));
+  Builder b = Builder::at_start(loop.op->body(), loop.op->location);
+  Value* mirrored = b.sub(last, b.sub(loop.index(), loop.begin()));
+  for (Op* user : users) std::ranges::replace(user->operands, loop.index(), mirrored);
+}
+
 }  // namespace
 
 void open_grid(Function& function) {
@@ -95,6 +106,10 @@ void open_grid(Function& function) {
 }
 
 void close_grid(Function& function) {
+  for (Op* loop : find_all(*function.body, For)) {
+    if (loop->attributes.flag("reverse") && !is_grid_loop(loop)) mirror_index({loop});
+    loop->attributes.erase("reverse");
+  }
   const Ops loops = grid_loops(function);
   Builder top = top_of(function);
   const Values counts = mapped(loops, [&](Op* op) {

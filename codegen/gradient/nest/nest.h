@@ -1,6 +1,7 @@
 // While a kernel is differentiated, its grid is a nest of {dealt} loops. One rule then serves the
 // grid and the loops in it, and a loop can move from either to the other. The grid's loops have
-// nothing between them, and all that stands before them is scalar.
+// nothing between them, and all that stands before them is scalar. Until the grid is closed, a loop
+// that is marked {reverse} takes its trips from the last to the first.
 #pragma once
 
 #include "codegen/ir/builder.h"

@@ -71,6 +71,17 @@ Subscript subscript_of(Op* access, int64_t tensor_dim) {
   return subscript;
 }
 
+std::optional<int64_t> upper_bound(const Value* count) {
+  const Op* least = count->defined_by(Min);
+  if (!least) return constant_int(count);
+  const auto first = upper_bound(least->operand(0));
+  return first ? first : upper_bound(least->operand(1));
+}
+
+std::optional<int64_t> most_lanes(Op* access, int64_t dim) {
+  return is_box_access(access) ? upper_bound(BoxAccess{access}.count(dim)) : std::nullopt;
+}
+
 // An unknown part of an index: a term, a lane, or a loop's index together with its lanes.
 struct Digit {
   int64_t pace;
@@ -142,8 +153,7 @@ class Reader {
       digits.push_back(*digit);
     }
     for (const auto& [dim, stride] : subscript.strides) {
-      const auto count =
-          is_box_access(access_) ? constant_int(BoxAccess{access_}.count(dim)) : std::nullopt;
+      const auto count = most_lanes(access_, dim);
       if (stride != 0 && !contains(lanes_, dim))
         digits.push_back({std::abs(stride), count, nullptr, dim});
     }
@@ -191,8 +201,10 @@ class Reader {
 bool agree_along(Op* a, Op* b, int64_t tensor_dim) {
   const auto by_axis = [&](Op* access, const Subscript& subscript) {
     return mapped(subscript.strides, [&](const auto& lane) {
-      const Value* count = is_box_access(access) ? BoxAccess{access}.count(lane.first) : nullptr;
-      return std::tuple(value_of_access(access)->type.shape[lane.first].axis, lane.second, count);
+      const int64_t axis = value_of_access(access)->type.shape[lane.first].axis;
+      const bool is_tiled = contains(loops_around(access), axis, axis_of);
+      return std::tuple(axis, lane.second,
+                        is_tiled ? std::nullopt : most_lanes(access, lane.first));
     });
   };
   const Subscript first = subscript_of(a, tensor_dim);
@@ -251,7 +263,10 @@ bool follow(const Values& values, Op* loop) {
   return walk_back({values.begin(), values.end()}, sources).contains(ForOp{loop}.index());
 }
 
-bool spans_tensor(Op* access, const WholeRange& range,
+namespace {
+
+// In each dimension but one, which may be -1.
+bool spans_tensor(Op* access, int64_t but, const WholeRange& range,
                   const std::function<bool(Value*, Value*)>& are_same) {
   if (!is_box_access(access) || BoxAccess{access}.mask()) return false;
   const BoxAccess box{access};
@@ -262,6 +277,7 @@ bool spans_tensor(Op* access, const WholeRange& range,
   };
   Values seen;
   const auto spans = [&](int64_t tensor_dim) {
+    if (tensor_dim == but) return true;
     Value* origin = box.origin(tensor_dim);
     Value* size = box.tensor().size(tensor_dim);
     const int64_t dim = box.dim_along(tensor_dim);
@@ -279,6 +295,42 @@ bool spans_tensor(Op* access, const WholeRange& range,
          std::ranges::all_of(ascending(box.rank()), [&](int64_t dim) {
            return box.dims()[dim] >= 0 || constant_int(box.count(dim)) == 1;
          });
+}
+
+// Whether the boxes lie end to end along a dimension, from its first element to its last.
+bool fill_dimension(const Ops& boxes, int64_t tensor_dim) {
+  std::vector<std::pair<int64_t, int64_t>> pieces;
+  for (Op* op : boxes) {
+    const BoxAccess box{op};
+    const int64_t dim = box.dim_along(tensor_dim);
+    const auto origin = constant_int(box.origin(tensor_dim));
+    const auto count = dim < box.rank() ? constant_int(box.count(dim)) : 1;
+    if (!origin || !count) return false;
+    pieces.emplace_back(*origin, *count);
+  }
+  std::ranges::sort(pieces);
+  int64_t end = 0;
+  for (const auto& [origin, count] : pieces) {
+    if (origin != std::exchange(end, origin + count)) return false;
+  }
+  return constant_int(BoxAccess{boxes[0]}.tensor().size(tensor_dim)) == end;
+}
+
+}  // namespace
+
+bool span_tensor(const Ops& accesses, const WholeRange& range,
+                 const std::function<bool(Value*, Value*)>& are_same) {
+  const auto is_box_of_it = [&](const Op* op) {
+    return is_box_access(op) && op->operand(0) == accesses[0]->operand(0);
+  };
+  const auto span_all_but = [&](int64_t dim) {
+    return (dim < 0 ? accesses.size() == 1 : fill_dimension(accesses, dim)) &&
+           std::ranges::all_of(accesses,
+                               [&](Op* op) { return spans_tensor(op, dim, range, are_same); });
+  };
+  return std::ranges::all_of(accesses, is_box_of_it) &&
+         (span_all_but(-1) ||
+          std::ranges::any_of(ascending(TensorOp(accesses[0]->operand(0)).rank()), span_all_but));
 }
 
 }  // namespace tile::gradient

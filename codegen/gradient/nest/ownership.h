@@ -32,9 +32,9 @@ inline bool follows(Op* access, Op* loop) { return follow(indices_of(access), lo
 
 // The range that a loop had before it was cut into parts.
 using WholeRange = std::function<std::pair<Value*, Value*>(ForOp)>;
-// Whether, in the trips of the loops that it follows, it reaches every element and no other place.
+// Whether, in the trips of the loops that they follow, they reach every element and no other place.
 // `are_same` compares two uniform integers.
-bool spans_tensor(Op* access, const WholeRange& range,
-                  const std::function<bool(Value*, Value*)>& are_same);
+bool span_tensor(const Ops& accesses, const WholeRange& range,
+                 const std::function<bool(Value*, Value*)>& are_same);
 
 }  // namespace tile::gradient

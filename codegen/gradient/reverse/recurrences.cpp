@@ -65,9 +65,13 @@ class Sweep::Recurrence {
     return again->result(i);
   }
 
-  Values replay_trip(Builder& b, Expr trip, const Values& state) {
-    const Expr index = Expr{&b, begin_} + trip.to(begin_->dtype()) * Expr{&b, step_};
-    sweep_.primal_.set(loop_.index(), index.value);
+  Value* index_of(Expr trip) const {
+    return (Expr{trip.builder, begin_} + trip.to(begin_->dtype()) * Expr{trip.builder, step_})
+        .value;
+  }
+
+  Values replay_trip(Builder& b, Value* index, const Values& state) {
+    sweep_.primal_.set(loop_.index(), index);
     for (size_t i = 0; i < state.size(); ++i) sweep_.primal_.set(loop_.carried(i), state[i]);
     return sweep_.replay(b, loop_.op->body());
   }
@@ -76,15 +80,18 @@ class Sweep::Recurrence {
 
   // If a trip gives adjoints that `live` does not allow for, this widens that and gives false.
   bool try_with(const std::vector<std::optional<Adjoint>>& given, Live& live, Adjoints& found) {
-    made_ = open_loop(b_, b_.integer(0, DType::I64), trips_, b_.integer(1, DType::I64));
+    Value* end = loop_.is_while() ? index_of({&b_, trips_}) : sweep_.primal_(loop_.end());
+    made_ = open_loop(b_, begin_, end, step_, {{"reverse", 1}});
+    if (axis_of(loop_.op) >= 0) made_->attributes.set("axis", axis_of(loop_.op));
     const ForOp own{made_};
     Builder before = Builder::before(made_);
     Builder b = inside(made_);
-    trip_ = (Expr{&b, trips_} - 1 - Expr{&b, own.index()}).value;
+    Value* number = b.apply(FloorDiv, {b.sub(own.index(), begin_), step_});
+    trip_ = b.value(Cast, {number}, Type::scalar(DType::I64));
     // These stand for the state until it is known which parts of it are needed.
     state_ =
         mapped(initial_, [&](const Value* x) { return b.value(Asm, {}, x->type, {{"pure", 1}}); });
-    replay_trip(b, {&b, trip_}, state_);
+    replay_trip(b, own.index(), state_);
     found = {};
     const Ints carried =
         filtered(ascending(std::ssize(live)), [&](int64_t i) { return live[i].has_value(); });
@@ -163,7 +170,7 @@ class Sweep::Recurrence {
                           for (const auto& [i, tape] : tapes_)
                             tape.store(at, carried[i], slot.value);
                         });
-             return replay_trip(inner, trip, carried);
+             return replay_trip(inner, index_of(trip), carried);
            });
   }
 

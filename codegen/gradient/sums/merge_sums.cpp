@@ -37,7 +37,7 @@ bool merge(const Kernel& kernel, Op* first, Op* second) {
   const Effects effects(*kernel.function.body);
   const auto suits = [&](Op* op) {
     return op->is(For) && !is_grid_loop(op) && !ForOp{op}.is_while() &&
-           tiles_freely(kernel.function, op);
+           !op->attributes.flag("reverse") && tiles_freely(kernel.function, op);
   };
   if (!first->is(Store) || !second->is(Store) || first->operand(0) != second->operand(0) ||
       first->attributes != second->attributes || from.op == to.op || !suits(from.op) ||

@@ -34,6 +34,19 @@ struct Buffer {
   Ops ignored;           // If it gets copies: the loops of the grid that tell them apart.
 };
 
+// Has the sums before one come after it, if they stand in blocks around it.
+void put_first(Ops& sums, Ops::iterator chosen) {
+  const auto is_around = [&](const Op* earlier) {
+    return earlier->parent->ancestor_of(*chosen) != nullptr;
+  };
+  if (chosen == sums.end() || !std::all_of(sums.begin(), chosen, is_around)) return;
+  for (auto sum = chosen; sum != sums.begin();) {
+    Op* earlier = *--sum;
+    earlier->move_before(std::next(earlier->parent->ancestor_of(*chosen)->position)->get());
+  }
+  std::rotate(sums.begin(), chosen, chosen + 1);
+}
+
 class Planner {
  public:
   Planner(Kernel& kernel, const Policy& policy)
@@ -52,13 +65,16 @@ class Planner {
                                                : std::pair(loop.begin(), loop.end());
       };
       const auto are_same = [&](Value* x, Value* y) { return policy_.are_same(kernel_, x, y); };
-      const bool spans = spans_tensor(writes.sums[0], range, are_same);
+      const auto spans_alone = [&](Op* sum) { return span_tensor({sum}, range, are_same); };
+      if (!buffer.is_read) put_first(writes.sums, std::ranges::find_if(writes.sums, spans_alone));
+      const bool span_together = span_tensor(writes.sums, range, are_same);
+      const bool spans = spans_alone(writes.sums[0]);
       for (Op* sum : buffer.is_read ? Ops{} : writes.sums) {
-        if (fits_in_registers(sum)) carry_in_registers(sum, spans_tensor(sum, range, are_same));
+        if (fits_in_registers(sum)) carry_in_registers(sum, span_together || spans_alone(sum));
       }
       Value* gradient = writes.sums[0]->operand(0);
       const bool has_copies = copy_by_part(buffer);
-      describe(buffer, spans);
+      describe(buffer, spans, span_together);
       if (has_copies) totals.push_back({writes.sums[0]->operand(0), gradient});
       planned.writes.push_back(writes);
     }
@@ -239,7 +255,7 @@ class Planner {
     return true;
   }
 
-  void describe(Buffer& buffer, bool spans) const {
+  void describe(Buffer& buffer, bool spans, bool span_together) const {
     Writes& writes = buffer.writes;
     const auto is_once = [&](Op* sum) {
       return !writes.overlaps && colliding_dims(sum).empty() && never_repeats(sum);
@@ -262,6 +278,8 @@ class Planner {
     };
     writes.first_spans = spans && !writes.is_atomic && !buffer.is_read && is_once(first) &&
                          is_always(first) && std::ranges::all_of(writes.sums, comes_later);
+    writes.first_spans |=
+        span_together && writes.are_apart && std::ranges::all_of(writes.sums, is_always);
   }
 
   Kernel& kernel_;

@@ -24,7 +24,8 @@ struct Writes {
   bool is_atomic = false;
   bool is_repeated = false;  // One sum may reach an element several times.
   bool are_apart = false;    // No element is reached twice, by any of them.
-  bool first_spans = false;  // The first reaches all of its tensor, before any other does.
+  bool first_spans =
+      false;  // The first, or all that are apart, reach the whole tensor before any other does.
 };
 
 struct PlannedSums {

@@ -190,8 +190,11 @@ bool end_loops_at_guards(Op* sum) {
       return depends_on(test->result(), ForOp{loop}.index());
     };
     const Ops tested = filtered(loops_around(branch), is_tested);
-    if (tested.empty() || follows(sum, tested.back())) return false;
+    if (tested.empty()) return false;
     const ForOp loop{tested.back()};
+    if (std::ranges::any_of(indices_of(sum),
+                            [&](const Value* x) { return depends_on(x, loop.index()); }))
+      return false;
     Builder b = Builder::before(branch);
     Inverse inverse(b, loop.index(), std::nullopt);
     Value* end = inverse.moves(test->operand(1))

@@ -9,6 +9,7 @@
 #include "codegen/gradient/host/aten_kernels.h"
 #include "codegen/gradient/host/launcher.h"
 #include "codegen/gradient/reverse/activity.h"
+#include "codegen/program/new_buffers.h"
 #include "codegen/support/located_error.h"
 
 namespace tile::gradient {
@@ -42,6 +43,14 @@ Kernel kernel_of(const Program& program, const Op* launch, const Config& config)
     const std::vector<Axis> axes = kernel.function.axes;
     guess_unknowns(kernel.function);
     kernel.function.axes = axes;
+  }
+  // Empty tensors all lie at address 0, but share nothing.
+  for (Op* param : kernel.function.params()) {
+    Value* host = kernel.binding_of(param->result()).host;
+    const Op* buffer =
+        is_tensor(host) ? Strided{host}.buffer()->defined_by(TensorArgument) : nullptr;
+    if (buffer && buffer->attributes.ints("hints")[0] == 0)
+      param->attributes.set("alias", unused_alias(*kernel.function.body));
   }
   open_grid(kernel.function);
   return kernel;

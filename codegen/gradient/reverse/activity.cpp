@@ -14,8 +14,7 @@ ValueSet frozen_rises(const Function& function) {
     if (!loop->attributes.flag("frozen")) continue;
     const auto carried = accumulators_of({loop}).value();
     for (size_t i = 0; i < carried.size(); ++i) {
-      for (const auto& rise : carried[i].rises)
-        found.insert({rise.op->result(), rise.old, loop->result(i)});
+      for (const auto& rise : carried[i].rises) found.insert({rise.op->result(), loop->result(i)});
     }
   }
   return found;

@@ -135,7 +135,8 @@ Value* zeroed(Builder& b, Value* tile, const Conditions& conditions) {
     tile = b.select(test_of(b, tests, tile->type.shape), tile, b.real(0, tile->dtype()));
   for (const Condition& each : conditions) {
     if (each.is_count())
-      tile = b.value(Mask, {tile, each.value}, tile->type, {{"dim", each.dims[0]}, {"fill", 0.0}});
+      tile = b.value(Mask, {tile, each.value}, tile->type,
+                     {{"dim", each.dims[0]}, {"fill", to_attribute({}, tile->dtype())}});
   }
   return tile;
 }

@@ -71,8 +71,9 @@ void Sweep::through_loop(Builder& b, ForOp loop, Adjoints& adjoints) {
     roles.push_back(is_relative                ? Carried::RelativeSum
                     : only_adds(loop, i, uses) ? Carried::Sum
                                                : Carried::Other);
-    // One that nothing in the loop looks at, and that has no adjoint, can be left alone.
-    const bool is_idle = !contains(given, loop.op->result(i)) && accumulation_of(loop, i, uses);
+    // A frozen maximum is left alone, as is what has no adjoint and is not looked at.
+    const bool is_idle = peaks_.contains(loop.carried(i)) ||
+                         (!contains(given, loop.op->result(i)) && accumulation_of(loop, i, uses));
     is_recurrence |= is_active(loop.carried(i)) && roles.back() == Carried::Other && !is_idle;
   }
   is_recurrence ? through_recurrence(b, loop, adjoints) : through_sums(b, loop, roles, adjoints);

@@ -93,8 +93,11 @@ Overwrite overwrite_of(const Kernel& kernel, const Surroundings& around, Op* wri
   const Value* buffer = tracked_buffer(kernel, write);
   if (!buffer || !overwrites(write)) return Overwrite::Nothing;
   const Ops loops = loops_around(write);
+  const bool is_read = std::ranges::any_of(accesses_of(kernel, *kernel.function.body, buffer),
+                                           [](const Op* op) { return op->is(Load, Gather); });
   const auto merges = [&](Op* loop) {
-    return is_grid_loop(loop) && may_merge_programs(write, loop);
+    return is_grid_loop(loop) &&
+           (may_merge_programs(write, loop) || (is_read && ignores(write, loop)));
   };
   if (std::ranges::any_of(loops, merges) || may_repeat_itself(write)) return Overwrite::Claims;
   const auto meets = [&](Op* other) {

@@ -4,6 +4,8 @@
 // The division that follows the loop then folds away, and the incoming gradient goes to the dots as
 // it is loaded. The maximum and the logarithm of the total are subtracted one after the other,
 // since a large maximum would round the logarithm away.
+#include <numbers>
+
 #include "codegen/gradient/reverse/shifts.h"
 #include "codegen/gradient/reverse/sweep.h"
 #include "codegen/ir/formula.h"
@@ -12,23 +14,6 @@ namespace tile::gradient {
 namespace {
 
 using enum OpKind;
-
-bool is_never_negative(const Value* value) {
-  const auto sources = [](const Value* x) {
-    const Op* op = definer_of(x);
-    if (op->is(For, If))
-      return filtered(direct_sources(x), [](const Value* y) { return is_float(y->dtype()); });
-    if (op->is(Select)) return Values{op->operand(1), op->operand(2)};
-    return op->is(Add, Mul)                      ? op->operands
-           : op->is(Reduce, Mask, Arrange, Cast) ? Values{op->operand(0)}
-                                                 : Values{};
-  };
-  return std::ranges::all_of(walk_back({value}, sources), [&](const Value* x) {
-    const Op* op = definer_of(x);
-    if (op->is(Mask) && fill_of(op).as_float() < 0) return false;
-    return op->is(Exp, Exp2) || constant_number(x) >= 0.0 || !sources(x).empty();
-  });
-}
 
 Expr value_of_rate(Builder& b, const Rate& rate, DType dtype, const ValueMap& primal) {
   Expr product{&b, b.real(rate.number, dtype)};
@@ -124,7 +109,7 @@ void Sweep::through_online(Builder& b, ForOp loop, Adjoints& adjoints) {
     }
     // What a sum starts from has decayed since the first maximum.
     for (size_t k = 0; k < all.size(); ++k) {
-      const auto d = all[k].peak == i && is_active(loop.initial(k))
+      const auto d = all[k].peak == i && constant_number(loop.initial(k)) != 0.0
                          ? adjoints.take(loop.op->result(k))
                          : std::nullopt;
       if (!d) continue;
@@ -136,7 +121,16 @@ void Sweep::through_online(Builder& b, ForOp loop, Adjoints& adjoints) {
         exponent = exponent - Expr{&b, gauge.log_total} * (all[k].rate.number / rate);
       Value* decay = b.arrange(exponent.apply(Exp2).to(dtype).value, all[k].peak_dims,
                                loop.carried(k)->type.shape);
-      initials.emplace_back(loop.initial(k), d->with(b.mul(b.cast(d->value, dtype), decay)));
+      const Adjoint first = d->with(b.mul(b.cast(d->value, dtype), decay));
+      initials.emplace_back(loop.initial(k), first);
+      const Op* spread =
+          b.value(Arrange, {primal_(loop.initial(i))}, decay->type.with(loop.initial(i)->dtype()),
+                  {{"dims", all[k].peak_dims}})
+              ->op;
+      const Expr slope = value_of_rate(b, all[k].rate, dtype, primal_) * std::numbers::ln2;
+      const Adjoint by_lane =
+          first.with(b.mul(first.value, primal_(loop.initial(k)))).times(b, slope.value);
+      initials.emplace_back(loop.initial(i), summed_over_spread(b, spread, by_lane));
     }
   }
   through_sums(b, loop, roles, adjoints);

@@ -24,7 +24,7 @@ class Offers {
 
   bool has(const Value* value) const {
     Op* op = value->op;
-    if (is_unrepeatable(op, effects_)) return true;
+    if (is_unrepeatable(op, effects_)) return !store_behind(op);
     const bool is_long =
         op->is(Reduce) &&
         kernel_.lanes(op->operand(0)->type.shape[op->attributes.integer("dim")]) >= kLongRow;

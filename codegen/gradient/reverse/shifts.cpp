@@ -20,7 +20,9 @@ struct Effect {
     Added,    // + rate * d
     Scaled,   // * exp2(rate * d)
     Neutral,  // It is where a sum or a maximum starts, and suits any of those.
-    Guard,    // The same. It tests for a row that has had no term, whose values are a convention.
+    // The same, and true only for a row that has had no term, whose values are a convention.
+    IsEmpty,
+    HasTerms,  // The opposite.
     Unknown,
   };
   Kind kind = Same;
@@ -28,7 +30,7 @@ struct Effect {
   Ints dims;
 
   bool moves() const { return kind == Added || kind == Scaled; }
-  bool is_same() const { return kind == Same || kind == Guard; }
+  bool is_same() const { return kind == Same || kind == IsEmpty || kind == HasTerms; }
 };
 
 const Effect kUnknown{Effect::Unknown};
@@ -89,16 +91,12 @@ class Shift {
 
   // Of an op with no blocks and one result.
   void describe(const Op* op) {
-    if (are_same(op->operands)) {
-      const auto guards = [&](const Value* x) { return of(x).kind == Effect::Guard; };
-      const bool passes = op->is(Arrange, Not, Or) && std::ranges::any_of(op->operands, guards);
-      return set(op->result(), {passes ? Effect::Guard : Effect::Same});
-    }
+    if (are_same(op->operands)) return set(op->result(), {of_logic(op)});
     // `isinf`
     const Op* size = op->is(Eq, Lt) ? op->operand(0)->defined_by(Abs) : nullptr;
     if (size && of(size->operand(0)).kind == Effect::Added &&
         constant_number(op->operand(1)) == kInfinity)
-      return set(op->result(), {Effect::Guard});
+      return set(op->result(), {op->is(Eq) ? Effect::IsEmpty : Effect::HasTerms});
     std::vector<Effect> in = mapped(op->operands, [&](const Value* x) { return of(x); });
     // A scalar meets tiles with no `arrange`.
     if (is_elementwise(op->kind)) {
@@ -110,6 +108,16 @@ class Shift {
  private:
   bool are_same(const Values& values) const {
     return std::ranges::all_of(values, [&](const Value* x) { return of(x).is_same(); });
+  }
+
+  Effect::Kind of_logic(const Op* op) const {
+    if (!op->is(Arrange, Not, And, Or)) return Effect::Same;
+    const Effect::Kind first = of(op->operands.front()).kind;
+    const Effect::Kind last = of(op->operands.back()).kind;
+    if (op->is(Not) && first != Effect::Same)
+      return first == Effect::IsEmpty ? Effect::HasTerms : Effect::IsEmpty;
+    const Effect::Kind stronger = op->is(And) ? Effect::IsEmpty : Effect::HasTerms;
+    return first == last ? first : first == stronger || last == stronger ? stronger : Effect::Same;
   }
 
   bool follow(Op* op) {
@@ -239,15 +247,19 @@ class Shift {
   static Effect of_comparison(const Op* op, const std::vector<Effect>& in) {
     if (agree(in[0], in[1])) return {};
     const size_t side = in[0].moves() ? 0 : 1;
-    return is_neutral(constant_number(op->operand(1 - side)), in[side].kind) ? Effect{Effect::Guard}
-                                                                             : kUnknown;
+    const auto limit = constant_number(op->operand(1 - side));
+    if (!is_neutral(limit, in[side].kind)) return kUnknown;
+    const bool is_least =
+        in[side].kind == Effect::Scaled ? is_never_negative(op->operand(side)) : *limit < 0;
+    if (is_least && (op->is(Eq) || (op->is(Le) && side == 0))) return {Effect::IsEmpty};
+    return is_least && (op->is(Ne) || (op->is(Lt) && side == 1)) ? Effect{Effect::HasTerms}
+                                                                 : Effect{};
   }
 
   Effect of_choice(const Op* op, const std::vector<Effect>& in) const {
     if (!in[0].is_same()) return kUnknown;
-    for (const size_t side : {1, 2}) {
-      if (in[0].kind == Effect::Guard && is_constant(op->operand(side))) return in[3 - side];
-    }
+    const size_t if_empty = in[0].kind == Effect::IsEmpty ? 1 : 2;
+    if (in[0].kind != Effect::Same && is_constant(op->operand(if_empty))) return in[3 - if_empty];
     return either(op->operand(1), op->operand(2));
   }
 
@@ -340,6 +352,23 @@ void freeze_in(const Block& block) {
 }
 
 }  // namespace
+
+bool is_never_negative(const Value* value) {
+  const auto sources = [](const Value* x) {
+    const Op* op = definer_of(x);
+    if (op->is(For, If))
+      return filtered(direct_sources(x), [](const Value* y) { return is_float(y->dtype()); });
+    if (op->is(Select)) return Values{op->operand(1), op->operand(2)};
+    return op->is(Add, Mul)                      ? op->operands
+           : op->is(Reduce, Mask, Arrange, Cast) ? Values{op->operand(0)}
+                                                 : Values{};
+  };
+  return std::ranges::all_of(walk_back({value}, sources), [&](const Value* x) {
+    const Op* op = definer_of(x);
+    if (op->is(Mask) && fill_of(op).as_float() < 0) return false;
+    return op->is(Exp, Exp2) || constant_number(x) >= 0.0 || !sources(x).empty();
+  });
+}
 
 bool have_same_factors(const Rate& a, const Rate& b) {
   return std::ranges::is_permutation(a.factors, b.factors,

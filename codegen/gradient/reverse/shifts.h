@@ -24,6 +24,9 @@ struct ShiftedExponential {
 std::optional<std::vector<ShiftedExponential>> shifted_exponentials(ForOp loop,
                                                                     const Accumulator& peak);
 
+// Whether it is made of exponentials and constants by sums and products alone.
+bool is_never_negative(const Value* value);
+
 bool have_same_factors(const Rate& a, const Rate& b);
 
 }  // namespace tile::gradient

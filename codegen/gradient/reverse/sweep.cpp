@@ -26,6 +26,20 @@ bool is_unrepeatable(const Op* op, const Effects& kernel) {
   return op->is(Load, Gather, Atomic) && kernel.may_write(TensorOp(op->operand(0)));
 }
 
+const Op* store_behind(const Op* load) {
+  if (!load->is(Load)) return nullptr;
+  for (auto place = load->position; place != load->parent->ops.begin();) {
+    Op* op = (--place)->get();
+    if (!Effects(op).may_write(TensorOp(load->operand(0)))) continue;
+    const bool is_same = op->is(Store) && op->operand(0) == load->operand(0) &&
+                         address_of(op) == address_of(load) &&
+                         op->attributes.ints("dims") == load->attributes.ints("dims") &&
+                         op->operand(1)->type == load->result()->type;
+    return is_same ? op : nullptr;
+  }
+  return nullptr;
+}
+
 void Adjoints::add(Builder& b, Value* value, const Adjoint& adjoint) {
   const Adjoint own = summed_to(b, adjoint, value->type);
   const auto [entry, is_new] = by_value_.try_emplace(value, own);
@@ -91,6 +105,11 @@ void Sweep::replay(Builder& b, Op* op) {
     if (saved->defined_by(Cast)) saved = saved->op->operand(0);  // It was rounded to be kept.
     return primal_.set(
         saved, b.cast(read_like(b, op, op->operand(0), primal_(address_of(op))), saved->dtype()));
+  }
+  if (const Op* store = is_unrepeatable(op, effects_) ? store_behind(op) : nullptr) {
+    const Op* again = read_like(b, op, op->operand(0), primal_(address_of(op)))->op;
+    return primal_.set(op->result(),
+                       zeroed(b, primal_(store->operand(1)), conditions_of_access(again)));
   }
   if (is_unrepeatable(op, effects_)) {
     for (const Value* result : op->result_values()) primal_.set(result, missing(b, result->type));

@@ -17,6 +17,8 @@ namespace tile::gradient {
 
 // Whether running the op again might give other results.
 bool is_unrepeatable(const Op* op, const Effects& kernel);
+// The store of the same block that a load reads back; null if there is none.
+const Op* store_behind(const Op* load);
 // Whether it is a frozen loop whose sums the backward pass may divide by one of them.
 bool may_be_normalised(const Op* op);
 
@@ -67,7 +69,7 @@ class Sweep {
   bool through_linear(Builder& b, const Op* op, const Adjoint& d, Adjoints& adjoints);
 
   void through_reduce(Builder& b, const Op* op, const Adjoint& d, Adjoints& adjoints);
-  void through_dot(Builder& b, const Op* op, const Adjoint& d, Adjoints& adjoints);
+  void through_dot(Builder& b, const Op* op, Adjoint d, Adjoints& adjoints);
   void through_sort(Builder& b, const Op* op, const Adjoint& d, Adjoints& adjoints);
 
   // ---- scans.cpp ----

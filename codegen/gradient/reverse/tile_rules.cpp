@@ -63,7 +63,7 @@ Expr winners(Builder& b, const Op* op, Value* extreme, DType dtype) {
 
 }  // namespace
 
-// A scalar factor joins the adjoint's own, so that a chain of them costs one product.
+// A uniform factor joins the adjoint's own, so that a chain of them costs one product.
 bool Sweep::through_linear(Builder& b, const Op* op, const Adjoint& d, Adjoints& adjoints) {
   const auto pass = [&](size_t i, const Adjoint& adjoint) {
     give(b, adjoints, op->operand(i), adjoint);
@@ -121,7 +121,7 @@ void Sweep::through_pointwise(Builder& b, const Op* op, const Adjoint& d, Adjoin
     const bool divides =
         (op->is(Div) && at.by == 1) || (stored && op->is(Mul) && is_reciprocal(operand));
     const Op* spread = operand->defined_by(Arrange);
-    if (scales && other.value->type.is_scalar()) {
+    if (scales && is_uniform(op->operand(1 - at.by))) {
       give(b, adjoints, operand, d.times(b, (op->is(Mul) ? other : 1 / other).value));
     } else if (divides && spread) {
       const Adjoint sum = summed_over_spread(b, spread, d.with((at.g * at.y).value));
@@ -149,16 +149,20 @@ void Sweep::through_reduce(Builder& b, const Op* op, const Adjoint& d, Adjoints&
                                           kernel_.lanes(from->type.shape[dim]));
     return give(b, adjoints, from, all.with((others * Expr{&b, all.value}).value));
   }
+  // An extreme that was saved might equal no lane, if those are now rounded in another order.
   Op* again = b.reduce(primal_(from), dim, combine_of(op))->op;
   again->attributes = op->attributes;
-  const Expr shares = winners(b, again, primal_(op->result()), dtype);
+  const Expr shares = winners(b, again, again->result(), dtype);
   const Adjoint each =
       spread(row.with(b.apply(Div, {row.value, b.reduce(shares.value, dim, Add)})));
   give(b, adjoints, from, each.with((Expr{&b, each.value} * shares).value));
 }
 
-void Sweep::through_dot(Builder& b, const Op* op, const Adjoint& d, Adjoints& adjoints) {
+void Sweep::through_dot(Builder& b, const Op* op, Adjoint d, Adjoints& adjoints) {
   give(b, adjoints, op->operand(2), d);
+  // Without its factor, it might leave the range of f16.
+  if (op->operand(0)->dtype() == DType::F16 && d.value->dtype() != DType::F16)
+    d = {d.plain(b, DType::F32, [](const Condition&) { return false; }), nullptr, d.live};
   const DType dtype = is_float8(op->operand(0)->dtype()) ? DType::BF16 : op->operand(0)->dtype();
   const int64_t rank = op->result()->type.rank();
   const auto is_mixed = [&](const Condition& each) {

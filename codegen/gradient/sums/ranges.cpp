@@ -4,6 +4,7 @@
 
 #include "codegen/analysis/dependence.h"
 #include "codegen/analysis/integers.h"
+#include "codegen/analysis/overlap.h"
 #include "codegen/gradient/nest/ownership.h"
 #include "codegen/gradient/reverse/retile.h"
 #include "codegen/gradient/reverse/reverse.h"
@@ -105,6 +106,18 @@ Value* only_inside(Builder& b, Value* tile, int64_t dim, const std::vector<Edge>
   return tile;
 }
 
+// Whether what joins `factor` in a value is finite wherever the tensors are.
+bool is_tame_beside(const Value* x, const Value* factor, const Op* loop) {
+  const auto sources = [&](const Value* y) {
+    return y != factor && y->op && is_made_in(y, loop) ? y->op->operands : Values{};
+  };
+  return std::ranges::all_of(walk_back({x}, sources), [&](const Value* y) {
+    return sources(y).empty() || !is_float(y->dtype()) ||
+           y->op->is(Add, Sub, Mul, Neg, Select, Cast, Tanh, Arrange, Mask, Dot, Load) ||
+           (y->op->is(Div) && is_uniform(y->op->operand(1)));
+  });
+}
+
 // Whether a value is 0 in each lane where `factor` is.
 bool has_factor(const Value* x, const Value* factor) {
   const Op* op = x->op;
@@ -127,8 +140,9 @@ void mask_terms(ForOp inner, const std::vector<Edge>& edges) {
   for (const Op* sum : sums) {
     for (Op* dot : dots_of_term(sum->operand(1))) {
       const auto is_factor = [&](const Op* op) {
-        return has_factor(dot->operand(0), op->result()) ||
-               has_factor(dot->operand(1), op->result());
+        return std::ranges::any_of(dot->operands, [&](const Value* x) {
+          return has_factor(x, op->result()) && is_tame_beside(x, op->result(), inner.op);
+        });
       };
       if (const auto found = std::ranges::find_if(exponentials, is_factor);
           found != exponentials.end()) {
@@ -224,6 +238,13 @@ bool can_exchange_ranges(const Function& function, ForOp outer, ForOp inner) {
   const auto has_axis = [&](const Op* sum) {
     return dim_with(sum->operand(1)->type, axis_of(inner.op)) >= 0;
   };
+  // Ranges that end with the outer tiles leave no gaps, in which the tensors might hold anything.
+  const auto is_count = [&](const Value* x) {
+    return x->defined_by(Min) && depends_on(x, outer.index());
+  };
+  if (depends_on(inner.begin(), outer.index()) && depends_on(inner.end(), outer.index()) &&
+      std::ranges::none_of(inputs_of(inner.end()), is_count))
+    return false;
   return tiles_freely(function, inner.op) &&
          std::ranges::all_of(find_all(inner.op->body(), is_sum), has_axis) &&
          is_rising(inner.begin(), false) && is_rising(inner.end(), true);

@@ -1,6 +1,7 @@
 #include "codegen/gradient/sums/tile_rows.h"
 
 #include "codegen/analysis/axes.h"
+#include "codegen/analysis/effects.h"
 #include "codegen/analysis/integers.h"
 #include "codegen/ir/rewrite.h"
 
@@ -79,6 +80,11 @@ void tile_row(Kernel& kernel, int64_t axis, Value* length) {
 }  // namespace
 
 void tile_rows(Kernel& kernel) {
+  const Effects effects(*kernel.function.body);
+  const auto is_ordered = [&](const Op* op) {
+    return op->is(Load, Gather) && effects.may_write(TensorOp(op->operand(0)));
+  };
+  if (has_op(*kernel.function.body, is_ordered)) return;
   const std::vector<int> groups = axis_groups(kernel.function);
   for (int64_t axis = 0; axis < std::ssize(groups); ++axis) {
     const Attributes& facts = kernel.function.axes[axis].attributes;

@@ -31,6 +31,10 @@ from .captured_gradients import (
     recording_writes,
     with_histories,
 )
+from .compile.floats import functional_mode
+from .compile.relay import loan_to
+from .derived.operator_calls import call_observed, call_plainly
+from .derived.recording import is_unobserved
 from .schema import Lengths, Schema
 
 Callback = Callable[..., Any]
@@ -83,11 +87,13 @@ class Differentiator:
         self.place = (source.file, source.tree.lineno) if source else ()
         self._registered_at = now()
         self._formula = self._recorder(gradient)
+        self._is_derived = kernel is not None and not any(gradient)
 
     def retire(self, kernel: BaseKernel) -> Callback | None:
         """The operator is being replaced. Gives what records its gradient for plain calls."""
         name, given = self.operator.name(), self.gradient
         note_replacement(name)
+        self._is_derived = False
         self._kernel, self.shared = None, NamedValues(None)  # PyTorch keeps this object for ever.
         self.gradient = Gradient(*(refusing_replaced(x, name, self._registered_at) for x in given))
         if not any(given):
@@ -104,9 +110,14 @@ class Differentiator:
         args = self.schema.complete(args, kwargs)
         flat = self.schema.flatten(args)
         refuse_tangents(self.operator.name(), flat)
-        if torch.is_grad_enabled() and torch._C._any_requires_grad(*flat):
+        if torch.is_grad_enabled() and self.needs_gradient(flat):
             return self._record(keys, args)
         return self.below(keys, args)
+
+    def needs_gradient(self, flat: Sequence[Any]) -> bool:
+        if self._is_derived and (mode := functional_mode()):
+            flat = [*flat, *loan_to(mode, self.operator.name())[1]]
+        return torch._C._any_requires_grad(*flat)
 
     def record(self, args: _Arguments) -> Any:
         """Serves a call that needs a gradient, and has come by the shortcut."""
@@ -128,11 +139,19 @@ class Differentiator:
             return self.schema.call(self.operator.redispatch, args, remaining)
 
     def _record(self, keys: Any, args: _Arguments) -> Any:
-        kernel = self._kernel
-        if kernel is None or not (captured := kernel._runner.named.guards().tensors):
+        if (kernel := self._kernel) is None:
             return self._formula(keys, args)
+        if self._is_derived and is_unobserved(self.schema.flatten(args)):
+            return call_plainly(kernel, self.schema, args)
+        formula = self._record_derived if self._is_derived else self._formula
+        if not (captured := kernel._runner.named.guards().tensors):
+            return formula(keys, args)
         with recording_writes(kernel._runner.source, args, captured):
-            return self._formula(keys, args)
+            return formula(keys, args)
+
+    def _record_derived(self, keys: Any, args: _Arguments) -> Any:
+        assert self._kernel is not None
+        return call_observed(self._kernel, self.operator, self.schema, args)
 
     def _recorder(self, gradient: Gradient) -> Callable[[Any, _Arguments], Any]:
         if (differentiable := gradient.differentiable) is not None:

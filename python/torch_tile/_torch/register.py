@@ -16,7 +16,7 @@ from .._base.sequences import flattened
 from .._base.threads import Lock
 from .._dispatch.no_gradient import is_recording
 from .._dispatch.private import PRIVATE
-from .._dispatch.protection import protecting, unshared
+from .._dispatch.protection import protecting
 from .._frontend.objects.structure import find_items, is_from_package, map_items
 from .._frontend.symbolic.guards import PythonGuards
 from .._frontend.syntax.mentions import Effects, effects_of, follows_addresses
@@ -75,7 +75,8 @@ def register_op(
     """Makes `kernel` the operator `torch.ops.<namespace>.<name>`, and returns the kernel.
 
     The schema comes from the annotations, and mutation from the kernel's source. Nothing is
-    compiled. A function that is defined or registered again replaces its earlier operator.
+    compiled. A function that is defined or registered again replaces its earlier operator. If it
+    is given no gradient, the compiler derives one.
 
     Args:
         backward, setup_context: The gradient, as for `torch.library.register_autograd`.
@@ -228,7 +229,7 @@ class Operator:
         with autocast_off():
             if not find_items(args, torch.SymFloat):
                 return schema.call(self.overload, args)
-            if is_recording() and torch._C._any_requires_grad(*schema.flatten(args)):
+            if is_recording() and differentiator.needs_gradient(schema.flatten(args)):
                 return differentiator.record(args)
             torch.autograd.graph.increment_version(schema.written(args))
             if mode := functional_mode():
@@ -374,9 +375,7 @@ class KernelOperator(Operator):
         return self.schema.pack(*self._results(result, args))
 
     def _results(self, result: Any, args: tuple[Any, ...]) -> _Unpacked:
-        self.schema.check_result(self.kernel.name, result)
-        tensors, outline = self.schema.unpack(result)
-        return unshared(tensors, list(filter(torch.is_tensor, flattened(args)))), outline
+        return self.schema.own_results(self.kernel.name, result, args)
 
 
 def _install_shortcut(

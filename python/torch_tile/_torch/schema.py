@@ -14,6 +14,7 @@ import torch
 
 from .. import exc
 from .._base.sequences import as_list, flattened, is_sequence
+from .._dispatch.protection import unshared
 from .._frontend.syntax.mentions import draws_random_numbers
 from .._runtime.base_kernel import BaseKernel
 from ..language import constexpr
@@ -48,6 +49,10 @@ class Schema:
     @cached_property
     def tensor_lists(self) -> list[int]:
         return [i for i in self.tensors if self.types[i].container]
+
+    @cached_property
+    def floats(self) -> list[int]:
+        return [i for i, each in enumerate(self.types) if each.base is float]
 
     @cached_property
     def mutated(self) -> list[int]:
@@ -162,6 +167,13 @@ class Schema:
     def spread(self, result: Any) -> list[Any]:
         """An item for each result of the schema, if `result` suits it."""
         return [result] if self.has_outline and len(self.results) == 1 else as_list(result)
+
+    def own_results(self, name: str, result: Any, args: Sequence[Any]) -> tuple[list[Any], str]:
+        """As `unpack`, for what a kernel has returned. It copies those that share memory."""
+        self.check_result(name, result)
+        tensors, outline = self.unpack(result)
+        inputs = [x for x in self.flatten(args) if isinstance(x, torch.Tensor)]
+        return unshared(tensors, inputs), outline
 
     def check_result(self, name: str, result: Any, is_tensor: Any = torch.is_tensor) -> None:
         def suits(x: Any, kind: Type) -> bool:

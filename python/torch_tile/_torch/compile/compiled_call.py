@@ -23,7 +23,7 @@ from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 
 from ... import exc
 from ..._base.sequences import as_list, flattened
-from ..._dispatch.no_gradient import check_before_run, may_differentiate, record_run
+from ..._dispatch.no_gradient import check_before_run, is_recording, may_differentiate, record_run
 from ..._dispatch.private import PRIVATE, define_private
 from ..._dispatch.protection import protecting, unshared
 from ..._frontend.objects.structure import find_items, fingerprint
@@ -31,12 +31,13 @@ from ..._frontend.objects.walk import Place
 from ..._frontend.syntax.mentions import Effects, effects_of, follows_addresses
 from ..._frontend.syntax.mutation import returned_parameters
 from ..._runtime.base_kernel import BaseKernel, kernels_by_label
+from ..derived.recording import Captured, is_unobserved, obstacle_to, recorded
 from .dynamo import inputs_at
 from .fakes import Example
 from .guards import guards_of
 from .operators import define_graph_operator, run_on_fakes
 from .outlines import Leaves, Outline, put_together, take_apart
-from .relay import register_relay, standing_in
+from .relay import named_places, register_relay, standing_in
 from .results import Result, Views, skeleton_of
 from .stores import STALE_STATE, has_put_off_a_store
 
@@ -201,6 +202,7 @@ def _name_call(text: str, found: _Call) -> str:
 
     while details(_calls.setdefault(text, found)) != details(found):
         text += "'"
+    named_places[text] = _calls[text].captured
     return text
 
 
@@ -233,10 +235,18 @@ def _differentiate(operator: Any, keys: Any, text: str, *args: Any) -> Any:
     used = [tensors[i] for i in sorted(found.used)]
     if may_differentiate(used):
         check_before_run(source, used, writes)
+    first, cause = len(tensors) - len(found.captured), ""
+    if is_recording() and torch._C._any_requires_grad(*used):
+        if is_unobserved(tensors):
+            return _run(False, text, *args)
+        captured = Captured(tensors[first:], text, any(i >= first for i in found.written))
+        if not (cause := obstacle_to(tensors, writes, captured)):
+            unused = {id(x) for x in tensors} - {id(x) for x in used}
+            return recorded(operator, (text, *args), writes, captured, unused)
     with torch._C._AutoDispatchBelowAutograd():
         made = operator.redispatch(keys & torch._C._after_autograd_keyset, text, *args)
-    if may_differentiate(used):
-        record_run(source, used, [*as_list(made), *writes])
+    if cause:
+        record_run(source, used, [*as_list(made), *writes], cause)
     return made
 
 

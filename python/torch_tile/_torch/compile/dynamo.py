@@ -107,9 +107,11 @@ def _emit(tx: Any, operator: Any, *args: Any) -> Any:
 
 def _refuse_gradient(name: str, result: torch.Tensor, captured: list[torch.Tensor]) -> torch.Tensor:
     """Gives a copy whose gradient raises, since a formula may have saved `result` itself."""
-    kernel, copy = definitions[name].kernel, result.clone()
-    assert kernel is not None
-    record_run(kernel._runner.source, captured, [copy])
+    definition, copy = definitions[name], result.clone()
+    assert definition.kernel is not None
+    # Dynamo's own run on fakes knows of no loan, and only has to learn what needs a gradient.
+    if not (definition.is_derived and result.requires_grad):
+        record_run(definition.kernel._runner.source, captured, [copy])
     return copy
 
 

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch._library.effects import EffectType
@@ -37,12 +37,19 @@ class Definition(NamedTuple):
     schema: Schema | None = None  # None if it is private.
 
     @property
+    def is_derived(self) -> bool:
+        """Whether it is a kernel's, and was given no gradient."""
+        return self.kernel is not None and not any(self.rules[:4])
+
+    @property
     def is_the_users(self) -> bool:
         """Whether it has Python code that is not this package's."""
         return self.kernel is not None and not is_from_package(self.kernel, "torch_tile")
 
 
 definitions: dict[str, Definition] = {}
+_definers: dict[str, Callable[[bool, int, Effects, bool], Any]] = {}  # By the stem of a name.
+_begun: set[str] = set()  # Defining an operator looks up its name.
 
 
 def definition_of(target: Any) -> Definition | None:
@@ -99,6 +106,7 @@ def define_graph_operator(
     )
     if known := definitions.get(f"{PRIVATE.ns}::{name}"):
         return known.overload
+    _begun.add(name)
     # PyTorch finds the generator to save by a tensor argument that is in no list: the sample.
     tensors = f"Tensor? sample, Tensor[] reads, Tensor{'(a!)' * writes}[] writes"
     results = ", ".join(["Tensor"] * result_count)
@@ -109,6 +117,22 @@ def define_graph_operator(
     operator = define_private(name, signature, real, fake, tags, differentiate)
     declare(Definition(operator, effects), PRIVATE)
     return operator
+
+
+def define_on_demand(stem: str, define: Callable[[bool, int, Effects, bool], Any]) -> None:
+    """A graph from a cache or a file may call an operator that this process has not yet needed."""
+    _definers[stem] = define
+
+
+def _define_named(name: str) -> NoReturn:
+    stem, *words = name.split("_")
+    effects = Effects(*(field.removeprefix("is_") in words for field in Effects._fields))
+    for count in filter(str.isdigit, words if stem in _definers and name not in _begun else ()):
+        _definers[stem]("writes" in words, int(count), effects, "cpu" in words)
+    raise AttributeError(name)  # The namespace then looks it up as usual.
+
+
+vars(torch.ops._torch_tile)["__getattr__"] = _define_named
 
 
 def hide_from_dynamo(function: Any) -> None:

@@ -19,8 +19,8 @@ import contextlib
 import functools
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from typing import Any, NoReturn
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import torch
 from torch._C._dynamo.guards import compute_overlapping_tensors
@@ -36,11 +36,11 @@ from ..._frontend.objects.structure import find_items, map_items
 from ..._frontend.objects.walk import Place
 from ..._frontend.syntax.mentions import Effects
 from .floats import depends_on_floats, evaluate, fixed, formula_of, settled
-from .operators import Definition, define_graph_operator, definitions
+from .operators import Definition, define_graph_operator, define_on_demand, definitions
 
 # Compiled graphs refer to these by number, so they stay.
 lent_places: list[Sequence[Place]] = []
-_begun: set[tuple[Any, ...]] = set()  # Defining an operator looks up its name.
+named_places: dict[str, Sequence[Place]] = {}  # Those of plain calls, by their texts.
 
 _LOAN = "(str operator, int places, Tensor[] tensors, int[] written) -> ()"
 # Dynamo puts this before the call of an operator that captures tensors.
@@ -54,6 +54,15 @@ def _note_loan(mode: Any, _: Any, types: Any, args: Any, kwargs: Any) -> None:
 torch.library.register_torch_dispatch(lend, FunctionalTensorMode, _note_loan, lib=PRIVATE)
 
 
+def loan_to(mode: Any, operator: str) -> tuple[int, Sequence[torch.Tensor], Sequence[int]]:
+    """The number of the places that it captures, the graph's values of them, and the written."""
+    return vars(mode).get("_tile_loans", {}).get(operator, (0, [], []))
+
+
+def places_at(key: int | str) -> Sequence[Place]:
+    return named_places[key] if isinstance(key, str) else lent_places[key]
+
+
 def register_relay(overload: Any, library: torch.library.Library) -> None:
     torch.library.register_torch_dispatch(
         overload, FunctionalTensorMode, _functionalize, lib=library
@@ -61,21 +70,10 @@ def register_relay(overload: Any, library: torch.library.Library) -> None:
 
 
 def _relay_for(writes: bool, result_count: int, effects: Effects, has_floats: bool) -> Any:
-    _begun.add((writes, result_count, effects, has_floats))
     return define_graph_operator("relay", _run, writes, result_count, effects, None, has_floats)
 
 
-def _define_on_demand(name: str) -> NoReturn:
-    """A graph from a cache or a file may call a relay that this process has not yet needed."""
-    stem, *words = name.split("_")
-    effects = Effects(*(field.removeprefix("is_") in words for field in Effects._fields))
-    for count in filter(str.isdigit, words if stem == "relay" else ()):
-        if (traits := ("writes" in words, int(count), effects, "cpu" in words)) not in _begun:
-            _relay_for(*traits)
-    raise AttributeError(name)  # The namespace then looks it up as usual.
-
-
-vars(torch.ops._torch_tile)["__getattr__"] = _define_on_demand
+define_on_demand("relay", _relay_for)
 
 
 def _functionalize(mode: Any, overload: Any, types: Any, args: Any, kwargs: Any) -> Any:
@@ -90,16 +88,16 @@ def relayed(mode: Any, overload: Any, args: Any, kwargs: Any) -> Any:
     definition = definitions[overload.name()]
     tensors = find_items([args, kwargs], torch.Tensor)
     written = find_items(written_by(overload, args, kwargs), torch.Tensor)
-    places, lent, lent_written = vars(mode).get("_tile_loans", {}).get(overload.name(), (0, [], []))
+    places, lent, lent_written = loan_to(mode, overload.name())
     if not all(isinstance(x, FunctionalTensor) for x in tensors):
         return NotImplemented
-    call = _Call([*tensors, *lent], [*written, *(lent[i] for i in lent_written)])
+    call = Encoder([*tensors, *lent], [*written, *(lent[i] for i in lent_written)])
     has_floats = bool(find_items([args, kwargs], torch.SymFloat))
     has_outline = definition.schema is not None and definition.schema.has_outline
     is_refused = has_outline and overload._schema.is_mutable
     if not (call.has_overlap or lent or has_floats or is_refused):
         return NotImplemented
-    made, outline = _unpack(definition, _on_stand_ins(overload, args, kwargs))
+    made, outline = unpack_result(definition, on_stand_ins(overload, args, kwargs))
     if has_floats and depends_on_floats(made):
         return relayed(mode, overload, *map_items((args, kwargs), fixed))
     with mode:
@@ -112,11 +110,11 @@ def relayed(mode: Any, overload: Any, args: Any, kwargs: Any) -> Any:
     return definition.schema.pack(as_list(result), outline) if definition.schema else result
 
 
-def _unpack(definition: Definition, result: Any) -> tuple[list[torch.Tensor], str]:
+def unpack_result(definition: Definition, result: Any) -> tuple[list[torch.Tensor], str]:
     return definition.schema.unpack(result) if definition.schema else (as_list(result), "")
 
 
-def _on_stand_ins(overload: Any, args: Any, kwargs: Any) -> Any:
+def on_stand_ins(overload: Any, args: Any, kwargs: Any) -> Any:
     """The result on fake tensors that are in no graph. The host code adds its guards."""
     fake_mode = torch._guards.active_fake_mode()
 
@@ -144,7 +142,7 @@ class _Items(list[Any]):
         return self._places[id(item)]
 
 
-class _Call:
+class Encoder:
     """Sorts the arguments into those of the relay, and a description of how to rebuild them."""
 
     def __init__(self, tensors: list[torch.Tensor], written: list[torch.Tensor]) -> None:
@@ -217,7 +215,7 @@ def _holder_of(group: list[torch.Tensor]) -> Any:
     )
 
 
-def _run(is_fake: bool, text: str, _: Any, reads: Any, writes: Any, ints: Any, floats: Any) -> Any:
+def decoder(reads: Any, writes: Any, ints: Any, is_fake: bool) -> Callable[[Any], Any]:
     def decode(value: Any) -> Any:
         if isinstance(value, list):
             return list(map(decode, value))
@@ -232,11 +230,15 @@ def _run(is_fake: bool, text: str, _: Any, reads: Any, writes: Any, ints: Any, f
             return getattr(torch, content) if kind == "dtype" else torch.device(content)
         return {"reads": reads, "writes": writes, "ints": ints}[kind][content]
 
+    return decode
+
+
+def _run(is_fake: bool, text: str, _: Any, reads: Any, writes: Any, ints: Any, floats: Any) -> Any:
     name, keywords, places, lent_written, *parts = _parse(text)
-    args, values, lent = decode(parts)
+    args, values, lent = decoder(reads, writes, ints, is_fake)(parts)
     with standing_in(lent_places[places] if lent and not is_fake else (), lent, lent_written):
         result = definitions[name].overload(*args, **dict(zip(keywords, values, strict=True)))
-    made = _unpack(definitions[name], result)[0]
+    made = unpack_result(definitions[name], result)[0]
     return tuple(made) if len(made) > 1 else next(iter(made), None)
 
 

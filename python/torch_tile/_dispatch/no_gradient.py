@@ -39,6 +39,14 @@ def is_recording() -> bool:
     return torch.is_grad_enabled() and not torch._C._dispatch_tls_is_dispatch_key_excluded(AUTOGRAD)
 
 
+def is_recorded(leaves: Sequence[Any], used: Iterable[int]) -> bool:
+    """Whether a call that uses the tensors at these places needs a gradient."""
+    for place in used:
+        if may_need_gradient(leaves[place]):
+            return is_recording()
+    return False
+
+
 def is_making_a_graph() -> bool:
     """Whether fake tensors or a tracer other than Dynamo are at work, as in `torch.export`."""
     keys = torch._C._TorchDispatchModeKey
@@ -112,9 +120,9 @@ def record_run(
         if x._is_view() and id(x._base) in bases and x.output_nr == 0:
             _set_creation_meta(x, CreationMeta.DEFAULT)
     refusal = Refusal(
-        f"{source.name} has no gradient. {cause}{' ' * bool(cause)}Register it with register_op "
-        "and a `backward` or a `reference`, and pass it as arguments the tensors that need one. If "
-        "none should flow through it, detach them.",
+        f"{source.name} has no gradient. {cause}{' ' * bool(cause)}If none should flow through "
+        "it, detach its inputs. Else pass it as arguments the tensors that need one, and register "
+        "it with register_op and a `backward` or a `reference`.",
         source.file,
         source.tree.lineno,
     )
@@ -128,6 +136,13 @@ def record_run(
 def may_need_gradient(x: Tensor) -> bool:
     # A wrapper of torch.func does not show what the levels further out require.
     return x.requires_grad or torch._C._functorch.is_gradtrackingtensor(x)
+
+
+def unwrapped_tensor(x: Any) -> Any:
+    """What the wrappers of torch.func hold. Any other value is itself."""
+    while isinstance(x, Tensor) and torch._C._functorch.is_functorch_wrapped_tensor(x):
+        x = torch._C._functorch.get_unwrapped(x)
+    return x
 
 
 def _is_differentiable(x: Tensor) -> bool:

@@ -9,6 +9,7 @@ import torch
 
 from .._backends.compiling import Binaries
 from .._C import Untraceable
+from .._dispatch.no_gradient import is_recorded
 from .._frontend.host.tracer import Attempt, Loops
 from .._frontend.objects.structure import is_plain, map_items
 from .._frontend.symbolic.scalar import HostScalar
@@ -31,18 +32,21 @@ def replay_outcome(
     binaries: Binaries,
     derive: Derive | None = None,
     run_in_python: Callable[[Any], Any] | None = None,
+    leaves: Sequence[Any] = (),
 ) -> Outcome:
-    """With no `derive`, a gradient is refused."""
+    """With no `derive`, a gradient is refused. Nothing is compiled for `leaves` that need one."""
     template, is_whole = result_template(attempt)
     program = attempt.program
-    executables = [binaries.get(*pair, loops.backend, attempt.settings) for pair in loops.launches]
-    plan, written = program.plan(new_tag(), executables), program.written_arguments()
-    is_one_result = isinstance(template, _Place) and not template.is_leaf and not written
-    used = program.differentiated_arguments()
-    outcome = Outcome(plan, _builder(template), written, is_whole, is_one_result, used)
+    used, written = program.differentiated_arguments(), program.written_arguments()
     whole, configs = attempt.whole, attempt.whole_configs
     derivatives = Derivatives(whole, configs, derive, run_in_python) if derive and whole else None
-    return outcome._replace(derivatives=derivatives, guards=program.plan_of_guards(plan.tag))
+    plan = guards = program.plan_of_guards(new_tag())
+    if not (derivatives and leaves and is_recorded([*leaves, *attempt.captured], used)):
+        compiled = [binaries.get(*x, loops.backend, attempt.settings) for x in loops.launches]
+        plan = program.plan(guards.tag, compiled)
+    is_one_result = isinstance(template, _Place) and not template.is_leaf and not written
+    outcome = Outcome(plan, _builder(template), written, is_whole, is_one_result, used)
+    return outcome._replace(derivatives=derivatives, guards=guards)
 
 
 def delegating_outcome(attempt: Attempt, run: Callable[[Any], Any]) -> Outcome:

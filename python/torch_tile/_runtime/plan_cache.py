@@ -8,6 +8,7 @@ from collections.abc import Callable, Container, Hashable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import torch
+from torch.autograd import forward_ad
 
 from .. import _C, exc
 from .._base.limits import MOST_INPUTS, MOST_KINDS_OF_CALL, MOST_PLANS
@@ -15,7 +16,7 @@ from .._base.threads import Lock
 from .._dispatch.no_gradient import (
     HostNeedsAutograd,
     check_before_run,
-    is_recording,
+    is_recorded,
     may_differentiate,
     may_need_gradient,
     record_run,
@@ -117,6 +118,11 @@ class Outcome(NamedTuple):
     derivatives: Derivatives | None = None
     guards: _C.Plan | None = None  # With the tag of `plan`, and no step.
 
+    @property
+    def is_only_recorded(self) -> bool:
+        """Whether only its derivatives are compiled."""
+        return self.plan is self.guards
+
     def complete(self, results: Sequence[torch.Tensor], leaves: Sequence[Any], args: Any) -> Any:
         if self.written:
             torch.autograd.graph.increment_version([leaves[i] for i in self.written])
@@ -124,7 +130,7 @@ class Outcome(NamedTuple):
 
     def record(self, leaves: Sequence[Any], args: Any) -> Any:
         """Serves the call with its derived backward pass. NotImplemented if it needs none."""
-        wanted = tuple(i for i in self.used if may_need_gradient(leaves[i]))
+        wanted = tuple([i for i in self.used if may_need_gradient(leaves[i])])
         if not wanted or self.derivatives is None:
             return NotImplemented
         try:
@@ -203,11 +209,11 @@ class PlanCache:
             used = self._used  # To autograd, a detached tensor is another one.
             check_writes([leaves[i] if i in used else leaves[i].detach() for i in self._written])
         source = self._source if may_differentiate(leaves) else None
-        if source:
+        if source and (self._written or forward_ad._current_level >= 0):
             used, written = self._used, self._used & self._written
             check_before_run(source, [leaves[i] for i in used], [leaves[i] for i in written])
         cause = ""
-        if source and is_recording() and any(may_need_gradient(leaves[i]) for i in self._used):
+        if source and is_recorded(leaves, self._used):
             if (tag := _replay(replay, guards.number, leaves)[0]) < 0:
                 return None, None
             try:
@@ -240,8 +246,19 @@ class PlanCache:
         self.outcomes[outcome.plan.tag] = outcome
         self._written |= frozenset(outcome.written)
         self._used |= frozenset(outcome.used)
-        _C.add_plan(self._table.number, outcome.plan)
+        if not outcome.is_only_recorded:
+            _C.add_plan(self._table.number, outcome.plan)
         _C.add_plan(self._table.guards.number, outcome.guards or outcome.plan)
+
+    def record_added(
+        self, outcome: Outcome, leaves: list[Any], arguments: Any, captured: list[torch.Tensor]
+    ) -> tuple[Outcome | None, Any]:
+        """As `run`, for one that is only recorded. If it cannot be, the call needs a whole plan."""
+        try:
+            return self.run(leaves, arguments, captured)
+        except exc.BackendUnsupported:
+            self.outcomes[outcome.plan.tag] = outcome._replace(derivatives=None)
+            return None, None
 
     def run_added(self, leaves: list[Any], arguments: Any, captured: list[torch.Tensor]) -> Any:
         """For the call whose plan was added last. No other thread may add one meanwhile."""

@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, Protocol
 
 import torch
+from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 
 from .. import _C, _ref, exc
 from .._backends.compiling import Backend, Binaries, choose_backend
@@ -19,6 +20,7 @@ from .._base.threads import Lock, Recent, cached_property
 from .._C import Untraceable
 from .._config import Config
 from .._dispatch.named_values import NamedValues
+from .._dispatch.no_gradient import unwrapped_tensor
 from .._dispatch.protection import watching_pytorch
 from .._dispatch.stack_gradients import run_with_stacks
 from .._frontend.host.host_function import HostFunction
@@ -132,7 +134,7 @@ class Runner:
             result = self.call(args)
         else:
             result, cache, outcome = self._call_slowly(args, *self._split(args), None)
-        if cache is None or outcome is None or outcome.delegates:
+        if cache is None or outcome is None or outcome.delegates or outcome.is_only_recorded:
             return result, None, PythonGuards()
         is_native = outcome.is_whole and not cache.captures and kernel._key is None
         return result, outcome.plan if is_native else None, cache.guards
@@ -265,15 +267,28 @@ class Runner:
                 return self._fallback(error)(args), None, None
             is_final = True
             if config is None:
-                config, is_final = self.chooser.choose(args, backend, may_search=True)
+                config, is_final = self._choose(args, leaves, backend)
             job = self.job_for(args, config, backend)
             if is_final:
                 return self._trace_and_run(job, cache, args, leaves)
             # So that a later call is tuned.
             return self._trace_and_run(job, new_cache(), args, leaves)[0], None, None
 
+    def _choose(self, args: tuple[Any, ...], leaves: list[Any], backend: Backend) -> Choice:
+        """A search needs the memory of the tensors, which the wrappers of torch.func hide."""
+        if not any(x is not unwrapped_tensor(x) for x in leaves):
+            return self.chooser.choose(args, backend, may_search=True)
+        with temporarily_clear_interpreter_stack():
+            held = replace_leaves(args, unwrapped_tensor)
+            return self.chooser.choose(held, backend, may_search=True)
+
     def _trace_and_run(
-        self, job: Job, cache: PlanCache, args: tuple[Any, ...], leaves: list[Any]
+        self,
+        job: Job,
+        cache: PlanCache,
+        args: tuple[Any, ...],
+        leaves: list[Any],
+        may_only_record: bool = True,
     ) -> tuple[Any, PlanCache | None, Outcome | None]:
         if job.settings.print_repro:
             print(
@@ -285,14 +300,20 @@ class Runner:
         if (known := cache.captured_by(args)) is None:  # A search has taken long, for instance.
             cache, known = PlanCache(leaves, self.last_plan, self.source), []
         tracer = self._tracer(job, cache.guards, known)
-        outcome, delegate, borrowed = self._plan(job, tracer, cache.guards, args)
+        recorded = leaves if may_only_record else ()
+        outcome, delegate, borrowed = self._plan(job, tracer, cache.guards, args, recorded)
         captured = tracer.attempt.captured
         if delegate is None:
             with self._lock:
-                if cache.can_take(captured):
+                if is_added := cache.can_take(captured):
                     cache.add(outcome, leaves, captured, borrowed)
-                    return cache.run_added(leaves, args, captured), cache, outcome
-            return self._trace_and_run(job, cache, args, leaves)
+                    if not outcome.is_only_recorded:
+                        return cache.run_added(leaves, args, captured), cache, outcome
+            if is_added:
+                ran, result = cache.record_added(outcome, leaves, args, captured)
+                if ran is not None:
+                    return result, cache, ran
+            return self._trace_and_run(job, cache, args, leaves, may_only_record and not is_added)
         # Host code that raises in Python too was traceable after all, and leaves no plan.
         self.last_plan.tag = outcome.plan.tag
         result = delegate(args)
@@ -302,7 +323,7 @@ class Runner:
         return result, None, None
 
     def _plan(
-        self, job: Job, tracer: Tracer, guards: PythonGuards, args: tuple[Any, ...]
+        self, job: Job, tracer: Tracer, guards: PythonGuards, args: tuple[Any, ...], leaves: Any
     ) -> tuple[Outcome, Callable[[Any], Any] | None, Objects]:
         """Also gives what serves the call, if that is not the plan, and what the trace borrowed."""
         delegate: Callable[[Any], Any] | None = None
@@ -311,7 +332,9 @@ class Runner:
             # Tracing adds to shared guards. Threads compile side by side.
             with self._lock, guards.borrowing(args) as borrowed:
                 loops = self._trace(tracer, self._kernel._inputs(args, job.supplied))
-            outcome = replay_outcome(tracer.attempt, loops, self.binaries, self._derive, interpret)
+            outcome = replay_outcome(
+                tracer.attempt, loops, self.binaries, self._derive, interpret, leaves
+            )
         except Untraceable as reason:
             log.debug("the host code of %s runs in Python: %s", self._kernel.name, reason)
             delegate = interpret

@@ -1,4 +1,4 @@
-"""What autograd does with a registered operator. A missing gradient is always an error."""
+"""What autograd does with a registered operator. One that was given no gradient has it derived."""
 
 from __future__ import annotations
 
@@ -207,7 +207,7 @@ _FLAT = _Nesting(None, {})
 class _Formula:
     """One level of autograd, as a built-in operator has. Its last input has the dispatch keys.
 
-    This one's backward pass raises. Those of its subclasses give a gradient.
+    This one's backward pass raises: it is for an operator with no kernel to derive one from.
     """
 
     def __init__(self, owner: Differentiator) -> None:
@@ -270,9 +270,9 @@ class _Formula:
         ctx.set_materialize_grads(False)
 
     def backward(self, ctx: Any, *gradients: torch.Tensor) -> tuple[Any, ...]:
-        advice = "Give register_op a `backward` or a `reference`."
-        refusal = Refusal(f"{self.operator.name()} has no gradient. {advice}", *self.owner.place)
-        return missing_gradients(refusal, ctx, gradients)
+        return missing_gradients(
+            Refusal(f"{self.operator.name()} has no gradient."), ctx, gradients
+        )
 
 
 class _GivenFormula(_Formula):

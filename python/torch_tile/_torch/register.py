@@ -375,7 +375,8 @@ class KernelOperator(Operator):
         return self.schema.pack(*self._results(result, args))
 
     def _results(self, result: Any, args: tuple[Any, ...]) -> _Unpacked:
-        return self.schema.own_results(self.kernel.name, result, args)
+        inputs = list(filter(torch.is_tensor, flattened(args)))
+        return self.schema.own_results(self.kernel.name, result, inputs)
 
 
 def _install_shortcut(

@@ -168,11 +168,14 @@ class Schema:
         """An item for each result of the schema, if `result` suits it."""
         return [result] if self.has_outline and len(self.results) == 1 else as_list(result)
 
-    def own_results(self, name: str, result: Any, args: Sequence[Any]) -> tuple[list[Any], str]:
+    def own_results(
+        self, name: str, result: Any, inputs: Sequence[torch.Tensor]
+    ) -> tuple[list[Any], str]:
         """As `unpack`, for what a kernel has returned. It copies those that share memory."""
+        if type(result) is torch.Tensor and len(self.results) == 1 and not self.has_outline:
+            return unshared([result], inputs), ""
         self.check_result(name, result)
         tensors, outline = self.unpack(result)
-        inputs = [x for x in self.flatten(args) if isinstance(x, torch.Tensor)]
         return unshared(tensors, inputs), outline
 
     def check_result(self, name: str, result: Any, is_tensor: Any = torch.is_tensor) -> None:

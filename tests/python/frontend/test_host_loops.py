@@ -106,8 +106,8 @@ def test_gradients_are_recorded_again_after_no_grad(device):
             out[t] = x[t]
         return out
 
-    with pytest.raises(exc.UnsupportedOperation, match="no gradient"):
-        copy_twice(numbers(device, 5).requires_grad_()).sum().backward()
+    x = numbers(device, 5).requires_grad_()
+    assert torch.autograd.grad(copy_twice(x).sum(), x)[0].tolist() == [1] * 5
 
 
 def test_any_other_context_manager_runs_in_python(device):

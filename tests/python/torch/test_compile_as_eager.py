@@ -356,7 +356,7 @@ def copy_into(x, out):
 
 
 @pytest.mark.parametrize("compiler", ["eager", "aot_eager", "inductor"])
-def test_a_plain_kernel_raises_in_the_backward_pass(device, compiler):
+def test_a_plain_kernel_has_the_gradient_of_eager_mode(device, compiler):
     added, copied = tt.kernel(add), tt.kernel(copy_into)
     w = torch.ones(4, device=device, requires_grad=True)
 
@@ -380,10 +380,9 @@ def test_a_plain_kernel_raises_in_the_backward_pass(device, compiler):
     steps = [lambda w: added(w, w) + w, overwritten, filled, lambda w: weighed(w.detach()) + w]
     steps.append(lambda w: checkpoint(lambda x: added(x, x), w, use_reentrant=False))
     for step in steps:
-        result = compiled(step, compiler)(w)
-        assert_exact(result.detach(), step(w).detach())
-        with pytest.raises(exc.UnsupportedOperation, match="has no gradient"):
-            result.sum().backward()
+        results = compiled(step, compiler)(w), step(w)
+        assert_exact(*(x.detach() for x in results))
+        assert_exact(*(torch.autograd.grad(x.sum(), w) for x in results))
 
 
 @each_compiler

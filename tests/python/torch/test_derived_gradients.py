@@ -133,14 +133,14 @@ def test_a_reentrant_checkpoint(device, make):
 
 @pytest.mark.parametrize("wrapper", ["plain", "mode"])
 def test_an_operator_has_higher_derivatives(device, wrapper):
-    function = functools.partial(WRAPPERS[wrapper], register(project)[1])
+    function = functools.partial(WRAPPERS[wrapper], register(project, static_shapes=True)[1])
     check_gradients(function, project_reference, *operands(device), order=2)
 
 
 def test_a_mode_sees_the_operator(device):
-    x, w = operands(device)
+    op, (x, w) = register(project)[1], operands(device)
     with FlopCounterMode(display=False) as counter:
-        register(project)[1](x.requires_grad_(), w)
+        op(x.requires_grad_(), w)
     assert counter.get_total_flops() == 2 * 5 * 7 * 3
 
 
@@ -234,7 +234,9 @@ def test_a_graph_replays_random_numbers(device, make, wrapper):
     kernel, wrap, x = make(thinned), WRAPPERS[wrapper], reals(device, 33).requires_grad_()
     first, second = compiled(lambda x: [wrap(lambda x: kernel(x), x) for _ in range(2)])(x)
     assert not torch.equal(first, second)
-    torch.testing.assert_close(torch.autograd.grad((first + second).sum(), x)[0] * x, first + second)
+    torch.testing.assert_close(
+        torch.autograd.grad((first + second).sum(), x)[0] * x, first + second
+    )
 
 
 @each_kind
@@ -279,12 +281,38 @@ TRANSFORMS = {
 }
 
 
-@each_kind
 @pytest.mark.parametrize("transform", TRANSFORMS.values(), ids=TRANSFORMS)
-def test_a_transform(device, make, transform):
+def test_a_transform(device, transform):
     inputs = operands(device)
-    got, want = (transform(f)(*inputs) for f in (make(project), project_reference))
+    for function in (tt.kernel(project), register(project, static_shapes=True)[1]):
+        got, want = (transform(f)(*inputs) for f in (function, project_reference))
+        torch.testing.assert_close(got, want)
+
+
+def test_a_search_under_a_transform(device):
+    configs = [tt.Config(block_sizes=[size] * 3) for size in (16, 32)]
+    inputs, kernel = operands(device), tt.kernel(project, configs=configs)
+    got, want = (TRANSFORMS["grad"](f)(*inputs) for f in (kernel, project_reference))
     torch.testing.assert_close(got, want)
+
+
+def test_hooks_may_change_the_strides_of_what_is_saved(device):
+    def function(*inputs):
+        with torch.autograd.graph.saved_tensors_hooks(Tensor.contiguous, lambda x: x):
+            return kernel(*inputs)
+
+    kernel = tt.kernel(project, static_shapes=False)
+    check_gradients(
+        function, project_reference, reals(device, 7, 5).T, reals(device, 3).expand(7, 3)
+    )
+
+
+def test_a_first_call_that_needs_a_gradient_compiles_only_what_it_runs(device):
+    kernel, (x, w) = tt.kernel(project), operands(device)
+    y = kernel(x.clone().requires_grad_(), w)
+    before = kernel._runner.binaries.compilations
+    torch.testing.assert_close(kernel(x, w), y)
+    assert kernel._runner.binaries.compilations > before
 
 
 @each_kind

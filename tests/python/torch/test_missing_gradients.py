@@ -1,4 +1,4 @@
-"""A gradient that cannot be computed raises. It is never dropped, nor passed through."""
+"""A gradient is right, or it raises. It is never dropped, nor passed through."""
 
 import dataclasses
 import types
@@ -12,7 +12,7 @@ from torch.autograd import forward_ad
 import torch_tile as tt
 import torch_tile.language as hl
 from load_testing import fresh_namespaces
-from register_testing import accumulate, register, square
+from register_testing import accumulate, register
 from torch_tile import exc
 
 GAIN = 2.0
@@ -24,6 +24,10 @@ def refused(match="has no gradient"):
 
 def leaf(device, size=4):
     return torch.ones(size, device=device, requires_grad=True)
+
+
+def slope(y, w):
+    return torch.autograd.grad(y.sum(), w, retain_graph=True)[0].tolist()
 
 
 def add(x, y, in_python: bool = False):
@@ -43,7 +47,7 @@ host_code = pytest.mark.parametrize("in_python", [False, True])
 
 
 @host_code
-def test_a_plain_kernel_raises_in_the_backward_pass(device, in_python):
+def test_each_way_to_call_a_kernel_has_its_gradient(device, in_python):
     kernel, w = tt.kernel(add), leaf(device)
     bound = kernel.bind((w, w, in_python))
     for call in (kernel, bound, bound.run_ref, bound.compile_config(tt.Config(block_sizes=[16]))):
@@ -51,9 +55,7 @@ def test_a_plain_kernel_raises_in_the_backward_pass(device, in_python):
             assert not call(w.detach(), w.detach(), in_python).requires_grad
         y = call(w.detach(), w, in_python) + w
         assert y.tolist() == [3] * 4
-        with refused("add has no gradient") as caught:
-            y.sum().backward()
-        assert caught.value.file == __file__
+        assert slope(y, w) == [2] * 4
 
 
 @host_code
@@ -81,8 +83,7 @@ def test_a_kernel_serves_a_function_that_has_its_own_gradient(device):
         y = Twice.apply(forward_ad.make_dual(w, w.detach()))
         assert forward_ad.unpack_dual(y).tangent.tolist() == [2] * 4
     (first,) = torch.autograd.grad((Twice.apply(w) * w).sum(), w, create_graph=True)
-    with refused():
-        first.sum().backward()
+    assert slope(first, w) == [4] * 4
 
 
 @dataclasses.dataclass
@@ -107,8 +108,7 @@ def test_each_result_is_reached_wherever_it_is_held(device, in_python):
     result = split({"x": [w]}, x, in_python)
     assert not result["pair"].signs.requires_grad and result["rest"][1] is w
     for y in (result["pair"].values, result["rest"][0]):
-        with refused():
-            (y.sum() + w.sum()).backward()
+        assert slope(y.sum() + w.sum(), w) == [3] * 4
     assert not split({"x": [x]}, w, in_python)["pair"].values.requires_grad
 
 
@@ -128,12 +128,14 @@ def test_a_returned_view_of_an_argument_has_its_gradient(device):
 def test_an_overwritten_tensor_loses_its_history(device, in_python):
     kernel, w, x = tt.kernel(copy_into), leaf(device), torch.ones(2, device=device)
     for part in (lambda y: y, lambda y: y[:2], lambda y: y.chunk(2)[0]):
-        for y, source in [(w * 2, x), (torch.zeros(4, device=device), w[:2])]:
+        for y, source, want in [
+            (w * 2, x, [1, 1, 3, 3]),
+            (torch.zeros(4, device=device), w[:2], [2, 2, 1, 1]),
+        ]:
             earlier = y.view(2, 2)
-            kernel(target := part(y), source, in_python)
-            for each in (y, earlier, target):
-                with refused("copy_into has no gradient"):
-                    (each.sum() + w.sum()).backward()
+            kernel(part(y), source, in_python)
+            for each in (y, earlier):
+                assert slope(each.sum() + w.sum(), w) == want
 
 
 @host_code
@@ -193,13 +195,11 @@ def test_a_transform_does_not_drop_a_kernel(device, is_warm):
     def outer(x):
         return torch.func.grad(lambda y: (kernel(x, x) * y).sum())(x).sum()
 
-    for transform in (torch.func.grad(loss), torch.func.jacrev(loss), torch.func.grad(outer)):
-        with refused():
-            transform(x)
+    assert torch.func.grad(loss)(x).tolist() == torch.func.jacrev(loss)(x).tolist() == [3] * 4
+    assert torch.func.grad(outer)(x).tolist() == [2] * 4
     with refused("forward-mode"):
         torch.func.jvp(loss, (x,), (x,))
-    with refused():
-        torch.autograd.functional.jvp(loss, x, x)
+    assert torch.autograd.functional.jvp(loss, x, x)[1] == 12
 
 
 def capturing(weight):
@@ -241,8 +241,7 @@ def test_a_search_leaves_the_gradient_to_the_call(device):
     for in_python in (False, True):
         y = kernel(w, w, in_python)
         assert y.tolist() == [2] * 64 and w.is_leaf and w._version == 0
-        with refused():
-            (y + w).sum().backward()
+        assert slope(y + w, w) == [3] * 64
 
 
 @pytest.mark.parametrize("way", range(4))
@@ -255,8 +254,7 @@ def test_a_captured_parameter_does_not_lose_its_gradient(device, way):
             with torch.no_grad():
                 assert not any(call(x).requires_grad for _ in range(3))
             weight.requires_grad_()
-            with refused():
-                (call(x) + weight).sum().backward()
+            assert slope(call(x) + weight, weight) == ([5, 1, 1, 1] if way == 3 else [2] * 4)
     assert torch.autograd.grad(op(x).sum(), x)[0].tolist() == [1] * 4
     assert torch.func.grad(lambda x: op(x).sum())(x.detach()).tolist() == [1] * 4
 
@@ -265,8 +263,12 @@ def test_a_captured_parameter_does_not_lose_its_gradient(device, way):
 def test_a_transform_does_not_drop_a_captured_tensor(device, way):
     x = torch.ones(4, device=device)
     for make in (tt.kernel, lambda function: register(function)[1]):
-        with refused("torch.func transforms|has no gradient"):
-            torch.func.grad(lambda w: (make(capturing(w)[way])(x) + w).sum())(x)
+        slopes = torch.func.grad(lambda w: (make(capturing(w)[way])(x) + w).sum())
+        if way == 2 and make is tt.kernel:  # PyTorch itself runs the host code that uses it.
+            assert slopes(x).tolist() == [2] * 4
+        else:
+            with refused("torch.func transforms"):
+                slopes(x)
 
 
 def thinned(x: Tensor) -> Tensor:
@@ -335,7 +337,7 @@ def times(gain, space, gradient):
     return tt.register_op(times_gain, namespace=space, **options[gradient])
 
 
-@pytest.mark.parametrize("gradient", ["reference", "differentiable", "backward"])
+@pytest.mark.parametrize("gradient", ["reference", "differentiable", "backward", "none"])
 def test_kernels_from_one_factory_all_keep_their_gradients(device, gradient):
     space, w = next(fresh_namespaces), leaf(device)
     twice = times(2.0, space, gradient)
@@ -345,26 +347,22 @@ def test_kernels_from_one_factory_all_keep_their_gradients(device, gradient):
     assert w.grad.tolist() == [7] * 4
 
 
-@pytest.mark.parametrize("gradient", ["by name", "none"])
-def test_a_replaced_operator_does_not_take_the_gradient_of_its_successor(device, gradient):
+def test_a_replaced_operator_does_not_take_the_gradient_of_its_successor(device):
     space, w = next(fresh_namespaces), leaf(device)
-    twice = times(2.0, space, gradient)
+    twice = times(2.0, space, "by name")
     earlier = twice(w)
-    times(3.0, space, gradient)
+    times(3.0, space, "by name")
     for y in (earlier, twice(w)):
-        with refused("now another operator|has no gradient"):
+        with refused("now another operator"):
             (y + w).sum().backward()
 
 
-def test_an_operator_with_no_formula_names_the_kernels_line(device):
+def test_an_operator_that_writes_cannot_use_its_reference(device):
     w = leaf(device)
-    with refused() as backward:
-        register(square)[1](w).sum().backward()
-    with refused("writes to an argument") as call:
-        register(accumulate)[1](w * 1, w)
-    for caught, function in ((backward, square), (call, accumulate)):
-        code = function.__code__
-        assert (caught.value.file, caught.value.line) == (code.co_filename, code.co_firstlineno)
+    with refused("writes to an argument") as caught:
+        register(accumulate, reference=torch.Tensor.add_)[1](w * 1, w)
+    code = accumulate.__code__
+    assert (caught.value.file, caught.value.line) == (code.co_filename, code.co_firstlineno)
 
 
 class Options:

@@ -117,8 +117,8 @@ def test_mutation_is_seen_by_autograd(device):
         op(total, x)
         assert total.sum() == 8 * step
         assert total._version > versions[0] and x._version == versions[1]
-    with pytest.raises(exc.UnsupportedOperation, match="no gradient"):
-        op(total, x.requires_grad_())
+    op(total, x.requires_grad_())
+    assert torch.equal(torch.autograd.grad(total.sum(), x)[0], torch.ones_like(x))
 
 
 def written_through_getattr(x: Tensor) -> None:
@@ -195,10 +195,8 @@ def test_a_gradient_is_right_or_an_error(device):
         setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs),
     )
     assert torch.autograd.grad(op(x).sum(), x)[0].tolist() == [0, 2, 4, 6]
-    for fn in (square, affine):
-        loss = register(fn)[1](x).sum()
-        with pytest.raises(exc.UnsupportedOperation, match="has no gradient"):
-            loss.backward()
+    for fn, want in ((square, [0, 2, 4, 6]), (affine, [1] * 4)):
+        assert torch.autograd.grad(register(fn)[1](x).sum(), x)[0].tolist() == want
     with pytest.raises(exc.UnsupportedOperation, match="no forward-mode gradient"):
         torch.func.jvp(op, (x.detach(),), (x.detach(),))
 
@@ -207,6 +205,7 @@ def test_a_gradient_is_right_or_an_error(device):
 def test_opcheck(device):
     x = torch.randn(3, 4, device=device)
     torch.library.opcheck(register(square)[1], (x.t(),))
+    torch.library.opcheck(register(square)[1], (x.t().requires_grad_(),))
     torch.library.opcheck(register(affine)[1], (x[0], x[1], 2.0, 3), {"negate": True})
     torch.library.opcheck(register(accumulate)[1], (x.clone(), x))
 
@@ -227,8 +226,8 @@ def test_torch_compile_needs_one_graph_for_all_sizes(device):
         with torch.compiler.set_stance(stance):
             out = traced(total, x)
         torch.testing.assert_close((total, out), (x * x + 1, (x * x + 1) ** 2 + 1))
-    with pytest.raises(exc.UnsupportedOperation, match="has no gradient"):
-        out.sum().backward()
+    out.sum().backward()
+    torch.testing.assert_close(weight.grad, 2 * total.square().sum(0))
 
 
 @pytest.mark.modes("cpu")

@@ -239,10 +239,10 @@ def test_a_gradient_in_a_list_is_never_lost(device):
     a, b, c = three(device)
     c.requires_grad_()
     for call in register(mix):
-        for out in (call((a, c), [1.0, 1.0]), call([a], [1.0], [None, c])):
-            with pytest.raises(exc.UnsupportedOperation, match="has no gradient"):
-                out.sum().backward()
-    with pytest.raises(exc.UnsupportedOperation, match="writes to an argument"):
+        for args in (((a, c), [1.0, 2.0]), ([a], [1.0], [None, c])):
+            got, want = (torch.autograd.grad(f(*args).sum(), c) for f in (call, mix_reference))
+            assert_close(got, want)
+    with pytest.raises(exc.UnsupportedOperation, match="writes to a leaf"):
         register(advance)[1]([None, c], a, True)
     op = register(mix, backward=lambda ctx, grad: ([grad], None, None))[1]
     with pytest.raises(exc.InvalidAPIUsage, match="`parts`.* a list of 2"):

@@ -25,12 +25,16 @@ class Derivatives:
         self._program, self._configs, self._derive = program, configs, derive
         self.run_in_python = run_in_python
         self._known: Recent[Hashable, Passes | Exception] = Recent()
+        self._latest: tuple[Hashable, Any] = None, None  # It saves most calls a lock.
 
     def passes(self, wanted: tuple[int, ...], firsts: tuple[int, ...]) -> Passes:
         """For the arguments at `wanted`. `firsts` may give, for each, the first that is the same.
 
         Raises HostNeedsAutograd, or UnsupportedOperation if the call has no derivative.
         """
+        key, known = self._latest
+        if key == (wanted, firsts):
+            return known
         if (known := self._known.get((wanted, firsts))) is None:
             try:
                 known = self._derive(self._program, self._configs, wanted, firsts)
@@ -41,4 +45,5 @@ class Derivatives:
             known = self._known.setdefault((wanted, firsts), known)
         if isinstance(known, Exception):
             raise known.with_traceback(None)
+        self._latest = (wanted, firsts), known
         return known

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch._C._autograd import CreationMeta, _get_creation_meta
 
 from ... import _C
-from ..._dispatch.no_gradient import Refusal, refuse_vmap
+from ..._dispatch.no_gradient import Refusal, refuse_vmap, unwrapped_tensor
 
 Run = Callable[[list[Any]], Any]
 
@@ -27,17 +27,21 @@ class Passes(NamedTuple):
     is_varying: Sequence[bool]
     sources: Sequence[int]
     refusal: Refusal  # Of a second derivative.
+    result_count: int
+    # What autograd saves, each once: the kept tensors, and then their other sources.
+    saved: Sequence[int]
+    saved_sources: Sequence[int]  # Their places among those.
 
     @classmethod
     def of(
         cls, d: _C.Derivative, wanted: Sequence[int], forward: Run, backward: Run, refusal: Refusal
     ) -> Passes:
         facts = d.numbers, d.kept, d.written, d.varying_outputs, d.sources_of_kept
-        return cls(forward, backward, wanted, *facts, refusal)
-
-    @property
-    def result_count(self) -> int:
-        return len(self.is_varying) - len(self.written)
+        _, kept, written, is_varying, sources = facts
+        sources = [place for place in sources if place not in written]
+        saved = [*kept, *(place for place in sources if place not in kept)]
+        counted = len(is_varying) - len(written), saved, list(map(saved.index, sources))
+        return cls(forward, backward, wanted, *facts, refusal, *counted)
 
     def numbers_of(self, leaves: Sequence[Any]) -> list[Any]:
         return [
@@ -52,10 +56,11 @@ class Passes(NamedTuple):
 
     def record(self, leaves: Sequence[Any]) -> Sequence[Tensor]:
         """Runs the call, and gives the tensors that it makes."""
-        if self.written:
-            leaves = [_updatable(x) if i in self.written else x for i, x in enumerate(leaves)]
-        outputs = _apply(_Forward, self, *leaves)
         count = self.result_count
+        if not self.written:
+            return _apply(_Forward, self, *leaves)[:count]
+        leaves = [_updatable(x) if i in self.written else x for i, x in enumerate(leaves)]
+        outputs = _apply(_Forward, self, *leaves)
         for i, place in enumerate(self.written):
             if self.is_varying[count + i]:
                 _apply(_Written, leaves[place], outputs[count + i])
@@ -84,33 +89,41 @@ class _Forward(torch.autograd.Function):
         made, count = passes.forward(list(leaves)), passes.result_count
         # PyTorch would forbid updating a view that a function returns.
         results = [x.detach() if x._is_view() else x for x in made[:count]]
-        written = [leaves[place] for place in passes.written]
-        stand_ins = [x.new_empty_strided(x.shape, [0] * x.ndim) for x in written]
-        return (*results, *stand_ins, *made[count:])
+        for place in passes.written:
+            x = leaves[place]
+            results.append(x.new_empty_strided(x.shape, [0] * x.ndim))
+        return (*results, *made[count:])
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-        passes, *leaves = inputs
-        count, further = passes.result_count, output[len(passes.is_varying) :]
-        known = [*leaves, *output[:count], *further]
-        sources = [leaves[place] for place in passes.sources if place not in passes.written]
-        ctx.save_for_backward(*[known[place] for place in passes.kept], *sources)
-        flat = [x for x, varies in zip(output, passes.is_varying) if not varies]
-        ctx.mark_non_differentiable(*flat, *further)
+        passes, leaves = inputs[0], list(inputs[1:])
+        further = output[len(passes.is_varying) :]
+        known = [*leaves, *output[: passes.result_count], *further]
+        saved = [known[place] for place in passes.saved]
+        ctx.save_for_backward(*saved)
+        if further or not all(passes.is_varying):
+            flat = [x for x, varies in zip(output, passes.is_varying) if not varies]
+            ctx.mark_non_differentiable(*flat, *further)
         ctx.set_materialize_grads(False)
-        ctx.passes, ctx.numbers = passes, passes.numbers_of(leaves)
-        ctx.leaves = [_Layout.of(x) if isinstance(x, Tensor) else x for x in leaves]
+        numbers = passes.numbers_of(leaves) if passes.numbers else ()
+        for place, x in enumerate(leaves):
+            if isinstance(x, Tensor):
+                is_source = place in passes.sources
+                leaves[place] = None if is_source else (x.shape, x.stride(), x.dtype, x.device)
+        ctx.call = passes, numbers, leaves, [x.stride() for x in saved]
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
-        passes: Passes = ctx.passes
-        saved, given = ctx.saved_tensors, gradients[: len(passes.is_varying)]
+        passes, numbers, leaves, strides = ctx.call
+        # A hook may have made a copy with other strides, and the backward pass counts in the first.
+        saved = list(map(with_strides, ctx.saved_tensors, strides))
+        kept, given = saved[: len(passes.kept)], gradients[: len(passes.is_varying)]
         if torch.is_grad_enabled() or torch._C._are_functorch_transforms_active():
-            found = _Backward.apply(_Call(passes, ctx.numbers, ctx.leaves), *saved, *given)
+            sources = (saved[i] for i in passes.saved_sources)
+            found = _Backward.apply(_Call(passes, numbers, leaves), *kept, *sources, *given)
         else:
-            kept = saved[: len(passes.kept)]
-            found = passes.backward(passes.inputs_of_backward(ctx.numbers, kept, given))
-        by_place: list[Tensor | None] = [None] * (1 + len(ctx.leaves))
+            found = passes.backward(passes.inputs_of_backward(numbers, kept, given))
+        by_place: list[Tensor | None] = [None] * (1 + len(leaves))
         for place, gradient in zip(passes.wanted, found, strict=True):
             by_place[1 + place] = gradient
         return tuple(by_place)
@@ -141,26 +154,24 @@ class _Written(torch.autograd.Function):
     vmap = staticmethod(refuse_vmap)
 
 
-class _Layout(NamedTuple):
-    shape: torch.Size
-    stride: tuple[int, ...]
-    dtype: torch.dtype
-    device: torch.device
+def with_strides(x: Tensor, strides: tuple[int, ...]) -> Tensor:
+    if x.stride() == strides:
+        return x
+    once = tuple(slice(None if stride else 1) for stride in strides)
+    made = x.new_empty_strided(x[once].shape, strides).copy_(x[once])
+    return made.as_strided(x.shape, strides) if 0 in strides else made
 
-    @classmethod
-    def of(cls, x: Tensor) -> _Layout:
-        return cls(x.shape, x.stride(), x.dtype, x.device)
 
-    def zeros(self) -> Tensor:
-        span = 1 + sum(max(size - 1, 0) * stride for size, stride in zip(self.shape, self.stride))
-        memory = torch.zeros(span, dtype=self.dtype, device=self.device)
-        return memory.as_strided(self.shape, self.stride).detach()
+def _zeros(shape: Any, strides: Any, dtype: torch.dtype, device: torch.device) -> Tensor:
+    span = 1 + sum(max(size - 1, 0) * stride for size, stride in zip(shape, strides))
+    return torch.zeros(span, dtype=dtype, device=device).as_strided(shape, strides).detach()
 
 
 class _Call:
     """What the backward pass of one call knows besides tensors."""
 
     def __init__(self, passes: Passes, numbers: list[Any], leaves: list[Any]) -> None:
+        """Of the tensors among `leaves`, a source is None, and any other is its layout."""
         self.passes, self.numbers, self.leaves = passes, numbers, leaves
 
     def run(self, tensors: Sequence[Any]) -> Any:
@@ -177,7 +188,7 @@ class _Call:
         for place, source in zip(passes.sources, tensors[count:]):
             known[place] = source
         if any(place >= len(known) for place in passes.kept):
-            known = [x.zeros() if isinstance(x, _Layout) else x for x in known]
+            known = [_zeros(*x) if isinstance(x, tuple) else x for x in known]
             known += passes.forward(known)
         return self.run([*(known[place] for place in passes.kept), *tensors[count:]])
 
@@ -210,8 +221,8 @@ class _Backward(torch.autograd.Function):
 
         found: dict[int, Tensor] = {}
         if wanted and used:
-            pull_back = torch.func.vjp(again, *(tensors[i] for i in wanted))[1]
-            found = dict(zip(wanted, pull_back([cotangents[i] for i in used]), strict=True))
+            pulled = _pull_back(again, [tensors[i] for i in wanted], [cotangents[i] for i in used])
+            found = dict(zip(wanted, pulled, strict=True))
         return (*[None] * (1 + skipped), *map(found.get, range(len(tensors))))
 
     @staticmethod
@@ -225,3 +236,19 @@ class _Backward(torch.autograd.Function):
         columns = zip(*map(at, range(info.batch_size)), strict=True)
         found = tuple(None if each[0] is None else torch.stack(each) for each in columns)
         return found, tuple(None if x is None else 0 for x in found)
+
+
+def _pull_back(function: Any, inputs: list[Tensor], cotangents: list[Any]) -> Sequence[Any]:
+    """`torch.func.vjp` refuses saved-tensor hooks, so only a transform gets it."""
+    if torch._C._are_functorch_transforms_active() or any(
+        x is not unwrapped_tensor(x) for x in inputs
+    ):
+        return torch.func.vjp(function, *inputs)[1](cotangents)
+    goes_on = torch.is_grad_enabled()
+    with torch.enable_grad():
+        inputs = [x.view_as(x) for x in inputs]  # One may follow from another.
+        pairs = [(y, x) for y, x in zip(function(*inputs), cotangents) if y.requires_grad]
+    if not pairs:
+        return [None] * len(inputs)
+    outputs, given = zip(*pairs, strict=True)
+    return torch.autograd.grad(outputs, inputs, given, create_graph=goes_on, allow_unused=True)

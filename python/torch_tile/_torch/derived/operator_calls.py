@@ -20,9 +20,14 @@ def call_plainly(kernel: BaseKernel, schema: Schema, args: tuple[Any, ...]) -> A
     for i in schema.floats:  # The dispatcher would have made it one.
         if type(args[i]) is int:
             args = (*args[:i], float(args[i]), *args[i + 1 :])
-    with protecting(kernel.name, kernel._named_tensors(args), schema.written(args)), autocast_off():
-        result = kernel._runner.call(args)
-    return schema.pack(*schema.own_results(kernel.name, result, args))
+    if schema.tensor_lists:
+        named = kernel._named_tensors(args)
+    else:
+        named = [(schema.names[i], args[i]) for i in schema.tensors if args[i] is not None]
+    with protecting(kernel.name, named, schema.written(args) if schema.mutated else []):
+        with autocast_off():
+            result = kernel._runner.call(args)
+    return schema.pack(*schema.own_results(kernel.name, result, [x for _, x in named]))
 
 
 def call_observed(kernel: BaseKernel, operator: Any, schema: Schema, args: tuple[Any, ...]) -> Any:

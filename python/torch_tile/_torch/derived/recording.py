@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch._C import _SetExcludeDispatchKeyGuard
 from torch._C._dynamo.guards import compute_overlapping_tensors
+from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 
 from ..._base.sequences import as_list
-from ..._dispatch.no_gradient import is_making_a_graph
+from ..._dispatch.no_gradient import is_making_a_graph, unwrapped_tensor
 from ..._dispatch.protection import memory_of
 from ..._frontend.objects.structure import find_items, map_items
 from ..compile.floats import depends_on_floats, fixed, settled
@@ -20,6 +22,7 @@ from .calls import Call
 from .operators import record_operator
 
 _PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
+_SNAPSHOT = torch._C.DispatchKey.PythonTLSSnapshot  # A mode needs it, and a transform turns it off.
 
 
 class Captured(NamedTuple):
@@ -45,18 +48,12 @@ def obstacle_to(tensors: Sequence[Tensor], written: Sequence[Tensor], captured: 
     """Why the call cannot write to copies, if it cannot."""
     if captured.is_written:
         return "In a graph, it may not write to a captured tensor. Pass that as an argument."
-    held = list(map(_unwrapped, {id(x): x for x in tensors}.values())) if written else []
-    for x in map(_unwrapped, written):
+    held = list(map(unwrapped_tensor, {id(x): x for x in tensors}.values())) if written else []
+    for x in map(unwrapped_tensor, written):
         others = (each for each in held if each is not x and memory_of(each) == memory_of(x))
         if any(each.dtype != x.dtype or compute_overlapping_tensors([x, each]) for each in others):
             return "It writes to an argument that shares memory with another. Pass a copy of one."
     return ""
-
-
-def _unwrapped(x: Tensor) -> Tensor:
-    while torch._C._functorch.is_functorch_wrapped_tensor(x):
-        x = torch._C._functorch.get_unwrapped(x)
-    return x
 
 
 def recorded(
@@ -69,10 +66,9 @@ def recorded(
     """Gives what the operator does. `unused` has the ids of tensors that get no gradient."""
     definition = definitions[operator.name()]
     schema, args = definition.schema, map_items(args, settled)
-    if schema and not (schema.has_outline or find_items(args, torch.SymFloat)):
-        count, outline = len(schema.results), ""
-    else:
-        with torch._C._DisableFuncTorch():
+    count, outline = len(operator._schema.returns), ""
+    if (schema and schema.has_outline) or find_items(args, torch.SymFloat):
+        with temporarily_clear_interpreter_stack(), _SetExcludeDispatchKeyGuard(_SNAPSHOT, False):
             result = on_stand_ins(operator, *(schema.split(args) if schema else (args, {})))
         made, outline = unpack_result(definition, result)
         count, args = len(made), map_items(args, fixed) if depends_on_floats(made) else args

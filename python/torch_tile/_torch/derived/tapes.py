@@ -14,6 +14,7 @@ from ... import exc
 from ..._base.tensors import byte_range_of
 from ..._dispatch.no_gradient import AUTOGRAD
 from ..._dispatch.protection import memory_of
+from ..._runtime.gradients.recording import with_strides
 
 Edges = Sequence[GradientEdge | None]
 
@@ -165,8 +166,7 @@ class _Saved:
     def regain(self, holders: Sequence[Tensor]) -> None:
         assert self.place is not None
         holder, (sizes, strides, offset) = holders[self.place].detach(), self._view
-        if holder.stride() != self._strides:  # A hook has copied it.
-            holder = _with_strides(holder, self._strides)
+        holder = with_strides(holder, self._strides)  # A hook may have copied it.
         self.tensor = holder.as_strided(sizes, strides, holder.storage_offset() + offset)
         self._version = self.tensor._version
 
@@ -180,10 +180,3 @@ def _holds(holder: Tensor, x: Tensor) -> bool:
     outer, inner = byte_range_of(holder), byte_range_of(x)
     is_dense = outer.stop - outer.start == holder.nbytes and 0 not in holder.stride()
     return is_dense and outer.start <= inner.start and inner.stop <= outer.stop
-
-
-def _with_strides(x: Tensor, strides: Sequence[int]) -> Tensor:
-    first = tuple(slice(None if stride else 1) for stride in strides)
-    made = x.new_empty_strided(x.shape, strides)
-    made[first].copy_(x[first])
-    return made

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -11,8 +11,10 @@ from .. import exc
 from .._base.sequences import is_sequence
 from .._frontend.objects.structure import map_items
 from .._frontend.symbolic.recorder import dtype_name, stand_in_address
-from .register import KernelOperator
 from .schema_types import DTYPE_CODES, Type
+
+if TYPE_CHECKING:
+    from .register import KernelOperator
 
 Arguments = tuple[Any, ...]  # All of them, by position.
 

@@ -369,7 +369,7 @@ def test_a_plain_kernel_has_the_gradient_of_eager_mode(device, compiler):
 
     def overwritten(w):
         y = w * 2
-        copied(torch.ones_like(w)[1:], y[1:])
+        copied(w.detach()[1:], y[1:])
         return y
 
     def filled(w):

@@ -216,3 +216,33 @@ def test_an_edit_between_processes(device, tmp_path):
     assert run("float32", 2) == ["2.0", "12.0", "torch.float32", "0"]
     assert run("float32", 2) == ["2.0", "12.0", "torch.float32", "2"]
     assert run("float64", 5) == ["5.0", "12.0", "torch.float64", "0"]
+
+
+TRAINING = """
+import torch, torch_tile as tt, torch_tile.language as hl
+from torch._dynamo.utils import counters
+
+def power(x: torch.Tensor) -> torch.Tensor:
+    out = torch.empty_like(x)
+    for i in hl.tile(x.size(0)):
+        out[i] = x[i] ** {exponent}
+    return out
+
+plain, kernel = tt.kernel(power), tt.register_op(tt.kernel(power))
+x = torch.ones(4, requires_grad=True)
+torch.compile(lambda x: plain(kernel(x)))(x).backward(torch.ones(4))
+print(x.grad[0].item(), counters["aot_autograd"]["autograd_cache_hit"])
+"""
+
+
+@pytest.mark.modes("cpu")
+@pytest.mark.full
+def test_a_cached_graph_derives_the_gradient_of_edited_loops(device, tmp_path):
+    def run(exponent):
+        (tmp_path / "script.py").write_text(TRAINING.format(exponent=exponent))
+        env = os.environ | {"TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "inductor")}
+        command = [sys.executable, "script.py"]
+        return subprocess.check_output(command, cwd=tmp_path, env=env, text=True).split()
+
+    assert run(2) == ["4.0", "0"]
+    assert run(3) == ["9.0", "1"]

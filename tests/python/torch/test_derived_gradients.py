@@ -1,7 +1,9 @@
 """Derived backward passes under all that PyTorch can put around a call."""
 
 import functools
+import gc
 import types
+import weakref
 
 import pytest
 import torch
@@ -21,6 +23,7 @@ from gradient_testing import check_gradients, reals
 from register_testing import register
 from torch_tile import exc
 from torch_tile._runtime.gradients.recording import Passes
+from torch_tile._torch.derived.tapes import Tape
 
 pytestmark = [
     pytest.mark.modes("cpu", "cuda"),
@@ -193,9 +196,46 @@ def test_hooks_around_a_graph(device, make):
 @each_kind
 @pytest.mark.parametrize("compiler", [None, "eager", "aot_eager", "inductor"])
 def test_a_write_to_an_argument(device, make, compiler):
+    inputs = reals(device, 2, 6, dtype=torch.float32)  # Inductor cannot scatter slices of doubles.
     function = scaling(make(scale_))
     function = compiled(function, compiler) if compiler else function
-    check_gradients(function, scaling(scale_reference), *reals(device, 2, 6))
+    check_gradients(function, scaling(scale_reference), *inputs, tolerance=1e-5)
+
+
+def tracking(x: Tensor, mean: Tensor, last: Tensor) -> Tensor:
+    out, seen = torch.empty_like(x), last.detach()
+    for i in hl.tile(x.size(0)):
+        out[i] = x[i] * x[i]
+        mean[i] = (mean[i] + x[i].detach()) / 2
+        seen[i] = x[i]
+    return out
+
+
+@each_kind
+def test_running_statistics_get_no_history_in_a_graph(device, make):
+    kernel, (x, mean, last) = make(tracking), (reals(device, 6) for _ in range(3))
+    function, want = compiled(lambda *xs: kernel(*xs)), mean.clone()
+    for _ in range(2):
+        y = function(x.requires_grad_(), mean, last.requires_grad_())
+        want = (want + x.detach()) / 2
+        torch.testing.assert_close(
+            (torch.autograd.grad(y.sum(), x)[0], mean, last), (2 * x, want, x)
+        )
+        assert not mean.requires_grad and last.is_leaf
+
+
+@each_kind
+def test_lists_of_results_under_a_transform_in_a_graph(device, make):
+    def both(x: Tensor, gain: float) -> list[Tensor]:
+        sines, squares = torch.empty_like(x), torch.empty_like(x)
+        for i in hl.tile(x.size(0)):
+            sines[i], squares[i] = x[i].sin(), x[i] * x[i] * gain
+        return [sines, squares]
+
+    kernel, x = make(both), reals(device, 6)
+    slope = torch.func.grad(lambda x: torch.cat(kernel(x, 3.0)).sum())
+    for function in (slope, compiled(slope)):
+        torch.testing.assert_close(function(x), x.cos() + 6 * x)
 
 
 @each_kind
@@ -398,3 +438,45 @@ def test_a_result_with_no_derivative_raises_only_if_it_is_used(device):
     check_gradients(lambda x: function(x)[0], torch.square, x, tolerance=1e-6)
     with pytest.raises(exc.UnsupportedOperation, match=r"no (gradient|derivative)"):
         function(x.requires_grad_())[1].sum().backward()
+
+
+def test_a_graph_frees_what_it_kept(device, monkeypatch):
+    def release(tape, holders):
+        tapes.append(weakref.ref(tape))
+        original(tape, holders)
+
+    tapes, original, op = [], Tape.release, register(project)[1]
+    monkeypatch.setattr(Tape, "release", release)
+    y = compiled(lambda x, w: op(x, w))(*(x.requires_grad_() for x in operands(device)))
+    gc.disable()
+    try:
+        assert tapes[0]() is not None
+        y.sum().backward()
+        assert tapes[0]() is None
+    finally:
+        gc.enable()
+
+
+@each_kind
+def test_a_graph_may_reuse_the_memory_of_arguments_and_results(device, make):
+    def decayed(x: Tensor) -> Tensor:
+        out, flat = torch.empty_like(x), x.view(-1)
+        values = out.view(-1)
+        for i in hl.tile(flat.size(0)):
+            values[i] = flat[i].tanh()
+        for i in hl.tile(x.size(0)):
+            out[i, :] = out[i, :] * out[i, :].sum(1, keepdim=True)
+        return out
+
+    def chain(function):
+        def run(x):
+            for _ in range(3):
+                x = checkpoint(lambda x: function(x * 0.5) + 1, x, use_reentrant=False)
+                x = function(x * 0.5) + 1
+            return x
+
+        return run
+
+    function = compiled(chain(make(decayed)), "inductor")
+    reference = chain(lambda x: x.tanh() * x.tanh().sum(1, keepdim=True))
+    check_gradients(function, reference, reals(device, 4, 3))

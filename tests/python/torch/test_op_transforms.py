@@ -84,8 +84,6 @@ def test_a_gradient_that_does_not_fit_says_why(device):
         register(square, reference=lambda x: x[0])[1](x).sum().backward()
     with pytest.raises(exc.InvalidAPIUsage, match="for each of x, gain, floor"):
         register(scale, backward=lambda ctx, grad: grad)[1](x, gain).sum().backward()
-    with pytest.raises(exc.UnsupportedOperation, match="a `backward` or a `reference`"):
-        register(square)[0](x).sum().backward()
 
 
 @on_hardware

@@ -58,6 +58,8 @@ def _key_of(root: torch.fx.GraphModule, is_traced: bool) -> list[str]:
             raise codecache.BypassFxGraphCache(
                 "The cache would lose a gradient's guards on floats."
             )
+        if any(_may_record_a_write(*each) for each in calls):
+            raise codecache.BypassFxGraphCache("Its loops decide whether a write has a gradient.")
         key.append(_digest_of(list(used.values())))
     return [*key, _package_digest()] if key else []
 
@@ -79,6 +81,12 @@ def _takes_a_subclass(node: torch.fx.Node) -> bool:
 
 def _takes_a_float(node: torch.fx.Node) -> bool:
     return any(isinstance(_value_of(each), torch.SymFloat) for each in node.all_input_nodes)
+
+
+def _may_record_a_write(node: torch.fx.Node, definition: Definition) -> bool:
+    is_derived = definition.is_derived or definition.schema is None
+    needs = (getattr(_value_of(each), "requires_grad", False) for each in node.all_input_nodes)
+    return is_derived and definition.overload._schema.is_mutable and any(needs)
 
 
 def _is_foreign(node: torch.fx.Node) -> bool:

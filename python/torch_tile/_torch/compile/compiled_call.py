@@ -23,7 +23,7 @@ from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 
 from ... import exc
 from ..._base.sequences import as_list, flattened
-from ..._dispatch.no_gradient import check_before_run, is_recording, may_differentiate, record_run
+from ..._dispatch.no_gradient import check_before_run, is_recording, record_run, refuse_tangents
 from ..._dispatch.private import PRIVATE, define_private
 from ..._dispatch.protection import protecting, unshared
 from ..._frontend.objects.structure import find_items, fingerprint
@@ -31,7 +31,7 @@ from ..._frontend.objects.walk import Place
 from ..._frontend.syntax.mentions import Effects, effects_of, follows_addresses
 from ..._frontend.syntax.mutation import returned_parameters
 from ..._runtime.base_kernel import BaseKernel, kernels_by_label
-from ..derived.recording import Captured, is_unobserved, obstacle_to, recorded
+from ..derived.recording import Captured, is_unobserved, obstacle_to, recorded, steady_writes
 from .dynamo import inputs_at
 from .fakes import Example
 from .guards import guards_of
@@ -230,19 +230,21 @@ def _operator_for(writes: bool, result_count: int, effects: Effects) -> Any:
 
 
 def _differentiate(operator: Any, keys: Any, text: str, *args: Any) -> Any:
-    found, (_, reads, writes, *_) = _call_named(text), args
-    source, tensors = found.site.kernel._runner.source, _merged(reads, writes, found.written)
-    used = [tensors[i] for i in sorted(found.used)]
-    if may_differentiate(used):
-        check_before_run(source, used, writes)
-    first, cause = len(tensors) - len(found.captured), ""
+    found, (_, reads, writes, ints, floats) = _call_named(text), args
+    (kernel, outline), tensors = found.site, _merged(reads, writes, found.written)
+    source, used, cause = kernel._runner.source, [tensors[i] for i in sorted(found.used)], ""
+    refuse_tangents(kernel.name, used)
     if is_recording() and torch._C._any_requires_grad(*used):
         if is_unobserved(tensors):
             return _run(False, text, *args)
+        first = len(tensors) - len(found.captured)
+        given = put_together(outline, Leaves(tensors, ints, floats or []))
+        steady = steady_writes(kernel, given, tensors[:first]) if writes else set()
+        check_before_run(source, used, [x for x in writes if id(x) not in steady])
         captured = Captured(tensors[first:], text, any(i >= first for i in found.written))
         if not (cause := obstacle_to(tensors, writes, captured)):
             unused = {id(x) for x in tensors} - {id(x) for x in used}
-            return recorded(operator, (text, *args), writes, captured, unused)
+            return recorded(operator, (text, *args), writes, captured, steady, unused)
     with torch._C._AutoDispatchBelowAutograd():
         made = operator.redispatch(keys & torch._C._after_autograd_keyset, text, *args)
     if cause:

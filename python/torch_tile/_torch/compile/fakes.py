@@ -12,6 +12,7 @@ from torch._dispatch.python import no_python_dispatcher
 from torch._subclasses import FakeTensor, FakeTensorMode
 from torch.utils._python_dispatch import _disable_current_modes
 
+from ... import _C, exc
 from ..._backends.compiling import choose_backend
 from ..._base.threads import holding
 from ..._config import Config
@@ -84,6 +85,33 @@ class Example:
             frozenset(i for i, x in enumerate(tensors) if memory_of(x) in used),
             tuple(i for i, x in enumerate(tensors) if memory_of(x) in written),
         )
+
+    def steady_writes(self, needs: Sequence[bool]) -> set[int]:
+        """The tensors that it writes, and gives no new history. `needs` says which have one."""
+        kernel, runner = self.kernel, self.kernel._runner
+        with _disable_current_modes(), no_python_dispatcher(), torch._C._DisableFuncTorch():
+            stand_ins = on_device(tuple(self._tensors), device_of(self.args))
+            by_id = dict(zip(map(id, self._tensors), stand_ins, strict=True))
+            args = replace_leaves(self.args, lambda x: by_id.get(id(x), x))
+            try:
+                backend = choose_backend(kernel.settings.backend, device_of(args))
+                job = runner.job_for(args, next(iter(kernel.configs), Config()), backend)
+                if (traced := runner.trace_whole(job, args)) is None:
+                    return set()
+                attempt = traced[1]
+                assert attempt.whole is not None
+                places, used = (
+                    attempt.recorder.tensor_leaves,
+                    attempt.program.differentiated_arguments(),
+                )
+                needs = [*needs, *(x.requires_grad for x in attempt.captured)]
+                wanted = [x for x, has in zip(places, needs, strict=True) if has and x in used]
+                found = _C.Derivative(attempt.whole, attempt.whole_configs, wanted, ())
+            except (exc.Base, _C.Untraceable):  # The call itself will meet it.
+                return set()
+        varying = {x for x, has in zip(found.written[::-1], found.varying_outputs[::-1]) if has}
+        steady = set(attempt.program.written_arguments()) - varying
+        return {i for i, place in enumerate(places) if place in steady}
 
     def _written_at_other_sizes(self, stored: list[torch.Tensor]) -> list[torch.Tensor]:
         """The source shows every branch, but not which items of a parameter it writes to."""

@@ -97,12 +97,15 @@ def define_graph_operator(
     result_count: int,
     effects: Effects,
     differentiate: Callable[..., Any] | None = None,
-    reads_the_cpu: bool = False,
+    is_uncaptured: bool = False,
 ) -> Any:
-    """A private operator for calls whose text says the rest. `run` is first told if it is fake."""
+    """A private operator for calls whose text says the rest. `run` is first told if it is fake.
+
+    One that `is_uncaptured` stays out of CUDA graphs.
+    """
     traits = [name.removeprefix("is_") for name, has in effects._asdict().items() if has]
     name = "_".join(
-        [stem, *["writes"] * writes, str(result_count), *traits, *["cpu"] * reads_the_cpu]
+        [stem, *["writes"] * writes, str(result_count), *traits, *["uncaptured"] * is_uncaptured]
     )
     if known := definitions.get(f"{PRIVATE.ns}::{name}"):
         return known.overload
@@ -113,7 +116,7 @@ def define_graph_operator(
     # torch.export cannot save an empty list of scalars, so None stands for it.
     signature = f"(str text, {tensors}, SymInt[] ints, Scalar[]? floats) -> ({results})"
     real, fake = (lambda *args: run(False, *args)), (lambda *args: run(True, *args))
-    tags = tags_for(effects.is_random) + [torch.Tag.cudagraph_unsafe] * reads_the_cpu
+    tags = tags_for(effects.is_random) + [torch.Tag.cudagraph_unsafe] * is_uncaptured
     operator = define_private(name, signature, real, fake, tags, differentiate)
     declare(Definition(operator, effects), PRIVATE)
     return operator
@@ -128,7 +131,7 @@ def _define_named(name: str) -> NoReturn:
     stem, *words = name.split("_")
     effects = Effects(*(field.removeprefix("is_") in words for field in Effects._fields))
     for count in filter(str.isdigit, words if stem in _definers and name not in _begun else ()):
-        _definers[stem]("writes" in words, int(count), effects, "cpu" in words)
+        _definers[stem]("writes" in words, int(count), effects, "uncaptured" in words)
     raise AttributeError(name)  # The namespace then looks it up as usual.
 
 

@@ -25,6 +25,7 @@ class Call(NamedTuple):
     captured: Sequence[int]
     places: int | str | None  # Where the kernel reads those. With None, it reads the very same.
     is_in_graph: bool
+    steady: Sequence[int] = ()  # Among the written: the graph gives them no new history.
     wanted: Sequence[int] = ()
     # For each derivative: the tensors that it is for, and the outputs whose gradients it takes.
     # Those gradients join the tensors.

@@ -13,7 +13,7 @@ from ..autocast import autocast_off
 from ..compile.floats import functional_mode
 from ..compile.relay import loan_to
 from ..schema import Schema
-from .recording import Captured, obstacle_to, recorded
+from .recording import Captured, obstacle_to, recorded, steady_writes
 
 
 def call_plainly(kernel: BaseKernel, schema: Schema, args: tuple[Any, ...]) -> Any:
@@ -24,22 +24,23 @@ def call_plainly(kernel: BaseKernel, schema: Schema, args: tuple[Any, ...]) -> A
         named = kernel._named_tensors(args)
     else:
         named = [(schema.names[i], args[i]) for i in schema.tensors if args[i] is not None]
-    with protecting(kernel.name, named, schema.written(args) if schema.mutated else []):
-        with autocast_off():
-            result = kernel._runner.call(args)
+    written = schema.written(args) if schema.mutated else []
+    with protecting(kernel.name, named, written), autocast_off():
+        result = kernel._runner.call(args)
     return schema.pack(*schema.own_results(kernel.name, result, [x for _, x in named]))
 
 
 def call_observed(kernel: BaseKernel, operator: Any, schema: Schema, args: tuple[Any, ...]) -> Any:
     source, written = kernel._runner.source, schema.written(args)
     tensors = list(filter(torch.is_tensor, schema.flatten(args)))
-    check_before_run(source, tensors, written)
+    steady = steady_writes(kernel, args, tensors) if written else set()
+    check_before_run(source, tensors, [x for x in written if id(x) not in steady])
     captured = _captured_by(kernel, operator.name())
     if cause := obstacle_to([*tensors, *captured.tensors], written, captured):
         message = f"{operator.name()} has no gradient. {cause}"
         raise Refusal(message, source.file, source.tree.lineno).error()
     with autocast_off():
-        return recorded(operator, args, written, captured)
+        return recorded(operator, args, written, captured, steady)
 
 
 def _captured_by(kernel: BaseKernel, name: str) -> Captured:

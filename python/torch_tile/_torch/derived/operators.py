@@ -12,7 +12,7 @@ from torch import Tensor
 from torch._subclasses import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
-from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
+from torch.utils._python_dispatch import _disable_current_modes, _get_current_dispatch_mode_stack
 
 from ... import exc
 from ..._base.sequences import as_list
@@ -57,7 +57,9 @@ def _record(is_fake: bool, text: str, _: Any, tensors: Any, __: Any, ints: Any, 
 
 
 def _without_tape(call: Call, tensors: Sequence[Tensor], ints: Any, is_fake: bool) -> list[Tensor]:
-    return [*call.run(tensors, ints, is_fake), new_handle(tensors[0])]
+    outputs = call.run(tensors, ints, is_fake)
+    with contextlib.nullcontext() if is_fake else _disable_current_modes():
+        return [*outputs, new_handle(tensors[0])]
 
 
 def _record_batch(text: str, _: Any, tensors: Any, __: Any, ints: Any, ___: Any) -> Any:
@@ -107,10 +109,10 @@ def _differentiate(operator: Any, keys: Any, text: str, sample: Any, *rest: Any)
     if not wanted:
         return _packed(below())
     with torch._functorch.utils.enable_single_level_autograd_function():
-        return _packed(_Derived.apply(below, call, ints, *tensors))
+        return _packed(_Derived.apply(below, call, ints, *tensors))  # type: ignore[attr-defined]
 
 
-def _needs_the_operator(call: Call, tensors: Sequence[Tensor]) -> bool:
+def _needs_the_operator(call: Call, tensors: Sequence[Any]) -> bool:
     """Whether something must see it by name: a subclass, an export, or a mode such as a counter."""
     if any(x._python_dispatch and type(x) not in (FakeTensor, FunctionalTensor) for x in tensors):
         return True

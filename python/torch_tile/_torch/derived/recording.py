@@ -15,6 +15,8 @@ from ..._base.sequences import as_list
 from ..._dispatch.no_gradient import is_making_a_graph, unwrapped_tensor
 from ..._dispatch.protection import memory_of
 from ..._frontend.objects.structure import find_items, map_items
+from ..._runtime.base_kernel import BaseKernel
+from ..compile.fakes import Example
 from ..compile.floats import depends_on_floats, fixed, settled
 from ..compile.operators import definitions
 from ..compile.relay import Encoder, on_stand_ins, unpack_result
@@ -37,7 +39,7 @@ def is_unobserved(values: Sequence[Any]) -> bool:
         return False
     for x in values:
         if type(x) not in _PLAIN_TENSORS:
-            if isinstance(x, Tensor) and x._python_dispatch:
+            if getattr(x, "_python_dispatch", False):
                 return False
         elif x.is_meta:  # Its plain call runs only the host code.
             return False
@@ -56,11 +58,23 @@ def obstacle_to(tensors: Sequence[Tensor], written: Sequence[Tensor], captured: 
     return ""
 
 
+def steady_writes(kernel: BaseKernel, args: tuple[Any, ...], tensors: Sequence[Tensor]) -> set[int]:
+    """The ids of those that get no new history, such as running statistics.
+
+    `tensors` are those of the arguments. A graph has to know this before the call has run.
+    """
+    if not is_making_a_graph() or torch._C._are_functorch_transforms_active():
+        return set()
+    places = Example(kernel, args).steady_writes([x.requires_grad for x in tensors])
+    return {id(x) for i, x in enumerate(tensors) if i in places}
+
+
 def recorded(
     operator: Any,
     args: tuple[Any, ...],
     written: Sequence[Tensor],
     captured: Captured,
+    steady: Container[int],
     unused: Container[int] = (),
 ) -> Any:
     """Gives what the operator does. `unused` has the ids of tensors that get no gradient."""
@@ -77,6 +91,7 @@ def recorded(
     targets = {place_of(x): x for x in written}
     lent = list(map(place_of, captured.tensors))
     call = Call(operator.name(), arguments, [*targets], lent, captured.places, is_making_a_graph())
+    call = call._replace(steady=[i for i, x in targets.items() if id(x) in steady])
     tensors = [
         x.clone() if i in targets else x.detach() if id(x) in unused else x
         for i, x in enumerate(encoder.reads)
@@ -85,7 +100,8 @@ def recorded(
     sample = tensors[0] if definition.effects.is_random else None
     outputs = as_list(record(call.text, sample, tensors, [], list(encoder.ints), None))
     for target, value in zip(targets.values(), outputs[count:]):
-        target.copy_(value)
+        with torch.set_grad_enabled(id(target) not in steady):
+            target.copy_(value)
     results = outputs[:count]
     if schema:
         return schema.pack(results, outline)

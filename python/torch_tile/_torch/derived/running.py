@@ -26,6 +26,12 @@ def run_recording(call: Call, tensors: Sequence[Tensor], ints: Any) -> list[Tens
         with tape.saving():
             outputs = call.run(tape.enter(tensors, call.wanted), ints)
         tape.outputs = edges_of(outputs)
+        for place, x in zip(reversed(call.written), reversed(outputs)):
+            if x.requires_grad and place in call.steady and place not in call.wanted:
+                raise exc.InvalidAPIUsage(
+                    f"What {call.operator} writes has come to need a gradient since it was "
+                    "traced. Call torch.compiler.reset()."
+                )
         outputs = [x.detach() for x in outputs]
         if call.is_in_graph:
             tape.release([*(own.get(i, x) for i, x in enumerate(tensors)), *outputs])

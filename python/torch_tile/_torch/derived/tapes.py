@@ -23,9 +23,9 @@ Edges = Sequence[GradientEdge | None]
 def with_autograd() -> Iterator[None]:
     """An operator's kernel runs with it turned off."""
     include = torch._C._SetExcludeDispatchKeyGuard
-    with include(AUTOGRAD, False), include(torch._C.DispatchKey.ADInplaceOrView, False):
-        with torch.enable_grad():
-            yield
+    views = torch._C.DispatchKey.ADInplaceOrView
+    with include(AUTOGRAD, False), include(views, False), torch.enable_grad():
+        yield
 
 
 def edges_of(tensors: Sequence[Tensor]) -> Edges:
@@ -60,7 +60,8 @@ class Tape:
 
     def saving(self) -> contextlib.AbstractContextManager[Any]:
         """Also hides what is saved from the caller's hooks, such as those of a checkpoint."""
-        if not torch._C._autograd._saved_tensors_hooks_is_enabled():  # Under torch.func.
+        autograd: Any = torch._C._autograd
+        if not autograd._saved_tensors_hooks_is_enabled():  # Under torch.func.
             return contextlib.nullcontext()
         saved = self._saved
 

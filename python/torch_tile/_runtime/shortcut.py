@@ -62,6 +62,9 @@ def _calibrate() -> _C.PythonTensors | None:
         return None
     with torch.inference_mode():
         found.tolerate_thread_state()
+    if (names := torch._C._parse_dispatch_key("Named")) is not None:
+        with torch._C._SetExcludeDispatchKeyGuard(names, True):  # As in a backward pass.
+            found.tolerate_thread_state()
     with torch._C._IncludeDispatchKeyGuard(DispatchKey.Python):
         sees_modes = not found.is_unobserved()
     with torch._C._SetExcludeDispatchKeyGuard(DispatchKey.AutocastCUDA, False):

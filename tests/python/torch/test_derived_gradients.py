@@ -20,9 +20,10 @@ import torch_tile as tt
 import torch_tile.language as hl
 from compile_testing import compiled, each_compiler, each_kind
 from gradient_testing import check_gradients, reals
-from register_testing import register
+from register_testing import python_files_of, register
 from torch_tile import exc
 from torch_tile._runtime.gradients.recording import Passes
+from torch_tile._runtime.shortcut import python_tensors
 from torch_tile._torch.derived.tapes import Tape
 
 pytestmark = [
@@ -345,6 +346,15 @@ def test_hooks_may_change_the_strides_of_what_is_saved(device):
     check_gradients(
         function, project_reference, reals(device, 7, 5).T, reals(device, 3).expand(7, 3)
     )
+
+
+@pytest.mark.skipif(python_tensors() is None, reason="needs PyTorch's internals")
+def test_a_backward_pass_takes_the_shortcut(device):
+    inputs = [x.requires_grad_() for x in operands(device)]
+    y = tt.kernel(project)(*inputs)
+    backward = functools.partial(torch.autograd.grad, y, inputs, y.detach(), retain_graph=True)
+    files = [python_files_of(lambda: backward()) for _ in range(3)][-1]
+    assert not any(file.endswith("runner.py") for file in files)
 
 
 def test_a_first_call_that_needs_a_gradient_compiles_only_what_it_runs(device):

@@ -96,15 +96,16 @@ def _differentiate(operator: Any, keys: Any, text: str, sample: Any, *rest: Any)
     call, (tensors, _, ints, _) = parse(text), rest
     refuse_tangents(call.operator, tensors)
     wanted = [i for i, x in enumerate(tensors) if x.requires_grad and torch.is_grad_enabled()]
-    if not call.orders:  # A transform further out may want others.
+    if wanted and not call.orders:  # A transform further out may want others.
         call = call._replace(wanted=sorted({*call.wanted, *wanted}))
+        text = call.text
 
     def below() -> list[Tensor]:
         with torch._C._AutoDispatchBelowAutograd():
             if not call.orders and _needs_the_operator(call, tensors):
                 return _without_tape(call, tensors, ints, is_making_a_graph())
             remaining = keys & torch._C._after_autograd_keyset
-            return as_list(operator.redispatch(remaining, call.text, sample, *rest))
+            return as_list(operator.redispatch(remaining, text, sample, *rest))
 
     if not wanted:
         return _packed(below())

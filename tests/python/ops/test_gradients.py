@@ -273,9 +273,14 @@ def test_a_second_derivative_is_right_or_refused(device, name):
 
 @pytest.mark.modes("cpu")
 @each("name", *WITHOUT_GRADIENT)
-def test_an_operator_without_a_gradient_says_so(device, name):
-    with pytest.raises(UnsupportedOperation, match=f"{name} has no gradient"):
-        with_gradients(getattr(ops, name), *arguments(name, device))
+def test_an_operator_that_was_given_no_gradient_has_it_derived(device, name):
+    op, reference, args = getattr(ops, name), reference_of(name), arguments(name, device)
+    if name != "scaled_mm":
+        check_gradients(op, reference, *args)
+        return
+    # Its reference takes no float64. Only the scales learn.
+    got, want = (with_gradients(f, *args, frozen=(0, 1)) for f in (op, reference))
+    torch.testing.assert_close(got, want, rtol=0.02, atol=0.02)
 
 
 @pytest.mark.modes("cpu")

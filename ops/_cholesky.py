@@ -1,4 +1,4 @@
-"""The rank-one update of a Cholesky factor. It has no gradient."""
+"""The rank-one update of a Cholesky factor."""
 
 import torch
 from torch import Tensor

@@ -1,4 +1,4 @@
-"""The product of a mixture of experts. It has no gradient."""
+"""The product of a mixture of experts."""
 
 import itertools
 

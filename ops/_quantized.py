@@ -1,4 +1,4 @@
-"""Products of operands in 8 and 4 bits. They have no gradient."""
+"""Products of operands in 8 and 4 bits."""
 
 import math
 from collections.abc import Sequence
@@ -122,6 +122,6 @@ def int4_linear_reference(x: Tensor, packed: Tensor, scales: Tensor, group_size:
     return F.linear(x, weights.to(x.dtype))
 
 
-# With a `reference`, a gradient would come from PyTorch's kernels and not be refused.
+# With a `reference`, a gradient would come from PyTorch's kernels, and not be derived.
 tt.register_op(scaled_mm)
 tt.register_op(int4_linear, autocast="lower", batched=["x"])

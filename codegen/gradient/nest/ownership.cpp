@@ -143,9 +143,29 @@ class Reader {
     return digit;
   }
 
+  // A position in `hl.tile(outer.begin, outer.end)` tells the outer tile too.
+  void learn_outer_tile(Value* term, const Subscript& subscript) {
+    if (!is_loop_index(term)) return;
+    const ForOp inner{definer_of(term)};
+    const auto is_its_lane = [&](const auto& lane) {
+      return lane.first == dim_with(type_, axis_of(inner.op)) &&
+             lane.second == subscript.origin.coefficient(term);
+    };
+    if (!is_loop_index(inner.begin()) || !std::ranges::all_of(subscript.strides, is_its_lane))
+      return;
+    const ForOp outer{definer_of(inner.begin())};
+    const Affine extent = Affine::of(inner.end()) - Affine::of(inner.begin());
+    if (is_known(outer.begin()) && provably_at_most(extent, Affine::of(outer.step())))
+      known_.insert(outer.index());
+  }
+
   void read(Subscript subscript) {
     if (!subscript.is_linear) return;
     std::vector<Digit> digits;
+    const auto unknown =
+        filtered(subscript.origin.terms, [&](const auto& term) { return !is_known(term.first); });
+    if (unknown.size() == 1 && subscript.strides.size() <= 1)
+      learn_outer_tile(unknown[0].first, subscript);
     for (const auto& [term, pace] : subscript.origin.terms) {
       if (is_known(term)) continue;
       const auto digit = digit_of(term, pace, subscript);

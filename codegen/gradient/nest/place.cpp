@@ -9,10 +9,11 @@ namespace {
 
 using enum OpKind;
 
-// Uniform bounds on integer scalars, which hold under any block sizes. Null where there is none.
+// Uniform bounds on integer scalars, which pin any block size that they follow. Null where there is
+// none.
 class Limits {
  public:
-  explicit Limits(const Kernel& kernel) : b_(kernel.top()) {}
+  explicit Limits(Kernel& kernel) : kernel_(kernel), b_(kernel.top()) {}
 
   Value* most(const Affine& sum) { return of_sum(sum, true); }
 
@@ -37,6 +38,8 @@ class Limits {
       return is_upper ? of_sum(Affine::of(loop.end()) - 1, true) : of(loop.begin(), false);
     }
     const Op* op = term->op;
+    if (op && op->is(BlockSize))
+      return b_.integer(kernel_.pin(op->attributes.integer("axis")), DType::I64);
     if (!op || !is_elementwise(op->kind) || !is_int(op->operands.back()->dtype())) return nullptr;
     if (op->is(Cast)) return of(op->operand(0), is_upper);
     if (op->is(Min, Max, Select)) return of_choice(op, is_upper);
@@ -46,10 +49,17 @@ class Limits {
     }
     if (!op->is(Mul, Div, FloorDiv, Mod) || !is_uniform(op->operand(1))) return nullptr;
     Value* other = of(op->operand(1), true);
-    if (!other || !provably_at_most(0, Affine::of(op->operand(1)))) return nullptr;
-    if (op->is(Mod)) return is_upper ? other : b_.integer(0, DType::I64);
-    Value* first = of(op->operand(0), is_upper);
-    return first ? b_.apply(op->kind, {first, other}) : nullptr;
+    if (!other) return nullptr;
+    const OpKind widest = is_upper ? Max : Min;
+    if (op->is(Mod)) return b_.apply(widest, other, 0);
+    const auto at_end = [&](bool is_last) {
+      Value* end = of(op->operand(0), is_last);
+      return end ? b_.apply(op->kind, {end, other}) : nullptr;
+    };
+    Value* usual = at_end(is_upper);
+    if (provably_at_most(0, Affine::of(other))) return usual;
+    Value* opposite = at_end(!is_upper);
+    return usual && opposite ? b_.apply(widest, {usual, opposite}) : nullptr;
   }
 
   Value* of_choice(const Op* op, bool is_upper) {
@@ -60,6 +70,7 @@ class Limits {
     return op->is(Select, widest) ? nullptr : first ? first : second;
   }
 
+  Kernel& kernel_;
   Builder b_;
 };
 
@@ -80,7 +91,7 @@ bool lies_along(const Value* value, Op* loop) {
          std::ranges::none_of(loop->result_values(), has_axis);
 }
 
-Value* upper_limit(const Kernel& kernel, Value* scalar) {
+Value* upper_limit(Kernel& kernel, Value* scalar) {
   return Limits(kernel).most(Affine::of(scalar));
 }
 

@@ -36,7 +36,7 @@ class Place {
 bool lies_along(const Value* value, Op* loop);
 
 // A uniform i64 that an integer scalar never exceeds; null if there is none.
-Value* upper_limit(const Kernel& kernel, Value* scalar);
+Value* upper_limit(Kernel& kernel, Value* scalar);
 
 // A uniform number that the loop's trips never exceed; null if there is none. Its axis is pinned.
 Value* most_trips(Kernel& kernel, ForOp loop);

@@ -39,41 +39,52 @@ bool is_for_one_trip(const Op* store, Op* loop) {
   return (test && (singles_out(0) || singles_out(1))) || is_for_one_trip(outer, loop);
 }
 
-// Whether neighbouring programs may be sent to one place, as by `i // 2`. Programs whose places are
-// sums, products or data are taken to keep apart, since they would else race.
+// Whether neighbouring programs may be sent to one place, as by `i // 2` or by windows that
+// overlap. Where data or the host's sizes decide that, they are taken to keep apart, since they
+// would else race.
 bool may_merge_programs(Op* store, Op* loop) {
   if (!follows(store, loop)) return !ignores(store, loop) && !is_for_one_trip(store, loop);
-  const Value* index = ForOp{loop}.index();
+  if (contains(ownership_of({store}, {}).loops, loop)) return false;
   const auto sources = [](const Value* x) {
     if (is_loop_index(x)) return Values{ForOp{definer_of(x)}.begin()};
-    return x->op && !x->op->is(FloorDiv, Div, Mod, Rem, Min, Max, Shr, And, Select)
-               ? x->op->operands
-               : Values{};
+    const bool merges = !x->op || (x->op->is(FloorDiv, Div, Mod, Rem, Min, Max, Shr, And, Select) &&
+                                   !is_uniform(x));
+    return merges ? Values{} : x->op->operands;
   };
   const Values indices = indices_of(store);
   const ValueSet reached = walk_back({indices.begin(), indices.end()}, sources);
+  const auto is_unknown = [](const Value* x) { return x->op && x->op->is(Load, Gather, Param); };
   const auto splits_evenly = [](const Value* x) {
     return x->op && x->op->attributes.flag("natural");
   };
-  return !reached.contains(index) && std::ranges::none_of(reached, splits_evenly) &&
-         !contains(ownership_of({store}, {}).loops, loop);
+  return std::ranges::none_of(reached, splits_evenly) &&
+         !(reached.contains(ForOp{loop}.index()) && std::ranges::any_of(reached, is_unknown));
 }
 
-// Whether what is stored is read through the very indices that say where it goes, so that lanes
-// which meet store the same. Those that store different values race, and each gets the gradient,
-// as in PyTorch.
-bool may_repeat_itself(Op* scatter) {
-  if (!scatter->is(Scatter) || (colliding_dims(scatter).empty() &&
-                                ownership_of({scatter}, {}).has_all(loops_around(scatter))))
-    return false;
-  const auto is_source = [](const Value* x) {
+// Whether what is stored is read through the very indices that say where it goes, so that lanes or
+// programs which meet store the same. Those that store different values race, and each gets the
+// gradient, as in PyTorch.
+bool may_repeat_itself(Op* store) {
+  const Ops grid = filtered(loops_around(store), is_grid_loop);
+  if (colliding_dims(store).empty() && ownership_of({store}, {}).has_all(grid)) return false;
+  const ValueSet inputs = inputs_of(store->operand(1));
+  const auto is_source = [&](const Value* x) {
     return x->op && x->op->is(Load, Gather, Min, Max, FloorDiv, Mod, Select) &&
-           is_int(x->dtype()) && x->type.is_tile();
+           is_int(x->dtype()) && inputs.contains(x);
   };
-  const ValueSet inputs = inputs_of(scatter->operand(1));
-  return std::ranges::any_of(indices_of(scatter), [&](const Value* index) {
-    return std::ranges::any_of(inputs_of(index),
-                               [&](const Value* x) { return is_source(x) && inputs.contains(x); });
+  return std::ranges::any_of(indices_of(store), [&](const Value* index) {
+    // An offset that a tile's own position is added to is no such index.
+    const ValueSet terms = walk_back({index}, [](const Value* x) {
+      return x->op && x->op->is(Add, Sub, Mul, Cast, Arrange) ? x->op->operands : Values{};
+    });
+    const bool has_position = std::ranges::any_of(terms, is_loop_index);
+    return std::ranges::any_of(terms, [&](const Value* term) {
+      const auto counts = [&](const Value* x) {
+        return is_source(x) && !is_uniform(x) &&
+               (x->type.is_tile() || (!has_position && x->defined_by(Load)));
+      };
+      return std::ranges::any_of(inputs_of(term), counts);
+    });
   });
 }
 

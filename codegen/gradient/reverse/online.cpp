@@ -66,7 +66,8 @@ void Sweep::normalise(Builder& b, ForOp loop) {
             : std::nullopt;
     if (!place) continue;
     const Expr total{&b, primal_(loop.op->result(*place))};
-    const Expr log_total = select(total > 0, total, 1).apply(Log2);
+    // A total of 0 is taken for one that is too small to show beside anything added to it.
+    const Expr log_total = select(total > 0, total, 0x1p-40).apply(Log2);
     gauge.log_total = log_total.value;
     const Rate& rate = all[*place].rate;
     primal_.set(result, (peak + log_total / value_of_rate(b, rate, peak.dtype(), primal_)).value);

@@ -20,7 +20,8 @@ constexpr int64_t kLongRow = 256;
 
 class Offers {
  public:
-  explicit Offers(const Kernel& kernel) : kernel_(kernel), effects_(*kernel.function.body) {}
+  explicit Offers(const Kernel& kernel)
+      : kernel_(kernel), effects_(*kernel.function.body), uses_(*kernel.function.body) {}
 
   bool has(const Value* value) const {
     Op* op = value->op;
@@ -28,6 +29,10 @@ class Offers {
     const bool is_long =
         op->is(Reduce) &&
         kernel_.lanes(op->operand(0)->type.shape[op->attributes.integer("dim")]) >= kLongRow;
+    // An extreme might equal no lane that is computed again, since those may be rounded otherwise.
+    const Op* user = uses_.only(value);
+    if (is_long && combine_of(op) != Add && !(user && user->attributes.flag("frozen")))
+      return false;
     if (!is_float(value->dtype()) || !(op->is(For) || is_long)) return false;
     const Ops loops = loops_around(op);
     const auto lies_well = [&](Op* loop) { return axis_of(loop) < 0 || lies_along(value, loop); };
@@ -53,6 +58,7 @@ class Offers {
 
   const Kernel& kernel_;
   Effects effects_;
+  Uses uses_;
 };
 
 // A product of bf16 that goes into an activation is kept as PyTorch would keep it: in bf16, and

@@ -149,7 +149,7 @@ void Sweep::through_reduce(Builder& b, const Op* op, const Adjoint& d, Adjoints&
                                           kernel_.lanes(from->type.shape[dim]));
     return give(b, adjoints, from, all.with((others * Expr{&b, all.value}).value));
   }
-  // An extreme that was saved might equal no lane, if those are now rounded in another order.
+
   Op* again = b.reduce(primal_(from), dim, combine_of(op))->op;
   again->attributes = op->attributes;
   const Expr shares = winners(b, again, again->result(), dtype);

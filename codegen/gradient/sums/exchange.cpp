@@ -64,8 +64,11 @@ std::optional<std::vector<bool>> order_for(const Kernel& kernel, Op* sum) {
         indices, [&](const Value* x) { return depends_on(x, ForOp{loop}.index()); }));
   int uneven = 0;
   for (size_t inner = loops.size(); inner-- > 0;) {
+    Ops tied{loops[inner]};  // Those whose bounds its range will follow.
     for (size_t outer = inner; outer-- > 0 && !is_summed[inner];) {
-      if (!is_summed[outer] || !range_follows({loops[inner]}, {loops[outer]})) continue;
+      const auto follows_it = [&](Op* loop) { return range_follows({loop}, {loops[outer]}); };
+      if (!is_summed[outer] || std::ranges::none_of(tied, follows_it)) continue;
+      tied.push_back(loops[outer]);
       is_summed[outer] =
           uneven++ == 0 && can_exchange_ranges(kernel.function, {loops[outer]}, {loops[inner]});
     }

@@ -4,7 +4,6 @@
 
 #include "codegen/analysis/overlap.h"
 #include "codegen/analysis/trip_counts.h"
-#include "codegen/gradient/nest/indexed.h"
 #include "codegen/gradient/nest/ownership.h"
 #include "codegen/gradient/nest/tidy.h"
 #include "codegen/gradient/reverse/activity.h"
@@ -47,6 +46,8 @@ void put_first(Ops& sums, Ops::iterator chosen) {
   std::rotate(sums.begin(), chosen, chosen + 1);
 }
 
+bool is_claim(const Op* op) { return op->is(Atomic) && !is_sum(op); }
+
 class Planner {
  public:
   Planner(Kernel& kernel, const Policy& policy)
@@ -55,7 +56,15 @@ class Planner {
   PlannedSums run() {
     find_buffers();
     for (Buffer& buffer : buffers_) choose(buffer);
+    const Ops claims =
+        policy_.is_deterministic ? find_all(*kernel_.function.body, is_claim) : Ops{};
+    for (Op* claim : claims) {
+      for (Op* loop : grid_) {
+        if (!contains(ownership_of({claim}, {}).loops, loop)) parts_[loop] = 1;
+      }
+    }
     cut_grid();
+    for (Op* claim : claims) claim_in_order(claim);
     PlannedSums planned;
     std::vector<Total> totals;
     for (Buffer& buffer : buffers_) {
@@ -68,10 +77,15 @@ class Planner {
       const auto spans_alone = [&](Op* sum) { return span_tensor({sum}, range, are_same); };
       if (!buffer.is_read) put_first(writes.sums, std::ranges::find_if(writes.sums, spans_alone));
       const bool span_together = span_tensor(writes.sums, range, are_same);
-      const bool spans = spans_alone(writes.sums[0]);
+      const Ops spanning = filtered(writes.sums, spans_alone);
       for (Op* sum : buffer.is_read ? Ops{} : writes.sums) {
-        if (fits_in_registers(sum)) carry_in_registers(sum, span_together || spans_alone(sum));
+        if (fits_in_registers(sum))
+          carry_in_registers(sum, span_together || contains(spanning, sum));
       }
+      // That has changed their order.
+      writes.sums =
+          find_all(*kernel_.function.body, [&](const Op* op) { return contains(writes.sums, op); });
+      const bool spans = contains(spanning, writes.sums[0]);
       Value* gradient = writes.sums[0]->operand(0);
       const bool has_copies = copy_by_part(buffer);
       describe(buffer, spans, span_together);
@@ -293,55 +307,10 @@ class Planner {
   int64_t most_parts_ = INT64_MAX;
 };
 
-void add_in_place(Builder& b, const Op* sum, const Values& address) {
-  Value* tensor = sum->operand(0);
-  Value* term = sum->operand(1);
-  Value* old = b.cast(read_like(b, sum, tensor, address), term->dtype());
-  write_like(b, sum, tensor, address, b.cast(b.add(old, term), tensor->dtype()));
-}
-
-// Lanes that may meet take turns.
-void add_lane_by_lane(Builder& b, const Op* sum, Values address, Ints dims) {
-  if (dims.empty()) return add_in_place(b, sum, address);
-  const Shape& shape = sum->operand(1)->type.shape;
-  const int64_t dim = dims.back();
-  dims.pop_back();
-  Value* lanes =
-      b.value(BlockSize, {}, Type::scalar(DType::I32), {{"axis", int64_t{shape[dim].axis}}});
-  Op* loop = open_loop(b, b.integer(0), lanes, b.integer(1));
-  Builder inner = inside(loop);
-  address[0] = inner.both(address[0], inner.apply(Eq, {lane_indices(inner, shape, dim, DType::I32),
-                                                       ForOp{loop}.index()}));
-  add_lane_by_lane(inner, sum, address, dims);
-}
-
 }  // namespace
 
 PlannedSums plan_sums(Kernel& kernel, const Policy& policy) {
   return Planner(kernel, policy).run();
-}
-
-void write_sums(const Writes& writes, bool is_new) {
-  for (size_t i = 0; i < writes.sums.size(); ++i) {
-    Op* sum = writes.sums[i];
-    const Shape shape = sum->operand(1)->type.shape;
-    const auto is_axis = [&](int64_t dim) { return shape[dim].is_axis(); };
-    const Ints colliding =
-        writes.overlaps ? filtered(ascending(std::ssize(shape)), is_axis) : colliding_dims(sum);
-    if (writes.is_atomic || !colliding.empty()) sum = indexed(sum);
-    Builder b = Builder::before(sum);
-    Value* tensor = sum->operand(0);
-    if (writes.is_atomic) {
-      make_atomic(
-          write_like(b, sum, tensor, address_of(sum), b.cast(sum->operand(1), tensor->dtype())),
-          "add");
-    } else if (is_new && (writes.are_apart || (i == 0 && writes.first_spans))) {
-      write_like(b, sum, tensor, address_of(sum), b.cast(sum->operand(1), tensor->dtype()));
-    } else {
-      add_lane_by_lane(b, sum, address_of(sum), colliding);
-    }
-    sum->erase();
-  }
 }
 
 }  // namespace tile::gradient

@@ -13,20 +13,9 @@
 #pragma once
 
 #include "codegen/gradient/sums/policy.h"
+#include "codegen/gradient/sums/write_sums.h"
 
 namespace tile::gradient {
-
-// How the sums of one kernel write one Gradient buffer.
-struct Writes {
-  const Value* buffer;
-  Ops sums;
-  bool overlaps = false;  // Elements of a tensor that they write may be one.
-  bool is_atomic = false;
-  bool is_repeated = false;  // One sum may reach an element several times.
-  bool are_apart = false;    // No element is reached twice, by any of them.
-  bool first_spans =
-      false;  // The first, or all that are apart, reach the whole tensor before any other does.
-};
 
 struct PlannedSums {
   std::vector<Writes> writes;
@@ -34,9 +23,5 @@ struct PlannedSums {
 };
 
 PlannedSums plan_sums(Kernel& kernel, const Policy& policy);
-
-// Replaces each sum by plain accesses or an atomic. The Gradient tensors have their final dtypes.
-// If `is_new`, what the buffer holds is to be overwritten where that is possible.
-void write_sums(const Writes& writes, bool is_new);
 
 }  // namespace tile::gradient

@@ -11,7 +11,8 @@ constexpr int64_t kGreatestDivisor = 128;
 }  // namespace
 
 int64_t LaneRuns::uniform(Value* tile, int64_t dim) {
-  if (dim < 0 || !tile->type.is_tile()) return 0;
+  // A tile in shared memory has lanes too.
+  if (dim < 0 || tile->type.shape.empty()) return 0;
   if (const auto found = uniform_.find({tile, dim}); found != uniform_.end()) return found->second;
   return uniform_[{tile, dim}] = tile->op ? uniform_result(*tile->op, dim) : 1;
 }

@@ -110,7 +110,7 @@ class Derivative::Backward {
   // Those of the buffer, which its views count in. An argument with none has no need of its gaps.
   Symbols gradient_strides(Value* buffer) {
     const Symbols sizes = sizes_of(buffer);
-    const Symbols strides = strides_of(buffer);
+    Symbols strides = strides_of(buffer);
     if (is_dense(sizes, strides)) return strides;
     const auto views_it = [&](const Op* op) {
       return op->is(View) && tracked_buffer(op->result()) == buffer;

@@ -28,6 +28,11 @@ bool all_by_stride(const Symbols& sizes, const Symbols& strides,
   return static_cast<bool>(all | is_empty);
 }
 
+void check_is_computed(const Op* op) {
+  TILE_CHECK(op->is(Constant) || is_elementwise(op->kind),
+             "an input of the forward pass is missing");
+}
+
 }  // namespace
 
 bool overlaps_itself(const Symbols& sizes, const Symbols& strides) {
@@ -56,8 +61,7 @@ Symbol Launcher::number(Value* old) {
       old, [&](const Value* x) { return map_.has(x); },
       [&](const Value* x) {
         const Op* op = x->op;
-        TILE_CHECK(op->is(Constant) || is_elementwise(op->kind),
-                   "an input of the forward pass is missing");
+        check_is_computed(op);
         map_.set(x, op->is(Constant) ? host_.constant(value_of(op), x->dtype())
                                      : host_.apply(op->kind, x->dtype(), map_(op->operands)));
       });

@@ -157,7 +157,7 @@ Adjoint Adjoint::times(Builder& b, Value* scalar) const {
 Value* Adjoint::plain(Builder& b, DType dtype, const ConditionTest& applies) const {
   Value* tile = b.cast(value, dtype);
   if (factor && constant_number(factor) != 1.0) tile = b.mul(tile, b.cast(factor, dtype));
-  return zeroed(b, tile, filtered(live, applies));
+  return zeroed(b, tile, filtered(live, std::cref(applies)));
 }
 
 Value* Adjoint::plain(Builder& b, DType dtype) const {
@@ -188,7 +188,7 @@ Adjoint summed_along(Builder& b, const Adjoint& adjoint, int64_t dim, DType dtyp
   const Conditions along =
       filtered(adjoint.live, [&](const Condition& each) { return each.follows(dim); });
   Value* total = b.reduce(zeroed(b, b.cast(adjoint.value, dtype), along), dim, Add);
-  const Adjoint sum{total, adjoint.factor, moved(adjoint.live, others)};
+  Adjoint sum{total, adjoint.factor, moved(adjoint.live, others)};
   const auto is_mixed = [&](const Condition& each) {
     return !each.is_choice && !each.is_only_along(dim);
   };

@@ -180,8 +180,8 @@ class Shift {
 
   // Of a value that is one of two, or for Scaled ones their sum.
   Effect either(const Value* x, const Value* y) const {
-    const Effect a = of(x);
-    const Effect b = of(y);
+    Effect a = of(x);
+    Effect b = of(y);
     if (a.kind == Effect::Neutral || (b.moves() && is_neutral(constant_number(x), b.kind)))
       return b;
     if (b.kind == Effect::Neutral || (a.moves() && is_neutral(constant_number(y), a.kind)))

@@ -226,3 +226,28 @@ def test_few_programs_of_two_loops_are_split_although_two_parts_would_lose():
     workload = WORKLOADS["adapters"]
     arguments = workload.arguments("small", "meta")
     assert "loop_splits" in explained(workload.spec, *arguments, static_shapes=False)
+
+
+def taken_where_marked(x, marks, w):
+    out = x.new_empty(x.size(0), w.size(1))
+    for i in hl.tile(x.size(0)):
+        total = hl.zeros([i, w.size(1)], x.dtype)
+        for k in hl.tile(x.size(1)):
+            is_marked = marks[i, k] > 0
+            taken = hl.load(x, [i, k], extra_mask=is_marked)
+            hl.store(x, [i, k], torch.zeros_like(taken), extra_mask=is_marked)
+            total = hl.dot(torch.where(is_marked, taken, 0.0), w[k, :], acc=total)
+        out[i, :] = total
+    return out
+
+
+def test_a_mask_that_came_through_shared_memory_holds_for_each_lane(device):
+    x, marks, w = (
+        torch.randint(-2, 3, shape, device=device).float()
+        for shape in [(136, 64), (136, 64), (64, 32)]
+    )
+    want = torch.where(marks > 0, x, 0) @ w, torch.where(marks > 0, 0, x)
+    kernel = tt.kernel(
+        taken_where_marked, config=tt.Config(block_sizes=[64, 16]), static_shapes=True
+    )
+    torch.testing.assert_close((kernel(x, marks, w), x), want)

@@ -16,6 +16,7 @@ from examples.window_attention import window_attention, window_attention_referen
 
 from . import gradient_kernels, user_kernels
 from .cases import Case, Cases
+from .helion_peer import specs
 from .peers import compiled
 
 Function = Callable[..., Tensor]
@@ -130,7 +131,7 @@ SUBJECTS = {
         ((9, 40), (4096, 1024), (2048, 32768)),
     ),
     "rms_norm": Subject(tt.kernel(user_kernels.rms_norm), _plain(Cases.rms_norm), _NORMS),
-    "layer_norm": Subject(tt.kernel(gradient_kernels.layer_norm), _plain(Cases.layer_norm), _NORMS),
+    "layer_norm": Subject(tt.kernel(specs.layer_norm), _plain(Cases.layer_norm), _NORMS),
     "cross_entropy": Subject(
         tt.kernel(gradient_kernels.cross_entropy),
         _cross_entropy,

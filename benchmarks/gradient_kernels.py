@@ -25,16 +25,6 @@ def tiled_softmax(x: Tensor) -> Tensor:
     return out
 
 
-def layer_norm(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    out = torch.empty_like(x)
-    for rows in hl.tile(x.size(0)):
-        values = x[rows, :].float()
-        centred = values - values.mean(-1, keepdim=True)
-        scale = torch.rsqrt((centred * centred).mean(-1, keepdim=True) + 1e-5)
-        out[rows, :] = centred * scale * weight[None, :].float() + bias[None, :].float()
-    return out
-
-
 def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
     """The loss of each row."""
     losses = logits.new_empty(logits.size(0), dtype=torch.float32)

@@ -1,13 +1,10 @@
 // Decides how each sum of a backward kernel reaches its gradient, from what its address tells.
 //
-//   The address tells each program of the grid    It is stored, or loaded, added to and stored.
-//   It ignores the others                          Those loops are cut into a few parts. Each part
-//   has
-//                                                  a copy of the gradient, and a later kernel adds
-//                                                  them.
-//   Neither                                        Atomics. Under deterministic algorithms, one
-//   program
-//                                                  runs all the trips that might meet.
+// - If it tells each program of the grid, the sum is stored, or loaded, added to and stored.
+// - If it ignores the others, those loops are cut into a few parts. Each part has a copy of the
+//   gradient, and a later kernel adds them.
+// - Else it is an atomic. Under deterministic algorithms, one program runs all the trips that might
+//   meet.
 //
 // Before that, a sum is carried in registers through the loops that its address ignores.
 #pragma once

@@ -49,3 +49,10 @@ def byte_range_of(tensor: torch.Tensor) -> slice:
 
 def bytes_of(storage: torch.UntypedStorage) -> torch.Tensor:
     return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+
+
+def unwrapped_tensor(x: Any) -> Any:
+    """What the wrappers of torch.func hold. Any other value is itself."""
+    while isinstance(x, torch.Tensor) and torch._C._functorch.is_functorch_wrapped_tensor(x):
+        x = torch._C._functorch.get_unwrapped(x)
+    return x

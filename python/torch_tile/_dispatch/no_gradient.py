@@ -138,13 +138,6 @@ def may_need_gradient(x: Tensor) -> bool:
     return x.requires_grad or torch._C._functorch.is_gradtrackingtensor(x)
 
 
-def unwrapped_tensor(x: Any) -> Any:
-    """What the wrappers of torch.func hold. Any other value is itself."""
-    while isinstance(x, Tensor) and torch._C._functorch.is_functorch_wrapped_tensor(x):
-        x = torch._C._functorch.get_unwrapped(x)
-    return x
-
-
 def _is_differentiable(x: Tensor) -> bool:
     return (x.is_floating_point() or x.is_complex()) and not x.is_inference()
 

@@ -20,7 +20,7 @@ from .._frontend.symbolic.values import HostTensor
 from .._runtime.base_kernel import BaseKernel
 from .._runtime.gradients.kernels import DerivedKernel
 from .._runtime.outcomes import result_template
-from .._runtime.plan_cache import _firsts_of
+from .._runtime.plan_cache import firsts_of
 from .._torch.examples import on_device
 
 
@@ -37,7 +37,7 @@ class DerivedCall:
         used = attempt.program.differentiated_arguments()
         floats = [i for i in used if leaves[i].is_floating_point()]
         wanted = [i for i in floats if i in asked] if asked else floats
-        firsts = _firsts_of(leaves) if attempt.program.written_arguments() else ()
+        firsts = firsts_of(leaves) if attempt.program.written_arguments() else ()
         with _explaining_refusals(kernel):
             if not wanted:
                 which = "tensor that requires a gradient" if asked else "float tensor"

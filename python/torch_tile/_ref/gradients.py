@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .. import exc
-from .._dispatch.no_gradient import base_of, is_recording
+from .._dispatch.no_gradient import base_of, is_recording, may_need_gradient
 from .._frontend.objects.structure import find_items
 from .callers import users_frame
 from .values import Axes, live_lanes
@@ -16,11 +16,7 @@ from .values import Axes, live_lanes
 
 def is_tracked(x: object) -> bool:
     """Whether a gradient may be asked of what is computed from it."""
-    if not isinstance(x, Tensor):
-        return False
-    # A wrapper of torch.func does not show what the levels further out require.
-    is_wanted = x.requires_grad or torch._C._functorch.is_gradtrackingtensor(x)
-    return is_wanted and _is_continuous(x) and is_recording()
+    return isinstance(x, Tensor) and may_need_gradient(x) and _is_continuous(x) and is_recording()
 
 
 def _is_continuous(x: Tensor) -> bool:

@@ -93,7 +93,7 @@ def _defined(name: str, kinds: list[str]) -> Callable[..., Any]:
         return _replay_operators[name]
 
 
-def _firsts_of(leaves: Sequence[Any]) -> tuple[int, ...]:
+def firsts_of(leaves: Sequence[Any]) -> tuple[int, ...]:
     seen: dict[int, int] = {}
     return tuple(
         seen.setdefault(id(x), i) if torch.is_tensor(x) else i for i, x in enumerate(leaves)
@@ -135,7 +135,7 @@ class Outcome(NamedTuple):
             return NotImplemented
         try:
             try:
-                passes = self.derivatives.passes(wanted, _firsts_of(leaves) if self.written else ())
+                passes = self.derivatives.passes(wanted, firsts_of(leaves) if self.written else ())
             except exc.UnsupportedOperation as error:
                 raise _NoDerivative(error.args[0]) from None
             return self.finish(passes.record(leaves), leaves, args)

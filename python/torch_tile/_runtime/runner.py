@@ -16,11 +16,11 @@ from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 
 from .. import _C, _ref, exc
 from .._backends.compiling import Backend, Binaries, choose_backend
+from .._base.tensors import unwrapped_tensor
 from .._base.threads import Lock, Recent, cached_property
 from .._C import Untraceable
 from .._config import Config
 from .._dispatch.named_values import NamedValues
-from .._dispatch.no_gradient import unwrapped_tensor
 from .._dispatch.protection import watching_pytorch
 from .._dispatch.stack_gradients import run_with_stacks
 from .._frontend.host.host_function import HostFunction

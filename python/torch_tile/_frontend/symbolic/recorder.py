@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ... import _C
+from ..._base.tensors import unwrapped_tensor
 from .guards import PythonGuards
 from .scalar import HostScalar, Int, Number, wrapped
 from .values import HostTensor
@@ -83,9 +84,7 @@ class Recorder:
     def add_tensor(self, x: torch.Tensor) -> HostTensor:
         if x._is_zerotensor():  # It has no memory, and the dispatcher passes this instead.
             x = torch.zeros([], dtype=x.dtype, device=x.device).expand(x.shape)
-        held = x
-        while torch._C._functorch.is_functorch_wrapped_tensor(held):
-            held = torch._C._functorch.get_unwrapped(held)
+        held = unwrapped_tensor(x)
         is_meta = x.device.type == "meta"
         address = stand_in_address(held, self._storages) if is_meta else held.data_ptr()
         return self.add_layout(x.dtype, x.device, address, [*x.shape, *x.stride()])

@@ -10,7 +10,8 @@ from torch import Tensor
 from torch._C._autograd import CreationMeta, _get_creation_meta
 
 from ... import _C
-from ..._dispatch.no_gradient import Refusal, refuse_vmap, unwrapped_tensor
+from ..._base.tensors import unwrapped_tensor
+from ..._dispatch.no_gradient import Refusal, refuse_vmap
 
 Run = Callable[[list[Any]], Any]
 

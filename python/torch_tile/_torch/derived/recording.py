@@ -12,7 +12,8 @@ from torch._C._dynamo.guards import compute_overlapping_tensors
 from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 
 from ..._base.sequences import as_list
-from ..._dispatch.no_gradient import is_making_a_graph, unwrapped_tensor
+from ..._base.tensors import unwrapped_tensor
+from ..._dispatch.no_gradient import is_making_a_graph
 from ..._dispatch.protection import memory_of
 from ..._frontend.objects.structure import find_items, map_items
 from ..._runtime.base_kernel import BaseKernel
